@@ -1,0 +1,1 @@
+"""The only code that imports Ray: actors, and starting and stopping them."""
