@@ -1,0 +1,33 @@
+"""A node as plain data: the form in which graphs travel, and are placed, cut and compiled."""
+
+from typing import NamedTuple
+
+from graphspan.graph.op import Op
+from graphspan.graph.spec import Spec
+
+# A tensor: the id of its node, and which output.
+Ref = tuple[int, int]
+# One arm of a branch or loop: the id of its If or While node, and 0 or 1.
+ArmId = tuple[int, int]
+
+# Planning and compiling recurse over nested branches and loops, though never along the graph.
+MAX_NESTING = 100
+
+
+class Node(NamedTuple):
+    """One use of an op. In a user's graph, `id` counts up from 0 and every edge points back."""
+
+    id: int
+    name: str
+    op: Op
+    inputs: tuple[Ref, ...] = ()
+    controls: tuple[int, ...] = ()
+    outputs: tuple[Spec, ...] = ()
+    device: str = ""
+    colocate: tuple[int, ...] = ()
+    arm: ArmId | None = None
+
+    @property
+    def label(self) -> str:
+        """How errors name this node."""
+        return f"{self.op.type} {self.name!r}"

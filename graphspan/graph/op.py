@@ -1,0 +1,178 @@
+"""The base class of ops: everything about one kind of computation, in one place."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeVar, dataclass_transform
+
+from graphspan.graph.spec import Spec
+
+if TYPE_CHECKING:
+    from graphspan.graph.tensor import Operation
+
+# A NumPy or CuPy array, or a NumPy scalar for rank 0. Strings are always object arrays of bytes.
+Array = Any
+# The module that makes those arrays: `numpy` or `cupy`.
+ArrayModule = Any
+Kernel = Callable[..., Any]
+
+_T = TypeVar("_T")
+_OpT = TypeVar("_OpT", bound="Op")
+
+# Cost estimates count an unknown dimension as this long.
+_ASSUMED_DIMENSION = 32
+
+
+class Cost(NamedTuple):
+    """The static estimate for one run of a node."""
+
+    flops: int
+    bytes_touched: int
+
+
+class VariableRef(Protocol):
+    """A variable on its task, as a kernel gets it. Every method is atomic.
+
+    All but `assign` raise FailedPreconditionError if the variable is not initialised.
+    """
+
+    @property
+    def initialized(self) -> bool:
+        """Whether it has a value."""
+
+    @property
+    def size(self) -> int:
+        """The number of elements; 0 if it is not initialised."""
+
+    def read(self) -> Array:
+        """Return the value, without a copy. Later updates leave the returned array as it is."""
+
+    def assign(self, value: Array, validate_shape: bool = True) -> Array:
+        """Store a copy of `value`, and return the new value."""
+
+    def update(self, compute: Callable[[Array, Array], object]) -> Array:
+        """Call `compute(old, out)`, which must fill `out`, and return that as the new value.
+
+        `out` is `old` itself when nobody else holds it. So `compute` checks its arguments before
+        it writes, and changes `old` only through `out`.
+        """
+
+
+class KernelContext(Protocol):
+    """What a worker offers to one node when it compiles a partition."""
+
+    @property
+    def xp(self) -> ArrayModule:
+        """The array module of the node's device."""
+
+    def state(self, create: Callable[[], _T]) -> _T:
+        """Return this node's state in this session, made on first use. All plans share it."""
+
+
+class Op:
+    """A kind of computation. Subclasses are declared with `register_op`.
+
+    An instance holds a node's attributes as dataclass fields, which travel to the workers: None,
+    bool, int, float, str, bytes, DType, NumPy arrays, and tuples of those.
+    """
+
+    type: ClassVar[str]
+    # The result depends on more than the inputs, or the kernel has an effect. Such a node runs only
+    # while its step is alive, and no pass may merge or fold it.
+    stateful: ClassVar[bool] = False
+    # The first this many inputs must be variables. The kernel gets them as `VariableRef`, and the
+    # node runs on their device.
+    variable_inputs: ClassVar[int] = 0
+    # The kernel changes those variables.
+    updates_variables: ClassVar[bool] = False
+    # The kernel needs NumPy; it cannot run on another array module.
+    cpu_only: ClassVar[bool] = False
+    # With no device asked for, the node runs where its first input is, so that the input stays put.
+    follows_input: ClassVar[bool] = False
+    # The kernel takes the same short time whatever the size of its inputs.
+    constant_time: ClassVar[bool] = False
+    # `out` may be one of the kernel's inputs. See `result_shape`.
+    in_place: ClassVar[bool] = False
+
+    def infer(self, *inputs: Any, **unused: Any) -> Spec | Sequence[Spec]:
+        """Given a `Spec` for each input, return the output's, or a list for any other number.
+
+        Raises TypeError for a wrong dtype and ValueError for a wrong shape.
+        """
+        raise NotImplementedError
+
+    def kernel(self, xp: ArrayModule, *inputs: Any, **unused: Any) -> Any:
+        """Compute the output, or a sequence of them if there are several, in the inferred dtype.
+
+        Inputs may be read-only and are never changed; the result may be one of them, or a view.
+        Static shapes can be wrong, so kernels go by the arrays alone. ValueError, TypeError,
+        IndexError and ArithmeticError reach the user as InvalidArgumentError.
+        """
+        raise NotImplementedError
+
+    def bind(self, context: KernelContext) -> Kernel:
+        """Return the function of the inputs that each step calls. Runs once for each plan."""
+        return functools.partial(self.kernel, context.xp)
+
+    def result_shape(self, *inputs: Any, **unused: Any) -> tuple[int, ...]:
+        """Return the shape of the one output, given the input arrays.
+
+        An op that overrides this has a kernel that takes `out=`, fills that C-contiguous array and
+        returns it. Workers use it for large results, to reuse buffers and to compute straight into
+        shared memory.
+        """
+        raise NotImplementedError
+
+    def work(self, *inputs: Any, **unused: Any) -> int:
+        """Roughly how many elements the kernel will touch, given the input arrays.
+
+        Small work runs on the event loop. Override this if the output can be far larger than the
+        inputs.
+        """
+        return sum(value.size for value in inputs)
+
+    def gradient(self, node: "Operation", *output_gradients: Any, **unused: Any) -> Sequence[Any]:
+        """Build the gradient for each input, or None, from the gradient for each output.
+
+        An output that nothing differentiable used gets zeros, or None if it is not floating-point.
+        """
+        raise LookupError(f"no gradient is defined for {self.type} {node.name!r}")
+
+    def cost(self, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> Cost:
+        """Estimate one run. By default, one operation for each element of the largest tensor."""
+        if self.constant_time:
+            return Cost(0, 0)
+        specs = [*inputs, *outputs]
+        sizes = [estimated_size(spec) for spec in specs]
+        touched = sum(size * spec.dtype.size for size, spec in zip(sizes, specs, strict=True))
+        return Cost(max(sizes, default=0), touched)
+
+    def attrs(self) -> dict[str, Any]:
+        """The attributes, by name."""
+        return vars(self)
+
+
+def estimated_size(spec: Spec) -> int:
+    """The number of elements, with a guess for what is unknown."""
+    size = 1
+    for dim in (None,) if spec.shape is None else spec.shape:
+        size *= _ASSUMED_DIMENSION if dim is None else dim
+    return size
+
+
+OPS: dict[str, type[Op]] = {}
+
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+def register_op(type_name: str) -> Callable[[type[_OpT]], type[_OpT]]:
+    """Make the class a frozen dataclass, known to every process as `type_name`."""
+
+    def register(cls: type[_OpT]) -> type[_OpT]:
+        if type_name in OPS:
+            raise ValueError(f"an op named {type_name!r} is already registered")
+        cls.type = type_name
+        OPS[type_name] = cls
+        # Each generated method is compiled at import, so make only those that ops need.
+        return dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
+
+    return register

@@ -1,0 +1,209 @@
+"""Operations and tensors: the handles that users hold on a graph's nodes and their outputs."""
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from graphspan.graph import hooks
+from graphspan.graph.dtypes import DType
+from graphspan.graph.graph_def import NodeDef, input_name
+from graphspan.graph.node import Node, Ref
+from graphspan.graph.op import Op
+from graphspan.graph.spec import Spec, merge_shapes
+from graphspan.graph.tensor_shape import TensorShape, as_shape
+
+if TYPE_CHECKING:
+    from graphspan.graph.arm import Arm
+    from graphspan.graph.graph import Graph
+
+
+def _operator(name: str) -> Callable[..., "Tensor"]:
+    return lambda *operands: hooks.operators[name](*operands)
+
+
+def _reflected(name: str) -> Callable[..., "Tensor"]:
+    return lambda right, left: hooks.operators[name](left, right)
+
+
+class TensorLike:
+    """What tensors and variables share: a dtype, a static shape and the operators."""
+
+    __slots__ = ()
+
+    # Makes `ndarray + tensor` call our reflected operator.
+    __array_priority__ = 100
+
+    def _as_tensor(self) -> "Tensor":
+        raise NotImplementedError
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the elements."""
+        return self._as_tensor()._spec.dtype
+
+    @property
+    def shape(self) -> TensorShape:
+        """The shape, as far as it is known before a step runs."""
+        return TensorShape(self._as_tensor()._spec.shape)
+
+    @property
+    def name(self) -> str:
+        """`node:output`."""
+        tensor = self._as_tensor()
+        return f"{tensor.op.name}:{tensor.value_index}"
+
+    @property
+    def graph(self) -> "Graph":
+        """The graph that this belongs to."""
+        return self._as_tensor().op.graph
+
+    @property
+    def device(self) -> str:
+        """The device asked for; it may be partial or empty."""
+        return self._as_tensor().op.device
+
+    def get_shape(self) -> TensorShape:
+        """The same as `shape`."""
+        return self.shape
+
+    def set_shape(self, shape: Any) -> None:
+        """Add to what is known of the shape. Raises ValueError if it contradicts that."""
+        tensor = self._as_tensor()
+        try:
+            merged = merge_shapes(tensor._spec.shape, as_shape(shape))
+        except ValueError as error:
+            raise ValueError(f"cannot set the shape of {self.name!r}: {error}") from None
+        tensor._spec = tensor._spec._replace(shape=merged)
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(
+            f"{self.name!r} has no value until a step runs, so it is neither true nor false; "
+            "use cond() to branch on it, or `is not None` to test that it exists"
+        )
+
+    def __iter__(self) -> Iterator["Tensor"]:
+        shape = self._as_tensor()._spec.shape
+        if not shape or shape[0] is None:
+            raise TypeError(f"cannot iterate over {self.name!r}: it has no known first dimension")
+        return (self[index] for index in range(shape[0]))
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError(
+            f"{self.name!r} has no value until a step runs, so NumPy cannot take it; "
+            "use a graphspan op, or fetch it with Session.run"
+        )
+
+    __add__, __radd__ = _operator("add"), _reflected("add")
+    __sub__, __rsub__ = _operator("sub"), _reflected("sub")
+    __mul__, __rmul__ = _operator("mul"), _reflected("mul")
+    __truediv__, __rtruediv__ = _operator("truediv"), _reflected("truediv")
+    __floordiv__, __rfloordiv__ = _operator("floordiv"), _reflected("floordiv")
+    __mod__, __rmod__ = _operator("mod"), _reflected("mod")
+    __pow__, __rpow__ = _operator("pow"), _reflected("pow")
+    __matmul__, __rmatmul__ = _operator("matmul"), _reflected("matmul")
+    __and__, __rand__ = _operator("and"), _reflected("and")
+    __or__, __ror__ = _operator("or"), _reflected("or")
+    __xor__, __rxor__ = _operator("xor"), _reflected("xor")
+    __lt__, __le__ = _operator("lt"), _operator("le")
+    __gt__, __ge__ = _operator("gt"), _operator("ge")
+    __neg__, __abs__, __invert__ = _operator("neg"), _operator("abs"), _operator("invert")
+    __getitem__ = _operator("getitem")
+
+
+class Tensor(TensorLike):
+    """One output of an `Operation`. Tensors compare and hash by identity."""
+
+    __slots__ = ("__weakref__", "_consumers", "_spec", "op", "value_index")
+
+    def __init__(self, op: "Operation", value_index: int, spec: Spec) -> None:
+        self.op = op
+        self.value_index = value_index
+        self._spec = spec
+        self._consumers: list[Operation] = []
+
+    def _as_tensor(self) -> "Tensor":
+        return self
+
+    @property
+    def _ref(self) -> Ref:
+        return self.op._id, self.value_index
+
+    def consumers(self) -> list["Operation"]:
+        """The operations that take this tensor as an input."""
+        return list(self._consumers)
+
+    def eval(self, feed_dict: Any = None, session: Any = None) -> Any:
+        """Compute this tensor in `session`, or in the default session."""
+        return hooks.run(self, feed_dict, session)
+
+    def __repr__(self) -> str:
+        return f"<graphspan.Tensor {self.name!r} shape={self.shape} dtype={self.dtype.name}>"
+
+
+class Operation:
+    """A node of a `Graph`. The op functions make these; it is not constructed directly."""
+
+    def __init__(
+        self,
+        graph: "Graph",
+        name: str,
+        op: Op,
+        inputs: tuple[Tensor, ...],
+        control_inputs: list["Operation"],
+        specs: list[Spec],
+        arm: "Arm | None",
+        origin: tuple[str, int],
+    ) -> None:
+        self.graph = graph
+        self.name = name
+        self.inputs = inputs
+        self.control_inputs = control_inputs
+        self.outputs = [Tensor(self, index, spec) for index, spec in enumerate(specs)]
+        self.device = ""
+        self._id = -1  # Set when the graph takes the node.
+        self._op = op
+        self._arm = arm
+        self._colocate: tuple[Operation, ...] = ()
+        self._origin = origin
+
+    @property
+    def type(self) -> str:
+        """The name of the op, such as `MatMul`."""
+        return self._op.type
+
+    @property
+    def node_def(self) -> NodeDef:
+        """A description of this node."""
+        inputs = [input_name(tensor.op.name, tensor.value_index) for tensor in self.inputs]
+        inputs += [f"^{control.name}" for control in self.control_inputs]
+        return NodeDef(self.name, self.type, inputs, self.device, dict(self._op.attrs()))
+
+    def values(self) -> tuple[Tensor, ...]:
+        """The outputs."""
+        return tuple(self.outputs)
+
+    def get_attr(self, name: str) -> Any:
+        """The value of one attribute. Raises ValueError if the op has none of that name."""
+        attrs = self._op.attrs()
+        if name not in attrs:
+            raise ValueError(f"{self.type} {self.name!r} has no attribute {name!r}")
+        return attrs[name]
+
+    def run(self, feed_dict: Any = None, session: Any = None) -> None:
+        """Run this operation in `session`, or in the default session."""
+        hooks.run(self, feed_dict, session)
+
+    def _as_node(self) -> Node:
+        return Node(
+            self._id,
+            self.name,
+            self._op,
+            tuple(tensor._ref for tensor in self.inputs),
+            tuple(control._id for control in self.control_inputs),
+            tuple(tensor._spec for tensor in self.outputs),
+            self.device,
+            tuple(other._id for other in self._colocate),
+            None if self._arm is None else (self._arm.owner._id, self._arm.index),
+        )
+
+    def __repr__(self) -> str:
+        return f"<graphspan.Operation {self.name!r} type={self.type}>"
