@@ -1,0 +1,31 @@
+"""Activations and losses for neural networks, as in `tf.nn`."""
+
+from graphspan.ops.activations import bias_add, elu, leaky_relu, relu, relu6, sigmoid, softplus
+from graphspan.ops.ranking import in_top_k
+from graphspan.ops.softmax import (
+    log_softmax,
+    sigmoid_cross_entropy_with_logits,
+    softmax,
+    softmax_cross_entropy_with_logits,
+    softmax_cross_entropy_with_logits_v2,
+    sparse_softmax_cross_entropy_with_logits,
+)
+from graphspan.ops.transcendental import tanh
+
+__all__ = [
+    "bias_add",
+    "elu",
+    "in_top_k",
+    "leaky_relu",
+    "log_softmax",
+    "relu",
+    "relu6",
+    "sigmoid",
+    "sigmoid_cross_entropy_with_logits",
+    "softmax",
+    "softmax_cross_entropy_with_logits",
+    "softmax_cross_entropy_with_logits_v2",
+    "softplus",
+    "sparse_softmax_cross_entropy_with_logits",
+    "tanh",
+]
