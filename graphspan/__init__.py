@@ -4,8 +4,9 @@ The public interface is `__all__`, here and in the modules that it lists. Every 
 internal and can change in any release.
 """
 
-from graphspan import errors, nn
+from graphspan import debugging, errors, initializers, linalg, math, nn, random, strings, train
 from graphspan._version import VERSION as __version__
+from graphspan.autodiff import AggregationMethod, UnconnectedGradients, gradients
 from graphspan.graph.defaults import (
     GraphKeys,
     add_to_collection,
@@ -65,6 +66,20 @@ from graphspan.ops.arithmetic import (
 )
 from graphspan.ops.broadcast import broadcast_to
 from graphspan.ops.casting import cast, to_double, to_float, to_int32, to_int64
+from graphspan.ops.checks import (
+    Assert,
+    assert_equal,
+    assert_greater,
+    assert_greater_equal,
+    assert_less,
+    assert_less_equal,
+    assert_negative,
+    assert_non_negative,
+    assert_non_positive,
+    assert_none_equal,
+    assert_positive,
+    check_numerics,
+)
 from graphspan.ops.control_flow import cond, while_loop
 from graphspan.ops.core import (
     constant,
@@ -88,6 +103,7 @@ from graphspan.ops.division import (
     reciprocal,
     truediv,
 )
+from graphspan.ops.erf import erf
 from graphspan.ops.gathering import (
     boolean_mask,
     gather,
@@ -95,6 +111,15 @@ from graphspan.ops.gathering import (
     scatter_nd,
     unsorted_segment_sum,
 )
+from graphspan.ops.initializers import Constant as constant_initializer
+from graphspan.ops.initializers import GlorotNormal as glorot_normal_initializer
+from graphspan.ops.initializers import GlorotUniform as glorot_uniform_initializer
+from graphspan.ops.initializers import Ones as ones_initializer
+from graphspan.ops.initializers import RandomNormal as random_normal_initializer
+from graphspan.ops.initializers import RandomUniform as random_uniform_initializer
+from graphspan.ops.initializers import TruncatedNormal as truncated_normal_initializer
+from graphspan.ops.initializers import VarianceScaling as variance_scaling_initializer
+from graphspan.ops.initializers import Zeros as zeros_initializer
 from graphspan.ops.joining import concat, reverse, split, stack, tile, unstack
 from graphspan.ops.logic import (
     equal,
@@ -112,6 +137,14 @@ from graphspan.ops.logic import (
     not_equal,
 )
 from graphspan.ops.matmul import matmul, tensordot
+from graphspan.ops.random import (
+    random_normal,
+    random_shuffle,
+    random_uniform,
+    set_random_seed,
+    truncated_normal,
+)
+from graphspan.ops.ranges import eye, linspace, one_hot, range
 from graphspan.ops.ranking import argmax, argmin
 from graphspan.ops.reductions import (
     count_nonzero,
@@ -136,6 +169,8 @@ from graphspan.ops.shapes import (
     transpose,
 )
 from graphspan.ops.slicing import slice, strided_slice
+from graphspan.ops.state import assign, assign_add, assign_sub, is_variable_initialized
+from graphspan.ops.strings import as_string, string_join, string_to_number
 from graphspan.ops.transcendental import (
     acos,
     asin,
@@ -154,8 +189,28 @@ from graphspan.ops.transcendental import (
     tan,
     tanh,
 )
+from graphspan.ops.variable_lists import (
+    global_variables,
+    global_variables_initializer,
+    local_variables,
+    local_variables_initializer,
+    report_uninitialized_variables,
+    trainable_variables,
+    variables_initializer,
+)
+from graphspan.ops.variable_scope import (
+    AUTO_REUSE,
+    VariableScope,
+    get_variable,
+    get_variable_scope,
+    variable_scope,
+)
+from graphspan.ops.variables import Variable
 
 __all__ = [
+    "AUTO_REUSE",
+    "AggregationMethod",
+    "Assert",
     "DType",
     "DeviceSpec",
     "Dimension",
@@ -164,6 +219,9 @@ __all__ = [
     "Operation",
     "Tensor",
     "TensorShape",
+    "UnconnectedGradients",
+    "Variable",
+    "VariableScope",
     "__version__",
     "abs",
     "acos",
@@ -174,7 +232,21 @@ __all__ = [
     "argmax",
     "argmin",
     "as_dtype",
+    "as_string",
     "asin",
+    "assert_equal",
+    "assert_greater",
+    "assert_greater_equal",
+    "assert_less",
+    "assert_less_equal",
+    "assert_negative",
+    "assert_non_negative",
+    "assert_non_positive",
+    "assert_none_equal",
+    "assert_positive",
+    "assign",
+    "assign_add",
+    "assign_sub",
     "atan",
     "atan2",
     "bool",
@@ -182,26 +254,31 @@ __all__ = [
     "broadcast_to",
     "cast",
     "ceil",
+    "check_numerics",
     "clip_by_value",
     "colocate_with",
     "concat",
     "cond",
     "constant",
+    "constant_initializer",
     "container",
     "control_dependencies",
     "convert_to_tensor",
     "cos",
     "cosh",
     "count_nonzero",
+    "debugging",
     "device",
     "div",
     "divide",
     "ensure_shape",
     "equal",
+    "erf",
     "errors",
     "exp",
     "expand_dims",
     "expm1",
+    "eye",
     "fill",
     "float16",
     "float32",
@@ -214,11 +291,19 @@ __all__ = [
     "get_collection",
     "get_collection_ref",
     "get_default_graph",
+    "get_variable",
+    "get_variable_scope",
+    "global_variables",
+    "global_variables_initializer",
+    "glorot_normal_initializer",
+    "glorot_uniform_initializer",
+    "gradients",
     "greater",
     "greater_equal",
     "group",
     "identity",
     "init_scope",
+    "initializers",
     "int8",
     "int16",
     "int32",
@@ -227,8 +312,13 @@ __all__ = [
     "is_inf",
     "is_nan",
     "is_tensor",
+    "is_variable_initialized",
     "less",
     "less_equal",
+    "linalg",
+    "linspace",
+    "local_variables",
+    "local_variables_initializer",
     "log",
     "log1p",
     "log_sigmoid",
@@ -236,6 +326,7 @@ __all__ = [
     "logical_not",
     "logical_or",
     "logical_xor",
+    "math",
     "matmul",
     "maximum",
     "minimum",
@@ -246,11 +337,20 @@ __all__ = [
     "nn",
     "no_op",
     "not_equal",
+    "one_hot",
     "ones",
+    "ones_initializer",
     "ones_like",
     "placeholder",
     "placeholder_with_default",
     "pow",
+    "random",
+    "random_normal",
+    "random_normal_initializer",
+    "random_shuffle",
+    "random_uniform",
+    "random_uniform_initializer",
+    "range",
     "rank",
     "realdiv",
     "reciprocal",
@@ -262,6 +362,7 @@ __all__ = [
     "reduce_min",
     "reduce_prod",
     "reduce_sum",
+    "report_uninitialized_variables",
     "reset_default_graph",
     "reshape",
     "reverse",
@@ -269,6 +370,7 @@ __all__ = [
     "rsqrt",
     "scalar_mul",
     "scatter_nd",
+    "set_random_seed",
     "shape",
     "sigmoid",
     "sign",
@@ -285,6 +387,9 @@ __all__ = [
     "stop_gradient",
     "strided_slice",
     "string",
+    "string_join",
+    "string_to_number",
+    "strings",
     "subtract",
     "tan",
     "tanh",
@@ -294,17 +399,25 @@ __all__ = [
     "to_float",
     "to_int32",
     "to_int64",
+    "train",
+    "trainable_variables",
     "transpose",
     "truediv",
+    "truncated_normal",
+    "truncated_normal_initializer",
     "uint8",
     "uint16",
     "uint32",
     "uint64",
     "unsorted_segment_sum",
     "unstack",
+    "variable_scope",
+    "variables_initializer",
+    "variance_scaling_initializer",
     "where",
     "where_v2",
     "while_loop",
     "zeros",
+    "zeros_initializer",
     "zeros_like",
 ]

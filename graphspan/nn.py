@@ -1,6 +1,7 @@
 """Activations and losses for neural networks, as in `tf.nn`."""
 
 from graphspan.ops.activations import bias_add, elu, leaky_relu, relu, relu6, sigmoid, softplus
+from graphspan.ops.dropout import dropout
 from graphspan.ops.ranking import in_top_k
 from graphspan.ops.softmax import (
     log_softmax,
@@ -10,14 +11,19 @@ from graphspan.ops.softmax import (
     softmax_cross_entropy_with_logits_v2,
     sparse_softmax_cross_entropy_with_logits,
 )
+from graphspan.ops.statistics import l2_loss, l2_normalize, moments
 from graphspan.ops.transcendental import tanh
 
 __all__ = [
     "bias_add",
+    "dropout",
     "elu",
     "in_top_k",
+    "l2_loss",
+    "l2_normalize",
     "leaky_relu",
     "log_softmax",
+    "moments",
     "relu",
     "relu6",
     "sigmoid",

@@ -1,0 +1,32 @@
+"""Initializers for `get_variable`, as in `tf.initializers`."""
+
+from graphspan.ops.initializers import Constant as constant
+from graphspan.ops.initializers import GlorotNormal as glorot_normal
+from graphspan.ops.initializers import GlorotUniform as glorot_uniform
+from graphspan.ops.initializers import Ones as ones
+from graphspan.ops.initializers import RandomNormal as random_normal
+from graphspan.ops.initializers import RandomUniform as random_uniform
+from graphspan.ops.initializers import TruncatedNormal as truncated_normal
+from graphspan.ops.initializers import VarianceScaling as variance_scaling
+from graphspan.ops.initializers import Zeros as zeros
+from graphspan.ops.initializers import he_normal, he_uniform
+from graphspan.ops.variable_lists import global_variables_initializer as global_variables
+from graphspan.ops.variable_lists import local_variables_initializer as local_variables
+from graphspan.ops.variable_lists import variables_initializer as variables
+
+__all__ = [
+    "constant",
+    "global_variables",
+    "glorot_normal",
+    "glorot_uniform",
+    "he_normal",
+    "he_uniform",
+    "local_variables",
+    "ones",
+    "random_normal",
+    "random_uniform",
+    "truncated_normal",
+    "variables",
+    "variance_scaling",
+    "zeros",
+]

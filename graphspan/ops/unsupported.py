@@ -1,0 +1,27 @@
+"""Warnings for TensorFlow options that graphspan accepts but cannot act on."""
+
+import functools
+import warnings
+
+from graphspan.graph.graph import _user_line
+
+_REASONS = {
+    "aggregation": "it belongs to distribution strategies, which graphspan does not have",
+    "caching_device": "a step already sends each read once to each device that uses it",
+    "partitioner": "the variable is stored whole, on one device",
+    "synchronization": "it belongs to distribution strategies, which graphspan does not have",
+    "use_resource": "graphspan has one kind of variable, whose reads and updates are atomic",
+}
+
+
+def warn_if_set(**options: object) -> None:
+    """Warn, once in a process, about each of these options that is not None."""
+    for option, value in options.items():
+        if value is not None:
+            _warn_once(option)
+
+
+@functools.cache
+def _warn_once(option: str) -> None:
+    message = f"{option} has no effect: {_REASONS[option]}"
+    warnings.warn_explicit(message, UserWarning, *_user_line())

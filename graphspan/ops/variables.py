@@ -1,0 +1,270 @@
+"""`Variable`: a value that stays on its task from one step to the next."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from graphspan.graph import hooks
+from graphspan.graph.defaults import GraphKeys, get_default_graph, init_scope, name_scope
+from graphspan.graph.graph import Graph
+from graphspan.graph.spec import Shape, compatible
+from graphspan.graph.tensor import Operation, Tensor, TensorLike
+from graphspan.graph.tensor_shape import as_shape
+from graphspan.ops import state
+from graphspan.ops.ancestry import downstream, prerequisites, upstream
+from graphspan.ops.control_flow import Enter, While, cond
+from graphspan.ops.core import convert_to_tensor, emit, identity
+from graphspan.ops.rebuild import rebuild
+from graphspan.ops.unsupported import warn_if_set
+
+_T = TypeVar("_T")
+
+
+class Variable(TensorLike):
+    """A tensor that keeps its value between steps. Each use reads it at that point.
+
+    It has no value until `initializer` runs. `initial_value` is a value, a tensor, or a function
+    without arguments that builds one. Its shape becomes the variable's, unless `shape` gives a
+    looser one or `validate_shape` is False. The variable joins `collections`, by default the global
+    variables, and the trainable ones unless `trainable` is False. Optimizers pass it through
+    `constraint` after each update.
+    """
+
+    def __init__(
+        self,
+        initial_value: Any = None,
+        trainable: bool | None = None,
+        collections: Iterable[Any] | None = None,
+        validate_shape: bool = True,
+        caching_device: Any = None,
+        name: str | None = None,
+        variable_def: Any = None,
+        dtype: Any = None,
+        expected_shape: Any = None,
+        import_scope: str | None = None,
+        constraint: Callable[[Tensor], Any] | None = None,
+        use_resource: bool | None = None,
+        synchronization: Any = None,
+        aggregation: Any = None,
+        shape: Any = None,
+    ) -> None:
+        if variable_def is not None or import_scope is not None:
+            raise ValueError("graphspan reads no variable_def or import_scope; pass initial_value")
+        if initial_value is None:
+            raise ValueError("a variable needs an initial_value")
+        if collections is not None and not isinstance(collections, list | tuple | set):
+            raise ValueError(f"collections must be a list, tuple or set; got {collections!r}")
+        if constraint is not None and not callable(constraint):
+            raise ValueError(f"constraint must be a function of the value; got {constraint!r}")
+        warn_if_set(
+            caching_device=caching_device,
+            use_resource=use_resource,
+            synchronization=synchronization,
+            aggregation=aggregation,
+        )
+        self._trainable = trainable is None or bool(trainable)
+        self._constraint = constraint
+        self._initialized_value: Tensor | None = None
+
+        with name_scope(name or None, "Variable", [initial_value]) as scope, init_scope():
+            value, made_here = _build_initial_value(initial_value, dtype, scope)
+            static_shape = _static_shape(value, scope[:-1], validate_shape, expected_shape, shape)
+            op = state.VariableOp(value.dtype, static_shape, value.graph._scopes.container)
+            self._tensor = emit(op, name=scope)
+            for node in made_here:
+                node.device = self.device
+            self._initial_value = value
+            self._guarded_initial_value = _guard_other_variables(value)
+            with self.graph.colocate_with(self, ignore_existing=True):
+                self._initializer: Operation = self.assign(self._guarded_initial_value).op
+
+        keys = [GraphKeys.GLOBAL_VARIABLES] if collections is None else list(collections)
+        keys += [GraphKeys.TRAINABLE_VARIABLES] * self._trainable
+        self.graph.add_to_collections(keys, self)
+        graph_state(self.graph, _Registry).variables[self.op] = self
+
+    def _as_tensor(self) -> Tensor:
+        return self._tensor
+
+    @property
+    def op(self) -> Operation:
+        """The variable's node."""
+        return self._tensor.op
+
+    @property
+    def initializer(self) -> Operation:
+        """The operation that gives the variable its initial value."""
+        return self._initializer
+
+    @property
+    def initial_value(self) -> Tensor:
+        """The tensor that the variable was made from. Fetching it does not read the variable."""
+        return self._initial_value
+
+    @property
+    def trainable(self) -> bool:
+        """Whether optimizers update it by default."""
+        return self._trainable
+
+    @property
+    def constraint(self) -> Callable[[Tensor], Any] | None:
+        """The function that optimizers apply to the value after each update."""
+        return self._constraint
+
+    def initialized_value(self) -> Tensor:
+        """The variable's value if it has one, and otherwise its initial value."""
+        if self._initialized_value is None:
+            graph = self.graph
+            with graph.control_dependencies(None), graph.colocate_with(self, ignore_existing=True):
+                self._initialized_value = cond(
+                    state.is_variable_initialized(self),
+                    self.read_value,
+                    lambda: self._guarded_initial_value,
+                )
+            graph_state(graph, _Registry).guards.add(self._initialized_value.op)
+        return self._initialized_value
+
+    def value(self) -> Tensor:
+        """The variable as a tensor. Each node that uses it reads the variable at that point."""
+        return self._tensor
+
+    def read_value(self) -> Tensor:
+        """One read, under the current control dependencies, that all its users share."""
+        return identity(self, name="read")
+
+    def assign(
+        self,
+        value: Any,
+        use_locking: bool = False,
+        name: str | None = None,
+        read_value: bool = True,
+    ) -> Any:
+        """Store `value`. Returns the new value, or the operation if `read_value` is False."""
+        return _result(state.assign(self, value, True, use_locking, name), read_value)
+
+    def assign_add(
+        self,
+        delta: Any,
+        use_locking: bool = False,
+        name: str | None = None,
+        read_value: bool = True,
+    ) -> Any:
+        """Add `delta` atomically. Returns what `assign` does."""
+        return _result(state.assign_add(self, delta, use_locking, name), read_value)
+
+    def assign_sub(
+        self,
+        delta: Any,
+        use_locking: bool = False,
+        name: str | None = None,
+        read_value: bool = True,
+    ) -> Any:
+        """Subtract `delta` atomically. Returns what `assign` does."""
+        return _result(state.assign_sub(self, delta, use_locking, name), read_value)
+
+    def eval(self, session: Any = None) -> Any:
+        """Fetch the value in `session`, or in the default session."""
+        return self._tensor.eval(session=session)
+
+    def load(self, value: Any, session: Any = None) -> None:
+        """Store `value` now, in `session` or the default session, without adding to the graph."""
+        hooks.run(self._initializer, {self._initializer.inputs[1]: value}, session)
+
+    def __repr__(self) -> str:
+        return f"<graphspan.Variable {self.name!r} shape={self.shape} dtype={self.dtype.name}>"
+
+
+def _result(update: Tensor, read_value: bool) -> Tensor | Operation:
+    return update if read_value else update.op
+
+
+def _build_initial_value(
+    initial_value: Any, dtype: Any, scope: str
+) -> tuple[Tensor, list[Operation]]:
+    """Return the tensor, and the nodes made for it that belong on the variable's device.
+
+    Those get no device yet: a device function chooses the variable's only once it sees its node.
+    """
+    graph = get_default_graph()
+    first = graph.version
+    with graph.device(None):
+        if callable(initial_value):
+            with graph.name_scope("Initializer"):
+                initial_value = initial_value()
+        value = convert_to_tensor(initial_value, dtype, "initial_value")
+    if value.op._arm is not None:
+        raise ValueError(
+            f"the initial value of {scope[:-1]!r} was made inside a cond or while_loop, but a "
+            "variable is initialised outside them; pass a function that builds the value"
+        )
+    made_here = [
+        node
+        for node in graph._nodes[first:]
+        if node.name.startswith(scope)
+        # Loops and colocated nodes follow other nodes.
+        and not (node.device or node._colocate or isinstance(node._op, Enter | While))
+    ]
+    return value, made_here
+
+
+def _static_shape(
+    value: Tensor, name: str, validate_shape: bool, expected_shape: Any, shape: Any
+) -> Shape:
+    for given in (expected_shape, shape):
+        if not compatible(as_shape(given), value._spec.shape):
+            raise ValueError(
+                f"the initial value of {name!r} is {value._spec}, which does not fit {given}"
+            )
+    if shape is not None:
+        return as_shape(shape)
+    if not validate_shape:
+        return None
+    if value._spec.size is None:
+        raise ValueError(
+            f"the initial value of {name!r} must have a known shape, but is {value._spec}; "
+            "use set_shape, or pass validate_shape=False"
+        )
+    return value._spec.shape
+
+
+def graph_state(graph: Graph, kind: type[_T]) -> _T:
+    """Return the graph's one instance of `kind`, which is made on first use."""
+    holder: list[_T] = graph.get_collection_ref(kind)
+    if not holder:
+        holder.append(kind())
+    return holder[0]
+
+
+class _Registry:
+    """The variables of one graph, whatever their collections."""
+
+    def __init__(self) -> None:
+        self.variables: dict[Operation, Variable] = {}
+        # The results of `initialized_value`.
+        self.guards: set[Operation] = set()
+
+
+def _guard_other_variables(value: Tensor) -> Tensor:
+    """Return `value`, rebuilt so that it can be computed before any variable has a value.
+
+    One step runs all initializers in no fixed order, so each variable that `value` reads is
+    replaced by its `initialized_value`.
+    """
+    registry = graph_state(value.graph, _Registry)
+    if value.op in registry.variables:
+        return registry.variables[value.op].initialized_value()
+    users = upstream([value.op], lambda n: () if n in registry.guards else prerequisites(n))
+    readers = []
+    replacements = {}
+    for node in sorted(users, key=lambda node: node._id):
+        if node not in registry.guards:
+            for tensor in node.inputs[node._op.variable_inputs :]:
+                if tensor.op in registry.variables:
+                    readers.append(node)
+                    replacements[tensor] = registry.variables[tensor.op].initialized_value()
+    if not readers:
+        return value
+    for node, dependants in users.items():
+        if node._arm is not None:  # A branch or loop is copied whole.
+            dependants.append(node._arm.owner)
+    copies = rebuild(downstream(readers, users), replacements)
+    return copies[value.op].outputs[value.value_index]
