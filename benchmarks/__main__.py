@@ -1,0 +1,108 @@
+"""Run the reference workloads on graphspan and on its peers, one after the other.
+
+The exit status is 1 if a trial fails or disagrees with NumPy. A missed target does not change it.
+"""
+
+import argparse
+import json
+import math
+import signal
+import sys
+import time
+from pathlib import Path
+
+from rich.console import Console
+
+from benchmarks import isolation, machine
+from benchmarks.report import Report, show, to_json
+from benchmarks.results import Failure
+from benchmarks.runner import Settings, run_trial
+from benchmarks.suite import SUITE
+from benchmarks.systems import SYSTEMS
+
+
+def duration(text: str) -> float:
+    seconds = float(text)
+    if not 0 < seconds < math.inf:
+        raise ValueError(text)
+    return seconds
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument(
+        "workloads", nargs="*", metavar="workload", help=f"any of {', '.join(SUITE)} (default: all)"
+    )
+    parser.add_argument(
+        "--systems",
+        nargs="+",
+        choices=SYSTEMS,
+        default=list(SYSTEMS),
+        metavar="SYSTEM",
+        help=f"any of {', '.join(SYSTEMS)} (default: all)",
+    )
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
+    parser.add_argument(
+        "--seconds",
+        type=duration,
+        default=3.0,
+        help="how long to time each system on each workload (default: %(default)g)",
+    )
+    parser.add_argument(
+        "--allowance",
+        type=duration,
+        default=90.0,
+        metavar="SECONDS",
+        help="how much longer a trial may take before it is ended (default: %(default)g)",
+    )
+    parser.add_argument(
+        "--stock-malloc",
+        action="store_true",
+        help="leave the peers' allocator at its defaults, which slows their large transfers",
+    )
+    return parser
+
+
+def main() -> int:
+    parser = make_parser()
+    options = parser.parse_args()
+    if unknown := [name for name in options.workloads if name not in SUITE]:
+        parser.error(f"no workload named {', '.join(unknown)}; choose from {', '.join(SUITE)}")
+    if options.json and (options.json.is_dir() or not options.json.parent.is_dir()):
+        parser.error(f"--json needs a file in a folder that exists; got {options.json}")
+    trials = [
+        (name, system)
+        for name in dict.fromkeys(options.workloads or SUITE)
+        for system in SUITE[name].systems
+        if system in options.systems
+    ]
+    if not trials:
+        parser.error("none of these systems can express any of these workloads")
+
+    # Trials are in sessions of their own, so only an orderly exit of this process ends them.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda received, _: sys.exit(128 + received))
+    settings = Settings(
+        options.seconds,
+        options.allowance,
+        isolate=isolation.can_isolate(),
+        tune_malloc=not options.stock_malloc,
+    )
+    packages = [package for _, system in trials for package in SYSTEMS[system].packages]
+    report = Report(machine.hardware(), machine.versions(packages), settings)
+    for index, (name, system) in enumerate(trials, start=1):
+        print(f"[{index}/{len(trials)}] {name} on {system}: ", end="", file=sys.stderr, flush=True)
+        start = time.monotonic()
+        outcome = run_trial(name, system, settings)
+        state = "failed" if isinstance(outcome, Failure) else "done"
+        print(f"{state} after {time.monotonic() - start:.0f} s", file=sys.stderr)
+        report.outcomes.setdefault(name, {})[system] = outcome
+
+    show(report, Console())
+    if options.json:
+        options.json.write_text(json.dumps(to_json(report), indent=2) + "\n")
+    return 1 if report.failures() else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,64 @@
+"""What a trial (one workload on one system) found, and how trials compare."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from benchmarks.suite import Benchmark
+from benchmarks.systems import GRAPHSPAN
+
+
+@dataclass(frozen=True)
+class Timing:
+    steps: int
+    median_s: float
+    p99_s: float
+
+
+@dataclass(frozen=True)
+class Failure:
+    reason: str
+    output: str = ""
+    """The last lines that the trial's processes printed."""
+
+
+Outcome = Timing | Failure
+Outcomes = Mapping[str, Outcome]
+"""One benchmark's outcomes, by system."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    best_peer: str
+    ratio: float
+    must_reach_met: bool
+    aim_met: bool
+    absent_peers: list[str]
+    """Reference peers that failed or were not run. Any of them might have been the best."""
+
+
+def ratios(outcomes: Outcomes) -> dict[str, float]:
+    """Return each timed peer's median over graphspan's: above 1, graphspan is the faster."""
+    ours = outcomes.get(GRAPHSPAN)
+    if not isinstance(ours, Timing):
+        return {}
+    return {
+        system: outcome.median_s / ours.median_s
+        for system, outcome in outcomes.items()
+        if system != GRAPHSPAN and isinstance(outcome, Timing)
+    }
+
+
+def judge(benchmark: Benchmark, outcomes: Outcomes) -> Verdict | None:
+    """Return None unless graphspan and at least one reference peer were timed."""
+    ratio_to = ratios(outcomes)
+    timed = [peer for peer in benchmark.reference_peers if peer in ratio_to]
+    if not timed:
+        return None
+    best = min(timed, key=ratio_to.__getitem__)
+    return Verdict(
+        best_peer=best,
+        ratio=ratio_to[best],
+        must_reach_met=ratio_to[best] >= benchmark.must_reach,
+        aim_met=ratio_to[best] >= benchmark.aim,
+        absent_peers=[peer for peer in benchmark.reference_peers if peer not in timed],
+    )
