@@ -7,6 +7,8 @@ internal and can change in any release.
 from graphspan import debugging, errors, initializers, linalg, math, nn, random, strings, train
 from graphspan._version import VERSION as __version__
 from graphspan.autodiff import AggregationMethod, UnconnectedGradients, gradients
+from graphspan.cluster.jobs import JobSpec
+from graphspan.cluster.local import LocalCluster, TaskInfo
 from graphspan.graph.defaults import (
     GraphKeys,
     add_to_collection,
@@ -206,17 +208,27 @@ from graphspan.ops.variable_scope import (
     variable_scope,
 )
 from graphspan.ops.variables import Variable
+from graphspan.session.options import ConfigProto, GraphOptions, RunMetadata, RunOptions
+from graphspan.session.session import Session, get_default_session
 
 __all__ = [
     "AUTO_REUSE",
     "AggregationMethod",
     "Assert",
+    "ConfigProto",
     "DType",
     "DeviceSpec",
     "Dimension",
     "Graph",
     "GraphKeys",
+    "GraphOptions",
+    "JobSpec",
+    "LocalCluster",
     "Operation",
+    "RunMetadata",
+    "RunOptions",
+    "Session",
+    "TaskInfo",
     "Tensor",
     "TensorShape",
     "UnconnectedGradients",
@@ -291,6 +303,7 @@ __all__ = [
     "get_collection",
     "get_collection_ref",
     "get_default_graph",
+    "get_default_session",
     "get_variable",
     "get_variable_scope",
     "global_variables",

@@ -1,0 +1,1 @@
+"""What sessions, masters and workers say to each other."""

@@ -1,0 +1,147 @@
+"""Making requests of a master, from any number of threads."""
+
+import time
+from typing import Any, Protocol
+
+from graphspan import errors
+from graphspan.protocol.messages import FAILED, decode_error
+from graphspan.wire import handshake
+from graphspan.wire.address import Address
+from graphspan.wire.dial import dial
+from graphspan.wire.frames import Arrays, Message
+from graphspan.wire.link import Channel
+from graphspan.wire.pool import BufferPool
+from graphspan.wire.socket_channel import SocketChannel
+
+_MAX_IDLE_CHANNELS = 32
+
+
+class Endpoint(Protocol):
+    """Where a master is. Its `str` names that place in errors."""
+
+    def open_channel(self, timeout_s: float | None) -> Channel:
+        """Raises UnavailableError or UnauthenticatedError."""
+
+    def close(self) -> None:
+        """Free what the channels shared. Never waits."""
+
+
+class ClusterEndpoint:
+    """The master at a target. See `Endpoint`."""
+
+    def __init__(self, target: str, *, share_memory: bool = False) -> None:
+        self._address = Address.from_target(target)
+        self._pool = BufferPool(share=share_memory)
+
+    def open_channel(self, timeout_s: float | None) -> Channel:
+        timeout_s = min(max(timeout_s or handshake.TIMEOUT_S, 1.0), handshake.TIMEOUT_S)
+        sock = dial(self._address, prefer_local=self._pool.shares, timeout_s=timeout_s)
+        return SocketChannel(sock, self._pool)
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def __str__(self) -> str:
+        return str(self._address)
+
+
+class MasterClient:
+    """Each request has a channel to itself, so its own thread reads the reply.
+
+    A request that is interrupted, by Ctrl-C or a deadline, closes its channel, and the master then
+    cancels that request alone.
+    """
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.closed = False
+        self._endpoint = endpoint
+        self._channels: set[Channel] = set()
+        self._idle: list[Channel] = []
+
+    def call(
+        self,
+        message: Message,
+        arrays: Arrays = (),
+        deadline: float | None = None,
+        *,
+        keep: list[Channel] | None = None,
+    ) -> tuple[Message, list[Any]]:
+        """Return an OK or STALE reply, or raise OpError. `deadline` is on `time.monotonic`.
+
+        With `keep`, the channel is put there, and is not used again until it is `discard`ed.
+        """
+        timeout_s = None if deadline is None else deadline - time.monotonic()
+        try:
+            channel = self._idle.pop()
+        except IndexError:
+            channel = self._open(timeout_s)
+        try:
+            reply = channel.call(message, arrays, timeout_s)
+        except BaseException as error:
+            self.discard(channel)
+            if isinstance(error, OSError):
+                raise self._explain(error, deadline) from None
+            raise
+        (self._idle if keep is None else keep).append(channel)
+        if self.closed or len(self._idle) > _MAX_IDLE_CHANNELS:
+            self._discard_idle()
+        if reply[0][0] == FAILED:
+            raise decode_error(reply[0][1])
+        return reply
+
+    def _open(self, timeout_s: float | None) -> Channel:
+        if not self.closed:
+            channel = self._endpoint.open_channel(timeout_s)
+            self._channels.add(channel)
+            if not self.closed:
+                return channel
+            self.discard(channel)
+        raise _closed_error()
+
+    def _explain(self, error: OSError, deadline: float | None) -> errors.OpError:
+        if self.closed:
+            return _closed_error()
+        if isinstance(error, TimeoutError) and deadline is not None:
+            return errors.DeadlineExceededError(
+                message=f"the master ({self._endpoint}) did not answer within the timeout"
+            )
+        self._discard_idle()
+        return errors.UnavailableError(
+            message=f"lost the connection to the master ({self._endpoint}): {error}. "
+            "A step that was under way may or may not have finished."
+        )
+
+    def discard(self, channel: Channel) -> None:
+        """Close a channel that no thread is using."""
+        self._channels.discard(channel)
+        channel.close()
+
+    def _discard_idle(self) -> None:
+        while True:
+            try:
+                channel = self._idle.pop()
+            except IndexError:
+                return
+            self.discard(channel)
+
+    def close(self) -> None:
+        """Make the requests under way raise CancelledError. Never waits."""
+        self.closed = True
+        for channel in list(self._channels):
+            channel.interrupt()
+        self._discard_idle()
+        self._endpoint.close()
+
+
+def _closed_error() -> errors.OpError:
+    return errors.CancelledError(message="the session was closed")
+
+
+def ask_once(target: str, message: Message, timeout_s: float | None = None) -> Message:
+    """Make one request of the master at `target`, and return its results."""
+    client = MasterClient(ClusterEndpoint(target))
+    try:
+        deadline = None if timeout_s is None else time.monotonic() + timeout_s
+        return client.call(message, (), deadline)[0][1:]
+    finally:
+        client.close()

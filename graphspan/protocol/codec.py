@@ -1,0 +1,100 @@
+"""Nodes and task plans as bytes. Decoding evaluates nothing: it looks ops up by name.
+
+The bytes travel as a uint8 tensor, so a large graph moves like any large tensor and is parsed off
+the event loop.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgpack
+import numpy as np
+from numpy.typing import NDArray
+
+from graphspan import errors
+from graphspan.graph import dtypes
+from graphspan.graph.node import Node
+from graphspan.graph.op import OPS
+from graphspan.graph.spec import Spec
+from graphspan.graph.values import string_array
+from graphspan.protocol.partition import Partition, TaskPlan
+
+_DTYPE, _ARRAY = 1, 2
+
+
+def encode_nodes(nodes: Iterable[Node]) -> NDArray[np.uint8]:
+    """Static values in the output specs are left out; only shape rules use them."""
+    return _pack([_row(node) for node in nodes])
+
+
+def decode_nodes(data: NDArray[np.uint8]) -> list[Node]:
+    """Raises InvalidArgumentError for an unknown op, or for bytes that are not nodes."""
+    try:
+        return [_node(*row) for row in _unpack(data)]
+    except (TypeError, ValueError, AttributeError) as error:
+        raise errors.InvalidArgumentError(message=f"the graph is malformed: {error}") from None
+
+
+def encode_task_plan(plan: TaskPlan) -> NDArray[np.uint8]:
+    """For a worker."""
+    partitions = [(device, [_row(node) for node in nodes]) for device, nodes in plan.partitions]
+    return _pack((partitions, *plan[1:]))
+
+
+def decode_task_plan(data: NDArray[np.uint8]) -> TaskPlan:
+    """The reverse of `encode_task_plan`."""
+    encoded, *flags = _unpack(data)
+    partitions = (Partition(device, tuple(_node(*row) for row in rows)) for device, rows in encoded)
+    return TaskPlan(tuple(partitions), *flags)
+
+
+def _row(node: Node) -> tuple[Any, ...]:
+    specs = [(spec.dtype.name, spec.shape) for spec in node.outputs]
+    return node.id, node.name, node.op.type, node.op.attrs(), *node[3:5], specs, *node[6:]
+
+
+def _node(
+    node_id: int,
+    name: str,
+    op_type: str,
+    attrs: dict[str, Any],
+    inputs: Any,
+    controls: Any,
+    specs: Any,
+    *rest: Any,
+) -> Node:
+    if op_type not in OPS:
+        raise ValueError(f"node {name!r} has the op {op_type!r}, which this process does not know")
+    outputs = tuple(Spec(dtypes.as_dtype(dtype), shape) for dtype, shape in specs)
+    return Node(node_id, name, OPS[op_type](**attrs), inputs, controls, outputs, *rest)
+
+
+def _pack(content: Any) -> NDArray[np.uint8]:
+    return np.frombuffer(msgpack.packb(content, default=_encode_attribute), np.uint8)
+
+
+def _unpack(data: NDArray[np.uint8]) -> Any:
+    return msgpack.unpackb(data.data, use_list=False, ext_hook=_decode_attribute)
+
+
+def _encode_attribute(value: Any) -> Any:
+    if isinstance(value, dtypes.DType):
+        return msgpack.ExtType(_DTYPE, value.name.encode())
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, np.ndarray):
+        dtype = dtypes.as_dtype(value.dtype)
+        content = value.reshape(-1).tolist() if dtype is dtypes.string else value.tobytes()
+        return msgpack.ExtType(_ARRAY, msgpack.packb((dtype.name, value.shape, content)))
+    raise TypeError(f"an op attribute cannot be {value!r}")
+
+
+def _decode_attribute(code: int, data: bytes) -> Any:
+    if code == _DTYPE:
+        return dtypes.as_dtype(data.decode())
+    name, shape, content = msgpack.unpackb(data)
+    dtype = dtypes.as_dtype(name)
+    flat = string_array(content) if dtype is dtypes.string else np.frombuffer(content, dtype.numpy)
+    array = flat.reshape(shape)
+    array.flags.writeable = False
+    return array

@@ -1,0 +1,75 @@
+"""The kinds of message. Each is a tuple that starts with its kind; `+` marks the arrays.
+
+A change here or in the codec needs a new `wire.handshake.VERSION`.
+"""
+
+import logging
+from typing import Any
+
+from graphspan import errors
+
+logger = logging.getLogger(__name__)
+
+# Client to master. A connection has one request open at a time, answered by OK, FAILED or STALE.
+RUN = 0  # plan, timeout in seconds or None + feeds -> + fetches
+OPEN = 1  # settings -> session. The session ends with this connection.
+CLOSE = 2  # session
+EXTEND = 3  # session, whether these are the last + nodes
+PREPARE = 4  # session, feeds, fetches, targets -> plan, digests of the constants that tasks lack
+UPLOAD = 5  # plan, digest + constant
+DESCRIBE = 6  # session, feeds, fetches, targets -> + the plan of each task
+LIST_DEVICES = 7  # session -> devices
+RESET = 8  # containers
+STATUS = 9  # whether to ask the workers too -> the master's pid, tasks, counts of what is held
+
+OK = 10  # results
+FAILED = 11  # an error
+STALE = 12  # The plan is gone and the step did not start: prepare it again.
+
+# Worker to master.
+JOIN = 20  # task, pid, address
+DONE = 21  # step + fetches
+STEP_FAILED = 22  # step, an error
+ANSWER = 23  # request, an error or None, result
+PEER_LOST = 24  # task
+
+# Master to worker.
+START = 30  # plan, step + feeds
+DROP_PLAN = 31  # plan
+DROP_SESSION = 32  # session
+# These carry a request id first, and get an ANSWER.
+REGISTER = 33  # plan, session, settings, peers + task plan -> digests of the constants it lacks
+STORE = 34  # plan, digest + constant
+ABORT = 35  # step, the next step id, the steps that are still open
+CLEAR = 36  # containers
+COUNT = 37  # -> counts of what is held
+
+# Worker to worker.
+TENSOR = 40  # plan, step, key + the tensor, or nothing for a control edge
+
+EncodedError = tuple[int, str, int | None]
+
+_CLASSES = {kind.error_code: kind for kind in errors.OpError.__subclasses__()}
+
+
+def node_error(kind: type[errors.OpError], node_id: int, message: str) -> errors.OpError:
+    """An error that blames a node of the user's graph. The session adds the user's line."""
+    error = kind(message=message)
+    error._node_id = node_id
+    return error
+
+
+def encode_error(error: BaseException) -> EncodedError:
+    """The wire form. Anything but an OpError is our own fault, and is logged as such."""
+    if isinstance(error, errors.OpError):
+        return error.error_code, error.message, error._node_id
+    if isinstance(error, MemoryError):
+        return errors.RESOURCE_EXHAUSTED, f"out of memory: {error}", None
+    logger.error("unexpected error", exc_info=error)
+    return errors.INTERNAL, f"{type(error).__name__}: {error}", None
+
+
+def decode_error(encoded: Any) -> errors.OpError:
+    """The reverse of `encode_error`."""
+    code, message, node_id = encoded
+    return node_error(_CLASSES.get(code, errors.UnknownError), node_id, message)

@@ -1,0 +1,78 @@
+"""What a master gives a worker to run, and the ops that exist only there."""
+
+from typing import NamedTuple
+
+from graphspan.graph.dtypes import DType
+from graphspan.graph.node import Node
+from graphspan.graph.op import Op, register_op
+from graphspan.graph.spec import Spec
+
+
+@register_op("_Send")
+class Send(Op):
+    """Sends its input to the device `to`. Without an input it carries a control edge.
+
+    In a loop's body, `every` makes it act only in every so-many-th iteration.
+    """
+
+    edge: int
+    to: str
+    every: int = 1
+
+
+@register_op("_Recv")
+class Recv(Op):
+    """Waits for the Send with the same `edge`, in the same iteration, on the device `source`."""
+
+    edge: int
+    source: str
+    every: int = 1
+
+
+@register_op("_Feed")
+class Feed(Op):
+    """The array at `index` among those that the master sends this task with a step."""
+
+    index: int
+
+
+@register_op("_Fetch")
+class Fetch(Op):
+    """Makes its input the array at `index` among those that this task sends back."""
+
+    index: int
+
+
+@register_op("_LargeConst")
+class LargeConst(Op):
+    """A constant whose bytes stay on the client until a task needs them."""
+
+    digest: bytes
+    dtype: DType
+    shape: tuple[int, ...]
+
+    constant_time = True
+
+    def infer(self) -> Spec:
+        return Spec(self.dtype, self.shape)
+
+
+class Partition(NamedTuple):
+    """One device's nodes.
+
+    Those with the same `arm` run in this order. An If or While node comes after the nodes of its
+    arms and before its Merge or Exit nodes, and its one input is the predicate.
+    """
+
+    device: str
+    nodes: tuple[Node, ...]
+
+
+class TaskPlan(NamedTuple):
+    """One task's share of a plan."""
+
+    partitions: tuple[Partition, ...]
+    # It begins by waiting for another task, so the first tensor starts it and the master need not.
+    starts_on_tensor: bool
+    # It ends by sending to another task, whose completion implies its own, so it reports nothing.
+    ends_silently: bool

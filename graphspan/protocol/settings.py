@@ -1,0 +1,40 @@
+"""What a master and its workers are told about a session, and about each other."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from graphspan.graph.device_spec import DeviceSpec
+
+
+class SessionSettings(NamedTuple):
+    """The part of a `ConfigProto` that acts outside the client."""
+
+    isolate: bool = False
+    share_memory: bool = True
+    soft_placement: bool = False
+    place_pruned_graph: bool = False
+    device_filters: tuple[str, ...] = ()
+
+
+def task_name(job: str, index: int) -> str:
+    """The name by which users, errors and messages know a task."""
+    return f"/job:{job}/task:{index}"
+
+
+def default_task(tasks: Collection[str]) -> str:
+    """The task for nodes that name none: task 0 of `worker`, or else of the first job."""
+    preferred = task_name("worker", 0)
+    return preferred if preferred in tasks else next(iter(tasks))
+
+
+def task_of(device: str) -> str:
+    """The name of the task that owns a fully named device."""
+    spec = DeviceSpec.from_string(device)
+    assert spec.job is not None and spec.task is not None
+    return task_name(spec.job, spec.task)
+
+
+def device_name(task: str, device_type: str, index: int) -> str:
+    """The full name of one of a task's devices."""
+    spec = DeviceSpec.from_string(task)
+    return spec.replace(replica=0, device_type=device_type, device_index=index).to_string()

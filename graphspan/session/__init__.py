@@ -1,0 +1,1 @@
+"""Sessions: the client side of a step."""

@@ -1,0 +1,71 @@
+"""Checking and converting fed values."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphspan.graph import dtypes
+from graphspan.graph.spec import compatible, format_shape
+from graphspan.graph.tensor import Tensor, TensorLike
+from graphspan.graph.values import string_array
+from graphspan.session.blame import created_at
+
+
+def flat_feeds(feed_dict: Mapping[Any, Any]) -> Iterator[tuple[Any, Any]]:
+    """Yield each key and value. A tuple of keys takes a sequence with a value for each."""
+    for key, value in feed_dict.items():
+        if not isinstance(key, tuple):
+            yield key, value
+        elif len(key) != len(value):
+            raise ValueError(f"the feed key {key} needs {len(key)} values; got {len(value)}")
+        else:
+            yield from flat_feeds(dict(zip(key, value, strict=True)))
+
+
+def feed_array(tensor: Tensor, value: Any) -> NDArray[Any]:
+    """Return `value` in the tensor's dtype, without a copy if it has that already."""
+    dtype, shape, _ = tensor._spec
+    array: NDArray[Any] = value
+    if type(value) is not np.ndarray or value.dtype != dtype.numpy or dtype is dtypes.string:
+        array = _convert(tensor, value)
+    if array.shape != shape and not compatible(array.shape, shape):
+        raise ValueError(
+            f"Cannot feed value of shape {array.shape} for {tensor.name!r}, "
+            f"which has shape {format_shape(shape)}.\n{created_at(tensor.op)}"
+        )
+    return array
+
+
+def _convert(tensor: Tensor, value: Any) -> NDArray[Any]:
+    try:
+        if isinstance(value, TensorLike) or value is None:
+            raise TypeError("a feed is a number, a string, a list or an array")
+        if tensor.dtype is dtypes.string:
+            return string_array(value)
+        given = np.asarray(value)
+        if given.dtype.kind not in "biuf":
+            raise ValueError(f"it holds {given.dtype} values")
+        with np.errstate(all="ignore"):
+            array = np.asarray(value, tensor.dtype.numpy)
+    except (TypeError, ValueError, OverflowError) as error:
+        kind = ValueError if isinstance(error, ValueError) else TypeError
+        raise kind(
+            f"Cannot feed this {type(value).__name__} for {tensor.name!r}, which is "
+            f"{tensor.dtype.name}: {error}\n{created_at(tensor.op)}"
+        ) from None
+    if (
+        tensor.dtype.is_integer
+        and not np.can_cast(given.dtype, array.dtype)
+        and (array != given).any()
+    ):
+        # TensorFlow converts these too, so a ported program must keep running.
+        warnings.warn(
+            f"the {given.dtype} values fed for {tensor.name!r} changed when they were converted "
+            f"to {tensor.dtype.name}\n{created_at(tensor.op)}",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return array

@@ -1,0 +1,93 @@
+"""Option classes that check each value as it is set."""
+
+import copy
+import dataclasses
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+from graphspan.graph.device_spec import DeviceSpec
+
+# Returns the value to store, or raises TypeError or ValueError.
+Check = Callable[[Any], Any]
+
+
+class Options:
+    """Subclasses are dataclasses whose fields come from `option`."""
+
+    __dataclass_fields__: Mapping[str, dataclasses.Field[Any]]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        fields, owner = self.__dataclass_fields__, type(self).__name__
+        if name not in fields:
+            raise AttributeError(f"{owner} has no field {name!r}; it has {', '.join(fields)}")
+        if value is None:  # As with TensorFlow's protos, None leaves the default.
+            value = fields[name].default_factory()  # type: ignore[misc]
+        try:
+            super().__setattr__(name, fields[name].metadata["check"](value))
+        except (TypeError, ValueError) as error:
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            raise kind(f"{owner}.{name} cannot be {value!r}: {error}") from None
+
+    def CopyFrom(self, other: Self) -> None:
+        """Take every field's value from `other`."""
+        for name in self.__dataclass_fields__:
+            setattr(self, name, copy.deepcopy(getattr(other, name)))
+
+
+def option(default: Any, check: Check) -> Any:
+    """A dataclass field. Each instance gets its own copy of the default."""
+    return dataclasses.field(
+        default_factory=lambda: copy.deepcopy(default), metadata={"check": check}
+    )
+
+
+def flag(value: Any) -> bool:
+    """True or False."""
+    if value not in (True, False):
+        raise TypeError("it must be True or False")
+    return bool(value)
+
+
+def count(value: Any) -> int:
+    """An integer from 0 up."""
+    if operator.index(value) < 0:
+        raise ValueError("it must be 0 or more")
+    return operator.index(value)
+
+
+def one_of(*choices: Any) -> Check:
+    """One of a few values."""
+
+    def check(value: Any) -> Any:
+        if value not in choices:
+            raise ValueError(f"it must be one of {', '.join(map(repr, choices))}")
+        return value
+
+    return check
+
+
+def instance_of(kind: type[Options]) -> Check:
+    """Nested options. They are copied, as a proto's are."""
+
+    def check(value: Any) -> Options:
+        if not isinstance(value, kind):
+            raise TypeError(f"it must be a {kind.__name__}")
+        return copy.deepcopy(value)
+
+    return check
+
+
+def device_names(value: Any) -> list[str]:
+    """A list of full or partial device names."""
+    if isinstance(value, str):
+        raise TypeError("it must be a list of device names")
+    names = list(value)
+    for name in names:
+        DeviceSpec.from_string(name)
+    return names
+
+
+def device_counts(value: Any) -> dict[str, int]:
+    """A number of devices for each type."""
+    return {one_of("CPU", "GPU")(kind): count(number) for kind, number in dict(value).items()}

@@ -1,0 +1,136 @@
+"""A session's counterpart on the master, kept in step with the graph."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from numpy.typing import NDArray
+
+from graphspan import errors
+from graphspan.graph.graph import Graph
+from graphspan.protocol import messages
+from graphspan.protocol.client import Endpoint, MasterClient
+from graphspan.protocol.codec import encode_nodes
+from graphspan.protocol.messages import OK, RUN
+from graphspan.protocol.settings import SessionSettings
+from graphspan.session.constants import by_reference
+from graphspan.session.step_kind import StepKind
+from graphspan.wire.frames import Message
+from graphspan.wire.link import Channel
+
+_T = TypeVar("_T")
+
+_NODES_IN_ONE_MESSAGE = 4096
+# The master enforces a step's deadline. The client gives up this much later, if it hears nothing.
+_GRACE_S = 2.0
+_CLOSE_TIMEOUT_S = 5.0
+_PREPARE_ATTEMPTS = 4
+
+
+class RemoteSession:
+    """Opens on first use, and again if the master has restarted. Safe on any number of threads."""
+
+    def __init__(self, endpoint: Endpoint, graph: Graph, settings: SessionSettings) -> None:
+        self._client = MasterClient(endpoint)
+        self._graph = graph
+        self._settings = settings
+        self._lock = threading.Lock()
+        self._id: int | None = None
+        # The master ends the session when this channel closes, so no step ever runs on it.
+        self._lifeline: list[Channel] = []
+        self._sent_nodes = 0
+        self._large_constants: dict[bytes, NDArray[Any]] = {}
+
+    def run(self, kind: StepKind, feeds: list[Any], timeout_s: float | None) -> list[Any]:
+        """Run one step, and return its fetched arrays."""
+        deadline = None if timeout_s is None else time.monotonic() + timeout_s
+        if self._sent_nodes != len(self._graph._nodes):
+            self._in_session(lambda: self._send_new_nodes(deadline), deadline)
+        for _ in range(_PREPARE_ATTEMPTS):
+            plan_id = kind.plan_id
+            if plan_id is None:
+                plan_id = self._in_session(lambda: self._prepare(kind, deadline), deadline)
+                kind.plan_id = plan_id
+            if deadline is None:
+                reply, arrays = self._client.call((RUN, plan_id, None), feeds)
+            else:
+                message = RUN, plan_id, deadline - time.monotonic()
+                reply, arrays = self._client.call(message, feeds, deadline + _GRACE_S)
+            if reply[0] == OK:
+                return arrays
+            kind.plan_id = None  # The step did not start, so trying again repeats nothing.
+        raise errors.UnavailableError(
+            message="the step could not start: its tasks keep losing their connections"
+        )
+
+    def request(self, kind: int, *args: Any) -> tuple[Message, list[Any]]:
+        """Make a request that takes the session's id first. Return its results and arrays."""
+        reply, arrays = self._in_session(lambda: self._client.call((kind, self._id, *args)), None)
+        return reply[1:], arrays
+
+    def _in_session(self, action: Callable[[], _T], deadline: float | None) -> _T:
+        with self._locked(deadline):
+            if self._id is not None:
+                # AbortedError: the master has restarted, and no longer knows this id.
+                with contextlib.suppress(errors.AbortedError):
+                    return action()
+            self._id, self._sent_nodes = None, 0
+            self._cut_lifeline()
+            message = messages.OPEN, self._settings
+            self._id = self._client.call(message, (), deadline, keep=self._lifeline)[0][1]
+            return action()
+
+    @contextlib.contextmanager
+    def _locked(self, deadline: float | None) -> Iterator[None]:
+        wait_s = -1 if deadline is None else max(deadline - time.monotonic(), 0)
+        if not self._lock.acquire(timeout=min(wait_s, threading.TIMEOUT_MAX)):
+            raise errors.DeadlineExceededError(
+                message="the timeout passed while another step of this session was being planned"
+            )
+        try:
+            yield
+        finally:
+            self._lock.release()
+
+    def _send_new_nodes(self, deadline: float | None) -> None:
+        # A batch counts as sent only once it is placed, so a node that cannot be is tried again,
+        # and fails, at every step.
+        total = self._graph.version
+        while (start := self._sent_nodes) < total:
+            end = min(start + _NODES_IN_ONE_MESSAGE, total)
+            operations = self._graph._nodes[start:end]
+            nodes = [by_reference(op._as_node(), self._large_constants) for op in operations]
+            message = messages.EXTEND, self._id, end == total
+            self._client.call(message, [encode_nodes(nodes)], deadline)
+            self._sent_nodes = end
+
+    def _prepare(self, kind: StepKind, deadline: float | None) -> int:
+        self._send_new_nodes(deadline)
+        reply, _ = self._client.call((messages.PREPARE, self._id, *kind.signature), (), deadline)
+        _, plan_id, missing = reply
+        for digest in missing:
+            value = self._large_constants[digest]
+            self._client.call((messages.UPLOAD, plan_id, digest), [value], deadline)
+        return int(plan_id)
+
+    def _cut_lifeline(self) -> None:
+        while self._lifeline:
+            self._client.discard(self._lifeline.pop())
+
+    def close(self) -> None:
+        """End the session, and wait until the master has cancelled its steps."""
+        try:
+            if self._id is not None:
+                with contextlib.suppress(errors.OpError):
+                    deadline = time.monotonic() + _CLOSE_TIMEOUT_S
+                    self._client.call((messages.CLOSE, self._id), (), deadline)
+        finally:
+            self.abandon()
+
+    def abandon(self) -> None:
+        """End the session without waiting, as a finaliser must."""
+        if not self._client.closed:
+            self._client.close()
+            self._cut_lifeline()

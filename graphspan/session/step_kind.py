@@ -1,0 +1,76 @@
+"""What a session works out once for each set of fetches and feeds."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from graphspan.graph.arm import scopes_of
+from graphspan.graph.graph import Graph
+from graphspan.graph.tensor import Operation, Tensor
+from graphspan.ops.control_flow import While
+from graphspan.session.blame import created_at
+
+
+class StepKind:
+    """Resolves names, drops duplicates, and maps the master's results back to the fetches."""
+
+    def __init__(self, graph: Graph, fetches: Iterable[Any], feed_keys: Iterable[Any]) -> None:
+        """Raises TypeError or ValueError for what cannot be fetched or fed."""
+        self.feeds = [_feed(graph, key) for key in feed_keys]
+        fed = {tensor: index for index, tensor in enumerate(self.feeds)}
+        if len(fed) < len(self.feeds):
+            twice = next(t for index, t in enumerate(self.feeds) if fed[t] != index)
+            raise ValueError(f"{twice.name!r} is fed twice")
+        elements = [_fetch(graph, fetch) for fetch in fetches]
+        unique = dict.fromkeys(elements)
+        computed = [e for e in unique if isinstance(e, Tensor) and e not in fed]
+        # A fetch that is fed never leaves the client.
+        self._echoed = [fed[e] for e in unique if isinstance(e, Tensor) and e in fed]
+        returned = [*computed, *(self.feeds[index] for index in self._echoed)]
+        slots: dict[Any, int] = {tensor: index for index, tensor in enumerate(returned)}
+        self._slots = [slots.get(element) for element in elements]
+        self.signature = (
+            tuple(tensor._ref for tensor in self.feeds),
+            tuple(tensor._ref for tensor in computed),
+            tuple(e._id for e in unique if isinstance(e, Operation)),
+        )
+        # The master's id for the plan, until the master says that it is stale.
+        self.plan_id: int | None = None
+
+    def results(self, arrays: list[Any], feeds: Sequence[Any]) -> list[Any]:
+        """A value for each fetch: an array, a scalar for rank 0, or None for an operation."""
+        for index in self._echoed:
+            arrays.append(feeds[index].copy())
+        return [
+            None if slot is None else arrays[slot] if arrays[slot].ndim else arrays[slot][()]
+            for slot in self._slots
+        ]
+
+
+def _fetch(graph: Graph, fetch: Any) -> Tensor | Operation:
+    try:
+        element = graph.as_graph_element(fetch)
+    except TypeError as error:
+        raise TypeError(f"cannot fetch {fetch!r}: {error}") from None
+    except (KeyError, ValueError) as error:
+        raise ValueError(f"cannot fetch {fetch!r}: {error.args[0]}") from None
+    node = element.op if isinstance(element, Tensor) else element
+    if node._arm is not None:
+        raise ValueError(
+            f"cannot fetch {element.name!r}, which is inside a cond or while_loop; "
+            f"return it from there, and fetch the result\n{created_at(node)}"
+        )
+    return element
+
+
+def _feed(graph: Graph, key: Any) -> Tensor:
+    try:
+        tensor = graph.as_graph_element(key, allow_operation=False)
+    except (KeyError, TypeError, ValueError) as error:
+        raise TypeError(f"cannot feed {key!r}: {error.args[0]}") from None
+    assert isinstance(tensor, Tensor)
+    if any(isinstance(arm.owner._op, While) for arm in scopes_of(tensor.op._arm)):
+        raise ValueError(
+            f"cannot feed {tensor.name!r}, which is inside a while_loop; "
+            f"make it outside the loop\n{created_at(tensor.op)}"
+        )
+    return tensor

@@ -1,0 +1,1 @@
+"""Moving messages and tensors between processes: frames, sockets, shared memory, the loop."""

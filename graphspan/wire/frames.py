@@ -1,0 +1,45 @@
+"""The format of a connection after its handshake: frames of a kind, a length and a body.
+
+MESSAGE  msgpack `(message, tensors)`, where each tensor is `(dtype code, shape, payload)` and the
+         payload is one of:
+           bytes                       the elements themselves, for a small tensor;
+           (segment, offset, lease)    where they are in shared memory;
+           None                        they follow in CHUNK frames.
+         The payload of a string tensor is a uint8 tensor that holds a msgpack list.
+CHUNK    The next bytes of the one message that is incomplete. Complete messages may come between
+         chunks, so that a request or an abort never waits behind a large tensor.
+SEGMENT  A segment's id. Its descriptor comes as ancillary data.
+RELEASE  Leases that the receiver of a tensor no longer needs.
+FORGET   Segments that their owner has freed.
+"""
+
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graphspan.wire.pool import SMALL_BYTES
+
+Message = tuple[Any, ...]
+Arrays = Sequence[Any]
+
+MESSAGE, CHUNK, SEGMENT, RELEASE, FORGET = range(5)
+
+PREFIX = struct.Struct("<BI")
+
+CHUNK_BYTES = 2 << 20
+# Once a message holds this much in small tensors, the others follow in chunks.
+MAX_INLINE_BYTES = 32 * SMALL_BYTES
+MAX_BODY_BYTES = 64 << 20
+
+# The index is the dtype code, so new ones go at the end.
+DTYPES: tuple[np.dtype[Any], ...] = tuple(
+    map(np.dtype, ("O", "?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"))
+)
+CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
+STRINGS = 0
+
+
+class ProtocolError(Exception):
+    """The peer sent something that is not the protocol."""

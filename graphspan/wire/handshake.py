@@ -1,0 +1,30 @@
+"""The fixed-size exchange that opens every connection. Each side proves that it has the token.
+
+    listener:  GREETING  magic, version, nonce
+    dialler:   ANSWER    magic, version, nonce, HMAC(token, "dialler" + both nonces)
+    listener:  WELCOME   accepted, HMAC(token, "listener" + both nonces), name of its Unix socket
+
+The token itself never crosses the wire, and nothing else is parsed before the proof is checked.
+"""
+
+import hmac
+import struct
+
+MAGIC = b"graphspan"
+VERSION = 1
+NONCE_BYTES = 32
+TIMEOUT_S = 10.0
+
+GREETING = struct.Struct("<9sH32s")
+ANSWER = struct.Struct("<9sH32s32s")
+WELCOME = struct.Struct("<?32s16s")
+
+
+def proof(token: str, role: bytes, listener_nonce: bytes, dialler_nonce: bytes) -> bytes:
+    """What the side in `role` must send."""
+    return hmac.digest(token.encode(), role + listener_nonce + dialler_nonce, "sha256")
+
+
+def local_address(name: bytes) -> str:
+    """An abstract Unix address: it leaves no file, and other network namespaces cannot see it."""
+    return f"\0graphspan-{name.hex()}"

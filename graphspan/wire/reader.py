@@ -1,0 +1,222 @@
+"""The receiving half of a connection."""
+
+import array as stdlib_array
+import collections
+import math
+import os
+import socket
+from collections.abc import Callable
+from typing import Any
+
+import msgpack
+import numpy as np
+from numpy.typing import NDArray
+
+from graphspan.wire.buffers import Segment, leased_array
+from graphspan.wire.frames import (
+    CHUNK,
+    DTYPES,
+    FORGET,
+    MAX_BODY_BYTES,
+    MESSAGE,
+    PREFIX,
+    RELEASE,
+    SEGMENT,
+    STRINGS,
+    Message,
+    ProtocolError,
+)
+from graphspan.wire.writer import Writer
+
+Allocate = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]
+Deliver = Callable[[Message, list[Any]], None]
+
+_BUFFER_BYTES = 64 * 1024
+_PREFIX_BYTES = PREFIX.size
+_ANCILLARY_BYTES = socket.CMSG_SPACE(16)
+_MAX_WAITING_DESCRIPTORS = 1 << 16
+# Plain integers: arithmetic on the enum members takes a microsecond.
+_RECEIVE_FLAGS = int(getattr(socket, "MSG_CMSG_CLOEXEC", 0))
+_DESCRIPTORS_LOST = int(socket.MSG_CTRUNC)
+
+
+class Reader:
+    """Turns a socket's bytes into messages.
+
+    Arrays that came in chunks are the receiver's own and writable. All others are read-only.
+    """
+
+    def __init__(
+        self, sock: socket.socket, writer: Writer, allocate: Allocate, *, relays: bool = False
+    ) -> None:
+        """Only a reader that `relays` keeps the descriptors of segments, to pass them on."""
+        self._socket = sock
+        self._writer = writer
+        self._allocate = allocate
+        self._relays = relays
+        self._local = sock.family == socket.AF_UNIX
+        self._buffer = self._usual_buffer = memoryview(bytearray(_BUFFER_BYTES))
+        self._filled = 0
+        self._descriptors: collections.deque[int] = collections.deque()
+        self._segments: dict[int, Segment] = {}
+        self._incomplete: tuple[Message, list[Any], tuple[Any, ...]] | None = None
+        self._unfilled: collections.deque[memoryview] = collections.deque()
+        self._chunk_left = 0
+
+    def read(self, deliver: Deliver) -> None:
+        """Receive once, and deliver each message that this completes.
+
+        Raises OSError when the connection ends, and other errors for what is not the protocol.
+        """
+        into = self._buffer
+        if self._chunk_left:
+            into = self._unfilled[0][: self._chunk_left]
+        elif self._filled:
+            into = into[self._filled :]
+        if self._local:
+            count, ancillary, flags, _ = self._socket.recvmsg_into(
+                (into,), _ANCILLARY_BYTES, _RECEIVE_FLAGS
+            )
+            if ancillary or flags & _DESCRIPTORS_LOST:
+                self._take_descriptors(ancillary, flags)
+        else:
+            count = self._socket.recv_into(into)
+        if not count:
+            raise ConnectionResetError("the connection was closed")
+        if self._chunk_left:
+            self._chunk_advanced(count, deliver)
+        else:
+            self._parse(self._filled + count, deliver)
+
+    def _parse(self, end: int, deliver: Deliver) -> None:
+        buffer = self._buffer
+        start = needed = 0
+        while end - start >= _PREFIX_BYTES:
+            kind, length = PREFIX.unpack_from(buffer, start)
+            body = start + _PREFIX_BYTES
+            if kind == CHUNK:
+                start = body + self._start_chunk(length, buffer[body:end], deliver)
+                continue
+            if body + length > end:
+                if length > MAX_BODY_BYTES or kind > FORGET:
+                    raise ProtocolError(f"a frame of kind {kind} and {length} bytes")
+                needed = _PREFIX_BYTES + length
+                break
+            start = body + length
+            content = msgpack.unpackb(buffer[body:start], use_list=False)
+            if kind != MESSAGE:
+                self._take_notice(kind, content)
+                continue
+            message, tensors = content
+            arrays = []
+            for code, shape, payload in tensors:
+                if type(payload) is not bytes or code == STRINGS:
+                    self._take_large_message(message, tensors, deliver)
+                    break
+                arrays.append(np.ndarray(shape, DTYPES[code], payload))
+            else:
+                deliver(message, arrays)
+        self._filled = end - start
+        if self._filled or buffer is not self._usual_buffer:
+            self._keep_rest(buffer[start:end], needed)
+
+    def _keep_rest(self, rest: memoryview, needed: int) -> None:
+        if len(rest) > _BUFFER_BYTES and needed == len(self._buffer):
+            return  # A long frame is still filling the buffer that was made for it.
+        long = needed > _BUFFER_BYTES
+        self._buffer = memoryview(bytearray(needed)) if long else self._usual_buffer
+        self._buffer[: len(rest)] = rest
+
+    def _take_large_message(
+        self, message: Message, tensors: tuple[Any, ...], deliver: Deliver
+    ) -> None:
+        unfilled: list[memoryview] = []
+        arrays = [self._array(t[2] if t[0] == STRINGS else t, unfilled) for t in tensors]
+        if not unfilled:
+            deliver(message, _with_strings(arrays, tensors))
+        elif self._incomplete is not None:
+            raise ProtocolError("two messages are waiting for chunks")
+        else:
+            self._incomplete = message, arrays, tensors
+            self._unfilled += unfilled
+
+    def _array(self, tensor: tuple[Any, ...], unfilled: list[memoryview]) -> NDArray[Any]:
+        code, shape, payload = tensor
+        dtype = DTYPES[code]
+        if dtype.hasobject or min(shape, default=0) < 0:
+            raise ProtocolError("a tensor has an impossible dtype or shape")
+        if type(payload) is bytes:
+            return np.ndarray(shape, dtype, payload)
+        if payload is None:
+            array = self._allocate(shape, dtype)
+            if array.size:
+                unfilled.append(array.reshape(-1).view(np.uint8).data)
+            return array
+        segment_id, offset, lease = payload
+        segment = self._segments[segment_id]
+        if not 0 <= offset <= segment.size - math.prod(shape) * dtype.itemsize:
+            raise ProtocolError("a tensor lies outside its segment")
+        return leased_array(
+            segment, offset, shape, dtype, writable=False, end=self._writer.release, ticket=lease
+        )
+
+    def _start_chunk(self, length: int, received: memoryview, deliver: Deliver) -> int:
+        """Take what of the chunk is already in our buffer; the rest goes straight to its array."""
+        if not self._unfilled or length > len(self._unfilled[0]):
+            raise ProtocolError("a chunk belongs to no tensor")
+        count = min(length, len(received))
+        self._unfilled[0][:count] = received[:count]
+        self._chunk_left = length
+        self._chunk_advanced(count, deliver)
+        return count
+
+    def _chunk_advanced(self, count: int, deliver: Deliver) -> None:
+        self._chunk_left -= count
+        unfilled = self._unfilled
+        unfilled[0] = unfilled[0][count:]
+        if len(unfilled[0]):
+            return
+        unfilled.popleft()
+        if not unfilled and self._incomplete is not None:
+            message, arrays, tensors = self._incomplete
+            self._incomplete = None
+            deliver(message, _with_strings(arrays, tensors))
+
+    def _take_descriptors(self, ancillary: list[tuple[int, int, bytes]], flags: int) -> None:
+        for level, kind, data in ancillary:
+            if (level, kind) == (socket.SOL_SOCKET, socket.SCM_RIGHTS):
+                self._descriptors += stdlib_array.array("i", data)
+        if flags & _DESCRIPTORS_LOST or len(self._descriptors) > _MAX_WAITING_DESCRIPTORS:
+            raise OSError("too many open files to receive shared memory")
+
+    def _take_notice(self, kind: int, numbers: tuple[int, ...]) -> None:
+        for number in numbers:
+            if kind == RELEASE:
+                self._writer.end_lease(number)
+            elif kind == FORGET:
+                self._segments.pop(number, None)
+            elif kind == SEGMENT and self._descriptors:
+                segment = Segment(self._descriptors.popleft(), writable=False)
+                if not self._relays:
+                    segment.close_descriptor()
+                self._segments[number] = segment
+            else:
+                raise ProtocolError(f"an unexpected frame of kind {kind}")
+
+    def close(self) -> None:
+        """Drop the peer's segments and any half-received message."""
+        while self._descriptors:
+            os.close(self._descriptors.pop())
+        self._segments.clear()
+        self._unfilled.clear()
+        self._incomplete = None
+
+
+def _with_strings(arrays: list[Any], tensors: tuple[Any, ...]) -> list[Any]:
+    for index, (code, shape, _) in enumerate(tensors):
+        if code == STRINGS:
+            items = msgpack.unpackb(arrays[index].data)
+            if not all(type(item) is bytes for item in items):
+                raise ProtocolError("a string tensor holds something else")
+            arrays[index] = np.array(items, dtype=object).reshape(shape)
+    return arrays

@@ -1,0 +1,198 @@
+"""The sending half of a connection."""
+
+import collections
+import itertools
+import socket
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgpack
+import numpy as np
+from numpy.typing import NDArray
+
+from graphspan.wire.buffers import Segment, shareable_segment
+from graphspan.wire.frames import (
+    CHUNK,
+    CHUNK_BYTES,
+    CODES,
+    FORGET,
+    MAX_INLINE_BYTES,
+    MESSAGE,
+    PREFIX,
+    RELEASE,
+    SEGMENT,
+    STRINGS,
+    Arrays,
+    Message,
+)
+from graphspan.wire.pool import SMALL_BYTES, BufferPool
+
+_Bytes = bytes | memoryview
+_MAX_PIECES_IN_ONE_WRITE = 512
+
+
+class Writer:
+    """Queues frames and writes them. The caller serialises all calls but `release`."""
+
+    def __init__(self, sock: socket.socket, pool: BufferPool, notify: Callable[[], None]) -> None:
+        """`notify` is called, from any thread, when a notice needs a `flush` to go out."""
+        self._socket = sock
+        self._pool = pool
+        self._notify = notify
+        self._local = sock.family == socket.AF_UNIX
+        self._pack: Callable[[Any], bytes] = msgpack.Packer().pack
+        self._ready: list[_Bytes] = []  # In wire order; nothing can be put between these.
+        self._streams: collections.deque[Iterator[list[_Bytes]]] = collections.deque()
+        self._unannounced: collections.deque[Segment] = collections.deque()
+        self._announced: dict[int, weakref.ref[Segment]] = {}
+        self._leases: dict[int, NDArray[Any]] = {}
+        self._lease_ids = itertools.count()
+        self._notices: collections.deque[tuple[int, int]] = collections.deque()
+
+    @property
+    def lease_count(self) -> int:
+        """How many of our tensors the peer holds in shared memory."""
+        return len(self._leases)
+
+    def add(self, message: Message, arrays: Arrays, share: bool) -> None:
+        """Queue a message. Large arrays are not copied, and must not change until dropped."""
+        tensors = []
+        streamed: list[NDArray[Any]] = []
+        inline_room = MAX_INLINE_BYTES
+        for array in arrays:
+            code = CODES[array.dtype]
+            if array.nbytes <= SMALL_BYTES and code != STRINGS and inline_room > 0:
+                inline_room -= array.nbytes
+                tensors.append((code, array.shape, array.tobytes()))
+            else:
+                tensors.append(self._describe(np.asarray(array), share, streamed, inline_room))
+                inline_room -= SMALL_BYTES * (code == STRINGS)
+        body = self._pack((message, tensors))
+        frame = PREFIX.pack(MESSAGE, len(body)) + body
+        if streamed:
+            self._streams.append(_stream(frame, streamed))
+        else:
+            self._ready.append(frame)
+
+    def _describe(
+        self, array: NDArray[Any], share: bool, streamed: list[NDArray[Any]], inline_room: int
+    ) -> tuple[Any, ...]:
+        code = CODES[array.dtype]
+        if code == STRINGS:
+            packed = np.frombuffer(msgpack.packb(array.reshape(-1).tolist()), np.uint8)
+            return code, array.shape, self._describe(packed, share, streamed, inline_room)
+        if array.nbytes <= (SMALL_BYTES if inline_room > 0 else 0):
+            return code, array.shape, array.tobytes()
+        if share and self._local:
+            array = self._pool.shared(array)
+            if (segment := shareable_segment(array)) is not None:
+                return code, array.shape, self._lend(array, segment)
+        streamed.append(array)
+        return code, array.shape, None
+
+    def _lend(self, array: NDArray[Any], segment: Segment) -> tuple[int, int, int]:
+        segment_id = segment.id
+        if segment_id not in self._announced:
+            self._announced[segment_id] = weakref.ref(segment, lambda _: self._forget(segment_id))
+            self._unannounced.append(segment)
+            self._add_numbers(SEGMENT, [segment_id])
+        lease = next(self._lease_ids)
+        self._leases[lease] = array
+        return segment_id, array.__array_interface__["data"][0] - segment.address, lease
+
+    def _add_numbers(self, kind: int, numbers: list[int]) -> None:
+        body = self._pack(numbers)
+        self._ready.append(PREFIX.pack(kind, len(body)) + body)
+
+    def _forget(self, segment_id: int) -> None:
+        self._announced.pop(segment_id, None)
+        self._notices.append((FORGET, segment_id))
+        self._notify()
+
+    def release(self, lease: int) -> None:
+        """Tell the peer that we are done with its tensor. Takes no lock."""
+        self._notices.append((RELEASE, lease))
+        self._notify()
+
+    def end_lease(self, lease: int) -> None:
+        """The peer is done with our tensor. Takes no lock."""
+        self._leases.pop(lease, None)
+
+    def flush(self) -> bool:
+        """Write what is queued, but at most one chunk. Return whether nothing is left."""
+        ready = self._ready
+        if self._notices:
+            self._add_notices()
+        if self._streams and not ready:
+            self._add_chunk()
+        try:
+            while ready:
+                if self._unannounced:
+                    sent = self._send_with_descriptor()
+                elif len(ready) == 1:
+                    sent = self._socket.send(ready[0])
+                    if sent == len(ready[0]):
+                        ready.clear()
+                        break
+                else:
+                    sent = self._socket.sendmsg(ready[:_MAX_PIECES_IN_ONE_WRITE])
+                self._advance(sent)
+        except BlockingIOError:
+            return False
+        if self._streams:
+            self._add_chunk()
+        return not ready
+
+    def _add_notices(self) -> None:
+        numbers: dict[int, list[int]] = {}
+        while self._notices:
+            kind, number = self._notices.popleft()
+            numbers.setdefault(kind, []).append(number)
+        for kind, group in numbers.items():
+            self._add_numbers(kind, group)
+
+    def _add_chunk(self) -> None:
+        while self._streams and not self._ready:
+            pieces = next(self._streams[0], None)
+            if pieces is None:
+                self._streams.popleft()
+            else:
+                self._ready += pieces
+
+    def _send_with_descriptor(self) -> int:
+        # One byte carries each descriptor, so all arrive in order and ahead of their frames.
+        descriptor = self._unannounced[0].descriptor
+        assert descriptor is not None
+        sent = socket.send_fds(self._socket, [self._ready[0][:1]], [descriptor])
+        self._unannounced.popleft()
+        return sent
+
+    def _advance(self, sent: int) -> None:
+        ready = self._ready
+        done = 0
+        while done < len(ready) and sent >= len(ready[done]):
+            sent -= len(ready[done])
+            done += 1
+        del ready[:done]
+        if sent:
+            ready[0] = memoryview(ready[0])[sent:]
+
+    def close(self) -> None:
+        """Drop what is queued, and end the peer's leases."""
+        for array in list(self._leases.values()):
+            if (segment := shareable_segment(array)) is not None:
+                segment.retired = True
+        for held in (self._announced, self._leases, self._ready, self._streams, self._unannounced):
+            held.clear()
+
+
+def _stream(frame: bytes, arrays: list[NDArray[Any]]) -> Iterator[list[_Bytes]]:
+    """Yield the pieces of each write: the message with its first chunk, then the other chunks."""
+    pieces: list[_Bytes] = [frame]
+    for array in arrays:
+        data = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+        for start in range(0, len(data), CHUNK_BYTES):
+            chunk = data[start : start + CHUNK_BYTES]
+            yield [*pieces, PREFIX.pack(CHUNK, len(chunk)), chunk]
+            pieces = []

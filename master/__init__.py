@@ -1,0 +1,1 @@
+"""The master: plans each kind of step once, then starts steps and gathers their results."""

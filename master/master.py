@@ -1,0 +1,89 @@
+"""The master's connections: which message goes where, and what a lost link means."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from graphspan import errors
+from graphspan.master.registry import PlanRegistry
+from graphspan.master.requests import Requests
+from graphspan.master.steps import Steps
+from graphspan.master.tasks import RemoteTask
+from graphspan.protocol import messages
+from graphspan.protocol.messages import DONE, RUN
+from graphspan.wire.frames import Message, ProtocolError
+from graphspan.wire.link import Link
+from graphspan.wire.loop import Loop
+from graphspan.wire.pool import BufferPool
+from graphspan.wire.threads import WorkThread
+
+
+class Master:
+    """Serves clients and workers over any links. All its methods run on the loop."""
+
+    def __init__(self, loop: Loop, pool: BufferPool, devices: Mapping[str, Sequence[str]]) -> None:
+        """`devices` names each task's devices."""
+        self._planning = WorkThread("graphspan-planner")
+        self._tasks = {name: RemoteTask(name, own) for name, own in devices.items()}
+        self._steps = Steps(loop)
+        self._plans = PlanRegistry(self._tasks, self._steps, self._planning)
+        self._requests = Requests(loop, pool, self._tasks, self._steps, self._plans, self._planning)
+
+    def accept(self, link: Link) -> None:
+        """Serve a new connection. It is a client's, unless it asks to join as a task."""
+        link.on_message = functools.partial(self._on_client_message, link)
+        link.on_close = functools.partial(self._on_client_lost, link)
+
+    def stop(self) -> None:
+        """End the planning thread."""
+        self._planning.stop()
+
+    def _on_client_message(self, client: Link, message: Message, arrays: list[Any]) -> None:
+        if message[0] == RUN:
+            plan = self._plans.registered.get(message[1])
+            if plan is None or plan.missing:
+                client.send((messages.STALE,))
+            elif len(arrays) != len(plan.signature.feeds):
+                raise ProtocolError("a step has the wrong number of feeds")
+            else:
+                self._steps.start(plan, client, message[2], arrays)
+        elif message[0] == messages.JOIN:
+            self._join(client, *message[1:])
+        else:
+            self._requests.serve(client, message, arrays)
+
+    def _on_client_lost(self, client: Link) -> None:
+        gone = errors.CancelledError(message="the client has gone")
+        self._steps.abort_where(lambda step: step.client is client, gone)
+        self._requests.close_sessions_of(client)
+
+    def _join(self, link: Link, name: str, pid: int, address: tuple[str, int] | None) -> None:
+        task = self._tasks[name]
+        if task.link is not None:
+            task.link.close()
+        task.link, task.pid, task.address = link, pid, address
+        link.on_message = functools.partial(self._on_worker_message, task)
+        link.on_close = functools.partial(self._on_worker_lost, task)
+
+    def _on_worker_message(self, task: RemoteTask, message: Message, arrays: list[Any]) -> None:
+        kind = message[0]
+        if kind == DONE:
+            self._steps.take_report(message[1], task, arrays)
+        elif kind == messages.ANSWER:
+            task.take_answer(*message[1:])
+        elif kind == messages.STEP_FAILED:
+            if (step := self._steps.open.get(message[1])) is not None:
+                self._steps.abort(step, messages.decode_error(message[2]))
+        elif kind == messages.PEER_LOST:
+            peer = message[1]
+            error = errors.UnavailableError(
+                message=f"{peer} is down or cut off: {task.name} lost its connection to it.\n"
+                "  fix:        run the step again once the task is back."
+            )
+            self._plans.drop_where(lambda plan: peer in plan.peers.get(task, ()), error)
+        else:
+            raise ProtocolError(f"unknown message {kind!r}")
+
+    def _on_worker_lost(self, task: RemoteTask) -> None:
+        task.lose()
+        self._plans.drop_where(lambda plan: task in plan.tasks, task.unavailable())

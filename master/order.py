@@ -1,0 +1,81 @@
+"""The one order of a step's nodes, from which every partition takes its own."""
+
+import collections
+import heapq
+from collections.abc import Sequence
+
+from graphspan import errors
+from graphspan.graph.node import ArmId, Node
+from graphspan.ops.control_flow import Exit, If, Merge, While
+from graphspan.protocol.messages import node_error
+
+# The ordered nodes of each arm, and under None those of the top level.
+Blocks = dict[ArmId | None, list[Node]]
+
+
+def order(nodes: Sequence[Node]) -> Blocks:
+    """Sort placed nodes topologically. A branch or loop counts as one node of the level around it.
+
+    A partition runs in a straight line, and a Recv holds up everything behind it. So nodes come in
+    the order in which their last remote input is sent: first all that need none. Ties keep the
+    order in which the user made them.
+    """
+    successors, blockers = _edges(nodes)
+    ready: dict[ArmId | None, list[tuple[int, int]]] = {}
+    for index, node in enumerate(nodes):
+        heap = ready.setdefault(node.arm, [])
+        if not blockers[index]:
+            heap.append((-1, index))
+    # A branch or loop may span devices, so count it as remote to everything.
+    places = [node.id if isinstance(node.op, If | While) else node.device for node in nodes]
+    arrival = [-1] * len(nodes)
+    blocks: Blocks = collections.defaultdict(list)
+    for arm, heap in ready.items():
+        block = blocks[arm]
+        while heap:
+            after, index = heapq.heappop(heap)
+            for user in successors[index]:
+                remote = places[index] not in (places[user], "")
+                arrival[user] = max(arrival[user], len(block) if remote else after)
+                blockers[user] -= 1
+                if not blockers[user]:
+                    heapq.heappush(heap, (arrival[user], user))
+            block.append(nodes[index])
+    if any(blockers):
+        raise _cycle([node for node, count in zip(nodes, blockers, strict=True) if count])
+    return blocks
+
+
+def _edges(nodes: Sequence[Node]) -> tuple[list[list[int]], list[int]]:
+    """Each node's successors and number of predecessors, by index, within its own arm."""
+    index_of = {node.id: index for index, node in enumerate(nodes)}
+    owners = [-1 if node.arm is None else index_of[node.arm[0]] for node in nodes]
+    depths: list[int] = []
+    for owner in owners:
+        depths.append(0 if owner < 0 else depths[owner] + 1)
+    successors: list[list[int]] = [[] for _ in nodes]
+    blockers = [0] * len(nodes)
+    for index, node in enumerate(nodes):
+        sources = [*(source for source, _ in node.inputs), *node.controls]
+        if isinstance(node.op, Merge | Exit):
+            sources.append(node.op.owner)
+        for source in sources:
+            before, after = index_of[source], index
+            while nodes[before].arm != nodes[after].arm:
+                if depths[before] >= depths[after]:
+                    before = owners[before]
+                else:
+                    after = owners[after]
+            if before != after:
+                successors[before].append(after)
+                blockers[after] += 1
+    return successors, blockers
+
+
+def _cycle(stuck: list[Node]) -> errors.OpError:
+    node = next((node for node in stuck if isinstance(node.op, If | While)), stuck[0])
+    return node_error(
+        errors.InvalidArgumentError,
+        node.id,
+        f"{node.label} needs a value that can only be computed after it.",
+    )

@@ -1,0 +1,150 @@
+"""Cutting an ordered graph into one partition for each device."""
+
+import collections
+import itertools
+from collections.abc import Iterator
+
+from graphspan.graph.arm import BODY, CONDITION, ELSE, THEN
+from graphspan.graph.node import ArmId, Node, Ref
+from graphspan.master.order import Blocks
+from graphspan.ops.control_flow import If, LoopCond, Merge, While
+from graphspan.protocol.partition import Partition, Recv, Send
+
+_CONTROL = -1  # In place of an output's index.
+
+
+def partition(blocks: Blocks, new_ids: Iterator[int]) -> list[Partition]:
+    """Join the devices with one Send/Recv pair for each tensor and destination.
+
+    A node without a device has no inputs, and is copied to each device that uses it.
+
+    A Send comes right after its producer, and a Recv just before its first user, both in the
+    producer's arm. So each Recv follows its Send in the one order, and no wait can be circular.
+    """
+    cutter = _Cutter(blocks, new_ids)
+    cutter.cut(None)
+    return [
+        Partition(device, tuple(n for node in own for n in (node, *cutter.sends.get(node.id, ()))))
+        for device, own in cutter.nodes.items()
+    ]
+
+
+class _Cutter:
+    def __init__(self, blocks: Blocks, new_ids: Iterator[int]) -> None:
+        self.nodes: dict[str, list[Node]] = collections.defaultdict(list)
+        self.sends: dict[int, list[Node]] = collections.defaultdict(list)  # By producer.
+        self._blocks = blocks
+        self._new_ids = new_ids
+        self._edges = itertools.count()
+        self._by_id = {node.id: node for block in blocks.values() for node in block}
+        self._positions = {node_id: index for index, node_id in enumerate(self._by_id)}
+        self._brought: dict[tuple[Ref, str], Ref] = {}
+        self._merges: dict[int, list[Node]] = collections.defaultdict(list)
+        # The devices that have a part in each branch or loop, as ordered sets.
+        self._members: dict[int, dict[str, None]] = collections.defaultdict(dict)
+        for node in self._by_id.values():
+            self._enrol(node)
+
+    def _enrol(self, node: Node) -> None:
+        if not node.device or isinstance(node.op, If | While):
+            return
+        if isinstance(node.op, Merge):
+            self._merges[node.op.owner].append(node)
+            self._members[node.op.owner][node.device] = None
+        arm = node.arm
+        while arm is not None:
+            self._members[arm[0]][node.device] = None
+            arm = self._by_id[arm[0]].arm
+
+    def cut(self, arm: ArmId | None) -> None:
+        for node in self._blocks[arm]:
+            if isinstance(node.op, If):
+                self._cut_branch(node)
+            elif isinstance(node.op, While):
+                self._cut_loop(node, node.op.window)
+            elif node.device:
+                inputs = tuple(self._bring(ref, node.device) for ref in node.inputs)
+                if node.controls or inputs != node.inputs:
+                    node = node._replace(inputs=inputs, controls=self._bring_controls(node))
+                self.nodes[node.device].append(node)
+
+    def _cut_branch(self, owner: Node) -> None:
+        self.cut((owner.id, THEN))
+        self.cut((owner.id, ELSE))
+        for merge in self._merges[owner.id]:
+            for ref in merge.inputs:
+                self._bring(ref, merge.device)
+        self._copy_to_members(owner, owner.inputs[0])
+
+    def _cut_loop(self, owner: Node, window: int) -> None:
+        self.cut((owner.id, CONDITION))
+        test = next(n for n in self._blocks[owner.id, CONDITION] if isinstance(n.op, LoopCond))
+        self.cut((owner.id, BODY))
+        # Everyone waits for the predicate's device. It waits for them once in each window, or it
+        # could fill their memory with the tensors of iterations that they have not reached.
+        for device in self._members[owner.id]:
+            if device != test.device:
+                window_end = owner._replace(device=device, arm=(owner.id, BODY))
+                send, recv = self._pair(window_end, _CONTROL, test.device, window)
+                self.nodes[device].append(send._replace(controls=()))
+                self.nodes[test.device].append(recv)
+        self._copy_to_members(owner, (test.id, 0))
+
+    def _copy_to_members(self, owner: Node, predicate: Ref) -> None:
+        for device in self._members[owner.id]:
+            inputs = (self._bring(predicate, device),)
+            self.nodes[device].append(owner._replace(device=device, inputs=inputs, controls=()))
+
+    def _bring_controls(self, node: Node) -> tuple[int, ...]:
+        local = []
+        # Each device runs its nodes in order, so only its last one in an arm needs an edge.
+        last: dict[tuple[str, ArmId | None], int] = {}
+        for control in sorted(node.controls, key=self._positions.__getitem__):
+            source = self._by_id[control]
+            if not source.device:
+                continue
+            if source.device == node.device:
+                local.append(control)
+            else:
+                last[source.device, source.arm] = control
+        remote = [self._bring((control, _CONTROL), node.device)[0] for control in last.values()]
+        return (*local, *remote)
+
+    def _bring(self, ref: Ref, device: str) -> Ref:
+        """Return the tensor on `device` that has the value of `ref`."""
+        source = self._by_id[ref[0]]
+        if source.device == device:
+            return ref
+        if (ref, device) not in self._brought:
+            if not source.device:
+                arrival = source._replace(device=device, arm=None)
+            else:
+                send, arrival = self._pair(source, ref[1], device)
+                self.sends[source.id].append(send)
+                # A tensor's arrival also proves that its node has run.
+                self._brought.setdefault(((source.id, _CONTROL), device), (arrival.id, 0))
+            self.nodes[device].append(arrival)
+            self._brought[ref, device] = arrival.id, 0
+        return self._brought[ref, device]
+
+    def _pair(self, source: Node, output: int, device: str, every: int = 1) -> tuple[Node, Node]:
+        edge = next(self._edges)
+        data = output != _CONTROL
+        send = Node(
+            next(self._new_ids),
+            f"{source.name}/_send_{edge}",
+            Send(edge, device, every),
+            inputs=((source.id, output),) if data else (),
+            controls=() if data else (source.id,),
+            device=source.device,
+            arm=source.arm,
+        )
+        recv = Node(
+            next(self._new_ids),
+            f"{source.name}/_recv_{edge}",
+            Recv(edge, source.device, every),
+            outputs=(source.outputs[output],) if data else (),
+            device=device,
+            arm=source.arm,
+        )
+        return send, recv

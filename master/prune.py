@@ -1,0 +1,100 @@
+"""Keeping only the nodes that a step needs."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from graphspan import errors
+from graphspan.graph.node import Node, Ref
+from graphspan.ops.control_flow import Exit, LoopCond, Merge, NextIteration
+from graphspan.ops.core import NoOp, Placeholder
+from graphspan.protocol.messages import node_error
+from graphspan.protocol.partition import Feed, Fetch
+
+
+class Signature(NamedTuple):
+    """One kind of step. `targets` are nodes that run for their effect. No fetch is also fed."""
+
+    feeds: tuple[Ref, ...]
+    fetches: tuple[Ref, ...]
+    targets: tuple[int, ...]
+
+
+def prune(graph: Sequence[Node], signature: Signature, new_ids: Iterator[int]) -> list[Node]:
+    """Return the needed nodes in order, between a Feed for each used feed and the Fetch nodes.
+
+    Raises InvalidArgumentError if a needed placeholder is not fed.
+    """
+    feeds = {
+        ref: Node(
+            next(new_ids), f"_feed_{index}", Feed(index), outputs=(graph[ref[0]].outputs[ref[1]],)
+        )
+        for index, ref in enumerate(signature.feeds)
+    }
+    satisfied = {source for source, _ in feeds if isinstance(graph[source].op, Placeholder)}
+    partners = _loop_partners(graph)
+    used_feeds: dict[Ref, Node] = {}
+    kept: dict[int, Node] = {}
+    pending = [source for source, _ in signature.fetches] + _real_targets(graph, signature.targets)
+    while pending:
+        node = graph[pending.pop()]
+        if node.id in kept or node.id in satisfied:
+            continue
+        if isinstance(node.op, Placeholder):
+            raise _missing_feed(node)
+        inputs = list(node.inputs)
+        for index, ref in enumerate(node.inputs):
+            if ref in feeds and index >= node.op.variable_inputs:
+                inputs[index] = used_feeds.setdefault(ref, feeds[ref]).id, 0
+            else:
+                pending.append(ref[0])
+        controls = tuple(control for control in node.controls if control not in satisfied)
+        pending += controls
+        if node.arm is not None:
+            pending.append(node.arm[0])
+        if isinstance(node.op, Merge | Exit):
+            pending.append(node.op.owner)
+        if node.id in partners:
+            pending.append(partners[node.id])
+        kept[node.id] = node._replace(inputs=tuple(inputs), controls=controls)
+    fetches = [
+        Node(next(new_ids), f"_fetch_{index}", Fetch(index), (ref,))
+        for index, ref in enumerate(signature.fetches)
+    ]
+    return [*used_feeds.values(), *(kept[node_id] for node_id in sorted(kept)), *fetches]
+
+
+def _loop_partners(graph: Sequence[Node]) -> dict[int, int]:
+    """The later node that each loop needs (its predicate), and each loop variable (its update)."""
+    partners = {}
+    for node in graph:
+        if node.arm is not None:
+            if isinstance(node.op, LoopCond):
+                partners[node.arm[0]] = node.id
+            elif isinstance(node.op, NextIteration):
+                partners[node.op.variable] = node.id
+    return partners
+
+
+def _real_targets(graph: Sequence[Node], targets: Sequence[int]) -> list[int]:
+    """Replace each group by its members: the master waits for them itself, at no extra message."""
+    real = []
+    seen = set()
+    pending = list(targets)
+    while pending:
+        node = graph[pending.pop()]
+        if node.id not in seen:
+            seen.add(node.id)
+            if isinstance(node.op, NoOp) and node.controls:
+                pending += node.controls
+            else:
+                real.append(node.id)
+    return real
+
+
+def _missing_feed(node: Node) -> errors.OpError:
+    return node_error(
+        errors.InvalidArgumentError,
+        node.id,
+        f"You must feed a value for placeholder tensor {node.name!r}, which this step needs.\n"
+        f"  fix:        add a {node.outputs[0]} value for it to feed_dict.",
+    )

@@ -1,0 +1,118 @@
+"""Making plans, registering them with their tasks, and dropping them again."""
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from typing import Any
+
+from graphspan import errors
+from graphspan.master.plans import Plan, Session
+from graphspan.master.prune import Signature
+from graphspan.master.steps import Steps
+from graphspan.master.tasks import RemoteTask
+from graphspan.protocol import messages
+from graphspan.protocol.codec import encode_task_plan
+from graphspan.wire.loop import Task, wait_for
+from graphspan.wire.threads import WorkThread
+
+MAX_PLANS_PER_SESSION = 256
+
+
+class PlanRegistry:
+    """Used only on the loop. A plan is dropped as soon as any of its tasks or links is lost."""
+
+    def __init__(self, tasks: Mapping[str, RemoteTask], steps: Steps, planning: WorkThread) -> None:
+        self.registered: dict[int, Plan] = {}
+        self._registering: set[Plan] = set()
+        self._tasks = tasks
+        self._steps = steps
+        self._planning = planning
+
+    def prepare(self, session: Session, signature: Signature) -> Task[Plan]:
+        """Return the session's plan for this kind of step, making and registering it if need be."""
+        if signature not in session.plans:
+            plan = yield self._planning.submit(self._make, session, signature)
+            yield from self._register(plan)
+            # A request that its client gave up on may have got there in the meantime.
+            if signature in session.plans:
+                self._tell_tasks_to_drop(plan)
+            else:
+                self._make_room(session)
+                plan.last_step = self._steps.next_id
+                self.registered[plan.id] = session.plans[signature] = plan
+        return session.plans[signature]
+
+    def _make(self, session: Session, signature: Signature) -> Plan:
+        routes = {self._tasks[name]: r for name, r in session.planner.plan(signature).items()}
+        encoded = {task: encode_task_plan(route.plan) for task, route in routes.items()}
+        return Plan(session, signature, routes, encoded)
+
+    def _register(self, plan: Plan) -> Task[None]:
+        for task in plan.tasks:
+            if task.link is None:
+                raise task.unavailable()
+        self._registering.add(plan)
+        failure: errors.OpError | None = None
+        # Every answer is awaited, so that a message to drop the plan cannot overtake it.
+        for task, answer in [(task, self._ask_to_register(task, plan)) for task in plan.tasks]:
+            try:
+                for digest in (yield answer):
+                    plan.missing.setdefault(digest, []).append(task)
+            except errors.OpError as error:
+                failure = failure or error
+        if plan.session.closed:
+            failure = errors.CancelledError(message="the session was closed")
+            for task in plan.tasks:
+                task.tell((messages.DROP_SESSION, plan.session.id))
+        elif plan not in self._registering:
+            names = ", ".join(task.name for task in plan.tasks)
+            failure = failure or errors.UnavailableError(
+                message=f"a connection among {names} was lost; run the step again"
+            )
+        self._registering.discard(plan)
+        if failure is not None:
+            self._tell_tasks_to_drop(plan)
+            raise failure
+
+    def _ask_to_register(self, task: RemoteTask, plan: Plan) -> Future[Any]:
+        peers = [(name, self._tasks[name].address) for name in plan.peers[task]]
+        session = plan.session
+        return task.ask(
+            messages.REGISTER,
+            *(plan.id, session.id, session.settings, peers),
+            arrays=[plan.encoded[task]],
+            share=False,
+        )
+
+    def upload(self, plan_id: int, digest: bytes, value: Any) -> Task[None]:
+        """Pass a large constant on to the tasks that lack it."""
+        plan = self.registered.get(plan_id)
+        if plan is None:
+            return
+        answers = [
+            task.ask(messages.STORE, plan.id, digest, arrays=[value], share=plan.share)
+            for task in plan.missing.get(digest, ())
+        ]
+        yield from wait_for(answers)
+        plan.missing.pop(digest, None)
+
+    def drop_where(self, doomed: Callable[[Plan], bool], error: errors.OpError) -> None:
+        """Drop every plan that matches, and fail its open steps with `error`."""
+        self._steps.abort_where(lambda step: doomed(step.plan), error)
+        self._registering = {plan for plan in self._registering if not doomed(plan)}
+        for plan in list(filter(doomed, self.registered.values())):
+            self._drop(plan)
+
+    def _make_room(self, session: Session) -> None:
+        excess = len(session.plans) + 1 - MAX_PLANS_PER_SESSION
+        if excess > 0:
+            idle = set(session.plans.values()) - {step.plan for step in self._steps.open.values()}
+            for plan in sorted(idle, key=lambda plan: plan.last_step)[:excess]:
+                self._drop(plan)
+
+    def _drop(self, plan: Plan) -> None:
+        del self.registered[plan.id], plan.session.plans[plan.signature]
+        self._tell_tasks_to_drop(plan)
+
+    def _tell_tasks_to_drop(self, plan: Plan) -> None:
+        for task in plan.tasks:
+            task.tell((messages.DROP_PLAN, plan.id))

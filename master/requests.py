@@ -1,0 +1,152 @@
+"""Everything that a client can ask of the master, apart from running a step."""
+
+import os
+from collections.abc import Callable, Generator, Mapping
+from concurrent.futures import Future
+from typing import Any, NamedTuple
+
+from graphspan import errors
+from graphspan.master.planner import Planner
+from graphspan.master.plans import Session
+from graphspan.master.prune import Signature
+from graphspan.master.registry import PlanRegistry
+from graphspan.master.steps import Steps
+from graphspan.master.tasks import RemoteTask
+from graphspan.placement.devices import DeviceSet
+from graphspan.protocol import messages
+from graphspan.protocol.codec import decode_nodes
+from graphspan.protocol.settings import SessionSettings, default_task
+from graphspan.wire.frames import Arrays, Message, ProtocolError
+from graphspan.wire.link import Link
+from graphspan.wire.loop import Loop, Task, wait_for
+from graphspan.wire.pool import BufferPool
+from graphspan.wire.threads import WorkThread
+
+
+class _Reply(NamedTuple):
+    results: tuple[Any, ...] = ()
+    arrays: Arrays = ()
+
+
+class Requests:
+    """Used only on the loop. A handler returns its reply, or is a `Task` if it has to wait."""
+
+    def __init__(
+        self,
+        loop: Loop,
+        pool: BufferPool,
+        tasks: Mapping[str, RemoteTask],
+        steps: Steps,
+        plans: PlanRegistry,
+        planning: WorkThread,
+    ) -> None:
+        self._loop = loop
+        self._pool = pool
+        self._tasks = tasks
+        self._steps = steps
+        self._plans = plans
+        self._planning = planning
+        self._sessions: dict[int, Session] = {}
+        self._openers: dict[Session, Link] = {}
+        self._handlers: dict[int, Callable[..., _Reply | Task[_Reply]]] = {
+            messages.OPEN: self._open,
+            messages.CLOSE: self._close,
+            messages.EXTEND: self._extend,
+            messages.PREPARE: self._prepare,
+            messages.UPLOAD: self._upload,
+            messages.DESCRIBE: self._describe,
+            messages.LIST_DEVICES: self._list_devices,
+            messages.RESET: self._reset,
+            messages.STATUS: self._status,
+        }
+
+    def serve(self, client: Link, message: Message, arrays: list[Any]) -> None:
+        """Handle one request, and reply when it is done."""
+        if message[0] not in self._handlers:
+            raise ProtocolError(f"unknown message {message[0]!r}")
+        self._loop.spawn(self._answer(client, self._handlers[message[0]], *message[1:], *arrays))
+
+    def _answer(
+        self, client: Link, handler: Callable[..., _Reply | Task[_Reply]], *args: Any
+    ) -> Task[None]:
+        try:
+            reply = handler(client, *args)
+            if isinstance(reply, Generator):
+                reply = yield from reply
+            client.send((messages.OK, *reply.results), reply.arrays, False)
+        except Exception as error:
+            client.send((messages.FAILED, messages.encode_error(error)))
+            # The traceback and the future that carried it refer to each other, and to the arrays.
+            error.__traceback__ = None
+
+    def close_sessions_of(self, client: Link) -> None:
+        """End the sessions that were opened over this link."""
+        for session, opener in list(self._openers.items()):
+            if opener is client:
+                self._close(client, session.id)
+
+    def _session(self, session_id: int) -> Session:
+        if session_id not in self._sessions:
+            raise errors.AbortedError(message="the master no longer has this session")
+        return self._sessions[session_id]
+
+    def _open(self, client: Link, fields: tuple[Any, ...]) -> _Reply:
+        settings = SessionSettings(*fields)
+        names = [device for task in self._tasks.values() for device in task.devices]
+        devices = DeviceSet(names, default_task(self._tasks), settings.device_filters)
+        session = Session(settings, Planner(devices, settings))
+        self._sessions[session.id] = session
+        self._openers[session] = client
+        return _Reply((session.id,))
+
+    def _close(self, client: Link, session_id: int) -> _Reply:
+        session = self._session(session_id)
+        del self._sessions[session_id], self._openers[session]
+        session.closed = True
+        closed = errors.CancelledError(message="the session was closed")
+        self._plans.drop_where(lambda plan: plan.session is session, closed)
+        for task in self._tasks.values():
+            task.tell((messages.DROP_SESSION, session_id))
+        self._pool.trim()
+        return _Reply()
+
+    def _extend(self, client: Link, session_id: int, complete: bool, data: Any) -> Task[_Reply]:
+        planner = self._session(session_id).planner
+        yield self._planning.submit(lambda: planner.extend(decode_nodes(data), complete))
+        return _Reply()
+
+    def _prepare(self, client: Link, session_id: int, *signature: Any) -> Task[_Reply]:
+        plan = yield from self._plans.prepare(self._session(session_id), Signature(*signature))
+        return _Reply((plan.id, list(plan.missing)))
+
+    def _upload(self, client: Link, plan_id: int, digest: bytes, value: Any) -> Task[_Reply]:
+        yield from self._plans.upload(plan_id, digest, value)
+        return _Reply()
+
+    def _describe(self, client: Link, session_id: int, *signature: Any) -> Task[_Reply]:
+        plan = yield from self._plans.prepare(self._session(session_id), Signature(*signature))
+        return _Reply(arrays=list(plan.encoded.values()))
+
+    def _list_devices(self, client: Link, session_id: int) -> _Reply:
+        return _Reply((self._session(session_id).planner.devices.names,))
+
+    def _reset(self, client: Link, containers: tuple[str, ...]) -> Task[_Reply]:
+        yield from wait_for(self._ask_live_tasks(messages.CLEAR, containers).values())
+        return _Reply()
+
+    def _status(self, client: Link, ask_workers: bool) -> Task[_Reply]:
+        tasks = [(t.name, t.address, t.pid, t.link is not None) for t in self._tasks.values()]
+        held = {}
+        if ask_workers:
+            for name, answer in self._ask_live_tasks(messages.COUNT).items():
+                held[name] = yield answer
+        held["master"] = {
+            "sessions": len(self._sessions),
+            "plans": len(self._plans.registered),
+            "steps": len(self._steps.open),
+            "leases": sum(task.link.lease_count for task in self._tasks.values() if task.link),
+        }
+        return _Reply((os.getpid(), tasks, held))
+
+    def _ask_live_tasks(self, kind: int, *args: Any) -> dict[str, Future[Any]]:
+        return {name: task.ask(kind, *args) for name, task in self._tasks.items() if task.link}

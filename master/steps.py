@@ -1,0 +1,106 @@
+"""The steps in flight. This is the master's share of the fast path."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+from graphspan import errors
+from graphspan.master.plans import Plan
+from graphspan.master.tasks import RemoteTask
+from graphspan.protocol.messages import ABORT, FAILED, OK, START, encode_error
+from graphspan.wire.link import Link
+from graphspan.wire.loop import Loop
+
+# How long a failed step waits for its tasks to confirm that they have stopped.
+_ABORT_WAIT_S = 1.0
+
+
+class Step:
+    """One run of a plan."""
+
+    __slots__ = ("client", "id", "plan", "results", "timer", "unreported")
+
+    def __init__(self, step_id: int, plan: Plan, client: Link) -> None:
+        self.id = step_id
+        self.plan = plan
+        self.client = client
+        self.unreported = len(plan.reports)
+        self.results: list[Any] = [None] * len(plan.signature.fetches)
+        self.timer: int | None = None
+
+
+class Steps:
+    """Starts, completes and aborts steps. Used only on the loop."""
+
+    def __init__(self, loop: Loop) -> None:
+        self.open: dict[int, Step] = {}
+        self.next_id = 0
+        self._loop = loop
+
+    def start(self, plan: Plan, client: Link, timeout_s: float | None, feeds: list[Any]) -> None:
+        """Run a plan whose tasks are all up, and reply to `client` when it ends."""
+        if not plan.tasks:
+            client.send((OK,))
+            return
+        plan.last_step = step_id = self.next_id
+        self.next_id += 1
+        self.open[step_id] = step = Step(step_id, plan, client)
+        if timeout_s is not None:
+            step.timer = self._loop.call_later(timeout_s, lambda: self._time_out(step))
+        message = (START, plan.id, step_id)
+        for task, indices in plan.starts:
+            assert task.link is not None
+            task.link.send(message, [feeds[index] for index in indices], plan.share)
+
+    def take_report(self, step_id: int, task: RemoteTask, fetches: list[Any]) -> None:
+        """A task has finished its part."""
+        step = self.open.get(step_id)
+        if step is None:
+            return
+        for position, index in enumerate(step.plan.reports[task]):
+            step.results[index] = fetches[position]
+        step.unreported -= 1
+        if not step.unreported:
+            step.client.send((OK,), step.results, step.plan.share)
+            self._close(step)
+
+    def abort(self, step: Step, error: errors.OpError) -> None:
+        """End a step on every task. The client hears once none of its updates can still begin."""
+        self._close(step)
+        stopping = {
+            task.ask(ABORT, step.id, self.next_id, tuple(self.open)) for task in step.plan.tasks
+        }
+
+        def reply() -> None:
+            stopping.clear()
+            self._loop.cancel(timer)
+            step.client.send((FAILED, encode_error(error)))
+
+        def confirm(answer: Future[Any]) -> None:
+            if answer in stopping:
+                stopping.remove(answer)
+                if not stopping:
+                    reply()
+
+        timer = self._loop.call_later(_ABORT_WAIT_S, reply)
+        for answer in list(stopping):
+            answer.add_done_callback(confirm)
+
+    def abort_where(self, doomed: Callable[[Step], bool], error: errors.OpError) -> None:
+        """Abort every open step that matches."""
+        for step in list(filter(doomed, self.open.values())):
+            self.abort(step, error)
+
+    def _time_out(self, step: Step) -> None:
+        tasks = ", ".join(task.name for task in step.plan.tasks)
+        message = (
+            f"the step did not finish within its timeout, and was stopped on {tasks}.\n"
+            "  fix:        raise timeout_in_ms, or check that each while_loop ends."
+        )
+        self.abort(step, errors.DeadlineExceededError(message=message))
+
+    def _close(self, step: Step) -> None:
+        del self.open[step.id]
+        step.results = []
+        if step.timer is not None:
+            self._loop.cancel(step.timer)

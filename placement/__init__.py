@@ -1,0 +1,1 @@
+"""Choosing a device for each node. Pure: devices are only names here."""

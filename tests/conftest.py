@@ -1,0 +1,52 @@
+"""Fixtures for all tests, and the conformance cases that graphspan does not pass yet."""
+
+import pytest
+
+import graphspan as gs
+
+# By the start of the case's id within tests/conformance, which is kept as TensorFlow passes it.
+NOT_BUILT = {
+    "test_data.py": "graphspan.data",
+    "test_devices.py::test_global_soft_placement": "graphspan.config",
+    "test_devices.py::test_host_has_one_physical_cpu": "graphspan.config",
+    "test_devices.py::test_listing_logical_devices": "graphspan.config",
+    "test_devices.py::test_devices_can_be_configured": "graphspan.config",
+    "test_graph_options.py::test_options_default_to_off": "most of GraphOptions",
+    "test_graph_options.py::test_bfloat16": "enable_bfloat16_sendrecv",
+    "test_graph_options.py::test_recv_scheduling": "enable_recv_scheduling and timeline_step",
+    "test_graph_options.py::test_cost_model": "cost models",
+    "test_graph_options.py::test_infer_shapes": "infer_shapes",
+    "test_graph_options.py::test_optimizer_options": "optimizer_options",
+    "test_graph_options.py::test_full_trace": "timelines",
+    "test_variables.py::test_saver": "train.Saver",
+    "test_variables.py::test_restore": "train.Saver",
+}
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        case = item.nodeid.partition("conformance/")[2]
+        for prefix, feature in NOT_BUILT.items():
+            if case.startswith(prefix):
+                item.add_marker(pytest.mark.xfail(reason=f"not built: {feature}", strict=True))
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """One real cluster for all tests that leave it healthy."""
+    with gs.LocalCluster({"ps": 1, "worker": gs.JobSpec(tasks=2, cpu_devices=2)}) as started:
+        yield started
+
+
+@pytest.fixture
+def fresh_graph():
+    with gs.Graph().as_default() as graph:
+        yield graph
+
+
+@pytest.fixture(params=["auto", "tcp"])
+def cluster_session(request, cluster, fresh_graph):
+    """A session on `cluster` with private variables, once for each transport."""
+    config = gs.ConfigProto(isolate_session_state=True, transport=request.param)
+    with gs.Session(cluster.target, config=config) as session:
+        yield session

@@ -1,0 +1,1 @@
+"""A worker: owns a task's devices and variables, and runs its compiled partitions."""

@@ -1,0 +1,278 @@
+"""Compiling a partition to a Python generator.
+
+The generator yields a transfer's key when it has to wait for that tensor. It yields None when it
+must not go on where it is: its step is dead, its time is up, or large work is ahead and it is on
+the event loop. `worker.run` drives it.
+"""
+
+import collections
+import itertools
+import sys
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from graphspan.graph.arm import BODY, CONDITION, ELSE, THEN
+from graphspan.graph.node import ArmId, Node, Ref
+from graphspan.graph.spec import Spec
+from graphspan.ops import control_flow
+from graphspan.ops.core import Const, NoOp, PassThrough
+from graphspan.ops.state import ReadVariable, VariableOp
+from graphspan.protocol.partition import Feed, Fetch, LargeConst, Partition, Recv, Send
+from graphspan.wire.pool import BufferPool
+from graphspan.worker import transfers
+from graphspan.worker.function import Names, Statement, free_values, render
+from graphspan.worker.kernels import LEAVE_LOOP, NodeContext, kernel_statement
+from graphspan.worker.source import Source
+from graphspan.worker.transfers import Outlet
+
+_CHECK_TIME = "if not step.alive or clock() > run.slice_end: yield"
+_STATEMENTS_BETWEEN_CHECKS = 64
+_CONTEXT = ("run", "step", "inbox")
+
+# The code for these is part of their branch or loop, or they need none.
+_NO_STATEMENT = (
+    Const,
+    LargeConst,
+    VariableOp,
+    NoOp,
+    control_flow.Merge,
+    control_flow.LoopVariable,
+    control_flow.Exit,
+)
+
+
+class Environment(Protocol):
+    """What a partition is bound to when it is compiled."""
+
+    pool: BufferPool
+
+    def context(self, node: Node) -> NodeContext:
+        """What the node's kernel is given."""
+
+    def variable(self, node: Node) -> Any:
+        """The `Variable` that the node names."""
+
+    def constant(self, digest: bytes) -> Any:
+        """An object whose `value` will be the large constant by the time that a step runs."""
+
+    def outlet(self, node: Node) -> Outlet:
+        """Where a Send or Fetch node's tensor goes."""
+
+
+class Program(NamedTuple):
+    """A compiled partition. `start` takes the run, its step and the step's inbox."""
+
+    device: str
+    start: Callable[..., Generator[Any, None, None]]
+    source: Source
+
+
+def compile_partition(partition: Partition, environment: Environment) -> Program:
+    """Generate and load the code."""
+    compiler = _Compiler(partition.nodes, environment)
+    name, _ = compiler.function(compiler.statements(None, ()), ())
+    return Program(partition.device, compiler.source.load(name), compiler.source)
+
+
+class _Compiler:
+    def __init__(self, nodes: Sequence[Node], environment: Environment) -> None:
+        self.source = Source(refs=sys.getrefcount, clock=time.perf_counter)
+        self._environment = environment
+        self._by_id = {node.id: node for node in nodes}
+        self._blocks: dict[ArmId | None, list[Node]] = collections.defaultdict(list)
+        self._results: dict[int, list[Node]] = collections.defaultdict(list)  # By If or While.
+        self._globals: dict[Ref, str] = {}
+        self._bound_for_shared_memory: set[Ref] = set()
+        for node in nodes:
+            self._blocks[node.arm].append(node)
+            self._survey(node)
+
+    def _survey(self, node: Node) -> None:
+        op, refer, environment = node.op, self.source.refer, self._environment
+        if isinstance(op, Const):
+            self._globals[node.id, 0] = refer("c", op.value)
+        elif isinstance(op, LargeConst):
+            self._globals[node.id, 0] = f"{refer('c', environment.constant(op.digest))}.value"
+        elif isinstance(op, VariableOp):
+            self._globals[node.id, 0] = refer("x", environment.variable(node))
+        elif isinstance(op, control_flow.Merge | control_flow.Exit):
+            self._results[op.owner].append(node)
+        elif isinstance(op, Send | Fetch) and environment.outlet(node).shares_memory:
+            self._bound_for_shared_memory.update(node.inputs)
+
+    def _spec(self, ref: Ref) -> Spec:
+        return self._by_id[ref[0]].outputs[ref[1]]
+
+    def statements(self, arm: ArmId | None, counters: Sequence[str]) -> list[Statement]:
+        """The code of one arm, inside loops whose iterations `counters` count."""
+        statements = []
+        for sent, group in itertools.groupby(self._blocks[arm], _sent_tensor):
+            if sent is None:
+                nodes = (node for node in group if not isinstance(node.op, _NO_STATEMENT))
+                statements += [self._statement(node, counters) for node in nodes]
+            else:
+                exits = [(node, self._environment.outlet(node)) for node in group]
+                pool = self._environment.pool
+                statements.append(
+                    transfers.send_statement(exits, self._spec(sent), counters, self.source, pool)
+                )
+        checked = []
+        for start in range(0, len(statements), _STATEMENTS_BETWEEN_CHECKS):
+            checked += [_lines(None, _CHECK_TIME)] * bool(start)
+            checked += statements[start : start + _STATEMENTS_BETWEEN_CHECKS]
+        return checked
+
+    def _statement(self, node: Node, counters: Sequence[str]) -> Statement:
+        op, environment = node.op, self._environment
+        if isinstance(op, PassThrough):
+            return _lines(node, "{out} = {0}", inputs=node.inputs)
+        if isinstance(op, Feed):
+            index = int(op.index)
+            return _lines(node, f"{{out}} = step.feeds[{index}]")
+        if isinstance(op, ReadVariable):
+            lines = "{out} = {0}.try_read()", "if {out} is None:", f"    {LEAVE_LOOP}"
+            return _lines(node, *lines, "    {out} = {0}.read()", inputs=node.inputs)
+        if isinstance(op, Recv):
+            return transfers.recv_statement(node, counters)
+        if isinstance(op, Send):
+            outlet = environment.outlet(node)
+            return transfers.control_send_statement(node, outlet, counters, self.source)
+        if isinstance(op, control_flow.If):
+            return self._branch(node, counters)
+        if isinstance(op, control_flow.While):
+            return self._loop(node, counters)
+        specs = [self._spec(ref) for ref in node.inputs]
+        shared = (node.id, 0) in self._bound_for_shared_memory
+        context = environment.context(node)
+        return kernel_statement(node, specs, self.source, context, environment.pool, shared)
+
+    def function(
+        self, statements: Sequence[Statement], counters: Sequence[str]
+    ) -> tuple[str, list[Ref]]:
+        """Define a generator function. Return its name and the outer values that it takes."""
+        outer = free_values(statements, self._globals)
+        names = {ref: f"a{index}" for index, ref in enumerate(outer)}
+        body = render(statements, collections.ChainMap(names, self._globals), {})
+        return self._define([*counters, *names.values()], body), outer
+
+    def _define(self, parameters: Sequence[str], body: Iterator[tuple[str, Node | None]]) -> str:
+        name = self.source.new_name("f")
+        self.source.add(
+            [
+                (f"def {_call(name, parameters)}:", None),
+                *((f"    {line}", node) for line, node in body),
+                ("    return", None),
+                ("    yield", None),  # Makes it a generator even if it never waits.
+            ]
+        )
+        return name
+
+    def _branch(self, owner: Node, counters: Sequence[str]) -> Statement:
+        merges = self._results[owner.id]
+        arms = []
+        for index in (THEN, ELSE):
+            results = [self._merge_input(merge, index) for merge in merges]
+            finish = _lines(owner, f"return {_slots(len(results))}", inputs=results, makes=False)
+            statements = [*self.statements((owner.id, index), counters), finish]
+            arms.append(self.function(statements, counters))
+        (when_true, true_outer), (when_false, false_outer) = arms
+
+        def write(names: Names) -> Iterator[str]:
+            predicate, *outer = names.inputs
+            yes = _call(when_true, [*counters, *outer[: len(true_outer)]])
+            no = _call(when_false, [*counters, *outer[len(true_outer) :]])
+            yield f"{_targets(names.outputs)}yield from ({yes} if {predicate} else {no})"
+
+        inputs = [*owner.inputs, *true_outer, *false_outer]
+        return Statement(owner, inputs, [(merge.id, 0) for merge in merges], write)
+
+    def _merge_input(self, merge: Node, arm: int) -> Ref:
+        assert isinstance(merge.op, control_flow.Merge)
+        if arm in merge.op.arms:
+            return merge.inputs[merge.op.arms.index(arm)]
+        absent = merge.id, -1
+        self._globals[absent] = self.source.refer("c", np.zeros((), merge.outputs[0].dtype.numpy))
+        return absent
+
+    def _loop(self, owner: Node, outer_counters: Sequence[str]) -> Statement:
+        counter = f"i{len(outer_counters)}"
+        counters = [*outer_counters, counter]
+        variables = [
+            node
+            for node in self._blocks[owner.id, CONDITION]
+            if isinstance(node.op, control_flow.LoopVariable)
+        ]
+        carried = {(node.id, 0): f"l{index}" for index, node in enumerate(variables)}
+        updates = {
+            node.op.variable: (node.id, 0)
+            for node in self._blocks[owner.id, BODY]
+            if isinstance(node.op, control_flow.NextIteration)
+        }
+        exits = self._results[owner.id]
+        finals = "".join(f"{carried[node.inputs[0]]}, " for node in exits)
+        statements = [
+            *self.statements((owner.id, CONDITION), counters),
+            _lines(
+                owner,
+                f"if not {{0}}: return ({finals})",
+                inputs=[*owner.inputs, *carried],
+                makes=False,
+            ),
+            *self.statements((owner.id, BODY), counters),
+            _lines(
+                owner,
+                f"{_targets(list(carried.values()))}{_slots(len(carried))}",
+                f"{counter} += 1",
+                inputs=[updates[node.id] for node in variables],
+                makes=False,
+            ),
+            _lines(None, _CHECK_TIME),
+        ]
+        outer = [ref for ref in free_values(statements, self._globals) if ref not in carried]
+        names = {ref: f"a{index}" for index, ref in enumerate(outer)}
+        body = render(statements, collections.ChainMap(names, self._globals), carried)
+        name = self._define(
+            [*outer_counters, *carried.values(), *names.values()],
+            itertools.chain(
+                [(f"{counter} = 0", None), ("while True:", None)],
+                ((f"    {line}", node) for line, node in body),
+            ),
+        )
+
+        def write(names: Names) -> Iterator[str]:
+            call = _call(name, [*outer_counters, *names.inputs])
+            yield f"{_targets(names.outputs)}yield from {call}"
+
+        inputs = [*(node.inputs[0] for node in variables), *outer]
+        return Statement(owner, inputs, [(node.id, 0) for node in exits], write)
+
+
+def _sent_tensor(node: Node) -> Ref | None:
+    return node.inputs[0] if isinstance(node.op, Send | Fetch) and node.inputs else None
+
+
+def _lines(
+    node: Node | None, *templates: str, inputs: Sequence[Ref] = (), makes: bool = True
+) -> Statement:
+    """A statement whose templates have `{0}`, ... for the inputs, and `{out}` for the node's."""
+    outputs = [(node.id, 0)] if node is not None and makes else []
+
+    def write(names: Names) -> Iterator[str]:
+        return (line.format(*names.inputs, out="".join(names.outputs)) for line in templates)
+
+    return Statement(node, inputs, outputs, write)
+
+
+def _slots(count: int) -> str:
+    return "(" + "".join(f"{{{index}}}, " for index in range(count)) + ")"
+
+
+def _targets(names: Sequence[str]) -> str:
+    return f"{', '.join(names)}, = " if names else ""
+
+
+def _call(function: str, arguments: Sequence[str]) -> str:
+    return f"{function}({', '.join([*_CONTEXT, *arguments])})"

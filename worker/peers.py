@@ -1,0 +1,47 @@
+"""The connections over which a worker sends tensors to other tasks."""
+
+import functools
+from collections.abc import Callable
+
+from graphspan import errors
+from graphspan.wire.address import Address
+from graphspan.wire.link import Link
+from graphspan.wire.loop import Task
+
+# (address, whether it may use shared memory) -> the link, once it is open
+Connect = Callable[[Address, bool], Task[Link]]
+
+
+class Peers:
+    """Opens each link when a plan first needs it. Used only on the loop."""
+
+    def __init__(self, task: str, connect: Connect | None, on_lost: Callable[[str], None]) -> None:
+        self._task = task
+        self._connect = connect
+        self._on_lost = on_lost
+        self._links: dict[tuple[str, Address, bool], Link] = {}
+
+    @property
+    def lease_count(self) -> int:
+        """How many of this task's tensors its peers hold in shared memory."""
+        return sum(link.lease_count for link in self._links.values())
+
+    def link_to(self, peer: str, address: Address, share: bool) -> Task[Link]:
+        """Return the link to a task. Raises UnavailableError."""
+        assert self._connect is not None
+        key = peer, address, share
+        if key not in self._links:
+            try:
+                link = yield from self._connect(address, share)
+            except errors.OpError as error:
+                message = f"{self._task} cannot connect to {peer}: {error}"
+                raise errors.UnavailableError(message=message) from None
+            if self._links.setdefault(key, link) is link:
+                link.on_close = functools.partial(self._lose, key)
+            else:
+                link.close()
+        return self._links[key]
+
+    def _lose(self, key: tuple[str, Address, bool]) -> None:
+        del self._links[key]
+        self._on_lost(key[0])

@@ -1,0 +1,116 @@
+"""A task's compiled share of a plan, and the session state that it is bound to."""
+
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphspan.graph.node import Node
+from graphspan.graph.op import Array
+from graphspan.protocol.messages import TENSOR
+from graphspan.protocol.partition import Fetch, Send, TaskPlan
+from graphspan.protocol.settings import task_of
+from graphspan.wire.frames import Arrays, Message
+from graphspan.wire.link import Link
+from graphspan.wire.pool import BufferPool
+from graphspan.wire.threads import WorkThread
+from graphspan.worker.compiler import compile_partition
+from graphspan.worker.kernels import NodeContext
+from graphspan.worker.transfers import Outlet
+from graphspan.worker.variables import Variable, VariableStore
+
+
+class Constant:
+    """A large constant. All plans on a task share one copy, which goes with the last of them."""
+
+    value: Array | None = None
+
+
+class SessionState(NamedTuple):
+    """What a session has on one task."""
+
+    variables: VariableStore
+    # Random streams and the like, by node id.
+    node_states: dict[int, Any]
+
+
+class TaskResources(NamedTuple):
+    """What all the plans of a task share."""
+
+    name: str
+    pool: BufferPool
+    device_threads: Mapping[str, WorkThread]
+    constants: weakref.WeakValueDictionary[bytes, Constant]
+    # Takes a TENSOR message for another device of this task, from any thread.
+    send_locally: Callable[[Message, Arrays], None]
+
+
+class Binding:
+    """What one plan's partitions are compiled against. See `compiler.Environment`."""
+
+    def __init__(
+        self,
+        plan_id: int,
+        share: bool,
+        task: TaskResources,
+        session: SessionState,
+        master: Link,
+        peers: Mapping[str, Link],
+    ) -> None:
+        self.plan_id = plan_id
+        self.share = share
+        self.task = task
+        self.pool = task.pool
+        self.master = master
+        self.constants: dict[bytes, Constant] = {}
+        self._session = session
+        self._peers = peers
+        self._outlets: dict[str, Outlet] = {}
+
+    def context(self, node: Node) -> NodeContext:
+        return NodeContext(np, self._session.node_states, node.id)
+
+    def variable(self, node: Node) -> Variable:
+        return self._session.variables.variable(node)
+
+    def constant(self, digest: bytes) -> Constant:
+        self.constants[digest] = self.task.constants.setdefault(digest, Constant())
+        return self.constants[digest]
+
+    def outlet(self, node: Node) -> Outlet:
+        if not isinstance(node.op, Send):
+            return Outlet(self.pool.shares, self.share and self.master.shares_memory)
+        if node.op.to not in self._outlets:
+            self._outlets[node.op.to] = self._outlet_to(task_of(node.op.to))
+        return self._outlets[node.op.to]
+
+    def _outlet_to(self, task: str) -> Outlet:
+        plan_id, remote = self.plan_id, task != self.task.name
+        send = self._peers[task].send if remote else self.task.send_locally
+
+        def send_tensor(step_id: int, key: Any, arrays: Arrays) -> None:
+            send((TENSOR, plan_id, step_id, key), arrays)
+
+        return Outlet(remote, remote and self._peers[task].shares_memory, send_tensor)
+
+
+class Plan:
+    """The compiled partitions, with what running them needs."""
+
+    def __init__(self, plan: TaskPlan, binding: Binding) -> None:
+        self.master = binding.master
+        self.share = binding.share
+        self.starts_on_tensor = plan.starts_on_tensor
+        self.reports = not plan.ends_silently
+        self.fetch_count = sum(
+            isinstance(node.op, Fetch) for _, nodes in plan.partitions for node in nodes
+        )
+        self.programs = [
+            (compile_partition(partition, binding), binding.task.device_threads[partition.device])
+            for partition in plan.partitions
+        ]
+        self.constants = binding.constants
+        for program, _ in self.programs:
+            # Each running step holds the plan, so this never pulls the code from under one.
+            weakref.finalize(self, program.source.unload).atexit = False

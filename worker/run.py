@@ -1,0 +1,146 @@
+"""Driving the partitions of one step. This is the worker's share of the fast path."""
+
+import itertools
+import logging
+import time
+from typing import TYPE_CHECKING, Any
+
+from graphspan import errors
+from graphspan.protocol.messages import DONE, STEP_FAILED, encode_error, node_error
+from graphspan.wire.threads import WorkThread
+from graphspan.worker.compiler import Program
+
+if TYPE_CHECKING:
+    from graphspan.worker.plan import Plan
+
+logger = logging.getLogger(__name__)
+
+# How long small kernels may keep the event loop, and a device's thread while other steps wait.
+_LOOP_SLICE_S = 0.001
+_THREAD_SLICE_S = 0.005
+
+
+class Step:
+    """One step on one task. It may exist before it starts, to hold tensors that came early.
+
+    The loop and the device threads share it without a lock: each change is one dict operation.
+    """
+
+    __slots__ = (
+        "_finished",
+        "_steps",
+        "alive",
+        "feeds",
+        "fetches",
+        "id",
+        "inbox",
+        "plan",
+        "waiting",
+    )
+
+    def __init__(self, step_id: int, plan: "Plan", steps: dict[int, "Step"]) -> None:
+        """The step is in `steps` until it has finished."""
+        self.id = step_id
+        self.plan = plan
+        self.alive = True
+        self.inbox: dict[Any, Any] = {}
+        self.waiting: dict[Any, Run] = {}
+        self._steps = steps
+        steps[step_id] = self
+
+    def start(self, feeds: list[Any]) -> None:
+        """Run each partition until it has to wait. Only on the loop."""
+        self.feeds = feeds
+        self.fetches = [None] * self.plan.fetch_count
+        self._finished = itertools.count(1)
+        for program, thread in self.plan.programs:
+            Run(self, program, thread).advance(True)
+
+    def deliver(self, key: Any, value: Any) -> None:
+        """Take a tensor, and resume the partition that waits for it. Only on the loop."""
+        self.inbox[key] = value
+        run = self.waiting.pop(key, None)
+        if run is not None:
+            run.advance(True)
+
+    def finish_partition(self) -> None:
+        """Report to the master if this was the last one."""
+        plan = self.plan
+        if next(self._finished) == len(plan.programs):
+            self._steps.pop(self.id, None)
+            if plan.reports:
+                plan.master.send((DONE, self.id), self.fetches, plan.share)
+
+    def fail(self, error: errors.OpError) -> None:
+        """Stop, and tell the master. The step stays listed until the master aborts it."""
+        self.abort()
+        self.plan.master.send((STEP_FAILED, self.id, encode_error(error)))
+
+    def abort(self) -> None:
+        """Drop the waiting partitions. A running one stops at its next check."""
+        self.alive = False
+        for key in list(self.waiting):
+            if (run := self.waiting.pop(key, None)) is not None:
+                run.close()
+        self.inbox.clear()
+
+
+class Run:
+    """One partition within one step."""
+
+    __slots__ = ("_generator", "_program", "_step", "_thread", "on_loop", "slice_end")
+
+    def __init__(self, step: Step, program: Program, thread: WorkThread) -> None:
+        self._step = step
+        self._program = program
+        self._thread = thread
+        self._generator: Any = program.start(self, step, step.inbox)
+
+    def advance(self, on_loop: bool = False) -> None:
+        """Run until the partition waits, ends, or has to move to its device's thread."""
+        step = self._step
+        self.on_loop = on_loop
+        try:
+            while step.alive:
+                self.slice_end = time.perf_counter() + (
+                    _LOOP_SLICE_S if on_loop else _THREAD_SLICE_S
+                )
+                key = next(self._generator, self)
+                if key is self:
+                    step.finish_partition()
+                    return
+                if key is not None:
+                    step.waiting[key] = self
+                    # The tensor or an abort may have come meanwhile. Whoever pops us goes on.
+                    if (step.alive and key not in step.inbox) or not step.waiting.pop(key, None):
+                        return
+                elif on_loop or self._thread.has_queue:
+                    self._thread.put(self.advance)
+                    return
+        except Exception as error:
+            if step.alive:
+                step.fail(self._explain(error))
+        self.close()
+
+    def close(self) -> None:
+        """Drop the partition's values now. The collector would be late: its frame refers to us."""
+        self._generator.close()
+
+    def _explain(self, error: Exception) -> errors.OpError:
+        if isinstance(error, errors.OpError) and error._node_id is not None:
+            return error
+        kind: type[errors.OpError]
+        if isinstance(error, errors.OpError):
+            kind = type(error)
+        elif isinstance(error, MemoryError):
+            kind = errors.ResourceExhaustedError
+        elif isinstance(error, ValueError | TypeError | IndexError | ArithmeticError):
+            kind = errors.InvalidArgumentError
+        else:
+            kind = errors.InternalError
+            logger.error("a kernel failed unexpectedly", exc_info=error)
+        cause = str(error).strip() or type(error).__name__
+        node = self._program.source.blame(error.__traceback__)
+        if node is None:
+            return kind(message=f"a step failed on {self._program.device}: {cause}")
+        return node_error(kind, node.id, f"{node.label} failed on {node.device}: {cause}")

@@ -1,0 +1,62 @@
+"""Generated Python source, and the names that it uses."""
+
+import itertools
+from collections.abc import Iterable
+from types import TracebackType
+from typing import Any
+
+from graphspan.graph.node import Node
+
+_FILENAME = "<graphspan partition>"
+
+
+class Source:
+    """The functions of one partition.
+
+    Nothing that a user wrote enters the text: it holds only numbers and names that `refer` made.
+    """
+
+    def __init__(self, **helpers: Any) -> None:
+        self._namespace = helpers
+        self._names: dict[int, str] = {}
+        self._counter = itertools.count()
+        self._lines: list[str] = []
+        self._nodes: list[Node | None] = []  # For each line.
+
+    def refer(self, prefix: str, value: Any) -> str:
+        """Return a global name for `value`."""
+        if id(value) not in self._names:
+            name = self._names[id(value)] = self.new_name(prefix)
+            self._namespace[name] = value
+        return self._names[id(value)]
+
+    def new_name(self, prefix: str) -> str:
+        """Return a name that is used nowhere else."""
+        return f"{prefix}{next(self._counter)}"
+
+    def add(self, lines: Iterable[tuple[str, Node | None]]) -> None:
+        """Add a whole function, with the node that each line belongs to."""
+        for line, node in lines:
+            self._lines.append(line)
+            self._nodes.append(node)
+
+    def __str__(self) -> str:
+        return "\n".join(self._lines)
+
+    def load(self, name: str) -> Any:
+        """Compile the text, and return one of its functions."""
+        exec(compile(str(self), _FILENAME, "exec"), self._namespace)
+        return self._namespace[name]
+
+    def unload(self) -> None:
+        """Break the cycle between the functions and their globals, to free constants at once."""
+        self._namespace.clear()
+
+    def blame(self, traceback: TracebackType | None) -> Node | None:
+        """The node whose line was running when an exception was raised."""
+        node = None
+        while traceback is not None:
+            if traceback.tb_frame.f_globals is self._namespace:
+                node = self._nodes[traceback.tb_lineno - 1]
+            traceback = traceback.tb_next
+        return node

@@ -1,0 +1,149 @@
+"""The values of variables."""
+
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Collection
+
+import numpy as np
+
+from graphspan import errors
+from graphspan.graph.node import Node
+from graphspan.graph.op import Array
+from graphspan.graph.spec import compatible, format_shape
+from graphspan.ops.state import VariableOp
+from graphspan.protocol.messages import node_error
+from graphspan.wire.buffers import ONLY_LOCAL, owns_its_memory
+from graphspan.wire.pool import BufferPool
+
+
+class _Cell:
+    """One variable's value. Every graph that names the variable gets the same cell."""
+
+    __slots__ = ("__weakref__", "key", "lock", "value")
+
+    def __init__(self, key: tuple[str, str]) -> None:
+        self.key = key
+        # Re-entrant, for an op that is given one variable twice.
+        self.lock = threading.RLock()
+        self.value: Array | None = None
+
+
+class VariableStore:
+    """Variables by container and name: those that a task shares, or one session's own."""
+
+    def __init__(self, task: str, pool: BufferPool) -> None:
+        self.task = task
+        self.pool = pool
+        self.initialized: set[_Cell] = set()
+        # A cell without a value lasts only as long as some plan uses it.
+        self._cells: weakref.WeakValueDictionary[tuple[str, str], _Cell]
+        self._cells = weakref.WeakValueDictionary()
+
+    def variable(self, node: Node) -> "Variable":
+        """The variable that this node names. Only on the compiling thread."""
+        assert isinstance(node.op, VariableOp)
+        key = node.op.container, node.name
+        return Variable(self, self._cells.setdefault(key, _Cell(key)), node)
+
+    def clear(self, containers: Collection[str]) -> None:
+        """Make the variables in these containers uninitialised."""
+        for cell in list(self.initialized):
+            if cell.key[0] in containers:
+                with cell.lock:
+                    cell.value = None
+                    self.initialized.discard(cell)
+
+
+class Variable:
+    """A variable as one graph declares it. See `VariableRef`.
+
+    Whoever holds the value's array, or any view of it, keeps it from being changed in place.
+    """
+
+    def __init__(self, store: VariableStore, cell: _Cell, node: Node) -> None:
+        self._store = store
+        self._cell = cell
+        self._node = node
+        self._dtype = node.outputs[0].dtype.numpy
+        self._shape = node.outputs[0].shape
+
+    @property
+    def initialized(self) -> bool:
+        return self._cell.value is not None
+
+    @property
+    def size(self) -> int:
+        value = self._cell.value
+        return 0 if value is None else int(value.size)
+
+    def read(self) -> Array:
+        with self._cell.lock:
+            return self._value()
+
+    def try_read(self) -> Array | None:
+        """Like `read`, but return None instead of waiting for an update. For the event loop."""
+        lock = self._cell.lock
+        if not lock.acquire(blocking=False):
+            return None
+        try:
+            return self._value()
+        finally:
+            lock.release()
+
+    def assign(self, value: Array, validate_shape: bool = True) -> Array:
+        if validate_shape and not compatible(self._shape, value.shape):
+            raise ValueError(
+                f"cannot assign a value of shape {format_shape(value.shape)} to the variable "
+                f"{self._node.name!r} of shape {format_shape(self._shape)}"
+            )
+        cell = self._cell
+        with cell.lock:
+            out = self._writable(value.shape)
+            np.copyto(out, value)
+            cell.value = out
+            self._store.initialized.add(cell)
+        return out
+
+    def update(self, compute: Callable[[Array, Array], object]) -> Array:
+        cell = self._cell
+        with cell.lock:
+            out = self._writable(self._value().shape)
+            compute(cell.value, out)
+            cell.value = out
+        return out
+
+    def _writable(self, shape: tuple[int, ...]) -> Array:
+        """The current array if only the cell holds it, or else a new one."""
+        value = self._cell.value
+        if (
+            value is not None
+            and sys.getrefcount(value) == ONLY_LOCAL + 1
+            and value.shape == shape
+            and value.dtype == self._dtype
+            and owns_its_memory(value)
+        ):
+            return value
+        # In shared memory, so that tasks on this host can read it without a copy.
+        return self._store.pool.empty(shape, self._dtype, shared=True)
+
+    def _value(self) -> Array:
+        value = self._cell.value
+        if value is None:
+            raise self._error(
+                errors.FailedPreconditionError,
+                "is not initialised",
+                "run its initializer, or global_variables_initializer(), first",
+            )
+        if value.dtype != self._dtype:
+            raise self._error(
+                errors.InvalidArgumentError,
+                f"holds {value.dtype} values from another graph, not {self._dtype}",
+                "initialise it again, rename it, or set ConfigProto(isolate_session_state=True)",
+            )
+        return value
+
+    def _error(self, kind: type[errors.OpError], problem: str, fix: str) -> errors.OpError:
+        name = self._node.name
+        message = f"the variable {name!r} on {self._store.task} {problem}.\n  fix:        {fix}."
+        return node_error(kind, self._node.id, message)
