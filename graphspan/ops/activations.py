@@ -1,5 +1,6 @@
 """The activation functions of neural networks, and the bias that comes before them."""
 
+import math
 from typing import Any
 
 from graphspan.graph import dtypes
@@ -16,6 +17,9 @@ from graphspan.ops.elementwise import Binary, Unary
 from graphspan.ops.rules import NUMBER, check_min_rank, check_rank, common_dtype
 from graphspan.ops.selection import where_v2
 
+# Against a scalar, NumPy's `clip` runs at over twice the speed of `maximum`, but is slower to call.
+_MIN_CLIP_SIZE = 4096
+
 
 class PiecewiseLinearGrad(Binary):
     """Scales a gradient by a slope that is a step function of the second input."""
@@ -29,6 +33,8 @@ class Relu(Unary):
     kinds = NUMBER
 
     def kernel(self, xp: ArrayModule, x: Array, *, out: Array = None) -> Array:
+        if x.size >= _MIN_CLIP_SIZE and x.dtype.kind == "f":
+            return x.clip(0, math.inf, out=out)
         return xp.maximum(x, 0, out=out)
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:

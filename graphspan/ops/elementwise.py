@@ -54,7 +54,7 @@ class Unary(Elementwise):
 class Binary(Elementwise):
     """A function of two tensors, which are broadcast together."""
 
-    def kernel(self, xp: ArrayModule, x: Array, y: Array, *, out: Array = None) -> Array:
+    def kernel(self, xp: ArrayModule, x: Array, y: Array, /, *, out: Array = None) -> Array:
         return getattr(xp, str(self.ufunc))(x, y, out=out)
 
     def result_shape(self, x: Array, y: Array) -> Ints:

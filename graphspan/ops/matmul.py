@@ -68,7 +68,9 @@ class MatMul(Op):
         if a.ndim != 2 or b.ndim != 2:
             return self._batched(xp, a, b, out)
         try:
-            return xp.matmul(a.T if self.transpose_a else a, b.T if self.transpose_b else b, out)
+            return xp.matmul(
+                a.T if self.transpose_a else a, b.T if self.transpose_b else b, out=out
+            )
         except ValueError:
             self.result_shape(a, b)  # Says the same more plainly.
             raise
@@ -78,11 +80,11 @@ class MatMul(Op):
         a = a.swapaxes(-1, -2) if self.transpose_a else a
         b = b.swapaxes(-1, -2) if self.transpose_b else b
         if b.ndim > 2 or not a.flags.c_contiguous:
-            return xp.matmul(a, b, out)
+            return xp.matmul(a, b, out=out)
         # One tall product is faster than one for each batch, which would each pack `b` again.
         out = xp.empty(shape, a.dtype) if out is None else out
         rows = math.prod(shape[:-1])
-        xp.matmul(a.reshape(rows, a.shape[-1]), b, out.reshape(rows, shape[-1]))
+        xp.matmul(a.reshape(rows, a.shape[-1]), b, out=out.reshape(rows, shape[-1]))
         return out
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:

@@ -11,12 +11,13 @@ from graphspan.graph.op import Op
 from graphspan.graph.spec import Shape, Spec, format_shape
 
 # The dtypes that an op takes, as NumPy's kind codes.
-FLOAT, INDEX, SIGNED, NUMBER, BOOL, STRING = "f", "i", "if", "iuf", "b", "O"
-NOT_STRING, ANY = "biuf", "biufO"
+FLOAT, INDEX, BOOL, STRING = "f", "i", "b", "O"
+INTEGER, SIGNED, NUMBER, NOT_STRING, ANY = "iu", "if", "iuf", "biuf", "biufO"
 
 _KIND_NAMES = {
     FLOAT: "floating-point numbers",
     INDEX: "signed integers",
+    INTEGER: "integers",
     SIGNED: "signed numbers",
     NUMBER: "numbers",
     BOOL: "bool",

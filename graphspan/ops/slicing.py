@@ -6,10 +6,13 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Kernel, KernelContext, Op, register_op
 from graphspan.graph.spec import Shape, Spec, format_shape
 from graphspan.graph.tensor import Operation, Tensor
+from graphspan.graph.tensor_shape import Dimension
 from graphspan.ops import shapes
 from graphspan.ops.arguments import (
     Gradients,
@@ -131,11 +134,7 @@ def subscript(value: Any, key: Any, name: str | None = None) -> Tensor:
         if is_tensor(item):
             scalars.append(convert_to_tensor(item))
             return _INPUT
-        if (
-            hasattr(item, "__index__")
-            and not isinstance(item, bool)
-            and not getattr(item, "ndim", 0)
-        ):
+        if isinstance(item, int | np.integer | Dimension) and not isinstance(item, bool):
             return operator.index(item)
         raise TypeError(
             "an index is made of integers, scalar integer tensors, slices, None and `...`; "

@@ -1,0 +1,12 @@
+"""Matrix operations, as in `tf.linalg`."""
+
+from graphspan.ops.matmul import matmul, tensordot
+from graphspan.ops.ranges import eye
+from graphspan.ops.statistics import l2_normalize
+
+__all__ = [
+    "eye",
+    "l2_normalize",
+    "matmul",
+    "tensordot",
+]

@@ -1,0 +1,71 @@
+"""The error function, which NumPy lacks."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from graphspan.graph.op import Array, ArrayModule, register_op
+from graphspan.graph.tensor import Operation, Tensor
+from graphspan.ops.arguments import Gradients, apply
+from graphspan.ops.elementwise import Unary
+from graphspan.ops.transcendental import exp
+
+_SLOPE_AT_ZERO = 2 / math.sqrt(math.pi)
+
+# erf(x) = tanh(x * p(x * x)) to a relative error of 1e-7. This is p, highest power first: a minimax
+# fit on [0, 4]. Beyond that p keeps growing, so tanh gives 1.
+_POLYNOMIAL = (
+    1.4185315e-07,
+    -5.66849241e-06,
+    8.76374344e-05,
+    -6.19784956e-04,
+    -1.91830441e-04,
+    1.02769056e-01,
+    1.12837927,
+)
+
+# float64 expands around the nearest of evenly spaced points. Beyond the last, erf rounds to 1.
+_POINTS_PER_UNIT = 256
+_LAST_POINT = 6
+
+
+@register_op("Erf")
+class Erf(Unary):
+    def kernel(self, xp: ArrayModule, x: Array, *, out: Array = None) -> Array:
+        if x.dtype == np.float64:
+            return xp.copysign(_erf_of_magnitude(xp, x), x, out=out)
+        squared = xp.square(x, dtype=np.float32)
+        total = squared * _POLYNOMIAL[0] + _POLYNOMIAL[1]
+        for coefficient in _POLYNOMIAL[2:]:
+            total *= squared
+            total += coefficient
+        total *= x
+        return xp.tanh(total, out=out).astype(x.dtype, copy=False)
+
+    def gradient(self, node: Operation, dy: Tensor) -> Gradients:
+        x = node.inputs[0]
+        return [dy * _SLOPE_AT_ZERO * exp(-x * x)]
+
+
+@functools.cache
+def _erf_at_points() -> Array:
+    count = _LAST_POINT * _POINTS_PER_UNIT + 1
+    return np.array([math.erf(index / _POINTS_PER_UNIT) for index in range(count)])
+
+
+def _erf_of_magnitude(xp: ArrayModule, x: Array) -> Array:
+    """Five terms of the Taylor series, whose coefficients are Hermite polynomials."""
+    magnitude = xp.minimum(xp.absolute(x), _LAST_POINT)
+    index = xp.rint(xp.fmin(magnitude, _LAST_POINT) * _POINTS_PER_UNIT)  # fmin drops a NaN.
+    a = index / _POINTS_PER_UNIT
+    h, a2 = magnitude - a, a * a
+    tail = (2 * a2 - 1) / 3 + h * (a * (3 - 2 * a2) / 6 + h * (a2 * (4 * a2 - 12) + 3) / 30)
+    rise = _SLOPE_AT_ZERO * xp.exp(-a2) * h * (1 + h * (h * tail - a))
+    return xp.asarray(_erf_at_points()).take(index.astype(np.int64)) + rise
+
+
+def erf(x: Any, name: str | None = None) -> Tensor:
+    """The Gauss error function of each element."""
+    return apply(Erf(), name, x=x)
