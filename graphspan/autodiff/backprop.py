@@ -17,7 +17,8 @@ from graphspan.graph.tensor import Operation, Tensor
 from graphspan.ops.arithmetic import add_n
 from graphspan.ops.control_flow import Merge, merge
 from graphspan.ops.core import convert_to_tensor, group, identity, is_tensor
-from graphspan.ops.creation import ones_like, zeros_like
+from graphspan.ops.creation import fill, ones_like, zeros_like
+from graphspan.ops.shapes import shape_of
 
 
 class UnconnectedGradients(enum.Enum):
@@ -119,6 +120,8 @@ def _weights(ys: list[Tensor], grad_ys: Any) -> list[Tensor | None]:
             problem = f"grad_ys has {weight._spec} for {y.name!r}, which is {y._spec}"
             if weight.dtype is not y.dtype:
                 raise TypeError(problem)
+            if weight._spec.shape == () != y._spec.shape:
+                weight = fill(shape_of(y), weight)
             if not compatible(weight._spec.shape, y._spec.shape):
                 raise ValueError(problem)
         weights.append(weight)

@@ -146,9 +146,8 @@ class Optimizer:
             with graph.colocate_with(variable, ignore_existing=True):
                 grads.append(convert_to_tensor(grad, dtype_hint=variable.dtype, name="gradient"))
         variables = [variable for _, variable in pairs]
-        # The master orders a read before the updates that it does not depend on, but not a read in
-        # a branch or loop. There, any gradient may still need a variable whose own is ready.
-        late_reads = {variable for variable in variables if _is_used_in_an_arm(variable)}
+        # One gradient may still need a variable whose own gradient is ready.
+        late_reads = {variable for variable in variables if _is_read_late(variable)}
         gate = [_arrival_of(grads, variables)] if late_reads else []
         updates = []
         for grad, variable in zip(grads, variables, strict=True):
@@ -230,8 +229,10 @@ def _pairs_with_gradients(grads_and_vars: Iterable[tuple[Any, Any]]) -> list[tup
     return [(grad, variable) for grad, variable in pairs if grad is not None]
 
 
-def _is_used_in_an_arm(variable: Variable) -> bool:
-    return any(node._arm is not None for node in variable.value().consumers())
+def _is_read_late(variable: Variable) -> bool:
+    """Whether some read waits for a branch, loop or control edge. The others start the step."""
+    readers = (node for node in variable.value().consumers() if not node._op.updates_variables)
+    return any(node._arm is not None or node.control_inputs for node in readers)
 
 
 def _arrival_of(grads: list[Tensor], variables: list[Variable]) -> Operation:
