@@ -40,7 +40,9 @@ def start_actors(home: str, master: Address, token: str, tasks: Sequence[TaskSpe
     """Start the master and every task, and return the handles that keep them alive."""
     # A call that failed may have run, so Ray must not repeat one.
     policy: dict[str, Any] = {"num_cpus": 1, "max_restarts": -1, "max_task_retries": 0}
-    actors: list[Any] = [ray.remote(MasterActor).options(**policy).remote(home, master, token, tasks)]
+    actors: list[Any] = [
+        ray.remote(MasterActor).options(**policy).remote(home, master, token, tasks)
+    ]
     worker = ray.remote(WorkerActor)
     for task in tasks:
         options = worker.options(resources=task.resources, **policy)

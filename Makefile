@@ -1,0 +1,43 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint wheel-demo bench clean
+
+demo: .venv/.examples
+	$(BIN)/python examples/train_digits.py
+
+test: .venv/.dev
+	$(BIN)/python -m pytest -q
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict -p graphspan
+	$(BIN)/lint-imports
+
+# Runs the demo as a user of the wheel would: outside the checkout, beside a worker.py of their own.
+wheel-demo: .venv/.dev
+	set -e; folder=$$(mktemp -d); trap 'rm -rf "$$folder"' EXIT; \
+	$(BIN)/python -m build --outdir "$$folder" . > "$$folder/build.log" 2>&1 \
+		|| { cat "$$folder/build.log"; exit 1; }; \
+	$(BIN)/python -m venv "$$folder/venv"; \
+	cp examples/train_digits.py "$$folder"; cd "$$folder"; \
+	echo 'raise ImportError("graphspan imported the wrong worker")' > worker.py; \
+	venv/bin/pip install --quiet "$$(echo graphspan-*.whl)[examples]"; \
+	venv/bin/python train_digits.py
+
+# For example: make bench ARGS="relay-2 train --systems graphspan tensorflow"
+bench: .venv/.bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+clean:
+	rm -rf .venv build dist graphspan.egg-info
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# Marks that the extra of this name is installed.
+.venv/.%: pyproject.toml | $(BIN)/python
+	@echo "Installing graphspan[$*] into .venv ..."
+	@$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	@touch $@

@@ -1,0 +1,119 @@
+"""A LocalCluster stays on loopback, and leaves nothing behind however it ends."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from support.clusters import wait_until
+
+import graphspan as gs
+
+PROGRAM = """
+import sys
+import graphspan as gs
+
+cluster = gs.LocalCluster({"worker": 1})
+with gs.Session(cluster.target) as session:
+    session.run(gs.ones([1 << 20]) + 1)
+print("ready", flush=True)
+if sys.stdin.readline() == "raise\\n":
+    raise ValueError("the user's bug")
+"""
+
+
+def launcher_folder(process):
+    return Path(process.cmdline()[-2])
+
+
+def is_gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.mark.parametrize("ending", ["return", "raise", "ctrl-c", "kill", "ctrl-c while starting"])
+def test_nothing_is_left_when_the_program_ends(ending, tmp_path):
+    (tmp_path / "worker.py").write_text("raise ImportError('the wrong worker')")
+    shared_before = set(os.listdir("/dev/shm"))
+    with subprocess.Popen(
+        [sys.executable, "-c", PROGRAM],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        cwd=tmp_path,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as program:
+        family = psutil.Process(program.pid).children
+        if ending == "ctrl-c while starting":
+            wait_until(lambda: len(family(recursive=True)) >= 3)
+        else:
+            assert program.stdout.readline() == "ready\n"
+        folder, started = launcher_folder(family()[0]), family(recursive=True)
+        assert folder.is_dir()
+        if ending in ("return", "raise"):
+            program.communicate(f"{ending}\n")
+        else:
+            os.killpg(program.pid, signal.SIGKILL if ending == "kill" else signal.SIGINT)
+        assert (program.wait() == 0) == (ending == "return")
+    # Only a killed program cannot wait for the clean-up itself.
+    wait_until(lambda: all(map(is_gone, started)) and not folder.exists(), 30 * (ending == "kill"))
+    assert set(os.listdir("/dev/shm")) <= shared_before
+
+
+def test_a_second_cluster_is_apart_and_can_have_more_tasks_than_cores(cluster, fresh_graph):
+    count = min(os.cpu_count(), 8) + 2
+    v = gs.Variable(1, name="apart")
+    total = v
+    for task in range(count):
+        with gs.device(f"/job:pool/task:{task}"):
+            total += 1
+    before = set(psutil.Process().children(recursive=True))
+    with gs.LocalCluster({"pool": count}) as second, gs.Session(second.target) as session:
+        session.run(v.initializer)
+        assert session.run(total) == count + 1
+        assert len({task.pid for task in second.tasks()} | {second.master_pid}) == count + 1
+        [launcher] = set(psutil.Process().children()) - before
+        started = [launcher, *launcher.children(recursive=True)]
+    assert all(map(is_gone, started))
+    with gs.Graph().as_default(), gs.Session(cluster.target) as session:
+        assert not session.run(gs.is_variable_initialized(gs.Variable(1, name="apart")))
+    with pytest.raises(RuntimeError, match="closed"):
+        second.tasks()
+
+
+def test_every_socket_is_on_loopback_and_the_caller_has_no_ray(cluster):
+    assert [(task.name, task.host, task.state) for task in cluster.tasks()] == [
+        (name, "127.0.0.1", "alive")
+        for name in ("/job:ps/task:0", "/job:worker/task:0", "/job:worker/task:1")
+    ]
+    hosts = {
+        end.ip
+        for process in psutil.Process().children(recursive=True)
+        for connection in process.net_connections()
+        for end in (connection.laddr, connection.raddr)
+        if end
+    }
+    assert "127.0.0.1" in hosts
+    assert hosts <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+    assert "ray" not in sys.modules
+
+
+@pytest.mark.parametrize(
+    ("jobs", "error"),
+    [
+        ({}, ValueError),
+        (["worker"], TypeError),
+        ({"worker": 0}, ValueError),
+        ({"worker": 1.5}, TypeError),
+        ({"a/b": 1}, ValueError),
+    ],
+)
+def test_bad_jobs_are_refused_before_anything_starts(jobs, error):
+    with pytest.raises(error, match="job"):
+        gs.LocalCluster(jobs)
