@@ -107,7 +107,6 @@ from graphspan.ops.division import (
 )
 from graphspan.ops.erf import erf
 from graphspan.ops.gathering import (
-    boolean_mask,
     gather,
     gather_nd,
     scatter_nd,
@@ -138,6 +137,7 @@ from graphspan.ops.logic import (
     logical_xor,
     not_equal,
 )
+from graphspan.ops.masking import boolean_mask
 from graphspan.ops.matmul import matmul, tensordot
 from graphspan.ops.random import (
     random_normal,

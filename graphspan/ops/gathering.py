@@ -1,4 +1,4 @@
-"""Picking elements by indices or masks, and adding elements up by indices.
+"""Picking elements by indices, and adding elements up by indices.
 
 Every index is checked here: NumPy would wrap a negative one, and CuPy any that is out of range.
 """
@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from graphspan.graph import dtypes
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Cost, Op, register_op
 from graphspan.graph.spec import Shape, Spec, compatible, format_shape, merge_shapes
@@ -38,6 +37,7 @@ from graphspan.ops.rules import (
     unknown_dims,
     with_value,
 )
+from graphspan.ops.slicing import Embed
 
 
 def check_indices(indices: Array, limit: int, what: str = "index") -> None:
@@ -122,15 +122,9 @@ def _gathered_rows(xp: ArrayModule, shape: Ints, indices: Array, axis: int, batc
 
 
 @register_op("_GatherGrad")
-class GatherGrad(Op):
+class GatherGrad(Embed):
     axis: int | None
     batch_dims: int
-
-    def infer(self, dy: Spec, shape: Spec, *position: Spec) -> Spec:
-        return Spec(dy.dtype, static_ints(None, shape, "shape"))
-
-    def work(self, dy: Array, shape: Array, *position: Array) -> int:
-        return int(dy.size) + math.prod(read_ints(None, shape, "shape"))
 
     def kernel(
         self, xp: ArrayModule, dy: Array, shape: Array, indices: Array, axis: Array = None
@@ -330,69 +324,3 @@ def unsorted_segment_sum(
         x, ids = convert_to_tensor(data, name="data"), convert_indices(segment_ids, "segment_ids")
         count, inputs = int_argument(num_segments, "num_segments")
         return emit(UnsortedSegmentSum(count), x, ids, *inputs, name=scope)
-
-
-@register_op("_BooleanMask")
-class BooleanMask(Op):
-    axis: int
-
-    def infer(self, x: Spec, mask: Spec) -> Spec:
-        if mask.dtype is not dtypes.bool:
-            raise TypeError(f"the mask must hold bool, not {mask.dtype.name}")
-        return Spec(x.dtype, self._masked_shape(x.shape, mask.shape))
-
-    def _masked_shape(self, x: Shape, mask: Shape) -> Shape:
-        check_min_rank(mask, 1, "the mask")
-        if x is None or mask is None:
-            return None
-        start = normalize_axis(self.axis, len(x))
-        stop = start + len(mask)
-        if not compatible(x[start:stop], mask):
-            raise ValueError(
-                f"a mask of shape {format_shape(mask)} does not match "
-                f"{format_shape(x)} from axis {start}"
-            )
-        return (*x[:start], None, *x[stop:])
-
-    def kernel(self, xp: ArrayModule, x: Array, mask: Array) -> Array:
-        self._masked_shape(x.shape, mask.shape)
-        return x[_mask_key(self.axis, x.ndim, mask)]
-
-    def gradient(self, node: Operation, dy: Tensor) -> Gradients:
-        x, mask = node.inputs
-        return [emit(Unmask(self.axis), dy, shapes.shape(x), mask, name="unmask"), None]
-
-
-def _mask_key(axis: int, rank: int, mask: Array) -> tuple[Any, ...]:
-    return (*[slice(None)] * (axis % rank), mask)
-
-
-@register_op("_Unmask")
-class Unmask(Op):
-    axis: int
-
-    def infer(self, dy: Spec, shape: Spec, mask: Spec) -> Spec:
-        return Spec(dy.dtype, static_ints(None, shape, "shape"))
-
-    def work(self, dy: Array, shape: Array, mask: Array) -> int:
-        return math.prod(read_ints(None, shape, "shape"))
-
-    def kernel(self, xp: ArrayModule, dy: Array, shape: Array, mask: Array) -> Array:
-        dx = xp.zeros(read_ints(None, shape, "shape"), dy.dtype)
-        dx[_mask_key(self.axis, dx.ndim, mask)] = dy
-        return dx
-
-    def gradient(self, node: Operation, dy: Tensor) -> Gradients:
-        return leading(node, boolean_mask(dy, node.inputs[2], axis=self.axis))
-
-
-def boolean_mask(
-    tensor: Any, mask: Any, name: str | None = "boolean_mask", axis: int | None = None
-) -> Tensor:
-    """The slices of `tensor` where `mask` is true. The mask covers the axes from `axis` on."""
-    at, _ = int_argument(axis if axis is not None else 0, "axis")
-    if at is None:
-        raise TypeError("the axis of boolean_mask must be an integer, not a tensor")
-    with name_scope(name, "boolean_mask", [tensor, mask]) as scope:
-        x, flags = convert_to_tensor(tensor, name="tensor"), convert_to_tensor(mask, name="mask")
-        return emit(BooleanMask(at), x, flags, name=scope)

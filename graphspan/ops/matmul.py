@@ -131,7 +131,7 @@ def matmul(
     if (transpose_a and adjoint_a) or (transpose_b and adjoint_b):
         raise ValueError("an input can be transposed or adjoint, not both")
     if a_is_sparse or b_is_sparse:
-        warnings.warn("matmul has no sparse kernel, and multiplies densely", stacklevel=2)
+        warnings.warn("a_is_sparse and b_is_sparse have no effect: matmul is dense", stacklevel=2)
     with name_scope(name, "MatMul", [a, b]) as scope:
         a, b = convert_alike(a=a, b=b)
         op = MatMul if a._spec.rank == b._spec.rank == 2 else BatchMatMul

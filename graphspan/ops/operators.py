@@ -8,13 +8,13 @@ import numpy as np
 
 from graphspan.graph import dtypes, hooks
 from graphspan.graph.tensor import Tensor
-from graphspan.ops import arithmetic, division, gathering, logic, matmul, slicing
+from graphspan.ops import arithmetic, division, logic, masking, matmul, slicing
 from graphspan.ops.core import is_tensor
 
 
 def _getitem(tensor: Any, key: Any) -> Tensor:
     if (is_tensor(key) or isinstance(key, np.ndarray)) and dtypes.bool == key.dtype:
-        return gathering.boolean_mask(tensor, key)
+        return masking.boolean_mask(tensor, key)
     return slicing.subscript(tensor, key)
 
 

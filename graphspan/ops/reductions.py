@@ -21,6 +21,7 @@ from graphspan.ops.arguments import (
     renamed,
     static_ints,
 )
+from graphspan.ops.arithmetic import add
 from graphspan.ops.casting import cast
 from graphspan.ops.core import convert_to_tensor, emit, stop_gradient
 from graphspan.ops.creation import zeros
@@ -352,12 +353,12 @@ def reduce_logsumexp(
     """`log(reduce_sum(exp(x), axis))`, without overflow."""
     axis = renamed("axis", axis, "reduction_indices", reduction_indices)
     keepdims = renamed("keepdims", keepdims, "keep_dims", keep_dims)
-    with name_scope(name, "ReduceLogSumExp", [input_tensor, axis]):
+    with name_scope(name, "ReduceLogSumExp", [input_tensor, axis]) as scope:
         x = convert_to_tensor(input_tensor, name="input")
         peak = reduce_max(x, axis, keepdims=True)
         shift = stop_gradient(where_v2(is_finite(peak), peak, 0))
         total = reduce_sum(exp(x - shift), axis, keepdims)
-        return log(total) + (shift if keepdims else reduce_sum(shift, axis))
+        return add(log(total), shift if keepdims else reduce_sum(shift, axis), scope)
 
 
 def count_nonzero(

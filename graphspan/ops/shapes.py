@@ -25,7 +25,7 @@ from graphspan.ops.arguments import (
     static_int,
     static_ints,
 )
-from graphspan.ops.core import PassThrough, constant, convert_to_tensor, emit
+from graphspan.ops.core import constant, convert_to_tensor, emit
 from graphspan.ops.rules import (
     INDEX,
     check_kind,
@@ -308,8 +308,10 @@ def squeeze(
 
 
 @register_op("EnsureShape")
-class EnsureShape(PassThrough):
+class EnsureShape(Op):
     shape: Shape
+
+    constant_time = True
 
     def infer(self, x: Spec) -> Spec:
         return x._replace(shape=merge_shapes(x.shape, self.shape))
@@ -320,6 +322,9 @@ class EnsureShape(PassThrough):
                 f"expected shape {format_shape(self.shape)}, but got {format_shape(x.shape)}"
             )
         return x
+
+    def gradient(self, node: Operation, dy: Tensor) -> Gradients:
+        return [dy]
 
 
 def ensure_shape(x: Any, shape: Any, name: str | None = None) -> Tensor:

@@ -99,13 +99,13 @@ def _sliced_shape(shape: tuple[int | None, ...], key: Index) -> Shape:
 
 
 class Embed(Op):
-    """The gradient of a slice: zeros of the given shape, with the gradient where the slice was."""
+    """The gradient of taking a part: zeros of the whole shape, with the part's gradient in it."""
 
     def infer(self, dy: Spec, shape: Spec, *position: Spec) -> Spec:
         return Spec(dy.dtype, static_ints(None, shape, "shape"))
 
     def work(self, dy: Array, shape: Array, *position: Array) -> int:
-        return math.prod(read_ints(None, shape, "shape"))
+        return int(dy.size) + math.prod(read_ints(None, shape, "shape"))
 
 
 @register_op("StridedSliceGrad")
