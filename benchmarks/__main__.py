@@ -55,11 +55,6 @@ def make_parser() -> argparse.ArgumentParser:
         metavar="SECONDS",
         help="how much longer a trial may take before it is ended (default: %(default)g)",
     )
-    parser.add_argument(
-        "--stock-malloc",
-        action="store_true",
-        help="leave the peers' allocator at its defaults, which slows their large transfers",
-    )
     return parser
 
 
@@ -82,12 +77,7 @@ def main() -> int:
     # Trials are in sessions of their own, so only an orderly exit of this process ends them.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda received, _: sys.exit(128 + received))
-    settings = Settings(
-        options.seconds,
-        options.allowance,
-        isolate=isolation.can_isolate(),
-        tune_malloc=not options.stock_malloc,
-    )
+    settings = Settings(options.seconds, options.allowance, isolate=isolation.can_isolate())
     packages = [package for _, system in trials for package in SYSTEMS[system].packages]
     report = Report(machine.hardware(), machine.versions(packages), settings)
     for index, (name, system) in enumerate(trials, start=1):

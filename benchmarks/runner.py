@@ -14,7 +14,7 @@ import psutil
 
 from benchmarks import isolation
 from benchmarks.results import Failure, Outcome
-from benchmarks.systems import GRAPHSPAN, SYSTEMS
+from benchmarks.systems import SYSTEMS
 from benchmarks.trial import read_outcome
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -37,8 +37,6 @@ class Settings:
     allowance_s: float
     """How much longer a trial may take, to start, check and warm up."""
     isolate: bool
-    tune_malloc: bool
-    """For the peers only: graphspan always runs as a user gets it."""
 
 
 def run_trial(benchmark: str, system: str, settings: Settings) -> Outcome:
@@ -55,7 +53,7 @@ def run_trial(benchmark: str, system: str, settings: Settings) -> Outcome:
                 process = subprocess.Popen(
                     isolation.isolated(command) if settings.isolate else command,
                     cwd=ROOT,
-                    env=_environment(system, scratch, settings),
+                    env=_environment(system, scratch),
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
@@ -73,14 +71,14 @@ def run_trial(benchmark: str, system: str, settings: Settings) -> Outcome:
         return outcome
 
 
-def _environment(system: str, scratch: Path, settings: Settings) -> dict[str, str]:
+def _environment(system: str, scratch: Path) -> dict[str, str]:
     if SYSTEMS[system].starts_ray:
         from graphspan.cluster.quiet import quiet_environment
 
         environment = quiet_environment(scratch / "home")
     else:
         environment = dict(os.environ)
-    if settings.tune_malloc and system != GRAPHSPAN:
+    if SYSTEMS[system].tunes_malloc:
         environment["GLIBC_TUNABLES"] = KEEP_FREED_MEMORY
     # Actors and workers import this package, and graphspan need not be installed.
     paths = [str(ROOT), *filter(None, [environment.get("PYTHONPATH")])]

@@ -26,12 +26,19 @@ _TENSORFLOW = ("tensorflow",)
 _RAY = ("ray-compiled", "ray-actors")
 _DASK = ("dask",)
 
+_STOCK_TENSORFLOW = ("tensorflow-stock",)
+_STOCK_RAY = ("ray-compiled-stock",)
+
 SUITE = {
-    "relay-2": Benchmark(Relay(hops=2), 3.5, 6, _TENSORFLOW + _RAY + _DASK, shows_p99=True),
-    "relay-32": Benchmark(Relay(hops=32), 6, 10, _TENSORFLOW + _RAY + _DASK, shows_p99=True),
-    "move": Benchmark(Move(), 3, 12, _TENSORFLOW + _RAY, further_peers=_DASK),
+    "relay-2": Benchmark(
+        Relay(hops=2), 3.5, 6, _TENSORFLOW + _RAY + _DASK, _STOCK_RAY, shows_p99=True
+    ),
+    "relay-32": Benchmark(
+        Relay(hops=32), 6, 10, _TENSORFLOW + _RAY + _DASK, _STOCK_RAY, shows_p99=True
+    ),
+    "move": Benchmark(Move(), 3, 12, _TENSORFLOW + _RAY, _DASK),
     # On one host Ray always goes through shared memory, so it cannot express this one.
-    "move-tcp": Benchmark(Move(transport="tcp"), 3, 4, _TENSORFLOW, further_peers=_DASK),
-    "fetch": Benchmark(Fetch(), 6, 20, _TENSORFLOW, further_peers=_RAY + _DASK),
-    "train": Benchmark(Train(), 1.5, 2.2, _TENSORFLOW, further_peers=_RAY + _DASK),
+    "move-tcp": Benchmark(Move(transport="tcp"), 3, 4, _TENSORFLOW, _DASK + _STOCK_TENSORFLOW),
+    "fetch": Benchmark(Fetch(), 6, 20, _TENSORFLOW, _RAY + _DASK + _STOCK_TENSORFLOW),
+    "train": Benchmark(Train(), 1.5, 2.2, _TENSORFLOW, _RAY + _DASK + _STOCK_TENSORFLOW),
 }

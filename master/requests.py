@@ -16,7 +16,7 @@ from graphspan.placement.devices import DeviceSet
 from graphspan.protocol import messages
 from graphspan.protocol.codec import decode_nodes
 from graphspan.protocol.settings import SessionSettings, default_task
-from graphspan.wire.frames import Arrays, Message, ProtocolError
+from graphspan.wire.frames import Arrays, Message, ProtocolError, unpacked
 from graphspan.wire.link import Link
 from graphspan.wire.loop import Loop, Task, wait_for
 from graphspan.wire.pool import BufferPool
@@ -64,7 +64,9 @@ class Requests:
         """Handle one request, and reply when it is done."""
         if message[0] not in self._handlers:
             raise ProtocolError(f"unknown message {message[0]!r}")
-        self._loop.spawn(self._answer(client, self._handlers[message[0]], *message[1:], *arrays))
+        self._loop.spawn(
+            self._answer(client, self._handlers[message[0]], *message[1:], *map(unpacked, arrays))
+        )
 
     def _answer(
         self, client: Link, handler: Callable[..., _Reply | Task[_Reply]], *args: Any

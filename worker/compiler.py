@@ -89,6 +89,7 @@ class _Compiler:
         for node in nodes:
             self._blocks[node.arm].append(node)
             self._survey(node)
+        self._followed = set().union(*map(transfers.sends_with_more_to_come, self._blocks.values()))
 
     def _survey(self, node: Node) -> None:
         op, refer, environment = node.op, self.source.refer, self._environment
@@ -103,6 +104,9 @@ class _Compiler:
         elif isinstance(op, Send | Fetch) and environment.outlet(node).shares_memory:
             self._bound_for_shared_memory.update(node.inputs)
 
+    def _outlet(self, node: Node) -> Outlet:
+        return self._environment.outlet(node)._replace(more=node.id in self._followed)
+
     def _spec(self, ref: Ref) -> Spec:
         return self._by_id[ref[0]].outputs[ref[1]]
 
@@ -114,7 +118,7 @@ class _Compiler:
                 nodes = (node for node in group if not isinstance(node.op, _NO_STATEMENT))
                 statements += [self._statement(node, counters) for node in nodes]
             else:
-                exits = [(node, self._environment.outlet(node)) for node in group]
+                exits = [(node, self._outlet(node)) for node in group]
                 pool = self._environment.pool
                 statements.append(
                     transfers.send_statement(exits, self._spec(sent), counters, self.source, pool)
@@ -138,8 +142,7 @@ class _Compiler:
         if isinstance(op, Recv):
             return transfers.recv_statement(node, counters)
         if isinstance(op, Send):
-            outlet = environment.outlet(node)
-            return transfers.control_send_statement(node, outlet, counters, self.source)
+            return transfers.control_send_statement(node, self._outlet(node), counters, self.source)
         if isinstance(op, control_flow.If):
             return self._branch(node, counters)
         if isinstance(op, control_flow.While):

@@ -42,8 +42,8 @@ class TaskResources(NamedTuple):
     pool: BufferPool
     device_threads: Mapping[str, WorkThread]
     constants: weakref.WeakValueDictionary[bytes, Constant]
-    # Takes a TENSOR message for another device of this task, from any thread.
-    send_locally: Callable[[Message, Arrays], None]
+    # Like `Link.send`, for a TENSOR message to another device of this task.
+    send_locally: Callable[[Message, Arrays, bool, bool], None]
 
 
 class Binding:
@@ -89,8 +89,8 @@ class Binding:
         plan_id, remote = self.plan_id, task != self.task.name
         send = self._peers[task].send if remote else self.task.send_locally
 
-        def send_tensor(step_id: int, key: Any, arrays: Arrays) -> None:
-            send((TENSOR, plan_id, step_id, key), arrays)
+        def send_tensor(step_id: int, key: Any, arrays: Arrays, more: bool) -> None:
+            send((TENSOR, plan_id, step_id, key), arrays, True, more)
 
         return Outlet(remote, remote and self._peers[task].shares_memory, send_tensor)
 

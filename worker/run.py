@@ -56,13 +56,6 @@ class Step:
         for program, thread in self.plan.programs:
             Run(self, program, thread).advance(True)
 
-    def deliver(self, key: Any, value: Any) -> None:
-        """Take a tensor, and resume the partition that waits for it. Only on the loop."""
-        self.inbox[key] = value
-        run = self.waiting.pop(key, None)
-        if run is not None:
-            run.advance(True)
-
     def finish_partition(self) -> None:
         """Report to the master if this was the last one."""
         plan = self.plan

@@ -23,8 +23,24 @@ class Outlet(NamedTuple):
     # The tensor leaves this process, and so has to lie in one piece.
     remote: bool
     shares_memory: bool
-    # (step id, key, the tensor or none)
-    send: Callable[[int, Any, Arrays], None] | None = None
+    # (step id, key, the tensor or none, `more`)
+    send: Callable[[int, Any, Arrays, bool], None] | None = None
+    # Another Send to the same device follows before the partition can wait. See `Link.send`.
+    more: bool = False
+
+
+def sends_with_more_to_come(nodes: Sequence[Node]) -> set[int]:
+    """The Send nodes of one arm that another for the same device follows, with no Recv between."""
+    found = set()
+    ahead: set[str] = set()
+    for node in reversed(nodes):
+        if isinstance(node.op, Recv):
+            ahead.clear()
+        elif isinstance(node.op, Send):
+            if node.op.to in ahead:
+                found.add(node.id)
+            ahead.add(node.op.to)
+    return found
 
 
 def recv_statement(node: Node, counters: Sequence[str]) -> Statement:
@@ -49,7 +65,8 @@ def control_send_statement(
     """A Send without a tensor."""
     op = node.op
     assert isinstance(op, Send)
-    line = f"{source.refer('s', outlet.send)}(step.id, {_key(op.edge, counters)}, ())"
+    key = _key(op.edge, counters)
+    line = f"{source.refer('s', outlet.send)}(step.id, {key}, (), {outlet.more})"
     return Statement(node, (), (), lambda names: _every(op.every, counters, [line]))
 
 
@@ -91,7 +108,7 @@ def send_statement(
             else:
                 assert isinstance(node.op, Send)
                 key = _key(node.op.edge, counters)
-                yield f"{source.refer('s', outlet.send)}(step.id, {key}, ({sent},))"
+                yield f"{source.refer('s', outlet.send)}(step.id, {key}, ({sent},), {outlet.more})"
         if staged:
             yield "del staged"
 

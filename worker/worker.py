@@ -95,14 +95,17 @@ class Worker:
         value = arrays[0] if arrays else None
         step = self._steps.get(step_id)
         if step is not None:
-            step.deliver(key, value)
+            step.inbox[key] = value
+            run = step.waiting.pop(key, None)
+            if run is not None:
+                run.advance(True)
         elif step_id >= self._horizon or step_id in self._open_below_horizon:
             step = Step(step_id, plan, self._steps)
             step.inbox[key] = value
             if plan.starts_on_tensor:
                 step.start([])
 
-    def _send_locally(self, message: Message, arrays: Arrays) -> None:
+    def _send_locally(self, message: Message, arrays: Arrays, share: bool, more: bool) -> None:
         self._loop.call_soon(self._on_tensor, message, arrays)
 
     def _on_master_message(self, message: Message, arrays: list[Any]) -> None:

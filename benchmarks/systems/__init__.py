@@ -24,6 +24,8 @@ class System:
     """Whether the trial calls `ray.init` itself, and so needs the quiet environment."""
     teardown_s: float = 0.0
     """How long it may take to clean up after itself, before its processes are killed."""
+    tunes_malloc: bool = True
+    """Whether glibc is told to keep freed memory. graphspan always runs as a user gets it."""
 
     def start(self, workload: Workload, scratch: Path) -> AbstractContextManager[Program]:
         module = importlib.import_module(f"{__name__}.{self.module}")
@@ -32,9 +34,20 @@ class System:
 
 
 SYSTEMS = {
-    GRAPHSPAN: System("graphspan", "graphspan", ("graphspan",), teardown_s=15),
+    GRAPHSPAN: System("graphspan", "graphspan", ("graphspan",), teardown_s=15, tunes_malloc=False),
     "tensorflow": System("TensorFlow", "tensorflow", ("tensorflow",)),
     "ray-compiled": System("Ray Compiled Graph", "ray_compiled", ("ray",), starts_ray=True),
     "ray-actors": System("Ray actors", "ray_actors", ("ray",), starts_ray=True),
     "dask": System("Dask", "dask", ("dask", "distributed"), teardown_s=5),
+    # The two best peers as they are usually run, without what an expert would change.
+    "tensorflow-stock": System(
+        "TensorFlow, stock", "tensorflow", ("tensorflow",), tunes_malloc=False
+    ),
+    "ray-compiled-stock": System(
+        "Ray Compiled Graph, stock",
+        "ray_compiled_stock",
+        ("ray",),
+        starts_ray=True,
+        tunes_malloc=False,
+    ),
 }

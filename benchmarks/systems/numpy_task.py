@@ -32,6 +32,9 @@ class NumpyTask:
         """Take and return raw float32: to pickle a small array costs more than to send it."""
         return np.tanh(np.frombuffer(value, np.float32)).tobytes()
 
+    def tanh_of_array(self, value: Array) -> Array:
+        return np.tanh(value)
+
     def maximum(self, value: Array) -> np.float32:
         return np.float32(value.max())
 

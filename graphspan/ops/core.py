@@ -181,7 +181,7 @@ def placeholder(dtype: Any, shape: Any = None, name: str | None = None) -> Tenso
 
 
 class PassThrough(Op):
-    """An op whose output is its input."""
+    """An op whose output is its input. The compiler renames the value and calls no kernel."""
 
     constant_time = True
 

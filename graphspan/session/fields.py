@@ -22,7 +22,7 @@ class Options:
         if name not in fields:
             raise AttributeError(f"{owner} has no field {name!r}; it has {', '.join(fields)}")
         if value is None:  # As with TensorFlow's protos, None leaves the default.
-            value = fields[name].default_factory()  # type: ignore[misc]
+            value = copy.deepcopy(fields[name].metadata["default"])
         try:
             super().__setattr__(name, fields[name].metadata["check"](value))
         except (TypeError, ValueError) as error:
@@ -38,7 +38,8 @@ class Options:
 def option(default: Any, check: Check) -> Any:
     """A dataclass field. Each instance gets its own copy of the default."""
     return dataclasses.field(
-        default_factory=lambda: copy.deepcopy(default), metadata={"check": check}
+        default_factory=lambda: copy.deepcopy(default),
+        metadata={"check": check, "default": default},
     )
 
 

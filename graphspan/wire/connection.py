@@ -22,7 +22,7 @@ class Connection:
     def __init__(
         self, loop: SocketLoop, sock: socket.socket, pool: BufferPool, *, relays: bool = False
     ) -> None:
-        """One that `relays` receives in such a way that sending an array on costs no copy."""
+        """One that `relays` delivers tensors in a form that is cheap to send on: see `unpacked`."""
         self.on_message: Handler = ignore
         self.on_close: Callable[[], None] = ignore
         self.shares_memory = sock.family == socket.AF_UNIX and pool.shares
@@ -33,7 +33,7 @@ class Connection:
         self._waiting_to_write = False
         self._writer = Writer(sock, pool, self._flush_soon)
         allocate = functools.partial(pool.empty, shared=relays)
-        self._reader = Reader(sock, self._writer, allocate, relays=relays)
+        self._reader = Reader(sock, self._writer, self, allocate, relays=relays)
         sock.setblocking(False)
         loop.watch(sock.fileno(), self._on_ready)
 
@@ -41,15 +41,22 @@ class Connection:
     def lease_count(self) -> int:
         return self._writer.lease_count
 
-    def send(self, message: Message, arrays: Arrays = (), share: bool = True) -> None:
+    def send(
+        self, message: Message, arrays: Arrays = (), share: bool = True, more: bool = False
+    ) -> None:
+        later = more and threading.get_ident() == self._loop.thread_id
         with self._lock:
             if self._closed:
                 return
-            self._writer.add(message, arrays, share)
-        if threading.get_ident() == self._loop.thread_id:
-            self._loop.unflushed[self._flush] = None
-        else:
-            self._flush()
+            try:
+                done = self._writer.write(message, arrays, share, not later)
+            except (OSError, MemoryError):
+                self._loop.call_soon(self.close)
+                return
+            if later:
+                self._loop.unflushed[self._flush] = None
+            elif done is self._waiting_to_write:
+                self._watch_writes(not done)
 
     def _flush_soon(self) -> None:
         if threading.get_ident() == self._loop.thread_id:
@@ -67,8 +74,11 @@ class Connection:
                 self._loop.call_soon(self.close)
                 return
             if more != self._waiting_to_write:
-                self._waiting_to_write = more
-                self._loop.watch_writes(self._socket.fileno(), more)
+                self._watch_writes(more)
+
+    def _watch_writes(self, enabled: bool) -> None:
+        self._waiting_to_write = enabled
+        self._loop.watch_writes(self._socket.fileno(), enabled)
 
     def _on_ready(self, events: int) -> None:
         if events & WRITABLE:
@@ -76,7 +86,7 @@ class Connection:
             if events == WRITABLE:
                 return
         try:
-            self._reader.read(self._deliver)
+            self._reader.read()
         except BlockingIOError:
             pass
         except ConnectionError:
@@ -84,10 +94,6 @@ class Connection:
         except Exception:
             logger.exception("dropping a connection")
             self.close()
-
-    def _deliver(self, message: Message, arrays: list[object]) -> None:
-        # One read can hold several messages, and the handler may change between them.
-        self.on_message(message, arrays)
 
     def close(self) -> None:
         with self._lock:

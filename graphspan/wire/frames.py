@@ -18,6 +18,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from graphspan.wire.pool import SMALL_BYTES
 
@@ -39,6 +40,17 @@ DTYPES: tuple[np.dtype[Any], ...] = tuple(
 )
 CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
 STRINGS = 0
+
+
+def unpacked(tensor: Any) -> NDArray[Any]:
+    """Return an array for what a relaying link delivered, which leaves small tensors packed."""
+    if type(tensor) is tuple:
+        code, shape, data = tensor
+        if code == STRINGS:
+            raise ProtocolError("a string tensor is not packed like the others")
+        return np.ndarray(shape, DTYPES[code], data)
+    array: NDArray[Any] = tensor
+    return array
 
 
 class ProtocolError(Exception):

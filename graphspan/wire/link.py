@@ -26,11 +26,14 @@ class Link(Protocol):
     def lease_count(self) -> int:
         """How many arrays in shared memory the other end still holds."""
 
-    def send(self, message: Message, arrays: Arrays = (), share: bool = True) -> None:
+    def send(
+        self, message: Message, arrays: Arrays = (), share: bool = True, more: bool = False
+    ) -> None:
         """Queue a message, from any thread, without waiting. Does nothing once closed.
 
         The link refers to the arrays for as long as anyone may read them; until then they must not
-        change. With `share` off they never use shared memory.
+        change. With `share` off they never use shared memory. With `more`, a message sent on the
+        loop may wait until the loop is next idle, to share a write with those that follow.
         """
 
     def close(self) -> None:

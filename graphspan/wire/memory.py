@@ -27,7 +27,9 @@ class MemoryLink:
         self._loop = loop
         self.peer: MemoryLink = peer or MemoryLink(loop, self)
 
-    def send(self, message: Message, arrays: Arrays = (), share: bool = True) -> None:
+    def send(
+        self, message: Message, arrays: Arrays = (), share: bool = True, more: bool = False
+    ) -> None:
         views = []
         for array in arrays:
             views.append(np.asarray(array).view())

@@ -6,7 +6,7 @@ import math
 import os
 import socket
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import msgpack
 import numpy as np
@@ -26,10 +26,10 @@ from graphspan.wire.frames import (
     Message,
     ProtocolError,
 )
+from graphspan.wire.link import Handler
 from graphspan.wire.writer import Writer
 
 Allocate = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]
-Deliver = Callable[[Message, list[Any]], None]
 
 _BUFFER_BYTES = 64 * 1024
 _PREFIX_BYTES = PREFIX.size
@@ -39,6 +39,14 @@ _MAX_WAITING_DESCRIPTORS = 1 << 16
 _RECEIVE_FLAGS = int(getattr(socket, "MSG_CMSG_CLOEXEC", 0))
 _DESCRIPTORS_LOST = int(socket.MSG_CTRUNC)
 
+_unpack_prefix, _unpack, _ndarray = PREFIX.unpack_from, msgpack.unpackb, np.ndarray
+
+
+class Receiver(Protocol):
+    """Whoever takes the messages. One read can hold several, and may see the handler change."""
+
+    on_message: Handler
+
 
 class Reader:
     """Turns a socket's bytes into messages.
@@ -47,11 +55,18 @@ class Reader:
     """
 
     def __init__(
-        self, sock: socket.socket, writer: Writer, allocate: Allocate, *, relays: bool = False
+        self,
+        sock: socket.socket,
+        writer: Writer,
+        receiver: Receiver,
+        allocate: Allocate,
+        *,
+        relays: bool = False,
     ) -> None:
-        """Only a reader that `relays` keeps the descriptors of segments, to pass them on."""
+        """A reader that `relays` keeps segments' descriptors, and leaves small tensors packed."""
         self._socket = sock
         self._writer = writer
+        self._receiver = receiver
         self._allocate = allocate
         self._relays = relays
         self._local = sock.family == socket.AF_UNIX
@@ -63,61 +78,58 @@ class Reader:
         self._unfilled: collections.deque[memoryview] = collections.deque()
         self._chunk_left = 0
 
-    def read(self, deliver: Deliver) -> None:
+    def read(self) -> None:
         """Receive once, and deliver each message that this completes.
 
         Raises OSError when the connection ends, and other errors for what is not the protocol.
         """
-        into = self._buffer
+        into = buffer = self._buffer
         if self._chunk_left:
             into = self._unfilled[0][: self._chunk_left]
         elif self._filled:
-            into = into[self._filled :]
+            into = buffer[self._filled :]
         if self._local:
             count, ancillary, flags, _ = self._socket.recvmsg_into(
                 (into,), _ANCILLARY_BYTES, _RECEIVE_FLAGS
             )
-            if ancillary or flags & _DESCRIPTORS_LOST:
+            if ancillary or flags != _RECEIVE_FLAGS:
                 self._take_descriptors(ancillary, flags)
         else:
             count = self._socket.recv_into(into)
         if not count:
             raise ConnectionResetError("the connection was closed")
         if self._chunk_left:
-            self._chunk_advanced(count, deliver)
-        else:
-            self._parse(self._filled + count, deliver)
-
-    def _parse(self, end: int, deliver: Deliver) -> None:
-        buffer = self._buffer
+            self._chunk_advanced(count)
+            return
+        end = self._filled + count
         start = needed = 0
         while end - start >= _PREFIX_BYTES:
-            kind, length = PREFIX.unpack_from(buffer, start)
+            kind, length = _unpack_prefix(buffer, start)
             body = start + _PREFIX_BYTES
             if kind == CHUNK:
-                start = body + self._start_chunk(length, buffer[body:end], deliver)
-                continue
-            if body + length > end:
+                start = body + self._start_chunk(length, buffer[body:end])
+            elif body + length > end:
                 if length > MAX_BODY_BYTES or kind > FORGET:
                     raise ProtocolError(f"a frame of kind {kind} and {length} bytes")
                 needed = _PREFIX_BYTES + length
                 break
-            start = body + length
-            content = msgpack.unpackb(buffer[body:start], use_list=False)
-            if kind != MESSAGE:
-                self._take_notice(kind, content)
-                continue
-            message, tensors = content
-            arrays = []
-            for code, shape, payload in tensors:
-                if type(payload) is not bytes or code == STRINGS:
-                    self._take_large_message(message, tensors, deliver)
-                    break
-                arrays.append(np.ndarray(shape, DTYPES[code], payload))
+            elif kind != MESSAGE:
+                start = body + length
+                self._take_notice(kind, _unpack(buffer[body:start]))
             else:
-                deliver(message, arrays)
+                start = body + length
+                message, tensors = _unpack(buffer[body:start], use_list=False)
+                arrays = []
+                for tensor in tensors:
+                    code, shape, data = tensor
+                    if type(data) is not bytes or code == STRINGS:
+                        self._take_large_message(message, tensors)
+                        break
+                    arrays.append(tensor if self._relays else _ndarray(shape, DTYPES[code], data))
+                else:
+                    self._receiver.on_message(message, arrays)
         self._filled = end - start
-        if self._filled or buffer is not self._usual_buffer:
+        if start != end or buffer is not self._usual_buffer:
             self._keep_rest(buffer[start:end], needed)
 
     def _keep_rest(self, rest: memoryview, needed: int) -> None:
@@ -127,13 +139,11 @@ class Reader:
         self._buffer = memoryview(bytearray(needed)) if long else self._usual_buffer
         self._buffer[: len(rest)] = rest
 
-    def _take_large_message(
-        self, message: Message, tensors: tuple[Any, ...], deliver: Deliver
-    ) -> None:
+    def _take_large_message(self, message: Message, tensors: tuple[Any, ...]) -> None:
         unfilled: list[memoryview] = []
         arrays = [self._array(t[2] if t[0] == STRINGS else t, unfilled) for t in tensors]
         if not unfilled:
-            deliver(message, _with_strings(arrays, tensors))
+            self._receiver.on_message(message, _with_strings(arrays, tensors))
         elif self._incomplete is not None:
             raise ProtocolError("two messages are waiting for chunks")
         else:
@@ -160,17 +170,17 @@ class Reader:
             segment, offset, shape, dtype, writable=False, end=self._writer.release, ticket=lease
         )
 
-    def _start_chunk(self, length: int, received: memoryview, deliver: Deliver) -> int:
+    def _start_chunk(self, length: int, received: memoryview) -> int:
         """Take what of the chunk is already in our buffer; the rest goes straight to its array."""
         if not self._unfilled or length > len(self._unfilled[0]):
             raise ProtocolError("a chunk belongs to no tensor")
         count = min(length, len(received))
         self._unfilled[0][:count] = received[:count]
         self._chunk_left = length
-        self._chunk_advanced(count, deliver)
+        self._chunk_advanced(count)
         return count
 
-    def _chunk_advanced(self, count: int, deliver: Deliver) -> None:
+    def _chunk_advanced(self, count: int) -> None:
         self._chunk_left -= count
         unfilled = self._unfilled
         unfilled[0] = unfilled[0][count:]
@@ -180,7 +190,7 @@ class Reader:
         if not unfilled and self._incomplete is not None:
             message, arrays, tensors = self._incomplete
             self._incomplete = None
-            deliver(message, _with_strings(arrays, tensors))
+            self._receiver.on_message(message, _with_strings(arrays, tensors))
 
     def _take_descriptors(self, ancillary: list[tuple[int, int, bytes]], flags: int) -> None:
         for level, kind, data in ancillary:

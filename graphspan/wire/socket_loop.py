@@ -1,13 +1,17 @@
 """The event loop of a process that serves sockets. Linux only; clients need none."""
 
+import functools
 import os
 import select
 from collections.abc import Callable
 
+from graphspan.wire.link import ignore
 from graphspan.wire.loop import Loop
+from graphspan.wire.spin import Spinner
 
 READABLE = select.POLLIN
 WRITABLE = select.POLLOUT
+_EVENTS_AT_ONCE = 16
 
 
 class SocketLoop(Loop):
@@ -15,6 +19,7 @@ class SocketLoop(Loop):
 
     def __init__(self, name: str) -> None:
         self._epoll = select.epoll()
+        self._spinner = Spinner(functools.partial(self._epoll.poll, 0, _EVENTS_AT_ONCE))
         self._wakeup = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         self._handlers: dict[int, Callable[[int], object]] = {}
         # What was sent while handling one event is written after it, so that messages for one peer
@@ -41,16 +46,17 @@ class SocketLoop(Loop):
         os.eventfd_write(self._wakeup, 1)
 
     def _wait(self, timeout_s: float | None) -> None:
+        poll, spin, handler_of = self._epoll.poll, self._spinner.spin, self._handlers.get
         if self.unflushed:
             self._flush()
-            if self._callbacks:
-                timeout_s = 0
-        for descriptor, events in self._epoll.poll(timeout_s, 64):
-            handler = self._handlers.get(descriptor)
-            if handler is not None:
-                handler(events)
-            if self.unflushed:
-                self._flush()
+        while not self._callbacks or timeout_s == 0:
+            ready = spin() if timeout_s != 0 else None
+            for descriptor, events in ready or poll(timeout_s, _EVENTS_AT_ONCE):
+                handler_of(descriptor, ignore)(events)
+                if self.unflushed:
+                    self._flush()
+            if timeout_s is not None or self._deadlines:
+                return
 
     def _flush(self) -> None:
         while self.unflushed:

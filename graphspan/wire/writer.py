@@ -25,11 +25,13 @@ from graphspan.wire.frames import (
     STRINGS,
     Arrays,
     Message,
+    unpacked,
 )
 from graphspan.wire.pool import SMALL_BYTES, BufferPool
 
 _Bytes = bytes | memoryview
 _MAX_PIECES_IN_ONE_WRITE = 512
+_pack_prefix = PREFIX.pack
 
 
 class Writer:
@@ -55,25 +57,44 @@ class Writer:
         """How many of our tensors the peer holds in shared memory."""
         return len(self._leases)
 
-    def add(self, message: Message, arrays: Arrays, share: bool) -> None:
-        """Queue a message. Large arrays are not copied, and must not change until dropped."""
-        tensors = []
+    def write(self, message: Message, arrays: Arrays, share: bool, now: bool) -> bool:
+        """Queue a message, and if `now`, `flush`. Return whether nothing is left to write.
+
+        Large arrays are not copied, and must not change until they are dropped.
+        """
+        tensors: list[Any] = []
         streamed: list[NDArray[Any]] = []
         inline_room = MAX_INLINE_BYTES
         for array in arrays:
+            if type(array) is tuple:
+                if inline_room > 0:
+                    inline_room -= len(array[2])
+                    tensors.append(array)
+                    continue
+                array = unpacked(array)
             code = CODES[array.dtype]
-            if array.nbytes <= SMALL_BYTES and code != STRINGS and inline_room > 0:
-                inline_room -= array.nbytes
+            if code != STRINGS and (nbytes := array.nbytes) <= SMALL_BYTES and inline_room > 0:
+                inline_room -= nbytes
                 tensors.append((code, array.shape, array.tobytes()))
             else:
                 tensors.append(self._describe(np.asarray(array), share, streamed, inline_room))
                 inline_room -= SMALL_BYTES * (code == STRINGS)
         body = self._pack((message, tensors))
-        frame = PREFIX.pack(MESSAGE, len(body)) + body
+        frame = _pack_prefix(MESSAGE, len(body)) + body
         if streamed:
             self._streams.append(_stream(frame, streamed))
-        else:
+        elif not now or self._ready or self._streams or self._notices:
             self._ready.append(frame)
+        else:
+            # The whole of a small step's cost is paths like this one, so it skips the queue.
+            try:
+                sent = self._socket.send(frame)
+            except BlockingIOError:
+                sent = 0
+            if sent == len(frame):
+                return True
+            self._ready.append(frame[sent:])
+        return now and self.flush()
 
     def _describe(
         self, array: NDArray[Any], share: bool, streamed: list[NDArray[Any]], inline_room: int
@@ -130,11 +151,6 @@ class Writer:
             while ready:
                 if self._unannounced:
                     sent = self._send_with_descriptor()
-                elif len(ready) == 1:
-                    sent = self._socket.send(ready[0])
-                    if sent == len(ready[0]):
-                        ready.clear()
-                        break
                 else:
                     sent = self._socket.sendmsg(ready[:_MAX_PIECES_IN_ONE_WRITE])
                 self._advance(sent)
