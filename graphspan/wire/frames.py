@@ -34,11 +34,13 @@ CHUNK_BYTES = 2 << 20
 MAX_INLINE_BYTES = 32 * SMALL_BYTES
 MAX_BODY_BYTES = 64 << 20
 
-# The index is the dtype code, so new ones go at the end.
-DTYPES: tuple[np.dtype[Any], ...] = tuple(
-    map(np.dtype, ("O", "?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"))
+# The position is the dtype code, so new ones go at the end.
+DTYPES: dict[int, np.dtype[Any]] = dict(
+    enumerate(
+        map(np.dtype, ("O", "?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"))
+    )
 )
-CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
+CODES = {dtype: code for code, dtype in DTYPES.items()}
 STRINGS = 0
 
 
