@@ -4,7 +4,18 @@ The public interface is `__all__`, here and in the modules that it lists. Every 
 internal and can change in any release.
 """
 
-from graphspan import debugging, errors, initializers, linalg, math, nn, random, strings, train
+from graphspan import (
+    config,
+    debugging,
+    errors,
+    initializers,
+    linalg,
+    math,
+    nn,
+    random,
+    strings,
+    train,
+)
 from graphspan._version import VERSION as __version__
 from graphspan.autodiff import AggregationMethod, UnconnectedGradients, gradients
 from graphspan.cluster.jobs import JobSpec
@@ -17,6 +28,7 @@ from graphspan.graph.defaults import (
     container,
     control_dependencies,
     device,
+    exact_transfers,
     get_collection,
     get_collection_ref,
     get_default_graph,
@@ -208,7 +220,15 @@ from graphspan.ops.variable_scope import (
     variable_scope,
 )
 from graphspan.ops.variables import Variable
-from graphspan.session.options import ConfigProto, GraphOptions, RunMetadata, RunOptions
+from graphspan.session.explanation import Plan
+from graphspan.session.options import (
+    ConfigProto,
+    GraphOptions,
+    OptimizerOptions,
+    RewriterConfig,
+    RunMetadata,
+    RunOptions,
+)
 from graphspan.session.session import Session, get_default_session
 
 __all__ = [
@@ -225,6 +245,9 @@ __all__ = [
     "JobSpec",
     "LocalCluster",
     "Operation",
+    "OptimizerOptions",
+    "Plan",
+    "RewriterConfig",
     "RunMetadata",
     "RunOptions",
     "Session",
@@ -271,6 +294,7 @@ __all__ = [
     "colocate_with",
     "concat",
     "cond",
+    "config",
     "constant",
     "constant_initializer",
     "container",
@@ -287,6 +311,7 @@ __all__ = [
     "equal",
     "erf",
     "errors",
+    "exact_transfers",
     "exp",
     "expand_dims",
     "expm1",

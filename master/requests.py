@@ -43,6 +43,7 @@ class Requests:
         self._loop = loop
         self._pool = pool
         self._tasks = tasks
+        self._devices = [device for task in tasks.values() for device in task.devices]
         self._steps = steps
         self._plans = plans
         self._planning = planning
@@ -55,6 +56,7 @@ class Requests:
             messages.PREPARE: self._prepare,
             messages.UPLOAD: self._upload,
             messages.DESCRIBE: self._describe,
+            messages.EXPLAIN: self._explain,
             messages.LIST_DEVICES: self._list_devices,
             messages.RESET: self._reset,
             messages.STATUS: self._status,
@@ -94,8 +96,7 @@ class Requests:
 
     def _open(self, client: Link, fields: tuple[Any, ...]) -> _Reply:
         settings = SessionSettings(*fields)
-        names = [device for task in self._tasks.values() for device in task.devices]
-        devices = DeviceSet(names, default_task(self._tasks), settings.device_filters)
+        devices = DeviceSet(self._devices, default_task(self._tasks), settings.device_filters)
         session = Session(settings, Planner(devices, settings))
         self._sessions[session.id] = session
         self._openers[session] = client
@@ -129,7 +130,13 @@ class Requests:
         plan = yield from self._plans.prepare(self._session(session_id), Signature(*signature))
         return _Reply(arrays=list(plan.encoded.values()))
 
-    def _list_devices(self, client: Link, session_id: int) -> _Reply:
+    def _explain(self, client: Link, session_id: int, *signature: Any) -> Task[_Reply]:
+        planner = self._session(session_id).planner
+        return _Reply((yield self._planning.submit(planner.explain, Signature(*signature))))
+
+    def _list_devices(self, client: Link, session_id: int | None) -> _Reply:
+        if session_id is None:
+            return _Reply((self._devices,))
         return _Reply((self._session(session_id).planner.devices.names,))
 
     def _reset(self, client: Link, containers: tuple[str, ...]) -> Task[_Reply]:

@@ -28,19 +28,27 @@ class DeviceSet:
         self.names = [
             name for name in names if not wanted or any(matches(w, specs[name]) for w in wanted)
         ]
-        default_job = DeviceSpec.from_string(default_task).job
+        self._default = DeviceSpec.from_string(default_task)
+        self._has_localhost = any(spec.job == "localhost" for spec in specs.values())
         tasks = {task: index for index, task in enumerate(dict.fromkeys(map(task_of, names)))}
 
         def preference(name: str) -> tuple[bool, bool, int, bool]:
             task, spec = task_of(name), specs[name]
             return (
                 task != default_task,
-                spec.job != default_job,
+                spec.job != self._default.job,
                 tasks[task],
                 spec.device_type == "CPU",
             )
 
         self._preferred = [(name, specs[name]) for name in sorted(self.names, key=preference)]
+
+    def parse(self, request: str) -> DeviceSpec:
+        """The device names of an in-process session mean the default task of a cluster."""
+        spec = DeviceSpec.from_string(request)
+        if spec.job == "localhost" and spec.task in (None, 0) and not self._has_localhost:
+            return spec.make_merged_spec(self._default)
+        return spec
 
     def best(self, request: DeviceSpec, cpu_only: bool = False) -> str | None:
         """The matching device nearest the default task, and a GPU before a CPU on one task."""

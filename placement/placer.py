@@ -1,115 +1,163 @@
 """Giving every node a device that honours what was asked for."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from graphspan import errors
+from graphspan.graph import dtypes
 from graphspan.graph.device_spec import DeviceSpec
 from graphspan.graph.node import Node
+from graphspan.ops.state import VariableOp
 from graphspan.placement.colocation import colocation_groups
 from graphspan.placement.devices import DeviceSet, matches, without_device
 from graphspan.protocol.messages import node_error
+from graphspan.protocol.settings import task_of
 
 _SOFT = "or set ConfigProto(allow_soft_placement=True)"
 
 
+class Choice(NamedTuple):
+    """A full device name, and why the node got it."""
+
+    device: str
+    reason: str
+
+
 def place(
     nodes: Sequence[Node], devices: DeviceSet, pinned: Mapping[int, str], *, soft: bool
-) -> dict[int, str]:
-    """Return the full device name for each node id. Raises InvalidArgumentError.
+) -> dict[int, Choice]:
+    """Return the choice for each node id. Raises InvalidArgumentError.
 
-    `pinned` holds earlier choices that must stand, because those nodes have state. With `soft`, a
-    node that cannot have the device it asked for gets a CPU of the same task.
+    `pinned` holds earlier choices that must stand, because those nodes have state. A variable's
+    device depends on its own request alone, so it is the same in every session, whatever else the
+    graph holds. With `soft`, a node that cannot have its device gets a CPU of the same task.
     """
-    placer = _Placer(devices, pinned, soft)
-    placed: dict[int, str] = {}
-    # Most nodes are alone in their group, and ask for one of a few devices.
-    usual: dict[tuple[str, bool], str] = {}
+    placer = _Placer(nodes, devices, pinned, soft)
+    placed: dict[int, Choice] = {}
     for group in colocation_groups(nodes):
         node = group[0]
         if len(group) > 1 or node.id in pinned:
-            device = placer.choose(group)
-            placed.update((member.id, device) for member in group)
+            placed |= placer.place_group(group)
         elif node.op.follows_input and not node.device and node.inputs[0][0] in placed:
-            placed[node.id] = placed[node.inputs[0][0]]
+            placed[node.id] = Choice(placed[node.inputs[0][0]].device, "it follows its input")
         else:
-            key = node.device, node.op.cpu_only
-            if key not in usual:
-                usual[key] = placer.choose(group)
-            placed[node.id] = usual[key]
+            placed[node.id] = placer.place_alone(node)
     return placed
 
 
 class _Placer:
-    def __init__(self, devices: DeviceSet, pinned: Mapping[int, str], soft: bool) -> None:
+    def __init__(
+        self, nodes: Sequence[Node], devices: DeviceSet, pinned: Mapping[int, str], soft: bool
+    ) -> None:
         self._devices = devices
         self._pinned = pinned
         self._soft = soft
+        self._strings = {
+            (node.id, index)
+            for node in nodes
+            for index, spec in enumerate(node.outputs)
+            if spec.dtype is dtypes.string
+        }
+        # Most nodes are alone in their group, and ask for one of a few devices.
+        self._usual: dict[tuple[str, bool], Choice] = {}
 
-    def choose(self, group: list[Node]) -> str:
-        """The device for one colocation group."""
-        request, asker = self._combined_request(group)
-        needs_cpu = next((node for node in group if node.op.cpu_only), None)
-        device = self._devices.best(request, needs_cpu is not None)
-        if device is None and self._soft and not any(node.id in self._pinned for node in group):
-            device = self._devices.best(without_device(request), cpu_only=True)
-        if device is None:
-            raise self._no_match(request, asker, needs_cpu)
+    def _needs_cpu(self, node: Node) -> bool:
+        if node.op.cpu_only or not self._strings:
+            return node.op.cpu_only
+        return (node.id, 0) in self._strings or not self._strings.isdisjoint(node.inputs)
+
+    def place_alone(self, node: Node) -> Choice:
+        needs_cpu = self._needs_cpu(node)
+        key = node.device, needs_cpu
+        if key not in self._usual:
+            request = self._devices.parse(node.device)
+            self._usual[key] = self._choose(request, node, node if needs_cpu else None, self._soft)
+        return self._usual[key]
+
+    def place_group(self, group: list[Node]) -> dict[int, Choice]:
+        fixed = {
+            node.id: Choice(self._pinned[node.id], "its state is there")
+            for node in group
+            if node.id in self._pinned
+        }
+        fixed |= {n.id: self.place_alone(n) for n in group if isinstance(n.op, VariableOp)}
+        request, leader = self._combined_request(group, fixed)
+        needs_cpu = next(filter(self._needs_cpu, group), None)
+        choice = self._choose(request, leader, needs_cpu, self._soft and not fixed)
+        follower = Choice(choice.device, f"it must sit with {leader.label}")
+        choices = dict.fromkeys((node.id for node in group), follower) | {leader.id: choice} | fixed
         for node in group:
-            if node.op.variable_inputs and not self._soft:
-                self._check_device_type(node, device)
-        return device
+            if node.op.variable_inputs:
+                self._check_device_type(node, choice.device)
+                choices[node.id] = Choice(choice.device, "it must sit with its variable")
+        return choices
 
-    def _combined_request(self, group: list[Node]) -> tuple[DeviceSpec, Node]:
+    def _combined_request(
+        self, group: list[Node], fixed: Mapping[int, Choice]
+    ) -> tuple[DeviceSpec, Node]:
         """What the members ask for together, and the last one to narrow that."""
-        combined, asker = DeviceSpec(), group[0]
+        combined, leader = DeviceSpec(), group[0]
         seen = {""}
-        # Nodes with state come first: when requests conflict softly, the earlier one wins.
-        for node in sorted(group, key=lambda n: (n.id not in self._pinned, not n.op.stateful)):
+        # When requests conflict softly, the earlier one wins.
+        for node in sorted(group, key=lambda node: node.id not in fixed):
             # An op on a variable goes to the variable, whichever task it asks for.
-            name = self._pinned.get(node.id, "" if node.op.variable_inputs else node.device)
+            name = "" if node.op.variable_inputs else node.device
+            name = fixed[node.id].device if node.id in fixed else name
             if name in seen:
                 continue
             seen.add(name)
-            request = DeviceSpec.from_string(name)
+            request = self._devices.parse(name)
             merged = request.make_merged_spec(combined)
-            if not matches(request, merged) and (not self._soft or node.id in self._pinned):
+            if not matches(request, merged):
+                if self._soft and node.id not in fixed:
+                    continue
                 raise self._error(
                     node,
-                    f"it must sit with {asker.label}, which is on {combined.to_string()}",
+                    f"it must sit with {leader.label}, which is on {combined.to_string()}",
                     f"drop its device scope or its colocate_with, {_SOFT}",
                 )
             if merged != combined:
-                combined, asker = merged, node
-        return combined, asker
+                combined, leader = merged, node
+        return combined, leader
+
+    def _choose(
+        self, request: DeviceSpec, asker: Node, needs_cpu: Node | None, soft: bool
+    ) -> Choice:
+        device = self._devices.best(request, needs_cpu is not None)
+        if device is not None:
+            return Choice(device, "as asked" if request != DeviceSpec() else "the default device")
+        task = without_device(request)
+        if self._devices.best(task) is None:
+            raise self._error(
+                asker,
+                f"this session has no task that matches {task.to_string()}",
+                "name one of the available tasks, or open the session on a cluster that has it",
+            )
+        unusable = self._devices.best(request)
+        if unusable is not None and needs_cpu is not None:
+            asker, task = needs_cpu, DeviceSpec.from_string(task_of(unusable))
+            cause = f"the op has no kernel for {request.to_string()}"
+            fix = 'put it under device("/cpu:0")'
+        else:
+            cause = f"no device matches {request.to_string()}"
+            fix = "name one of the available devices"
+        device = self._devices.best(task, cpu_only=True)
+        if not soft or device is None:
+            raise self._error(asker, cause, fix if self._soft else f"{fix}, {_SOFT}")
+        return Choice(device, f"soft placement: {cause}")
 
     def _check_device_type(self, node: Node, device: str) -> None:
         asked = DeviceSpec.from_string(node.device).device_type
-        if asked not in (None, "CPU", DeviceSpec.from_string(device).device_type):
+        if not self._soft and asked not in (
+            None,
+            "CPU",
+            DeviceSpec.from_string(device).device_type,
+        ):
             raise self._error(
                 node,
                 f"it must sit with its variable, which is on {device}",
                 f"make it outside the {asked} scope, {_SOFT}",
             )
-
-    def _no_match(self, request: DeviceSpec, asker: Node, needs_cpu: Node | None) -> errors.OpError:
-        task = without_device(request)
-        if self._devices.best(task) is None:
-            return self._error(
-                asker,
-                f"this session has no task that matches {task.to_string()}",
-                "name one of the available tasks, or open the session on a cluster that has it",
-            )
-        if needs_cpu is not None and self._devices.best(request) is not None:
-            return self._error(
-                needs_cpu,
-                f"it has no kernel for {request.to_string()}",
-                f'put it under device("/cpu:0"), {_SOFT}',
-            )
-        return self._error(
-            asker,
-            f"no device matches {request.to_string()}",
-            f"name one of the available devices, {_SOFT}",
-        )
 
     def _error(self, node: Node, cause: str, fix: str) -> errors.OpError:
         return node_error(

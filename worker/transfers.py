@@ -9,11 +9,12 @@ from graphspan.graph.node import Node
 from graphspan.graph.op import Array
 from graphspan.graph.spec import Spec
 from graphspan.protocol.partition import Fetch, Recv, Send
+from graphspan.wire.bfloat16 import Narrowing, narrow
 from graphspan.wire.buffers import shareable_segment
-from graphspan.wire.frames import Arrays
+from graphspan.wire.frames import CHUNK_BYTES, Arrays
 from graphspan.wire.pool import SMALL_BYTES, BufferPool
 from graphspan.worker.function import Names, Statement
-from graphspan.worker.kernels import LEAVE_LOOP
+from graphspan.worker.kernels import LEAVE_LOOP, SMALL_WORK
 from graphspan.worker.source import Source
 
 
@@ -80,39 +81,67 @@ def send_statement(
     """Send and Fetch nodes of one tensor. If it has to be copied to leave, that is done once."""
     size = spec.size
     small = size is not None and size * spec.dtype.size <= SMALL_BYTES
-    staged = not small and any(outlet.remote for _, outlet in exits)
-    shared = any(outlet.shares_memory for _, outlet in exits)
+    narrowed = [(n, outlet) for n, outlet in exits if isinstance(n.op, Send) and n.op.bfloat16]
+    narrowed_ids = {node.id for node, _ in narrowed}
+    exact = [(node, outlet) for node, outlet in exits if node.id not in narrowed_ids]
 
-    def must_copy(value: Array) -> bool:
-        if value.nbytes <= SMALL_BYTES or value.dtype.hasobject:
-            return False
-        return shareable_segment(value) is None if shared else not value.flags.c_contiguous
+    def leave(node: Node, outlet: Outlet, value: str) -> str:
+        if isinstance(node.op, Fetch):
+            return f"step.fetches[{int(node.op.index)}] = {value}"
+        assert isinstance(node.op, Send)
+        key = _key(node.op.edge, counters)
+        return f"{source.refer('s', outlet.send)}(step.id, {key}, ({value},), {outlet.more})"
 
-    def copy(value: Array) -> Array:
-        out = pool.empty(value.shape, value.dtype, shared=shared)
-        np.copyto(out, value)
-        return out
-
-    def render(names: Names) -> Iterator[str]:
-        [value] = names.inputs
-        if staged:
-            yield f"staged = {value}"
-            yield f"if {source.refer('m', must_copy)}(staged):"
+    def render_narrowed(value: str) -> Iterator[str]:
+        if not small:
+            yield f"if {value}.size >= {SMALL_WORK}:"
             yield f"    {LEAVE_LOOP}"
-            yield f"    staged = {source.refer('p', copy)}(staged)"
-        for node, outlet in exits:
+        yield f"staged = {source.refer('n', _Staging(narrowed, pool).narrow)}({value})"
+        yield from (leave(node, outlet, "staged") for node, outlet in narrowed)
+        yield "del staged"
+
+    def render_exact(value: str) -> Iterator[str]:
+        staged = not small and any(outlet.remote for _, outlet in exact)
+        if staged:
+            staging = source.refer("p", _Staging(exact, pool))
+            yield f"staged = {value}"
+            yield f"if {staging}.must_copy(staged):"
+            yield f"    {LEAVE_LOOP}"
+            yield f"    staged = {staging}.copy(staged)"
+        for node, outlet in exact:
             # A device of this process gets the tensor itself, whatever the others' transport.
-            sent = "staged" if staged and outlet.remote else value
-            if isinstance(node.op, Fetch):
-                yield f"step.fetches[{int(node.op.index)}] = {sent}"
-            else:
-                assert isinstance(node.op, Send)
-                key = _key(node.op.edge, counters)
-                yield f"{source.refer('s', outlet.send)}(step.id, {key}, ({sent},), {outlet.more})"
+            yield leave(node, outlet, "staged" if staged and outlet.remote else value)
         if staged:
             yield "del staged"
 
+    def render(names: Names) -> Iterator[str]:
+        if narrowed:
+            yield from render_narrowed(*names.inputs)
+        yield from render_exact(*names.inputs)
+
     return Statement(exits[0][0], exits[0][0].inputs, (), render)
+
+
+class _Staging:
+    """Puts a tensor in the form in which it leaves through some outlets."""
+
+    def __init__(self, exits: Sequence[tuple[Node, Outlet]], pool: BufferPool) -> None:
+        self._shared = any(outlet.shares_memory for _, outlet in exits)
+        self._pool = pool
+
+    def must_copy(self, value: Array) -> bool:
+        if value.nbytes <= SMALL_BYTES or value.dtype.hasobject:
+            return False
+        return shareable_segment(value) is None if self._shared else not value.flags.c_contiguous
+
+    def copy(self, value: Array) -> Array:
+        return self._pool.copy(value, shared=self._shared)
+
+    def narrow(self, value: Array) -> Array:
+        out = self._pool.empty(value.shape, np.dtype(np.uint16), shared=self._shared)
+        if self._shared or out.nbytes <= CHUNK_BYTES:
+            return narrow(value, out)
+        return Narrowing(value, out)
 
 
 def _key(edge: int, counters: Sequence[str]) -> str:

@@ -90,6 +90,11 @@ def init_scope() -> AbstractContextManager[None]:
     return get_default_graph().control_dependencies(None)
 
 
+def exact_transfers() -> AbstractContextManager[None]:
+    """Tensors made in this block never travel as bfloat16."""
+    return get_default_graph()._scopes.set(exact=True)
+
+
 def container(container_name: str) -> AbstractContextManager[str]:
     """Put new variables in a named container. See `Graph.container`."""
     return get_default_graph().container(container_name)

@@ -69,6 +69,7 @@ class Graph:
         node = Operation(
             self, name, op, tuple(inputs), list(scopes.controls), specs, scopes.arm, _user_line()
         )
+        node._exact = scopes.exact
         if beside is None:
             scopes.assign_device(node)
         node._colocate = scopes.colocate if beside is None else tuple(beside)
@@ -175,9 +176,14 @@ class Graph:
         element = self.as_graph_element(obj)
         return element.op if isinstance(element, Tensor) else element
 
-    def as_graph_def(self) -> GraphDef:
-        """A description of every node."""
-        return GraphDef([node.node_def for node in self.get_operations()])
+    def as_graph_def(self, *, add_shapes: bool = False) -> GraphDef:
+        """A description of every node; with `add_shapes`, also of the shapes of its outputs."""
+        description = GraphDef()
+        for node in self.get_operations():
+            description.node.append(node.node_def)
+            if add_shapes:
+                description.node[-1].annotate(tensor._spec for tensor in node.outputs)
+        return description
 
     # Collections
 

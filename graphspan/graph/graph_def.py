@@ -1,7 +1,11 @@
 """Read-only descriptions of nodes and graphs, with the field names of TensorFlow's protos."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
+
+from graphspan.graph.spec import Spec
+from graphspan.graph.tensor_shape import TensorShape
 
 
 @dataclass
@@ -13,6 +17,10 @@ class NodeDef:
     input: list[str] = field(default_factory=list)
     device: str = ""
     attr: dict[str, Any] = field(default_factory=dict)
+
+    def annotate(self, outputs: Iterable[Spec]) -> None:
+        """Set the attribute `_output_shapes` to a `TensorShape` for each output."""
+        self.attr["_output_shapes"] = [TensorShape(spec.shape) for spec in outputs]
 
 
 @dataclass

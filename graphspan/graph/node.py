@@ -26,6 +26,8 @@ class Node(NamedTuple):
     device: str = ""
     colocate: tuple[int, ...] = ()
     arm: ArmId | None = None
+    # Made under `exact_transfers`.
+    exact: bool = False
 
     @property
     def label(self) -> str:

@@ -21,6 +21,7 @@ class Scopes(threading.local):
     controls: tuple[Operation, ...] = ()
     container: str = ""
     arm: Arm | None = None
+    exact: bool = False
 
     @contextlib.contextmanager
     def set(self, **values: Any) -> Iterator[None]:

@@ -163,6 +163,7 @@ class Operation:
         self._op = op
         self._arm = arm
         self._colocate: tuple[Operation, ...] = ()
+        self._exact = False
         self._origin = origin
 
     @property
@@ -203,6 +204,7 @@ class Operation:
             self.device,
             tuple(other._id for other in self._colocate),
             None if self._arm is None else (self._arm.owner._id, self._arm.index),
+            self._exact,
         )
 
     def __repr__(self) -> str:

@@ -80,6 +80,8 @@ class Update(Op):
 @register_op("Assign")
 class Assign(Update):
     validate_shape: bool
+    # It is a variable's initializer, whose value never travels as bfloat16.
+    initializes: bool = False
 
     def infer(self, variable: Spec, value: Spec) -> Spec:
         check_dtype(variable, value, "value")
@@ -127,6 +129,11 @@ class AssignMul(_Accumulate):
     """For Adam's decay powers: a read and an Assign would lose the updates of concurrent steps."""
 
     ufunc = "multiply"
+
+
+def initializer(variable: Tensor, value: Tensor) -> Operation:
+    """The Assign node that gives a variable its first value."""
+    return _update(Assign(validate_shape=True, initializes=True), variable, value, None).op
 
 
 def assign(

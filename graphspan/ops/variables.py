@@ -75,7 +75,7 @@ class Variable(TensorLike):
             self._initial_value = value
             self._guarded_initial_value = _guard_other_variables(value)
             with self.graph.colocate_with(self, ignore_existing=True):
-                self._initializer: Operation = self.assign(self._guarded_initial_value).op
+                self._initializer = state.initializer(self._tensor, self._guarded_initial_value)
 
         keys = [GraphKeys.GLOBAL_VARIABLES] if collections is None else list(collections)
         keys += [GraphKeys.TRAINABLE_VARIABLES] * self._trainable

@@ -18,13 +18,14 @@ EXTEND = 3  # session, whether these are the last + nodes
 PREPARE = 4  # session, feeds, fetches, targets -> plan, digests of the constants that tasks lack
 UPLOAD = 5  # plan, digest + constant
 DESCRIBE = 6  # session, feeds, fetches, targets -> + the plan of each task
-LIST_DEVICES = 7  # session -> devices
+LIST_DEVICES = 7  # session, or None for all -> devices
 RESET = 8  # containers
 STATUS = 9  # whether to ask the workers too -> the master's pid, tasks, counts of what is held
+EXPLAIN = 10  # session, feeds, fetches, targets -> (node, device, reason) for each needed node
 
-OK = 10  # results
-FAILED = 11  # an error
-STALE = 12  # The plan is gone and the step did not start: prepare it again.
+OK = 17  # results
+FAILED = 18  # an error
+STALE = 19  # The plan is gone and the step did not start: prepare it again.
 
 # Worker to master.
 JOIN = 20  # task, pid, address

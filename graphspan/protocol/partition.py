@@ -1,11 +1,16 @@
 """What a master gives a worker to run, and the ops that exist only there."""
 
+import re
 from typing import NamedTuple
 
 from graphspan.graph.dtypes import DType
 from graphspan.graph.node import Node
-from graphspan.graph.op import Op, register_op
+from graphspan.graph.op import Array, ArrayModule, Op, register_op
 from graphspan.graph.spec import Spec
+from graphspan.ops.core import PassThrough
+from graphspan.wire.bfloat16 import widen
+
+_ADDED_SUFFIX = re.compile(r"(/_(send|recv|hold|read)_\d+|/_widen)+$")
 
 
 @register_op("_Send")
@@ -18,6 +23,7 @@ class Send(Op):
     edge: int
     to: str
     every: int = 1
+    bfloat16: bool = False
 
 
 @register_op("_Recv")
@@ -27,6 +33,23 @@ class Recv(Op):
     edge: int
     source: str
     every: int = 1
+    bfloat16: bool = False
+
+
+@register_op("_Hold")
+class Hold(PassThrough):
+    """Keeps a large tensor on its task until the control input, its receiver's request, comes."""
+
+
+@register_op("_FromBfloat16")
+class FromBfloat16(Op):
+    """Makes float32 of the bits that a Recv got."""
+
+    def result_shape(self, bits: Array) -> tuple[int, ...]:
+        return tuple(bits.shape)
+
+    def kernel(self, xp: ArrayModule, bits: Array, out: Array = None) -> Array:
+        return widen(bits, xp.empty(bits.shape, xp.float32) if out is None else out)
 
 
 @register_op("_Feed")
@@ -55,6 +78,11 @@ class LargeConst(Op):
 
     def infer(self) -> Spec:
         return Spec(self.dtype, self.shape)
+
+
+def carried_name(node: Node) -> str:
+    """The name of the user's node whose tensor a Send, Recv, Hold or read has."""
+    return _ADDED_SUFFIX.sub("", node.name)
 
 
 class Partition(NamedTuple):

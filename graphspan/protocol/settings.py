@@ -1,9 +1,20 @@
 """What a master and its workers are told about a session, and about each other."""
 
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from graphspan.graph.device_spec import DeviceSpec
+
+
+class Optimizations(NamedTuple):
+    """The rewrites that the master applies to each step's graph."""
+
+    merge_duplicates: bool = False
+    fold_constants: bool = False
+    max_folded_bytes: int = 10 << 20
+    simplify_arithmetic: bool = False
+    simplify_shapes: bool = False
+    simplify_dependencies: bool = False
 
 
 class SessionSettings(NamedTuple):
@@ -14,6 +25,10 @@ class SessionSettings(NamedTuple):
     soft_placement: bool = False
     place_pruned_graph: bool = False
     device_filters: tuple[str, ...] = ()
+    bfloat16: bool = False
+    schedule_recvs: bool = False
+    # The fields of `Optimizations`; it is a plain tuple once it has travelled.
+    optimizations: tuple[Any, ...] = Optimizations()
 
 
 def task_name(job: str, index: int) -> str:

@@ -28,6 +28,15 @@ class Options:
         except (TypeError, ValueError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"{owner}.{name} cannot be {value!r}: {error}") from None
+        vars(self).pop("_untouched", None)
+
+    def HasField(self, field_name: str) -> bool:
+        """Whether the nested options of this name were given, or any of their fields set."""
+        value = vars(self).get(field_name)
+        if not isinstance(value, Options):
+            raise ValueError(f"{type(self).__name__} has no nested options named {field_name!r}")
+        inner = [name for name, item in vars(value).items() if isinstance(item, Options)]
+        return "_untouched" not in vars(value) or any(map(value.HasField, inner))
 
     def CopyFrom(self, other: Self) -> None:
         """Take every field's value from `other`."""
@@ -41,6 +50,19 @@ def option(default: Any, check: Check) -> Any:
         default_factory=lambda: copy.deepcopy(default),
         metadata={"check": check, "default": default},
     )
+
+
+def nested(kind: type[Options]) -> Any:
+    """A field that holds other options. They are copied, as a proto's are."""
+
+    def check(value: Any) -> Options:
+        if not isinstance(value, kind):
+            raise TypeError(f"it must be a {kind.__name__}")
+        return copy.deepcopy(value)
+
+    default = kind()
+    vars(default)["_untouched"] = True
+    return option(default, check)
 
 
 def flag(value: Any) -> bool:
@@ -64,17 +86,6 @@ def one_of(*choices: Any) -> Check:
         if value not in choices:
             raise ValueError(f"it must be one of {', '.join(map(repr, choices))}")
         return value
-
-    return check
-
-
-def instance_of(kind: type[Options]) -> Check:
-    """Nested options. They are copied, as a proto's are."""
-
-    def check(value: Any) -> Options:
-        if not isinstance(value, kind):
-            raise TypeError(f"it must be a {kind.__name__}")
-        return copy.deepcopy(value)
 
     return check
 

@@ -1,5 +1,7 @@
 """The master and worker of a session that has no target."""
 
+import threadpoolctl
+
 from graphspan.master.master import Master
 from graphspan.protocol.settings import device_name, task_name
 from graphspan.wire.link import Channel
@@ -14,7 +16,9 @@ LOCAL_TASK = task_name("localhost", 0)
 class InProcessEndpoint:
     """A master and one worker on a thread of this process. See `Endpoint`."""
 
-    def __init__(self, cpu_devices: int) -> None:
+    def __init__(self, cpu_devices: int, blas_threads: int) -> None:
+        """`blas_threads`, unless 0, limits the whole process until `close`."""
+        self._blas_limit = threadpoolctl.threadpool_limits(blas_threads) if blas_threads else None
         devices = [device_name(LOCAL_TASK, "CPU", index) for index in range(cpu_devices)]
         self._loop = Loop("graphspan-session")
         self._pool = BufferPool(share=False)
@@ -31,6 +35,8 @@ class InProcessEndpoint:
         for stop in (self._worker.stop, self._master.stop, self._pool.close):
             self._loop.call_soon(stop)
         self._loop.stop()
+        if self._blas_limit is not None:
+            self._blas_limit.restore_original_limits()
 
     def __str__(self) -> str:
         return "this process"

@@ -1,6 +1,7 @@
 """The options of a session and of a step, with TensorFlow's field names."""
 
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 from graphspan.graph.graph_def import GraphDef
 from graphspan.session.fields import (
@@ -9,21 +10,75 @@ from graphspan.session.fields import (
     device_counts,
     device_names,
     flag,
-    instance_of,
+    nested,
     one_of,
     option,
 )
+
+_toggle = one_of(0, 1, 2, 3)
+
+
+@dataclass(kw_only=True)
+class OptimizerOptions(Options):
+    """Merging and folding. `L1` does both; `L0` does only what the two flags ask for.
+
+    max_folded_constant_in_bytes: fold nothing into a larger constant; 0 means 10 MiB.
+    """
+
+    L0: ClassVar[int] = -1
+    L1: ClassVar[int] = 0
+    OFF: ClassVar[int] = -1
+    DEFAULT: ClassVar[int] = 0
+    ON_1: ClassVar[int] = 1
+    ON_2: ClassVar[int] = 2
+
+    opt_level: int = option(L1, one_of(L0, L1))
+    do_common_subexpression_elimination: bool = option(False, flag)
+    do_constant_folding: bool = option(False, flag)
+    max_folded_constant_in_bytes: int = option(0, count)
+    do_function_inlining: bool = option(False, flag)
+    global_jit_level: int = option(DEFAULT, one_of(OFF, DEFAULT, ON_1, ON_2))
+
+
+@dataclass(kw_only=True)
+class RewriterConfig(Options):
+    """A toggle for each rewrite. `DEFAULT` follows `OptimizerOptions.opt_level`.
+
+    disable_meta_optimizer: ignore the toggles, and do only what `OptimizerOptions` asks for.
+    """
+
+    DEFAULT: ClassVar[int] = 0
+    ON: ClassVar[int] = 1
+    OFF: ClassVar[int] = 2
+    AGGRESSIVE: ClassVar[int] = 3  # The same as ON.
+
+    disable_meta_optimizer: bool = option(False, flag)
+    constant_folding: int = option(DEFAULT, _toggle)
+    arithmetic_optimization: int = option(DEFAULT, _toggle)
+    shape_optimization: int = option(DEFAULT, _toggle)
+    dependency_optimization: int = option(DEFAULT, _toggle)
 
 
 @dataclass(kw_only=True)
 class GraphOptions(Options):
     """How a session's graph is planned.
 
+    enable_bfloat16_sendrecv: float32 tensors travel between processes as bfloat16.
+    enable_recv_scheduling: large tensors are sent just ahead of their use, not as soon as made.
+    infer_shapes: annotate the nodes of `graph_def` and of partition graphs with `_output_shapes`.
     place_pruned_graph: place only the nodes that each step needs, so that a node that cannot be
         placed fails only those steps.
     """
 
+    enable_bfloat16_sendrecv: bool = option(False, flag)
+    enable_recv_scheduling: bool = option(False, flag)
+    infer_shapes: bool = option(False, flag)
     place_pruned_graph: bool = option(False, flag)
+    optimizer_options: OptimizerOptions = nested(OptimizerOptions)
+    rewrite_options: RewriterConfig = nested(RewriterConfig)
+    build_cost_model: int = option(0, count)
+    build_cost_model_after: int = option(0, count)
+    timeline_step: int = option(0, count)
 
 
 @dataclass(kw_only=True)
@@ -33,7 +88,10 @@ class ConfigProto(Options):
     allow_soft_placement: give a node whose device cannot be had a CPU of the same task.
     device_count: how many devices an in-process session has, such as `{"CPU": 2}`.
     device_filters: use only the default task and the devices that match one of these names.
+    intra_op_parallelism_threads: the BLAS threads of this process while an in-process session is
+        open; 0 leaves them alone.
     isolate_session_state: keep this session's variables apart from those shared on the cluster.
+    log_device_placement: print each node's device, and the reason, when a step first uses it.
     operation_timeout_in_ms: the timeout of each step whose `RunOptions` set none; 0 is no limit.
     transport: "auto" uses shared memory on one host; "tcp" never does.
     """
@@ -41,8 +99,10 @@ class ConfigProto(Options):
     allow_soft_placement: bool = option(False, flag)
     device_count: dict[str, int] = option({}, device_counts)
     device_filters: list[str] = option([], device_names)
-    graph_options: GraphOptions = option(GraphOptions(), instance_of(GraphOptions))
+    graph_options: GraphOptions = nested(GraphOptions)
+    intra_op_parallelism_threads: int = option(0, count)
     isolate_session_state: bool = option(False, flag)
+    log_device_placement: bool = option(False, flag)
     operation_timeout_in_ms: int = option(0, count)
     transport: str = option("auto", one_of("auto", "tcp"))
 

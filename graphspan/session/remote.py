@@ -67,7 +67,13 @@ class RemoteSession:
 
     def request(self, kind: int, *args: Any) -> tuple[Message, list[Any]]:
         """Make a request that takes the session's id first. Return its results and arrays."""
-        reply, arrays = self._in_session(lambda: self._client.call((kind, self._id, *args)), None)
+
+        def ask() -> tuple[Message, list[Any]]:
+            if kind != messages.LIST_DEVICES:
+                self._send_new_nodes(None)
+            return self._client.call((kind, self._id, *args))
+
+        reply, arrays = self._in_session(ask, None)
         return reply[1:], arrays
 
     def _in_session(self, action: Callable[[], _T], deadline: float | None) -> _T:

@@ -1,14 +1,13 @@
 """`Session`, and the default session."""
 
 import contextlib
-import copy
 import threading
-import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from graphspan import errors
+from graphspan.config.runtime import runtime
 from graphspan.graph import hooks, nest
 from graphspan.graph.defaults import get_default_graph
 from graphspan.graph.device_spec import DeviceSpec
@@ -16,15 +15,15 @@ from graphspan.graph.graph import Graph
 from graphspan.graph.graph_def import GraphDef
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.protocol import messages
-from graphspan.protocol.client import ClusterEndpoint, Endpoint, ask_once
-from graphspan.protocol.settings import SessionSettings
-from graphspan.session.blame import blame
+from graphspan.protocol.client import ask_once
+from graphspan.session.blame import blame, origin
 from graphspan.session.describe import partition_graphs
 from graphspan.session.feeds import feed_array, flat_feeds
-from graphspan.session.in_process import InProcessEndpoint
 from graphspan.session.options import ConfigProto, RunMetadata, RunOptions
 from graphspan.session.remote import RemoteSession
+from graphspan.session.settings import endpoint, session_settings
 from graphspan.session.step_kind import StepKind
+from graphspan.tracing.plan import NodePlacement, Plan, PlannedTransfer
 
 _MAX_STEP_KINDS = 1024
 
@@ -47,6 +46,8 @@ _default_sessions = _DefaultSessions()
 class Session:
     """Runs steps of one graph: on the cluster at `target`, or without one in this process.
 
+    After `config.experimental_connect_to_cluster`, that cluster takes the place of this process.
+
     It connects at its first use. Any number of threads may run steps at once. As a context manager
     it is the default session, its graph is the default graph, and it closes at the end.
     """
@@ -57,14 +58,18 @@ class Session:
         _check_type("target", target, str)
         _check_type("graph", graph, Graph)
         _check_type("config", config, ConfigProto)
-        config = copy.deepcopy(config) or ConfigProto()
+        config = config or ConfigProto(allow_soft_placement=runtime.soft_placement)
+        target = target or runtime.default_target
         self._graph = graph or get_default_graph()
         self._target = target
         self._timeout_s = config.operation_timeout_in_ms / 1000 or None
         self._kinds: dict[Any, StepKind] = {}
         self._closed = False
         self._scopes = contextlib.ExitStack()
-        self._remote = RemoteSession(_endpoint(target, config), self._graph, _settings(config))
+        self._infer_shapes = config.graph_options.infer_shapes
+        self._logged: set[str] | None = set() if config.log_device_placement else None
+        settings = session_settings(config)
+        self._remote = RemoteSession(endpoint(target, config), self._graph, settings)
         weakref.finalize(self, self._remote.abandon).atexit = False
 
     @property
@@ -74,8 +79,8 @@ class Session:
 
     @property
     def graph_def(self) -> GraphDef:
-        """A description of the graph's nodes."""
-        return self._graph.as_graph_def()
+        """A description of the graph's nodes, with their shapes under `infer_shapes`."""
+        return self._graph.as_graph_def(add_shapes=self._infer_shapes)
 
     @property
     def sess_str(self) -> str:
@@ -163,6 +168,8 @@ class Session:
             options = options or RunOptions()
             timeout_s = options.timeout_in_ms / 1000 or timeout_s
         try:
+            if self._logged is not None and kind.plan_id is None:
+                self._log_placement(kind, self._logged)
             arrays = self._remote.run(kind, feeds, timeout_s)
             if options is not None and metadata is not None:
                 self._fill_metadata(kind, options, metadata)
@@ -174,7 +181,33 @@ class Session:
         metadata.partition_graphs = []
         if options.output_partition_graphs:
             _, task_plans = self._remote.request(messages.DESCRIBE, *kind.signature)
-            metadata.partition_graphs = partition_graphs(task_plans)
+            metadata.partition_graphs = partition_graphs(task_plans, self._infer_shapes)
+
+    def explain(self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None) -> Plan:
+        """Say where the nodes of a step would run, and why, without running it.
+
+        Only the keys of `feed_dict` matter, and placeholders count as fed without it.
+        """
+        self._check_open()
+        keys = nest.flatten(list(feed_dict or ()))
+        try:
+            return self._explain(StepKind(self._graph, nest.flatten(fetches), keys))
+        except errors.OpError as error:
+            raise blame(error, self._graph) from None
+
+    def _explain(self, kind: StepKind) -> Plan:
+        [rows, transfers], _ = self._remote.request(messages.EXPLAIN, *kind.signature)
+        nodes = [(self._graph._nodes[node_id], choice) for node_id, *choice in rows]
+        return Plan(
+            [NodePlacement(n.name, n.type, n.device, at, why, origin(n)) for n, (at, why) in nodes],
+            [PlannedTransfer(*transfer) for transfer in transfers],
+        )
+
+    def _log_placement(self, kind: StepKind, logged: set[str]) -> None:
+        for node in self._explain(kind).nodes:
+            if node.name not in logged:
+                logged.add(node.name)
+                print(node)
 
     def list_devices(self) -> list[DeviceAttributes]:
         """Every device that this session can use."""
@@ -193,7 +226,7 @@ class Session:
         """
         if isinstance(containers, str):
             raise TypeError(f"containers must be a list of names, such as [{containers!r}]")
-        if target:  # In-process sessions share no variables.
+        if target := target or runtime.default_target:  # In-process sessions share no variables.
             timeout_s = (config or ConfigProto()).operation_timeout_in_ms / 1000 or None
             ask_once(target, (messages.RESET, list(containers or [""])), timeout_s)
 
@@ -246,24 +279,3 @@ hooks.run = _run_one
 def _check_type(name: str, value: Any, kind: type) -> None:
     if value is not None and not isinstance(value, kind):
         raise TypeError(f"{name} must be a {kind.__name__}; got {value!r}")
-
-
-def _endpoint(target: str, config: ConfigProto) -> Endpoint:
-    if not target:
-        return InProcessEndpoint(max(config.device_count.get("CPU", 1), 1))
-    if config.device_count:
-        warnings.warn(
-            "ConfigProto.device_count does not apply on a cluster; use JobSpec(cpu_devices=...)",
-            stacklevel=3,
-        )
-    return ClusterEndpoint(target, share_memory=config.transport == "auto")
-
-
-def _settings(config: ConfigProto) -> SessionSettings:
-    return SessionSettings(
-        isolate=config.isolate_session_state,
-        share_memory=config.transport == "auto",
-        soft_placement=config.allow_soft_placement,
-        place_pruned_graph=config.graph_options.place_pruned_graph,
-        device_filters=tuple(config.device_filters),
-    )

@@ -63,7 +63,13 @@ class BufferPool:
             return array
         if shareable_segment(array) is not None:
             return array
-        copy = self.empty(array.shape, array.dtype, shared=True)
+        return self.copy(array, shared=True)
+
+    def copy(self, array: NDArray[Any], *, shared: bool = False) -> NDArray[Any]:
+        """Return a writable, contiguous copy."""
+        if array.nbytes <= SMALL_BYTES:
+            return array.copy()
+        copy = self.empty(array.shape, array.dtype, shared=shared)
         np.copyto(copy, array)
         return copy
 

@@ -7,8 +7,6 @@ import socket
 import time
 from typing import Any
 
-import numpy as np
-
 from graphspan.wire.frames import Arrays, Message
 from graphspan.wire.link import Handler
 from graphspan.wire.pool import BufferPool
@@ -22,8 +20,9 @@ class SocketChannel:
 
     def __init__(self, sock: socket.socket, pool: BufferPool) -> None:
         self._socket = sock
+        self._pool = pool
         self._writer = Writer(sock, pool, self._note_notice)
-        self._reader = Reader(sock, self._writer, self, np.empty)
+        self._reader = Reader(sock, self._writer, self, pool.empty)
         self._reply: tuple[Message, list[Any]] | None = None
         self._has_notices = False
         readable = select.poll()
@@ -59,7 +58,7 @@ class SocketChannel:
         self._has_notices = True
 
     def _take_reply(self, message: Message, arrays: list[Any]) -> None:
-        self._reply = message, [a if a.flags.writeable else a.copy() for a in arrays]
+        self._reply = message, [a if a.flags.writeable else self._pool.copy(a) for a in arrays]
 
     def _flush(self, deadline: float | None) -> None:
         while True:

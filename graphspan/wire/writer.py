@@ -11,6 +11,7 @@ import msgpack
 import numpy as np
 from numpy.typing import NDArray
 
+from graphspan.wire.bfloat16 import Narrowing
 from graphspan.wire.buffers import Segment, shareable_segment
 from graphspan.wire.frames import (
     CHUNK,
@@ -30,6 +31,7 @@ from graphspan.wire.frames import (
 from graphspan.wire.pool import SMALL_BYTES, BufferPool
 
 _Bytes = bytes | memoryview
+_Streamed = NDArray[Any] | Narrowing
 _MAX_PIECES_IN_ONE_WRITE = 512
 _pack_prefix = PREFIX.pack
 
@@ -63,7 +65,7 @@ class Writer:
         Large arrays are not copied, and must not change until they are dropped.
         """
         tensors: list[Any] = []
-        streamed: list[NDArray[Any]] = []
+        streamed: list[_Streamed] = []
         inline_room = MAX_INLINE_BYTES
         for array in arrays:
             if type(array) is tuple:
@@ -76,6 +78,9 @@ class Writer:
             if code != STRINGS and (nbytes := array.nbytes) <= SMALL_BYTES and inline_room > 0:
                 inline_room -= nbytes
                 tensors.append((code, array.shape, array.tobytes()))
+            elif type(array) is Narrowing:
+                streamed.append(array)
+                tensors.append((code, array.array.shape, None))
             else:
                 tensors.append(self._describe(np.asarray(array), share, streamed, inline_room))
                 inline_room -= SMALL_BYTES * (code == STRINGS)
@@ -97,7 +102,7 @@ class Writer:
         return now and self.flush()
 
     def _describe(
-        self, array: NDArray[Any], share: bool, streamed: list[NDArray[Any]], inline_room: int
+        self, array: NDArray[Any], share: bool, streamed: list[_Streamed], inline_room: int
     ) -> tuple[Any, ...]:
         code = CODES[array.dtype]
         if code == STRINGS:
@@ -203,12 +208,15 @@ class Writer:
             held.clear()
 
 
-def _stream(frame: bytes, arrays: list[NDArray[Any]]) -> Iterator[list[_Bytes]]:
+def _stream(frame: bytes, arrays: list[_Streamed]) -> Iterator[list[_Bytes]]:
     """Yield the pieces of each write: the message with its first chunk, then the other chunks."""
     pieces: list[_Bytes] = [frame]
     for array in arrays:
-        data = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+        whole = array.array if isinstance(array, Narrowing) else np.ascontiguousarray(array)
+        data = whole.reshape(-1).view(np.uint8).data
         for start in range(0, len(data), CHUNK_BYTES):
             chunk = data[start : start + CHUNK_BYTES]
+            if isinstance(array, Narrowing):
+                array.fill(start + len(chunk))
             yield [*pieces, PREFIX.pack(CHUNK, len(chunk)), chunk]
             pieces = []

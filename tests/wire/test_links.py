@@ -1,5 +1,6 @@
 """The promises of `Link`, on every transport."""
 
+import itertools
 import socket
 import threading
 
@@ -116,7 +117,7 @@ def test_frames_can_be_cut_anywhere(bench):
     bench.serve(bench.connection(far))
     with near:
         cuts = [*range(60), *range(len(stream) - 80, len(stream) + 1)]
-        for start, end in zip(cuts, cuts[1:], strict=False):
+        for start, end in itertools.pairwise(cuts):
             near.sendall(stream[start:end])
             bench.on_loop(lambda: None)
         assert_array_equal(bench.next()[1][0], np.arange(5000.0))
@@ -137,7 +138,10 @@ def frame(kind, body):
         frame(frames.SEGMENT, b"\x91\x01"),
         # Raw bytes as an array of Python objects.
         frame(frames.MESSAGE, b"\x92\x90\x91\x93\x00\x91\x01\xc4\x08" + b"\x01" * 8),
-        frame(frames.MESSAGE, b"\x92\x90\x91\x93" + bytes([256 - 13]) + b"\x91\x01\xc4\x08" + b"\x01" * 8),
+        frame(
+            frames.MESSAGE,
+            b"\x92\x90\x91\x93" + bytes([256 - 13]) + b"\x91\x01\xc4\x08" + b"\x01" * 8,
+        ),
     ],
 )
 def test_garbage_drops_only_its_connection(bench, garbage):

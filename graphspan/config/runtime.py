@@ -1,0 +1,79 @@
+"""This process's device configuration, which is fixed once the runtime starts."""
+
+import dataclasses
+import functools
+import warnings
+from typing import NamedTuple
+
+from graphspan.config import gpus
+
+
+class PhysicalDevice(NamedTuple):
+    """A piece of this host's hardware. All its cores together are one CPU."""
+
+    name: str
+    device_type: str
+
+
+class LogicalDevice(NamedTuple):
+    """A device that nodes can be put on: pass its `name` to `device`."""
+
+    name: str
+    device_type: str
+
+
+@dataclasses.dataclass(frozen=True)
+class LogicalDeviceConfiguration:
+    """One of the parts that a physical device is split into. `memory_limit` is in MB."""
+
+    memory_limit: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.memory_limit is not None and not self.memory_limit > 0:
+            raise ValueError(
+                f"memory_limit must be a positive number of MB; got {self.memory_limit}"
+            )
+
+
+class Runtime:
+    """It starts with the first in-process session, or the first list of logical devices."""
+
+    def __init__(self) -> None:
+        self.started = False
+        self.soft_placement = False
+        self.default_target = ""
+        self.hidden: set[PhysicalDevice] = set()
+        self.splits: dict[PhysicalDevice, list[LogicalDeviceConfiguration]] = {}
+
+    @functools.cached_property
+    def physical_devices(self) -> list[PhysicalDevice]:
+        """The CPU, then each GPU."""
+        counts = {"CPU": 1, "GPU": gpus.count_visible_gpus()}
+        return [
+            PhysicalDevice(f"/physical_device:{kind}:{index}", kind)
+            for kind, count in counts.items()
+            for index in range(count)
+        ]
+
+    def start(self) -> int:
+        """Fix the configuration, and return the number of logical CPUs."""
+        cpu, *others = self.physical_devices
+        if not self.started and not self.hidden.issuperset(others):
+            warnings.warn(
+                "graphspan cannot run on GPUs yet, so they get no logical devices; "
+                'config.set_visible_devices([], "GPU") silences this',
+                stacklevel=3,
+            )
+        self.started = True
+        return 0 if cpu in self.hidden else len(self.splits.get(cpu, [None]))
+
+    def check_not_started(self, what: str) -> None:
+        """Raise RuntimeError if it is too late to change `what`."""
+        if self.started:
+            raise RuntimeError(
+                f"{what} cannot be changed once the runtime has started; "
+                "do it before the first Session() or list_logical_devices()"
+            )
+
+
+runtime = Runtime()

@@ -1,0 +1,83 @@
+"""Working out what a `ConfigProto` means for the master and for this process."""
+
+import warnings
+from typing import Any
+
+from graphspan.config.runtime import runtime
+from graphspan.graph.graph import _user_line
+from graphspan.protocol.client import ClusterEndpoint, Endpoint
+from graphspan.protocol.settings import Optimizations, SessionSettings
+from graphspan.session.in_process import InProcessEndpoint
+from graphspan.session.options import ConfigProto, GraphOptions, OptimizerOptions, RewriterConfig
+
+# What `warnings` has shown, so that each appears once for each line of the user's.
+_shown: dict[Any, Any] = {}
+
+
+def endpoint(target: str, config: ConfigProto) -> Endpoint:
+    """Where the session runs. Warns of the options that do not apply there."""
+    if not target:
+        configured_cpus = runtime.start()
+        cpus = config.device_count.get("CPU", configured_cpus) if configured_cpus else 0
+        if not cpus:
+            raise ValueError(
+                "an in-process session needs a CPU, but config.set_visible_devices or "
+                "ConfigProto.device_count leaves it none"
+            )
+        return InProcessEndpoint(cpus, config.intra_op_parallelism_threads)
+    if config.device_count:
+        _warn("ConfigProto.device_count does not apply on a cluster; use JobSpec(cpu_devices=...)")
+    if config.intra_op_parallelism_threads:
+        _warn(
+            "ConfigProto.intra_op_parallelism_threads does not apply on a cluster; "
+            "use JobSpec(cpus=...)"
+        )
+    return ClusterEndpoint(target, share_memory=config.transport == "auto")
+
+
+def session_settings(config: ConfigProto) -> SessionSettings:
+    """What the master is told. Warns of the options that graphspan cannot act on."""
+    options = config.graph_options
+    optimizer = options.optimizer_options
+    unsupported = {
+        "build_cost_model": options.build_cost_model,
+        "build_cost_model_after": options.build_cost_model_after,
+        "timeline_step": options.timeline_step,
+        "do_function_inlining": optimizer.do_function_inlining,
+        "global_jit_level": optimizer.global_jit_level > OptimizerOptions.DEFAULT,
+    }
+    for name in filter(unsupported.get, unsupported):
+        _warn(f"{name} is not supported yet, and has no effect")
+    return SessionSettings(
+        isolate=config.isolate_session_state,
+        share_memory=config.transport == "auto",
+        soft_placement=config.allow_soft_placement,
+        place_pruned_graph=options.place_pruned_graph,
+        device_filters=tuple(config.device_filters),
+        bfloat16=options.enable_bfloat16_sendrecv,
+        schedule_recvs=options.enable_recv_scheduling,
+        optimizations=_optimizations(options),
+    )
+
+
+def _optimizations(options: GraphOptions) -> Optimizations:
+    optimizer, rewrites = options.optimizer_options, options.rewrite_options
+    level_1 = optimizer.opt_level == OptimizerOptions.L1
+
+    def rewrite(toggle: int, when_disabled: bool = False) -> bool:
+        if rewrites.disable_meta_optimizer:
+            return when_disabled
+        return level_1 if toggle == RewriterConfig.DEFAULT else toggle != RewriterConfig.OFF
+
+    return Optimizations(
+        merge_duplicates=level_1 or optimizer.do_common_subexpression_elimination,
+        fold_constants=optimizer.do_constant_folding or rewrite(rewrites.constant_folding, level_1),
+        max_folded_bytes=optimizer.max_folded_constant_in_bytes or Optimizations().max_folded_bytes,
+        simplify_arithmetic=rewrite(rewrites.arithmetic_optimization),
+        simplify_shapes=rewrite(rewrites.shape_optimization),
+        simplify_dependencies=rewrite(rewrites.dependency_optimization),
+    )
+
+
+def _warn(message: str) -> None:
+    warnings.warn_explicit(message, UserWarning, *_user_line(), registry=_shown)

@@ -1,0 +1,67 @@
+"""Measured costs of nodes and links, with the field names of TensorFlow's `CostGraphDef`."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class InputInfo:
+    """An input: the `id` of its node in the same model, and which output of that."""
+
+    preceding_node: int
+    preceding_port: int
+
+
+@dataclass
+class OutputInfo:
+    """An output, as it was in the latest measured step. `size` is in bytes."""
+
+    size: int
+    shape: tuple[int, ...]
+    dtype: str
+
+
+@dataclass
+class NodeCost:
+    """One node on one device.
+
+    compute_cost: microseconds in one step, over all its loop iterations; the median of the
+        measured steps in which it ran.
+    compute_cost_spread: the interquartile range of the same.
+    temporary_memory_size: bytes that it newly takes for its outputs, until the step drops them.
+    persistent_memory_size: bytes that it holds between steps, as a variable or a constant.
+    """
+
+    name: str
+    op: str
+    device: str
+    id: int
+    input_info: list[InputInfo] = field(default_factory=list)
+    control_input: list[int] = field(default_factory=list)
+    output_info: list[OutputInfo] = field(default_factory=list)
+    compute_cost: int = 0
+    compute_cost_spread: int = 0
+    temporary_memory_size: int = 0
+    persistent_memory_size: int = 0
+
+
+@dataclass
+class LinkCost:
+    """The way from one device to another, as the measured transfers found it.
+
+    latency_us: the time of its quickest transfer, and so too high if all were large.
+    bytes_per_s: the rate of its fastest transfer, and so too low if all were small.
+    """
+
+    source: str
+    target: str
+    latency_us: float
+    bytes_per_s: float
+
+
+@dataclass
+class CostModel:
+    """The costs of one kind of step over `steps` measured steps. `node` has the slowest first."""
+
+    node: list[NodeCost] = field(default_factory=list)
+    link: list[LinkCost] = field(default_factory=list)
+    steps: int = 0

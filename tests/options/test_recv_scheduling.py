@@ -1,0 +1,101 @@
+"""enable_recv_scheduling: large tensors come just ahead of need, and nothing deadlocks."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support.clusters import DEVICES, PS, WORKER1, held, partitions, wait_until
+from support.random_graphs import RandomGraph
+
+import graphspan as gs
+
+
+def scheduled(target, transport="auto", enabled=True):
+    options = gs.GraphOptions(enable_recv_scheduling=enabled)
+    config = gs.ConfigProto(isolate_session_state=True, transport=transport, graph_options=options)
+    return gs.Session(target, config=config)
+
+
+def fold_over_weights(side):
+    h = gs.placeholder(gs.float32, [256, side], name="h")
+    for layer in range(6):
+        with gs.device(PS):
+            w = gs.Variable(gs.eye(side), name=f"w{layer}")
+        with gs.device(WORKER1):
+            h = gs.tanh(h @ w, name=f"tanh{layer}")
+    return h
+
+
+@pytest.mark.parametrize(
+    ("side", "enabled", "expected"),
+    [
+        (2048, True, [[], [], ["^tanh0"], ["^tanh1"], ["^tanh2"], ["^tanh3"]]),
+        (2048, False, [[]] * 6),
+        (64, True, [[]] * 6),
+    ],
+)
+def test_only_large_recvs_wait_for_earlier_compute(cluster, fresh_graph, side, enabled, expected):
+    h = fold_over_weights(side)
+    with scheduled(cluster.target, enabled=enabled) as session:
+        session.run(gs.global_variables_initializer())
+        nodes = partitions(session, h, {"h:0": np.zeros((256, side))})
+    receiver = nodes["/job:worker/replica:0/task:1/device:CPU:0"]
+    assert [node.input for node in receiver if node.op == "_Recv"] == expected
+
+
+def memory_bytes(pid, field):
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return 1024 * next(int(line.split()[1]) for line in lines if line.startswith(field))
+
+
+@pytest.mark.parametrize("transport", ["auto", "tcp"])
+def test_both_sides_hold_only_a_few_of_many_sources(cluster, fresh_graph, transport):
+    count, size = 200, 12_500_000
+    x = gs.placeholder(gs.float32, [])
+    with gs.device(PS):
+        sources = [gs.fill([size], x + n) for n in range(count)]
+    with gs.device(WORKER1):
+        total = gs.reduce_max(sum(sources[1:], sources[0]))
+    pids = [task.pid for task in cluster.tasks() if task.name in (PS, WORKER1)]
+    with scheduled(cluster.target, transport) as session:
+        before = [memory_bytes(pid, "VmRSS") for pid in pids]
+        for pid in pids:
+            Path(f"/proc/{pid}/clear_refs").write_text("5")  # Resets the peak.
+        assert session.run(total, {x: 1}) == count * (count + 1) / 2
+        for pid, idle in zip(pids, before, strict=True):
+            assert memory_bytes(pid, "VmHWM") - idle < 7 * 4 * size
+
+
+@pytest.mark.parametrize("seed", range(100, 116))
+def test_random_graphs_with_steps_in_flight_finish_unchanged(cluster, fresh_graph, seed):
+    graph = RandomGraph(seed, DEVICES, side=364, nodes=16)  # Just over 1 MiB for each tensor.
+    steps = [graph.random_feeds() for _ in range(3)]
+    results = []
+    for enabled in (False, True):
+        with scheduled(cluster.target, ["auto", "tcp"][seed % 2], enabled) as session:
+            session.run(gs.global_variables_initializer())
+            with ThreadPoolExecutor(len(steps)) as pool:
+                outputs = pool.map(session.run, [graph.fetches] * len(steps), steps)
+                results.append([array.tobytes() for step in outputs for array in step])
+            wait_until(lambda: held(cluster, "steps") == 0)
+    assert results[0] == results[1]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_dense_random_traffic_between_tasks_is_scheduled_without_deadlock(
+    cluster, fresh_graph, seed
+):
+    rng = np.random.default_rng(seed)
+    x = gs.placeholder(gs.float32, [])
+    tensors, values = [], []
+    for n in range(40):
+        with gs.device(DEVICES[rng.integers(len(DEVICES))]):
+            picks = rng.integers(n, size=rng.integers(3)) if n else []
+            tensors.append(sum((tensors[p] for p in picks), gs.fill([1 << 18], x + n)) % 1000)
+            values.append((sum(values[p] for p in picks) + 1 + n) % 1000)
+    with scheduled(cluster.target) as session, ThreadPoolExecutor(3) as pool:
+        tops = [tensor[0] for tensor in tensors[-8:]]
+        nodes = [node for own in partitions(session, tops, {x: 1}).values() for node in own]
+        assert any(node.op == "_Recv" and node.input for node in nodes)
+        assert list(pool.map(lambda _: session.run(tops, {x: 1}), range(3))) == [values[-8:]] * 3
