@@ -20,17 +20,34 @@ UNARY = [
     (lambda t: t - gs.reduce_mean(t, axis=0), lambda a: a - a.mean(axis=0)),
     (lambda t: gs.concat(gs.split(t, 2)[::-1], 0), lambda a: np.concatenate(np.split(a, 2)[::-1])),
 ]
+# What the optimiser can see through.
+IDLE = [
+    gs.identity,
+    gs.stop_gradient,
+    lambda t: t * 1.0,
+    lambda t: t / 1.0 - 0.0,
+    lambda t: gs.negative(gs.negative(t)),
+    lambda t: gs.transpose(gs.transpose(t)),
+    lambda t: gs.transpose(gs.transpose(t, [1, 0]), [1, 0]),
+    lambda t: gs.reshape(t, gs.shape(t)),
+    lambda t: gs.broadcast_to(t, gs.shape(t)),
+    lambda t: gs.ensure_shape(t, [None, None]),
+]
 BINARY = [
     (gs.add, np.add),
     (gs.subtract, np.subtract),
     (gs.maximum, np.maximum),
     (lambda s, t: gs.tanh(s) * t, lambda a, b: np.tanh(a) * b),
     (lambda s, t: gs.tanh(s @ t / 16), lambda a, b: np.tanh(a @ b / 16)),
+    (lambda s, t: gs.tanh(gs.transpose(s) @ t / 16), lambda a, b: np.tanh(a.T @ b / 16)),
 ]
 
 
 class RandomGraph:
-    """Square float64 tensors, with nested branches and loops, on randomly chosen devices."""
+    """Square float64 tensors, with nested branches and loops, on randomly chosen devices.
+
+    There are also duplicates, constant subgraphs, identities and groups, for the optimiser.
+    """
 
     def __init__(self, seed, devices, side, nodes=25):
         self.rng = np.random.default_rng(seed)
@@ -70,12 +87,39 @@ class RandomGraph:
     def _grow(self, values, count, depth):
         values = list(values)
         for _ in range(count):
-            builders = [self._apply] * 8 + [self._cond, self._loop] * (depth < 2)
+            builders = [self._apply] * 6 + [self._twice, self._constant, self._idle, self._idle]
+            builders += [self._cond, self._loop] * (depth < 2)
             waits = self.rng.random() < 0.15
-            controls = gs.control_dependencies([self._pick(values)[0]] if waits else [])
+            controls = gs.control_dependencies([self._control(values)] if waits else [])
             with self._somewhere(), controls:
                 values += self._pick(builders)(values, depth)
         return values
+
+    def _control(self, values):
+        if self.rng.random() < 0.5:
+            return self._pick(values)[0]
+        with self._somewhere():
+            return gs.group([self._pick(values)[0] for _ in range(self.rng.integers(1, 4))])
+
+    def _twice(self, values, depth):
+        (build, compute), (tensor, evaluate) = self._pick(UNARY), self._recent(values)
+        first = build(tensor)
+        with self._somewhere() if self.rng.random() < 0.3 else contextlib.nullcontext():
+            second = build(tensor)
+        once = _once(lambda env: compute(evaluate(env)))
+        return [(first, once), (second, once), (gs.maximum(first, second), once)]
+
+    def _constant(self, values, depth):
+        array = self.rng.normal(size=self.shape)
+        known = [(gs.constant(array), lambda _: array) for _ in range(2)]
+        for _ in range(self.rng.integers(1, 4)):
+            known += self._apply(known, depth)
+        (s, first), (t, second) = known[-1], self._recent(values)
+        return [known[-1], (s - t, _once(lambda env: first(env) - second(env)))]
+
+    def _idle(self, values, depth):
+        tensor, evaluate = self._recent(values)
+        return [(self._pick(IDLE)(self._pick(IDLE)(tensor)), evaluate)]
 
     def _apply(self, values, depth):
         arity = self.rng.integers(1, 3)
