@@ -6,6 +6,7 @@ import os
 import select
 import shutil
 import signal
+import site
 import subprocess
 import sys
 import tempfile
@@ -118,7 +119,8 @@ class _Launcher:
         """Return the target once every actor has started."""
         environment = quiet_environment(self._folder / "home")
         # The actors must import this very graphspan, installed or not.
-        paths = [str(Path(errors.__file__).absolute().parents[1])]
+        root = str(Path(errors.__file__).absolute().parents[1])
+        paths = [] if root in (*site.getsitepackages(), site.getusersitepackages()) else [root]
         paths += filter(None, environment.get("PYTHONPATH", "").split(os.pathsep))
         environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths))
         command = [sys.executable, "-m", "graphspan.cluster.launcher"]

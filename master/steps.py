@@ -1,5 +1,6 @@
 """The steps in flight. This is the master's share of the fast path."""
 
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
@@ -34,7 +35,8 @@ class Steps:
 
     def __init__(self, loop: Loop) -> None:
         self.open: dict[int, Step] = {}
-        self.next_id = 0
+        # Above every id that a master before this one gave out.
+        self.next_id = time.time_ns() // 1000
         self._loop = loop
 
     def start(self, plan: Plan, client: Link, timeout_s: float | None, feeds: list[Any]) -> None:

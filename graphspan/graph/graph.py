@@ -74,7 +74,9 @@ class Graph:
             scopes.assign_device(node)
         node._colocate = scopes.colocate if beside is None else tuple(beside)
         for anchor in node._colocate:
-            node.device = anchor.device or node.device
+            # An op on a variable runs where that is, whatever it asked for.
+            home = anchor.inputs[0].op if anchor._op.variable_inputs else anchor
+            node.device = home.device or node.device
         with self._lock:
             if name in self._by_name:
                 raise ValueError(f"the graph already has a node named {name!r}")
@@ -208,6 +210,10 @@ class Graph:
             return list(items)
         return [item for item in items if hasattr(item, "name") and re.match(scope, item.name)]
 
+    def get_all_collection_keys(self) -> list[Any]:
+        """The names of the collections."""
+        return list(self._collections)
+
     def clear_collection(self, name: Any) -> None:
         """Empty a collection."""
         self._check_not_finalized()
@@ -270,14 +276,19 @@ class Graph:
             yield container_name
 
 
+def infer_outputs(op: Op, inputs: Sequence[Spec]) -> list[Spec]:
+    """The op's shape rule, always as a list."""
+    specs = op.infer(*inputs)
+    return [specs] if isinstance(specs, Spec) else list(specs)
+
+
 def _infer(op: Op, inputs: Sequence[Tensor], name: str) -> list[Spec]:
     try:
-        specs = op.infer(*[tensor._spec for tensor in inputs])
+        return infer_outputs(op, [tensor._spec for tensor in inputs])
     except (TypeError, ValueError) as error:
         kind = TypeError if isinstance(error, TypeError) else ValueError
         given = ", ".join(f"{tensor.name!r} {tensor._spec}" for tensor in inputs)
         raise kind(f"{op.type} {name!r}: {error}" + (given and f"\n  inputs: {given}")) from None
-    return [specs] if isinstance(specs, Spec) else list(specs)
 
 
 def _escape_error(inner: Operation, user: str) -> ValueError:

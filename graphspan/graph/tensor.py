@@ -193,6 +193,10 @@ class Operation:
         """Run this operation in `session`, or in the default session."""
         hooks.run(self, feed_dict, session)
 
+    @property
+    def _origin_text(self) -> str:
+        return "{}:{}".format(*self._origin)
+
     def _as_node(self) -> Node:
         return Node(
             self._id,

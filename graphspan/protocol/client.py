@@ -1,6 +1,8 @@
 """Making requests of a master, from any number of threads."""
 
+import os
 import time
+import weakref
 from typing import Any, Protocol
 
 from graphspan import errors
@@ -57,6 +59,8 @@ class MasterClient:
         self._endpoint = endpoint
         self._channels: set[Channel] = set()
         self._idle: list[Channel] = []
+        self._inherited = False
+        _clients.add(self)
 
     def call(
         self,
@@ -89,18 +93,26 @@ class MasterClient:
             raise decode_error(reply[0][1])
         return reply
 
+    def check_open(self) -> None:
+        """Raise the error for a request that can no longer be made."""
+        if self._inherited:
+            raise errors.FailedPreconditionError(
+                message="this session was opened before the process forked; open a new one here"
+            )
+        if self.closed:
+            raise errors.CancelledError(message="the session was closed")
+
     def _open(self, timeout_s: float | None) -> Channel:
-        if not self.closed:
-            channel = self._endpoint.open_channel(timeout_s)
-            self._channels.add(channel)
-            if not self.closed:
-                return channel
+        self.check_open()
+        channel = self._endpoint.open_channel(timeout_s)
+        self._channels.add(channel)
+        if self.closed:
             self.discard(channel)
-        raise _closed_error()
+        self.check_open()
+        return channel
 
     def _explain(self, error: OSError, deadline: float | None) -> errors.OpError:
-        if self.closed:
-            return _closed_error()
+        self.check_open()
         if isinstance(error, TimeoutError) and deadline is not None:
             return errors.DeadlineExceededError(
                 message=f"the master ({self._endpoint}) did not answer within the timeout"
@@ -132,9 +144,23 @@ class MasterClient:
         self._discard_idle()
         self._endpoint.close()
 
+    def _disown(self) -> None:
+        """Let go of the channels without ending them: they are the parent's."""
+        self.closed = self._inherited = True
+        self._idle.clear()
+        for channel in list(self._channels):
+            self.discard(channel)
 
-def _closed_error() -> errors.OpError:
-    return errors.CancelledError(message="the session was closed")
+
+_clients: weakref.WeakSet[MasterClient] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for client in list(_clients):
+        client._disown()
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 def ask_once(target: str, message: Message, timeout_s: float | None = None) -> Message:

@@ -7,11 +7,6 @@ from graphspan.graph.graph import Graph
 from graphspan.graph.tensor import Operation
 
 
-def origin(node: Operation) -> str:
-    """The file and line where the user made `node`."""
-    return ":".join(map(str, node._origin))
-
-
 def created_at(node: Operation) -> str:
     """The line of an error message that says where the user made `node`."""
     filename, line = node._origin

@@ -1,5 +1,6 @@
 """Checking and converting fed values."""
 
+import numbers
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphspan.graph import dtypes
+from graphspan.graph.graph import infer_outputs
 from graphspan.graph.spec import compatible, format_shape
 from graphspan.graph.tensor import Tensor, TensorLike
 from graphspan.graph.values import string_array
@@ -27,7 +29,7 @@ def flat_feeds(feed_dict: Mapping[Any, Any]) -> Iterator[tuple[Any, Any]]:
 
 def feed_array(tensor: Tensor, value: Any) -> NDArray[Any]:
     """Return `value` in the tensor's dtype, without a copy if it has that already."""
-    dtype, shape, _ = tensor._spec
+    dtype, shape, known = tensor._spec
     array: NDArray[Any] = value
     if type(value) is not np.ndarray or value.dtype != dtype.numpy or dtype is dtypes.string:
         array = _convert(tensor, value)
@@ -36,7 +38,30 @@ def feed_array(tensor: Tensor, value: Any) -> NDArray[Any]:
             f"Cannot feed value of shape {array.shape} for {tensor.name!r}, "
             f"which has shape {format_shape(shape)}.\n{created_at(tensor.op)}"
         )
+    if known is not None and dtype.is_integer and not np.array_equal(array, known):
+        _check_no_shape_depends_on(tensor)
     return array
+
+
+def _check_no_shape_depends_on(tensor: Tensor) -> None:
+    """Static shapes are built into gradients and sizes, which another value would make wrong."""
+    unknown = {tensor}
+    pending = [tensor]
+    while pending:
+        for node in pending.pop().consumers():
+            specs = [t._spec._replace(value=None) if t in unknown else t._spec for t in node.inputs]
+            inferred = infer_outputs(node._op, specs)
+            known = infer_outputs(node._op, [t._spec for t in node.inputs])
+            for output, without, with_value in zip(node.outputs, inferred, known, strict=True):
+                if without.shape != with_value.shape:
+                    raise ValueError(
+                        f"{tensor.name!r} may not be fed another value: the shape of "
+                        f"{output.name!r} was worked out from it. Use a placeholder.\n"
+                        + created_at(tensor.op)
+                    )
+                if with_value.value is not None and output not in unknown:
+                    unknown.add(output)
+                    pending.append(output)
 
 
 def _convert(tensor: Tensor, value: Any) -> NDArray[Any]:
@@ -46,6 +71,8 @@ def _convert(tensor: Tensor, value: Any) -> NDArray[Any]:
         if tensor.dtype is dtypes.string:
             return string_array(value)
         given = np.asarray(value)
+        if given.dtype.hasobject and all(isinstance(item, numbers.Real) for item in given.flat):
+            given = given.astype(np.float64)
         if given.dtype.kind not in "biuf":
             raise ValueError(f"it holds {given.dtype} values")
         with np.errstate(all="ignore"):

@@ -17,6 +17,14 @@ from graphspan.session.fields import (
 
 _toggle = one_of(0, 1, 2, 3)
 
+# Timers overflow on much more than this.
+_LONGEST_TIMEOUT_MS = 2**31 - 10_000
+
+
+def timeout_s(milliseconds: int) -> float | None:
+    """A timeout option in seconds, or None for no limit."""
+    return milliseconds / 1000 if 0 < milliseconds <= _LONGEST_TIMEOUT_MS else None
+
 
 @dataclass(kw_only=True)
 class OptimizerOptions(Options):

@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from numpy.typing import NDArray
@@ -36,7 +36,7 @@ class RemoteSession:
         self._client = MasterClient(endpoint)
         self._graph = graph
         self._settings = settings
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._id: int | None = None
         # The master ends the session when this channel closes, so no step ever runs on it.
         self._lifeline: list[Channel] = []
@@ -77,28 +77,32 @@ class RemoteSession:
         return reply[1:], arrays
 
     def _in_session(self, action: Callable[[], _T], deadline: float | None) -> _T:
-        with self._locked(deadline):
-            if self._id is not None:
-                # AbortedError: the master has restarted, and no longer knows this id.
-                with contextlib.suppress(errors.AbortedError):
-                    return action()
-            self._id, self._sent_nodes = None, 0
-            self._cut_lifeline()
-            message = messages.OPEN, self._settings
-            self._id = self._client.call(message, (), deadline, keep=self._lifeline)[0][1]
-            return action()
-
-    @contextlib.contextmanager
-    def _locked(self, deadline: float | None) -> Iterator[None]:
+        self._client.check_open()
         wait_s = -1 if deadline is None else max(deadline - time.monotonic(), 0)
-        if not self._lock.acquire(timeout=min(wait_s, threading.TIMEOUT_MAX)):
-            raise errors.DeadlineExceededError(
-                message="the timeout passed while another step of this session was being planned"
-            )
+        # Ctrl-C can land right after `acquire`, so that is inside the `try`. An RLock knows
+        # whether this thread got it.
         try:
-            yield
+            if not self._lock.acquire(timeout=wait_s):
+                raise errors.DeadlineExceededError(
+                    message="the timeout passed while this session was planning another step"
+                )
+            return self._open_and(action, deadline)
         finally:
-            self._lock.release()
+            try:  # noqa: SIM105 - `suppress` would be one more place for Ctrl-C to land.
+                self._lock.release()
+            except RuntimeError:
+                pass
+
+    def _open_and(self, action: Callable[[], _T], deadline: float | None) -> _T:
+        if self._id is not None:
+            # AbortedError: the master has restarted, and no longer knows this id.
+            with contextlib.suppress(errors.AbortedError):
+                return action()
+        self._id, self._sent_nodes = None, 0
+        self._cut_lifeline()
+        message = messages.OPEN, self._settings
+        self._id = self._client.call(message, (), deadline, keep=self._lifeline)[0][1]
+        return action()
 
     def _send_new_nodes(self, deadline: float | None) -> None:
         # A batch counts as sent only once it is placed, so a node that cannot be is tried again,

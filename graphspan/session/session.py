@@ -16,10 +16,10 @@ from graphspan.graph.graph_def import GraphDef
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.protocol import messages
 from graphspan.protocol.client import ask_once
-from graphspan.session.blame import blame, origin
+from graphspan.session.blame import blame
 from graphspan.session.describe import partition_graphs
 from graphspan.session.feeds import feed_array, flat_feeds
-from graphspan.session.options import ConfigProto, RunMetadata, RunOptions
+from graphspan.session.options import ConfigProto, RunMetadata, RunOptions, timeout_s
 from graphspan.session.remote import RemoteSession
 from graphspan.session.settings import endpoint, session_settings
 from graphspan.session.step_kind import StepKind
@@ -62,7 +62,7 @@ class Session:
         target = target or runtime.default_target
         self._graph = graph or get_default_graph()
         self._target = target
-        self._timeout_s = config.operation_timeout_in_ms / 1000 or None
+        self._timeout_s = timeout_s(config.operation_timeout_in_ms)
         self._kinds: dict[Any, StepKind] = {}
         self._closed = False
         self._scopes = contextlib.ExitStack()
@@ -161,16 +161,16 @@ class Session:
     ) -> list[Any]:
         self._check_open()
         feeds = list(map(feed_array, kind.feeds, values))
-        timeout_s = self._timeout_s
+        limit_s = self._timeout_s
         if options is not None or metadata is not None:
             _check_type("options", options, RunOptions)
             _check_type("run_metadata", metadata, RunMetadata)
             options = options or RunOptions()
-            timeout_s = options.timeout_in_ms / 1000 or timeout_s
+            limit_s = timeout_s(options.timeout_in_ms) if options.timeout_in_ms else limit_s
         try:
             if self._logged is not None and kind.plan_id is None:
                 self._log_placement(kind, self._logged)
-            arrays = self._remote.run(kind, feeds, timeout_s)
+            arrays = self._remote.run(kind, feeds, limit_s)
             if options is not None and metadata is not None:
                 self._fill_metadata(kind, options, metadata)
         except errors.OpError as error:
@@ -199,7 +199,10 @@ class Session:
         [rows, transfers], _ = self._remote.request(messages.EXPLAIN, *kind.signature)
         nodes = [(self._graph._nodes[node_id], choice) for node_id, *choice in rows]
         return Plan(
-            [NodePlacement(n.name, n.type, n.device, at, why, origin(n)) for n, (at, why) in nodes],
+            [
+                NodePlacement(n.name, n.type, n.device, at, why, n._origin_text)
+                for n, (at, why) in nodes
+            ],
             [PlannedTransfer(*transfer) for transfer in transfers],
         )
 
@@ -227,8 +230,8 @@ class Session:
         if isinstance(containers, str):
             raise TypeError(f"containers must be a list of names, such as [{containers!r}]")
         if target := target or runtime.default_target:  # In-process sessions share no variables.
-            timeout_s = (config or ConfigProto()).operation_timeout_in_ms / 1000 or None
-            ask_once(target, (messages.RESET, list(containers or [""])), timeout_s)
+            limit_s = timeout_s((config or ConfigProto()).operation_timeout_in_ms)
+            ask_once(target, (messages.RESET, list(containers or [""])), limit_s)
 
     def close(self) -> None:
         """Cancel running steps, and free the plans and private variables. Safe to call twice."""

@@ -59,6 +59,7 @@ class Segment(Buffer):
         """Map the whole file, and take over the descriptor."""
         self.descriptor: int | None = descriptor
         self.address = -1
+        self._pid = os.getpid()
         self.id = next(_segment_ids)
         self.size = os.fstat(descriptor).st_size
         self._unmap, self._close = _libc().munmap, os.close  # Still there at interpreter exit.
@@ -87,7 +88,7 @@ class Segment(Buffer):
 
     def discard(self) -> None:
         # An idle client hears only at its next step that it can unmap. This frees the pages now.
-        if self.descriptor is not None:
+        if self.descriptor is not None and self._pid == os.getpid():  # Not in a fork.
             os.ftruncate(self.descriptor, 0)
 
     def __del__(self) -> None:

@@ -10,6 +10,7 @@ CHUNK    The next bytes of the one message that is incomplete. Complete messages
          chunks, so that a request or an abort never waits behind a large tensor.
 SEGMENT  A segment's id. Its descriptor comes as ancillary data.
 RELEASE  Leases that the receiver of a tensor no longer needs.
+RETIRE   The same, but it passed them on to a peer that was lost, and may still be reading.
 FORGET   Segments that their owner has freed.
 """
 
@@ -25,7 +26,7 @@ from graphspan.wire.pool import SMALL_BYTES
 Message = tuple[Any, ...]
 Arrays = Sequence[Any]
 
-MESSAGE, CHUNK, SEGMENT, RELEASE, FORGET = range(5)
+MESSAGE, CHUNK, SEGMENT, RELEASE, RETIRE, FORGET = range(6)
 
 PREFIX = struct.Struct("<BI")
 

@@ -112,11 +112,11 @@ class BufferPool:
         if buffer.retired:
             return
         self._returned.append(buffer)
-        if self._lock.acquire(blocking=False):
-            try:
+        # This thread may be the holder. Any other holds it briefly, and waits for nothing. Only
+        # `with` is sure to let go of a lock at Ctrl-C.
+        if not self._lock.locked():
+            with self._lock:
                 self._collect(self._max_idle_bytes)
-            finally:
-                self._lock.release()
 
     def _collect(self, max_idle_bytes: int) -> None:
         idle = self._idle

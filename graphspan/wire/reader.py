@@ -21,6 +21,7 @@ from graphspan.wire.frames import (
     MESSAGE,
     PREFIX,
     RELEASE,
+    RETIRE,
     SEGMENT,
     STRINGS,
     Message,
@@ -34,7 +35,7 @@ Allocate = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]
 _BUFFER_BYTES = 64 * 1024
 _PREFIX_BYTES = PREFIX.size
 _ANCILLARY_BYTES = socket.CMSG_SPACE(16)
-_MAX_WAITING_DESCRIPTORS = 1 << 16
+_MAX_WAITING_DESCRIPTORS = 16
 # Plain integers: arithmetic on the enum members takes a microsecond.
 _RECEIVE_FLAGS = int(getattr(socket, "MSG_CMSG_CLOEXEC", 0))
 _DESCRIPTORS_LOST = int(socket.MSG_CTRUNC)
@@ -167,7 +168,13 @@ class Reader:
         if not 0 <= offset <= segment.size - math.prod(shape) * dtype.itemsize:
             raise ProtocolError("a tensor lies outside its segment")
         return leased_array(
-            segment, offset, shape, dtype, writable=False, end=self._writer.release, ticket=lease
+            segment,
+            offset,
+            shape,
+            dtype,
+            writable=False,
+            end=self._writer.release,
+            ticket=(lease, segment),
         )
 
     def _start_chunk(self, length: int, received: memoryview) -> int:
@@ -201,8 +208,8 @@ class Reader:
 
     def _take_notice(self, kind: int, numbers: tuple[int, ...]) -> None:
         for number in numbers:
-            if kind == RELEASE:
-                self._writer.end_lease(number)
+            if kind in (RELEASE, RETIRE):
+                self._writer.end_lease(number, retire=kind == RETIRE)
             elif kind == FORGET:
                 self._segments.pop(number, None)
             elif kind == SEGMENT and self._descriptors:

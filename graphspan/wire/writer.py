@@ -22,6 +22,7 @@ from graphspan.wire.frames import (
     MESSAGE,
     PREFIX,
     RELEASE,
+    RETIRE,
     SEGMENT,
     STRINGS,
     Arrays,
@@ -48,7 +49,8 @@ class Writer:
         self._pack: Callable[[Any], bytes] = msgpack.Packer().pack
         self._ready: list[_Bytes] = []  # In wire order; nothing can be put between these.
         self._streams: collections.deque[Iterator[list[_Bytes]]] = collections.deque()
-        self._unannounced: collections.deque[Segment] = collections.deque()
+        # SEGMENT frames among those, each with the segment whose descriptor goes with it.
+        self._unannounced: collections.deque[tuple[_Bytes, Segment]] = collections.deque()
         self._announced: dict[int, weakref.ref[Segment]] = {}
         self._leases: dict[int, NDArray[Any]] = {}
         self._lease_ids = itertools.count()
@@ -121,8 +123,8 @@ class Writer:
         segment_id = segment.id
         if segment_id not in self._announced:
             self._announced[segment_id] = weakref.ref(segment, lambda _: self._forget(segment_id))
-            self._unannounced.append(segment)
             self._add_numbers(SEGMENT, [segment_id])
+            self._unannounced.append((self._ready[-1], segment))
         lease = next(self._lease_ids)
         self._leases[lease] = array
         return segment_id, array.__array_interface__["data"][0] - segment.address, lease
@@ -136,14 +138,17 @@ class Writer:
         self._notices.append((FORGET, segment_id))
         self._notify()
 
-    def release(self, lease: int) -> None:
-        """Tell the peer that we are done with its tensor. Takes no lock."""
-        self._notices.append((RELEASE, lease))
+    def release(self, ticket: tuple[int, Segment]) -> None:
+        """Tell the peer that we are done with its lease on a segment. Takes no lock."""
+        lease, segment = ticket
+        self._notices.append((RETIRE if segment.retired else RELEASE, lease))
         self._notify()
 
-    def end_lease(self, lease: int) -> None:
-        """The peer is done with our tensor. Takes no lock."""
-        self._leases.pop(lease, None)
+    def end_lease(self, lease: int, retire: bool) -> None:
+        """The peer is done with our tensor, or if `retire`, is not sure of that. Takes no lock."""
+        array = self._leases.pop(lease, None)
+        if retire and array is not None and (segment := shareable_segment(array)) is not None:
+            segment.retired = True
 
     def flush(self) -> bool:
         """Write what is queued, but at most one chunk. Return whether nothing is left."""
@@ -155,7 +160,7 @@ class Writer:
         try:
             while ready:
                 if self._unannounced:
-                    sent = self._send_with_descriptor()
+                    sent = self._send_up_to_descriptor()
                 else:
                     sent = self._socket.sendmsg(ready[:_MAX_PIECES_IN_ONE_WRITE])
                 self._advance(sent)
@@ -181,11 +186,13 @@ class Writer:
             else:
                 self._ready += pieces
 
-    def _send_with_descriptor(self) -> int:
-        # One byte carries each descriptor, so all arrive in order and ahead of their frames.
-        descriptor = self._unannounced[0].descriptor
-        assert descriptor is not None
-        sent = socket.send_fds(self._socket, [self._ready[0][:1]], [descriptor])
+    def _send_up_to_descriptor(self) -> int:
+        # A descriptor that came ahead of its frame would have to stay open, and a client has few.
+        frame, segment = self._unannounced[0]
+        if self._ready[0] is not frame:
+            return self._socket.send(self._ready[0])
+        assert segment.descriptor is not None
+        sent = socket.send_fds(self._socket, [frame], [segment.descriptor])
         self._unannounced.popleft()
         return sent
 
@@ -201,10 +208,9 @@ class Writer:
 
     def close(self) -> None:
         """Drop what is queued, and end the peer's leases."""
-        for array in list(self._leases.values()):
-            if (segment := shareable_segment(array)) is not None:
-                segment.retired = True
-        for held in (self._announced, self._leases, self._ready, self._streams, self._unannounced):
+        for lease in list(self._leases):
+            self.end_lease(lease, retire=True)
+        for held in (self._announced, self._ready, self._streams, self._unannounced):
             held.clear()
 
 

@@ -132,3 +132,12 @@ def test_gradient_of_a_branch_that_spans_tasks(cluster_session):
     y = gs.cond(x > 0, cubed, lambda: -2 * x)
     slopes = [gs.gradients(y, x, colocate_gradients_with_ops=flag)[0] for flag in (False, True)]
     assert [cluster_session.run(slopes, {x: value}) for value in (2, -1)] == [[12, 12], [-2, -2]]
+
+
+def test_a_loop_variable_can_be_the_result_of_an_update_on_another_task(cluster_session):
+    with gs.device(PS):
+        v = gs.Variable(0)
+    with gs.device(WORKER1):
+        result = gs.while_loop(lambda i, _: i < 3, lambda i, _: (i + 1, v.assign_add(2)), [0, 0])
+    cluster_session.run(v.initializer)
+    assert cluster_session.run(result) == [3, 6]

@@ -160,3 +160,16 @@ def test_wrong_or_missing_token_is_refused(cluster, fresh_graph, monkeypatch, tm
             with pytest.raises(gs.errors.UnauthenticatedError, match="who started the cluster"):
                 session.run(one)
         assert session.run(one) == 1
+
+
+def test_a_constant_that_a_shape_came_from_takes_no_other_value(cluster_session):
+    length, offset = gs.constant(3, name="length"), gs.constant(1)
+    size = gs.size(gs.ones([length + 1])) + offset
+    assert cluster_session.run(size, {length: 3, offset: 10}) == 14
+    with pytest.raises(ValueError, match="'length:0' may not be fed"):
+        cluster_session.run(size, {length: 4})
+
+
+def test_an_object_array_of_numbers_can_be_fed(cluster_session):
+    x = gs.placeholder(gs.int64)
+    assert cluster_session.run(x + 1, {x: np.array([1, 2**60], object)}).tolist() == [2, 2**60 + 1]

@@ -133,3 +133,38 @@ def test_threads_and_descriptors_stay_flat_over_sessions(cluster, fresh_graph, i
     baseline = usage_after(2)
     usage_after(30)
     wait_until(lambda: usage_after(0) <= baseline + 5, timeout_s=10)
+
+
+def test_a_fork_cannot_use_or_harm_its_parents_session(cluster):
+    code = """
+        import os, numpy as np
+        x = gs.placeholder(gs.float64)
+        y, big = x + 1, np.ones(100_000)
+        session.run(y, {x: big})
+        if not os.fork():
+            try:
+                session.run(y, {x: big})
+            except gs.errors.FailedPreconditionError:
+                session.close()
+                os._exit(0 if gs.Session(session.sess_str).run(y, {x: 1}) == 2 else 1)
+            os._exit(2)
+        assert os.wait()[1] == 0
+        assert session.run(y, {x: big}).min() == 2
+    """
+    assert client(cluster, code).wait() == 0
+
+
+def test_a_client_with_few_descriptors_fetches_many_large_tensors(cluster):
+    code = """
+        import resource
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        x = gs.placeholder(gs.int32, [])
+        results = session.run([gs.fill([10_000], x + n) for n in range(300)], {x: 0})
+        assert [result[-1] for result in results] == list(range(300))
+    """
+    assert client(cluster, code).wait() == 0
+
+
+def test_the_longest_timeout_means_none(cluster_session):
+    options = gs.RunOptions(timeout_in_ms=2**63 - 1)
+    assert cluster_session.run(gs.constant(1), options=options) == 1

@@ -11,6 +11,7 @@ from support.clusters import wait_until
 
 from graphspan.wire import frames
 from graphspan.wire.buffers import Segment, shareable_segment
+from graphspan.wire.connection import Connection
 from graphspan.wire.writer import Writer
 
 every_transport = pytest.mark.parametrize("kind", ["memory", "tcp", "unix"])
@@ -91,6 +92,20 @@ def test_buffer_leased_to_a_lost_peer_is_never_reused(bench):
     bench.on_loop(near.close)
     bench.pool.empty((100_000,), np.dtype("f8"), shared=True)[:] = 6
     bench.pool.trim()
+    assert_array_equal(kept, 5)
+
+
+def test_buffer_relayed_to_a_lost_peer_is_never_reused(bench):
+    owner, far = bench.sockets("unix")
+    owner = bench.connection(owner)
+    onward, _ = bench.links("unix")
+    relay = bench.on_loop(lambda: Connection(bench.loop, far, bench.pool, relays=True))
+    relay.on_message = onward.send
+    owner.send((), [np.full(100_000, 5.0)])
+    [kept] = bench.next()[1]
+    bench.on_loop(onward.close)
+    wait_until(lambda: owner.lease_count == 0)
+    bench.on_loop(lambda: bench.pool.empty((100_000,), np.dtype("f8"), shared=True).fill(6))
     assert_array_equal(kept, 5)
 
 
