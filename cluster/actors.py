@@ -31,13 +31,21 @@ class MasterActor(_Actor):
 class WorkerActor(_Actor):
     """One task's process."""
 
-    def __init__(self, home: str, master: Address, token: str, task: TaskSpec) -> None:
+    def __init__(
+        self, home: str, master: Address, token: str, task: TaskSpec, allow_py_func: bool
+    ) -> None:
         super().__init__(home)
-        self._server = WorkerServer(task, master.host, master, token)
+        self._server = WorkerServer(task, master.host, master, token, allow_py_func=allow_py_func)
 
 
-def start_actors(home: str, master: Address, token: str, tasks: Sequence[TaskSpec]) -> list[Any]:
-    """Start the master and every task, and return the handles that keep them alive."""
+def start_actors(
+    home: str, master: Address, token: str, tasks: Sequence[TaskSpec], *, allow_py_func: bool = True
+) -> list[Any]:
+    """Start the master and every task, and return the handles that keep them alive.
+
+    `allow_py_func` lets every holder of the token run code on the tasks. A launcher for a shared
+    cluster must pass False unless its user has asked for that.
+    """
     # A call that failed may have run, so Ray must not repeat one.
     policy: dict[str, Any] = {"num_cpus": 1, "max_restarts": -1, "max_task_retries": 0}
     actors: list[Any] = [
@@ -46,6 +54,6 @@ def start_actors(home: str, master: Address, token: str, tasks: Sequence[TaskSpe
     worker = ray.remote(WorkerActor)
     for task in tasks:
         options = worker.options(resources=task.resources, **policy)
-        actors.append(options.remote(home, master, token, task))
+        actors.append(options.remote(home, master, token, task, allow_py_func))
     ray.get([actor.pid.remote() for actor in actors])
     return actors

@@ -43,14 +43,23 @@ def serve_master(address: Address, token: str, tasks: Sequence[TaskSpec]) -> Non
 class WorkerServer:
     """Starts a worker's threads. It keeps dialling the master whenever it has no link to it."""
 
-    def __init__(self, task: TaskSpec, host: str, master: Address, token: str) -> None:
+    def __init__(
+        self, task: TaskSpec, host: str, master: Address, token: str, *, allow_py_func: bool = False
+    ) -> None:
         _tune_process()
         threadpoolctl.threadpool_limits(task.threads)
         self._master_address = master
         self._token = token
         self._loop = SocketLoop("graphspan-worker")
         self._pool = BufferPool(share=True)
-        self._worker = Worker(self._loop, self._pool, task.name, task.devices, self._connect)
+        self._worker = Worker(
+            self._loop,
+            self._pool,
+            task.name,
+            task.devices,
+            self._connect,
+            allow_py_func=allow_py_func,
+        )
         self._address = Listener(self._loop, Address(host, 0), token, self._accept).address
         self._loop.call_soon(self._rejoin)
 

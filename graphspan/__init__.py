@@ -6,6 +6,7 @@ internal and can change in any release.
 
 from graphspan import (
     config,
+    data,
     debugging,
     errors,
     initializers,
@@ -151,6 +152,7 @@ from graphspan.ops.logic import (
 )
 from graphspan.ops.masking import boolean_mask
 from graphspan.ops.matmul import matmul, tensordot
+from graphspan.ops.py_func import numpy_function, py_func
 from graphspan.ops.random import (
     random_normal,
     random_shuffle,
@@ -303,6 +305,7 @@ __all__ = [
     "cos",
     "cosh",
     "count_nonzero",
+    "data",
     "debugging",
     "device",
     "div",
@@ -375,6 +378,7 @@ __all__ = [
     "nn",
     "no_op",
     "not_equal",
+    "numpy_function",
     "one_hot",
     "ones",
     "ones_initializer",
@@ -382,6 +386,7 @@ __all__ = [
     "placeholder",
     "placeholder_with_default",
     "pow",
+    "py_func",
     "random",
     "random_normal",
     "random_normal_initializer",

@@ -1,12 +1,15 @@
 """Keeping only the nodes that a step needs."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from graphspan import errors
 from graphspan.graph.node import Node, Ref
+from graphspan.master.pipelines import embed_pipeline
 from graphspan.ops.control_flow import Exit, LoopCond, Merge, NextIteration
 from graphspan.ops.core import NoOp, Placeholder
+from graphspan.ops.iterators import StartPipeline
 from graphspan.protocol.messages import node_error
 from graphspan.protocol.partition import Feed, Fetch
 
@@ -22,19 +25,34 @@ class Signature(NamedTuple):
 def prune(graph: Sequence[Node], signature: Signature, new_ids: Iterator[int]) -> list[Node]:
     """Return the needed nodes in order, between a Feed for each used feed and the Fetch nodes.
 
-    Raises InvalidArgumentError if a needed placeholder is not fed.
+    A node that starts an input pipeline gets that as its body. Raises InvalidArgumentError if a
+    needed placeholder is not fed.
     """
+    select = functools.partial(_select, graph)
+    return [
+        embed_pipeline(graph, node, select) if isinstance(node.op, StartPipeline) else node
+        for node in select(*signature, new_ids)
+    ]
+
+
+def _select(
+    graph: Sequence[Node],
+    fed: tuple[Ref, ...],
+    fetched: tuple[Ref, ...],
+    targets: tuple[int, ...],
+    new_ids: Iterator[int],
+) -> list[Node]:
     feeds = {
         ref: Node(
             next(new_ids), f"_feed_{index}", Feed(index), outputs=(graph[ref[0]].outputs[ref[1]],)
         )
-        for index, ref in enumerate(signature.feeds)
+        for index, ref in enumerate(fed)
     }
     satisfied = {source for source, _ in feeds if isinstance(graph[source].op, Placeholder)}
     partners = _loop_partners(graph)
     used_feeds: dict[Ref, Node] = {}
     kept: dict[int, Node] = {}
-    pending = [source for source, _ in signature.fetches] + _real_targets(graph, signature.targets)
+    pending = [ref[0] for ref in fetched if ref not in feeds] + _real_targets(graph, targets)
     while pending:
         node = graph[pending.pop()]
         if node.id in kept or node.id in satisfied:
@@ -56,10 +74,11 @@ def prune(graph: Sequence[Node], signature: Signature, new_ids: Iterator[int]) -
         if node.id in partners:
             pending.append(partners[node.id])
         kept[node.id] = node._replace(inputs=tuple(inputs), controls=controls)
-    fetches = [
-        Node(next(new_ids), f"_fetch_{index}", Fetch(index), (ref,))
-        for index, ref in enumerate(signature.fetches)
-    ]
+    fetches = []
+    for index, ref in enumerate(fetched):
+        if ref in feeds:
+            ref = used_feeds.setdefault(ref, feeds[ref]).id, 0
+        fetches.append(Node(next(new_ids), f"_fetch_{index}", Fetch(index), (ref,)))
     return [*used_feeds.values(), *(kept[node_id] for node_id in sorted(kept)), *fetches]
 
 

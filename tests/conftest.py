@@ -6,7 +6,6 @@ import graphspan as gs
 
 # By the start of the case's id within tests/conformance, which is kept as TensorFlow passes it.
 NOT_BUILT = {
-    "test_data.py": "graphspan.data",
     "test_devices.py::test_global_soft_placement": "graphspan.config",
     "test_devices.py::test_host_has_one_physical_cpu": "graphspan.config",
     "test_devices.py::test_listing_logical_devices": "graphspan.config",

@@ -24,7 +24,13 @@ from graphspan.protocol.partition import Feed, Fetch, LargeConst, Partition, Rec
 from graphspan.wire.pool import BufferPool
 from graphspan.worker import transfers
 from graphspan.worker.function import Names, Statement, free_values, render
-from graphspan.worker.kernels import LEAVE_LOOP, NodeContext, kernel_statement
+from graphspan.worker.kernels import (
+    LEAVE_LOOP,
+    Hosted,
+    NodeContext,
+    hosted_statement,
+    kernel_statement,
+)
 from graphspan.worker.source import Source
 from graphspan.worker.transfers import Outlet
 
@@ -60,6 +66,9 @@ class Environment(Protocol):
 
     def outlet(self, node: Node) -> Outlet:
         """Where a Send or Fetch node's tensor goes."""
+
+    def hosted(self, node: Node) -> Hosted | None:
+        """What runs the node in place of a kernel, if anything does."""
 
 
 class Program(NamedTuple):
@@ -131,6 +140,8 @@ class _Compiler:
 
     def _statement(self, node: Node, counters: Sequence[str]) -> Statement:
         op, environment = node.op, self._environment
+        if (hosted := environment.hosted(node)) is not None:
+            return hosted_statement(node, hosted, self.source)
         if isinstance(op, PassThrough):
             return _lines(node, "{out} = {0}", inputs=node.inputs)
         if isinstance(op, Feed):

@@ -1,20 +1,30 @@
 """The statement that calls one node's kernel."""
 
-from collections.abc import Callable, Iterator
+import logging
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
+from graphspan import errors
 from graphspan.graph import dtypes
 from graphspan.graph.node import Node
-from graphspan.graph.op import Array, ArrayModule, Kernel, Op
+from graphspan.graph.op import Array, ArrayModule, Kernel, Op, VariableRef
 from graphspan.graph.spec import Spec, compatible
+from graphspan.ops.state import ReadVariable
+from graphspan.protocol.messages import node_error
 from graphspan.wire.buffers import ONLY_LOCAL, owns_its_memory, shareable_segment
 from graphspan.wire.pool import BufferPool
 from graphspan.worker.function import Names, Statement
 from graphspan.worker.source import Source
 
+logger = logging.getLogger(__name__)
+
 _T = TypeVar("_T")
+
+# Runs a node that may have to wait: (run, step, *inputs) -> a generator that yields as a partition
+# does, and returns all the node's outputs.
+Hosted = Callable[..., Generator[Any, None, Sequence[Array]]]
 
 # A kernel that touches fewer elements takes about as long as a handover to the device's thread.
 SMALL_WORK = 1 << 16
@@ -84,6 +94,61 @@ def kernel_statement(
     return Statement(node, node.inputs, [(node.id, i) for i in range(len(node.outputs))], render)
 
 
+def hosted_statement(node: Node, hosted: Hosted, source: Source) -> Statement:
+    """The statement for a node that has no kernel, because the worker runs it."""
+
+    def render(names: Names) -> Iterator[str]:
+        target = f"{', '.join(names.outputs)}, = " if names.outputs else ""
+        arguments = ", ".join(["run", "step", *names.inputs])
+        yield _CHECK_ALIVE
+        yield f"{target}yield from {source.refer('h', hosted)}({arguments})"
+
+    return Statement(node, node.inputs, [(node.id, i) for i in range(len(node.outputs))], render)
+
+
+def apply_to_variables(
+    node: Node, variables: Sequence[VariableRef], inputs: Sequence[Array]
+) -> tuple[Array, ...]:
+    """Run a node with `variable_inputs` outside any partition, and return all its outputs."""
+    if isinstance(node.op, ReadVariable):
+        return (variables[0].read(),)
+    return outputs_of(node, node.op.bind(NodeContext(np, {}, node.id))(*variables, *inputs))
+
+
+def outputs_of(node: Node, returned: Any) -> tuple[Array, ...]:
+    """What the node's kernel returned, as one array for each output."""
+    if len(node.outputs) == 1:
+        return (_as_array(returned),)
+    return tuple(map(_as_array, returned)) if node.outputs else ()
+
+
+def explain(error: Exception, node: Node | None, device: str) -> errors.OpError:
+    """What the user gets for an exception that came up while `node` ran."""
+    if isinstance(error, errors.OpError) and error._node_id is not None:
+        return fresh(error)
+    kind: type[errors.OpError]
+    if isinstance(error, errors.OpError):
+        kind = type(error)
+    elif isinstance(error, MemoryError):
+        kind = errors.ResourceExhaustedError
+    elif isinstance(error, ValueError | TypeError | IndexError | ArithmeticError):
+        kind = errors.InvalidArgumentError
+    else:
+        kind = errors.InternalError
+        logger.error("a kernel failed unexpectedly", exc_info=error)
+    cause = str(error).strip() or type(error).__name__
+    if node is None:
+        return kind(message=f"a step failed on {device}: {cause}")
+    return node_error(kind, node.id, f"{node.label} failed on {device}: {cause}")
+
+
+def fresh(error: errors.OpError) -> errors.OpError:
+    """A copy to keep or to raise. An error that is both would hold its frames, and their arrays."""
+    copy = type(error)(message=error.message)
+    copy._node_id = error._node_id
+    return copy
+
+
 def _could_hold(spare: Spec, result: Spec) -> bool:
     return spare.dtype is result.dtype and compatible(spare.shape, result.shape)
 
@@ -106,12 +171,12 @@ def _into_buffer(node: Node, kernel: Kernel, pool: BufferPool, shared: bool) -> 
     return call
 
 
-def _with_string_arrays(kernel: Kernel, outputs: tuple[Spec, ...]) -> Kernel:
+def _as_array(value: Any) -> Array:
     """NumPy gives a bare `bytes` where other dtypes get a scalar with a shape and a size."""
+    return np.array(value, dtype=object) if isinstance(value, bytes) else value
 
-    def wrap(value: Any) -> Array:
-        return np.array(value, dtype=object) if isinstance(value, bytes) else value
 
+def _with_string_arrays(kernel: Kernel, outputs: tuple[Spec, ...]) -> Kernel:
     if len(outputs) == 1:
-        return lambda *inputs: wrap(kernel(*inputs))
-    return lambda *inputs: [wrap(value) for value in kernel(*inputs)]
+        return lambda *inputs: _as_array(kernel(*inputs))
+    return lambda *inputs: [_as_array(value) for value in kernel(*inputs)]

@@ -16,7 +16,8 @@ from graphspan.wire.link import Link
 from graphspan.wire.pool import BufferPool
 from graphspan.wire.threads import WorkThread
 from graphspan.worker.compiler import compile_partition
-from graphspan.worker.kernels import NodeContext
+from graphspan.worker.hosted import HostedNodes
+from graphspan.worker.kernels import Hosted, NodeContext
 from graphspan.worker.transfers import Outlet
 from graphspan.worker.variables import Variable, VariableStore
 
@@ -33,6 +34,7 @@ class SessionState(NamedTuple):
     variables: VariableStore
     # Random streams and the like, by node id.
     node_states: dict[int, Any]
+    hosted: HostedNodes
 
 
 class TaskResources(NamedTuple):
@@ -77,6 +79,9 @@ class Binding:
     def constant(self, digest: bytes) -> Constant:
         self.constants[digest] = self.task.constants.setdefault(digest, Constant())
         return self.constants[digest]
+
+    def hosted(self, node: Node) -> Hosted | None:
+        return self._session.hosted.bind(node, self, self.share)
 
     def outlet(self, node: Node) -> Outlet:
         if not isinstance(node.op, Send):

@@ -1,19 +1,17 @@
 """Driving the partitions of one step. This is the worker's share of the fast path."""
 
 import itertools
-import logging
 import time
 from typing import TYPE_CHECKING, Any
 
 from graphspan import errors
-from graphspan.protocol.messages import DONE, STEP_FAILED, encode_error, node_error
+from graphspan.protocol.messages import DONE, STEP_FAILED, encode_error
 from graphspan.wire.threads import WorkThread
 from graphspan.worker.compiler import Program
+from graphspan.worker.kernels import explain
 
 if TYPE_CHECKING:
     from graphspan.worker.plan import Plan
-
-logger = logging.getLogger(__name__)
 
 # How long small kernels may keep the event loop, and a device's thread while other steps wait.
 _LOOP_SLICE_S = 0.001
@@ -120,20 +118,5 @@ class Run:
         self._generator.close()
 
     def _explain(self, error: Exception) -> errors.OpError:
-        if isinstance(error, errors.OpError) and error._node_id is not None:
-            return error
-        kind: type[errors.OpError]
-        if isinstance(error, errors.OpError):
-            kind = type(error)
-        elif isinstance(error, MemoryError):
-            kind = errors.ResourceExhaustedError
-        elif isinstance(error, ValueError | TypeError | IndexError | ArithmeticError):
-            kind = errors.InvalidArgumentError
-        else:
-            kind = errors.InternalError
-            logger.error("a kernel failed unexpectedly", exc_info=error)
-        cause = str(error).strip() or type(error).__name__
         node = self._program.source.blame(error.__traceback__)
-        if node is None:
-            return kind(message=f"a step failed on {self._program.device}: {cause}")
-        return node_error(kind, node.id, f"{node.label} failed on {node.device}: {cause}")
+        return explain(error, node, self._program.device)

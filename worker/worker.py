@@ -1,5 +1,6 @@
 """A worker's connections: what it does with each message."""
 
+import functools
 import os
 import weakref
 from collections.abc import Callable, Generator, Sequence
@@ -17,6 +18,9 @@ from graphspan.wire.link import Link
 from graphspan.wire.loop import Loop, Task
 from graphspan.wire.pool import BufferPool
 from graphspan.wire.threads import WorkThread
+from graphspan.worker.exports import Exports
+from graphspan.worker.hosted import Host, HostedNodes
+from graphspan.worker.imports import Imports
 from graphspan.worker.peers import Connect, Peers
 from graphspan.worker.plan import Binding, Constant, Plan, SessionState, TaskResources
 from graphspan.worker.run import Step
@@ -33,8 +37,13 @@ class Worker:
         task: str,
         devices: Sequence[str],
         connect: Connect | None = None,
+        *,
+        allow_py_func: bool = True,
     ) -> None:
-        """`connect` opens links to other tasks; a worker that is alone needs none."""
+        """`connect` opens links to other tasks; a worker that is alone needs none.
+
+        Without `allow_py_func`, it refuses every plan that would load a client's Python.
+        """
         self._loop = loop
         self._compiling = WorkThread("graphspan-compiler")
         threads = {device: WorkThread(f"graphspan-{device}") for device in devices}
@@ -42,6 +51,8 @@ class Worker:
         self._task = TaskResources(task, pool, threads, constants, self._send_locally)
         self._shared_variables = VariableStore(task, pool)
         self._peers = Peers(task, connect, self._on_peer_lost)
+        self._exports = Exports(loop, task)
+        self._host = Host(loop, self._exports, Imports(loop, self._exports, connect), allow_py_func)
         self._master: Link | None = None
         self._sessions: dict[int, SessionState] = {}
         self._plans: dict[int, Plan] = {}
@@ -60,6 +71,7 @@ class Worker:
     def join(self, master: Link, address: Address | None = None) -> None:
         """Report to a master. `address` is where other tasks reach this one."""
         self._master = master
+        self._exports.address = address
         master.on_message = self._on_master_message
         master.send((messages.JOIN, self._task.name, os.getpid(), address))
 
@@ -69,16 +81,25 @@ class Worker:
         while self._steps:
             self._steps.popitem()[1].abort()
         self._plans.clear()
-        self._sessions.clear()
+        while self._sessions:
+            self._sessions.popitem()[1].hosted.close()
         self._horizon = 0
 
     def accept_peer(self, link: Link) -> None:
-        """Take tensors from another task."""
-        link.on_message = self._on_tensor
+        """Take tensors from another task, or the requests of its pipelines."""
+        link.on_message = functools.partial(self._on_first_message, link)
+
+    def _on_first_message(self, link: Link, message: Message, arrays: Arrays) -> None:
+        if message[0] == messages.STREAMS:
+            self._exports.accept(link)
+        else:
+            link.on_message = self._on_tensor
+            self._on_tensor(message, arrays)
 
     def stop(self) -> None:
         """Leave, free the variables, and end the threads."""
         self.leave()
+        self._exports.close()
         self._shared_variables.initialized.clear()
         for thread in (self._compiling, *self._task.device_threads.values()):
             thread.stop()
@@ -118,7 +139,9 @@ class Worker:
         elif kind == messages.DROP_PLAN:
             self._plans.pop(message[1], None)
         elif kind == messages.DROP_SESSION:
-            if self._sessions.pop(message[1], None) is not None:
+            if (session := self._sessions.pop(message[1], None)) is not None:
+                session.hosted.close()
+                del session  # Its variables go back to the pool.
                 self._task.pool.trim()
         else:
             self._loop.spawn(self._answer(message[1], self._handlers[kind], *message[2:], *arrays))
@@ -145,10 +168,11 @@ class Worker:
     ) -> Task[list[bytes]]:
         master, task, settings = self._master, self._task, SessionSettings(*fields)
         assert master is not None
-        private = VariableStore(task.name, task.pool)
-        session = self._sessions.setdefault(
-            session_id, SessionState(private if settings.isolate else self._shared_variables, {})
-        )
+        if session_id not in self._sessions:
+            private = VariableStore(task.name, task.pool)
+            variables = private if settings.isolate else self._shared_variables
+            self._sessions[session_id] = SessionState(variables, {}, HostedNodes(self._host))
+        session = self._sessions[session_id]
         share = settings.share_memory
         links = {}
         for peer, address in peers:
@@ -186,5 +210,7 @@ class Worker:
             "plans": len(self._plans),
             "steps": len(self._steps),
             "constants": len(self._task.constants),
-            "leases": self._peers.lease_count + self._master.lease_count,
+            "iterators": sum(session.hosted.iterator_count for session in self._sessions.values()),
+            "streams": self._exports.stream_count,
+            "leases": sum(own.lease_count for own in (self._peers, self._master, self._exports)),
         }

@@ -18,6 +18,7 @@ from graphspan.graph.op import OPS
 from graphspan.graph.spec import Spec
 from graphspan.graph.values import string_array
 from graphspan.protocol.partition import Partition, TaskPlan
+from graphspan.protocol.pipeline import Pipeline
 
 _DTYPE, _ARRAY = 1, 2
 
@@ -46,6 +47,20 @@ def decode_task_plan(data: NDArray[np.uint8]) -> TaskPlan:
     encoded, *flags = _unpack(data)
     partitions = (Partition(device, tuple(_node(*row) for row in rows)) for device, rows in encoded)
     return TaskPlan(tuple(partitions), *flags)
+
+
+def encode_pipeline(pipeline: Pipeline) -> bytes:
+    """For the attribute of the node that starts it."""
+    groups = [pipeline.stages, pipeline.arguments, *pipeline.functions.values()]
+    rows = [[_row(node) for node in group] for group in groups]
+    return _pack((list(pipeline.functions), rows)).tobytes()
+
+
+def decode_pipeline(data: bytes) -> Pipeline:
+    """The reverse of `encode_pipeline`."""
+    owners, groups = _unpack(np.frombuffer(data, np.uint8))
+    stages, arguments, *functions = (tuple(_node(*row) for row in rows) for rows in groups)
+    return Pipeline(stages, arguments, dict(zip(owners, functions, strict=True)))
 
 
 def _row(node: Node) -> tuple[Any, ...]:

@@ -47,6 +47,12 @@ COUNT = 37  # -> counts of what is held
 
 # Worker to worker.
 TENSOR = 40  # plan, step, key + the tensor, or nothing for a control edge
+# A link that begins with STREAMS serves input pipelines. PULL and APPLY each get one ITEM back.
+STREAMS = 41
+PULL = 42  # request, whether to share memory, export, stream
+APPLY = 43  # request, whether to share memory, exported variables + a node, its other inputs
+END_STREAM = 44  # stream
+ITEM = 45  # request, an error or None + an element or the node's outputs, or nothing at the end
 
 EncodedError = tuple[int, str, int | None]
 

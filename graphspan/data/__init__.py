@@ -1,0 +1,23 @@
+"""Input pipelines that run on the workers, as in `tf.data`."""
+
+from graphspan.data import experimental
+from graphspan.data.dataset import (
+    Dataset,
+    get_output_shapes,
+    get_output_types,
+    make_initializable_iterator,
+    make_one_shot_iterator,
+)
+from graphspan.data.iterator import Iterator
+from graphspan.ops.datasets import AUTOTUNE
+
+__all__ = [
+    "AUTOTUNE",
+    "Dataset",
+    "Iterator",
+    "experimental",
+    "get_output_shapes",
+    "get_output_types",
+    "make_initializable_iterator",
+    "make_one_shot_iterator",
+]

@@ -1,0 +1,100 @@
+"""Nodes that run the user's Python on a task.
+
+The function travels as a constant that holds its pickle, so to the master it is only bytes.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphspan.graph import dtypes
+from graphspan.graph.defaults import get_default_graph, name_scope
+from graphspan.graph.op import Op, register_op
+from graphspan.graph.spec import Spec
+from graphspan.graph.tensor import Operation, Tensor
+from graphspan.ops.core import Const, add_node, convert_to_tensor
+
+
+class PythonCall(Op):
+    """Calls its first input, a pickled function, with the others. The worker runs it."""
+
+    output_types: tuple[dtypes.DType, ...]
+
+    cpu_only = True
+
+    def infer(self, code: Spec, *arguments: Spec) -> list[Spec]:
+        return [Spec(dtype, None) for dtype in self.output_types]
+
+    def gradient(self, node: Operation, *output_gradients: Any) -> list[None]:
+        return [None] * len(node.inputs)
+
+
+@register_op("PyFunc")
+class PyFunc(PythonCall):
+    output_types: tuple[dtypes.DType, ...]
+
+    stateful = True
+
+
+@register_op("PyFuncStateless")
+class PyFuncStateless(PythonCall):
+    output_types: tuple[dtypes.DType, ...]
+
+
+def pickled(function: Callable[..., Any]) -> Tensor:
+    """A constant that holds `function` as it is now. It asks for no device. Raises TypeError."""
+    import cloudpickle
+
+    try:
+        code = np.frombuffer(cloudpickle.dumps(function), np.uint8)
+    except Exception as error:
+        raise TypeError(
+            f"cannot ship {function!r} to the task that will run it: {error}. "
+            "Make locks, files and connections inside the function, and pass tensors as inputs"
+        ) from error
+    graph = get_default_graph()
+    with graph._scopes.set(controls=()):
+        return graph._add(Const(code), [], "code", beside=[]).outputs[0]
+
+
+def py_func(
+    func: Callable[..., Any],
+    inp: Sequence[Any],
+    Tout: Any,
+    stateful: bool = True,
+    name: str | None = None,
+) -> Any:
+    """Call `func` with the values of `inp`, on the task that this node is placed on.
+
+    `func` is copied now, with all that it refers to, and each session loads that copy once. It gets
+    read-only arrays, and returns one value of exactly each dtype in `Tout`. The result is a tensor
+    of unknown shape, a list of them if `Tout` is a list, or the operation if that is empty.
+
+    Without `stateful`, a dataset function runs the node only if its result is used, and a one-shot
+    iterator may depend on it.
+    """
+    if not callable(func):
+        raise TypeError(f"func must be a function; got {func!r}")
+    if not isinstance(inp, list | tuple):
+        raise TypeError(f"inp must be a list of the function's arguments; got {inp!r}")
+    several = isinstance(Tout, list | tuple)
+    types = tuple(map(dtypes.as_dtype, Tout if several else [Tout]))
+    op = PyFunc(types) if stateful else PyFuncStateless(types)
+    with name_scope(name, op.type, inp) as scope:
+        inputs = [convert_to_tensor(value, name="input") for value in inp]
+        node = add_node(op, [pickled(func), *inputs], scope)
+    if not types:
+        return node
+    return list(node.outputs) if several else node.outputs[0]
+
+
+def numpy_function(
+    func: Callable[..., Any],
+    inp: Sequence[Any],
+    Tout: Any,
+    stateful: bool = True,
+    name: str | None = None,
+) -> Any:
+    """The same as `py_func`, under its name in TensorFlow 2."""
+    return py_func(func, inp, Tout, stateful, name)
