@@ -1,5 +1,6 @@
 """Measured costs of nodes and links, with the field names of TensorFlow's `CostGraphDef`."""
 
+import os
 from dataclasses import dataclass, field
 
 
@@ -65,3 +66,20 @@ class CostModel:
     node: list[NodeCost] = field(default_factory=list)
     link: list[LinkCost] = field(default_factory=list)
     steps: int = 0
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write versioned JSON. If this fails, with an `OpError`, an earlier file is left whole."""
+        from graphspan.tracing import cost_file
+
+        cost_file.save(self, path)
+
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> "CostModel":
+        """Read a file that `save` wrote. Nothing in it is evaluated.
+
+        Raises NotFoundError if there is no such file, DataLossError if it is damaged,
+        InvalidArgumentError if it is other JSON, and UnimplementedError if its version is newer.
+        """
+        from graphspan.tracing import cost_file
+
+        return cost_file.load(path)
