@@ -1,6 +1,9 @@
 """Looking at a traced step."""
 
+import warnings
+
 from graphspan.graph.graph import Graph
+from graphspan.tracing.chrome import chrome_trace
 from graphspan.tracing.records import Span, Transfer
 from graphspan.tracing.step_stats import StepStats
 
@@ -44,6 +47,35 @@ class Timeline:
     def critical_path(self) -> list[Span | Transfer]:
         """The chain of spans and transfers, in order, that decided when the step ended."""
         return self._stats._recording.critical_path()
+
+    def to_chrome_trace(self) -> str:
+        """JSON that Perfetto opens, with flow arrows and memory counters."""
+        return chrome_trace(self._stats._recording)
+
+    def generate_chrome_trace_format(
+        self, show_dataflow: bool = True, show_memory: bool = False, op_time: str = "schedule"
+    ) -> str:
+        """`to_chrome_trace` as TensorFlow spells it, where arrows and counters are optional.
+
+        A kernel has one time here, so an `op_time` of "gpu" or "all" changes nothing, and warns.
+        """
+        if op_time not in ("schedule", "gpu", "all"):
+            raise ValueError(f'op_time must be "schedule", "gpu" or "all"; got {op_time!r}')
+        if op_time != "schedule":
+            message = f"op_time={op_time!r} has no effect: graphspan records one time for a kernel"
+            warnings.warn(message, stacklevel=2)
+        return chrome_trace(self._stats._recording, flows=show_dataflow, memory=show_memory)
+
+    def to_html(self) -> str:
+        """A self-contained page that says where the step's time went."""
+        from graphspan.tracing.report.timeline_page import timeline_page
+
+        return timeline_page(self._stats._recording)
+
+    def _repr_html_(self) -> str:
+        from graphspan.tracing.report.parts import framed
+
+        return framed(self.to_html())
 
     def __repr__(self) -> str:
         return f"<Timeline of step {self.step}: {self.duration_us / 1000:.3g} ms>"

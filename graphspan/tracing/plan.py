@@ -42,6 +42,17 @@ class Plan:
         """The full device name for each node name."""
         return {node.name: node.device for node in self.nodes}
 
+    def to_html(self) -> str:
+        """A self-contained page with each node's device and reason, and the bytes between them."""
+        from graphspan.tracing.report.plan_page import plan_page
+
+        return plan_page(self)
+
+    def _repr_html_(self) -> str:
+        from graphspan.tracing.report.parts import framed
+
+        return framed(self.to_html())
+
     def __str__(self) -> str:
         return "\n".join(map(str, self.nodes))
 

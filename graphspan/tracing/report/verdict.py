@@ -1,0 +1,109 @@
+"""The answer at the top of a step's page: what took the time, and what to try."""
+
+from typing import NamedTuple
+
+from graphspan.tracing.records import Recording, Span, Transfer
+from graphspan.tracing.report.breakdown import Stretch, Total, time_by_activity, totals
+from graphspan.tracing.report.markup import Html, join
+from graphspan.tracing.report.parts import code, device_name, place_in_code, route
+from graphspan.tracing.report.wording import clipped, counted, duration, percent, size
+
+_SUBJECTS = {
+    "compute": "Compute takes",
+    "transfer": "Transfers between devices take",
+    "session": "The client, the master and their messages take",
+    "queue": "Waiting for a busy device takes",
+    "plan": "Planning takes",
+    "gap": "Time outside the recorded events takes",
+}
+
+# With less than this in a message, its size hardly matters to its time.
+_LARGE_BYTES = 256_000
+
+
+class Verdict(NamedTuple):
+    """A headline, and the sentences under it."""
+
+    headline: str
+    explanation: Html
+
+
+def verdict(recording: Recording, path: list[Stretch]) -> Verdict:
+    """Blame the activity with most of the critical path, or its node if that has half of it."""
+    step_us = recording.duration_us
+    times = time_by_activity(path, step_us)
+    activity = max(times, key=times.__getitem__)
+    subject, blamed_us = _SUBJECTS[activity], times[activity]
+    stretches = [stretch for stretch in path if stretch.activity == activity]
+    sentences = [_advice(recording, activity, stretches)]
+    if activity in ("compute", "transfer", "session"):
+        longest = totals(stretches)[0]
+        sentences.insert(0, _introduction(longest, recording))
+        if activity == "compute" and longest.duration_us >= blamed_us / 2:
+            subject = f"One node, {clipped(longest.item.name, 60)}, takes"
+            blamed_us = longest.duration_us
+            sentences[1] = "Make it cheaper, split it across devices, or give it a faster device."
+    headline = f"{subject} {percent(blamed_us, step_us)} of this {duration(step_us)} step"
+    return Verdict(headline, join(sentences))
+
+
+def _introduction(total: Total, recording: Recording) -> Html:
+    item = total.item
+    words: list[str] = ["The largest part is ", code(item.name)]
+    if isinstance(item, Transfer):
+        words += [" (", route(item.source, item.target), f", {size(item.wire_bytes)})"]
+    else:
+        words += [f" ({clipped(item.op)} on " if item.op else " (", device_name(item.device)]
+        if origin := recording.origins.get(item.name):
+            words += [", made at ", place_in_code(origin)]
+        words.append(")")
+    runs = f" in {counted(total.runs, 'run')}" if total.runs > 1 else ""
+    return join([*words, f", with {duration(total.duration_us)}{runs}. "])
+
+
+def _advice(recording: Recording, activity: str, stretches: list[Stretch]) -> str:
+    messages = [stretch for stretch in stretches if isinstance(stretch.item, Transfer)]
+    large = [
+        stretch
+        for stretch in messages
+        if isinstance(stretch.item, Transfer) and stretch.item.wire_bytes >= _LARGE_BYTES
+    ]
+    bulky = 2 * sum(s.duration_us for s in large) > sum(s.duration_us for s in messages)
+    match activity:
+        case "compute":
+            nodes = {s.item.name for s in stretches if isinstance(s.item, Span)}
+            return (
+                f"No one node dominates: {counted(len(nodes), 'node')} run one after the other. "
+                "Put independent ones on different devices, or use fewer and larger ops."
+            )
+        case "transfer" if bulky:
+            advice = "Put the nodes at both ends of the large tensors on one device"
+            if any(_could_be_narrowed(stretch.item) for stretch in large):
+                return f"{advice}, or halve their bytes with enable_bfloat16_sendrecv."
+            return f"{advice}."
+        case "transfer":
+            return (
+                f"The critical path changes device {counted(len(messages), 'time')}, mostly with "
+                "small tensors, so the cost is for each message. Cross between devices less "
+                "often, or do more work in each step."
+            )
+        case "session" if bulky:
+            return "Feeds or fetches are large. Keep that data in variables, or fetch less."
+        case "session":
+            return (
+                "The graph has little to do beside starting and ending the step. Do more work in "
+                "each step, or keep several steps in flight."
+            )
+        case "queue":
+            return "Other work held the device's thread. Trace a step that runs alone to compare."
+        case "plan":
+            return "Only the first step with these feeds and fetches is planned. Trace a later one."
+    if recording.truncated:
+        return "That is where the missing events were. Trace a step with fewer loop iterations."
+    return "A process may have been waiting for a core. See whether another step shows the same."
+
+
+def _could_be_narrowed(item: Span | Transfer) -> bool:
+    if isinstance(item, Span):
+        return False
+    return item.wire_dtype == "float32" and item.transport != "in process"
