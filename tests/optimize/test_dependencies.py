@@ -44,7 +44,7 @@ def test_an_identity_that_waits_stays(run, x):
     assert run(-checked, {x: 3}).controls("checked") == ["check/Assert"]
 
 
-def test_a_value_that_only_an_untaken_branch_needs_is_still_sent_inside_it(run, x):
+def test_an_identity_that_brings_a_value_into_a_branch_stays(run, x):
     outside = -x
     taken = gs.placeholder(gs.bool, [])
     y = gs.cond(taken, lambda: gs.identity(outside, name="inside"), lambda: x)
