@@ -1,5 +1,6 @@
 """Run the reference workloads on graphspan and on its peers, one after the other.
 
+Some compare graphspan with itself instead: with an option on and off, or at two sizes.
 The exit status is 1 if a trial fails or disagrees with NumPy. A missed target does not change it.
 """
 
@@ -14,11 +15,14 @@ from pathlib import Path
 from rich.console import Console
 
 from benchmarks import isolation, machine
+from benchmarks.comparisons import COMPARISONS
 from benchmarks.report import Report, show, to_json
 from benchmarks.results import Failure
 from benchmarks.runner import Settings, run_trial
 from benchmarks.suite import SUITE
-from benchmarks.systems import SYSTEMS
+from benchmarks.systems import GRAPHSPAN, SYSTEMS
+
+WORKLOADS = (*SUITE, *COMPARISONS)
 
 
 def duration(text: str) -> float:
@@ -31,7 +35,10 @@ def duration(text: str) -> float:
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument(
-        "workloads", nargs="*", metavar="workload", help=f"any of {', '.join(SUITE)} (default: all)"
+        "workloads",
+        nargs="*",
+        metavar="workload",
+        help=f"any of {', '.join(WORKLOADS)} (default: all)",
     )
     parser.add_argument(
         "--systems",
@@ -51,25 +58,31 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--allowance",
         type=duration,
-        default=90.0,
+        default=180.0,
         metavar="SECONDS",
         help="how much longer a trial may take before it is ended (default: %(default)g)",
     )
     return parser
 
 
+def entrants(workload: str, systems: list[str]) -> list[str]:
+    """Those of `systems` that run the workload, or the variants of graphspan that it compares."""
+    if workload in COMPARISONS:
+        return list(COMPARISONS[workload].variants) if GRAPHSPAN in systems else []
+    return [system for system in SUITE[workload].systems if system in systems]
+
+
 def main() -> int:
     parser = make_parser()
     options = parser.parse_args()
-    if unknown := [name for name in options.workloads if name not in SUITE]:
-        parser.error(f"no workload named {', '.join(unknown)}; choose from {', '.join(SUITE)}")
+    if unknown := [name for name in options.workloads if name not in WORKLOADS]:
+        parser.error(f"no workload named {', '.join(unknown)}; choose from {', '.join(WORKLOADS)}")
     if options.json and (options.json.is_dir() or not options.json.parent.is_dir()):
         parser.error(f"--json needs a file in a folder that exists; got {options.json}")
     trials = [
-        (name, system)
-        for name in dict.fromkeys(options.workloads or SUITE)
-        for system in SUITE[name].systems
-        if system in options.systems
+        (name, entrant)
+        for name in dict.fromkeys(options.workloads or WORKLOADS)
+        for entrant in entrants(name, options.systems)
     ]
     if not trials:
         parser.error("none of these systems can express any of these workloads")
@@ -78,15 +91,16 @@ def main() -> int:
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda received, _: sys.exit(128 + received))
     settings = Settings(options.seconds, options.allowance, isolate=isolation.can_isolate())
-    packages = [package for _, system in trials for package in SYSTEMS[system].packages]
+    systems = [GRAPHSPAN if name in COMPARISONS else entrant for name, entrant in trials]
+    packages = [package for system in systems for package in SYSTEMS[system].packages]
     report = Report(machine.hardware(), machine.versions(packages), settings)
-    for index, (name, system) in enumerate(trials, start=1):
-        print(f"[{index}/{len(trials)}] {name} on {system}: ", end="", file=sys.stderr, flush=True)
+    for index, (name, entrant) in enumerate(trials, start=1):
+        print(f"[{index}/{len(trials)}] {name}, {entrant}: ", end="", file=sys.stderr, flush=True)
         start = time.monotonic()
-        outcome = run_trial(name, system, settings)
+        outcome = run_trial(name, entrant, settings)
         state = "failed" if isinstance(outcome, Failure) else "done"
         print(f"{state} after {time.monotonic() - start:.0f} s", file=sys.stderr)
-        report.outcomes.setdefault(name, {})[system] = outcome
+        report.outcomes.setdefault(name, {})[entrant] = outcome
 
     show(report, Console())
     if options.json:

@@ -1,5 +1,6 @@
 """A run's results, as tables and as JSON."""
 
+from collections.abc import Container
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -7,6 +8,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from benchmarks.comparisons import COMPARISONS, Target
 from benchmarks.results import Failure, Outcome, Outcomes, judge, ratios
 from benchmarks.runner import Settings
 from benchmarks.suite import SUITE
@@ -19,7 +21,10 @@ class Report:
     versions: dict[str, str]
     settings: Settings
     outcomes: dict[str, dict[str, Outcome]] = field(default_factory=dict)
-    """By benchmark, and then by system."""
+    """By benchmark, and then by system or variant."""
+
+    def among(self, names: Container[str]) -> dict[str, dict[str, Outcome]]:
+        return {name: outcomes for name, outcomes in self.outcomes.items() if name in names}
 
     def failures(self) -> list[tuple[str, str, Failure]]:
         return [
@@ -36,22 +41,20 @@ def to_json(report: Report) -> dict[str, Any]:
         "versions": report.versions,
         "settings": asdict(report.settings),
         "workloads": {
-            name: _benchmark_json(name, outcomes) for name, outcomes in report.outcomes.items()
+            name: (_benchmark_json if name in SUITE else _comparison_json)(name, outcomes)
+            for name, outcomes in report.outcomes.items()
         },
     }
 
 
 def show(report: Report, console: Console) -> None:
     for benchmark, system, failure in report.failures():
-        console.print(
-            f"{benchmark} on {system} failed: {failure.reason}", style="red", markup=False
-        )
+        console.print(f"{benchmark}, {system}, failed: {failure.reason}", style="red", markup=False)
         if failure.output:
             console.out(failure.output, highlight=False)
-    console.print(_timings(report))
-    verdicts = _verdicts(report)
-    if verdicts.row_count:
-        console.print(verdicts)
+    for table in (_timings, _verdicts, _variant_timings, _comparison_verdicts):
+        if (filled := table(report)).row_count:
+            console.print(filled)
     for facts in (report.hardware, report.versions, asdict(report.settings)):
         line = "; ".join(f"{name}: {value}" for name, value in facts.items())
         console.print(line, markup=False, highlight=False)
@@ -64,12 +67,21 @@ def _benchmark_json(name: str, outcomes: Outcomes) -> dict[str, Any]:
         "must_reach": benchmark.must_reach,
         "aim": benchmark.aim,
         "reference_peers": benchmark.reference_peers,
-        "systems": {
-            system: {"failed": isinstance(outcome, Failure), **asdict(outcome)}
-            for system, outcome in outcomes.items()
-        },
+        "systems": _outcomes_json(outcomes),
         "ratios": ratios(outcomes),
         "verdict": asdict(verdict) if verdict else None,
+    }
+
+
+def _comparison_json(name: str, outcomes: Outcomes) -> dict[str, Any]:
+    findings = COMPARISONS[name].judge(outcomes)
+    return {"variants": _outcomes_json(outcomes), "targets": [asdict(each) for each in findings]}
+
+
+def _outcomes_json(outcomes: Outcomes) -> dict[str, Any]:
+    return {
+        entrant: {"failed": isinstance(outcome, Failure), **asdict(outcome)}
+        for entrant, outcome in outcomes.items()
     }
 
 
@@ -78,7 +90,7 @@ def _timings(report: Report) -> Table:
     for heading in ("median ms", "p99 ms", "steps", "ratio"):
         table.add_column(heading, justify="right")
     notes = {}
-    for name, outcomes in report.outcomes.items():
+    for name, outcomes in report.among(SUITE).items():
         benchmark, ratio_to = SUITE[name], ratios(outcomes)
         for row, (system, outcome) in enumerate(outcomes.items()):
             label = SYSTEMS[system].label
@@ -104,7 +116,7 @@ def _verdicts(report: Report) -> Table:
     headings = ("workload", "best peer", "ratio", "must reach", "aim")
     table = Table(*headings, title="Targets", box=box.SIMPLE_HEAD)
     notes = []
-    for name, outcomes in report.outcomes.items():
+    for name, outcomes in report.among(SUITE).items():
         benchmark = SUITE[name]
         verdict = judge(benchmark, outcomes)
         if verdict is None:
@@ -121,6 +133,43 @@ def _verdicts(report: Report) -> Table:
         )
     table.caption = "\n".join(notes)
     return table
+
+
+def _variant_timings(report: Report) -> Table:
+    table = Table("workload", "variant", title="graphspan against itself", box=box.SIMPLE_HEAD)
+    for heading in ("median ms", "steps", "growth MiB"):
+        table.add_column(heading, justify="right")
+    for name, outcomes in report.among(COMPARISONS).items():
+        for row, (variant, outcome) in enumerate(outcomes.items()):
+            if isinstance(outcome, Failure):
+                cells = ["[red]failed[/]"]
+            else:
+                growth = "" if outcome.growth_mib is None else f"{outcome.growth_mib:.0f}"
+                cells = [_milliseconds(outcome.median_s), str(outcome.steps), growth]
+            table.add_row("" if row else name, variant, *cells)
+        table.add_section()
+    return table
+
+
+def _comparison_verdicts(report: Report) -> Table:
+    headings = ("workload", "measure", "found", "must reach", "aim")
+    table = Table(*headings, title="Targets against itself", box=box.SIMPLE_HEAD)
+    for name, outcomes in report.among(COMPARISONS).items():
+        for finding in COMPARISONS[name].judge(outcomes):
+            target = finding.target
+            table.add_row(
+                name,
+                target.label,
+                f"{finding.value:.{2 if target.over else 0}f}{target.unit}",
+                _bound(target, target.must_reach, finding.must_reach_met),
+                _bound(target, target.aim, finding.aim_met),
+            )
+    return table
+
+
+def _bound(target: Target, bound: float, met: bool) -> str:
+    text = f"{'≤' if target.at_most else '≥'}{bound:g}{target.unit}"
+    return f"[green]{text} met[/]" if met else f"[red]{text} missed[/]"
 
 
 def _target(ratio: float, met: bool, complete: bool) -> str:

@@ -1,7 +1,10 @@
 """What a trial (one workload on one system) found, and how trials compare."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
 
 from benchmarks.suite import Benchmark
 from benchmarks.systems import GRAPHSPAN
@@ -12,6 +15,13 @@ class Timing:
     steps: int
     median_s: float
     p99_s: float
+    growth_mib: float | None = None
+    """How far the receiver's memory rose at its peak, where that is measured."""
+
+    @classmethod
+    def of(cls, durations_s: Sequence[float], growth_mib: float | None = None) -> Self:
+        median_s, p99_s = np.percentile(durations_s, [50, 99])
+        return cls(len(durations_s), float(median_s), float(p99_s), growth_mib)
 
 
 @dataclass(frozen=True)
@@ -23,7 +33,7 @@ class Failure:
 
 Outcome = Timing | Failure
 Outcomes = Mapping[str, Outcome]
-"""One benchmark's outcomes, by system."""
+"""One benchmark's outcomes, by system; or one comparison's, by variant."""
 
 
 @dataclass(frozen=True)

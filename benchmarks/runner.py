@@ -13,8 +13,9 @@ from pathlib import Path
 import psutil
 
 from benchmarks import isolation
+from benchmarks.comparisons import COMPARISONS
 from benchmarks.results import Failure, Outcome
-from benchmarks.systems import SYSTEMS
+from benchmarks.systems import GRAPHSPAN, SYSTEMS
 from benchmarks.trial import read_outcome
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -39,14 +40,18 @@ class Settings:
     isolate: bool
 
 
-def run_trial(benchmark: str, system: str, settings: Settings) -> Outcome:
-    """Block until the trial is over. Ends every descendant of the calling process."""
+def run_trial(benchmark: str, entrant: str, settings: Settings) -> Outcome:
+    """Block until the trial is over. Ends every descendant of the calling process.
+
+    `entrant` is a system, or for a comparison one of its variants.
+    """
+    system = GRAPHSPAN if benchmark in COMPARISONS else entrant
     _adopt_orphans()
     # A short prefix: Ray makes Unix sockets in here, and their paths stop at 107 bytes.
     with tempfile.TemporaryDirectory(prefix="gsb") as name:
         scratch = Path(name)
         outcome_path, log_path = scratch / "outcome.json", scratch / "output.log"
-        arguments = [benchmark, system, str(settings.seconds), str(outcome_path)]
+        arguments = [benchmark, entrant, str(settings.seconds), str(outcome_path)]
         command = [sys.executable, "-m", "benchmarks.trial", *arguments]
         try:
             with log_path.open("wb") as log:

@@ -1,44 +1,19 @@
 """The process of one trial: the client that checks and times one workload on one system."""
 
-import itertools
+import functools
 import json
 import sys
-import time
 import traceback
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
-import numpy as np
-
+from benchmarks.comparisons import COMPARISONS
 from benchmarks.results import Failure, Outcome, Timing
 from benchmarks.suite import SUITE
 from benchmarks.systems import SYSTEMS
-from benchmarks.workloads import DisagreementError, Feed, Program
-
-WARM_UP_S = 1.0
-WARM_UP_STEPS = 5
-MIN_STEPS = 10
-
-
-def time_steps(program: Program, feeds: list[Feed], seconds: float, min_steps: int) -> list[float]:
-    """Return the duration of each step, which includes dropping its result."""
-    durations_s: list[float] = []
-    deadline = time.perf_counter() + seconds
-    for feed in itertools.cycle(feeds):
-        start = time.perf_counter()
-        program.step(*feed)
-        end = time.perf_counter()
-        durations_s.append(end - start)
-        if end >= deadline and len(durations_s) >= min_steps:
-            break
-    return durations_s
-
-
-def measure(program: Program, feeds: list[Feed], seconds: float) -> Timing:
-    time_steps(program, feeds, WARM_UP_S, WARM_UP_STEPS)
-    durations_s = time_steps(program, feeds, seconds, MIN_STEPS)
-    median_s, p99_s = np.percentile(durations_s, [50, 99])
-    return Timing(len(durations_s), float(median_s), float(p99_s))
+from benchmarks.timing import measure
+from benchmarks.workloads import DisagreementError, Program, Workload
 
 
 def write_outcome(path: Path, outcome: Outcome) -> None:
@@ -53,20 +28,31 @@ def read_outcome(path: Path) -> Outcome:
     return Failure(**fields) if "reason" in fields else Timing(**fields)
 
 
-def main(benchmark: str, system: str, seconds: float, outcome_path: Path) -> None:
+def attempt(run: Callable[[], Timing]) -> Outcome:
+    try:
+        return run()
+    except DisagreementError as error:
+        return Failure(f"disagrees with NumPy: {error}")
+    except Exception as error:
+        traceback.print_exc()
+        return Failure(f"it raised {type(error).__name__}")
+
+
+def check_and_measure(workload: Workload, program: Program, seconds: float) -> Timing:
+    workload.check(program)
+    return measure(program, workload.feeds(), seconds)
+
+
+def main(benchmark: str, entrant: str, seconds: float, outcome_path: Path) -> None:
+    """`entrant` is a system, or for a comparison one of its variants."""
+    if benchmark in COMPARISONS:
+        run = functools.partial(COMPARISONS[benchmark].measure, entrant, seconds)
+        write_outcome(outcome_path, attempt(run))
+        return
     workload = SUITE[benchmark].workload
-    with SYSTEMS[system].start(workload, outcome_path.parent) as program:
-        outcome: Outcome
-        try:
-            workload.check(program)
-            outcome = measure(program, workload.feeds(), seconds)
-        except DisagreementError as error:
-            outcome = Failure(f"disagrees with NumPy: {error}")
-        except Exception as error:
-            traceback.print_exc()
-            outcome = Failure(f"a step raised {type(error).__name__}")
+    with SYSTEMS[entrant].start(workload, outcome_path.parent) as program:
         # Before the teardown, which can hang.
-        write_outcome(outcome_path, outcome)
+        write_outcome(outcome_path, attempt(lambda: check_and_measure(workload, program, seconds)))
 
 
 if __name__ == "__main__":

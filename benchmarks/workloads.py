@@ -49,7 +49,7 @@ class Relay:
             expected = value
             for _ in range(self.hops):
                 expected = np.tanh(expected)
-            _require_close("the relayed value", program.step(value), expected, 1e-4)
+            require_close("the relayed value", program.step(value), expected, 1e-4)
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Move:
     def check(self, program: Program) -> None:
         expected = large_value().max()
         for _ in range(2):
-            _require_close("the maximum", program.step(), expected, 0)
+            require_close("the maximum", program.step(), expected, 0)
 
 
 @dataclass(frozen=True)
@@ -77,11 +77,11 @@ class Fetch:
     def check(self, program: Program) -> None:
         expected = large_value()
         first = program.step()
-        _require_close("the fetched array", first, expected, 0)
+        require_close("the fetched array", first, expected, 0)
         if not first.flags.writeable:
             raise DisagreementError("the fetched array is read-only")
         first.fill(0)
-        _require_close("the array fetched after a write to the last", program.step(), expected, 0)
+        require_close("the array fetched after a write to the last", program.step(), expected, 0)
         if first.any():
             raise DisagreementError("a later step changed the fetched array")
 
@@ -129,7 +129,7 @@ class Train:
             strict=True,
         )
         for index, (got, want, start) in enumerate(variables):
-            _require_close(f"the change in variable {index}", got - start, want - start, 1e-2)
+            require_close(f"the change in variable {index}", got - start, want - start, 1e-2)
 
 
 Workload = Relay | Move | Fetch | Train
@@ -144,7 +144,7 @@ def batches(feed: Feed) -> list[tuple[Array, Array]]:
     return list(zip(feed[::2], feed[1::2], strict=True))
 
 
-def _require_close(what: str, result: Any, expected: Array, tolerance: float) -> None:
+def require_close(what: str, result: Any, expected: Array, tolerance: float) -> None:
     """Raise unless dtype and shape match, and the error's relative norm is within `tolerance`."""
     actual = np.asarray(result)
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):

@@ -1,0 +1,99 @@
+"""The workloads that compare graphspan with itself. Each has a module here, for its trials only.
+
+A module provides `measure(seconds, **arguments)`, which starts a cluster, checks results against
+NumPy and returns a `Timing`. Each variant is a trial of its own, so none inherits warm buffers.
+"""
+
+import importlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from benchmarks.results import Outcomes, Timing
+
+
+@dataclass(frozen=True)
+class Target:
+    """Bounds on the time of `variant` over that of `over`; without `over`, on its growth."""
+
+    label: str
+    variant: str
+    over: str | None
+    must_reach: float
+    aim: float
+    at_most: bool = True
+
+    @property
+    def unit(self) -> str:
+        return "x" if self.over else " MiB"
+
+    def value(self, outcomes: Outcomes) -> float | None:
+        """Return None if a trial that it needs failed."""
+        subject = outcomes.get(self.variant)
+        if not isinstance(subject, Timing):
+            return None
+        if self.over is None:
+            return subject.growth_mib
+        other = outcomes.get(self.over)
+        return subject.median_s / other.median_s if isinstance(other, Timing) else None
+
+    def reaches(self, value: float, bound: float) -> bool:
+        return value <= bound if self.at_most else value >= bound
+
+
+@dataclass(frozen=True)
+class Finding:
+    target: Target
+    value: float
+    must_reach_met: bool
+    aim_met: bool
+
+
+@dataclass(frozen=True)
+class Comparison:
+    module: str
+    variants: Mapping[str, Mapping[str, Any]]
+    """The arguments of each."""
+    targets: tuple[Target, ...]
+
+    def measure(self, variant: str, seconds: float) -> Timing:
+        module = importlib.import_module(f"{__name__}.{self.module}")
+        timing: Timing = module.measure(seconds, **self.variants[variant])
+        return timing
+
+    def judge(self, outcomes: Outcomes) -> list[Finding]:
+        """Return a finding for each target whose trials succeeded."""
+        return [
+            Finding(t, value, t.reaches(value, t.must_reach), t.reaches(value, t.aim))
+            for t in self.targets
+            if (value := t.value(outcomes)) is not None
+        ]
+
+
+COMPARISONS = {
+    "slow-link": Comparison(
+        "slow_link",
+        {"float32": {"bfloat16": False}, "bfloat16": {"bfloat16": True}},
+        (Target("bfloat16 speed-up", "float32", "bfloat16", 1.85, 1.98, at_most=False),),
+    ),
+    "stream": Comparison(
+        "stream",
+        {"unscheduled": {"schedule": False}, "scheduled": {"schedule": True}},
+        (
+            Target("scheduled growth", "scheduled", None, 96, 48),
+            Target("scheduled time", "scheduled", "unscheduled", 1.1, 1.0),
+        ),
+    ),
+    "plan": Comparison(
+        "plan",
+        {
+            f"{form}-{nodes // 1000}k": {"form": form, "nodes": nodes}
+            for form in ("chain", "fan")
+            for nodes in (10_000, 100_000)
+        },
+        (
+            Target("chain, 10x nodes", "chain-100k", "chain-10k", 13, 10),
+            Target("fan, 10x nodes", "fan-100k", "fan-10k", 13, 10),
+        ),
+    ),
+}
