@@ -67,7 +67,9 @@ def query(browser, timeline):
         else:
             route.abort()
 
-    context = browser.new_context(service_workers="block", offline=True)
+    # Nobody looks at the window, and a small one is drawn much sooner.
+    window = {"width": 200, "height": 100}
+    context = browser.new_context(viewport=window, service_workers="block", offline=True)
     context.set_default_timeout(90_000)
     context.route("**/*", serve)
     tab = context.new_page()

@@ -50,6 +50,8 @@ td { border-top: 1px solid var(--rule); font-size: 13px }
 td > code { display: inline-block; min-width: 130px }
 .figure { text-align: right; white-space: nowrap }
 .device { white-space: nowrap }
+#placement table { table-layout: fixed; min-width: 700px }
+#placement th:first-child { width: 42% } #placement th:last-child { width: 25% }
 summary { cursor: pointer }
 section > details { border-top: 1px solid var(--rule); padding: 8px 0 }
 svg { display: block; width: 100% }

@@ -97,7 +97,7 @@ def _critical_path(recording: Recording, path: list[Stretch]) -> Html:
         "The chain that decided when the step ended: only a saving here makes it shorter. "
         "These are its longest parts, in order.",
         table([">Starts at", "What", "Where", "", ">Time", ">Of the step"], rows),
-        _remainder(totals[_ROWS:], "shorter part"),
+        _remainder(totals[_ROWS:], "more part"),
     )
 
 
@@ -164,7 +164,7 @@ def _slowest_nodes(recording: Recording, nodes: list[Total], path: list[Stretch]
         "Slowest nodes",
         "Kernel time, over all of a node's runs in this step.",
         table(["Node", "Made at", "Device", "Critical", ">Time"], rows),
-        _remainder(nodes[_ROWS:], "faster node"),
+        _remainder(nodes[_ROWS:], "more node"),
         _slowest_lines(recording, nodes) if len(nodes) > _ROWS else "",
     )
 

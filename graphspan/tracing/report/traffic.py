@@ -12,7 +12,7 @@ from graphspan.tracing.report.wording import clipped, counted, size
 
 _WIDTH, _BOX_WIDTH, _BOX_HEIGHT, _REACH = 500, 150, 42, 135
 # More links than `_ARROWS` would be a tangle, and are drawn as a grid.
-_ARROWS, _CELLS, _ROWS = 32, 1024, 10
+_ARROWS, _CELLS, _ROWS = 16, 1024, 10
 
 
 @dataclass
