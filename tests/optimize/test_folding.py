@@ -35,7 +35,7 @@ def test_each_output_of_a_node_is_folded(run):
 
 def test_a_fed_constant_is_not_folded(run):
     c = gs.constant(2)
-    assert run(gs.fill([c], c * 3), {c: 3}).result.tolist() == [9, 9, 9]
+    assert run(gs.fill([3], c * 3), {c: 3}).result.tolist() == [9, 9, 9]
 
 
 def test_a_default_is_folded_only_while_it_is_not_fed(run):

@@ -75,8 +75,8 @@ def test_a_fed_target_shape_is_still_checked(run):
 
 
 def test_a_shape_that_follows_from_a_fed_constant_is_not_trusted(run):
-    x, dims = gs.placeholder(gs.float32, [6]), gs.constant([2, 3])
-    y = gs.reshape(gs.reshape(x, dims), [2, 3])
+    x, dims = gs.placeholder(gs.float32, [6]), gs.constant([2.0, 3.0])
+    y = gs.reshape(gs.reshape(x, gs.to_int32(dims)), [2, 3])
     assert_array_equal(run(y, {x: VALUE.ravel(), dims: [3, 2]}).result, VALUE, strict=True)
 
 
