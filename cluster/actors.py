@@ -39,7 +39,7 @@ class WorkerActor(_Actor):
 
 
 def start_actors(
-    home: str, master: Address, token: str, tasks: Sequence[TaskSpec], *, allow_py_func: bool = True
+    home: str, master: Address, token: str, tasks: Sequence[TaskSpec], *, allow_py_func: bool
 ) -> list[Any]:
     """Start the master and every task, and return the handles that keep them alive.
 

@@ -81,7 +81,7 @@ def _start(folder: Path, request: dict[str, Any], held: contextlib.ExitStack) ->
     reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     reservation.bind(("127.0.0.1", 0))
     address = Address(*reservation.getsockname())
-    actors = start_actors(request["home"], address, request["token"], tasks)
+    actors = start_actors(request["home"], address, request["token"], tasks, allow_py_func=True)
     held.callback(actors.clear)
     return address
 

@@ -15,6 +15,7 @@ from graphspan import (
     nn,
     random,
     strings,
+    timeline,
     train,
 )
 from graphspan._version import VERSION as __version__
@@ -222,7 +223,6 @@ from graphspan.ops.variable_scope import (
     variable_scope,
 )
 from graphspan.ops.variables import Variable
-from graphspan.session.explanation import Plan
 from graphspan.session.options import (
     ConfigProto,
     GraphOptions,
@@ -232,12 +232,15 @@ from graphspan.session.options import (
     RunOptions,
 )
 from graphspan.session.session import Session, get_default_session
+from graphspan.tracing.cost_model import CostModel
+from graphspan.tracing.plan import Plan
 
 __all__ = [
     "AUTO_REUSE",
     "AggregationMethod",
     "Assert",
     "ConfigProto",
+    "CostModel",
     "DType",
     "DeviceSpec",
     "Dimension",
@@ -438,6 +441,7 @@ __all__ = [
     "tanh",
     "tensordot",
     "tile",
+    "timeline",
     "to_double",
     "to_float",
     "to_int32",

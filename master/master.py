@@ -43,7 +43,7 @@ class Master:
             plan = self._plans.registered.get(message[1])
             if plan is None or plan.missing:
                 client.send((messages.STALE,))
-            elif len(arrays) != len(plan.signature.feeds):
+            elif len(arrays) != plan.feed_count:
                 raise ProtocolError("a step has the wrong number of feeds")
             else:
                 self._steps.start(plan, client, message[2], arrays)

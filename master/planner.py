@@ -19,7 +19,9 @@ from graphspan.placement.colocation import anchors
 from graphspan.placement.devices import DeviceSet
 from graphspan.placement.placer import Choice, place
 from graphspan.protocol.partition import Feed, Fetch, LargeConst, Partition, Recv, carried_name
-from graphspan.protocol.settings import Optimizations, SessionSettings
+from graphspan.protocol.settings import MeasuredCosts, Optimizations, SessionSettings
+
+_NOT_MEASURED = MeasuredCosts()
 
 
 class Planner:
@@ -42,25 +44,29 @@ class Planner:
         if complete and not self._settings.place_pruned_graph:
             self._placement(self._graph)
 
-    def plan(self, signature: Signature) -> dict[str, Route]:
+    def plan(self, signature: Signature, costs: MeasuredCosts = _NOT_MEASURED) -> dict[str, Route]:
         """Prune, place, optimise, schedule and partition."""
         check_signature(self._graph, signature)
         # Negative, so that they never meet the ids of nodes that the user adds later.
         new_ids = itertools.count(-1, -1)
         needed = prune(self._graph, signature, new_ids)
         placed = self._placement(needed)
-        routes = route(self._partitions(needed, placed, new_ids))
+        routes = route(self._partitions(needed, placed, costs, new_ids))
         self._pinned.update((n.id, placed[n.id].device) for n in needed if n.op.stateful)
         return routes
 
     def _partitions(
-        self, needed: list[Node], placed: Mapping[int, Choice], new_ids: Iterator[int]
+        self,
+        needed: list[Node],
+        placed: Mapping[int, Choice],
+        costs: MeasuredCosts,
+        new_ids: Iterator[int],
     ) -> list[Partition]:
         settings = self._settings
         nodes = add_reads([node._replace(device=_device(node, placed)) for node in needed], new_ids)
         nodes = optimize(nodes, Optimizations(*settings.optimizations), new_ids)
         if settings.schedule_recvs:
-            nodes = schedule_recvs(nodes, new_ids)
+            nodes = schedule_recvs(nodes, costs, new_ids)
         partitions = partition(order(nodes), new_ids)
         if settings.schedule_recvs:
             partitions = mark_requests(partitions, nodes)
@@ -87,7 +93,7 @@ class Planner:
                 device, reason = placed[node.id]
                 copied = not _device(node, placed)
                 rows[node.id] = device, "a copy goes to whoever uses it" if copied else reason
-        transfers = list(_transfers(self._partitions(needed, placed, new_ids)))
+        transfers = list(_transfers(self._partitions(needed, placed, _NOT_MEASURED, new_ids)))
         return [(node_id, *rows[node_id]) for node_id in sorted(rows)], transfers
 
     def _placement(self, needed: Sequence[Node]) -> dict[int, Choice]:

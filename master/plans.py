@@ -1,7 +1,7 @@
 """Sessions, and the plans that they have registered with the tasks."""
 
 import secrets
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -9,12 +9,25 @@ from graphspan.master.planner import Planner
 from graphspan.master.prune import Signature
 from graphspan.master.routes import Route
 from graphspan.master.tasks import RemoteTask
-from graphspan.protocol.settings import SessionSettings
+from graphspan.protocol.settings import MeasuredCosts, SessionSettings
 
 
 def _unique_id() -> int:
     # Random, so that nothing from before a restart of the master is mistaken for something new.
     return secrets.randbits(63)
+
+
+class PlanKey(NamedTuple):
+    """A kind of step, and which variant of its plan."""
+
+    signature: Signature
+    traced: bool
+    costs: MeasuredCosts
+
+    @classmethod
+    def decode(cls, signature: Any, traced: bool, costs: Any) -> "PlanKey":
+        """From the plain tuples of a message."""
+        return cls(Signature(*signature), traced, MeasuredCosts(*costs))
 
 
 class Session:
@@ -24,7 +37,7 @@ class Session:
         self.id = _unique_id()
         self.settings = settings
         self.planner = planner
-        self.plans: dict[Signature, Plan] = {}
+        self.plans: dict[PlanKey, Plan] = {}
         self.closed = False
 
 
@@ -34,19 +47,25 @@ class Plan:
     def __init__(
         self,
         session: Session,
-        signature: Signature,
+        key: PlanKey,
         routes: dict[RemoteTask, Route],
         encoded: dict[RemoteTask, NDArray[Any]],
     ) -> None:
         self.id = _unique_id()
         self.session = session
-        self.signature = signature
+        self.key = key
+        self.feed_count = len(key.signature.feeds)
+        self.result_count = len(key.signature.fetches)
         self.share = session.settings.share_memory
         self.encoded = encoded
         self.tasks = list(routes)
         self.peers = {task: route.peers for task, route in routes.items()}
         self.starts = [(t, r.feeds) for t, r in routes.items() if not r.plan.starts_on_tensor]
         self.reports = {t: r.fetches for t, r in routes.items() if not r.plan.ends_silently}
+        if key.traced:
+            for task in self.tasks:
+                self.reports[task] += (self.result_count,)
+                self.result_count += 1
         # The large constants that tasks still lack, by digest.
         self.missing: dict[bytes, list[RemoteTask]] = {}
         self.last_step = -1

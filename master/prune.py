@@ -73,7 +73,9 @@ def _select(
             pending.append(node.op.owner)
         if node.id in partners:
             pending.append(partners[node.id])
-        kept[node.id] = node._replace(inputs=tuple(inputs), controls=controls)
+        if (node.inputs, node.controls) != (tuple(inputs), controls):
+            node = node._replace(inputs=tuple(inputs), controls=controls)
+        kept[node.id] = node
     fetches = []
     for index, ref in enumerate(fetched):
         if ref in feeds:

@@ -6,13 +6,17 @@ from collections.abc import Hashable, Iterator, Sequence
 from graphspan.graph.node import Node
 from graphspan.ops.control_flow import Exit, Merge
 from graphspan.ops.state import ReadVariable, VariableOp
+from graphspan.protocol.partition import Fetch
+
+_ALL = -1  # Every bit is set.
 
 
 def add_reads(nodes: Sequence[Node], new_ids: Iterator[int]) -> list[Node]:
     """Put a ReadVariable node, on the variable's device, before each use of a variable's value.
 
     A read waits for its user's control inputs, and for every update of the variable that its user
-    depends on by any path. Uses that agree in those, and in their arm, share one read.
+    depends on by any path. Uses that agree in those, and in their arm, share one read. A fetch
+    of a variable comes after all the step's updates, as it does in practice in TensorFlow.
     """
     variables = {node.id: node for node in nodes if isinstance(node.op, VariableOp)}
     if not variables:
@@ -22,6 +26,8 @@ def add_reads(nodes: Sequence[Node], new_ids: Iterator[int]) -> list[Node]:
     result = []
     for node in nodes:
         earlier = updates.visit(node)
+        if isinstance(node.op, Fetch):
+            earlier = _ALL
         inputs = list(node.inputs)
         for index in range(node.op.variable_inputs, len(inputs)):
             variable = variables.get(inputs[index][0])

@@ -5,12 +5,12 @@ from concurrent.futures import Future
 from typing import Any
 
 from graphspan import errors
-from graphspan.master.plans import Plan, Session
-from graphspan.master.prune import Signature
+from graphspan.master.plans import Plan, PlanKey, Session
 from graphspan.master.steps import Steps
 from graphspan.master.tasks import RemoteTask
 from graphspan.protocol import messages
 from graphspan.protocol.codec import encode_task_plan
+from graphspan.protocol.collector import collector_paused
 from graphspan.wire.loop import Task, wait_for
 from graphspan.wire.threads import WorkThread
 
@@ -27,24 +27,30 @@ class PlanRegistry:
         self._steps = steps
         self._planning = planning
 
-    def prepare(self, session: Session, signature: Signature) -> Task[Plan]:
+    def prepare(self, session: Session, key: PlanKey) -> Task[Plan]:
         """Return the session's plan for this kind of step, making and registering it if need be."""
-        if signature not in session.plans:
-            plan = yield self._planning.submit(self._make, session, signature)
+        if key not in session.plans:
+            plan = yield self._planning.submit(self._make, session, key)
             yield from self._register(plan)
             # A request that its client gave up on may have got there in the meantime.
-            if signature in session.plans:
+            if key in session.plans:
                 self._tell_tasks_to_drop(plan)
             else:
                 self._make_room(session)
                 plan.last_step = self._steps.next_id
-                self.registered[plan.id] = session.plans[signature] = plan
-        return session.plans[signature]
+                self.registered[plan.id] = session.plans[key] = plan
+        return session.plans[key]
 
-    def _make(self, session: Session, signature: Signature) -> Plan:
-        routes = {self._tasks[name]: r for name, r in session.planner.plan(signature).items()}
+    @collector_paused()
+    def _make(self, session: Session, key: PlanKey) -> Plan:
+        routes = {}
+        for name, route in session.planner.plan(key.signature, key.costs).items():
+            if key.traced:  # The master hears from every task, and so can place it in time.
+                plan = route.plan._replace(starts_on_tensor=False, ends_silently=False)
+                route = route._replace(plan=plan)
+            routes[self._tasks[name]] = route
         encoded = {task: encode_task_plan(route.plan) for task, route in routes.items()}
-        return Plan(session, signature, routes, encoded)
+        return Plan(session, key, routes, encoded)
 
     def _register(self, plan: Plan) -> Task[None]:
         for task in plan.tasks:
@@ -78,7 +84,7 @@ class PlanRegistry:
         session = plan.session
         return task.ask(
             messages.REGISTER,
-            *(plan.id, session.id, session.settings, peers),
+            *(plan.id, session.id, session.settings, peers, plan.key.traced),
             arrays=[plan.encoded[task]],
             share=False,
         )
@@ -110,7 +116,7 @@ class PlanRegistry:
                 self._drop(plan)
 
     def _drop(self, plan: Plan) -> None:
-        del self.registered[plan.id], plan.session.plans[plan.signature]
+        del self.registered[plan.id], plan.session.plans[plan.key]
         self._tell_tasks_to_drop(plan)
 
     def _tell_tasks_to_drop(self, plan: Plan) -> None:

@@ -1,13 +1,14 @@
 """Everything that a client can ask of the master, apart from running a step."""
 
 import os
+import time
 from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from graphspan import errors
 from graphspan.master.planner import Planner
-from graphspan.master.plans import Session
+from graphspan.master.plans import PlanKey, Session
 from graphspan.master.prune import Signature
 from graphspan.master.registry import PlanRegistry
 from graphspan.master.steps import Steps
@@ -15,6 +16,7 @@ from graphspan.master.tasks import RemoteTask
 from graphspan.placement.devices import DeviceSet
 from graphspan.protocol import messages
 from graphspan.protocol.codec import decode_nodes
+from graphspan.protocol.collector import collector_paused
 from graphspan.protocol.settings import SessionSettings, default_task
 from graphspan.wire.frames import Arrays, Message, ProtocolError, unpacked
 from graphspan.wire.link import Link
@@ -26,6 +28,7 @@ from graphspan.wire.threads import WorkThread
 class _Reply(NamedTuple):
     results: tuple[Any, ...] = ()
     arrays: Arrays = ()
+    kind: int = messages.OK
 
 
 class Requests:
@@ -57,6 +60,8 @@ class Requests:
             messages.UPLOAD: self._upload,
             messages.DESCRIBE: self._describe,
             messages.EXPLAIN: self._explain,
+            messages.CLOCKS: self._clocks,
+            messages.CLOCK: lambda client: _Reply((time.perf_counter(),)),
             messages.LIST_DEVICES: self._list_devices,
             messages.RESET: self._reset,
             messages.STATUS: self._status,
@@ -77,7 +82,7 @@ class Requests:
             reply = handler(client, *args)
             if isinstance(reply, Generator):
                 reply = yield from reply
-            client.send((messages.OK, *reply.results), reply.arrays, False)
+            client.send((reply.kind, *reply.results), reply.arrays, False)
         except Exception as error:
             client.send((messages.FAILED, messages.encode_error(error)))
             # The traceback and the future that carried it refer to each other, and to the arrays.
@@ -115,24 +120,37 @@ class Requests:
 
     def _extend(self, client: Link, session_id: int, complete: bool, data: Any) -> Task[_Reply]:
         planner = self._session(session_id).planner
-        yield self._planning.submit(lambda: planner.extend(decode_nodes(data), complete))
+
+        @collector_paused()
+        def extend() -> None:
+            planner.extend(decode_nodes(data), complete)
+
+        yield self._planning.submit(extend)
         return _Reply()
 
-    def _prepare(self, client: Link, session_id: int, *signature: Any) -> Task[_Reply]:
-        plan = yield from self._plans.prepare(self._session(session_id), Signature(*signature))
+    def _prepare(self, client: Link, session_id: int, *key: Any) -> Task[_Reply]:
+        plan = yield from self._plans.prepare(self._session(session_id), PlanKey.decode(*key))
         return _Reply((plan.id, list(plan.missing)))
 
     def _upload(self, client: Link, plan_id: int, digest: bytes, value: Any) -> Task[_Reply]:
         yield from self._plans.upload(plan_id, digest, value)
         return _Reply()
 
-    def _describe(self, client: Link, session_id: int, *signature: Any) -> Task[_Reply]:
-        plan = yield from self._plans.prepare(self._session(session_id), Signature(*signature))
+    def _describe(self, client: Link, session_id: int, *key: Any) -> Task[_Reply]:
+        plan = yield from self._plans.prepare(self._session(session_id), PlanKey.decode(*key))
         return _Reply(arrays=list(plan.encoded.values()))
 
     def _explain(self, client: Link, session_id: int, *signature: Any) -> Task[_Reply]:
         planner = self._session(session_id).planner
         return _Reply((yield self._planning.submit(planner.explain, Signature(*signature))))
+
+    def _clocks(self, client: Link, plan_id: int, describe: bool) -> Task[_Reply]:
+        plan = self._plans.registered.get(plan_id)
+        if plan is None:
+            return _Reply(kind=messages.STALE)
+        offsets = yield from wait_for([self._loop.spawn(t.clock_offset()) for t in plan.tasks])
+        by_task = {task.name: offset for task, offset in zip(plan.tasks, offsets, strict=True)}
+        return _Reply((by_task,), list(plan.encoded.values()) if describe else ())
 
     def _list_devices(self, client: Link, session_id: int | None) -> _Reply:
         if session_id is None:

@@ -18,7 +18,7 @@ from graphspan.graph.spec import Spec
 from graphspan.master.order import order
 from graphspan.ops.control_flow import If, While
 from graphspan.protocol.partition import Hold, Partition, Recv, Send
-from graphspan.protocol.settings import task_of
+from graphspan.protocol.settings import MeasuredCosts, task_of
 
 LARGE_BYTES = 1 << 20
 
@@ -28,8 +28,15 @@ _MEMORY_BYTES_PER_S = 1e10
 _LINK_BYTES_PER_S = 1e9
 
 
-def schedule_recvs(nodes: Sequence[Node], new_ids: Iterator[int]) -> list[Node]:
-    """Return the placed nodes, with a Hold on each large tensor that goes to another task."""
+def schedule_recvs(
+    nodes: Sequence[Node], costs: MeasuredCosts, new_ids: Iterator[int]
+) -> list[Node]:
+    """Return the placed nodes, with a Hold on each large tensor that goes to another task.
+
+    What `costs` lacks is estimated from static shapes.
+    """
+    measured_s = dict(costs.nodes)
+    rates = {(source, target): rate for source, target, rate in costs.links}
     nodes, destinations = _add_holds(nodes, new_ids)
     if not destinations:
         return nodes
@@ -43,14 +50,16 @@ def schedule_recvs(nodes: Sequence[Node], new_ids: Iterator[int]) -> list[Node]:
             if node.id in serves:
                 link = node.device, destinations[serves[node.id]]
                 if node.id in destinations:
-                    earlier = receivers[link[1]].request_for(node.outputs[0])
+                    transfer_s = _bytes(node.outputs[0]) / (rates.get(link) or _LINK_BYTES_PER_S)
+                    earlier = receivers[link[1]].request_for(transfer_s)
                     latest_hold[link] = node.id
                 else:
                     earlier = latest_hold.get(link)
                 if earlier is not None:
                     waits[node.id] = earlier
             if not node.op.constant_time and not isinstance(node.op, If | While):
-                receivers[node.device].add(node.id, _seconds(node, by_id))
+                seconds = measured_s.get(node.name) or _seconds(node, by_id)
+                receivers[node.device].add(node.id, seconds)
     return [n._replace(controls=(*n.controls, waits[n.id])) if n.id in waits else n for n in nodes]
 
 
@@ -82,7 +91,7 @@ class _Receiver:
     def add(self, node_id: int, seconds: float) -> None:
         self._kernels.append((node_id, seconds))
 
-    def request_for(self, tensor: Spec) -> int | None:
+    def request_for(self, transfer_s: float) -> int | None:
         """The kernel after which to ask for a tensor that the next one needs; None for at once.
 
         It is early enough for the kernels between to cover the transfer, but never so early that
@@ -92,7 +101,7 @@ class _Receiver:
         if not self._uses or self._uses[-1] != index:
             self._uses.append(index)
         earliest = self._uses[0] if len(self._uses) == 3 else -1
-        uncovered_s = _bytes(tensor) / _LINK_BYTES_PER_S
+        uncovered_s = transfer_s
         index -= 1
         while index > earliest and uncovered_s > 0:
             uncovered_s -= self._kernels[index][1]

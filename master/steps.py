@@ -19,15 +19,19 @@ _ABORT_WAIT_S = 1.0
 class Step:
     """One run of a plan."""
 
-    __slots__ = ("client", "id", "plan", "results", "timer", "unreported")
+    __slots__ = ("client", "id", "plan", "results", "timer", "times", "unreported")
 
     def __init__(self, step_id: int, plan: Plan, client: Link) -> None:
         self.id = step_id
         self.plan = plan
         self.client = client
         self.unreported = len(plan.reports)
-        self.results: list[Any] = [None] * len(plan.signature.fetches)
+        self.results: list[Any] = [None] * plan.result_count
         self.timer: int | None = None
+        # For a traced step: when it began, and when each task reported.
+        self.times: tuple[float, dict[str, float]] | None = None
+        if plan.key.traced:
+            self.times = time.perf_counter(), {}
 
 
 class Steps:
@@ -41,13 +45,12 @@ class Steps:
 
     def start(self, plan: Plan, client: Link, timeout_s: float | None, feeds: list[Any]) -> None:
         """Run a plan whose tasks are all up, and reply to `client` when it ends."""
-        if not plan.tasks:
-            client.send((OK,))
-            return
         plan.last_step = step_id = self.next_id
         self.next_id += 1
         self.open[step_id] = step = Step(step_id, plan, client)
-        if timeout_s is not None:
+        if not plan.tasks:
+            self._finish(step)
+        elif timeout_s is not None:
             step.timer = self._loop.call_later(timeout_s, lambda: self._time_out(step))
         message = (START, plan.id, step_id)
         for task, indices in plan.starts:
@@ -62,9 +65,15 @@ class Steps:
         for position, index in enumerate(step.plan.reports[task]):
             step.results[index] = fetches[position]
         step.unreported -= 1
+        if step.times is not None:
+            step.times[1][task.name] = time.perf_counter()
         if not step.unreported:
-            step.client.send((OK,), step.results, step.plan.share)
-            self._close(step)
+            self._finish(step)
+
+    def _finish(self, step: Step) -> None:
+        reply = (OK,) if step.times is None else (OK, *step.times, time.perf_counter())
+        step.client.send(reply, step.results, step.plan.share)
+        self._close(step)
 
     def abort(self, step: Step, error: errors.OpError) -> None:
         """End a step on every task. The client hears once none of its updates can still begin."""

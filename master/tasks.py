@@ -1,14 +1,17 @@
 """The master's view of one task."""
 
 import itertools
+import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any
 
 from graphspan import errors
-from graphspan.protocol.messages import decode_error
+from graphspan.protocol.messages import CLOCK, decode_error
+from graphspan.protocol.trace import CLOCK_SAMPLES, estimate_offset
 from graphspan.wire.frames import Arrays, Message
 from graphspan.wire.link import Link
+from graphspan.wire.loop import Task
 
 
 class RemoteTask:
@@ -38,6 +41,13 @@ class RemoteTask:
             self._requests[request] = future
             self.link.send((kind, request, *args), arrays, share)
         return future
+
+    def clock_offset(self) -> Task[float]:
+        """Estimate what to add to the worker's times to get the master's."""
+        samples = []
+        for _ in range(CLOCK_SAMPLES):
+            samples.append((time.perf_counter(), (yield self.ask(CLOCK)), time.perf_counter()))
+        return estimate_offset(samples)
 
     def take_answer(self, request: int, error: Any, result: Any) -> None:
         """Complete a request."""

@@ -6,17 +6,6 @@ import graphspan as gs
 
 # By the start of the case's id within tests/conformance, which is kept as TensorFlow passes it.
 NOT_BUILT = {
-    "test_devices.py::test_global_soft_placement": "graphspan.config",
-    "test_devices.py::test_host_has_one_physical_cpu": "graphspan.config",
-    "test_devices.py::test_listing_logical_devices": "graphspan.config",
-    "test_devices.py::test_devices_can_be_configured": "graphspan.config",
-    "test_graph_options.py::test_options_default_to_off": "most of GraphOptions",
-    "test_graph_options.py::test_bfloat16": "enable_bfloat16_sendrecv",
-    "test_graph_options.py::test_recv_scheduling": "enable_recv_scheduling and timeline_step",
-    "test_graph_options.py::test_cost_model": "cost models",
-    "test_graph_options.py::test_infer_shapes": "infer_shapes",
-    "test_graph_options.py::test_optimizer_options": "optimizer_options",
-    "test_graph_options.py::test_full_trace": "timelines",
     "test_variables.py::test_saver": "train.Saver",
     "test_variables.py::test_restore": "train.Saver",
 }

@@ -50,6 +50,9 @@ _NO_STATEMENT = (
 )
 
 
+Instrument = Callable[[Statement, Source], Statement]
+
+
 class Environment(Protocol):
     """What a partition is bound to when it is compiled."""
 
@@ -79,15 +82,20 @@ class Program(NamedTuple):
     source: Source
 
 
-def compile_partition(partition: Partition, environment: Environment) -> Program:
-    """Generate and load the code."""
-    compiler = _Compiler(partition.nodes, environment)
+def compile_partition(
+    partition: Partition, environment: Environment, instrument: Instrument | None = None
+) -> Program:
+    """Generate and load the code, with each node's statement passed through `instrument`."""
+    compiler = _Compiler(partition.nodes, environment, instrument)
     name, _ = compiler.function(compiler.statements(None, ()), ())
     return Program(partition.device, compiler.source.load(name), compiler.source)
 
 
 class _Compiler:
-    def __init__(self, nodes: Sequence[Node], environment: Environment) -> None:
+    def __init__(
+        self, nodes: Sequence[Node], environment: Environment, instrument: Instrument | None
+    ) -> None:
+        self._instrument = instrument
         self.source = Source(refs=sys.getrefcount, clock=time.perf_counter)
         self._environment = environment
         self._by_id = {node.id: node for node in nodes}
@@ -132,6 +140,8 @@ class _Compiler:
                 statements.append(
                     transfers.send_statement(exits, self._spec(sent), counters, self.source, pool)
                 )
+        if self._instrument is not None:
+            statements = [self._instrument(statement, self.source) for statement in statements]
         checked = []
         for start in range(0, len(statements), _STATEMENTS_BETWEEN_CHECKS):
             checked += [_lines(None, _CHECK_TIME)] * bool(start)

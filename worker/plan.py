@@ -18,6 +18,8 @@ from graphspan.wire.threads import WorkThread
 from graphspan.worker.compiler import compile_partition
 from graphspan.worker.hosted import HostedNodes
 from graphspan.worker.kernels import Hosted, NodeContext
+from graphspan.worker.run import Step
+from graphspan.worker.tracing import TracedStep, with_stamp
 from graphspan.worker.transfers import Outlet
 from graphspan.worker.variables import Variable, VariableStore
 
@@ -66,6 +68,8 @@ class Binding:
         self.pool = task.pool
         self.master = master
         self.constants: dict[bytes, Constant] = {}
+        # How each device that is sent to is reached.
+        self.transports: dict[str, str] = {}
         self._session = session
         self._peers = peers
         self._outlets: dict[str, Outlet] = {}
@@ -87,7 +91,10 @@ class Binding:
         if not isinstance(node.op, Send):
             return Outlet(self.pool.shares, self.share and self.master.shares_memory)
         if node.op.to not in self._outlets:
-            self._outlets[node.op.to] = self._outlet_to(task_of(node.op.to))
+            task = task_of(node.op.to)
+            self._outlets[node.op.to] = self._outlet_to(task)
+            link = self._peers.get(task)
+            self.transports[node.op.to] = "in process" if link is None else link.transport
         return self._outlets[node.op.to]
 
     def _outlet_to(self, task: str) -> Outlet:
@@ -103,7 +110,9 @@ class Binding:
 class Plan:
     """The compiled partitions, with what running them needs."""
 
-    def __init__(self, plan: TaskPlan, binding: Binding) -> None:
+    def __init__(self, plan: TaskPlan, binding: Binding, traced: bool) -> None:
+        self.new_step = TracedStep if traced else Step
+        instrument = with_stamp if traced else None
         self.master = binding.master
         self.share = binding.share
         self.starts_on_tensor = plan.starts_on_tensor
@@ -112,10 +121,14 @@ class Plan:
             isinstance(node.op, Fetch) for _, nodes in plan.partitions for node in nodes
         )
         self.programs = [
-            (compile_partition(partition, binding), binding.task.device_threads[partition.device])
+            (
+                compile_partition(partition, binding, instrument),
+                binding.task.device_threads[partition.device],
+            )
             for partition in plan.partitions
         ]
         self.constants = binding.constants
+        self.transports = binding.transports
         for program, _ in self.programs:
             # Each running step holds the plan, so this never pulls the code from under one.
             weakref.finalize(self, program.source.unload).atexit = False

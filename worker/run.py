@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 # How long small kernels may keep the event loop, and a device's thread while other steps wait.
 _LOOP_SLICE_S = 0.001
-_THREAD_SLICE_S = 0.005
+THREAD_SLICE_S = 0.005
 
 
 class Step:
@@ -49,7 +49,7 @@ class Step:
     def start(self, feeds: list[Any]) -> None:
         """Run each partition until it has to wait. Only on the loop."""
         self.feeds = feeds
-        self.fetches = [None] * self.plan.fetch_count
+        self.fetches: list[Any] = [None] * self.plan.fetch_count
         self._finished = itertools.count(1)
         for program, thread in self.plan.programs:
             Run(self, program, thread).advance(True)
@@ -94,7 +94,7 @@ class Run:
         try:
             while step.alive:
                 self.slice_end = time.perf_counter() + (
-                    _LOOP_SLICE_S if on_loop else _THREAD_SLICE_S
+                    _LOOP_SLICE_S if on_loop else THREAD_SLICE_S
                 )
                 key = next(self._generator, self)
                 if key is self:

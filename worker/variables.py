@@ -20,13 +20,15 @@ from graphspan.wire.pool import BufferPool
 class _Cell:
     """One variable's value. Every graph that names the variable gets the same cell."""
 
-    __slots__ = ("__weakref__", "key", "lock", "value")
+    __slots__ = ("__weakref__", "key", "lock", "reshaped", "value")
 
     def __init__(self, key: tuple[str, str]) -> None:
         self.key = key
         # Re-entrant, for an op that is given one variable twice.
         self.lock = threading.RLock()
         self.value: Array | None = None
+        # Its shape was set without regard to the declared one.
+        self.reshaped = False
 
 
 class VariableStore:
@@ -101,7 +103,7 @@ class Variable:
         with cell.lock:
             out = self._writable(value.shape)
             np.copyto(out, value)
-            cell.value = out
+            cell.value, cell.reshaped = out, not validate_shape
             self._store.initialized.add(cell)
         return out
 
@@ -135,10 +137,16 @@ class Variable:
                 "is not initialised",
                 "run its initializer, or global_variables_initializer(), first",
             )
-        if value.dtype != self._dtype:
+        fits = (
+            value.shape == self._shape
+            or self._cell.reshaped
+            or compatible(value.shape, self._shape)
+        )
+        if value.dtype != self._dtype or not fits:
             raise self._error(
                 errors.InvalidArgumentError,
-                f"holds {value.dtype} values from another graph, not {self._dtype}",
+                f"holds {value.dtype}{format_shape(value.shape)} from another graph, "
+                f"not {self._node.outputs[0]}",
                 "initialise it again, rename it, or set ConfigProto(isolate_session_state=True)",
             )
         return value

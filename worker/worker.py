@@ -2,6 +2,7 @@
 
 import functools
 import os
+import time
 import weakref
 from collections.abc import Callable, Generator, Sequence
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 
 from graphspan.protocol import messages
 from graphspan.protocol.codec import decode_task_plan
+from graphspan.protocol.collector import collector_paused
 from graphspan.protocol.messages import START, TENSOR
 from graphspan.protocol.settings import SessionSettings
 from graphspan.wire.address import Address
@@ -66,6 +68,7 @@ class Worker:
             messages.ABORT: self._abort,
             messages.CLEAR: self._clear,
             messages.COUNT: self._count,
+            messages.CLOCK: time.perf_counter,
         }
 
     def join(self, master: Link, address: Address | None = None) -> None:
@@ -121,7 +124,7 @@ class Worker:
             if run is not None:
                 run.advance(True)
         elif step_id >= self._horizon or step_id in self._open_below_horizon:
-            step = Step(step_id, plan, self._steps)
+            step = plan.new_step(step_id, plan, self._steps)
             step.inbox[key] = value
             if plan.starts_on_tensor:
                 step.start([])
@@ -134,7 +137,8 @@ class Worker:
         if kind == START:
             _, plan_id, step_id = message
             if step_id >= self._horizon or step_id in self._open_below_horizon:
-                step = self._steps.get(step_id) or Step(step_id, self._plans[plan_id], self._steps)
+                plan = self._plans[plan_id]
+                step = self._steps.get(step_id) or plan.new_step(step_id, plan, self._steps)
                 step.start(arrays)
         elif kind == messages.DROP_PLAN:
             self._plans.pop(message[1], None)
@@ -164,7 +168,7 @@ class Worker:
             master.send((messages.ANSWER, request, messages.encode_error(error), None))
 
     def _register(
-        self, plan_id: int, session_id: int, fields: Any, peers: Any, data: Any
+        self, plan_id: int, session_id: int, fields: Any, peers: Any, traced: bool, data: Any
     ) -> Task[list[bytes]]:
         master, task, settings = self._master, self._task, SessionSettings(*fields)
         assert master is not None
@@ -178,7 +182,12 @@ class Worker:
         for peer, address in peers:
             links[peer] = yield from self._peers.link_to(peer, Address(*address), share)
         binding = Binding(plan_id, share, task, session, master, links)
-        plan: Plan = yield self._compiling.submit(lambda: Plan(decode_task_plan(data), binding))
+
+        @collector_paused()
+        def compile_plan() -> Plan:
+            return Plan(decode_task_plan(data), binding, traced)
+
+        plan: Plan = yield self._compiling.submit(compile_plan)
         if master is self._master:
             self._plans[plan_id] = plan
         return [digest for digest, constant in plan.constants.items() if constant.value is None]

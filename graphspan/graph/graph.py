@@ -293,8 +293,8 @@ def _infer(op: Op, inputs: Sequence[Tensor], name: str) -> list[Spec]:
 
 def _escape_error(inner: Operation, user: str) -> ValueError:
     return ValueError(
-        f"{user!r} cannot use {inner.name!r}, which was made inside another cond or while_loop; "
-        "return it from that branch or body and use the result"
+        f"{user!r} cannot use {inner.name!r}, which was made inside another cond, while_loop or "
+        "dataset function; return it from there, and use the result"
     )
 
 

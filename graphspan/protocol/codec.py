@@ -4,6 +4,7 @@ The bytes travel as a uint8 tensor, so a large graph moves like any large tensor
 the event loop.
 """
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,8 +15,8 @@ from numpy.typing import NDArray
 from graphspan import errors
 from graphspan.graph import dtypes
 from graphspan.graph.node import Node
-from graphspan.graph.op import OPS
-from graphspan.graph.spec import Spec
+from graphspan.graph.op import OPS, Op
+from graphspan.graph.spec import Shape, Spec
 from graphspan.graph.values import string_array
 from graphspan.protocol.partition import Partition, TaskPlan
 from graphspan.protocol.pipeline import Pipeline
@@ -80,8 +81,19 @@ def _node(
 ) -> Node:
     if op_type not in OPS:
         raise ValueError(f"node {name!r} has the op {op_type!r}, which this process does not know")
-    outputs = tuple(Spec(dtypes.as_dtype(dtype), shape) for dtype, shape in specs)
-    return Node(node_id, name, OPS[op_type](**attrs), inputs, controls, outputs, *rest)
+    op = OPS[op_type](**attrs) if attrs else _plain_op(op_type)
+    return Node(node_id, name, op, inputs, controls, _specs(specs), *rest)
+
+
+# Most nodes of a large graph repeat a few ops and shapes.
+@functools.cache
+def _plain_op(op_type: str) -> Op:
+    return OPS[op_type]()
+
+
+@functools.lru_cache(maxsize=1024)
+def _specs(encoded: tuple[tuple[str, Shape], ...]) -> tuple[Spec, ...]:
+    return tuple(Spec(dtypes.as_dtype(dtype), shape) for dtype, shape in encoded)
 
 
 def _pack(content: Any) -> NDArray[np.uint8]:

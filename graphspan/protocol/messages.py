@@ -11,17 +11,20 @@ from graphspan import errors
 logger = logging.getLogger(__name__)
 
 # Client to master. A connection has one request open at a time, answered by OK, FAILED or STALE.
+# The reply for a traced plan also has the master's times, and each task's trace as a last array.
 RUN = 0  # plan, timeout in seconds or None + feeds -> + fetches
 OPEN = 1  # settings -> session. The session ends with this connection.
 CLOSE = 2  # session
 EXTEND = 3  # session, whether these are the last + nodes
-PREPARE = 4  # session, feeds, fetches, targets -> plan, digests of the constants that tasks lack
+PREPARE = 4  # session, a plan key -> plan, digests of the constants that tasks lack
 UPLOAD = 5  # plan, digest + constant
-DESCRIBE = 6  # session, feeds, fetches, targets -> + the plan of each task
+DESCRIBE = 6  # session, a plan key -> + the plan of each task
 LIST_DEVICES = 7  # session, or None for all -> devices
 RESET = 8  # containers
 STATUS = 9  # whether to ask the workers too -> the master's pid, tasks, counts of what is held
-EXPLAIN = 10  # session, feeds, fetches, targets -> (node, device, reason) for each needed node
+EXPLAIN = 10  # session, feeds, fetches, targets -> placements, transfers
+CLOCKS = 11  # plan, whether to describe it -> each task's offset to the master + their plans
+CLOCK = 12  # -> the time. The master also asks this of workers.
 
 OK = 17  # results
 FAILED = 18  # an error
@@ -39,7 +42,7 @@ START = 30  # plan, step + feeds
 DROP_PLAN = 31  # plan
 DROP_SESSION = 32  # session
 # These carry a request id first, and get an ANSWER.
-REGISTER = 33  # plan, session, settings, peers + task plan -> digests of the constants it lacks
+REGISTER = 33  # plan, session, settings, peers, traced + task plan -> constants that it lacks
 STORE = 34  # plan, digest + constant
 ABORT = 35  # step, the next step id, the steps that are still open
 CLEAR = 36  # containers

@@ -40,6 +40,8 @@ class Recv(Op):
 class Hold(PassThrough):
     """Keeps a large tensor on its task until the control input, its receiver's request, comes."""
 
+    gradient = Op.gradient  # It is never in a user's graph.
+
 
 @register_op("_FromBfloat16")
 class FromBfloat16(Op):

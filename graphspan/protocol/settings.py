@@ -31,6 +31,15 @@ class SessionSettings(NamedTuple):
     optimizations: tuple[Any, ...] = Optimizations()
 
 
+class MeasuredCosts(NamedTuple):
+    """What Recv scheduling takes from a cost model."""
+
+    # (name, seconds)
+    nodes: tuple[tuple[str, float], ...] = ()
+    # (source device, target device, bytes per second)
+    links: tuple[tuple[str, str, float], ...] = ()
+
+
 def task_name(job: str, index: int) -> str:
     """The name by which users, errors and messages know a task."""
     return f"/job:{job}/task:{index}"

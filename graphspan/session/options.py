@@ -14,6 +14,8 @@ from graphspan.session.fields import (
     one_of,
     option,
 )
+from graphspan.tracing.cost_model import CostModel
+from graphspan.tracing.step_stats import StepStats
 
 _toggle = one_of(0, 1, 2, 3)
 
@@ -71,6 +73,10 @@ class RewriterConfig(Options):
 class GraphOptions(Options):
     """How a session's graph is planned.
 
+    build_cost_model: build a cost model at every so-many-th step; 0 is never.
+    build_cost_model_after: skip this many steps first.
+    timeline_step: record a timeline of every so-many-th step; 0 is never. Like the two above, it
+        counts the steps of each set of feeds and fetches apart.
     enable_bfloat16_sendrecv: float32 tensors travel between processes as bfloat16.
     enable_recv_scheduling: large tensors are sent just ahead of their use, not as soon as made.
     infer_shapes: annotate the nodes of `graph_def` and of partition graphs with `_output_shapes`.
@@ -121,17 +127,30 @@ class RunOptions(Options):
 
     timeout_in_ms: stop the step with DeadlineExceededError after this long; 0 is the session's.
     output_partition_graphs: fill `RunMetadata.partition_graphs`.
+    trace_level: any but `NO_TRACE` fills `RunMetadata.step_stats`, and all record the same.
     """
+
+    NO_TRACE: ClassVar[int] = 0
+    SOFTWARE_TRACE: ClassVar[int] = 1
+    HARDWARE_TRACE: ClassVar[int] = 2
+    FULL_TRACE: ClassVar[int] = 3
 
     timeout_in_ms: int = option(0, count)
     output_partition_graphs: bool = option(False, flag)
+    trace_level: int = option(
+        NO_TRACE, one_of(NO_TRACE, SOFTWARE_TRACE, HARDWARE_TRACE, FULL_TRACE)
+    )
 
 
 @dataclass(slots=True)
 class RunMetadata:
-    """What a step reports about itself, if its `RunOptions` ask.
+    """What a step reports about itself. Each step replaces all of it.
 
-    partition_graphs: the nodes that each device ran, in order, Send and Recv included.
+    partition_graphs: the nodes of each device, in order, Send and Recv included.
+    step_stats: the measurements of a traced step.
+    cost_graph: the cost model, if this step built one.
     """
 
     partition_graphs: list[GraphDef] = field(default_factory=list)
+    step_stats: StepStats = field(default_factory=StepStats)
+    cost_graph: CostModel = field(default_factory=CostModel)

@@ -1,6 +1,7 @@
 """A session's counterpart on the master, kept in step with the graph."""
 
 import contextlib
+import functools
 import threading
 import time
 from collections.abc import Callable
@@ -13,10 +14,13 @@ from graphspan.graph.graph import Graph
 from graphspan.protocol import messages
 from graphspan.protocol.client import Endpoint, MasterClient
 from graphspan.protocol.codec import encode_nodes
+from graphspan.protocol.collector import collector_paused
 from graphspan.protocol.messages import OK, RUN
 from graphspan.protocol.settings import SessionSettings
 from graphspan.session.constants import by_reference
-from graphspan.session.step_kind import StepKind
+from graphspan.session.probe import Probe, refresh
+from graphspan.session.step_kind import Variant
+from graphspan.tracing.measurements import MasterTimes
 from graphspan.wire.frames import Message
 from graphspan.wire.link import Channel
 
@@ -43,40 +47,69 @@ class RemoteSession:
         self._sent_nodes = 0
         self._large_constants: dict[bytes, NDArray[Any]] = {}
 
-    def run(self, kind: StepKind, feeds: list[Any], timeout_s: float | None) -> list[Any]:
-        """Run one step, and return its fetched arrays."""
+    def run(
+        self,
+        variant: Variant,
+        feeds: list[Any],
+        timeout_s: float | None,
+        probe: Probe | None = None,
+    ) -> list[Any]:
+        """Run one step, and return its arrays. A traced variant needs a `probe`."""
         deadline = None if timeout_s is None else time.monotonic() + timeout_s
+        if probe is not None:
+            probe.fed = time.perf_counter()
         if self._sent_nodes != len(self._graph._nodes):
-            self._in_session(lambda: self._send_new_nodes(deadline), deadline)
+            self._in_session(self._send_new_nodes, deadline)
         for _ in range(_PREPARE_ATTEMPTS):
-            plan_id = kind.plan_id
+            plan_id = variant.plan_id
             if plan_id is None:
-                plan_id = self._in_session(lambda: self._prepare(kind, deadline), deadline)
-                kind.plan_id = plan_id
-            if deadline is None:
-                reply, arrays = self._client.call((RUN, plan_id, None), feeds)
+                plan_id = self._in_session(functools.partial(self._prepare, variant), deadline)
+                variant.plan_id = plan_id
+            if probe is None:
+                reply, arrays = self._start(plan_id, feeds, deadline)
             else:
-                message = RUN, plan_id, deadline - time.monotonic()
-                reply, arrays = self._client.call(message, feeds, deadline + _GRACE_S)
+                reply, arrays = self._trace(variant, plan_id, feeds, deadline, probe)
             if reply[0] == OK:
                 return arrays
-            kind.plan_id = None  # The step did not start, so trying again repeats nothing.
+            variant.plan_id = None  # The step did not start, so trying again repeats nothing.
         raise errors.UnavailableError(
             message="the step could not start: its tasks keep losing their connections"
         )
 
+    def _start(
+        self, plan_id: int, feeds: list[Any], deadline: float | None
+    ) -> tuple[Message, list[Any]]:
+        if deadline is None:
+            return self._client.call((RUN, plan_id, None), feeds)
+        message = RUN, plan_id, deadline - time.monotonic()
+        return self._client.call(message, feeds, deadline + _GRACE_S)
+
+    def _trace(
+        self, variant: Variant, plan_id: int, feeds: list[Any], deadline: float | None, probe: Probe
+    ) -> tuple[Message, list[Any]]:
+        call = functools.partial(self._client.call, deadline=deadline)
+        variant.tracing = plan = refresh(variant.tracing, plan_id, call)
+        if plan is None:
+            return (messages.STALE,), []
+        probe.plan, probe.sent = plan, time.perf_counter()
+        reply, arrays = self._start(plan_id, feeds, deadline)
+        probe.answered = time.perf_counter()
+        if reply[0] == OK:
+            probe.master = MasterTimes(*reply[1:])
+        return reply, arrays
+
     def request(self, kind: int, *args: Any) -> tuple[Message, list[Any]]:
         """Make a request that takes the session's id first. Return its results and arrays."""
 
-        def ask() -> tuple[Message, list[Any]]:
+        def ask(deadline: float | None) -> tuple[Message, list[Any]]:
             if kind != messages.LIST_DEVICES:
-                self._send_new_nodes(None)
-            return self._client.call((kind, self._id, *args))
+                self._send_new_nodes(deadline)
+            return self._client.call((kind, self._id, *args), (), deadline)
 
         reply, arrays = self._in_session(ask, None)
         return reply[1:], arrays
 
-    def _in_session(self, action: Callable[[], _T], deadline: float | None) -> _T:
+    def _in_session(self, action: Callable[[float | None], _T], deadline: float | None) -> _T:
         self._client.check_open()
         wait_s = -1 if deadline is None else max(deadline - time.monotonic(), 0)
         # Ctrl-C can land right after `acquire`, so that is inside the `try`. An RLock knows
@@ -93,16 +126,16 @@ class RemoteSession:
             except RuntimeError:
                 pass
 
-    def _open_and(self, action: Callable[[], _T], deadline: float | None) -> _T:
+    def _open_and(self, action: Callable[[float | None], _T], deadline: float | None) -> _T:
         if self._id is not None:
             # AbortedError: the master has restarted, and no longer knows this id.
             with contextlib.suppress(errors.AbortedError):
-                return action()
+                return action(deadline)
         self._id, self._sent_nodes = None, 0
         self._cut_lifeline()
         message = messages.OPEN, self._settings
         self._id = self._client.call(message, (), deadline, keep=self._lifeline)[0][1]
-        return action()
+        return action(deadline)
 
     def _send_new_nodes(self, deadline: float | None) -> None:
         # A batch counts as sent only once it is placed, so a node that cannot be is tried again,
@@ -111,14 +144,17 @@ class RemoteSession:
         while (start := self._sent_nodes) < total:
             end = min(start + _NODES_IN_ONE_MESSAGE, total)
             operations = self._graph._nodes[start:end]
-            nodes = [by_reference(op._as_node(), self._large_constants) for op in operations]
+            with collector_paused():
+                data = encode_nodes(
+                    by_reference(op._as_node(), self._large_constants) for op in operations
+                )
             message = messages.EXTEND, self._id, end == total
-            self._client.call(message, [encode_nodes(nodes)], deadline)
+            self._client.call(message, [data], deadline)
             self._sent_nodes = end
 
-    def _prepare(self, kind: StepKind, deadline: float | None) -> int:
+    def _prepare(self, variant: Variant, deadline: float | None) -> int:
         self._send_new_nodes(deadline)
-        reply, _ = self._client.call((messages.PREPARE, self._id, *kind.signature), (), deadline)
+        reply, _ = self._client.call((messages.PREPARE, self._id, *variant.key), (), deadline)
         _, plan_id, missing = reply
         for digest in missing:
             value = self._large_constants[digest]

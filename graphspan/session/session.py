@@ -6,7 +6,6 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
-from graphspan import errors
 from graphspan.config.runtime import runtime
 from graphspan.graph import hooks, nest
 from graphspan.graph.defaults import get_default_graph
@@ -16,14 +15,15 @@ from graphspan.graph.graph_def import GraphDef
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.protocol import messages
 from graphspan.protocol.client import ask_once
-from graphspan.session.blame import blame
-from graphspan.session.describe import partition_graphs
-from graphspan.session.feeds import feed_array, flat_feeds
+from graphspan.session.feeds import flat_feeds
 from graphspan.session.options import ConfigProto, RunMetadata, RunOptions, timeout_s
 from graphspan.session.remote import RemoteSession
+from graphspan.session.runner import StepRunner
 from graphspan.session.settings import endpoint, session_settings
 from graphspan.session.step_kind import StepKind
-from graphspan.tracing.plan import NodePlacement, Plan, PlannedTransfer
+from graphspan.timeline import Timeline
+from graphspan.tracing.cost_model import CostModel
+from graphspan.tracing.plan import Plan
 
 _MAX_STEP_KINDS = 1024
 
@@ -62,14 +62,13 @@ class Session:
         target = target or runtime.default_target
         self._graph = graph or get_default_graph()
         self._target = target
-        self._timeout_s = timeout_s(config.operation_timeout_in_ms)
         self._kinds: dict[Any, StepKind] = {}
         self._closed = False
         self._scopes = contextlib.ExitStack()
         self._infer_shapes = config.graph_options.infer_shapes
-        self._logged: set[str] | None = set() if config.log_device_placement else None
         settings = session_settings(config)
         self._remote = RemoteSession(endpoint(target, config), self._graph, settings)
+        self._runner = StepRunner(self._graph, self._remote, config)
         weakref.finalize(self, self._remote.abandon).atexit = False
 
     @property
@@ -86,6 +85,17 @@ class Session:
     def sess_str(self) -> str:
         """The target."""
         return self._target
+
+    @property
+    def timelines(self) -> list[Timeline]:
+        """The latest 16 recorded steps, oldest first. See `trace_level` and `timeline_step`."""
+        return list(self._runner.observer.timelines)
+
+    @property
+    def cost_model(self) -> CostModel | None:
+        """The latest one that `GraphOptions.build_cost_model` built."""
+        model = self._runner.observer.cost_model
+        return None if model is None else model()
 
     def run(
         self,
@@ -126,7 +136,7 @@ class Session:
         leaves = nest.flatten(fetches)
         single = len(leaves) == 1 and leaves[0] is fetches
         structure = nest.map_structure(lambda leaf: None, fetches)
-        kind = StepKind(self._graph, leaves, feed_list or ())
+        kind = self._runner.kind(leaves, feed_list or ())
 
         def call(
             *feeds: Any, options: RunOptions | None = None, run_metadata: RunMetadata | None = None
@@ -146,7 +156,7 @@ class Session:
             return self._kinds[fetches, feed_keys]
         except (KeyError, TypeError):
             self._check_open()
-        kind = StepKind(self._graph, fetches, feed_keys)
+        kind = self._runner.kind(fetches, feed_keys)
         if len(self._kinds) >= _MAX_STEP_KINDS:
             self._kinds.clear()
         self._kinds[fetches, feed_keys] = kind
@@ -160,28 +170,10 @@ class Session:
         metadata: RunMetadata | None,
     ) -> list[Any]:
         self._check_open()
-        feeds = list(map(feed_array, kind.feeds, values))
-        limit_s = self._timeout_s
         if options is not None or metadata is not None:
             _check_type("options", options, RunOptions)
             _check_type("run_metadata", metadata, RunMetadata)
-            options = options or RunOptions()
-            limit_s = timeout_s(options.timeout_in_ms) if options.timeout_in_ms else limit_s
-        try:
-            if self._logged is not None and kind.plan_id is None:
-                self._log_placement(kind, self._logged)
-            arrays = self._remote.run(kind, feeds, limit_s)
-            if options is not None and metadata is not None:
-                self._fill_metadata(kind, options, metadata)
-        except errors.OpError as error:
-            raise blame(error, self._graph) from None
-        return kind.results(arrays, feeds)
-
-    def _fill_metadata(self, kind: StepKind, options: RunOptions, metadata: RunMetadata) -> None:
-        metadata.partition_graphs = []
-        if options.output_partition_graphs:
-            _, task_plans = self._remote.request(messages.DESCRIBE, *kind.signature)
-            metadata.partition_graphs = partition_graphs(task_plans, self._infer_shapes)
+        return self._runner.run(kind, values, options, metadata)
 
     def explain(self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None) -> Plan:
         """Say where the nodes of a step would run, and why, without running it.
@@ -190,27 +182,7 @@ class Session:
         """
         self._check_open()
         keys = nest.flatten(list(feed_dict or ()))
-        try:
-            return self._explain(StepKind(self._graph, nest.flatten(fetches), keys))
-        except errors.OpError as error:
-            raise blame(error, self._graph) from None
-
-    def _explain(self, kind: StepKind) -> Plan:
-        [rows, transfers], _ = self._remote.request(messages.EXPLAIN, *kind.signature)
-        nodes = [(self._graph._nodes[node_id], choice) for node_id, *choice in rows]
-        return Plan(
-            [
-                NodePlacement(n.name, n.type, n.device, at, why, n._origin_text)
-                for n, (at, why) in nodes
-            ],
-            [PlannedTransfer(*transfer) for transfer in transfers],
-        )
-
-    def _log_placement(self, kind: StepKind, logged: set[str]) -> None:
-        for node in self._explain(kind).nodes:
-            if node.name not in logged:
-                logged.add(node.name)
-                print(node)
+        return self._runner.explain(self._runner.kind(nest.flatten(fetches), keys))
 
     def list_devices(self) -> list[DeviceAttributes]:
         """Every device that this session can use."""

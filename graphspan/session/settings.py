@@ -40,9 +40,6 @@ def session_settings(config: ConfigProto) -> SessionSettings:
     options = config.graph_options
     optimizer = options.optimizer_options
     unsupported = {
-        "build_cost_model": options.build_cost_model,
-        "build_cost_model_after": options.build_cost_model_after,
-        "timeline_step": options.timeline_step,
         "do_function_inlining": optimizer.do_function_inlining,
         "global_jit_level": optimizer.global_jit_level > OptimizerOptions.DEFAULT,
     }

@@ -6,12 +6,28 @@ from typing import Any
 from graphspan.graph.arm import scopes_of
 from graphspan.graph.graph import Graph
 from graphspan.graph.tensor import Operation, Tensor
-from graphspan.ops.control_flow import While
+from graphspan.ops.control_flow import If
+from graphspan.protocol.settings import MeasuredCosts
 from graphspan.session.blame import created_at
+from graphspan.session.observer import History
+from graphspan.session.probe import TracedPlan
+from graphspan.tracing.cost_model import CostModel
+
+
+class Variant:
+    """One of the plans for a kind of step."""
+
+    def __init__(self, key: tuple[Any, ...]) -> None:
+        self.key = key
+        # The master's id for the plan, until the master says that it is stale.
+        self.plan_id: int | None = None
+        self.tracing: TracedPlan | None = None
 
 
 class StepKind:
     """Resolves names, drops duplicates, and maps the master's results back to the fetches."""
+
+    history: History
 
     def __init__(self, graph: Graph, fetches: Iterable[Any], feed_keys: Iterable[Any]) -> None:
         """Raises TypeError or ValueError for what cannot be fetched or fed."""
@@ -33,8 +49,19 @@ class StepKind:
             tuple(tensor._ref for tensor in computed),
             tuple(e._id for e in unique if isinstance(e, Operation)),
         )
-        # The master's id for the plan, until the master says that it is stale.
-        self.plan_id: int | None = None
+        self.measured = False
+        self._plan_with(MeasuredCosts())
+
+    def _plan_with(self, costs: MeasuredCosts) -> None:
+        self.plain = Variant((self.signature, False, costs))
+        self.traced = Variant((self.signature, True, costs))
+
+    def use_costs(self, model: CostModel) -> None:
+        """Have later steps planned with these costs. It is done once, as planning takes time."""
+        nodes = tuple((node.name, node.compute_cost / 1e6) for node in model.node)
+        links = tuple((link.source, link.target, link.bytes_per_s) for link in model.link)
+        self.measured = True
+        self._plan_with(MeasuredCosts(nodes, links))
 
     def results(self, arrays: list[Any], feeds: Sequence[Any]) -> list[Any]:
         """A value for each fetch: an array, a scalar for rank 0, or None for an operation."""
@@ -56,7 +83,7 @@ def _fetch(graph: Graph, fetch: Any) -> Tensor | Operation:
     node = element.op if isinstance(element, Tensor) else element
     if node._arm is not None:
         raise ValueError(
-            f"cannot fetch {element.name!r}, which is inside a cond or while_loop; "
+            f"cannot fetch {element.name!r}, which is inside a cond, loop or dataset function; "
             f"return it from there, and fetch the result\n{created_at(node)}"
         )
     return element
@@ -68,9 +95,9 @@ def _feed(graph: Graph, key: Any) -> Tensor:
     except (KeyError, TypeError, ValueError) as error:
         raise TypeError(f"cannot feed {key!r}: {error.args[0]}") from None
     assert isinstance(tensor, Tensor)
-    if any(isinstance(arm.owner._op, While) for arm in scopes_of(tensor.op._arm)):
+    if any(not isinstance(arm.owner._op, If) for arm in scopes_of(tensor.op._arm)):
         raise ValueError(
-            f"cannot feed {tensor.name!r}, which is inside a while_loop; "
-            f"make it outside the loop\n{created_at(tensor.op)}"
+            f"cannot feed {tensor.name!r}, which is inside a while_loop or a dataset function; "
+            f"make it outside\n{created_at(tensor.op)}"
         )
     return tensor

@@ -55,7 +55,7 @@ class Transfer(NamedTuple):
     wire_bytes: int
     # "bfloat16", another dtype's name, or "" for a control edge or for several tensors.
     wire_dtype: str
-    # "shared memory", "socket", "tcp" or "in process"; "" for the master's and the client's.
+    # "shared memory", "tcp" or "in process"; "" for the master's and the client's.
     transport: str
     start_us: float
     end_us: float
@@ -87,6 +87,8 @@ class Recording:
     memory: dict[str, list[tuple[float, int]]] = field(default_factory=dict)
     # For each device, the bytes of the variables and constants that the step used.
     persistent_bytes: dict[str, int] = field(default_factory=dict)
+    # The same for each variable and constant, by its device and name.
+    persistent_by_node: dict[tuple[str, str], int] = field(default_factory=dict)
     # For each node of the user's, "file:line".
     origins: dict[str, str] = field(default_factory=dict)
     # A long loop made more spans than a device keeps, and its later ones are missing.

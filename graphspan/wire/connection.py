@@ -26,6 +26,7 @@ class Connection:
         self.on_message: Handler = ignore
         self.on_close: Callable[[], None] = ignore
         self.shares_memory = sock.family == socket.AF_UNIX and pool.shares
+        self.transport = "shared memory" if self.shares_memory else "tcp"
         self._loop = loop
         self._socket = sock
         self._lock = threading.Lock()

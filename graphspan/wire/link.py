@@ -19,6 +19,10 @@ class Link(Protocol):
     on_close: Callable[[], None]
 
     @property
+    def transport(self) -> str:
+        """How timelines name it."""
+
+    @property
     def shares_memory(self) -> bool:
         """Whether an array in shared memory crosses without a copy."""
 

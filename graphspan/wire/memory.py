@@ -17,6 +17,7 @@ logger = logging.getLogger(__name__)
 class MemoryLink:
     """Passes read-only views, never copies. See `Link`."""
 
+    transport = "in process"
     shares_memory = False
     lease_count = 0
 

@@ -122,12 +122,13 @@ def test_impossible_allocation_is_resource_exhausted(cluster_session):
     assert cluster_session.run(total, {size: [0]}) == 0
 
 
-def test_shared_variable_of_another_dtype_is_refused(cluster):
+@pytest.mark.parametrize("theirs", [1.0, [1, 2]])
+def test_shared_variable_of_another_dtype_or_shape_is_refused(cluster, theirs):
     with gs.Graph().as_default(), gs.Session(cluster.target) as session:
-        session.run(gs.Variable(1.0, name="clash").initializer)
+        session.run(gs.Variable(theirs, name="clash").initializer)
     with gs.Graph().as_default(), gs.Session(cluster.target) as session:
         v = gs.Variable(1, name="clash")
-        with pytest.raises(gs.errors.InvalidArgumentError, match="holds float32"):
+        with pytest.raises(gs.errors.InvalidArgumentError, match=r"another graph, not int32\[\]"):
             session.run(v + 1)
         session.run(v.initializer)
         assert session.run(v + 1) == 2

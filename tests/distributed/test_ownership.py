@@ -116,3 +116,13 @@ def test_closing_a_session_frees_all_that_it_held(cluster, fresh_graph):
         assert held(cluster, "constants") == 2
     for what in ("sessions", "plans", "steps", "constants", "leases"):
         wait_until(lambda what=what: held(cluster, what) == 0)
+
+
+def test_a_fetched_variable_has_the_updates_of_its_step(cluster_session):
+    with gs.device(PS):
+        v = gs.Variable(1.0)
+    with gs.device(WORKER1):
+        doubled = v * 2
+        update = v.assign(doubled).op
+    cluster_session.run(v.initializer)
+    assert cluster_session.run([v, doubled, update]) == [2, 2, None]

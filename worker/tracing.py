@@ -1,0 +1,124 @@
+"""Measuring a traced step. It runs a plan of its own, so that no other step pays for this."""
+
+import itertools
+import time
+import weakref
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from graphspan.protocol.partition import Feed, Fetch, Recv, Send
+from graphspan.protocol.trace import DeviceTrace, Stamp, TaskTrace
+from graphspan.worker.function import Names, Statement
+from graphspan.worker.run import THREAD_SLICE_S, Run, Step
+from graphspan.worker.source import Source
+
+if TYPE_CHECKING:
+    from graphspan.worker.plan import Plan
+
+# For each device in one step. A loop can make any number.
+MAX_STAMPS = 100_000
+
+# Whose memory a statement's tensors are in.
+_NOT_NEW, _MADE, _ARRIVED, _VARIABLE = range(4)
+
+
+def with_stamp(statement: Statement, source: Source) -> Statement:
+    """The statement, followed by a line that records it."""
+    node = statement.node
+    assert node is not None
+    leaves = isinstance(node.op, Send | Fetch)
+    arrives = isinstance(node.op, Recv | Feed)
+    memory = _NOT_NEW if leaves else _ARRIVED if arrives else _MADE
+    memory = _VARIABLE if node.op.variable_inputs else memory
+    stamp = f"step.logs[{source.refer('d', node.device)}].stamp(run, {int(node.id)}, {memory}"
+
+    def render(names: Names) -> Iterator[str]:
+        yield from statement.render(names)
+        yield ", ".join([stamp, *(names.inputs if leaves else names.outputs)]) + ")"
+
+    return statement._replace(render=render)
+
+
+class _DeviceLog:
+    def __init__(self, started: float) -> None:
+        self._last = started
+        self._stamps: list[Stamp] = []
+        self._memory: list[tuple[float, int]] = []
+        # The arrays that own the step's memory, by id. Views keep them alive, as do send queues.
+        self._live: dict[int, weakref.ref[Any]] = {}
+
+    def stamp(self, run: Run, node_id: int, memory: int, *values: Any) -> None:
+        ended = time.perf_counter()
+        if len(self._stamps) >= MAX_STAMPS:
+            return
+        began = self._last if run.on_loop else max(self._last, run.slice_end - THREAD_SLICE_S)
+        self._last = ended
+        tensors = []
+        new_bytes = 0
+        for value in values:
+            tensors.append((value.shape, _nbytes(value)))
+            if memory != _NOT_NEW and type(value) is np.ndarray:
+                # A kernel takes the memory for its result before it lets go of its inputs.
+                new_bytes += self._follow(value, memory, began if memory == _MADE else ended)
+        self._stamps.append((node_id, began, ended, tensors, new_bytes))
+
+    def _follow(self, value: Any, memory: int, since: float) -> int:
+        owner = value.base if type(value.base) is np.ndarray else value
+        key = id(owner)
+        # What a kernel returns read-only is a constant, or a view of one.
+        if key in self._live or (memory == _MADE and not owner.flags.writeable):
+            return 0
+        nbytes = 0 if memory == _VARIABLE else int(owner.nbytes)
+
+        def freed(_: object) -> None:
+            self._live.pop(key, None)
+            if nbytes:
+                self._memory.append((time.perf_counter(), -nbytes))
+
+        self._live[key] = weakref.ref(owner, freed)
+        if nbytes:
+            self._memory.append((since, nbytes))
+        return nbytes
+
+    def finish(self) -> DeviceTrace:
+        self._live.clear()
+        return DeviceTrace(self._stamps, self._memory, len(self._stamps) >= MAX_STAMPS)
+
+
+def _nbytes(value: Any) -> int:
+    return sum(map(len, value.flat)) if value.dtype.hasobject else int(value.nbytes)
+
+
+class _TimedInbox(dict[Any, Any]):
+    def __init__(self) -> None:
+        self.arrivals: list[tuple[tuple[int, ...], float]] = []
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if isinstance(key, int | tuple) and len(self.arrivals) < MAX_STAMPS:
+            self.arrivals.append((key if isinstance(key, tuple) else (key,), time.perf_counter()))
+        super().__setitem__(key, value)
+
+
+class TracedStep(Step):
+    """Sends a `TaskTrace` back after its fetches."""
+
+    def __init__(self, step_id: int, plan: "Plan", steps: dict[int, Step]) -> None:
+        super().__init__(step_id, plan, steps)
+        self.inbox = self._timed_inbox = _TimedInbox()
+        self._logged = itertools.count(1)
+
+    def start(self, feeds: list[Any]) -> None:
+        self._started = time.perf_counter()
+        self.logs = {program.device: _DeviceLog(self._started) for program, _ in self.plan.programs}
+        super().start(feeds)
+
+    def finish_partition(self) -> None:
+        if next(self._logged) == len(self.logs):
+            ended = time.perf_counter()
+            devices = [log.finish() for log in self.logs.values()]
+            arrivals = [(key[0], at) for key, at in sorted(self._timed_inbox.arrivals)]
+            trace = TaskTrace(self._started, ended, devices, arrivals, self.plan.transports)
+            self.fetches.append(trace.encode())
+        super().finish_partition()
