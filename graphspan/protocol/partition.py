@@ -7,7 +7,6 @@ from graphspan.graph.dtypes import DType
 from graphspan.graph.node import Node
 from graphspan.graph.op import Array, ArrayModule, Op, register_op
 from graphspan.graph.spec import Spec
-from graphspan.ops.core import PassThrough
 from graphspan.wire.bfloat16 import widen
 
 _ADDED_SUFFIX = re.compile(r"(/_(send|recv|hold|read)_\d+|/_widen)+$")
@@ -37,10 +36,13 @@ class Recv(Op):
 
 
 @register_op("_Hold")
-class Hold(PassThrough):
+class Hold(Op):
     """Keeps a large tensor on its task until the control input, its receiver's request, comes."""
 
-    gradient = Op.gradient  # It is never in a user's graph.
+    constant_time = True
+
+    def kernel(self, xp: ArrayModule, value: Array) -> Array:
+        return value
 
 
 @register_op("_FromBfloat16")

@@ -112,7 +112,11 @@ class Recording:
             span, before = self.spans[current], previous[current]
             transfer = latest.pop(current, None)
             if transfer and (before is None or transfer.end_us > self.spans[before].end_us):
-                path += [transfer] if span.kind == "wait" else [span, transfer]
+                if span.kind != "wait":
+                    path.append(span)
+                elif span.end_us > transfer.end_us:  # The time that it took to wake.
+                    path.append(span._replace(start_us=transfer.end_us))
+                path.append(transfer)
                 current = transfer.sender
             else:
                 path.append(span)
