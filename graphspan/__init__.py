@@ -11,6 +11,7 @@ from graphspan import (
     errors,
     initializers,
     linalg,
+    losses,
     math,
     nn,
     random,
@@ -22,6 +23,7 @@ from graphspan._version import VERSION as __version__
 from graphspan.autodiff import AggregationMethod, UnconnectedGradients, gradients
 from graphspan.cluster.jobs import JobSpec
 from graphspan.cluster.local import LocalCluster, TaskInfo
+from graphspan.errors import OpError
 from graphspan.graph.defaults import (
     GraphKeys,
     add_to_collection,
@@ -57,6 +59,7 @@ from graphspan.graph.dtypes import (
     uint64,
 )
 from graphspan.graph.graph import Graph
+from graphspan.graph.graph_def import GraphDef, NodeDef
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.tensor_shape import Dimension, TensorShape
 from graphspan.ops import operators as _operators  # noqa: F401  (gives tensors their operators)
@@ -81,6 +84,7 @@ from graphspan.ops.arithmetic import (
     subtract,
 )
 from graphspan.ops.broadcast import broadcast_to
+from graphspan.ops.case import case
 from graphspan.ops.casting import cast, to_double, to_float, to_int32, to_int64
 from graphspan.ops.checks import (
     Assert,
@@ -89,11 +93,14 @@ from graphspan.ops.checks import (
     assert_greater_equal,
     assert_less,
     assert_less_equal,
+    assert_near,
     assert_negative,
     assert_non_negative,
     assert_non_positive,
     assert_none_equal,
     assert_positive,
+    assert_rank,
+    assert_rank_at_least,
     check_numerics,
 )
 from graphspan.ops.control_flow import cond, while_loop
@@ -119,6 +126,7 @@ from graphspan.ops.division import (
     reciprocal,
     truediv,
 )
+from graphspan.ops.eager import disable_eager_execution, executing_eagerly
 from graphspan.ops.erf import erf
 from graphspan.ops.gathering import (
     gather,
@@ -126,6 +134,7 @@ from graphspan.ops.gathering import (
     scatter_nd,
     unsorted_segment_sum,
 )
+from graphspan.ops.grouping import identity_n, shape_n, tuple
 from graphspan.ops.initializers import Constant as constant_initializer
 from graphspan.ops.initializers import GlorotNormal as glorot_normal_initializer
 from graphspan.ops.initializers import GlorotUniform as glorot_uniform_initializer
@@ -153,6 +162,8 @@ from graphspan.ops.logic import (
 )
 from graphspan.ops.masking import boolean_mask
 from graphspan.ops.matmul import matmul, tensordot
+from graphspan.ops.matrices import diag, matrix_transpose, trace
+from graphspan.ops.no_nan import div_no_nan
 from graphspan.ops.py_func import numpy_function, py_func
 from graphspan.ops.random import (
     random_normal,
@@ -161,8 +172,8 @@ from graphspan.ops.random import (
     set_random_seed,
     truncated_normal,
 )
-from graphspan.ops.ranges import eye, linspace, one_hot, range
-from graphspan.ops.ranking import argmax, argmin
+from graphspan.ops.ranges import eye, linspace, one_hot, range, sequence_mask
+from graphspan.ops.ranking import arg_max, arg_min, argmax, argmin
 from graphspan.ops.reductions import (
     count_nonzero,
     reduce_all,
@@ -185,9 +196,10 @@ from graphspan.ops.shapes import (
     squeeze,
     transpose,
 )
-from graphspan.ops.slicing import slice, strided_slice
+from graphspan.ops.slicing import newaxis, slice, strided_slice
 from graphspan.ops.state import assign, assign_add, assign_sub, is_variable_initialized
 from graphspan.ops.strings import as_string, string_join, string_to_number
+from graphspan.ops.template import make_template
 from graphspan.ops.transcendental import (
     acos,
     asin,
@@ -206,7 +218,9 @@ from graphspan.ops.transcendental import (
     tan,
     tanh,
 )
+from graphspan.ops.unique import unique
 from graphspan.ops.variable_lists import (
+    assert_variables_initialized,
     global_variables,
     global_variables_initializer,
     local_variables,
@@ -218,6 +232,7 @@ from graphspan.ops.variable_lists import (
 from graphspan.ops.variable_scope import (
     AUTO_REUSE,
     VariableScope,
+    get_local_variable,
     get_variable,
     get_variable_scope,
     variable_scope,
@@ -245,10 +260,13 @@ __all__ = [
     "DeviceSpec",
     "Dimension",
     "Graph",
+    "GraphDef",
     "GraphKeys",
     "GraphOptions",
     "JobSpec",
     "LocalCluster",
+    "NodeDef",
+    "OpError",
     "Operation",
     "OptimizerOptions",
     "Plan",
@@ -269,6 +287,8 @@ __all__ = [
     "add_n",
     "add_to_collection",
     "add_to_collections",
+    "arg_max",
+    "arg_min",
     "argmax",
     "argmin",
     "as_dtype",
@@ -279,11 +299,15 @@ __all__ = [
     "assert_greater_equal",
     "assert_less",
     "assert_less_equal",
+    "assert_near",
     "assert_negative",
     "assert_non_negative",
     "assert_non_positive",
     "assert_none_equal",
     "assert_positive",
+    "assert_rank",
+    "assert_rank_at_least",
+    "assert_variables_initialized",
     "assign",
     "assign_add",
     "assign_sub",
@@ -292,6 +316,7 @@ __all__ = [
     "bool",
     "boolean_mask",
     "broadcast_to",
+    "case",
     "cast",
     "ceil",
     "check_numerics",
@@ -311,13 +336,17 @@ __all__ = [
     "data",
     "debugging",
     "device",
+    "diag",
+    "disable_eager_execution",
     "div",
+    "div_no_nan",
     "divide",
     "ensure_shape",
     "equal",
     "erf",
     "errors",
     "exact_transfers",
+    "executing_eagerly",
     "exp",
     "expand_dims",
     "expm1",
@@ -335,6 +364,7 @@ __all__ = [
     "get_collection_ref",
     "get_default_graph",
     "get_default_session",
+    "get_local_variable",
     "get_variable",
     "get_variable_scope",
     "global_variables",
@@ -346,6 +376,7 @@ __all__ = [
     "greater_equal",
     "group",
     "identity",
+    "identity_n",
     "init_scope",
     "initializers",
     "int8",
@@ -370,14 +401,18 @@ __all__ = [
     "logical_not",
     "logical_or",
     "logical_xor",
+    "losses",
+    "make_template",
     "math",
     "matmul",
+    "matrix_transpose",
     "maximum",
     "minimum",
     "mod",
     "multiply",
     "name_scope",
     "negative",
+    "newaxis",
     "nn",
     "no_op",
     "not_equal",
@@ -416,8 +451,10 @@ __all__ = [
     "rsqrt",
     "scalar_mul",
     "scatter_nd",
+    "sequence_mask",
     "set_random_seed",
     "shape",
+    "shape_n",
     "sigmoid",
     "sign",
     "sin",
@@ -446,16 +483,19 @@ __all__ = [
     "to_float",
     "to_int32",
     "to_int64",
+    "trace",
     "train",
     "trainable_variables",
     "transpose",
     "truediv",
     "truncated_normal",
     "truncated_normal_initializer",
+    "tuple",
     "uint8",
     "uint16",
     "uint32",
     "uint64",
+    "unique",
     "unsorted_segment_sum",
     "unstack",
     "variable_scope",

@@ -1,6 +1,7 @@
 """Matrix operations, as in `tf.linalg`."""
 
 from graphspan.ops.matmul import matmul, tensordot
+from graphspan.ops.matrices import matrix_transpose, trace
 from graphspan.ops.ranges import eye
 from graphspan.ops.statistics import l2_normalize
 
@@ -8,5 +9,7 @@ __all__ = [
     "eye",
     "l2_normalize",
     "matmul",
+    "matrix_transpose",
     "tensordot",
+    "trace",
 ]

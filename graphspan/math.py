@@ -1,6 +1,6 @@
 """Elementwise functions and reductions, as in `tf.math`."""
 
-from graphspan.ops.activations import log_sigmoid, sigmoid, softplus
+from graphspan.ops.activations import log_sigmoid, sigmoid, softplus, softsign
 from graphspan.ops.arithmetic import (
     abs,
     add,
@@ -37,6 +37,7 @@ from graphspan.ops.logic import (
     logical_xor,
     not_equal,
 )
+from graphspan.ops.no_nan import multiply_no_nan
 from graphspan.ops.ranking import argmax, argmin, in_top_k
 from graphspan.ops.reductions import (
     count_nonzero,
@@ -50,7 +51,7 @@ from graphspan.ops.reductions import (
     reduce_sum,
 )
 from graphspan.ops.softmax import log_softmax, softmax
-from graphspan.ops.statistics import l2_normalize
+from graphspan.ops.statistics import l2_normalize, reduce_std, reduce_variance
 from graphspan.ops.transcendental import (
     acos,
     asin,
@@ -113,6 +114,7 @@ __all__ = [
     "minimum",
     "mod",
     "multiply",
+    "multiply_no_nan",
     "negative",
     "not_equal",
     "pow",
@@ -124,7 +126,9 @@ __all__ = [
     "reduce_mean",
     "reduce_min",
     "reduce_prod",
+    "reduce_std",
     "reduce_sum",
+    "reduce_variance",
     "round",
     "rsqrt",
     "scalar_mul",
@@ -134,6 +138,7 @@ __all__ = [
     "sinh",
     "softmax",
     "softplus",
+    "softsign",
     "sqrt",
     "square",
     "squared_difference",

@@ -1,6 +1,16 @@
 """Activations and losses for neural networks, as in `tf.nn`."""
 
-from graphspan.ops.activations import bias_add, elu, leaky_relu, relu, relu6, sigmoid, softplus
+from graphspan.ops.activations import (
+    bias_add,
+    elu,
+    leaky_relu,
+    relu,
+    relu6,
+    selu,
+    sigmoid,
+    softplus,
+    softsign,
+)
 from graphspan.ops.dropout import dropout
 from graphspan.ops.ranking import in_top_k
 from graphspan.ops.softmax import (
@@ -26,12 +36,14 @@ __all__ = [
     "moments",
     "relu",
     "relu6",
+    "selu",
     "sigmoid",
     "sigmoid_cross_entropy_with_logits",
     "softmax",
     "softmax_cross_entropy_with_logits",
     "softmax_cross_entropy_with_logits_v2",
     "softplus",
+    "softsign",
     "sparse_softmax_cross_entropy_with_logits",
     "tanh",
 ]

@@ -1,8 +1,11 @@
 """Static shapes as users see them: TensorFlow 1's `TensorShape` and `Dimension`."""
 
+import math
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any, overload
+
+import numpy as np
 
 from graphspan.graph.spec import Shape, compatible, merge_shapes
 
@@ -92,6 +95,18 @@ def as_shape(dims: Any) -> Shape:
     return tuple(Dimension(dim).value for dim in items)
 
 
+def truncate_floats(dims: Any) -> Any:
+    """Turn the floats in a list of dimensions, such as `[n / 2]`, into integers.
+
+    TensorFlow does this for the shapes of `zeros`, `ones` and `constant`, and for no others.
+    """
+    if isinstance(dims, np.ndarray) and dims.ndim == 1:
+        dims = dims.tolist()
+    if not isinstance(dims, list | tuple):
+        return dims
+    return [math.floor(dim) if isinstance(dim, float | np.floating) else dim for dim in dims]
+
+
 class TensorShape:
     """A static shape, whose rank or single dimensions may be unknown."""
 
@@ -150,6 +165,18 @@ class TensorShape:
     def with_rank(self, rank: int) -> "TensorShape":
         """This shape, known to have `rank`. Raises ValueError if it has another."""
         return self.merge_with([None] * rank)
+
+    def with_rank_at_least(self, rank: int) -> "TensorShape":
+        """This shape. Raises ValueError if its rank is known to be lower."""
+        if self._dims is not None and len(self._dims) < rank:
+            raise ValueError(f"shape {self} must have rank {rank} or more")
+        return self
+
+    def with_rank_at_most(self, rank: int) -> "TensorShape":
+        """This shape. Raises ValueError if its rank is known to be higher."""
+        if self._dims is not None and len(self._dims) > rank:
+            raise ValueError(f"shape {self} must have rank {rank} or less")
+        return self
 
     def concatenate(self, other: Any) -> "TensorShape":
         """These dimensions followed by those of `other`."""

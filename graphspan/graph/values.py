@@ -40,7 +40,7 @@ def constant_array(value: Any, dtype: DType | None = None) -> NDArray[Any]:
     if dtype is None:
         dtype = dtypes.as_dtype(array.dtype) if typed else _default_dtype(array)
     elif not typed and array.size:
-        allowed = "b" if dtype.is_bool else "iu" if dtype.is_integer else "iuf"
+        allowed = "b" if dtype.is_bool else "biu" if dtype.is_integer else "biuf"
         if array.dtype.kind not in allowed:
             raise TypeError(f"expected {dtype.name} values; got {_brief(value)}")
         if dtype.is_integer and not _fits(array, dtype):

@@ -9,7 +9,7 @@ from graphspan.graph.op import Array, ArrayModule, Op, register_op
 from graphspan.graph.spec import Shape, Spec, compatible, format_shape
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.ops.arguments import Gradients, Ints, apply
-from graphspan.ops.arithmetic import negative
+from graphspan.ops.arithmetic import multiply, negative, square
 from graphspan.ops.casting import cast
 from graphspan.ops.core import convert_to_tensor, emit, is_tensor
 from graphspan.ops.creation import zeros_like
@@ -19,6 +19,8 @@ from graphspan.ops.selection import where_v2
 
 # Against a scalar, NumPy's `clip` runs at over twice the speed of `maximum`, but is slower to call.
 _MIN_CLIP_SIZE = 4096
+# With these, `selu` keeps a mean of 0 and a variance of 1.
+_SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 
 class PiecewiseLinearGrad(Binary):
@@ -129,6 +131,27 @@ class EluGrad(Binary):
 def elu(features: Any, name: str | None = None) -> Tensor:
     """Each element if it is positive, and else `exp(x) - 1`."""
     return apply(Elu(), name, features=features)
+
+
+def selu(features: Any, name: str | None = None) -> Tensor:
+    """About `1.05 * x` for each positive element, and else `1.76 * (exp(x) - 1)`."""
+    with name_scope(name, "Selu", [features]) as scope:
+        x = convert_to_tensor(features, name="features")
+        return multiply(where_v2(x < 0, elu(x) * _SELU_ALPHA, x), _SELU_SCALE, scope)
+
+
+@register_op("Softsign")
+class Softsign(Unary):
+    def kernel(self, xp: ArrayModule, x: Array, *, out: Array = None) -> Array:
+        return xp.true_divide(x, xp.absolute(x) + 1, out=out)
+
+    def gradient(self, node: Operation, dy: Tensor) -> Gradients:
+        return [dy / square(abs(node.inputs[0]) + 1)]
+
+
+def softsign(features: Any, name: str | None = None) -> Tensor:
+    """`x / (1 + abs(x))` for each element."""
+    return apply(Softsign(), name, features=features)
 
 
 @register_op("Softplus")

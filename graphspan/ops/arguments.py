@@ -60,6 +60,12 @@ def ints_argument(value: Any, name: str) -> tuple[Ints | None, list[Tensor]]:
     """Return the attribute and the extra inputs for one integer or a list of them."""
     if holds_tensor(value):
         return None, [convert_to_tensor(value, name=name)]
+    if (
+        isinstance(value, np.ndarray)
+        and value.dtype.kind == "f"
+        and all(item.is_integer() for item in value.flat)
+    ):
+        value = value.astype(np.int64)
     items = list(value) if isinstance(value, TensorShape) or np.iterable(value) else [value]
     if any(isinstance(item, Dimension) and item.value is None for item in items):
         raise ValueError(f"{name} has an unknown dimension; use shape(tensor) in its place")

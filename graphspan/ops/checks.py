@@ -3,15 +3,18 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Op, register_op
 from graphspan.graph.spec import Spec
 from graphspan.graph.tensor import Operation, Tensor
-from graphspan.ops import logic
+from graphspan.ops import logic, shapes
 from graphspan.ops.arguments import Gradients, apply
-from graphspan.ops.core import add_node, convert_alike, convert_to_tensor, emit, is_tensor
+from graphspan.ops.casting import cast
+from graphspan.ops.core import add_node, convert_alike, convert_to_tensor, emit, is_tensor, no_op
 from graphspan.ops.reductions import reduce_all
-from graphspan.ops.rules import BOOL, FLOAT, check_kind, check_rank
+from graphspan.ops.rules import BOOL, FLOAT, INDEX, check_kind, check_rank
 
 
 @register_op("Assert")
@@ -204,6 +207,81 @@ def assert_non_positive(
     """An `Assert` that `x <= 0` for every element."""
     name = name or "assert_non_positive"
     return _assert_all(logic.less_equal, "x <= 0", {"x": x}, data, summarize, message, name)
+
+
+def assert_near(
+    x: Any,
+    y: Any,
+    rtol: Any = None,
+    atol: Any = None,
+    data: Any = None,
+    summarize: int | None = None,
+    message: Any = None,
+    name: str | None = None,
+) -> Operation:
+    """An `Assert` that `abs(x - y) < atol + rtol * abs(y)` for every element.
+
+    Both tolerances are by default 10 times the machine epsilon of the dtype.
+    """
+
+    def near(x: Tensor, y: Tensor) -> Tensor:
+        default = 10 * float(np.finfo(check_kind(FLOAT, x.dtype, "x").numpy).eps)
+        relative, absolute = (default if given is None else given for given in (rtol, atol))
+        return abs(x - y) < abs(y) * relative + absolute
+
+    claim, name = "x and y equal to tolerance", name or "assert_near"
+    return _assert_all(near, claim, {"x": x, "y": y}, data, summarize, message, name)
+
+
+def assert_rank(
+    x: Any,
+    rank: Any,
+    data: Any = None,
+    summarize: int | None = None,
+    message: Any = None,
+    name: str | None = None,
+) -> Operation:
+    """An `Assert` that `x` has this rank. Raises ValueError now if it is known to have another."""
+    name = name or "assert_rank"
+    return _assert_rank(logic.equal, "rank", x, rank, data, summarize, message, name)
+
+
+def assert_rank_at_least(
+    x: Any,
+    rank: Any,
+    data: Any = None,
+    summarize: int | None = None,
+    message: Any = None,
+    name: str | None = None,
+) -> Operation:
+    """Like `assert_rank`, but a higher rank passes too."""
+    claim, name = "rank at least", name or "assert_rank_at_least"
+    return _assert_rank(logic.greater_equal, claim, x, rank, data, summarize, message, name)
+
+
+def _assert_rank(
+    compare: Callable[[Any, Any], Tensor],
+    claim: str,
+    x: Any,
+    rank: Any,
+    data: Any,
+    summarize: int | None,
+    message: Any,
+    name: str,
+) -> Operation:
+    with name_scope(name, values=[x, rank, data]):
+        x, rank = convert_to_tensor(x, name="x"), convert_to_tensor(rank, name="rank")
+        check_kind(INDEX, rank.dtype, "rank")
+        check_rank(rank._spec.shape, 0, "rank")
+        holds = compare(cast(shapes.rank(x), rank.dtype), rank)
+        wanted = f"{x.name} must have {claim}"
+        if holds._spec.value is None:
+            data = [wanted, rank, "but has shape", shapes.shape(x)] if data is None else data
+            return Assert(holds, data if message is None else [message, *data], summarize)
+        if not holds._spec.value:
+            prefix = "" if message is None else f"{message}: "
+            raise ValueError(f"{prefix}{wanted} {rank._spec.value}, but has shape {x.shape}")
+        return no_op("static_checks_determined_all_ok")
 
 
 @register_op("CheckNumerics")

@@ -90,13 +90,19 @@ def cond(
     false_fn: Callable[[], Any] | None = None,
     strict: bool = False,
     name: str | None = None,
+    fn1: Callable[[], Any] | None = None,
+    fn2: Callable[[], Any] | None = None,
 ) -> Any:
     """The result of `true_fn` if `pred` holds when the step runs, else that of `false_fn`.
 
     Both are called now, to build their nodes; a step runs only those of the branch taken. They
     return the same structure of tensors or operations. Unless `strict`, a list or tuple of one
-    result is unpacked.
+    result is unpacked. `fn1` and `fn2` are the older names of the two functions.
     """
+    if (true_fn is not None and fn1 is not None) or (false_fn is not None and fn2 is not None):
+        raise TypeError("give true_fn and false_fn or their older names fn1 and fn2, not both")
+    true_fn = fn1 if true_fn is None else true_fn
+    false_fn = fn2 if false_fn is None else false_fn
     if not callable(true_fn) or not callable(false_fn):
         raise TypeError("cond needs true_fn and false_fn, as functions without arguments")
     if isinstance(pred, bool):

@@ -11,7 +11,7 @@ from graphspan.graph.defaults import get_default_graph, graph_of, name_scope
 from graphspan.graph.op import Array, ArrayModule, Op, register_op
 from graphspan.graph.spec import Shape, Spec, merge_shapes
 from graphspan.graph.tensor import Operation, Tensor, TensorLike
-from graphspan.graph.tensor_shape import as_shape
+from graphspan.graph.tensor_shape import as_shape, truncate_floats
 from graphspan.graph.values import constant_array
 
 # Shape rules see the value of a constant with at most this many elements.
@@ -33,8 +33,13 @@ class Const(Op):
     """Has no kernel: the compiler binds the value itself."""
 
     value: NDArray[Any]
+    # Always that of the value. It is a field so that `get_attr("dtype")` finds it.
+    dtype: dtypes.DType | None = None
 
     constant_time = True
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "dtype", dtypes.as_dtype(self.value.dtype))
 
     def infer(self) -> Spec:
         known = self.value if self.value.size <= _MAX_STATIC_VALUE_SIZE else None
@@ -51,7 +56,7 @@ def constant(
     """A tensor that holds a copy of `value`. With `shape`, the last element fills any rest."""
     array = constant_array(value, None if dtype is None else dtypes.as_dtype(dtype))
     if shape is not None:
-        array = _fill_shape(array, as_shape(shape), verify_shape)
+        array = _fill_shape(array, as_shape(truncate_floats(shape)), verify_shape)
     array.flags.writeable = False
     return emit(Const(array), name=name)
 
@@ -197,6 +202,7 @@ class PassThrough(Op):
 
 @register_op("PlaceholderWithDefault")
 class PlaceholderWithDefault(PassThrough):
+    dtype: dtypes.DType
     shape: Shape
 
     def infer(self, default: Spec) -> Spec:
@@ -208,7 +214,7 @@ def placeholder_with_default(input: Any, shape: Any, name: str | None = None) ->
     """A tensor of `shape` that is `input` unless it is fed."""
     with name_scope(name, "PlaceholderWithDefault", [input]) as scope:
         default = convert_to_tensor(input, name="input")
-        return emit(PlaceholderWithDefault(as_shape(shape)), default, name=scope)
+        return emit(PlaceholderWithDefault(default.dtype, as_shape(shape)), default, name=scope)
 
 
 @register_op("Identity")

@@ -10,6 +10,7 @@ from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Op, register_op
 from graphspan.graph.spec import Spec
 from graphspan.graph.tensor import Operation, Tensor
+from graphspan.graph.tensor_shape import truncate_floats
 from graphspan.ops.arguments import (
     Gradients,
     Ints,
@@ -86,7 +87,7 @@ def _scalar(number: int, dtype: dtypes.DType) -> Array:
 
 
 def _uniform(shape: Any, value: Array, scope: str) -> Tensor:
-    dims, inputs = ints_argument(shape, "shape")
+    dims, inputs = ints_argument(truncate_floats(shape), "shape")
     check_dimensions(dims)
     if dims is not None and math.prod(dims) < _MAX_CONSTANT_SIZE:
         return constant(np.broadcast_to(value, dims), name=scope)

@@ -10,6 +10,7 @@ from graphspan.ops.arguments import Gradients, apply, leading
 from graphspan.ops.casting import cast
 from graphspan.ops.core import convert_alike, emit
 from graphspan.ops.elementwise import Binary, Unary, unbroadcast_pair
+from graphspan.ops.no_nan import multiply_no_nan
 from graphspan.ops.rules import NUMBER
 
 
@@ -102,7 +103,7 @@ class Reciprocal(Unary):
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         y = node.outputs[0]
-        return [-dy * y * y]
+        return [multiply_no_nan(y, multiply_no_nan(y, -dy))]
 
 
 def reciprocal(x: Any, name: str | None = None) -> Tensor:

@@ -104,10 +104,14 @@ def _length(x: Tensor, axis: int | Tensor) -> int | Tensor:
 
 def concat(values: Any, axis: Any, name: str | None = "concat") -> Tensor:
     """The tensors in `values`, joined along their existing `axis`."""
+    if isinstance(values, int | np.integer) and isinstance(axis, list | tuple):
+        raise ValueError(f"concat takes the tensors first: write concat(tensors, axis={values})")
     with name_scope(name, "concat", [values, axis]) as scope:
         parts = convert_all(values if isinstance(values, list | tuple) else [values], "values")
         at, inputs = int_argument(axis, "axis")
         if len(parts) == 1:
+            # As in TensorFlow, the axis must be one integer, but need not be in range.
+            static_int(at, inputs[0]._spec if inputs else None, "axis")
             return identity(parts[0], scope)
         return emit(Concat(at), *parts, *inputs, name=scope)
 

@@ -1,4 +1,4 @@
-"""Evenly spaced numbers, and the tensors that mark positions: `one_hot` and `eye`."""
+"""Evenly spaced numbers, and the tensors that mark positions, such as `one_hot` and `eye`."""
 
 import math
 import operator
@@ -20,13 +20,14 @@ from graphspan.ops.arguments import (
     read_int,
     static_int,
 )
+from graphspan.ops.arithmetic import maximum
 from graphspan.ops.broadcast import broadcast_to, unbroadcast
 from graphspan.ops.casting import cast
 from graphspan.ops.core import convert_alike, convert_to_tensor, emit, is_tensor
 from graphspan.ops.creation import ones, zeros
 from graphspan.ops.elementwise import broadcast_size
 from graphspan.ops.joining import concat
-from graphspan.ops.reductions import reduce_sum
+from graphspan.ops.reductions import reduce_max, reduce_sum
 from graphspan.ops.rules import (
     ANY,
     FLOAT,
@@ -41,7 +42,7 @@ from graphspan.ops.rules import (
     normalize_axis,
     with_value,
 )
-from graphspan.ops.shapes import shape_of
+from graphspan.ops.shapes import expand_dims, shape_of
 
 
 @register_op("Range")
@@ -217,3 +218,18 @@ def eye(
             return matrix
         batch = cast(convert_indices(batch_shape, "batch_shape"), rows.dtype)
         return broadcast_to(matrix, concat([batch, [rows, cast(columns, rows.dtype)]], 0))
+
+
+def sequence_mask(
+    lengths: Any, maxlen: Any = None, dtype: Any = dtypes.bool, name: str | None = None
+) -> Tensor:
+    """For each length, `maxlen` elements along a new last axis, of which that many lead as true.
+
+    `maxlen` is by default the greatest of the lengths.
+    """
+    with name_scope(name, "SequenceMask", [lengths, maxlen]):
+        counts = convert_indices(lengths, "lengths")
+        width = maximum(reduce_max(counts), 0) if maxlen is None else maxlen
+        width = convert_to_tensor(width, name="maxlen")
+        check_rank(width._spec.shape, 0, "maxlen")
+        return cast(range(width) < cast(expand_dims(counts, -1), width.dtype), dtype)

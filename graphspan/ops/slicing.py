@@ -32,6 +32,9 @@ from graphspan.ops.rules import INDEX, check_kind, check_rank, with_value
 Index = tuple[Any, ...]
 _ELLIPSIS, _INPUT = "...", "input"
 
+# In a subscript, it adds a dimension of length 1.
+newaxis = None
+
 
 def _resolve(index: Index, values: Iterator[Any]) -> Index:
     """Return the index as NumPy takes it. It has an ellipsis, so that it always gives a view."""
@@ -44,7 +47,8 @@ def _resolve(index: Index, values: Iterator[Any]) -> Index:
     return tuple(map(resolve, index if _ELLIPSIS in index else (*index, _ELLIPSIS)))
 
 
-def _read_key(index: Index, scalars: tuple[Array, ...]) -> Index:
+def read_key(index: Index, scalars: tuple[Array, ...]) -> Index:
+    """For kernels: the index as NumPy takes it, given the arrays of the node's scalar inputs."""
     for scalar in scalars:
         check_rank(scalar.shape, 0, "an index")
     return _resolve(index, map(int, scalars))
@@ -67,12 +71,12 @@ class StridedSlice(Op):
         return with_value(self, result, moved=[x], read=scalars)
 
     def kernel(self, xp: ArrayModule, x: Array, *scalars: Array) -> Array:
-        return x[_read_key(self.index, scalars)]
+        return x[read_key(self.index, scalars)]
 
     def bind(self, context: KernelContext) -> Kernel:
         if any(_INPUT in (entry if isinstance(entry, tuple) else [entry]) for entry in self.index):
             return super().bind(context)
-        return operator.itemgetter(_read_key(self.index, ()))
+        return operator.itemgetter(read_key(self.index, ()))
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         x, *scalars = node.inputs
@@ -114,7 +118,7 @@ class StridedSliceGrad(Embed):
 
     def kernel(self, xp: ArrayModule, dy: Array, shape: Array, *scalars: Array) -> Array:
         dx = xp.zeros(read_ints(None, shape, "shape"), dy.dtype)
-        dx[_read_key(self.index, scalars)] = dy
+        dx[read_key(self.index, scalars)] = dy
         return dx
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
@@ -134,6 +138,8 @@ def subscript(value: Any, key: Any, name: str | None = None) -> Tensor:
         if is_tensor(item):
             scalars.append(convert_to_tensor(item))
             return _INPUT
+        if isinstance(item, np.ndarray) and not item.ndim:
+            item = item[()]
         if isinstance(item, int | np.integer | Dimension) and not isinstance(item, bool):
             return operator.index(item)
         raise TypeError(

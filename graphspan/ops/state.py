@@ -1,5 +1,6 @@
 """The ops that hold, read and change a variable."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from graphspan.graph import dtypes
@@ -9,6 +10,8 @@ from graphspan.graph.op import Array, ArrayModule, Op, VariableRef, register_op
 from graphspan.graph.spec import Shape, Spec, compatible, format_shape, merge_shapes
 from graphspan.graph.tensor import Operation, Tensor, TensorLike
 from graphspan.ops.core import convert_to_tensor, emit, is_tensor
+from graphspan.ops.rules import broadcast_shape
+from graphspan.ops.slicing import Index, StridedSlice, read_key
 
 
 @register_op("VariableV2")
@@ -57,12 +60,11 @@ def check_dtype(variable: Spec, value: Spec, role: str) -> None:
         )
 
 
-def check_shape(variable: Shape, value: Shape, role: str) -> None:
+def check_shape(variable: Shape, value: Shape, role: str, target: str = "the variable") -> None:
     """Raise ValueError unless an operand can have the variable's shape. Updates never broadcast."""
     if not compatible(variable, value):
         raise ValueError(
-            f"the variable has shape {format_shape(variable)} "
-            f"but the {role} has {format_shape(value)}"
+            f"{target} has shape {format_shape(variable)} but the {role} has {format_shape(value)}"
         )
 
 
@@ -131,6 +133,49 @@ class AssignMul(_Accumulate):
     ufunc = "multiply"
 
 
+@register_op("StridedSliceAssign")
+class StridedSliceAssign(Update):
+    index: Index
+
+    def infer(self, variable: Spec, value: Spec, *scalars: Spec) -> Spec:
+        check_dtype(variable, value, "value")
+        return Spec(variable.dtype, variable.shape)
+
+    def kernel(
+        self, xp: ArrayModule, variable: VariableRef, value: Array, *scalars: Array
+    ) -> Array:
+        key = read_key(self.index, scalars)
+
+        def overwrite(old: Array, out: Array) -> None:
+            part = old[key].shape
+            if broadcast_shape(part, value.shape) != part:
+                check_shape(part, value.shape, "value", "the slice")
+            if out is not old:
+                out[...] = old
+            out[key] = value
+
+        return variable.update(overwrite)
+
+
+class VariableSlice(Tensor):
+    """What `variable[...]` gives: a tensor that can also be assigned to."""
+
+    __slots__ = ()
+
+    def assign(self, value: Any, name: str | None = None) -> Tensor:
+        """Store `value`, broadcast, in this part of the variable atomically; return all of it."""
+        assert isinstance(self.op._op, StridedSlice)
+        variable, *scalars = self.op.inputs
+        return _update(StridedSliceAssign(self.op._op.index), variable, value, name, scalars)
+
+
+def assignable(part: Tensor) -> Tensor:
+    """Give a new subscript of a variable its `assign` method. A boolean mask gets none."""
+    if isinstance(part.op._op, StridedSlice):
+        part.op.outputs[0] = VariableSlice(part.op, 0, part._spec)
+    return part.op.outputs[0]
+
+
 def initializer(variable: Tensor, value: Tensor) -> Operation:
     """The Assign node that gives a variable its first value."""
     return _update(Assign(validate_shape=True, initializes=True), variable, value, None).op
@@ -146,34 +191,47 @@ def assign(
     """Store a copy of `value` in a variable, and return the new value.
 
     It must fit the variable's static shape, unless `validate_shape` is False. Every update holds
-    the variable's lock, so it gives what `use_locking` asks for in any case.
+    the variable's lock, so it gives what `use_locking` asks for in any case. `ref` can
+    also be a subscript of a variable or, as for `assign_add`, the result of an earlier update.
     """
-    op = Assign(validate_shape is None or bool(validate_shape))
-    return _update(op, variable_tensor(ref), value, name)
+    if isinstance(ref, VariableSlice):
+        return ref.assign(value, name)
+    return _update(Assign(validate_shape is None or bool(validate_shape)), ref, value, name)
 
 
 def assign_add(
     ref: Any, value: Any, use_locking: bool | None = None, name: str | None = None
 ) -> Tensor:
     """Add `value`, of the same shape, to a variable atomically, and return the new value."""
-    return _update(AssignAdd(), variable_tensor(ref), value, name)
+    return _update(AssignAdd(), ref, value, name)
 
 
 def assign_sub(
     ref: Any, value: Any, use_locking: bool | None = None, name: str | None = None
 ) -> Tensor:
     """Subtract `value`, of the same shape, from a variable atomically, and return the new value."""
-    return _update(AssignSub(), variable_tensor(ref), value, name)
+    return _update(AssignSub(), ref, value, name)
 
 
-def _update(op: Update, variable: Tensor, value: Any, name: str | None) -> Tensor:
+def _resolve(ref: Any) -> tuple[Tensor, list[Operation]]:
+    """Return the variable and what to wait for: an update's result stands for its variable."""
+    if isinstance(ref, Tensor) and isinstance(ref.op._op, Update):
+        return ref.op.inputs[0], [ref.op]
+    return variable_tensor(ref), []
+
+
+def _update(
+    op: Update, ref: Any, value: Any, name: str | None, indices: Sequence[Tensor] = ()
+) -> Tensor:
+    variable, earlier = _resolve(ref)
     with name_scope(name, op.type, [variable]) as scope:
         # A constant is made where the variable is, so that no step has to send it there.
         with variable.graph.colocate_with(variable, ignore_existing=True):
             operand = convert_to_tensor(
                 value, None if is_tensor(value) else variable.dtype, "value"
             )
-        return emit(op, variable, operand, name=scope)
+        with variable.graph.control_dependencies(earlier):
+            return emit(op, variable, operand, *indices, name=scope)
 
 
 @register_op("IsVariableInitialized")
@@ -191,4 +249,6 @@ class IsVariableInitialized(Op):
 
 def is_variable_initialized(variable: Any) -> Tensor:
     """A bool scalar: whether the variable has a value."""
-    return emit(IsVariableInitialized(), variable_tensor(variable))
+    tensor, earlier = _resolve(variable)
+    with tensor.graph.control_dependencies(earlier):
+        return emit(IsVariableInitialized(), tensor)

@@ -16,7 +16,7 @@ from graphspan.ops.casting import cast
 from graphspan.ops.core import convert_to_tensor
 from graphspan.ops.reductions import reduce_mean, reduce_sum
 from graphspan.ops.rules import FLOAT, check_kind
-from graphspan.ops.transcendental import rsqrt
+from graphspan.ops.transcendental import rsqrt, sqrt
 
 
 @register_op("L2Loss")
@@ -67,3 +67,22 @@ def moments(
         mean = reduce_mean(wide, axes, keepdims=True, name="mean")
         variance = reduce_mean(squared_difference(wide, mean), axes, keepdims, name="variance")
         return cast(mean if keepdims else reduce_sum(mean, axes), x.dtype), cast(variance, x.dtype)
+
+
+def reduce_variance(
+    input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None
+) -> Tensor:
+    """The mean squared distance from the mean along `axis`, of floating-point numbers."""
+    with name_scope(name, "reduce_variance", [input_tensor, axis]) as scope:
+        x = convert_to_tensor(input_tensor, name="input_tensor")
+        check_kind(FLOAT, x.dtype)
+        squares = squared_difference(x, reduce_mean(x, axis, keepdims=True))
+        return reduce_mean(squares, axis, keepdims, scope)
+
+
+def reduce_std(
+    input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None
+) -> Tensor:
+    """The square root of `reduce_variance`."""
+    with name_scope(name, "reduce_std", [input_tensor, axis]) as scope:
+        return sqrt(reduce_variance(input_tensor, axis, keepdims), scope)

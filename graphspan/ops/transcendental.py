@@ -7,6 +7,7 @@ from graphspan.graph.tensor import Operation, Tensor
 from graphspan.ops.arguments import Gradients, apply
 from graphspan.ops.core import emit
 from graphspan.ops.elementwise import Binary, Unary, unbroadcast_pair
+from graphspan.ops.no_nan import multiply_no_nan
 
 
 @register_op("Sqrt")
@@ -14,7 +15,8 @@ class Sqrt(Unary):
     ufunc = "sqrt"
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
-        return [dy * 0.5 / node.outputs[0]]
+        # As in TensorFlow, an element that `where` left out gets 0, whatever the slope there.
+        return [multiply_no_nan(0.5 / node.outputs[0], dy)]
 
 
 def sqrt(x: Any, name: str | None = None) -> Tensor:
@@ -29,7 +31,7 @@ class Rsqrt(Unary):
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         y = node.outputs[0]
-        return [dy * -0.5 * (y * y * y)]
+        return [multiply_no_nan(y * y * y, dy * -0.5)]
 
 
 def rsqrt(x: Any, name: str | None = None) -> Tensor:

@@ -10,7 +10,9 @@ from graphspan.graph.defaults import GraphKeys, get_collection, name_scope
 from graphspan.graph.op import Array, ArrayModule, Op, register_op
 from graphspan.graph.spec import Spec
 from graphspan.graph.tensor import Operation, Tensor
-from graphspan.ops.core import emit, group
+from graphspan.ops.core import emit, group, identity
+from graphspan.ops.joining import stack
+from graphspan.ops.shapes import rank
 from graphspan.ops.state import is_variable_initialized
 from graphspan.ops.variables import Variable
 
@@ -81,3 +83,21 @@ def report_uninitialized_variables(
     with name_scope(name, values=variables) as scope:
         op = UninitializedNames(tuple(variable.op.name.encode() for variable in variables))
         return emit(op, *map(is_variable_initialized, variables), name=scope)
+
+
+def assert_variables_initialized(var_list: Iterable[Variable] | None = None) -> Tensor | None:
+    """A tensor that fails the step with FailedPreconditionError if a variable has no value.
+
+    It holds their ranks, or is None without variables. The default is the global and local ones.
+    """
+    variables = global_variables() + local_variables() if var_list is None else var_list
+    ranks = []
+    for variable in as_variables(variables):
+        with variable.graph.colocate_with(variable, ignore_existing=True):
+            value = identity(variable)
+            # A known rank is a constant, which would not read the variable.
+            with variable.graph.control_dependencies([value]):
+                ranks.append(rank(value))
+    if not ranks:
+        return None
+    return ranks[0] if len(ranks) == 1 else stack(ranks)

@@ -15,6 +15,7 @@ from graphspan.graph.defaults import GraphKeys, get_default_graph, graph_of, ini
 from graphspan.graph.spec import compatible, format_shape
 from graphspan.graph.tensor_shape import TensorShape, as_shape
 from graphspan.ops.initializers import GlorotUniform, Zeros
+from graphspan.ops.reusable import reusable_contextmanager
 from graphspan.ops.unsupported import warn_if_set
 from graphspan.ops.variables import Variable, graph_state
 
@@ -94,7 +95,7 @@ def get_variable_scope() -> VariableScope:
     return graph_state(get_default_graph(), _OpenScopes).current
 
 
-@contextlib.contextmanager
+@reusable_contextmanager
 def variable_scope(
     name_or_scope: str | VariableScope | None,
     default_name: str | None = None,
@@ -233,6 +234,23 @@ def get_variable(
         validate_shape=validate_shape,
         constraint=constraint or scope.constraint,
     )
+
+
+def get_local_variable(
+    name: str,
+    shape: Any = None,
+    dtype: Any = None,
+    initializer: Any = None,
+    regularizer: Callable[[Variable], Any] | None = None,
+    trainable: bool = False,
+    collections: Iterable[Any] | None = None,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    """`get_variable`, for a variable that is among the local ones and is never trainable."""
+    warn_if_set(trainable=trainable or None)
+    keys = [*(collections or ()), GraphKeys.LOCAL_VARIABLES]
+    return get_variable(name, shape, dtype, initializer, regularizer, False, keys, *args, **kwargs)
 
 
 def _get(

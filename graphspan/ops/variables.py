@@ -169,6 +169,10 @@ class Variable(TensorLike):
         """Store `value` now, in `session` or the default session, without adding to the graph."""
         hooks.run(self._initializer, {self._initializer.inputs[1]: value}, session)
 
+    def __getitem__(self, key: Any) -> Tensor:
+        """A part of the value. Unless `key` is a mask, the result has the method `assign`."""
+        return state.assignable(self._tensor[key])
+
     def __repr__(self) -> str:
         return f"<graphspan.Variable {self.name!r} shape={self.shape} dtype={self.dtype.name}>"
 

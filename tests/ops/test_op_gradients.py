@@ -13,8 +13,8 @@ STEP = 1e-6
 
 # These have gradients, but are checked in tests/autodiff/.
 CHECKED_WITH_AUTODIFF = ("control_flow", "dropout", "random", "state", "updates")
-# Finite differences cannot confirm this one. It has a test of its own below.
-NOT_A_DERIVATIVE = {"StopGradient"}
+# Finite differences cannot confirm these. They have tests of their own below.
+NOT_A_DERIVATIVE = {"StopGradient", "PyFunc", "PyFuncStateless", "IteratorGetNext"}
 
 
 def finite_differences(session, functions, x, feeds):
@@ -93,6 +93,14 @@ def test_stop_gradient_and_the_first_cross_entropy_hold_an_input_constant():
         assert gs.gradients(gs.stop_gradient(logits), logits) == [None]
 
 
+def test_no_gradient_flows_through_python_code_or_an_iterator():
+    with fed([sample(2)]) as ([x], _):
+        iterator = gs.data.make_initializable_iterator(gs.data.Dataset.from_tensors(x))
+        results = [gs.py_func(np.sin, [x], x.dtype, stateful) for stateful in (True, False)]
+        for y in (*results, iterator.get_next()):
+            assert gs.gradients(y, x) == [None]
+
+
 @pytest.mark.parametrize(
     ("build", "x", "expected"),
     [
@@ -109,10 +117,21 @@ def test_stop_gradient_and_the_first_cross_entropy_hold_an_input_constant():
         (gs.nn.softplus, [-1000, 0, 1000], [0, 0.5, 1]),
         (gs.reduce_logsumexp, [1000, 1000], [0.5, 0.5]),
         (gs.reduce_mean, [], []),
+        (gs.sqrt, [0, 4], [np.inf, 0.25]),
+        (lambda x: gs.where(x > 0, gs.sqrt(x), x), [-1, 0, 4], [1, 1, 0.25]),
+        (lambda x: gs.where(x > 0, gs.rsqrt(x), x), [-1, 0, 1], [1, 1, -0.5]),
+        (lambda x: gs.where(x > 0, gs.reciprocal(x), x), [0, 2], [1, -0.25]),
+        (lambda x: gs.div_no_nan(3.0, x), [0, 2], [0, -0.75]),
+        (lambda x: gs.div_no_nan(x, [0.0, 2.0]), [np.inf, 1], [0, 0.5]),
+        (gs.nn.selu, [-1, 0], [0.6467686, 1.050701]),
     ],
 )
 def test_ties_kinks_and_extremes_follow_tensorflow(build, x, expected):
     assert_same(gradients_of(build, np.float32(x))[0], np.float32(expected))
+
+
+def test_the_slope_of_softsign_keeps_its_digits_far_from_zero():
+    assert_allclose(gradients_of(gs.nn.softsign, np.float32([1e6]))[0], [1e-12], rtol=1e-5)
 
 
 def test_a_float16_mean_spreads_over_more_elements_than_float16_can_count():

@@ -21,7 +21,8 @@ for function in [
     *(gs.round, gs.exp, gs.expm1, gs.sin, gs.cos, gs.atan, gs.sinh, gs.cosh, gs.tanh, gs.erf),
     *(gs.sigmoid, gs.log_sigmoid, gs.nn.relu, gs.nn.leaky_relu, gs.nn.elu, gs.nn.softplus),
     *(gs.nn.softmax, gs.nn.log_softmax, gs.nn.l2_loss, gs.nn.l2_normalize, gs.transpose),
-    *(gs.zeros_like, gs.ones_like),
+    *(gs.zeros_like, gs.ones_like, gs.nn.softsign, gs.nn.selu, gs.diag, gs.trace),
+    *(gs.matrix_transpose, gs.math.reduce_std, gs.math.reduce_variance),
 ]:
     case(function.__name__, function, X)
 for function in [gs.sqrt, gs.rsqrt, gs.log, gs.log1p]:
@@ -42,6 +43,7 @@ case("one-tensor-twice", lambda x: (x * x + x) / x, X)
 for function in [
     *(gs.add, gs.subtract, gs.multiply, gs.realdiv, gs.floordiv, gs.floormod, gs.pow),
     *(gs.maximum, gs.minimum, gs.squared_difference, gs.atan2),
+    *(gs.div_no_nan, gs.math.multiply_no_nan),
 ]:
     for left, right in [((2, 3), (2, 3)), ((2, 3), (3,)), ((2, 1), (1, 3)), ((), (2, 1))]:
         x, y = sample(*left, low=0.5), sample(*right, low=0.5, seed=1)
