@@ -29,6 +29,10 @@ wheel-demo: .venv/.dev
 # For example: make bench ARGS="relay-2 train --systems graphspan tensorflow"
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
+ifndef ARGS
+	$(BIN)/python -m benchmarks.prefetch
+	$(BIN)/python -m benchmarks.tracing
+endif
 
 clean:
 	rm -rf .venv build dist graphspan.egg-info

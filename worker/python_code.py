@@ -1,4 +1,4 @@
-"""Running the user's Python. This is the only place where anything is unpickled."""
+"""Running the user's Python. Nothing else leads to anything being unpickled."""
 
 import contextlib
 import pickle
@@ -71,8 +71,7 @@ class PythonCode:
                     raise self._error(
                         errors.FailedPreconditionError,
                         f"its function cannot be loaded there: {_summary(error)}.\n"
-                        "  fix:        install what it imports on that task, or ship your own "
-                        "module with cloudpickle.register_pickle_by_value(module).",
+                        f"  fix:        {_loading_fix(error)}.",
                     ) from None
             return self._function
 
@@ -127,6 +126,15 @@ def refusal(node: Node, task: str) -> errors.OpError:
         node.id,
         f"{node.label} would run Python code on {task}, which does not allow that.\n"
         "  fix:        build the computation from ops, or use a cluster that allows py_func.",
+    )
+
+
+def _loading_fix(error: BaseException) -> str:
+    if isinstance(error, pickle.PicklingError):
+        return "make locks, files and connections inside the function, and pass tensors as inputs"
+    return (
+        "install what it imports on that task, or ship your own module with "
+        "cloudpickle.register_pickle_by_value(module)"
     )
 
 

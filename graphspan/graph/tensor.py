@@ -142,6 +142,9 @@ class Tensor(TensorLike):
 class Operation:
     """A node of a `Graph`. The op functions make these; it is not constructed directly."""
 
+    # Something of this process that the node's attributes refer to only by a key.
+    _keeps_alive: object = None
+
     def __init__(
         self,
         graph: "Graph",

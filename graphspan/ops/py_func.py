@@ -3,6 +3,9 @@
 The function travels as a constant that holds its pickle, so to the master it is only bytes.
 """
 
+import pickle
+import uuid
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -42,20 +45,47 @@ class PyFuncStateless(PythonCall):
     output_types: tuple[dtypes.DType, ...]
 
 
-def pickled(function: Callable[..., Any]) -> Tensor:
-    """A constant that holds `function` as it is now. It asks for no device. Raises TypeError."""
-    import cloudpickle
+class _Shipment:
+    """Unpickles to the function itself in the process that made it, and to a copy elsewhere."""
 
-    try:
-        code = np.frombuffer(cloudpickle.dumps(function), np.uint8)
-    except Exception as error:
-        raise TypeError(
-            f"cannot ship {function!r} to the task that will run it: {error}. "
-            "Make locks, files and connections inside the function, and pass tensors as inputs"
-        ) from error
+    def __init__(self, function: Callable[..., Any]) -> None:
+        import cloudpickle
+
+        self.function = function
+        self._key = uuid.uuid4().bytes
+        self._copy, self._problem = b"", ""
+        try:
+            self._copy = cloudpickle.dumps(function)
+        except Exception as error:
+            self._problem = f"{function!r} cannot be shipped: {error}"
+        _shipments[self._key] = self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        arguments = self._key, self._copy, self._problem
+        self._copy = b""  # The constant has it from now on.
+        return _unpack, arguments
+
+
+_shipments: weakref.WeakValueDictionary[bytes, _Shipment] = weakref.WeakValueDictionary()
+
+
+def _unpack(key: bytes, copy: bytes, problem: str) -> Any:
+    if (own := _shipments.get(key)) is not None:
+        return own.function
+    if problem:
+        raise pickle.PicklingError(problem)
+    return pickle.loads(copy)
+
+
+def pickled(function: Callable[..., Any]) -> Tensor:
+    """A constant that holds `function` as it is now. It asks for no device."""
+    shipment = _Shipment(function)
+    code = np.frombuffer(pickle.dumps(shipment), np.uint8)
     graph = get_default_graph()
     with graph._scopes.set(controls=()):
-        return graph._add(Const(code), [], "code", beside=[]).outputs[0]
+        node = graph._add(Const(code), [], "code", beside=[])
+    node._keeps_alive = shipment
+    return node.outputs[0]
 
 
 def py_func(
@@ -67,9 +97,10 @@ def py_func(
 ) -> Any:
     """Call `func` with the values of `inp`, on the task that this node is placed on.
 
-    `func` is copied now, with all that it refers to, and each session loads that copy once. It gets
-    read-only arrays, and returns one value of exactly each dtype in `Tout`. The result is a tensor
-    of unknown shape, a list of them if `Tout` is a list, or the operation if that is empty.
+    For a cluster, `func` is copied now, with all that it refers to, and each session loads that
+    copy once; an in-process session calls `func` itself. It gets read-only arrays, and returns one
+    value of exactly each dtype in `Tout`. The result is a tensor of unknown shape, a list of them
+    if `Tout` is a list, or the operation if that is empty.
 
     Without `stateful`, a dataset function runs the node only if its result is used, and a one-shot
     iterator may depend on it.

@@ -38,13 +38,20 @@ def feed_array(tensor: Tensor, value: Any) -> NDArray[Any]:
             f"Cannot feed value of shape {array.shape} for {tensor.name!r}, "
             f"which has shape {format_shape(shape)}.\n{created_at(tensor.op)}"
         )
-    if known is not None and dtype.is_integer and not np.array_equal(array, known):
-        _check_no_shape_depends_on(tensor)
+    if known is not None and not np.array_equal(array, known) and (shaped := _shaped_by(tensor)):
+        # Kernels follow the fed value, and TensorFlow allows most such feeds.
+        warnings.warn(
+            f"{tensor.name!r} is fed another value, but the static shape of {shaped!r} was "
+            "worked out from it, and sizes and gradients built on that shape keep the old one. "
+            f"Use a placeholder.\n{created_at(tensor.op)}",
+            RuntimeWarning,
+            stacklevel=2,
+        )
     return array
 
 
-def _check_no_shape_depends_on(tensor: Tensor) -> None:
-    """Static shapes are built into gradients and sizes, which another value would make wrong."""
+def _shaped_by(tensor: Tensor) -> str | None:
+    """The name of a tensor whose static shape came from the value of this one."""
     unknown = {tensor}
     pending = [tensor]
     while pending:
@@ -54,14 +61,11 @@ def _check_no_shape_depends_on(tensor: Tensor) -> None:
             known = infer_outputs(node._op, [t._spec for t in node.inputs])
             for output, without, with_value in zip(node.outputs, inferred, known, strict=True):
                 if without.shape != with_value.shape:
-                    raise ValueError(
-                        f"{tensor.name!r} may not be fed another value: the shape of "
-                        f"{output.name!r} was worked out from it. Use a placeholder.\n"
-                        + created_at(tensor.op)
-                    )
+                    return output.name
                 if with_value.value is not None and output not in unknown:
                     unknown.add(output)
                     pending.append(output)
+    return None
 
 
 def _convert(tensor: Tensor, value: Any) -> NDArray[Any]:

@@ -113,8 +113,10 @@ def test_a_result_must_match_tout(fresh_graph, returned, types, message):
 
 def test_what_cannot_be_shipped_or_loaded_says_what_to_do(cluster_session):
     lock = threading.Lock()
-    with pytest.raises(TypeError, match=r"cannot ship .* inside the function"):
-        gs.py_func(lambda: lock.locked(), [], gs.bool)
+    with pytest.raises(
+        gs.errors.FailedPreconditionError, match=r"(?s)be shipped.* inside the func"
+    ):
+        cluster_session.run(gs.py_func(lambda: lock.locked(), [], gs.bool))
     # The workers cannot import this file's helpers.
     with pytest.raises(gs.errors.FailedPreconditionError, match="register_pickle_by_value"):
         cluster_session.run(gs.py_func(process_id, [], []))
@@ -146,3 +148,12 @@ def test_a_worker_can_refuse_python(fresh_graph, monkeypatch, build):
         with pytest.raises(gs.errors.PermissionDeniedError, match="does not allow"):
             session.run(build())
         assert session.run(one_shot(gs.data.Dataset.range(3, 4).map(gs.negative))) == -3
+
+
+def test_only_an_in_process_session_calls_the_function_itself(cluster, fresh_graph):
+    seen = []
+    call = gs.py_func(lambda: seen.append(1), [], [])
+    for target, expected in [(cluster.target, []), ("", [1])]:
+        with gs.Session(target) as session:
+            session.run(call)
+        assert seen == expected

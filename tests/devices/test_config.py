@@ -134,3 +134,20 @@ def test_place_pruned_graph_works_on_a_cluster(cluster):
         with pytest.raises(gs.errors.InvalidArgumentError, match="'bad'"):
             session.run(bad)
         assert session.run(v.assign_add(1)) == 4
+
+
+def test_logical_cpus_compute_at_the_same_time():
+    x = gs.placeholder(gs.float64, [])
+    results = []
+    for index in range(2):
+        with gs.device(f"/cpu:{index}"):
+            results.append(gs.reduce_sum(gs.sin(gs.fill([1 << 24], x + index), name="work")))
+    trace = gs.RunOptions(trace_level=gs.RunOptions.FULL_TRACE)
+    with gs.Session(config=gs.ConfigProto(device_count={"CPU": 2})) as session:
+        session.run(results, {x: 1000}, trace)
+        first, second = (
+            span
+            for span in session.timelines[0].spans
+            if span.op == "Sin" and span.kind == "kernel"
+        )
+    assert max(first.start_us, second.start_us) < min(first.end_us, second.end_us)

@@ -163,11 +163,11 @@ def test_wrong_or_missing_token_is_refused(cluster, fresh_graph, monkeypatch, tm
         assert session.run(one) == 1
 
 
-def test_a_constant_that_a_shape_came_from_takes_no_other_value(cluster_session):
+def test_a_constant_that_a_shape_came_from_warns_when_fed_another_value(cluster_session):
     length, offset = gs.constant(3, name="length"), gs.constant(1)
     size = gs.size(gs.ones([length + 1])) + offset
     assert cluster_session.run(size, {length: 3, offset: 10}) == 14
-    with pytest.raises(ValueError, match="'length:0' may not be fed"):
+    with pytest.warns(RuntimeWarning, match="'length:0' is fed another value"):
         cluster_session.run(size, {length: 4})
 
 
