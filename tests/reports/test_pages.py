@@ -92,6 +92,11 @@ def queued():
     return script.finish()
 
 
+def on_one_host(timeline):
+    timeline.transfers[:] = [t._replace(transport="shared memory") for t in timeline.transfers]
+    return timeline
+
+
 def truncated():
     script = Script(PS)
     script.kernel(PS, "forgotten", 9000)
@@ -108,8 +113,10 @@ def truncated():
         (
             relay(wire_us=50_000, nbytes=8),
             "Transfers between devices take",
-            "changes device 2 times",
+            "path has 2 transfers",
         ),
+        (on_one_host(relay(wire_us=50_000, nbytes=8)), "Transfers between", "waiting for a core"),
+        (on_one_host(relay(slow_us=1, wire_us=200, nbytes=8)), "Transfers between", "latency"),
         (relay(plan_us=90_753), "Planning takes 91% of this 100 ms", "Trace a later one"),
         (relay(feed_us=50_000, feed_bytes=10**8), "The client, the master", "Feeds or fetches are"),
         (relay(feed_us=50_000), "The client, the master", "Do more work in each step"),
@@ -117,7 +124,7 @@ def truncated():
         (truncated(), "Time outside the recorded events", "Its later ones are missing"),
         (Timeline(StepStats()), "This step was not traced", "FULL_TRACE"),
     ],
-    ids=["large", "small", "planning", "feeds", "overhead", "queue", "truncated", "untraced"],
+    ids=lambda value: value if isinstance(value, str) else "step",
 )
 def test_the_headline_follows_the_cause(timeline, headline, advice):
     page = timeline.to_html()

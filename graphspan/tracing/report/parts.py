@@ -90,6 +90,5 @@ def users_line(origin: str) -> Html:
     """A "file:line", and under it the line itself if its file can be read."""
     filename, _, number = origin.rpartition(":")
     line = linecache.getline(filename, int(number)).strip() if number.isdecimal() else ""
-    return join(
-        [place_in_code(origin), tag("small", tag("code", clipped(line, 80))) if line else ""]
-    )
+    line = line if len(line) <= 80 else f"{line[:79]}…"
+    return join([place_in_code(origin), tag("small", tag("code", line)) if line else ""])

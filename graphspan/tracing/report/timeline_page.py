@@ -187,7 +187,7 @@ def _name(total: Total) -> Html:
     elif item.kind == "kernel":
         details = [item.op, *(f"{out.dtype}{list(out.shape)}" for out in item.outputs[:1])]
     else:
-        details = [ACTIVITIES[total.activity]]
+        details = [item.op.lstrip("_") or ACTIVITIES[total.activity]]
     if total.runs > 1:
         details.append(counted(total.runs, "run"))
     return join([parts.code(item.name), tag("small", clipped(" · ".join(filter(None, details))))])

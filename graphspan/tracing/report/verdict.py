@@ -19,6 +19,8 @@ _SUBJECTS = {
 
 # With less than this in a message, its size hardly matters to its time.
 _LARGE_BYTES = 256_000
+# Several times what a small message takes within one host, if its receiver is ready for it.
+_LATE_US = 250
 
 
 class Verdict(NamedTuple):
@@ -81,10 +83,15 @@ def _advice(recording: Recording, activity: str, stretches: list[Stretch]) -> st
             if any(_could_be_narrowed(stretch.item) for stretch in large):
                 return f"{advice}, or halve their bytes with enable_bfloat16_sendrecv."
             return f"{advice}."
+        case "transfer" if 2 * sum(map(_late_us, messages)) > sum(s.duration_us for s in messages):
+            return (
+                "That is slow for small tensors within one host, so a task was probably "
+                "busy or waiting for a core. Give each task a core, or do more work in each step."
+            )
         case "transfer":
             return (
-                f"The critical path changes device {counted(len(messages), 'time')}, mostly with "
-                "small tensors, so the cost is for each message. Cross between devices less "
+                f"The critical path has {counted(len(messages), 'transfer')}. The time goes to "
+                "small tensors, so it is latency and not bandwidth: cross between devices less "
                 "often, or do more work in each step."
             )
         case "session" if bulky:
@@ -101,6 +108,14 @@ def _advice(recording: Recording, activity: str, stretches: list[Stretch]) -> st
     if recording.truncated:
         return "That is where the missing events were. Trace a step with fewer loop iterations."
     return "A process may have been waiting for a core. See whether another step shows the same."
+
+
+def _late_us(stretch: Stretch) -> float:
+    """The time of a small message that neither its size nor a network explains; else 0."""
+    item = stretch.item
+    if isinstance(item, Span) or item.transport == "tcp" or item.wire_bytes >= _LARGE_BYTES:
+        return 0
+    return stretch.duration_us if stretch.duration_us > _LATE_US else 0
 
 
 def _could_be_narrowed(item: Span | Transfer) -> bool:
