@@ -4,9 +4,13 @@ The data is the test set of "Optical Recognition of Handwritten Digits" by E. Al
 C. Kaynak (UCI Machine Learning Repository), as scikit-learn ships it.
 """
 
+import argparse
 import collections
 import sys
+import tempfile
 import time
+from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -17,10 +21,12 @@ from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
 import graphspan as gs
+from graphspan.timeline import Timeline
 
 WORKERS = 2
 ROWS_PER_WORKER = 64
 STEPS = 2000
+TRACED_STEPS = 21
 REQUIRED_ACCURACY = 0.95
 
 
@@ -80,7 +86,50 @@ def who_ran_what(cluster: gs.LocalCluster, metadata: gs.RunMetadata) -> Table:
     return table
 
 
-def main() -> int:
+def trace(session: gs.Session, fetch: gs.Operation, feeds: dict[gs.Tensor, np.ndarray]) -> Timeline:
+    metadata = gs.RunMetadata()
+    session.run(fetch, feeds, gs.RunOptions(trace_level=gs.RunOptions.FULL_TRACE), metadata)
+    return Timeline(metadata.step_stats)
+
+
+def bytes_between_tasks(timeline: Timeline) -> int:
+    """What the tasks sent to each other, as it was on the wire. Feeds and fetches do not count."""
+    return sum(
+        transfer.wire_bytes
+        for transfer in timeline.transfers
+        if transfer.transport not in ("", "in process")
+    )
+
+
+def write_report(timeline: Timeline, path: Path | None) -> Path:
+    path = path or Path(tempfile.mkdtemp(prefix="graphspan-")) / "report.html"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(timeline.to_html())
+    return path.resolve()
+
+
+def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--bfloat16", action="store_true", help="send float32 tensors between tasks as bfloat16"
+    )
+    parser.add_argument(
+        "--report",
+        type=Path,
+        metavar="FILE",
+        help="where to write the page about one traced step (default: a new temporary folder)",
+    )
+    arguments = parser.parse_args(argv)
+    if arguments.report and arguments.report.is_dir():
+        arguments.report /= "report.html"
+    return arguments
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = parse_arguments(argv)
+    config = gs.ConfigProto(
+        graph_options=gs.GraphOptions(enable_bfloat16_sendrecv=arguments.bfloat16)
+    )
     console = Console(highlight=False)
     pixels, labels = load_digits(return_X_y=True)
     train_pixels, test_pixels, train_labels, test_labels = train_test_split(
@@ -100,7 +149,7 @@ def main() -> int:
     console.print(f"Starting a local cluster: 1 ps task and {WORKERS} workers ...")
     with (
         gs.LocalCluster({"ps": 1, "worker": WORKERS}) as cluster,
-        gs.Session(cluster.target) as session,
+        gs.Session(cluster.target, config=config) as session,
     ):
         session.run(gs.global_variables_initializer())
         metadata = gs.RunMetadata()
@@ -113,12 +162,19 @@ def main() -> int:
             session.run(model.train, next_batch())
         elapsed_s = time.perf_counter() - start
 
+        # Any one step may be unlucky, so look at the middle one of several.
+        timelines = [trace(session, model.train, next_batch()) for _ in range(TRACED_STEPS)]
+        timeline = sorted(timelines, key=lambda timeline: timeline.duration_us)[TRACED_STEPS // 2]
+
         predictions = session.run(model.predictions, {model.pixels[0]: test_pixels})
         accuracy = float(np.mean(predictions == test_labels))
         console.print(f"\nHeld-out accuracy: {accuracy:.1%} of {len(test_labels)} digits")
-        console.print(f"Speed: {STEPS / elapsed_s:.0f} steps per second\n")
+        console.print(f"Speed: {STEPS / elapsed_s:.0f} steps per second")
+        console.print(f"Sent between tasks: {bytes_between_tasks(timeline):,} bytes in one step\n")
         console.print(who_ran_what(cluster, metadata))
 
+    report = write_report(timeline, arguments.report)
+    print(f"\nWhere one step's time went: {report}")
     if accuracy < REQUIRED_ACCURACY:
         console.print(f"FAILED: the accuracy is below {REQUIRED_ACCURACY:.0%}")
         return 1
