@@ -12,9 +12,11 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda page: page.name
-)
+# tests/reports/test_manual.py runs that of profiling.md, and checks what it writes.
+WITH_EXAMPLES = [p for p in PAGES if EXAMPLE.search(p.read_text()) and p.name != "profiling.md"]
+
+
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
 def test_first_example_runs(page, tmp_path):
     script = tmp_path / "example.py"
     script.write_text(EXAMPLE.search(page.read_text())[1])

@@ -55,6 +55,8 @@ class Probe:
 
     plan: TracedPlan
     fed: float
+    # Whether the step had to wait for the master before it could be sent.
+    planned: bool
     sent: float
     answered: float
     master: MasterTimes
@@ -67,13 +69,14 @@ class Probe:
         """Return all the measurements, and leave only the fetches in `arrays`."""
         fetched = len(arrays) - len(self.plan.tasks)
         traces, arrays[fetched:] = arrays[fetched:], []
+        fed = self.fed if self.planned else self.sent
         return Measurements(
             step,
             graph,
             self.plan.tasks,
             traces,
             self.plan.offsets,
-            ClientTimes(self._epoch_s, self._began, self.fed, self.sent, self.answered),
+            ClientTimes(self._epoch_s, self._began, fed, self.sent, self.answered),
             self.master,
             sum(array.nbytes for array in feeds),
             sum(array.nbytes for array in arrays),

@@ -56,9 +56,10 @@ class RemoteSession:
     ) -> list[Any]:
         """Run one step, and return its arrays. A traced variant needs a `probe`."""
         deadline = None if timeout_s is None else time.monotonic() + timeout_s
+        grown = self._sent_nodes != len(self._graph._nodes)
         if probe is not None:
-            probe.fed = time.perf_counter()
-        if self._sent_nodes != len(self._graph._nodes):
+            probe.fed, probe.planned = time.perf_counter(), grown
+        if grown:
             self._in_session(self._send_new_nodes, deadline)
         for _ in range(_PREPARE_ATTEMPTS):
             plan_id = variant.plan_id
@@ -88,7 +89,9 @@ class RemoteSession:
         self, variant: Variant, plan_id: int, feeds: list[Any], deadline: float | None, probe: Probe
     ) -> tuple[Message, list[Any]]:
         call = functools.partial(self._client.call, deadline=deadline)
-        variant.tracing = plan = refresh(variant.tracing, plan_id, call)
+        plan = refresh(variant.tracing, plan_id, call)
+        probe.planned |= plan is not variant.tracing
+        variant.tracing = plan
         if plan is None:
             return (messages.STALE,), []
         probe.plan, probe.sent = plan, time.perf_counter()

@@ -43,8 +43,11 @@ class _Assembler:
         self._sends: dict[int, list[tuple[Node, int]]] = collections.defaultdict(list)
         self._recvs: dict[int, list[int]] = collections.defaultdict(list)
 
-        self._own_span("feed", "check the feeds", CLIENT, client.began, client.fed)
-        request = self._own_span("plan", "plan the step", CLIENT, client.fed, client.sent)
+        request = self._own_span("feed", "check the feeds", CLIENT, client.began, client.fed)
+        if client.sent > client.fed:
+            request = self._own_span(
+                "plan", "plan, and compare clocks", CLIENT, client.fed, client.sent
+            )
         start = self._own_span("master", "start the step", MASTER, master.received, master.received)
         last_report = max(master.reported.values(), default=master.received)
         reply = self._own_span("master", "reply", MASTER, last_report, master.replied)

@@ -13,7 +13,7 @@ SpanKind = Literal[
     "queue",  # Waiting for the device's thread.
     "feed",
     "fetch",
-    "plan",  # The client waits while the master plans, in the first step of a kind.
+    "plan",  # The client waits while the master plans or compares clocks.
     "master",
 ]
 

@@ -155,6 +155,7 @@ def test_step_stats_are_on_the_time_of_day_and_a_plain_step_clears_them(fresh_gr
         assert stats.output[0] == ("float32", (2,), 8)
         session.run(y, {x: [1, 2]}, run_metadata=metadata)
         assert metadata.step_stats.dev_stats == []
+        assert "plan" in {span.kind for span in session.timelines[0].spans}
         assert traced(session, [])[1].critical_path()[-1].device == "client"
 
 
