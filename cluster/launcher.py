@@ -59,7 +59,7 @@ def main() -> NoReturn:
 def _start(folder: Path, request: dict[str, Any], held: contextlib.ExitStack) -> Address:
     import ray
 
-    from graphspan.cluster.actors import start_actors
+    from graphspan.cluster.actors import Caller, start_actors
 
     tasks = [TaskSpec(*fields) for fields in request["tasks"]]
     resources: collections.Counter[str] = collections.Counter()
@@ -81,7 +81,9 @@ def _start(folder: Path, request: dict[str, Any], held: contextlib.ExitStack) ->
     reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     reservation.bind(("127.0.0.1", 0))
     address = Address(*reservation.getsockname())
-    actors = start_actors(request["home"], address, request["token"], tasks, allow_py_func=True)
+    actors = start_actors(
+        Caller(*request["caller"]), address, request["token"], tasks, allow_py_func=True
+    )
     held.callback(actors.clear)
     return address
 

@@ -124,6 +124,7 @@ class _Launcher:
         paths += filter(None, environment.get("PYTHONPATH", "").split(os.pathsep))
         environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths))
         command = [sys.executable, "-m", "graphspan.cluster.launcher"]
+        caller = str(Path.home()), [os.path.abspath(entry) for entry in sys.path]
         ours, theirs = os.pipe()
         with open(ours) as replies:
             with open(theirs, "w"), open(self._folder / "launcher.log", "w") as log:
@@ -138,7 +139,7 @@ class _Launcher:
                     env=environment,
                     start_new_session=True,  # Ctrl-C in a terminal is for the caller alone.
                 )
-            request = {"tasks": tasks, "token": token, "home": str(Path.home()), "reply": theirs}
+            request = {"tasks": tasks, "token": token, "caller": caller, "reply": theirs}
             self._write(json.dumps(request) + "\n")
             waiter = select.poll()
             waiter.register(ours, select.POLLIN)

@@ -20,7 +20,7 @@ def order(nodes: Sequence[Node]) -> Blocks:
     the order in which their last remote input is sent: first all that need none. Ties keep the
     order in which the user made them.
     """
-    successors, blockers = _edges(nodes)
+    successors, blockers = edges(nodes)
     ready: dict[ArmId | None, list[tuple[int, int]]] = {}
     for index, node in enumerate(nodes):
         heap = ready.setdefault(node.arm, [])
@@ -46,7 +46,7 @@ def order(nodes: Sequence[Node]) -> Blocks:
     return blocks
 
 
-def _edges(nodes: Sequence[Node]) -> tuple[list[list[int]], list[int]]:
+def edges(nodes: Sequence[Node]) -> tuple[list[list[int]], list[int]]:
     """Each node's successors and number of predecessors, by index, within its own arm."""
     index_of = {node.id: index for index, node in enumerate(nodes)}
     owners = [-1 if node.arm is None else index_of[node.arm[0]] for node in nodes]

@@ -1,26 +1,31 @@
 """Scheduling large transfers just ahead of their use.
 
 A large tensor leaves its task through a `Hold` node, which waits for a node on the receiving
-device: that control edge is the request. Whatever exists only to make the tensor waits in turn for
-the previous Hold, so the sender makes one tensor ahead and no more.
+device: that control edge is the request. The kernels that make the tensor wait in turn for the
+previous Hold, so the sender makes one tensor ahead and no more.
 
 This cannot deadlock. Every added edge points forward in one topological order of the graph, the
-one in which each of those nodes comes as late as it can. So the graph stays acyclic, and
-partitions of an acyclic graph never wait for each other in a circle.
+one in which each node comes only when a large tensor's user needs it. So the graph stays acyclic,
+and partitions of an acyclic graph never wait for each other in a circle.
 """
 
 import collections
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from graphspan.graph.node import Node, Ref
-from graphspan.graph.op import Op, estimated_size
+from graphspan.graph.node import ArmId, Node, Ref
 from graphspan.graph.spec import Spec
-from graphspan.master.order import order
-from graphspan.ops.control_flow import If, While
+from graphspan.master.order import edges, order
+from graphspan.ops.control_flow import Exit, If, LoopVariable, Merge, While
+from graphspan.ops.iterators import InputOp
+from graphspan.ops.py_func import PythonCall
+from graphspan.ops.state import VariableOp
 from graphspan.protocol.partition import Hold, Partition, Recv, Send
 from graphspan.protocol.settings import MeasuredCosts, task_of
 
 LARGE_BYTES = 1 << 20
+_UNKNOWN_DIMENSION = 1024
+_STRUCTURE = (If, While, Merge, Exit, LoopVariable, VariableOp)
 
 # Only their ratios matter: how many nodes a transfer must start ahead to be there in time.
 _FLOPS_PER_S = 5e10
@@ -37,30 +42,29 @@ def schedule_recvs(
     """
     measured_s = dict(costs.nodes)
     rates = {(source, target): rate for source, target, rate in costs.links}
-    nodes, destinations = _add_holds(nodes, new_ids)
-    if not destinations:
+    nodes, holds = _add_holds(nodes, costs, new_ids)
+    if not holds:
         return nodes
+    ordered = [node for block in order(nodes).values() for node in block]
+    nodes = _with_controls(nodes, _keep_order_of_effects(ordered))
     by_id = {node.id: node for node in nodes}
-    serves = _exclusive_producers(by_id, destinations)
-    waits: dict[int, int] = {}
-    for block in order(nodes).values():
-        receivers: dict[str, _Receiver] = collections.defaultdict(_Receiver)
-        latest_hold: dict[tuple[str, str], int] = {}
-        for node in _as_late_as_possible(block, by_id, serves):
-            if node.id in serves:
-                link = node.device, destinations[serves[node.id]]
-                if node.id in destinations:
-                    transfer_s = _bytes(node.outputs[0]) / (rates.get(link) or _LINK_BYTES_PER_S)
-                    earlier = receivers[link[1]].request_for(transfer_s)
-                    latest_hold[link] = node.id
-                else:
-                    earlier = latest_hold.get(link)
-                if earlier is not None:
-                    waits[node.id] = earlier
-            if not node.op.constant_time and not isinstance(node.op, If | While):
-                seconds = measured_s.get(node.name) or _seconds(node, by_id)
-                receivers[node.device].add(node.id, seconds)
-    return [n._replace(controls=(*n.controls, waits[n.id])) if n.id in waits else n for n in nodes]
+    receivers: dict[tuple[ArmId | None, str], _Receiver] = collections.defaultdict(_Receiver)
+    latest_hold: dict[tuple[ArmId | None, str, str], int] = {}
+    waits: dict[int, int | None] = {}
+    for node, hold in _on_demand(nodes, ordered, holds):
+        is_kernel = not node.op.constant_time and not isinstance(node.op, _STRUCTURE)
+        if hold is not None and node.device == hold.device:
+            target, nbytes = holds[hold.id]
+            if node is hold:
+                rate = rates.get((node.device, target)) or _LINK_BYTES_PER_S
+                waits[node.id] = receivers[node.arm, target].request_for(nbytes / rate)
+                latest_hold[node.arm, node.device, target] = node.id
+            elif is_kernel:
+                waits[node.id] = latest_hold.get((node.arm, node.device, target))
+        if is_kernel:
+            seconds = measured_s.get(node.name) or _seconds(node, by_id)
+            receivers[node.arm, node.device].add(node.id, seconds)
+    return _with_controls(nodes, waits)
 
 
 def mark_requests(partitions: Sequence[Partition], nodes: Sequence[Node]) -> list[Partition]:
@@ -109,15 +113,22 @@ class _Receiver:
         return self._kernels[index][0] if index >= 0 else None
 
 
-def _add_holds(nodes: Sequence[Node], new_ids: Iterator[int]) -> tuple[list[Node], dict[int, str]]:
-    """Return the nodes with the Holds among them, and the device that each Hold sends to."""
+def _add_holds(
+    nodes: Sequence[Node], costs: MeasuredCosts, new_ids: Iterator[int]
+) -> tuple[list[Node], dict[int, tuple[str, int]]]:
+    """Return the nodes with the Holds among them, and each Hold's target device and bytes."""
+    measured = {(name, output): nbytes for name, output, nbytes in costs.tensors}
+
+    def size_of(source: Node, output: int) -> int:
+        return measured.get((source.name, output), _guess_bytes(source.outputs[output]))
+
     by_id = {node.id: node for node in nodes}
     users: dict[tuple[Ref, str], list[Node]] = collections.defaultdict(list)
     for node in nodes:
         for ref in node.inputs:
             source = by_id[ref[0]]
             remote = source.device not in ("", node.device)
-            large = remote and _bytes(source.outputs[ref[1]]) >= LARGE_BYTES
+            large = remote and size_of(source, ref[1]) >= LARGE_BYTES
             if large and task_of(source.device) != task_of(node.device):
                 users[ref, node.device].append(node)
     holds: dict[int, list[Node]] = collections.defaultdict(list)
@@ -140,57 +151,72 @@ def _add_holds(nodes: Sequence[Node], new_ids: Iterator[int]) -> tuple[list[Node
     for node in nodes:
         inputs = tuple(held.get((ref, node.device), ref) for ref in node.inputs)
         result += [node._replace(inputs=inputs), *holds.get(node.id, ())]
-    return result, {hold_id: device for (_, device), (hold_id, _) in held.items()}
+    return result, {
+        hold_id: (device, size_of(by_id[ref[0]], ref[1]))
+        for (ref, device), (hold_id, _) in held.items()
+    }
 
 
-def _exclusive_producers(by_id: dict[int, Node], holds: dict[int, str]) -> dict[int, int]:
-    """Map each Hold, and each kernel on its device that serves it alone, to that Hold."""
-    uses = collections.Counter(source for node in by_id.values() for source in _sources(node))
-    serves = {}
-    for hold_id in holds:
-        hold = by_id[hold_id]
-        own_uses: collections.Counter[int] = collections.Counter()
-        pending = [hold]
-        while pending:
-            node = pending.pop()
-            serves[node.id] = hold_id
-            for source in map(by_id.__getitem__, _sources(node)):
-                own_uses[source.id] += 1
-                beside = source.device == hold.device and source.arm == hold.arm
-                if beside and own_uses[source.id] == uses[source.id] and _can_wait(source.op):
-                    pending.append(source)
-    return serves
+def _keep_order_of_effects(ordered: Sequence[Node]) -> dict[int, int | None]:
+    """Chain each device's variable ops, iterator reads and Python calls, in their usual order."""
+    waits = {}
+    latest: dict[tuple[ArmId | None, str], int] = {}
+    for node in ordered:
+        if node.op.variable_inputs or isinstance(node.op, InputOp | PythonCall):
+            waits[node.id] = latest.get((node.arm, node.device))
+            latest[node.arm, node.device] = node.id
+    return waits
 
 
-def _can_wait(op: Op) -> bool:
-    # Delaying an op on a variable could change which updates it comes before.
-    has_kernel = type(op).kernel is not Op.kernel or type(op).bind is not Op.bind
-    return has_kernel and not op.variable_inputs
+def _with_controls(nodes: Sequence[Node], waits: Mapping[int, int | None]) -> list[Node]:
+    return [
+        node
+        if (earlier := waits.get(node.id)) is None or earlier in node.controls
+        else node._replace(controls=(*node.controls, earlier))
+        for node in nodes
+    ]
 
 
-def _as_late_as_possible(
-    block: list[Node], by_id: dict[int, Node], late: dict[int, int]
-) -> Iterator[Node]:
-    """Yield the block in order, but with each node of `late` just before its first user."""
-    done: set[int] = set()
-    for root in block:
-        pending = [] if root.id in late else [root]
-        while pending:
-            node = pending.pop()
-            missing = [s for s in _sources(node) if s in late and s not in done]
-            if missing:
-                pending += [node, *(by_id[source] for source in reversed(missing))]
-            elif node.id not in done:
-                done.add(node.id)
-                yield node
+def _on_demand(
+    nodes: Sequence[Node], ordered: Sequence[Node], holds: Collection[int]
+) -> Iterator[tuple[Node, Node | None]]:
+    """Yield the users of Holds in order, each after what it needs and then its own Holds.
+
+    With each node comes the Hold that first needed it, if any. Nodes that none of them needs are
+    left out: they could all come last.
+    """
+    position = {node.id: index for index, node in enumerate(ordered)}
+    ranked = sorted(range(len(nodes)), key=lambda index: position[nodes[index].id])
+    successors, _ = edges(nodes)
+    needs: list[list[int]] = [[] for _ in nodes]
+    for index in sorted(ranked, key=lambda index: nodes[index].id in holds):
+        for user in successors[index]:
+            needs[user].append(index)
+    seen = [False] * len(nodes)
+    for root in ranked:
+        if seen[root] or not any(nodes[index].id in holds for index in needs[root]):
+            continue
+        seen[root] = True
+        path: list[tuple[int, Iterator[int], Node | None]] = [(root, iter(needs[root]), None)]
+        while path:
+            index, remaining, hold = path[-1]
+            need = next((other for other in remaining if not seen[other]), None)
+            if need is None:
+                path.pop()
+                yield nodes[index], hold
+            else:
+                seen[need] = True
+                path.append(
+                    (need, iter(needs[need]), nodes[need] if nodes[need].id in holds else hold)
+                )
 
 
-def _sources(node: Node) -> list[int]:
-    return [*(source for source, _ in node.inputs), *node.controls]
-
-
-def _bytes(tensor: Spec) -> int:
-    return estimated_size(tensor) * tensor.dtype.size
+def _guess_bytes(tensor: Spec) -> int:
+    """A tensor of which nothing is known counts as large: that mistake costs only a message."""
+    if tensor.shape is None or (tensor.shape and set(tensor.shape) == {None}):
+        return LARGE_BYTES
+    dims = (_UNKNOWN_DIMENSION if dim is None else dim for dim in tensor.shape)
+    return math.prod(dims) * tensor.dtype.size
 
 
 def _seconds(node: Node, by_id: dict[int, Node]) -> float:

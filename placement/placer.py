@@ -131,7 +131,7 @@ class _Placer:
             raise self._error(
                 asker,
                 f"this session has no task that matches {task.to_string()}",
-                "name one of the available tasks, or open the session on a cluster that has it",
+                "name an available task, or check the target and ConfigProto.device_filters",
             )
         unusable = self._devices.best(request)
         if unusable is not None and needs_cpu is not None:

@@ -1,5 +1,6 @@
 """Measuring a traced step. It runs a plan of its own, so that no other step pays for this."""
 
+import collections
 import itertools
 import time
 import weakref
@@ -42,7 +43,9 @@ def with_stamp(statement: Statement, source: Source) -> Statement:
 
 
 class _DeviceLog:
-    def __init__(self, started: float) -> None:
+    def __init__(self, started: float, inbox: "_TimedInbox") -> None:
+        self._unclaimed = inbox.unclaimed
+        self._unrecorded: dict[int, float] = collections.defaultdict(float)
         self._last = started
         self._stamps: list[Stamp] = []
         self._memory: list[tuple[float, int]] = []
@@ -51,17 +54,19 @@ class _DeviceLog:
 
     def stamp(self, run: Run, node_id: int, memory: int, *values: Any) -> None:
         ended = time.perf_counter()
-        if len(self._stamps) >= MAX_STAMPS:
-            return
         began = self._last if run.on_loop else max(self._last, run.slice_end - THREAD_SLICE_S)
         self._last = ended
+        if len(self._stamps) >= MAX_STAMPS:
+            self._unrecorded[node_id] += ended - began
+            return
         tensors = []
         new_bytes = 0
         for value in values:
             tensors.append((value.shape, _nbytes(value)))
             if memory != _NOT_NEW and type(value) is np.ndarray:
                 # A kernel takes the memory for its result before it lets go of its inputs.
-                new_bytes += self._follow(value, memory, began if memory == _MADE else ended)
+                since = began if memory == _MADE else self._unclaimed.pop(id(value), began)
+                new_bytes += self._follow(value, memory, since)
         self._stamps.append((node_id, began, ended, tensors, new_bytes))
 
     def _follow(self, value: Any, memory: int, since: float) -> int:
@@ -84,7 +89,7 @@ class _DeviceLog:
 
     def finish(self) -> DeviceTrace:
         self._live.clear()
-        return DeviceTrace(self._stamps, self._memory, len(self._stamps) >= MAX_STAMPS)
+        return DeviceTrace(self._stamps, self._memory, list(self._unrecorded.items()))
 
 
 def _nbytes(value: Any) -> int:
@@ -94,10 +99,13 @@ def _nbytes(value: Any) -> int:
 class _TimedInbox(dict[Any, Any]):
     def __init__(self) -> None:
         self.arrivals: list[tuple[tuple[int, ...], float]] = []
+        # When each tensor came that no Recv has taken yet, by its id.
+        self.unclaimed: dict[int, float] = {}
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if isinstance(key, int | tuple) and len(self.arrivals) < MAX_STAMPS:
-            self.arrivals.append((key if isinstance(key, tuple) else (key,), time.perf_counter()))
+            self.unclaimed[id(value)] = now = time.perf_counter()
+            self.arrivals.append((key if isinstance(key, tuple) else (key,), now))
         super().__setitem__(key, value)
 
 
@@ -111,7 +119,10 @@ class TracedStep(Step):
 
     def start(self, feeds: list[Any]) -> None:
         self._started = time.perf_counter()
-        self.logs = {program.device: _DeviceLog(self._started) for program, _ in self.plan.programs}
+        self.logs = {
+            program.device: _DeviceLog(self._started, self._timed_inbox)
+            for program, _ in self.plan.programs
+        }
         super().start(feeds)
 
     def finish_partition(self) -> None:

@@ -36,6 +36,8 @@ class MeasuredCosts(NamedTuple):
 
     # (name, seconds)
     nodes: tuple[tuple[str, float], ...] = ()
+    # (name, output, bytes)
+    tensors: tuple[tuple[str, int, int], ...] = ()
     # (source device, target device, bytes per second)
     links: tuple[tuple[str, str, float], ...] = ()
 

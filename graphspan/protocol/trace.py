@@ -18,7 +18,8 @@ class DeviceTrace(NamedTuple):
     stamps: list[Stamp]
     # (time, change in the bytes of live tensors)
     memory: list[tuple[float, int]]
-    truncated: bool
+    # (node id, seconds) of what ran after there was no room for more stamps.
+    unrecorded: list[tuple[int, float]]
 
 
 class TaskTrace(NamedTuple):

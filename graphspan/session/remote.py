@@ -11,13 +11,15 @@ from numpy.typing import NDArray
 
 from graphspan import errors
 from graphspan.graph.graph import Graph
+from graphspan.graph.node import Node
+from graphspan.graph.tensor import Operation
 from graphspan.protocol import messages
 from graphspan.protocol.client import Endpoint, MasterClient
 from graphspan.protocol.codec import encode_nodes
 from graphspan.protocol.collector import collector_paused
 from graphspan.protocol.messages import OK, RUN
-from graphspan.protocol.settings import SessionSettings
-from graphspan.session.constants import by_reference
+from graphspan.protocol.settings import Optimizations, SessionSettings
+from graphspan.session.constants import by_reference, can_be_folded
 from graphspan.session.probe import Probe, refresh
 from graphspan.session.step_kind import Variant
 from graphspan.tracing.measurements import MasterTimes
@@ -40,6 +42,8 @@ class RemoteSession:
         self._client = MasterClient(endpoint)
         self._graph = graph
         self._settings = settings
+        rewrites = Optimizations(*settings.optimizations)
+        self._max_folded_bytes = rewrites.max_folded_bytes if rewrites.fold_constants else 0
         self._lock = threading.RLock()
         self._id: int | None = None
         # The master ends the session when this channel closes, so no step ever runs on it.
@@ -148,12 +152,16 @@ class RemoteSession:
             end = min(start + _NODES_IN_ONE_MESSAGE, total)
             operations = self._graph._nodes[start:end]
             with collector_paused():
-                data = encode_nodes(
-                    by_reference(op._as_node(), self._large_constants) for op in operations
-                )
+                data = encode_nodes(map(self._for_master, operations))
             message = messages.EXTEND, self._id, end == total
             self._client.call(message, [data], deadline)
             self._sent_nodes = end
+
+    def _for_master(self, operation: Operation) -> Node:
+        node = operation._as_node()
+        if can_be_folded(operation, self._max_folded_bytes):
+            return node
+        return by_reference(node, self._large_constants)
 
     def _prepare(self, variant: Variant, deadline: float | None) -> int:
         self._send_new_nodes(deadline)

@@ -63,6 +63,9 @@ class StepRunner:
         metadata: RunMetadata | None,
     ) -> list[Any]:
         probe = Probe()
+        if metadata is not None:  # Also if the step fails.
+            metadata.partition_graphs = []
+            metadata.step_stats, metadata.cost_graph = StepStats(), CostModel()
         feeds = list(map(feed_array, kind.feeds, values))
         number = next(kind.history.numbers)
         if self._logged is not None and kind.plain.plan_id is None and kind.traced.plan_id is None:
@@ -79,8 +82,8 @@ class StepRunner:
             kind.use_costs(model())
         if metadata is not None:
             metadata.step_stats = stats
-            metadata.cost_graph = CostModel() if model is None else model()
-            metadata.partition_graphs = []
+            if model is not None:
+                metadata.cost_graph = model()
             if options.output_partition_graphs:
                 _, task_plans = self._remote.request(messages.DESCRIBE, *variant.key)
                 metadata.partition_graphs = partition_graphs(task_plans, self._infer_shapes)

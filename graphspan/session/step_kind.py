@@ -60,8 +60,14 @@ class StepKind:
         """Have later steps planned with these costs. It is done once, as planning takes time."""
         nodes = tuple((node.name, node.compute_cost / 1e6) for node in model.node)
         links = tuple((link.source, link.target, link.bytes_per_s) for link in model.link)
+        tensors = tuple(
+            (node.name, index, output.size)
+            for node in model.node
+            for index, output in enumerate(node.output_info)
+            if output.size  # Not a node that did not run.
+        )
         self.measured = True
-        self._plan_with(MeasuredCosts(nodes, links))
+        self._plan_with(MeasuredCosts(nodes, tensors, links))
 
     def results(self, arrays: list[Any], feeds: Sequence[Any]) -> list[Any]:
         """A value for each fetch: an array, a scalar for rank 0, or None for an operation."""

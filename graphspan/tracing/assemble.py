@@ -6,6 +6,7 @@ from typing import Any
 
 from graphspan.graph.node import Node
 from graphspan.ops.core import Const
+from graphspan.ops.iterators import GetNext
 from graphspan.ops.state import Assign, ReadVariable, VariableOp
 from graphspan.protocol.partition import (
     Feed,
@@ -20,7 +21,13 @@ from graphspan.protocol.trace import DeviceTrace, TaskTrace
 from graphspan.tracing.measurements import Measurements, causal_offsets, exits_by_stamp
 from graphspan.tracing.records import CLIENT, MASTER, Output, Recording, Span, SpanKind, Transfer
 
-_KINDS: dict[type, SpanKind] = {Recv: "wait", Send: "send", Feed: "feed", Fetch: "fetch"}
+_KINDS: dict[type, SpanKind] = {
+    GetNext: "input",
+    Recv: "wait",
+    Send: "send",
+    Feed: "feed",
+    Fetch: "fetch",
+}
 
 
 def assemble(measured: Measurements) -> Recording:
@@ -134,7 +141,8 @@ class _Assembler:
         recording.memory[name] = list(zip(times, totals, strict=True))
         recording.persistent_bytes[name] = sum(held.values())
         recording.persistent_by_node |= {(name, nodes[n].name): size for n, size in held.items()}
-        recording.truncated |= device.truncated
+        recording.truncated |= bool(device.unrecorded)
+        recording.unrecorded_us |= {(name, nodes[n].name): s * 1e6 for n, s in device.unrecorded}
         for node in partition.nodes:
             if (made := self._measured.graph._by_name.get(carried_name(node))) is not None:
                 recording.origins[node.name] = recording.origins[made.name] = made._origin_text

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterable, Sequence
 
 from graphspan.graph.node import Node
-from graphspan.protocol.partition import Partition, Recv
+from graphspan.protocol.partition import Partition, Recv, Send
 from graphspan.tracing.cost_model import CostModel, InputInfo, LinkCost, NodeCost, OutputInfo
 from graphspan.tracing.records import Recording, Span
 
@@ -20,7 +20,7 @@ def build_cost_model(partitions: Sequence[Partition], recordings: Sequence[Recor
     times: dict[_NodeKey, list[float]] = collections.defaultdict(list)
     latest: dict[_NodeKey, Span] = {}
     for recording in recordings:
-        totals: dict[_NodeKey, float] = collections.defaultdict(float)
+        totals: dict[_NodeKey, float] = collections.defaultdict(float, recording.unrecorded_us)
         for run in recording.spans:
             if run.kind != "queue":
                 totals[run.device, run.name] += run.duration_us
@@ -38,8 +38,8 @@ def build_cost_model(partitions: Sequence[Partition], recordings: Sequence[Recor
         cost.persistent_memory_size = last.persistent_by_node.get((node.device, node.name), 0)
         span = latest.get((node.device, node.name))
         cost.output_info = _outputs(node, span)
-        # A Recv only waits; what its tensor costs is in the link.
-        if span is not None and not isinstance(node.op, Recv):
+        # What a Send and its Recv cost is in their link.
+        if (node.device, node.name) in times and not isinstance(node.op, Send | Recv):
             low, median, high = _quartiles(times[node.device, node.name])
             cost.compute_cost, cost.compute_cost_spread = round(median), round(high - low)
         cost.temporary_memory_size = 0 if span is None else span.new_bytes

@@ -10,6 +10,7 @@ SpanKind = Literal[
     "kernel",
     "send",  # Handing a tensor to a link, with any copy or narrowing that this needs.
     "wait",  # In a Recv.
+    "input",  # Waiting for an iterator's next element.
     "queue",  # Waiting for the device's thread.
     "feed",
     "fetch",
@@ -93,6 +94,8 @@ class Recording:
     origins: dict[str, str] = field(default_factory=dict)
     # A long loop made more spans than a device keeps, and its later ones are missing.
     truncated: bool = False
+    # The total time of those, by device and name.
+    unrecorded_us: dict[tuple[str, str], float] = field(default_factory=dict)
 
     def critical_path(self) -> list[Span | Transfer]:
         """The chain of spans and transfers, in order, that decided when the step ended.
@@ -118,6 +121,8 @@ class Recording:
                     path.append(span._replace(start_us=transfer.end_us))
                 path.append(transfer)
                 current = transfer.sender
+                if self.spans[current].start_us >= transfer.start_us and transfer.transport:
+                    current = previous[current]  # The transfer's time includes its Send's.
             else:
                 path.append(span)
                 current = before

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import threading
+import types
 
 import numpy as np
 import pytest
@@ -111,15 +112,17 @@ def test_a_result_must_match_tout(fresh_graph, returned, types, message):
         session.run(gs.py_func(lambda: returned, [], types))
 
 
-def test_what_cannot_be_shipped_or_loaded_says_what_to_do(cluster_session):
+def test_what_cannot_be_shipped_or_loaded_says_what_to_do(cluster_session, monkeypatch):
     lock = threading.Lock()
     with pytest.raises(
         gs.errors.FailedPreconditionError, match=r"(?s)be shipped.* inside the func"
     ):
         cluster_session.run(gs.py_func(lambda: lock.locked(), [], gs.bool))
-    # The workers cannot import this file's helpers.
+    module = types.ModuleType("only_on_the_client")
+    exec("def nothing(): pass", vars(module))
+    monkeypatch.setitem(sys.modules, module.__name__, module)
     with pytest.raises(gs.errors.FailedPreconditionError, match="register_pickle_by_value"):
-        cluster_session.run(gs.py_func(process_id, [], []))
+        cluster_session.run(gs.py_func(module.nothing, [], []))
 
 
 @pytest.mark.parametrize("stateful", [True, False])
@@ -157,3 +160,13 @@ def test_only_an_in_process_session_calls_the_function_itself(cluster, fresh_gra
         with gs.Session(target) as session:
             session.run(call)
         assert seen == expected
+
+
+def test_a_local_cluster_imports_the_modules_beside_the_script(tmp_path):
+    (tmp_path / "helpers.py").write_text("def twice(x):\n    return x + x\n")
+    (tmp_path / "main.py").write_text(
+        "import graphspan as gs, helpers\n"
+        "with gs.LocalCluster({'worker': 1}) as cluster, gs.Session(cluster.target) as session:\n"
+        "    print(session.run(gs.py_func(helpers.twice, [21], gs.int32)))\n"
+    )
+    assert subprocess.check_output([sys.executable, tmp_path / "main.py"], text=True) == "42\n"

@@ -58,9 +58,10 @@ def test_a_constant_on_another_device_still_travels(run):
     assert (step.result, step.count("Sqrt"), step.count("_Send")) == (2, 1, 1)
 
 
-def test_a_large_constant_is_left_to_its_task(run):
-    step = run(gs.reduce_sum(gs.constant(np.ones(100_000))))
-    assert (step.result, step.count("Sum")) == (100_000, 1)
+@pytest.mark.parametrize(("max_bytes", "left"), [(800_000, 0), (799_999, 1)])
+def test_a_constant_above_the_limit_is_left_to_its_task(run, max_bytes, left):
+    step = run(gs.reduce_sum(gs.constant(np.ones(100_000))), max_bytes=max_bytes)
+    assert (step.result, step.count("Sum")) == (100_000, left)
 
 
 @pytest.mark.parametrize(("max_bytes", "left"), [(4000, 0), (3999, 1)])

@@ -1,5 +1,6 @@
 """enable_recv_scheduling: large tensors come just ahead of need, and nothing deadlocks."""
 
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -89,13 +90,64 @@ def test_dense_random_traffic_between_tasks_is_scheduled_without_deadlock(
     rng = np.random.default_rng(seed)
     x = gs.placeholder(gs.float32, [])
     tensors, values = [], []
-    for n in range(40):
+    for n in range(60):
         with gs.device(DEVICES[rng.integers(len(DEVICES))]):
             picks = rng.integers(n, size=rng.integers(3)) if n else []
             tensors.append(sum((tensors[p] for p in picks), gs.fill([1 << 18], x + n)) % 1000)
             values.append((sum(values[p] for p in picks) + 1 + n) % 1000)
     with scheduled(cluster.target) as session, ThreadPoolExecutor(3) as pool:
-        tops = [tensor[0] for tensor in tensors[-8:]]
+        tops = [tensor[0] for tensor in tensors[-25:]]
         nodes = [node for own in partitions(session, tops, {x: 1}).values() for node in own]
         assert any(node.op == "_Recv" and node.input for node in nodes)
-        assert list(pool.map(lambda _: session.run(tops, {x: 1}), range(3))) == [values[-8:]] * 3
+        assert list(pool.map(lambda _: session.run(tops, {x: 1}), range(3))) == [values[-25:]] * 3
+
+
+def from_python(x, count):
+    return [gs.py_func(lambda v: v + 1, [x], gs.float32) for _ in range(count)]
+
+
+def from_an_iterator(x, count):
+    numbers = gs.data.Dataset.range(1000).map(lambda n: gs.fill([1024, 1024], gs.to_float(n)))
+    iterator = gs.data.make_one_shot_iterator(numbers)
+    return [iterator.get_next() for _ in range(count)]
+
+
+def from_each_other(x, count):
+    return list(itertools.accumulate(range(count), lambda y, _: gs.sin(y), initial=x))[1:]
+
+
+@pytest.mark.parametrize("produce", [from_python, from_an_iterator, from_each_other])
+@pytest.mark.parametrize("also_used_at_home", [False, True])
+def test_any_producer_is_held_back_whatever_is_known_of_its_shape(
+    cluster, fresh_graph, produce, also_used_at_home
+):
+    x = gs.placeholder(gs.float32, [None, 1024])
+    with gs.device(PS):
+        sources = produce(x, 30)
+        fetches = [gs.reduce_max(source) for source in sources if also_used_at_home]
+    with gs.device(WORKER1):
+        total = x
+        for source in sources:
+            total = gs.sin(total) + source
+        fetches.append(gs.reduce_max(total))
+    results = []
+    for enabled in (False, True):
+        with scheduled(cluster.target, "tcp", enabled) as session:
+            trace = gs.RunOptions(trace_level=gs.RunOptions.FULL_TRACE)
+            results.append(session.run(fetches, {x: np.ones((1024, 1024))}, trace))
+            memory = session.timelines[0].memory
+    assert results[0] == results[1]
+    assert max(live for samples in memory.values() for _, live in samples) <= 6.1 * 4 * 2**20
+
+
+@pytest.mark.parametrize(("rows", "holds"), [(1, [3, 0]), (1024, [3, 3])])
+def test_measured_sizes_replace_guessed_ones(cluster, fresh_graph, rows, holds):
+    x = gs.placeholder(gs.float32)
+    with gs.device(PS):
+        sources = [x + n for n in (1, 2, 3)]
+    with gs.device(WORKER1):
+        total = gs.reduce_sum(sum(sources[1:], sources[0]))
+    options = gs.GraphOptions(enable_recv_scheduling=True, build_cost_model=1)
+    with gs.Session(cluster.target, config=gs.ConfigProto(graph_options=options)) as session:
+        steps = [partitions(session, total, {x: np.ones((rows, 1024))}) for _ in holds]
+    assert [sum(n.op == "_Hold" for own in s.values() for n in own) for s in steps] == holds

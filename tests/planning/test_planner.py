@@ -2,9 +2,11 @@
 
 import pytest
 from support.clusters import PS, WORKER0, WORKER1
+from support.random_graphs import RandomGraph
 
 import graphspan as gs
 from graphspan.graph.node import Node
+from graphspan.master import schedule
 from graphspan.master.planner import Planner
 from graphspan.master.prune import Signature
 from graphspan.ops.core import Identity
@@ -16,13 +18,13 @@ from graphspan.session.step_kind import StepKind
 pytestmark = pytest.mark.usefixtures("fresh_graph")
 
 
-def planner():
+def planner(**settings):
     devices = DeviceSet([device_name(task, "CPU", 0) for task in (PS, WORKER0, WORKER1)], WORKER0)
-    return Planner(devices, SessionSettings())
+    return Planner(devices, SessionSettings(**settings))
 
 
-def plan(fetches, feeds=()):
-    graph, made = gs.get_default_graph(), planner()
+def plan(fetches, feeds=(), **settings):
+    graph, made = gs.get_default_graph(), planner(**settings)
     made.extend(decode_nodes(encode_nodes(op._as_node() for op in graph.get_operations())), True)
     return made.plan(Signature(*StepKind(graph, fetches, feeds).signature))
 
@@ -90,3 +92,15 @@ def test_an_unknown_op_is_refused():
 
     with pytest.raises(gs.errors.InvalidArgumentError, match="Foreign"):
         decode_nodes(encode_nodes([Node(0, "n", Foreign())]))
+
+
+def test_scheduling_every_transfer_of_random_graphs_makes_no_cycle(monkeypatch):
+    monkeypatch.setattr(schedule, "LARGE_BYTES", 1)
+    requests = 0
+    for seed in range(200):
+        with gs.Graph().as_default():
+            graph = RandomGraph(seed, [PS, WORKER0, WORKER1], side=4)
+            routes = plan(graph.fetches, graph.placeholders, schedule_recvs=True)
+        nodes = [node for route in routes.values() for node in route.plan.partitions[0].nodes]
+        requests += sum(node.op.type == "_Recv" and bool(node.controls) for node in nodes)
+    assert requests > 200

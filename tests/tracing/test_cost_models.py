@@ -91,3 +91,12 @@ def test_recv_scheduling_goes_by_the_measured_costs_once_there_are_some(cluster,
     with measuring(cluster.target, build_cost_model=1, enable_recv_scheduling=True) as session:
         session.run(w.initializer)
         assert [request(session), request(session)] == [[[]], [["^before"]]]
+
+
+def test_nodes_after_a_very_long_loop_are_still_measured(fresh_graph):
+    count = gs.while_loop(lambda i: i < 40_000, lambda i: i + 1, [0])
+    nap = gs.py_func(lambda _: time.sleep(0.1), [count], [], name="nap")
+    with measuring(build_cost_model=1) as session:
+        session.run(nap)
+        costs = {node.name: node.compute_cost for node in session.cost_model.node}
+    assert costs["nap"] >= 100_000

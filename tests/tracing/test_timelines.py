@@ -62,7 +62,9 @@ def test_tracing_changes_no_result_and_accounts_for_the_step(cluster_session, se
         results, timeline = traced(cluster_session, graph.fetches, feeds)
         np.testing.assert_array_equal(results, expected)
         check_one_clock(timeline)
-        assert covered(timeline.critical_path()) >= 0.95 * timeline.duration_us
+        path = timeline.critical_path()
+        assert covered(path) >= 0.95 * timeline.duration_us
+        assert sum(item.duration_us for item in path) <= 1.001 * timeline.duration_us
         sends = {
             index
             for index, span in enumerate(timeline.spans)
@@ -207,3 +209,35 @@ def test_clocks_that_are_seconds_apart_give_one_timeline(fresh_graph):
             check_one_clock(timeline)
             hops = sorted((s for s in timeline.spans if s.op == "Tanh"), key=lambda s: s.start_us)
             assert [span.name for span in hops] == [f"hop{hop}" for hop in range(12)]
+
+
+def test_tensors_that_wait_for_their_recv_count_as_live(cluster_session):
+    x = gs.placeholder(gs.float32, [])
+    with gs.device(PS):
+        sources = [gs.fill([1 << 18], x + n) for n in range(10)]
+        with gs.control_dependencies(sources):
+            last = gs.random_uniform([])
+    with gs.device(WORKER1), gs.control_dependencies([gs.identity(last)]):
+        tops = [gs.reduce_max(source) for source in sources]
+    _, timeline = traced(cluster_session, tops, {x: 1})
+    assert max(live for _, live in timeline.memory[WORKER1_CPU]) >= 5 << 20
+
+
+def test_a_slow_dataset_is_waiting_and_not_compute(fresh_graph):
+    slow = gs.data.Dataset.range(5).map(
+        lambda n: gs.py_func(lambda: time.sleep(1) or 0, [], gs.int64)
+    )
+    with gs.Session() as session:
+        _, timeline = traced(session, gs.data.make_one_shot_iterator(slow).get_next())
+    assert max(timeline.spans, key=lambda span: span.duration_us).kind == "input"
+    assert "Waiting for input takes" in timeline.to_html()
+
+
+def test_a_failed_step_leaves_no_earlier_metadata(fresh_graph):
+    n = gs.placeholder(gs.int32, [])
+    metadata = gs.RunMetadata()
+    with gs.Session() as session:
+        session.run(1 // n, {n: 1}, TRACE, metadata)
+        with pytest.raises(gs.errors.InvalidArgumentError):
+            session.run(1 // n, {n: 0}, TRACE, metadata)
+    assert metadata.step_stats.dev_stats == []

@@ -13,6 +13,7 @@ ACTIVITIES = {
     "transfer": "Transfers",
     "session": "Client and master",
     "queue": "Queued for the device",
+    "input": "Waiting for input",
     "plan": "Planning",
     "wait": "Waiting",
     "gap": "Between events",
@@ -23,6 +24,7 @@ _OF_KIND = {
     "send": "transfer",
     "wait": "wait",
     "queue": "queue",
+    "input": "input",
     "plan": "plan",
 }
 

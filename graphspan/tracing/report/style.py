@@ -7,6 +7,7 @@ CSS = """
   --soft: #9da7b8; --rule: #2c3340; --track: #212732; --wait: #465063; --idle: #303848 } }
 .compute { --c: #2f6fdb } .transfer { --c: #e8890c } .session { --c: #14a08a }
 .queue { --c: #d6456b } .plan { --c: #8a5cd6 } .wait { --c: var(--wait) }
+.input { --c: #8f7a3d }
 .gap { --c: var(--idle) } .critical { --c: var(--ink) }
 * { box-sizing: border-box }
 body { margin: 0; background: var(--page); color: var(--ink);

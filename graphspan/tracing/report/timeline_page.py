@@ -106,7 +106,7 @@ def _devices(recording: Recording, times: dict[str, dict[str, float]]) -> Html:
     rows = []
     for device in in_order(times):
         own = times[device]
-        waiting_us = own.get("wait", 0) + own.get("queue", 0)
+        waiting_us = sum(own.get(activity, 0) for activity in ("wait", "queue", "input"))
         rows.append(
             [
                 parts.device_name(device),

@@ -13,6 +13,7 @@ _SUBJECTS = {
     "transfer": "Transfers between devices take",
     "session": "The client, the master and their messages take",
     "queue": "Waiting for a busy device takes",
+    "input": "Waiting for input takes",
     "plan": "Planning takes",
     "gap": "Time outside the recorded events takes",
 }
@@ -103,6 +104,10 @@ def _advice(recording: Recording, activity: str, stretches: list[Stretch]) -> st
             )
         case "queue":
             return "Other work held the device's thread. Trace a step that runs alone to compare."
+        case "input":
+            return (
+                "The dataset is slower than the step. Add prefetch, or num_parallel_calls to map."
+            )
         case "plan":
             return "Only the first step with these feeds and fetches is planned. Trace a later one."
     if recording.truncated:
