@@ -62,6 +62,7 @@ from graphspan.graph.graph import Graph
 from graphspan.graph.graph_def import GraphDef, NodeDef
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.tensor_shape import Dimension, TensorShape
+from graphspan.graph.tensor_spec import TensorSpec
 from graphspan.ops import operators as _operators  # noqa: F401  (gives tensors their operators)
 from graphspan.ops.activations import log_sigmoid, sigmoid
 from graphspan.ops.arithmetic import (
@@ -240,6 +241,7 @@ from graphspan.ops.variable_scope import (
 from graphspan.ops.variables import Variable
 from graphspan.session.options import (
     ConfigProto,
+    GPUOptions,
     GraphOptions,
     OptimizerOptions,
     RewriterConfig,
@@ -259,6 +261,7 @@ __all__ = [
     "DType",
     "DeviceSpec",
     "Dimension",
+    "GPUOptions",
     "Graph",
     "GraphDef",
     "GraphKeys",
@@ -277,6 +280,7 @@ __all__ = [
     "TaskInfo",
     "Tensor",
     "TensorShape",
+    "TensorSpec",
     "UnconnectedGradients",
     "Variable",
     "VariableScope",

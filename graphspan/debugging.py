@@ -1,5 +1,6 @@
-"""Checks on the values in a step, as in `tf.debugging`."""
+"""Checks on the values in a step, and the log of placement, as in `tf.debugging`."""
 
+from graphspan.config.runtime import runtime
 from graphspan.ops.checks import (
     Assert,
     assert_equal,
@@ -35,7 +36,19 @@ __all__ = [
     "assert_rank",
     "assert_rank_at_least",
     "check_numerics",
+    "get_log_device_placement",
     "is_finite",
     "is_inf",
     "is_nan",
+    "set_log_device_placement",
 ]
+
+
+def get_log_device_placement() -> bool:
+    """Whether sessions that are given no `ConfigProto` print each node's device."""
+    return runtime.log_placement
+
+
+def set_log_device_placement(enabled: bool) -> None:
+    """Set `log_device_placement` for later sessions that are given no `ConfigProto`."""
+    runtime.log_placement = bool(enabled)

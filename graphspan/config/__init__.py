@@ -1,5 +1,6 @@
 """The devices of this process, and the cluster that `Session()` runs on."""
 
+from graphspan.config import experimental
 from graphspan.config.devices import (
     experimental_connect_to_cluster,
     get_logical_device_configuration,
@@ -17,6 +18,7 @@ __all__ = [
     "LogicalDevice",
     "LogicalDeviceConfiguration",
     "PhysicalDevice",
+    "experimental",
     "experimental_connect_to_cluster",
     "get_logical_device_configuration",
     "get_soft_device_placement",

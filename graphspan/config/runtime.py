@@ -41,6 +41,7 @@ class Runtime:
     def __init__(self) -> None:
         self.started = False
         self.soft_placement = False
+        self.log_placement = False
         self.default_target = ""
         self.hidden: set[PhysicalDevice] = set()
         self.splits: dict[PhysicalDevice, list[LogicalDeviceConfiguration]] = {}

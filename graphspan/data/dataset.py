@@ -21,6 +21,7 @@ from graphspan.data.structure import ElementType, HasElements
 from graphspan.graph import dtypes, nest
 from graphspan.graph.spec import format_shape
 from graphspan.graph.tensor_shape import as_shape
+from graphspan.graph.tensor_spec import TensorSpec
 from graphspan.ops import datasets
 from graphspan.ops.py_func import pickled
 from graphspan.ops.random import _node_seed
@@ -59,31 +60,29 @@ class Dataset(HasElements):
     @staticmethod
     def from_generator(
         generator: Callable[..., Iterable[Any]],
-        output_types: Any,
+        output_types: Any = None,
         output_shapes: Any = None,
         args: Sequence[Any] | None = None,
+        output_signature: Any = None,
         name: str | None = None,
     ) -> "Dataset":
         """A dataset of what `generator(*args)` yields, converted to `output_types`.
 
-        The function is shipped like that of a `py_func`, and called anew for each pass.
+        `output_signature`, a `TensorSpec` for each component, can take the place of the types and
+        shapes. The function is shipped like that of a `py_func`, and called anew for each pass.
         """
         if not callable(generator):
             raise TypeError(f"generator must be a function that makes one; got {generator!r}")
-        if isinstance(output_types, list):
-            output_types = tuple(output_types)
-        outline, types = structure.split(output_types, "output_types")
-        try:
-            given = [None] * len(types)
-            given = given if output_shapes is None else structure.leaves(outline, output_shapes)
-        except TypeError as error:
-            raise TypeError(f"output_shapes must be nested like output_types: {error}") from None
-        element = ElementType(
-            outline, tuple(map(dtypes.as_dtype, types)), tuple(map(as_shape, given))
-        )
+        if output_signature is None:
+            element = _from_types(output_types, output_shapes)
+        elif output_types is None and output_shapes is None:
+            element = _from_signature(output_signature)
+        else:
+            raise TypeError("give either output_signature, or output_types and output_shapes")
         values = [] if args is None else list(args)
         with stage_scope(name, "GeneratorDataset", values) as scope:
-            code = pickled(functools.partial(_begin_pass, generator, structure.plain(outline)))
+            outline = structure.plain(element.structure)
+            code = pickled(functools.partial(_begin_pass, generator, outline))
             arguments = [Argument(code, True), *(argument(value, "args") for value in values)]
             op = datasets.Generated((), element.dtypes, element.shapes)
             return Dataset(add_stage(op, scope, [], arguments), element)
@@ -144,9 +143,22 @@ class Dataset(HasElements):
             return Dataset(self._call(datasets.Filter, scope, traced, 1), self._element)
 
     def batch(
-        self, batch_size: Any, drop_remainder: Any = False, name: str | None = None
+        self,
+        batch_size: Any,
+        drop_remainder: Any = False,
+        num_parallel_calls: Any = None,
+        deterministic: bool | None = None,
+        name: str | None = None,
     ) -> "Dataset":
-        """Stack each `batch_size` elements. The last batch may be smaller, unless it is dropped."""
+        """Stack each `batch_size` elements. The last batch may be smaller, unless it is dropped.
+
+        Batches are made one at a time and in order, so `num_parallel_calls` and
+        `deterministic=False` only warn.
+        """
+        if num_parallel_calls is not None:
+            warn("num_parallel_calls of batch has no effect; follow it with prefetch")
+        if deterministic is not None and not deterministic:
+            warn("deterministic=False has no effect: batch always keeps the order of the elements")
         with self._scope(name, "BatchDataset") as scope:
             size = scalar(batch_size, "batch_size")
             drop = scalar(drop_remainder, "drop_remainder", dtypes.bool)
@@ -208,8 +220,13 @@ class Dataset(HasElements):
         """
         return Iterator(self._stage, self._element, one_shot=True)
 
-    def make_initializable_iterator(self) -> Iterator:
-        """An iterator that starts, or starts again, when its `initializer` runs."""
+    def make_initializable_iterator(self, shared_name: str | None = None) -> Iterator:
+        """An iterator that starts, or starts again, when its `initializer` runs.
+
+        Each session has its own position, so a `shared_name` only warns.
+        """
+        if shared_name:
+            warn("shared_name has no effect: each session has its own position in a dataset")
         return Iterator(self._stage, self._element, one_shot=False)
 
     def __iter__(self) -> Any:
@@ -254,6 +271,31 @@ def _from_values(op: datasets.Stage, tensors: Any, name: str | None) -> Dataset:
     return Dataset(stage, element)
 
 
+def _from_types(output_types: Any, output_shapes: Any) -> ElementType:
+    if output_types is None:
+        raise TypeError("from_generator needs output_signature or output_types")
+    if isinstance(output_types, list):
+        output_types = tuple(output_types)
+    outline, types = structure.split(output_types, "output_types")
+    try:
+        given = [None] * len(types)
+        given = given if output_shapes is None else structure.leaves(outline, output_shapes)
+    except TypeError as error:
+        raise TypeError(f"output_shapes must be nested like output_types: {error}") from None
+    return ElementType(outline, tuple(map(dtypes.as_dtype, types)), tuple(map(as_shape, given)))
+
+
+def _from_signature(signature: Any) -> ElementType:
+    outline, specs = structure.split(signature, "output_signature")
+    for spec in specs:
+        if not isinstance(spec, TensorSpec):
+            raise TypeError(
+                f"output_signature must nest TensorSpecs in tuples and dicts; got {spec!r}"
+            )
+    shapes = tuple(as_shape(spec.shape) for spec in specs)
+    return ElementType(outline, tuple(spec.dtype for spec in specs), shapes)
+
+
 def _zip(given: Any, name: str | None) -> Dataset:
     outline, values = structure.split(given, "datasets")
     parts = [_checked(value, "each input of zip") for value in values]
@@ -295,9 +337,9 @@ def make_one_shot_iterator(dataset: Dataset) -> Iterator:
     return _checked(dataset, "dataset").make_one_shot_iterator()
 
 
-def make_initializable_iterator(dataset: Dataset) -> Iterator:
+def make_initializable_iterator(dataset: Dataset, shared_name: str | None = None) -> Iterator:
     """See `Dataset.make_initializable_iterator`."""
-    return _checked(dataset, "dataset").make_initializable_iterator()
+    return _checked(dataset, "dataset").make_initializable_iterator(shared_name)
 
 
 def get_output_types(dataset_or_iterator: Dataset | Iterator) -> Any:

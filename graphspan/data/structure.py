@@ -7,6 +7,7 @@ from graphspan.graph import nest
 from graphspan.graph.dtypes import DType
 from graphspan.graph.spec import Shape
 from graphspan.graph.tensor_shape import TensorShape
+from graphspan.graph.tensor_spec import TensorSpec
 
 
 def outline(value: Any) -> Any:
@@ -78,6 +79,12 @@ class HasElements:
     """What datasets and iterators share."""
 
     _element: ElementType
+
+    @property
+    def element_spec(self) -> Any:
+        """A `TensorSpec` for each component, in the structure of an element."""
+        structure, dtypes, shapes = self._element
+        return nest.pack_as(structure, map(TensorSpec, shapes, dtypes))
 
     @property
     def output_types(self) -> Any:

@@ -2,10 +2,26 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+from graphspan.graph.shape_proto import TensorShapeProto
 from graphspan.graph.spec import Spec
-from graphspan.graph.tensor_shape import TensorShape
+from graphspan.graph.tensor_shape import TensorShape, as_shape
+
+
+class ListValue(NamedTuple):
+    """The `list` of an attribute that holds shapes."""
+
+    shape: list[TensorShapeProto]
+
+
+class ShapeList(list[TensorShape]):
+    """The value of `_output_shapes`: a list, which also reads like TensorFlow's `AttrValue`."""
+
+    @property
+    def list(self) -> ListValue:
+        """The same shapes, as `list.shape[i].dim[j].size`."""
+        return ListValue([TensorShapeProto(as_shape(shape)) for shape in self])
 
 
 @dataclass
@@ -20,7 +36,7 @@ class NodeDef:
 
     def annotate(self, outputs: Iterable[Spec]) -> None:
         """Set the attribute `_output_shapes` to a `TensorShape` for each output."""
-        self.attr["_output_shapes"] = [TensorShape(spec.shape) for spec in outputs]
+        self.attr["_output_shapes"] = ShapeList(TensorShape(spec.shape) for spec in outputs)
 
 
 @dataclass

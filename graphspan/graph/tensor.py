@@ -192,6 +192,18 @@ class Operation:
             raise ValueError(f"{self.type} {self.name!r} has no attribute {name!r}")
         return attrs[name]
 
+    def colocation_groups(self) -> list[bytes]:
+        """`b"loc:@name"` for each node that this is tied to, or for itself if there is none.
+
+        A node that is itself tied to others stands for those.
+        """
+        seen, pending = {self}, [self]
+        while pending:
+            anchors = set(pending.pop()._colocate) - seen
+            seen |= anchors
+            pending += anchors
+        return sorted(f"loc:@{node.name}".encode() for node in seen if not node._colocate)
+
     def run(self, feed_dict: Any = None, session: Any = None) -> None:
         """Run this operation in `session`, or in the default session."""
         hooks.run(self, feed_dict, session)

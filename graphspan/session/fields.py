@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import operator
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from graphspan.graph.device_spec import DeviceSpec
 
@@ -15,12 +15,12 @@ Check = Callable[[Any], Any]
 class Options:
     """Subclasses are dataclasses whose fields come from `option`."""
 
-    __dataclass_fields__: Mapping[str, dataclasses.Field[Any]]
+    __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
 
     def __setattr__(self, name: str, value: Any) -> None:
         fields, owner = self.__dataclass_fields__, type(self).__name__
-        if name not in fields:
-            raise AttributeError(f"{owner} has no field {name!r}; it has {', '.join(fields)}")
+        if name not in fields or not fields[name].metadata:  # A ClassVar is listed, but has none.
+            raise AttributeError(_no_such_field(type(self), name))
         if value is None:  # As with TensorFlow's protos, None leaves the default.
             value = copy.deepcopy(fields[name].metadata["default"])
         try:
@@ -40,8 +40,16 @@ class Options:
 
     def CopyFrom(self, other: Self) -> None:
         """Take every field's value from `other`."""
-        for name in self.__dataclass_fields__:
+        for name in _fields(type(self)):
             setattr(self, name, copy.deepcopy(getattr(other, name)))
+
+
+def _fields(kind: type[Options]) -> list[str]:
+    return [field.name for field in dataclasses.fields(kind)]
+
+
+def _no_such_field(kind: type[Options], name: str) -> str:
+    return f"{kind.__name__} has no field {name!r}; it has {', '.join(_fields(kind))}"
 
 
 def option(default: Any, check: Check) -> Any:
@@ -53,11 +61,16 @@ def option(default: Any, check: Check) -> Any:
 
 
 def nested(kind: type[Options]) -> Any:
-    """A field that holds other options. They are copied, as a proto's are."""
+    """A field that holds other options, and takes a dict too. They are copied, as a proto's are."""
 
     def check(value: Any) -> Options:
+        if isinstance(value, Mapping):
+            for name in value:
+                if name not in _fields(kind):
+                    raise ValueError(_no_such_field(kind, name))
+            return kind(**value)
         if not isinstance(value, kind):
-            raise TypeError(f"it must be a {kind.__name__}")
+            raise TypeError(f"it must be a {kind.__name__}, or a dict of its fields")
         return copy.deepcopy(value)
 
     default = kind()
@@ -77,6 +90,33 @@ def count(value: Any) -> int:
     if operator.index(value) < 0:
         raise ValueError("it must be 0 or more")
     return operator.index(value)
+
+
+def amount(value: Any) -> float:
+    """A real number from 0 up."""
+    if not value >= 0:
+        raise ValueError("it must be 0 or more")
+    return float(value)
+
+
+def text(value: Any) -> str:
+    """A string."""
+    if not isinstance(value, str):
+        raise TypeError("it must be a string")
+    return value
+
+
+def enum(**numbers: int) -> Check:
+    """One of a few numbers, each of which may be given by its name."""
+
+    def check(value: Any) -> int:
+        for name, number in numbers.items():
+            if value in (name, number):
+                return number
+        choices = (f"{name!r} ({number})" for name, number in numbers.items())
+        raise ValueError(f"it must be one of {', '.join(choices)}")
+
+    return check
 
 
 def one_of(*choices: Any) -> Check:

@@ -1,23 +1,25 @@
 """The options of a session and of a step, with TensorFlow's field names."""
 
+import operator
 from dataclasses import dataclass, field
 from typing import ClassVar
 
 from graphspan.graph.graph_def import GraphDef
 from graphspan.session.fields import (
     Options,
+    amount,
     count,
     device_counts,
     device_names,
+    enum,
     flag,
     nested,
     one_of,
     option,
+    text,
 )
 from graphspan.tracing.cost_model import CostModel
 from graphspan.tracing.step_stats import StepStats
-
-_toggle = one_of(0, 1, 2, 3)
 
 # Timers overflow on much more than this.
 _LONGEST_TIMEOUT_MS = 2**31 - 10_000
@@ -42,12 +44,12 @@ class OptimizerOptions(Options):
     ON_1: ClassVar[int] = 1
     ON_2: ClassVar[int] = 2
 
-    opt_level: int = option(L1, one_of(L0, L1))
+    opt_level: int = option(L1, enum(L0=L0, L1=L1))
     do_common_subexpression_elimination: bool = option(False, flag)
     do_constant_folding: bool = option(False, flag)
     max_folded_constant_in_bytes: int = option(0, count)
     do_function_inlining: bool = option(False, flag)
-    global_jit_level: int = option(DEFAULT, one_of(OFF, DEFAULT, ON_1, ON_2))
+    global_jit_level: int = option(DEFAULT, enum(OFF=OFF, DEFAULT=DEFAULT, ON_1=ON_1, ON_2=ON_2))
 
 
 @dataclass(kw_only=True)
@@ -61,6 +63,7 @@ class RewriterConfig(Options):
     ON: ClassVar[int] = 1
     OFF: ClassVar[int] = 2
     AGGRESSIVE: ClassVar[int] = 3  # The same as ON.
+    _toggle = enum(DEFAULT=DEFAULT, ON=ON, OFF=OFF, AGGRESSIVE=AGGRESSIVE)
 
     disable_meta_optimizer: bool = option(False, flag)
     constant_folding: int = option(DEFAULT, _toggle)
@@ -96,12 +99,27 @@ class GraphOptions(Options):
 
 
 @dataclass(kw_only=True)
+class GPUOptions(Options):
+    """Accepted so that TensorFlow programs run. None has an effect, and a session warns of that."""
+
+    allocator_type: str = option("", text)
+    allow_growth: bool = option(False, flag)
+    deferred_deletion_bytes: int = option(0, count)
+    force_gpu_compatible: bool = option(False, flag)
+    per_process_gpu_memory_fraction: float = option(0.0, amount)
+    polling_active_delay_usecs: int = option(0, count)
+    polling_inactive_delay_msecs: int = option(0, count)
+    visible_device_list: str = option("", text)
+
+
+@dataclass(kw_only=True)
 class ConfigProto(Options):
     """The options of a `Session`, which takes a copy of them.
 
     allow_soft_placement: give a node whose device cannot be had a CPU of the same task.
     device_count: how many devices an in-process session has, such as `{"CPU": 2}`.
     device_filters: use only the default task and the devices that match one of these names.
+    gpu_options, inter_op_parallelism_threads: no effect; a session warns if they are set.
     intra_op_parallelism_threads: the BLAS threads of this process while an in-process session is
         open; 0 leaves them alone.
     isolate_session_state: keep this session's variables apart from those shared on the cluster.
@@ -113,7 +131,9 @@ class ConfigProto(Options):
     allow_soft_placement: bool = option(False, flag)
     device_count: dict[str, int] = option({}, device_counts)
     device_filters: list[str] = option([], device_names)
+    gpu_options: GPUOptions = nested(GPUOptions)
     graph_options: GraphOptions = nested(GraphOptions)
+    inter_op_parallelism_threads: int = option(0, operator.index)
     intra_op_parallelism_threads: int = option(0, count)
     isolate_session_state: bool = option(False, flag)
     log_device_placement: bool = option(False, flag)
@@ -138,7 +158,13 @@ class RunOptions(Options):
     timeout_in_ms: int = option(0, count)
     output_partition_graphs: bool = option(False, flag)
     trace_level: int = option(
-        NO_TRACE, one_of(NO_TRACE, SOFTWARE_TRACE, HARDWARE_TRACE, FULL_TRACE)
+        NO_TRACE,
+        enum(
+            NO_TRACE=NO_TRACE,
+            SOFTWARE_TRACE=SOFTWARE_TRACE,
+            HARDWARE_TRACE=HARDWARE_TRACE,
+            FULL_TRACE=FULL_TRACE,
+        ),
     )
 
 
@@ -154,3 +180,11 @@ class RunMetadata:
     partition_graphs: list[GraphDef] = field(default_factory=list)
     step_stats: StepStats = field(default_factory=StepStats)
     cost_graph: CostModel = field(default_factory=CostModel)
+
+    def HasField(self, field_name: str) -> bool:
+        """Whether the step filled `step_stats`, or `cost_graph`."""
+        if field_name == "step_stats":
+            return bool(self.step_stats._recording.spans)
+        if field_name == "cost_graph":
+            return self.cost_graph != CostModel()
+        raise ValueError(f"HasField takes 'step_stats' or 'cost_graph'; got {field_name!r}")

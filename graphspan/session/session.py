@@ -58,7 +58,9 @@ class Session:
         _check_type("target", target, str)
         _check_type("graph", graph, Graph)
         _check_type("config", config, ConfigProto)
-        config = config or ConfigProto(allow_soft_placement=runtime.soft_placement)
+        config = config or ConfigProto(
+            allow_soft_placement=runtime.soft_placement, log_device_placement=runtime.log_placement
+        )
         target = target or runtime.default_target
         self._graph = graph or get_default_graph()
         self._target = target

@@ -8,7 +8,13 @@ from graphspan.graph.graph import _user_line
 from graphspan.protocol.client import ClusterEndpoint, Endpoint
 from graphspan.protocol.settings import Optimizations, SessionSettings
 from graphspan.session.in_process import InProcessEndpoint
-from graphspan.session.options import ConfigProto, GraphOptions, OptimizerOptions, RewriterConfig
+from graphspan.session.options import (
+    ConfigProto,
+    GPUOptions,
+    GraphOptions,
+    OptimizerOptions,
+    RewriterConfig,
+)
 
 # What `warnings` has shown, so that each appears once for each line of the user's.
 _shown: dict[Any, Any] = {}
@@ -45,6 +51,10 @@ def session_settings(config: ConfigProto) -> SessionSettings:
     }
     for name in filter(unsupported.get, unsupported):
         _warn(f"{name} is not supported yet, and has no effect")
+    if config.inter_op_parallelism_threads:
+        _warn("ConfigProto.inter_op_parallelism_threads has no effect: each device has one thread")
+    if config.gpu_options != GPUOptions():
+        _warn("ConfigProto.gpu_options has no effect: graphspan cannot run on GPUs yet")
     return SessionSettings(
         isolate=config.isolate_session_state,
         share_memory=config.transport == "auto",

@@ -3,6 +3,8 @@
 import os
 from dataclasses import dataclass, field
 
+from graphspan.graph.shape_proto import TensorShapeProto
+
 
 @dataclass
 class InputInfo:
@@ -14,11 +16,17 @@ class InputInfo:
 
 @dataclass
 class OutputInfo:
-    """An output, as it was in the latest measured step. `size` is in bytes."""
+    """An output, as it was in the latest measured step. `size` is in bytes.
+
+    `shape` becomes a `TensorShapeProto`, so it also reads as `shape.dim[i].size`.
+    """
 
     size: int
     shape: tuple[int, ...]
     dtype: str
+
+    def __post_init__(self) -> None:
+        self.shape = TensorShapeProto(self.shape)
 
 
 @dataclass
