@@ -7,6 +7,7 @@ from typing import Any, overload
 
 import numpy as np
 
+from graphspan.graph.shape_proto import TensorShapeProto
 from graphspan.graph.spec import Shape, compatible, merge_shapes
 
 
@@ -88,6 +89,8 @@ def as_shape(dims: Any) -> Shape:
         return None
     if isinstance(dims, TensorShape):
         return dims._dims
+    if isinstance(dims, TensorShapeProto):
+        return None if dims.unknown_rank else tuple(None if n == -1 else n for n in dims)
     try:
         items = iter(dims)
     except TypeError:

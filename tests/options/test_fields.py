@@ -83,7 +83,8 @@ def test_infer_shapes_annotates_every_node_of_every_partition(cluster, fresh_gra
     config = gs.ConfigProto(graph_options=gs.GraphOptions(infer_shapes=True))
     with gs.Session(cluster.target, config=config) as session:
         nodes = [n for own in partitions(session, z, {x: [[1, 2, 3]]}).values() for n in own]
-        assert session.graph_def.node[0].attr["_output_shapes"] == [[None, 3]]
+        annotation = session.graph_def.node[0].attr["_output_shapes"]
+    assert annotation == [gs.TensorShape(annotation.list.shape[0])] == [[None, 3]]
     shapes = {node.op: node.attr["_output_shapes"] for node in nodes}
     assert (shapes["_Recv"], shapes["Sum"], shapes["_Send"]) == ([[None, 3]], [[3]], [])
 
