@@ -10,7 +10,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-_SPIN_S = 0.00025
+_SPIN_S = 0.0005
+_FAR_TOO_LATE_S = 0.001
 _MAX_BACKOFF = 1023
 
 
@@ -33,8 +34,8 @@ class Spinner:
             os.sched_yield()
             if (late_s := time.perf_counter() - until) > 0:
                 # Far too late means that we gave way to long work, and only got in its way.
-                penalty = 4 if late_s < _SPIN_S else 64
+                penalty = 4 if late_s < _FAR_TOO_LATE_S else 64
                 self._waits_to_skip = self._backoff = min(2 * self._backoff + penalty, _MAX_BACKOFF)
                 return None
-        self._backoff = max(self._backoff - 1, 0)
+        self._backoff = self._backoff * 3 // 4
         return ready
