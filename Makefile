@@ -30,6 +30,7 @@ wheel-demo: .venv/.dev
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
 ifndef ARGS
+	$(BIN)/python -m benchmarks.plan
 	$(BIN)/python -m benchmarks.prefetch
 	$(BIN)/python -m benchmarks.tracing
 endif

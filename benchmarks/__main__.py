@@ -1,6 +1,6 @@
 """Run the reference workloads on graphspan and on its peers, one after the other.
 
-Some compare graphspan with itself instead: with an option on and off, or at two sizes.
+Some compare graphspan with itself instead: with an option on and off.
 The exit status is 1 if a trial fails or disagrees with NumPy. A missed target does not change it.
 """
 
@@ -17,7 +17,7 @@ from rich.console import Console
 from benchmarks import isolation, machine
 from benchmarks.comparisons import COMPARISONS
 from benchmarks.report import Report, show, to_json
-from benchmarks.results import Failure
+from benchmarks.results import Failure, Outcome
 from benchmarks.runner import Settings, run_trial
 from benchmarks.suite import SUITE
 from benchmarks.systems import GRAPHSPAN, SYSTEMS
@@ -62,7 +62,22 @@ def make_parser() -> argparse.ArgumentParser:
         metavar="SECONDS",
         help="how much longer a trial may take before it is ended (default: %(default)g)",
     )
+    parser.add_argument(
+        "--rounds",
+        type=int,
+        choices=range(1, 10),
+        default=1,
+        metavar="N",
+        help="repeat every trial, and keep each system's best median (default: %(default)d)",
+    )
     return parser
+
+
+def better(kept: Outcome, new: Outcome) -> Outcome:
+    """The quicker of two rounds. A failure in either is never dropped."""
+    if isinstance(kept, Failure) or isinstance(new, Failure):
+        return kept if isinstance(kept, Failure) else new
+    return min(kept, new, key=lambda timing: timing.median_s)
 
 
 def entrants(workload: str, systems: list[str]) -> list[str]:
@@ -82,6 +97,7 @@ def main() -> int:
     trials = [
         (name, entrant)
         for name in dict.fromkeys(options.workloads or WORKLOADS)
+        for _ in range(options.rounds)
         for entrant in entrants(name, options.systems)
     ]
     if not trials:
@@ -100,7 +116,8 @@ def main() -> int:
         outcome = run_trial(name, entrant, settings)
         state = "failed" if isinstance(outcome, Failure) else "done"
         print(f"{state} after {time.monotonic() - start:.0f} s", file=sys.stderr)
-        report.outcomes.setdefault(name, {})[entrant] = outcome
+        outcomes = report.outcomes.setdefault(name, {})
+        outcomes[entrant] = better(outcomes.get(entrant, outcome), outcome)
 
     show(report, Console())
     if options.json:

@@ -84,16 +84,4 @@ COMPARISONS = {
             Target("scheduled time", "scheduled", "unscheduled", 1.1, 1.0),
         ),
     ),
-    "plan": Comparison(
-        "plan",
-        {
-            f"{form}-{nodes // 1000}k": {"form": form, "nodes": nodes}
-            for form in ("chain", "fan")
-            for nodes in (10_000, 100_000)
-        },
-        (
-            Target("chain, 10x nodes", "chain-100k", "chain-10k", 13, 10),
-            Target("fan, 10x nodes", "fan-100k", "fan-10k", 13, 10),
-        ),
-    ),
 }

@@ -1,5 +1,10 @@
-"""The first step of a large graph: sending, placing, optimising, cutting, compiling and running."""
+"""The first step of a large graph: sending, placing, optimising, cutting, compiling and running.
 
+Run it as `python -m benchmarks.plan`. The two sizes alternate on one cluster, so that a change in
+the machine's speed meets both alike. A missed target does not change the exit status.
+"""
+
+import statistics
 import time
 from collections.abc import Callable
 from typing import Any
@@ -8,12 +13,13 @@ import numpy as np
 
 import graphspan as gs
 from benchmarks.perceptron import Array
-from benchmarks.results import Timing
 from benchmarks.workloads import WORKERS, require_close
 
 FEED = np.array([0.5, -1, 1.5, 2], np.float32)
 WARM_UP_NODES = 1000
-MIN_STEPS = 3
+SMALL, LARGE = 10_000, 100_000
+SIZES = [SMALL, SMALL, LARGE] * 3
+LIMIT = 13
 
 # Adds about so many nodes after a placeholder. Returns the last, and what it gives for `FEED`.
 Builder = Callable[[gs.Tensor, int], tuple[gs.Tensor, Array]]
@@ -36,13 +42,19 @@ def fan(x: gs.Tensor, nodes: int) -> tuple[gs.Tensor, Array]:
 FORMS: dict[str, Builder] = {"chain": chain, "fan": fan}
 
 
-def measure(seconds: float, form: str, nodes: int) -> Timing:
+def main() -> None:
     with gs.LocalCluster({"ps": 1, "worker": WORKERS}) as cluster:
-        _first_step(cluster.target, FORMS[form], WARM_UP_NODES, count_nodes=True)
-        durations_s: list[float] = []
-        while len(durations_s) < MIN_STEPS or sum(durations_s) < seconds:
-            durations_s.append(_first_step(cluster.target, FORMS[form], nodes))
-        return Timing.of(durations_s)
+        for form, build in FORMS.items():
+            _first_step(cluster.target, build, WARM_UP_NODES, count_nodes=True)
+            durations_s: dict[int, list[float]] = {SMALL: [], LARGE: []}
+            for nodes in SIZES:
+                durations_s[nodes].append(_first_step(cluster.target, build, nodes))
+            small_s, large_s = map(statistics.median, durations_s.values())
+            ratio = large_s / small_s
+            print(
+                f"plan, {form}: {small_s:.2f} s for {SMALL} nodes, {large_s:.2f} s for {LARGE}: "
+                f"{ratio:.1f}x (at most {LIMIT}x: {'met' if ratio <= LIMIT else 'missed'})"
+            )
 
 
 def _first_step(target: str, build: Builder, nodes: int, count_nodes: bool = False) -> float:
@@ -64,3 +76,7 @@ def _planned_nodes(session: gs.Session, fetch: gs.Tensor, feed_dict: dict[Any, A
     metadata = gs.RunMetadata()
     session.run(fetch, feed_dict, gs.RunOptions(output_partition_graphs=True), metadata)
     return sum(len(graph.node) for graph in metadata.partition_graphs)
+
+
+if __name__ == "__main__":
+    main()
