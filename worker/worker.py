@@ -7,8 +7,6 @@ import weakref
 from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
-import numpy as np
-
 from graphspan.protocol import messages
 from graphspan.protocol.codec import decode_task_plan
 from graphspan.protocol.collector import collector_paused
@@ -195,8 +193,7 @@ class Worker:
     def _store(self, plan_id: int, digest: bytes, value: Any) -> Task[None]:
         def keep(constant: Constant) -> None:
             # What arrived may lie in the client's memory.
-            copy = self._task.pool.empty(value.shape, value.dtype, shared=True)
-            np.copyto(copy, value)
+            copy = self._task.pool.copy(value, shared=True)
             copy.flags.writeable = False
             constant.value = copy
 

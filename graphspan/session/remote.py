@@ -11,15 +11,13 @@ from numpy.typing import NDArray
 
 from graphspan import errors
 from graphspan.graph.graph import Graph
-from graphspan.graph.node import Node
-from graphspan.graph.tensor import Operation
 from graphspan.protocol import messages
 from graphspan.protocol.client import Endpoint, MasterClient
 from graphspan.protocol.codec import encode_nodes
 from graphspan.protocol.collector import collector_paused
 from graphspan.protocol.messages import OK, RUN
 from graphspan.protocol.settings import Optimizations, SessionSettings
-from graphspan.session.constants import by_reference, can_be_folded
+from graphspan.session.constants import for_master
 from graphspan.session.probe import Probe, refresh
 from graphspan.session.step_kind import Variant
 from graphspan.tracing.measurements import MasterTimes
@@ -152,16 +150,13 @@ class RemoteSession:
             end = min(start + _NODES_IN_ONE_MESSAGE, total)
             operations = self._graph._nodes[start:end]
             with collector_paused():
-                data = encode_nodes(map(self._for_master, operations))
+                data = encode_nodes(
+                    for_master(op, self._max_folded_bytes, self._large_constants)
+                    for op in operations
+                )
             message = messages.EXTEND, self._id, end == total
             self._client.call(message, [data], deadline)
             self._sent_nodes = end
-
-    def _for_master(self, operation: Operation) -> Node:
-        node = operation._as_node()
-        if can_be_folded(operation, self._max_folded_bytes):
-            return node
-        return by_reference(node, self._large_constants)
 
     def _prepare(self, variant: Variant, deadline: float | None) -> int:
         self._send_new_nodes(deadline)
