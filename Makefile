@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint wheel-demo bench clean
+.PHONY: demo test test-slow lint wheel-demo bench clean
 
 demo: .venv/.examples
 	$(BIN)/python examples/train_digits.py
 
 test: .venv/.dev
 	$(BIN)/python -m pytest -q
+
+test-slow: .venv/.dev
+	$(BIN)/python -m pytest -q -m slow
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

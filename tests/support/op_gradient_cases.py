@@ -1,6 +1,10 @@
 """A case for every differentiable op, and the graph of its first and second derivatives."""
 
+import importlib
+import pkgutil
+
 import numpy as np
+from support import gradient_cases
 from support.op_checks import KNOWLEDGE, Case, as_list, evaluate, ints, sample
 
 import graphspan as gs
@@ -168,3 +172,7 @@ def _weighted_sum(tensors, weights):
 
 def _gradients(y, xs):
     return gs.gradients(y, xs, unconnected_gradients="zero")
+
+
+for module in pkgutil.iter_modules(gradient_cases.__path__, f"{gradient_cases.__name__}."):
+    importlib.import_module(module.name)
