@@ -65,7 +65,7 @@ def start_actors(
     ]
     worker = ray.remote(WorkerActor)
     for task in tasks:
-        options = worker.options(resources=task.resources, **policy)
+        options = worker.options(num_gpus=task.gpus, resources=task.resources, **policy)
         actors.append(options.remote(caller, master, token, task, allow_py_func))
     ray.get([actor.pid.remote() for actor in actors])
     return actors

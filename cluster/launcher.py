@@ -69,13 +69,16 @@ def _start(folder: Path, request: dict[str, Any], held: contextlib.ExitStack) ->
         address="local",
         # Logical CPUs, one for each actor, however few cores there are.
         num_cpus=len(tasks) + 1,
-        num_gpus=0,
+        num_gpus=None if any(task.gpus for task in tasks) else 0,
         resources=dict(resources),
         object_store_memory=_OBJECT_STORE_BYTES,
         include_dashboard=False,
         logging_level=logging.WARNING,
         _temp_dir=str(folder / "ray"),
     )
+    wanted, found = sum(task.gpus for task in tasks), ray.cluster_resources().get("GPU", 0)
+    if wanted > found + 1e-6:
+        raise ValueError(f"the jobs ask for {wanted:g} GPUs, and this host has {found:g}")
     # Bound but not listening: this holds the port for the master, also while that restarts.
     reservation = held.enter_context(socket.socket())
     reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

@@ -1,0 +1,5 @@
+"""`python -m graphspan` is the `graphspan` command."""
+
+from graphspan.cli import main
+
+main()
