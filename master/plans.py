@@ -39,6 +39,8 @@ class Session:
         self.planner = planner
         self.plans: dict[PlanKey, Plan] = {}
         self.closed = False
+        # PRINTED messages that came while no step was open.
+        self.printed: list[tuple[Any, ...]] = []
 
 
 class Plan:

@@ -101,7 +101,12 @@ class Requests:
 
     def _open(self, client: Link, fields: tuple[Any, ...]) -> _Reply:
         settings = SessionSettings(*fields)
-        devices = DeviceSet(self._devices, default_task(self._tasks), settings.device_filters)
+        task = settings.default_task or default_task(self._tasks)
+        if task not in self._tasks:
+            raise errors.InvalidArgumentError(
+                message=f"the target names {task}, but the cluster has {', '.join(self._tasks)}"
+            )
+        devices = DeviceSet(self._devices, task, settings.device_filters)
         session = Session(settings, Planner(devices, settings))
         self._sessions[session.id] = session
         self._openers[session] = client

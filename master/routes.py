@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from graphspan.graph.node import Node
 from graphspan.ops.core import Const
+from graphspan.ops.iterators import GetNext
+from graphspan.ops.py_func import PythonCall
 from graphspan.ops.state import VariableOp
 from graphspan.protocol.partition import Feed, Fetch, LargeConst, Partition, Recv, Send, TaskPlan
 from graphspan.protocol.settings import task_of
@@ -51,10 +53,12 @@ def _route(task: str, partitions: list[Partition]) -> Route:
         if node.arm is None and not isinstance(node.op, Const | LargeConst | VariableOp)
     ]
     simple = len(own) == 1 and bool(work)
+    # What Python prints has to reach the master before the step ends, and a report ensures that.
+    prints = simple and any(isinstance(node.op, PythonCall | GetNext) for node in own[0].nodes)
     plan = TaskPlan(
         own,
         starts_on_tensor=simple and not feeds and isinstance(work[0], Recv),
-        ends_silently=simple and not fetches and isinstance(work[-1], Send),
+        ends_silently=simple and not (fetches or prints) and isinstance(work[-1], Send),
     )
     peers = dict.fromkeys(peer for peer in map(task_of, destinations) if peer != task)
     return Route(plan, tuple(feeds), tuple(fetches), tuple(peers))

@@ -17,6 +17,7 @@ from graphspan.graph.spec import Shape, compatible, format_shape
 from graphspan.graph.values import string_array
 from graphspan.ops.datasets import Generated, Item, Items
 from graphspan.protocol.messages import node_error
+from graphspan.worker.output import Output
 
 # As in TensorFlow. Anything else is an UnknownError.
 _ERROR_CLASSES: dict[type[BaseException], type[errors.OpError]] = {
@@ -32,7 +33,9 @@ _END = object()
 class PythonCode:
     """One node's function in one session. Its methods block for as long as the user's code does."""
 
-    def __init__(self, node: Node, task: str) -> None:
+    def __init__(self, node: Node, task: str, output: Output | None = None) -> None:
+        """Without `output`, what the function prints stays in this process."""
+        self._capturing = contextlib.nullcontext if output is None else output.capturing
         self._node = node
         self._task = task
         self._lock = threading.Lock()
@@ -77,7 +80,8 @@ class PythonCode:
 
     def _run(self, function: Callable[..., Any], *arguments: Any) -> Any:
         try:
-            return function(*arguments)
+            with self._capturing():
+                return function(*arguments)
         except BaseException as error:
             kinds = (kind for cause, kind in _ERROR_CLASSES.items() if isinstance(error, cause))
             own = error.__traceback__ and error.__traceback__.tb_next

@@ -1,12 +1,14 @@
 """Making requests of a master, from any number of threads."""
 
 import os
+import re
 import time
 import weakref
 from typing import Any, Protocol
 
 from graphspan import errors
 from graphspan.protocol.messages import FAILED, decode_error
+from graphspan.protocol.settings import task_name
 from graphspan.wire import handshake
 from graphspan.wire.address import Address
 from graphspan.wire.dial import dial
@@ -28,11 +30,17 @@ class Endpoint(Protocol):
         """Free what the channels shared. Never waits."""
 
 
+def split_target(target: str) -> tuple[str, str]:
+    """The master's part of a target, and the default task that it names, if any."""
+    match = re.fullmatch(r"(.+://[^/]+)/job:([\w-]+)(?:/replica:0)?/task:(\d+)/?", target)
+    return (match[1], task_name(match[2], int(match[3]))) if match else (target, "")
+
+
 class ClusterEndpoint:
     """The master at a target. See `Endpoint`."""
 
     def __init__(self, target: str, *, share_memory: bool = False) -> None:
-        self._address = Address.from_target(target)
+        self._address = Address.from_target(split_target(target)[0])
         self._pool = BufferPool(share=share_memory)
 
     def open_channel(self, timeout_s: float | None) -> Channel:

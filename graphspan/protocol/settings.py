@@ -29,6 +29,8 @@ class SessionSettings(NamedTuple):
     schedule_recvs: bool = False
     # The fields of `Optimizations`; it is a plain tuple once it has travelled.
     optimizations: tuple[Any, ...] = Optimizations()
+    # In place of the cluster's.
+    default_task: str = ""
 
 
 class MeasuredCosts(NamedTuple):

@@ -2,12 +2,11 @@
 
 import contextlib
 import functools
+import math
 import threading
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
-
-from numpy.typing import NDArray
 
 from graphspan import errors
 from graphspan.graph.graph import Graph
@@ -17,7 +16,7 @@ from graphspan.protocol.codec import encode_nodes
 from graphspan.protocol.collector import collector_paused
 from graphspan.protocol.messages import OK, RUN
 from graphspan.protocol.settings import Optimizations, SessionSettings
-from graphspan.session.constants import for_master
+from graphspan.session.constants import HeldConstant, for_master
 from graphspan.session.probe import Probe, refresh
 from graphspan.session.step_kind import Variant
 from graphspan.tracing.measurements import MasterTimes
@@ -47,7 +46,7 @@ class RemoteSession:
         # The master ends the session when this channel closes, so no step ever runs on it.
         self._lifeline: list[Channel] = []
         self._sent_nodes = 0
-        self._large_constants: dict[bytes, NDArray[Any]] = {}
+        self._large_constants: dict[bytes, HeldConstant] = {}
 
     def run(
         self,
@@ -163,7 +162,9 @@ class RemoteSession:
         reply, _ = self._client.call((messages.PREPARE, self._id, *variant.key), (), deadline)
         _, plan_id, missing = reply
         for digest in missing:
-            value = self._large_constants[digest]
+            constant = self._large_constants[digest]
+            value = constant.read(0, math.prod(constant.reference.shape))
+            value = value.reshape(constant.reference.shape)
             self._client.call((messages.UPLOAD, plan_id, digest), [value], deadline)
         return int(plan_id)
 

@@ -68,7 +68,7 @@ class Session:
         self._closed = False
         self._scopes = contextlib.ExitStack()
         self._infer_shapes = config.graph_options.infer_shapes
-        settings = session_settings(config)
+        settings = session_settings(target, config)
         self._remote = RemoteSession(endpoint(target, config), self._graph, settings)
         self._runner = StepRunner(self._graph, self._remote, config)
         weakref.finalize(self, self._remote.abandon).atexit = False

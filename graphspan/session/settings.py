@@ -5,7 +5,7 @@ from typing import Any
 
 from graphspan.config.runtime import runtime
 from graphspan.graph.graph import _user_line
-from graphspan.protocol.client import ClusterEndpoint, Endpoint
+from graphspan.protocol.client import ClusterEndpoint, Endpoint, split_target
 from graphspan.protocol.settings import Optimizations, SessionSettings
 from graphspan.session.in_process import InProcessEndpoint
 from graphspan.session.options import (
@@ -41,7 +41,7 @@ def endpoint(target: str, config: ConfigProto) -> Endpoint:
     return ClusterEndpoint(target, share_memory=config.transport == "auto")
 
 
-def session_settings(config: ConfigProto) -> SessionSettings:
+def session_settings(target: str, config: ConfigProto) -> SessionSettings:
     """What the master is told. Warns of the options that graphspan cannot act on."""
     options = config.graph_options
     optimizer = options.optimizer_options
@@ -64,6 +64,7 @@ def session_settings(config: ConfigProto) -> SessionSettings:
         bfloat16=options.enable_bfloat16_sendrecv,
         schedule_recvs=options.enable_recv_scheduling,
         optimizations=_optimizations(options),
+        default_task=split_target(target)[1],
     )
 
 
