@@ -1,0 +1,28 @@
+"""Listing and freeing the variables that a task holds."""
+
+from collections.abc import Collection
+from typing import Any
+
+from graphspan.graph import dtypes
+from graphspan.worker.variables import VariableStore
+
+
+def list_variables(
+    store: VariableStore, names: Collection[str] | None, free: bool
+) -> list[tuple[Any, ...]]:
+    """The name, container, dtype, shape and bytes of the initialised variables, or those named.
+
+    With `free` they become uninitialised, which waits for updates, and so is not for the loop.
+    """
+    rows = []
+    for cell in list(store.initialized):
+        (container, name), value = cell.key, cell.value
+        if value is not None and (names is None or name in names):
+            nbytes = sum(map(len, value.flat)) if value.dtype.hasobject else value.nbytes
+            rows.append((name, container, dtypes.as_dtype(value.dtype).name, value.shape, nbytes))
+            del value
+            if free:
+                store.clear([container], name)
+    if free:
+        store.pool.trim()
+    return rows
