@@ -13,12 +13,14 @@ from graphspan.master.prune import Signature, prune
 from graphspan.master.reads import add_reads
 from graphspan.master.routes import Route, route
 from graphspan.master.schedule import mark_requests, schedule_recvs
+from graphspan.master.site import Site
 from graphspan.master.validate import check_node, check_signature
 from graphspan.ops.core import Const, Placeholder
 from graphspan.placement.colocation import anchors
 from graphspan.placement.devices import DeviceSet
 from graphspan.placement.placer import Choice, place
 from graphspan.protocol.partition import Feed, Fetch, LargeConst, Partition, Recv, carried_name
+from graphspan.protocol.placement import FeedShapes, Forecast, Profile
 from graphspan.protocol.settings import MeasuredCosts, Optimizations, SessionSettings
 
 _NOT_MEASURED = MeasuredCosts()
@@ -27,7 +29,10 @@ _NOT_MEASURED = MeasuredCosts()
 class Planner:
     """Used only on the master's planning thread."""
 
-    def __init__(self, devices: DeviceSet, settings: SessionSettings) -> None:
+    def __init__(
+        self, devices: DeviceSet, settings: SessionSettings, site: Site | None = None
+    ) -> None:
+        self._site = site or Site()
         self.devices = devices
         self._settings = settings
         self._graph: list[Node] = []
@@ -44,7 +49,12 @@ class Planner:
         if complete and not self._settings.place_pruned_graph:
             self._placement(self._graph)
 
-    def plan(self, signature: Signature, costs: MeasuredCosts = _NOT_MEASURED) -> dict[str, Route]:
+    def plan(
+        self,
+        signature: Signature,
+        costs: MeasuredCosts = _NOT_MEASURED,
+        feed_shapes: FeedShapes = (),
+    ) -> dict[str, Route]:
         """Prune, place, optimise, schedule and partition."""
         check_signature(self._graph, signature)
         # Negative, so that they never meet the ids of nodes that the user adds later.
@@ -73,6 +83,12 @@ class Planner:
         if settings.bfloat16:
             partitions = narrow_transfers(partitions, nodes, new_ids)
         return partitions
+
+    def preview(
+        self, signature: Signature, feed_shapes: FeedShapes, profile: Profile
+    ) -> tuple[list[Any], list[Any], Forecast]:
+        """`explain`, and a prediction."""
+        return *self.explain(signature), Forecast(0.0, 0.0, (), False, ())
 
     def explain(self, signature: Signature) -> tuple[list[Any], list[Any]]:
         """The id, device and reason of each node that a step needs, and its `PlannedTransfer`s.

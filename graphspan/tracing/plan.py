@@ -1,4 +1,4 @@
-"""Where a step's nodes would run, and why."""
+"""Where a step's nodes would run and why, and what that would cost."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -28,22 +28,77 @@ class PlannedTransfer(NamedTuple):
     wire_bytes: int | None
 
 
+class DeviceLoad(NamedTuple):
+    """What one step asks of one device.
+
+    weight_bytes: the variables and constants that it holds between steps.
+    peak_bytes: those and the step's live tensors, at the worst moment.
+    memory_limit: its own, or that of its task, which all the task's CPU devices share.
+    """
+
+    device: str
+    busy_s: float
+    weight_bytes: int
+    peak_bytes: int
+    memory_limit: int | None
+
+
+class Prediction(NamedTuple):
+    """What the simulator says of a step. See `Plan`."""
+
+    step_s: float = 0.0
+    interval_s: float = 0.0
+    devices: tuple[DeviceLoad, ...] = ()
+    measured: bool = False
+    assumed: tuple[str, ...] = ()
+
+
+_NO_PREDICTION = Prediction()
+
+
 class Plan:
-    """What `Session.explain` returns. Print it for a line on each node that the step needs."""
+    """What `Session.explain` returns. Print it for the prediction, the cuts and each node.
+
+    transfers: the cuts.
+    predicted_step_s: the time of one step on its own.
+    predicted_interval_s: the time between results when steps are pipelined: the slowest stage.
+    devices: the time and memory of each device that the step uses.
+    measured: whether the times come from a cost model, and not from estimates.
+    assumed_shapes: the nodes whose shapes nothing gave, so that the figures rest on a guess.
+    """
 
     def __init__(
-        self, nodes: Iterable[NodePlacement], transfers: Iterable[PlannedTransfer]
+        self,
+        nodes: Iterable[NodePlacement],
+        transfers: Iterable[PlannedTransfer],
+        prediction: Prediction = _NO_PREDICTION,
     ) -> None:
         self.nodes = list(nodes)
         self.transfers = list(transfers)
+        self.predicted_step_s = prediction.step_s
+        self.predicted_interval_s = prediction.interval_s
+        self.devices = list(prediction.devices)
+        self.measured = prediction.measured
+        self.assumed_shapes = list(prediction.assumed)
 
     @property
     def placement(self) -> dict[str, str]:
         """The full device name for each node name."""
         return {node.name: node.device for node in self.nodes}
 
+    @property
+    def predicted_peak_bytes(self) -> dict[str, int]:
+        """The most memory that each device needs, for weights and live tensors."""
+        return {load.device: load.peak_bytes for load in self.devices}
+
+    def summary(self) -> str:
+        """The predicted time, each device's time and memory, and the cuts with their bytes."""
+        from graphspan.tracing.report.plan_text import plan_summary
+
+        return plan_summary(self)
+
     def to_html(self) -> str:
-        """A self-contained page with each node's device and reason, and the bytes between them."""
+        """A self-contained page with the prediction, the cuts, and each node's device."""
         from graphspan.tracing.report.plan_page import plan_page
 
         return plan_page(self)
