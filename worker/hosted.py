@@ -1,4 +1,4 @@
-"""The nodes that a worker runs itself, because they wait for threads: iterators and `py_func`."""
+"""The nodes that a worker runs itself, because they wait: iterators, `py_func`, `WaitingOp`s."""
 
 import functools
 import threading
@@ -13,17 +13,20 @@ from graphspan.graph.op import Array
 from graphspan.ops import iterators
 from graphspan.ops.datasets import Item
 from graphspan.ops.py_func import PythonCall
+from graphspan.ops.waiting import Waiting, WaitingOp
 from graphspan.protocol.messages import node_error
 from graphspan.wire.loop import Loop
 from graphspan.worker.compiler import Environment
 from graphspan.worker.exports import DatasetExport, Exports, Ticket, VariableExport
 from graphspan.worker.imports import Imports
 from graphspan.worker.kernels import Hosted, fresh
+from graphspan.worker.output import Output
 from graphspan.worker.pipeline import CompiledPipeline, RunningPipeline, Services
 from graphspan.worker.producer import Producer
 from graphspan.worker.python_code import PythonCode, refusal
 from graphspan.worker.variables import Variable
-from graphspan.worker.waiting import Alarm, Scope, Threads, Waiting
+from graphspan.worker.waiter import WaitingOps
+from graphspan.worker.waiting import Alarm, Scope, Threads
 
 if TYPE_CHECKING:
     from graphspan.worker.run import Run, Step
@@ -43,8 +46,10 @@ class Host(NamedTuple):
 class HostedNodes:
     """One session's iterators, exports and Python functions on one task, by node id."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: Host, output: Output | None = None) -> None:
         self._host = host
+        self._output = output
+        self._waiting = WaitingOps(host.loop, host.exports.task)
         self._threads = Threads("graphspan-python")
         self._python: dict[int, PythonCode] = {}
         self._lock = threading.Lock()
@@ -67,10 +72,13 @@ class HostedNodes:
                 self._host.exports.withdraw(self._tickets.popitem()[1])
         self._python.clear()
         self._threads.close()
+        self._waiting.close()
 
     def bind(self, node: Node, plan: Environment, share: bool) -> Hosted | None:
         """Return what runs the node, if it is one of ours. Only on the compiling thread."""
         op = node.op
+        if isinstance(op, WaitingOp):
+            return functools.partial(self._waiting.run, op, plan.context(node).xp)
         if isinstance(op, PythonCall):
             return functools.partial(self._call_python, self._python_of(node))
         if isinstance(op, iterators.IteratorOp):
@@ -91,7 +99,7 @@ class HostedNodes:
         task = self._host.exports.task
         if not self._host.allow_py_func:
             raise refusal(node, task)
-        return self._python.setdefault(node.id, PythonCode(node, task))
+        return self._python.setdefault(node.id, PythonCode(node, task, self._output))
 
     def _call_python(self, code: PythonCode, run: "Run", step: "Step", *inputs: Array) -> _Outputs:
         alarm = Alarm(self._host.loop, step)

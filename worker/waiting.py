@@ -1,10 +1,11 @@
 """Waiting for work on other threads: as a step, which yields, and as a pipeline, which blocks."""
 
 import threading
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from graphspan.ops.waiting import Waiting
 from graphspan.wire.loop import Loop
 from graphspan.wire.threads import WorkThread
 
@@ -12,9 +13,6 @@ if TYPE_CHECKING:
     from graphspan.worker.run import Step
 
 _T = TypeVar("_T")
-
-# Code for a partition to `yield from`. See `worker.compiler` for what it may yield.
-Waiting = Generator[Any, None, _T]
 
 _MAX_IDLE_THREADS = 8
 
