@@ -16,6 +16,7 @@ from graphspan.wire.link import Link
 from graphspan.wire.pool import BufferPool
 from graphspan.wire.threads import WorkThread
 from graphspan.worker.compiler import compile_partition
+from graphspan.worker.gpu.devices import Gpus
 from graphspan.worker.hosted import HostedNodes
 from graphspan.worker.kernels import Hosted, NodeContext
 from graphspan.worker.run import Step
@@ -48,6 +49,7 @@ class TaskResources(NamedTuple):
     constants: weakref.WeakValueDictionary[bytes, Constant]
     # Like `Link.send`, for a TENSOR message to another device of this task.
     send_locally: Callable[[Message, Arrays, bool, bool], None]
+    gpus: Gpus = Gpus("", ())
 
 
 class Binding:

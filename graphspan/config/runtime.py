@@ -5,7 +5,7 @@ import functools
 import warnings
 from typing import NamedTuple
 
-from graphspan.config import gpus
+from graphspan.worker.gpu import discovery
 
 
 class PhysicalDevice(NamedTuple):
@@ -49,7 +49,7 @@ class Runtime:
     @functools.cached_property
     def physical_devices(self) -> list[PhysicalDevice]:
         """The CPU, then each GPU."""
-        counts = {"CPU": 1, "GPU": gpus.count_visible_gpus()}
+        counts = {"CPU": 1, "GPU": discovery.count_visible_gpus()}
         return [
             PhysicalDevice(f"/physical_device:{kind}:{index}", kind)
             for kind, count in counts.items()

@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Container, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeVar, dataclass_transform
 
 from graphspan.graph.spec import Spec
@@ -87,6 +88,9 @@ class Op:
     updates_variables: ClassVar[bool] = False
     # The kernel needs NumPy; it cannot run on another array module.
     cpu_only: ClassVar[bool] = False
+    # The positions of inputs whose values the kernel reads in Python, such as shapes and axes. They
+    # are NumPy arrays on every device; all other inputs are arrays of `xp`.
+    host_inputs: ClassVar[Container[int]] = ()
     # With no device asked for, the node runs where its first input is, so that the input stays put.
     follows_input: ClassVar[bool] = False
     # The kernel takes the same short time whatever the size of its inputs.
@@ -106,13 +110,19 @@ class Op:
 
         Inputs may be read-only and are never changed; the result may be one of them, or a view.
         Static shapes can be wrong, so kernels go by the arrays alone. ValueError, TypeError,
-        IndexError and ArithmeticError reach the user as InvalidArgumentError.
+        IndexError and ArithmeticError reach the user as InvalidArgumentError. A result that is
+        known without looking at any element, such as a shape, is best made with NumPy on every
+        device: it then stays on the host.
         """
         raise NotImplementedError
 
     def bind(self, context: KernelContext) -> Kernel:
         """Return the function of the inputs that each step calls. Runs once for each plan."""
         return functools.partial(self.kernel, context.xp)
+
+    def reads_on_host(self, position: int, count: int) -> bool:
+        """Whether this one of the node's `count` inputs is among `host_inputs`."""
+        return position in self.host_inputs
 
     def result_shape(self, *inputs: Any, **unused: Any) -> tuple[int, ...]:
         """Return the shape of the one output, given the input arrays.
@@ -150,6 +160,11 @@ class Op:
     def attrs(self) -> dict[str, Any]:
         """The attributes, by name."""
         return vars(self)
+
+
+def inputs_from(position: int) -> range:
+    """For `host_inputs`: this position and all later ones."""
+    return range(position, sys.maxsize)
 
 
 def estimated_size(spec: Spec) -> int:

@@ -5,8 +5,8 @@ import threadpoolctl
 from support.clusters import WORKER1, partitions
 
 import graphspan as gs
-from graphspan.config import gpus
 from graphspan.config.runtime import Runtime, runtime
+from graphspan.worker.gpu import discovery
 
 Part = gs.config.LogicalDeviceConfiguration
 
@@ -14,7 +14,7 @@ Part = gs.config.LogicalDeviceConfiguration
 @pytest.fixture(autouse=True)
 def new_runtime(fresh_graph, monkeypatch):
     """The host is described as having three GPUs, none of which CUDA shows unless a test asks."""
-    monkeypatch.setattr(gpus, "installed_gpus", lambda: ["GPU-aa11", "GPU-aa22", "GPU-bb33"])
+    monkeypatch.setattr(discovery, "installed_gpus", lambda: ["GPU-aa11", "GPU-aa22", "GPU-bb33"])
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.setattr(runtime, "__dict__", vars(Runtime()))
 

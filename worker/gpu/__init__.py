@@ -1,0 +1,1 @@
+"""GPU devices, on CuPy. Nothing here imports CuPy until a GPU is opened."""
