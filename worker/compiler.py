@@ -35,6 +35,8 @@ from graphspan.worker.source import Source
 from graphspan.worker.transfers import Outlet
 
 _CHECK_TIME = "if not step.alive or clock() > run.slice_end: yield"
+# Only a loop gives up its device's thread: steps that took turns would travel in convoy.
+_CHECK_LOOP_TIME = "if not step.alive or (run.on_loop and clock() > run.slice_end): yield"
 _STATEMENTS_BETWEEN_CHECKS = 64
 _CONTEXT = ("run", "step", "inbox")
 
@@ -144,7 +146,7 @@ class _Compiler:
             statements = [self._instrument(statement, self.source) for statement in statements]
         checked = []
         for start in range(0, len(statements), _STATEMENTS_BETWEEN_CHECKS):
-            checked += [_lines(None, _CHECK_TIME)] * bool(start)
+            checked += [_lines(None, _CHECK_LOOP_TIME)] * bool(start)
             checked += statements[start : start + _STATEMENTS_BETWEEN_CHECKS]
         return checked
 

@@ -3,7 +3,8 @@
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Hashable
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,11 +17,13 @@ from graphspan.protocol.messages import node_error
 from graphspan.wire.buffers import ONLY_LOCAL, owns_its_memory
 from graphspan.wire.pool import BufferPool
 
+_T = TypeVar("_T")
+
 
 class _Cell:
     """One variable's value. Every graph that names the variable gets the same cell."""
 
-    __slots__ = ("__weakref__", "key", "lock", "reshaped", "value")
+    __slots__ = ("__weakref__", "attached", "key", "lock", "reshaped", "value")
 
     def __init__(self, key: tuple[str, str]) -> None:
         self.key = key
@@ -29,6 +32,7 @@ class _Cell:
         self.value: Array | None = None
         # Its shape was set without regard to the declared one.
         self.reshaped = False
+        self.attached: dict[Hashable, Any] = {}
 
 
 class VariableStore:
@@ -48,12 +52,13 @@ class VariableStore:
         key = node.op.container, node.name
         return Variable(self, self._cells.setdefault(key, _Cell(key)), node)
 
-    def clear(self, containers: Collection[str]) -> None:
-        """Make the variables in these containers uninitialised."""
+    def clear(self, containers: Collection[str], name: str | None = None) -> None:
+        """Make the variables in these containers uninitialised: all, or those called `name`."""
         for cell in list(self.initialized):
-            if cell.key[0] in containers:
+            if cell.key[0] in containers and name in (None, cell.key[1]):
                 with cell.lock:
                     cell.value = None
+                    cell.attached.clear()
                     self.initialized.discard(cell)
 
 
@@ -78,6 +83,25 @@ class Variable:
     def size(self) -> int:
         value = self._cell.value
         return 0 if value is None else int(value.size)
+
+    @property
+    def shape_if_idle(self) -> tuple[int, ...] | None:
+        cell = self._cell
+        if not cell.lock.acquire(blocking=False):
+            return None
+        try:
+            return None if cell.value is None else tuple(cell.value.shape)
+        finally:
+            cell.lock.release()
+
+    def attached(self, key: Hashable, create: Callable[[], _T]) -> _T:
+        found = self._cell.attached
+        state: _T = found[key] if key in found else found.setdefault(key, create())
+        return state
+
+    def inspect(self, compute: Callable[[Array], _T]) -> _T:
+        with self._cell.lock:
+            return compute(self._value())
 
     def read(self) -> Array:
         with self._cell.lock:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import sys
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeVar, dataclass_transform
 
 from graphspan.graph.spec import Spec
@@ -44,6 +44,16 @@ class VariableRef(Protocol):
     @property
     def size(self) -> int:
         """The number of elements; 0 if it is not initialised."""
+
+    @property
+    def shape_if_idle(self) -> tuple[int, ...] | None:
+        """The value's shape, or None if it has none or another thread is using it. Never waits."""
+
+    def attached(self, key: Hashable, create: Callable[[], _T]) -> _T:
+        """State that lives beside the variable, shared as it is, made on first use. No lock."""
+
+    def inspect(self, compute: Callable[[Array], _T]) -> _T:
+        """Return `compute(value)` while no update can begin. The result must not be a view."""
 
     def read(self) -> Array:
         """Return the value, without a copy. Later updates leave the returned array as it is."""

@@ -115,7 +115,7 @@ def test_explain_and_the_log_give_request_device_and_reason(cluster, capsys):
         assert plan.placement == {"x": home, "v": away, "y": home, "bump": away}
         assert [session.run(bump, {x: 0}) for _ in range(2)] == [1, 2]
     log = capsys.readouterr().out.splitlines()
-    assert [log.count(line) for line in str(plan).splitlines()] == [1] * 4
+    assert [log.count(line) for line in map(str, plan.nodes)] == [1] * 4
     assert (
         f"v: (VariableV2): {away}  [asked for {WORKER1}/device:GPU:0; "
         f"soft placement: no device matches {WORKER1}/device:GPU:0]"

@@ -13,12 +13,13 @@ class GpuSpec(NamedTuple):
 
     # Which of the GPUs that CUDA shows the process.
     ordinal: int
-    memory_limit_mb: float | None = None
-    # The share of the card's memory that it may use, if it has no limit in MB.
+    # In bytes.
+    memory_limit: int | None = None
+    # The share of the card's memory that it may use, if it has no limit in bytes.
     memory_fraction: float = 1.0
 
 
-def task_gpus(gpus: float, memory_limits_mb: Sequence[float] | None) -> list[GpuSpec]:
+def task_gpus(gpus: float, memory_limits: Sequence[float] | None) -> list[GpuSpec]:
     """`GPU:0`, `GPU:1`, ... of a task that holds `gpus` cards. Raises TypeError or ValueError.
 
     Each card is split into one part for each limit.
@@ -27,17 +28,17 @@ def task_gpus(gpus: float, memory_limits_mb: Sequence[float] | None) -> list[Gpu
         raise TypeError(f"a job's gpus must be a number; got {gpus!r}")
     if not 0 <= gpus < math.inf or (gpus > 1 and gpus % 1):
         raise ValueError(f"a job's gpus must be a whole number or a fraction of one; got {gpus}")
-    if memory_limits_mb is None:
+    if memory_limits is None or memory_limits == ():
         return [GpuSpec(card, None, min(1.0, float(gpus))) for card in range(math.ceil(gpus))]
-    if not isinstance(memory_limits_mb, Sequence) or not all(map(_is_number, memory_limits_mb)):
-        raise TypeError(f"gpu_memory_limits must be a list of MB; got {memory_limits_mb!r}")
-    if not memory_limits_mb or not all(0 < limit < math.inf for limit in memory_limits_mb):
+    if not isinstance(memory_limits, Sequence) or not all(map(_is_number, memory_limits)):
+        raise TypeError(f"gpu_memory_limits must be a list of bytes; got {memory_limits!r}")
+    if not memory_limits or not all(BYTES_PER_MB <= limit < math.inf for limit in memory_limits):
         raise ValueError(
-            f"gpu_memory_limits must be one or more positive numbers of MB; got {memory_limits_mb}"
+            f"gpu_memory_limits are in bytes, and each must be 1 MiB or more; got {memory_limits}"
         )
     if not gpus:
         raise ValueError("gpu_memory_limits splits a job's GPUs, and it has none; set gpus=1")
-    return [GpuSpec(card, float(mb)) for card in range(math.ceil(gpus)) for mb in memory_limits_mb]
+    return [GpuSpec(card, int(size)) for card in range(math.ceil(gpus)) for size in memory_limits]
 
 
 def _is_number(value: object) -> bool:
