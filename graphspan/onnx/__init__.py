@@ -1,0 +1,51 @@
+"""Importing ONNX models. The onnx package is loaded by the first import of a model."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from graphspan.graph.tensor import Tensor
+
+# Every process must know the ops that only imported models use.
+from graphspan.ops import function_boundary, keeping_reshape  # noqa: F401
+from graphspan.ops.variables import Variable
+
+__all__ = ["OnnxModel", "import_onnx"]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class OnnxModel:
+    """What `import_onnx` added to the graph. Each field goes by ONNX name, in the model's order.
+
+    `inputs` are placeholders, or the tensors that `input_map` gave. `input_dims` are their declared
+    dimensions: a length, a symbolic name or None each, or None in place of all if the rank is
+    open. `variables` is empty unless the import was `trainable`.
+    """
+
+    inputs: dict[str, Tensor]
+    outputs: dict[str, Tensor]
+    input_dims: dict[str, tuple[int | str | None, ...] | None]
+    variables: dict[str, Variable]
+
+
+def import_onnx(
+    path: str | os.PathLike[str],
+    *,
+    trainable: bool = False,
+    input_map: Mapping[str, Any] | None = None,
+    name: str | None = None,
+) -> OnnxModel:
+    """Add the model in the file `path` to the graph, as ordinary nodes under the current scopes.
+
+    `trainable` makes the float weights variables, which then need initialising. `input_map` binds
+    inputs, by ONNX name, to existing tensors. `name` is a name scope for the new nodes. Large
+    weights are read when a step first needs them, so their files must stay as they are.
+
+    Raises OSError if a file cannot be read, and ValueError if it is no valid model or has ops that
+    graphspan lacks.
+    """
+    from graphspan.onnx import files, models
+
+    proto, folder = files.read_model(path)
+    return models.import_model(proto, folder, trainable, input_map or {}, name)

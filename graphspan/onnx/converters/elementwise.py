@@ -1,0 +1,182 @@
+"""Arithmetic, comparisons, casts and activations."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from graphspan.graph import dtypes
+from graphspan.graph.tensor import Tensor
+from graphspan.onnx.converting import Call, converts
+from graphspan.onnx.values import known, scalar
+from graphspan.onnx.weights import dtype_of
+from graphspan.ops import activations, arithmetic, division, logic, strings, transcendental
+from graphspan.ops.casting import cast
+from graphspan.ops.erf import erf
+from graphspan.ops.selection import where_v2
+
+_SAME_AS_OURS: dict[str, Callable[..., Tensor]] = {
+    "Acos": transcendental.acos,
+    "Add": arithmetic.add,
+    "And": logic.logical_and,
+    "Asin": transcendental.asin,
+    "Atan": transcendental.atan,
+    "Ceil": arithmetic.ceil,
+    "Cos": transcendental.cos,
+    "Cosh": transcendental.cosh,
+    "Equal": logic.equal,
+    "Exp": transcendental.exp,
+    "Expm1": transcendental.expm1,
+    "Floor": arithmetic.floor,
+    "Greater": logic.greater,
+    "GreaterOrEqual": logic.greater_equal,
+    "IsNaN": logic.is_nan,
+    "Less": logic.less,
+    "LessOrEqual": logic.less_equal,
+    "Log": transcendental.log,
+    "Log1p": transcendental.log1p,
+    "Mul": arithmetic.multiply,
+    "Neg": arithmetic.negative,
+    "Not": logic.logical_not,
+    "Or": logic.logical_or,
+    "Reciprocal": division.reciprocal,
+    "Relu": activations.relu,
+    "Round": arithmetic.round,
+    "Sigmoid": activations.sigmoid,
+    "Sin": transcendental.sin,
+    "Sinh": transcendental.sinh,
+    "Softplus": activations.softplus,
+    "Softsign": activations.softsign,
+    "Sqrt": transcendental.sqrt,
+    "Sub": arithmetic.subtract,
+    "Tan": transcendental.tan,
+    "Tanh": transcendental.tanh,
+    "Where": where_v2,
+    "Xor": logic.logical_xor,
+}
+_FOLDED = {"Max": arithmetic.maximum, "Min": arithmetic.minimum, "Sum": arithmetic.add}
+
+
+@converts(*_SAME_AS_OURS)
+def _same(call: Call, *inputs: Tensor) -> Tensor:
+    return _SAME_AS_OURS[call.op_type](*inputs)
+
+
+@converts(*_FOLDED)
+def _fold(call: Call, *inputs: Tensor) -> Tensor:
+    return functools.reduce(_FOLDED[call.op_type], inputs)
+
+
+@converts("Mean")
+def _mean(call: Call, *inputs: Tensor) -> Tensor:
+    return functools.reduce(arithmetic.add, inputs) / len(inputs)
+
+
+@converts("Abs")
+def absolute(call: Call, x: Tensor) -> Tensor:
+    return x if x.dtype.is_unsigned else arithmetic.abs(x)
+
+
+@converts("Sign")
+def _sign(call: Call, x: Tensor) -> Tensor:
+    return arithmetic.minimum(x, 1) if x.dtype.is_unsigned else arithmetic.sign(x)
+
+
+@converts("Erf")
+def _erf(call: Call, x: Tensor) -> Tensor:
+    return erf(x) if x.dtype.is_floating else cast(erf(cast(x, dtypes.float64)), x.dtype)
+
+
+@converts("Div")
+def _divide(call: Call, x: Tensor, y: Tensor) -> Tensor:
+    return x / y
+
+
+@converts("Pow")
+def _power(call: Call, x: Tensor, y: Tensor) -> Tensor:
+    exponent = known(y)
+    if exponent is not None and exponent.size == 1 and exponent.ndim <= (x._spec.rank or 0):
+        # NumPy's general power is many times slower.
+        if exponent.item() == 2:
+            return arithmetic.square(x)
+        if exponent.item() == 3:
+            return arithmetic.square(x) * x
+    if x.dtype.is_floating and (y.dtype.is_floating or x.dtype is not dtypes.float16):
+        return x ** cast(y, x.dtype)
+    exact = x.dtype.is_integer and y.dtype.is_integer
+    wide = dtypes.int64 if exact else dtypes.float64
+    return cast(cast(x, wide) ** cast(y, wide), x.dtype)
+
+
+@converts("IsInf")
+def _is_infinite(call: Call, x: Tensor) -> Tensor:
+    positive, negative = call["detect_positive"], call["detect_negative"]
+    if positive and negative:
+        return logic.is_inf(x)
+    return logic.equal(x, math.inf if positive else -math.inf if negative else math.nan)
+
+
+@converts("Cast")
+def _cast(call: Call, x: Tensor) -> Tensor:
+    return _converted(x, dtype_of(call["to"]))
+
+
+@converts("CastLike")
+def _cast_like(call: Call, x: Tensor, like: Tensor) -> Tensor:
+    return _converted(x, like.dtype)
+
+
+def _converted(x: Tensor, dtype: dtypes.DType) -> Tensor:
+    if x.dtype is dtypes.string and dtype is not x.dtype:
+        wide = dtypes.int64 if dtype.is_integer else dtypes.float64
+        return cast(strings.string_to_number(x, wide), dtype)
+    return strings.as_string(x) if dtype is dtypes.string else cast(x, dtype)
+
+
+@converts("Clip")
+def _clip(call: Call, x: Tensor, low: Any = None, high: Any = None) -> Tensor:
+    if call.version < 11:
+        low, high = (max(x.dtype.min, min(call[key], x.dtype.max)) for key in ("min", "max"))
+    else:
+        low, high = (None if bound is None else scalar(bound) for bound in (low, high))
+    x = x if low is None else arithmetic.maximum(x, low)
+    return x if high is None else arithmetic.minimum(x, high)
+
+
+# Each takes the input, alpha and beta. The recurrent ops name these too.
+ACTIVATIONS: dict[str, Callable[[Tensor, Any, Any], Tensor]] = {
+    "Celu": lambda x, a, _: activations.elu(x / a) * a,
+    "Elu": lambda x, a, _: _elu(x, a),
+    "HardSigmoid": lambda x, a, b: arithmetic.clip_by_value(x * a + b, 0, 1),
+    "LeakyRelu": lambda x, a, _: activations.leaky_relu(x, a),
+    "ThresholdedRelu": lambda x, a, _: where_v2(x > a, x, 0),
+}
+
+
+def _elu(x: Tensor, alpha: float) -> Tensor:
+    y = activations.elu(x)
+    return y if alpha == 1 else where_v2(x > 0, y, y * alpha)
+
+
+@converts(*ACTIVATIONS)
+def _activate(call: Call, x: Tensor) -> Tensor:
+    return ACTIVATIONS[call.op_type](x, call["alpha"], call.get("beta"))
+
+
+@converts("Selu")
+def _selu(call: Call, x: Tensor) -> Tensor:
+    return _elu(x, call["alpha"]) * call["gamma"]
+
+
+@converts("PRelu")
+def _parametric_relu(call: Call, x: Tensor, slope: Tensor) -> Tensor:
+    return where_v2(x < 0, x * slope, x)
+
+
+@converts("Gelu")
+def _gelu(call: Call, x: Tensor) -> Tensor:
+    if call.choice("approximate", "none", "tanh") == "none":
+        gate = erf(x * math.sqrt(0.5))
+    else:
+        gate = transcendental.tanh((x + arithmetic.square(x) * x * 0.044715) * (2 / math.pi) ** 0.5)
+    return x * (gate + 1) * 0.5

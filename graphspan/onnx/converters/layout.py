@@ -1,0 +1,195 @@
+"""Ops that only rearrange, repeat, join or cut."""
+
+from typing import Any
+
+import numpy as np
+
+from graphspan.graph.tensor import Tensor
+from graphspan.onnx.converting import Call, converts
+from graphspan.onnx.values import (
+    Dim,
+    as_tensor,
+    dim,
+    dims,
+    flat,
+    is_static,
+    items,
+    known,
+    product,
+    rank,
+    shape,
+)
+from graphspan.ops import joining, shapes
+from graphspan.ops.broadcast import broadcast_to
+from graphspan.ops.creation import fill
+from graphspan.ops.gathering import gather, scatter_nd
+from graphspan.ops.keeping_reshape import keeping_reshape
+from graphspan.ops.logic import equal
+from graphspan.ops.rules import normalize_axes
+from graphspan.ops.selection import where_v2
+from graphspan.ops.slicing import subscript
+
+_FAR = 2**63 - 1
+
+
+@converts("Identity")
+def _identity(call: Call, x: Any) -> Any:
+    return x
+
+
+@converts("Reshape")
+def _reshape(call: Call, x: Tensor, lengths: Tensor) -> Tensor:
+    wanted = known(lengths)
+    given = lengths if wanted is None else wanted.tolist()
+    if call.get("allowzero") or (wanted is not None and wanted.all()):
+        return shapes.reshape(x, given)
+    return keeping_reshape(x, given)
+
+
+@converts("Flatten")
+def _flatten(call: Call, x: Tensor) -> Tensor:
+    return as_matrix(x, call["axis"])
+
+
+def as_matrix(x: Tensor, axis: int) -> Tensor:
+    """`x` with the axes before `axis` merged into one, and the others too."""
+    if not -rank(x) <= axis <= rank(x):
+        raise ValueError(f"axis {axis} is out of range for rank {rank(x)}")
+    static = x._spec.shape or ()
+    if None in static[:axis] and all(static[axis:]):
+        return shapes.reshape(x, [-1, product(static[axis:])])
+    lengths = dims(x)
+    return shapes.reshape(x, [product(lengths[:axis]), product(lengths[axis:])])
+
+
+@converts("Transpose")
+def _transpose(call: Call, x: Tensor) -> Tensor:
+    perm = call.get("perm")
+    return shapes.transpose(x, list(range(rank(x)))[::-1] if perm is None and x.shape else perm)
+
+
+def spread(values: list[Dim], axes: list[Dim], count: int, default: Dim) -> list[Dim]:
+    """A list for `count` axes, with `values` at `axes` and `default` at the others."""
+    if is_static(axes):
+        given = dict(zip(normalize_axes(axes, count), values, strict=True))
+        return [given.get(axis, default) for axis in range(count)]
+    at = (as_tensor(axes) % count)[:, None]
+    is_given = scatter_nd(at, as_tensor([1] * len(axes)), [count]) > 0
+    return items(where_v2(is_given, scatter_nd(at, as_tensor(values), [count]), as_tensor(default)))
+
+
+def _other_axes(axes: list[Dim], count: int) -> Tensor:
+    """The axes of `count` that are not among `axes`, as a column."""
+    others = where_v2(equal(as_tensor(spread([1] * len(axes), axes, count, 0)), 0))
+    others.set_shape([count - len(axes), 1])
+    return others
+
+
+@converts("Squeeze")
+def _squeeze(call: Call, x: Tensor, given: Tensor | None = None) -> Tensor:
+    axes = call.get("axes") if given is None else items(given)
+    if not axes or is_static(axes):
+        return shapes.squeeze(x, axes)
+    return shapes.reshape(x, gather(shape(x), _other_axes(axes, rank(x))[:, 0]))
+
+
+@converts("Unsqueeze")
+def _unsqueeze(call: Call, x: Tensor, given: Tensor | None = None) -> Tensor:
+    axes = call["axes"] if given is None else items(given)
+    if not is_static(axes):
+        count = rank(x) + len(axes)
+        return shapes.reshape(x, scatter_nd(_other_axes(axes, count), shape(x) - 1, [count]) + 1)
+    if len(axes) > 1 and min(axes) < 0:
+        axes = normalize_axes(axes, rank(x) + len(axes))
+    for axis in sorted(axes):
+        x = shapes.expand_dims(x, axis)
+    return x
+
+
+@converts("Concat")
+def _concat(call: Call, *parts: Tensor) -> Tensor:
+    return joining.concat(parts, call["axis"])
+
+
+@converts("Split")
+def _split(call: Call, x: Tensor, sizes: Any = None) -> list[Tensor]:
+    axis, count = call["axis"], call.output_count
+    sizes = call.get("split") if sizes is None or sizes._spec.size == 0 else sizes
+    if sizes is None and call.version >= 18 and count > 1:
+        total = dim(x, axis)
+        each = (total + count - 1) // count
+        sizes = as_tensor([each] * (count - 1) + [total - each * (count - 1)])
+    return joining.split(x, count if sizes is None else sizes, axis, count)
+
+
+@converts("Slice")
+def _slice(call: Call, x: Tensor, *given: Tensor | None) -> Tensor:
+    if call.version < 10:
+        starts, ends, axes, steps = call["starts"], call["ends"], call.get("axes"), None
+    else:
+        vectors = [*given, None, None][:4]
+        starts, ends, axes, steps = (None if v is None else items(v) for v in vectors)
+    axes = list(range(len(starts))) if axes is None else axes
+    steps = steps or [1] * len(starts)
+    if not is_static(axes):
+        starts, ends, steps = (
+            spread(values, axes, rank(x), default)
+            for values, default in [(starts, 0), (ends, _FAR), (steps, 1)]
+        )
+        axes = list(range(rank(x)))
+    if x._spec.shape is not None:
+        axes = list(normalize_axes(axes, rank(x)))
+    cuts = dict(zip(axes, map(slice, starts, ends, steps), strict=True))
+    front = [cuts.get(axis, slice(None)) for axis in range(max(axes, default=-1) + 1)]
+    back = [cuts.get(axis, slice(None)) for axis in range(min(axes, default=0), 0)]
+    return subscript(x, (*front, ..., *back))
+
+
+@converts("Expand")
+def _expand(call: Call, x: Tensor, lengths: Tensor) -> Tensor:
+    if x._spec.shape is None or lengths._spec.size is None:
+        return where_v2(fill(lengths, True), x, x)
+    have, want = dims(x), items(flat(lengths))
+    have, want = [1] * (len(want) - len(have)) + have, [1] * (len(have) - len(want)) + want
+    return broadcast_to(x, list(map(_stretched, have, want)))
+
+
+def _stretched(have: Dim, want: Dim) -> Dim:
+    if not isinstance(want, Tensor):
+        return have if want == 1 else want
+    if not isinstance(have, Tensor) and have == 1:
+        return want
+    length = where_v2(equal(want, 1), as_tensor(have), want)
+    # Any other length fails the step.
+    return length if isinstance(have, Tensor) else _known_as(length, have)
+
+
+def _known_as(length: Tensor, value: int) -> Tensor:
+    length._spec = length._spec._replace(value=np.array(value, np.int64))
+    return length
+
+
+@converts("Tile")
+def _tile(call: Call, x: Tensor, repeats: Tensor) -> Tensor:
+    return joining.tile(x, repeats)
+
+
+@converts("DepthToSpace")
+def _depth_to_space(call: Call, x: Tensor) -> Tensor:
+    (batch, depth, height, width), size = dims(x), call["blocksize"]
+    depth //= size * size
+    if call.choice("mode", "DCR", "CRD") == "DCR":
+        blocks, order = [size, size, depth], [0, 3, 4, 1, 5, 2]
+    else:
+        blocks, order = [depth, size, size], [0, 1, 4, 2, 5, 3]
+    x = shapes.transpose(shapes.reshape(x, [batch, *blocks, height, width]), order)
+    return shapes.reshape(x, [batch, depth, height * size, width * size])
+
+
+@converts("SpaceToDepth")
+def _space_to_depth(call: Call, x: Tensor) -> Tensor:
+    (batch, depth, height, width), size = dims(x), call["blocksize"]
+    height, width = height // size, width // size
+    order = [0, 3, 5, 1, 2, 4] if call.choice("mode", "DCR", "CRD") == "DCR" else [0, 1, 3, 5, 2, 4]
+    x = shapes.transpose(shapes.reshape(x, [batch, depth, height, size, width, size]), order)
+    return shapes.reshape(x, [batch, depth * size * size, height, width])

@@ -1,0 +1,158 @@
+"""Reading a model's file, and saying what is wrong with one that is no model."""
+
+import mmap
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from graphspan.wire.pool import SMALL_BYTES
+
+# A smaller file is read whole, and can then be moved or changed.
+_STREAMED_FILE_BYTES = 16 << 20
+
+# Protocol buffers' wire types.
+_VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
+# For each kind of message, the fields that can lead to a tensor, and their kinds.
+_PATHS_TO_TENSORS = {
+    "model": {7: "graph"},
+    "graph": {1: "node", 5: "tensor"},
+    "node": {5: "attribute"},
+    "attribute": {5: "tensor", 6: "graph"},
+}
+_MAX_DEPTH = 100
+
+_SIGNATURES = {
+    b"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint",
+    b"\x1f\x8b": "a gzip archive",
+    b"\x93NUMPY": "a NumPy array",
+    b"\x89HDF": "an HDF5 file",
+    b"GGUF": "a GGUF file",
+    b"<!doctype": "a web page",
+    b"<html": "a web page",
+}
+
+_Bytes = bytes | mmap.mmap
+
+
+class _Field(NamedTuple):
+    number: int
+    wire_type: int
+    start: int
+    payload: int
+    end: int
+
+
+def read_model(path: str | os.PathLike[str]) -> tuple[onnx.ModelProto, Path]:
+    """Return the model and its folder. Large weights of a large file become external data."""
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"import_onnx takes the path of a .onnx file; got {type(path).__name__}")
+    file = Path(path).absolute()
+    with file.open("rb") as stream:
+        if os.fstat(stream.fileno()).st_size < _STREAMED_FILE_BYTES:
+            return _parse(stream.read(), file), file.parent
+        with mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            return _parse(data, file), file.parent
+
+
+def _parse(data: _Bytes, file: Path) -> onnx.ModelProto:
+    head = data[:64]
+    if head.startswith(b"version https://git-lfs"):
+        raise ValueError(
+            f"{file} is a Git LFS pointer, not the model itself; run `git lfs pull` in its "
+            "repository, or download the file"
+        )
+    if not head:
+        raise ValueError(f"{file} is empty, not an ONNX model; download or export it again")
+    # Every writer puts the IR version first: field 1, a small number.
+    starts_like_a_model = head[0] == 8 and head[1:2] < b"\x40"
+    truncated = ValueError(
+        f"{file} is truncated: the ONNX model breaks off after {len(data):,} bytes; "
+        "download or export it again"
+    )
+    model = onnx.ModelProto()
+    try:
+        if isinstance(data, bytes):
+            list(_fields(data, 0, len(data)))
+        else:
+            data = _without_weights(data, 0, len(data), "model", file.name)
+        model.ParseFromString(data)
+    except EOFError:
+        raise truncated if starts_like_a_model else _not_onnx(file, head) from None
+    except DecodeError:
+        raise _not_onnx(file, head) from None
+    if model.HasField("graph") and model.opset_import:
+        return model
+    # These fields come last, so the file ends between two fields.
+    raise truncated if starts_like_a_model and model.ir_version > 2 else _not_onnx(file, head)
+
+
+def _not_onnx(file: Path, head: bytes) -> ValueError:
+    head = head.lstrip().lower()
+    kinds = [kind for start, kind in _SIGNATURES.items() if head.startswith(start.lower())]
+    what = f"it looks like {kinds[0]}" if kinds else "it has another format, or is corrupt"
+    return ValueError(f"{file} is not an ONNX model: {what}; export the model as a .onnx file")
+
+
+def _fields(data: _Bytes, position: int, limit: int) -> Iterator[_Field]:
+    """Yield the fields of a message. Raises EOFError if one runs past `limit`."""
+    while position < limit:
+        key, payload = _read_varint(data, position, limit)
+        number, wire_type = divmod(key, 8)
+        if wire_type == _VARINT:
+            end = _read_varint(data, payload, limit)[1]
+        elif wire_type == _BYTES:
+            length, payload = _read_varint(data, payload, limit)
+            end = payload + length
+        elif wire_type in (_FIXED64, _FIXED32):
+            end = payload + (8 if wire_type == _FIXED64 else 4)
+        else:
+            raise DecodeError
+        if not number:
+            raise DecodeError
+        if end > limit:
+            raise EOFError
+        yield _Field(number, wire_type, position, payload, end)
+        position = end
+
+
+def _read_varint(data: _Bytes, position: int, limit: int) -> tuple[int, int]:
+    value = 0
+    for count, byte in enumerate(data[position : min(position + 10, limit)]):
+        value |= (byte & 0x7F) << (7 * count)
+        if byte < 0x80:
+            return value, position + count + 1
+    raise EOFError if position + 10 > limit else DecodeError
+
+
+def _varint(value: int) -> bytes:
+    groups = [(value >> shift) & 0x7F for shift in range(0, value.bit_length() or 1, 7)]
+    return bytes([group | 0x80 for group in groups[:-1]] + groups[-1:])
+
+
+def _without_weights(
+    data: _Bytes, start: int, end: int, kind: str, file_name: str, depth: int = 0
+) -> bytes:
+    """Return a message in which each large tensor only says where in the file its bytes are."""
+    if depth > _MAX_DEPTH:
+        raise DecodeError
+    parts = []
+    for field in _fields(data, start, end):
+        large = field.wire_type == _BYTES and field.end - field.payload > SMALL_BYTES
+        inner = _PATHS_TO_TENSORS.get(kind, {}).get(field.number)
+        if large and inner:
+            message = _without_weights(data, field.payload, field.end, inner, file_name, depth + 1)
+            parts += [_varint(field.number * 8 + _BYTES), _varint(len(message)), message]
+        elif large and kind == "tensor" and field.number == onnx.TensorProto.RAW_DATA_FIELD_NUMBER:
+            where = onnx.TensorProto(data_location=onnx.TensorProto.EXTERNAL)
+            where.external_data.add(key="location", value=file_name)
+            where.external_data.add(key="offset", value=str(field.payload))
+            where.external_data.add(key="length", value=str(field.end - field.payload))
+            # Of a field that is given twice the last counts, and some writers spell out defaults.
+            return b"".join([*parts, data[field.end : end], where.SerializeToString()])
+        else:
+            parts.append(data[field.start : field.end])
+    return b"".join(parts)

@@ -1,0 +1,106 @@
+"""Importing a whole model: its inputs, its graph and its outputs."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from graphspan.graph.defaults import graph_of, name_scope
+from graphspan.graph.spec import Spec, compatible
+from graphspan.graph.tensor import Tensor
+from graphspan.onnx import OnnxModel, schemas, weights
+from graphspan.onnx.scope import Scope, Source, node_name
+from graphspan.onnx.training import Trainer
+from graphspan.ops.core import convert_to_tensor, placeholder
+from graphspan.ops.shapes import ensure_shape
+
+
+def import_model(
+    model: onnx.ModelProto,
+    folder: Path | None,
+    trainable: bool,
+    input_map: Mapping[str, Any],
+    name: str | None,
+) -> OnnxModel:
+    """`import_onnx` for a parsed model. Without a `folder`, it can have no external data."""
+    functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+    schemas.check_supported(model, functions)
+    graph = model.graph
+    declared = {info.name: info for info in graph.input}
+    # Older models list their weights among the inputs.
+    stored = {tensor.name for tensor in graph.initializer}
+    if unknown := [key for key in input_map if key not in declared]:
+        raise ValueError(
+            f"input_map names {', '.join(map(repr, unknown))}, but the model's inputs are "
+            f"{', '.join(repr(key) for key in declared if key not in stored)}"
+        )
+    specs = {key: _spec(declared[key]) for key in declared if key in input_map or key not in stored}
+    for info in graph.output:
+        if info.type.WhichOneof("value") not in (None, "tensor_type", "optional_type"):
+            raise ValueError(f"the output {info.name!r} is not a tensor, so it cannot be fetched")
+
+    trainer = Trainer(graph) if trainable else None
+    target = graph_of(input_map.values())
+    outer = target.get_name_scope()
+    with target.as_default(), name_scope(name or (outer and f"{outer}/")):
+        inputs = {key: _bound(key, specs[key], value) for key, value in input_map.items()}
+        for key, spec in specs.items():
+            if key not in inputs:
+                inputs[key] = placeholder(spec.dtype, spec.shape, node_name(key))
+        source = Source(folder, functions, trainer)
+        scope = Scope(source, schemas.opsets_of(model.opset_import), values=dict(inputs))
+        outputs = dict(zip([i.name for i in graph.output], scope.run_graph(graph), strict=True))
+    for key, value in outputs.items():
+        if not isinstance(value, Tensor) or value in source.narrow:
+            raise ValueError(f"the output {key!r} is not a tensor that graphspan can fetch")
+    return OnnxModel(
+        {key: inputs[key] for key in specs},
+        outputs,
+        {key: _dims(declared[key]) for key in specs},
+        {} if trainer is None else trainer.variables,
+    )
+
+
+def _tensor_type(info: onnx.ValueInfoProto) -> onnx.TypeProto.Tensor:
+    kind = info.type.optional_type.elem_type if info.type.HasField("optional_type") else info.type
+    if not kind.HasField("tensor_type"):
+        raise ValueError(f"the input {info.name!r} is not a tensor; only tensors can be fed")
+    return kind.tensor_type
+
+
+def _dims(info: onnx.ValueInfoProto) -> tuple[int | str | None, ...] | None:
+    kind = _tensor_type(info)
+    if not kind.HasField("shape"):
+        return None
+    return tuple(
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
+        for dim in kind.shape.dim
+    )
+
+
+def _spec(info: onnx.ValueInfoProto) -> Spec:
+    dims = _dims(info)
+    try:
+        dtype = weights.dtype_of(_tensor_type(info).elem_type)
+    except ValueError as error:
+        raise ValueError(f"cannot import the input {info.name!r}: {error}") from None
+    return Spec(dtype, dims and tuple(dim if isinstance(dim, int) else None for dim in dims))
+
+
+def _bound(key: str, spec: Spec, value: Any) -> Tensor:
+    tensor = convert_to_tensor(value, name=node_name(key), dtype_hint=spec.dtype)
+    if tensor.dtype is not spec.dtype or not compatible(tensor._spec.shape, spec.shape):
+        raise ValueError(
+            f"the model's input {key!r} is {spec}, but input_map gives {tensor.name!r}, which is "
+            f"{tensor._spec}; convert it with cast() or reshape()"
+        )
+    given = tensor._spec.shape
+    if spec.shape is None or (
+        given is not None
+        and all(
+            have is not None or want is None for have, want in zip(given, spec.shape, strict=True)
+        )
+    ):
+        return tensor
+    return ensure_shape(tensor, spec.shape, node_name(key))

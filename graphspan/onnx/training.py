@@ -1,0 +1,59 @@
+"""Which of a model's weights become variables."""
+
+from collections.abc import Callable
+
+import onnx
+
+from graphspan.graph.tensor import Tensor
+from graphspan.onnx.schemas import all_nodes
+from graphspan.ops.variables import Variable
+
+_FLOATS = (onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
+
+# The inputs that configure an op, by position.
+_SETTINGS = {
+    "Clip": (1, 2),
+    "DequantizeLinear": (1,),
+    "Dropout": (1,),
+    "NonMaxSuppression": (3, 4),
+    "OneHot": (1, 2),
+    "Pad": (2,),
+    "Pow": (1,),
+    "QLinearConv": (1, 4, 6),
+    "QLinearMatMul": (1, 4, 6),
+    "QuantizeLinear": (1,),
+    "Resize": (1, 2),
+    "Upsample": (1,),
+}
+# The inputs that hold running statistics, which no optimizer should change.
+_STATISTICS = {"BatchNormalization": (3, 4)}
+
+
+class Trainer:
+    """Makes the variables of one model."""
+
+    def __init__(self, graph: onnx.GraphProto) -> None:
+        self.variables: dict[str, Variable] = {}
+        self._settings = _inputs_at(graph, _SETTINGS)
+        self._statistics = _inputs_at(graph, _STATISTICS)
+
+    def is_weight(self, tensor: onnx.TensorProto) -> bool:
+        """Whether this was learned. Exporters also store scalars here, such as each epsilon."""
+        has_elements = len(tensor.dims) > 0 and 0 not in tensor.dims
+        return tensor.data_type in _FLOATS and has_elements and tensor.name not in self._settings
+
+    def variable(self, onnx_name: str, initial_value: Callable[[], Tensor], name: str) -> Tensor:
+        """Make the variable for a weight."""
+        variable = Variable(initial_value, onnx_name not in self._statistics, name=name)
+        # Two subgraphs may each have a weight of one name.
+        self.variables[variable.op.name if onnx_name in self.variables else onnx_name] = variable
+        return variable.value()
+
+
+def _inputs_at(graph: onnx.GraphProto, positions: dict[str, tuple[int, ...]]) -> set[str]:
+    return {
+        name
+        for node in all_nodes(graph.node)
+        for position, name in enumerate(node.input)
+        if position in positions.get(node.op_type, ())
+    }

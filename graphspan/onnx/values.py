@@ -1,0 +1,166 @@
+"""What converters know of values and shapes while they build.
+
+A `Dim` is a plain integer where it is known, and otherwise an int64 scalar tensor. Python's
+operators work on both, so one formula serves static and dynamic shapes.
+"""
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphspan.graph import dtypes
+from graphspan.graph.tensor import Tensor
+from graphspan.ops import arithmetic, shapes
+from graphspan.ops.casting import cast
+from graphspan.ops.core import constant, convert_to_tensor, placeholder
+from graphspan.ops.rules import normalize_axis
+from graphspan.ops.selection import where_v2
+
+Dim = Any
+
+
+def known(x: Tensor) -> Any:
+    """The array of a small tensor that follows from constants, or else None."""
+    value = x._spec.value
+    return None if value is None or (value.dtype == object and x.dtype.is_integer) else value
+
+
+def required(x: Tensor, what: str) -> Any:
+    """The value of `x` as Python numbers. Raises ValueError if only a step can know it."""
+    value = known(x)
+    if value is None:
+        raise ValueError(f"{what} must be a constant, but {x.name!r} is computed by each step")
+    return value.tolist()
+
+
+def rank(x: Tensor) -> int:
+    """The number of dimensions. Raises ValueError if it is unknown."""
+    if x._spec.shape is None:
+        raise ValueError(
+            f"the rank of {x.name!r} is unknown; declare it in the model, "
+            "as onnx.shape_inference does"
+        )
+    return len(x._spec.shape)
+
+
+def axis_of(x: Tensor, axis: int) -> int:
+    """An axis of `x`, counted from the front."""
+    return axis if axis >= 0 and x._spec.shape is None else normalize_axis(axis, rank(x))
+
+
+def shape(x: Tensor) -> Tensor:
+    """The shape as an int64 vector."""
+    return shapes.shape(x, out_type=dtypes.int64)
+
+
+def dim(x: Tensor, axis: int) -> Dim:
+    """The length of one axis."""
+    length = None if x._spec.shape is None else x._spec.shape[axis_of(x, axis)]
+    return shape(x)[axis] if length is None else length
+
+
+def dims(x: Tensor) -> list[Dim]:
+    """The length of each axis."""
+    rank(x)
+    static = x._spec.shape or ()
+    return items(shape(x)) if None in static else list(static)
+
+
+def items(vector: Tensor) -> list[Dim]:
+    """The elements of an integer vector of known length, or of a scalar."""
+    count, value = vector._spec.size, vector._spec.value
+    if count is None:
+        raise ValueError(f"the length of {vector.name!r} is unknown; declare it in the model")
+    found = [None] * count if value is None else value.reshape(-1).tolist()
+    if None in found:
+        vector = cast(vector if vector._spec.rank == 1 else flat(vector), dtypes.int64)
+    return [vector[index] if item is None else int(item) for index, item in enumerate(found)]
+
+
+def is_static(values: Iterable[Any]) -> bool:
+    """Whether all are plain numbers."""
+    return not any(isinstance(value, Tensor) for value in values)
+
+
+def as_tensor(value: Any, dtype: dtypes.DType = dtypes.int64) -> Tensor:
+    """A number, a `Dim` or a list of them as a tensor of `dtype`."""
+    if isinstance(value, Tensor):
+        return cast(value, dtype)
+    if isinstance(value, list | tuple) and not is_static(value):
+        return convert_to_tensor([as_tensor(item, dtype) for item in value])
+    return constant(np.asarray(value), dtype)
+
+
+def product(factors: Sequence[Dim]) -> Dim:
+    """The product of dimensions."""
+    return functools.reduce(operator.mul, factors) if factors else 1
+
+
+def larger(a: Dim, b: Dim) -> Dim:
+    """The larger of two dimensions."""
+    return max(a, b) if is_static([a, b]) else arithmetic.maximum(a, b)
+
+
+def flat(x: Tensor) -> Tensor:
+    """`x` as a vector."""
+    return shapes.reshape(x, [-1])
+
+
+def scalar(x: Tensor) -> Tensor:
+    """The one element of `x`, with rank 0."""
+    return x if x._spec.shape == () else shapes.reshape(x, [])
+
+
+def along(vector: Tensor, axis: int, count: int) -> Tensor:
+    """A vector shaped to broadcast along `axis` of a tensor with `count` dimensions."""
+    trailing = count - 1 - normalize_axis(axis, count)
+    return shapes.reshape(vector, [-1] + [1] * trailing) if trailing else vector
+
+
+def moved(x: Tensor, source: int, target: int) -> Tensor:
+    """`x` with the axis `source` moved to `target`."""
+    source, target = axis_of(x, source), axis_of(x, target)
+    if source == target:
+        return x
+    order = [axis for axis in range(rank(x)) if axis != source]
+    order.insert(target, source)
+    return shapes.transpose(x, order)
+
+
+def wrapped(indices: Tensor, length: Callable[[], Any]) -> Tensor:
+    """Indices with the negative ones counted from the end of `length()`."""
+    value = known(indices)
+    if value is not None and not (value < 0).any():
+        return indices
+    end = length()
+    if value is not None and isinstance(end, int):
+        return constant(np.where(value < 0, value + end, value))
+    return where_v2(indices < 0, indices + as_tensor(end, indices.dtype), indices)
+
+
+def widened(x: Tensor) -> Tensor:
+    """`x` as float32 if it is float16, whose sums lose too much."""
+    return cast(x, dtypes.float32) if x.dtype is dtypes.float16 else x
+
+
+def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
+    """Apply `function` to a tensor, or to each tensor that makes up a sequence."""
+    if isinstance(value, Tensor):
+        return function(value)
+    if isinstance(value, tuple):
+        return tuple(map_tensors(function, item) for item in value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = {name: map_tensors(function, field) for name, field in vars(value).items()}
+        return dataclasses.replace(value, **fields)
+    return value
+
+
+def stand_in(x: Tensor) -> Tensor:
+    """A placeholder in the default graph of which as much is known as of `x`."""
+    result = placeholder(x.dtype)
+    result._spec = x._spec
+    return result

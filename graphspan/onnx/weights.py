@@ -1,0 +1,126 @@
+"""ONNX's element types, and turning its stored tensors into constants."""
+
+import math
+import os
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import TensorProto, numpy_helper
+
+from graphspan.graph import dtypes
+from graphspan.graph.tensor import Tensor
+from graphspan.ops.core import constant
+
+_DTYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in dtypes.ALL}
+
+
+def type_name(element_type: int) -> str:
+    """ONNX's name for an element type, in lower case."""
+    known = element_type in TensorProto.DataType.values()
+    return TensorProto.DataType.Name(element_type).lower() if known else f"type {element_type}"
+
+
+def dtype_of(element_type: int) -> dtypes.DType:
+    """The dtype for an ONNX element type. Raises ValueError if there is none."""
+    if element_type not in _DTYPES:
+        raise ValueError(
+            f"graphspan has no {type_name(element_type)} tensors; "
+            "export the model with float32, float16 or 8-bit integers"
+        )
+    return _DTYPES[element_type]
+
+
+def is_narrow(tensor: TensorProto) -> bool:
+    """Whether the elements have a type that graphspan lacks, such as bfloat16 or int4."""
+    return tensor.data_type not in _DTYPES
+
+
+def stored_array(tensor: TensorProto, folder: Path | None) -> NDArray[np.generic]:
+    """The tensor's elements. Those of a narrow type are widened to float32, int8 or uint8."""
+    kind = type_name(tensor.data_type)
+    if is_narrow(tensor) and not kind.startswith(("float", "bfloat", "int", "uint")):
+        dtype_of(tensor.data_type)
+    if tensor.data_location == TensorProto.EXTERNAL:
+        path, offset, length = _external_range(tensor, folder)
+        with path.open("rb") as file:
+            file.seek(offset)
+            data = file.read(length)
+        tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
+    if tensor.data_type == TensorProto.STRING:
+        return np.array(list(tensor.string_data), object).reshape(tuple(tensor.dims))
+    array = numpy_helper.to_array(tensor)
+    if is_narrow(tensor):
+        return array.astype({"i": np.int8, "u": np.uint8}.get(kind[0], np.float32))
+    return array
+
+
+def sparse_array(sparse: onnx.SparseTensorProto, folder: Path | None) -> NDArray[np.generic]:
+    """The dense form of a sparse tensor."""
+    values, indices = stored_array(sparse.values, folder), stored_array(sparse.indices, folder)
+    dense = np.zeros(tuple(sparse.dims), values.dtype)
+    if indices.ndim == 1:
+        dense.reshape(-1)[indices] = values
+    else:
+        dense[tuple(indices.T)] = values
+    return dense
+
+
+def stored_constant(tensor: TensorProto, folder: Path | None, name: str) -> Tensor:
+    """A constant with the tensor's elements. Large external data stays in its file."""
+    return constant(stored_array(tensor, folder), name=name)
+
+
+def _external_range(tensor: TensorProto, folder: Path | None) -> tuple[Path, int, int]:
+    """The file, offset and length of external data, checked against the folder and the file."""
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    path = _external_file(entries.get("location", ""), folder)
+    size = path.stat().st_size
+    numbers = entries.get("offset") or "0", entries.get("length") or "0"
+    if not all(number.isdecimal() for number in numbers) or min(tensor.dims, default=0) < 0:
+        raise ValueError(f"its external data has a bad offset, length or shape: {entries}")
+    offset, length = map(int, numbers)
+    if is_narrow(tensor):
+        needed = length or max(size - offset, 0)
+    elif tensor.data_type == TensorProto.STRING:
+        raise ValueError("strings cannot be external data")
+    else:
+        needed = math.prod(tensor.dims) * dtype_of(tensor.data_type).size
+    if length not in (0, needed):
+        raise ValueError(f"shape {list(tensor.dims)} takes {needed:,} bytes, but it has {length:,}")
+    if offset + needed > size:
+        with path.open("rb") as file:
+            pointer = file.read(64).startswith(b"version https://git-lfs")
+        raise ValueError(
+            f"{path} is a Git LFS pointer, not the weights; run `git lfs pull` in its repository"
+            if pointer
+            else f"{path} is truncated: it has {size:,} bytes, and this tensor ends at byte "
+            f"{offset + needed:,}; download it again"
+        )
+    return path, offset, needed
+
+
+def _external_file(location: str, folder: Path | None) -> Path:
+    if folder is None:
+        raise ValueError("it is external data, so the model must be imported from its file")
+    written = PurePosixPath(os.path.normpath(location.replace("\\", "/")))
+    path, home = Path(os.path.realpath(folder / written)), Path(os.path.realpath(folder))
+    escapes = written.is_absolute() or ".." in written.parts
+    if escapes or not (path.is_relative_to(home) or path.parent in _blob_folders(home)):
+        raise ValueError(
+            f"its external data, {location!r}, is outside the model's folder {folder}, and is "
+            "refused; put the weights beside the model"
+        )
+    if not path.is_file():
+        raise FileNotFoundError(
+            f"the model keeps weights in {folder / written}, and there is no such file; "
+            "download it too, into the model's folder"
+        )
+    return path
+
+
+def _blob_folders(folder: Path) -> list[Path]:
+    """Where the links of a Hugging Face cache lead: from `X/snapshots/...` to `X/blobs`."""
+    snapshots = [parent for parent in folder.parents if parent.name == "snapshots"]
+    return [parent.with_name("blobs") for parent in snapshots]
