@@ -3,8 +3,10 @@
 They build small recipes, so a large value is computed on the variable's device and never travels.
 """
 
+import copy
 import math
-from typing import Any
+import zlib
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,7 +14,8 @@ from graphspan.graph import dtypes
 from graphspan.graph.dtypes import DType
 from graphspan.graph.tensor import Tensor
 from graphspan.graph.tensor_shape import TensorShape
-from graphspan.ops.core import constant
+from graphspan.graph.values import constant_array
+from graphspan.ops.core import _fill_shape, constant
 from graphspan.ops.creation import fill, ones, zeros
 from graphspan.ops.random import random_normal, random_uniform, truncated_normal
 
@@ -27,13 +30,34 @@ class Initializer:
         self.dtype = dtypes.as_dtype(dtype)
 
     def __call__(self, shape: Any, dtype: Any = None, partition_info: Any = None) -> Tensor:
-        """Build a tensor of this shape."""
-        if partition_info is not None:
-            raise ValueError("graphspan does not partition variables; leave out partition_info")
-        return self._build(shape, self.dtype if dtype is None else dtypes.as_dtype(dtype))
+        """Build a tensor of this shape.
+
+        With `partition_info`, it is the shard at `.var_offset` of a variable of `.full_shape`.
+        """
+        dtype = self.dtype if dtype is None else dtypes.as_dtype(dtype)
+        if partition_info is None:
+            return self._build(shape, dtype)
+        whole, offsets = list(partition_info.full_shape), list(partition_info.var_offset)
+        return self._build_shard([int(dim) for dim in shape], dtype, whole, offsets)
 
     def _build(self, shape: Any, dtype: DType) -> Tensor:
         raise NotImplementedError
+
+    def _build_shard(
+        self, shape: list[int], dtype: DType, whole: list[int], offsets: list[int]
+    ) -> Tensor:
+        return self._for_shard(offsets)._build(shape, dtype)
+
+    def _for_shard(self, offsets: list[int]) -> Self:
+        """A copy with a seed for that shard, which would else repeat the values of the first."""
+        shard, seed = copy.copy(self), getattr(self, "seed", None)
+        if seed is not None and any(offsets):
+            vars(shard)["seed"] = zlib.crc32(repr((seed, offsets)).encode())
+        return shard
+
+
+def _box(shape: list[int], offsets: list[int]) -> tuple[slice, ...]:
+    return tuple(slice(start, start + size) for start, size in zip(offsets, shape, strict=True))
 
 
 class Zeros(Initializer):
@@ -66,6 +90,14 @@ class Constant(Initializer):
         if np.isscalar(self.value) and not self._verify_shape:
             return fill(shape, constant(self.value, dtype))
         return constant(self.value, dtype, shape, verify_shape=self._verify_shape)
+
+    def _build_shard(
+        self, shape: list[int], dtype: DType, whole: list[int], offsets: list[int]
+    ) -> Tensor:
+        if np.isscalar(self.value):
+            return self._build(shape, dtype)
+        array = _fill_shape(constant_array(self.value, dtype), tuple(whole), self._verify_shape)
+        return constant(array[_box(shape, offsets)])
 
 
 class RandomUniform(Initializer):
@@ -144,7 +176,15 @@ class VarianceScaling(Initializer):
         self.distribution = distribution.lower()
 
     def _build(self, shape: Any, dtype: DType) -> Tensor:
-        fan_in, fan_out = _fans([int(dim) for dim in TensorShape(shape)])
+        return self._draw(shape, dtype, [int(dim) for dim in TensorShape(shape)])
+
+    def _build_shard(
+        self, shape: list[int], dtype: DType, whole: list[int], offsets: list[int]
+    ) -> Tensor:
+        return self._for_shard(offsets)._draw(shape, dtype, whole)
+
+    def _draw(self, shape: Any, dtype: DType, whole: list[int]) -> Tensor:
+        fan_in, fan_out = _fans(whole)
         fans = {"fan_in": fan_in, "fan_out": fan_out, "fan_avg": (fan_in + fan_out) / 2}
         stddev = math.sqrt(self.scale / max(1, fans[self.mode]))
         if self.distribution == "uniform":
