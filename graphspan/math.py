@@ -50,7 +50,9 @@ from graphspan.ops.reductions import (
     reduce_prod,
     reduce_sum,
 )
+from graphspan.ops.scans import cumprod, cumsum
 from graphspan.ops.softmax import log_softmax, softmax
+from graphspan.ops.sorting import top_k
 from graphspan.ops.statistics import l2_normalize, reduce_std, reduce_variance
 from graphspan.ops.transcendental import (
     acos,
@@ -85,6 +87,8 @@ __all__ = [
     "cos",
     "cosh",
     "count_nonzero",
+    "cumprod",
+    "cumsum",
     "divide",
     "equal",
     "erf",
@@ -145,6 +149,7 @@ __all__ = [
     "subtract",
     "tan",
     "tanh",
+    "top_k",
     "truediv",
     "unsorted_segment_sum",
 ]

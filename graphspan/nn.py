@@ -1,5 +1,6 @@
 """Activations and losses for neural networks, as in `tf.nn`."""
 
+from graphspan.ops import padding as _padding  # noqa: F401
 from graphspan.ops.activations import (
     bias_add,
     elu,
@@ -12,6 +13,25 @@ from graphspan.ops.activations import (
     softsign,
 )
 from graphspan.ops.dropout import dropout
+from graphspan.ops.nn_convolution import (
+    atrous_conv2d,
+    conv1d,
+    conv2d,
+    conv2d_transpose,
+    conv3d,
+    depthwise_conv2d,
+    separable_conv2d,
+)
+from graphspan.ops.nn_pooling import (
+    avg_pool,
+    avg_pool1d,
+    avg_pool2d,
+    avg_pool3d,
+    max_pool,
+    max_pool1d,
+    max_pool2d,
+    max_pool3d,
+)
 from graphspan.ops.ranking import in_top_k
 from graphspan.ops.softmax import (
     log_softmax,
@@ -21,11 +41,22 @@ from graphspan.ops.softmax import (
     softmax_cross_entropy_with_logits_v2,
     sparse_softmax_cross_entropy_with_logits,
 )
+from graphspan.ops.sorting import top_k
 from graphspan.ops.statistics import l2_loss, l2_normalize, moments
 from graphspan.ops.transcendental import tanh
 
 __all__ = [
+    "atrous_conv2d",
+    "avg_pool",
+    "avg_pool1d",
+    "avg_pool2d",
+    "avg_pool3d",
     "bias_add",
+    "conv1d",
+    "conv2d",
+    "conv2d_transpose",
+    "conv3d",
+    "depthwise_conv2d",
     "dropout",
     "elu",
     "in_top_k",
@@ -33,10 +64,15 @@ __all__ = [
     "l2_normalize",
     "leaky_relu",
     "log_softmax",
+    "max_pool",
+    "max_pool1d",
+    "max_pool2d",
+    "max_pool3d",
     "moments",
     "relu",
     "relu6",
     "selu",
+    "separable_conv2d",
     "sigmoid",
     "sigmoid_cross_entropy_with_logits",
     "softmax",
@@ -46,4 +82,5 @@ __all__ = [
     "softsign",
     "sparse_softmax_cross_entropy_with_logits",
     "tanh",
+    "top_k",
 ]

@@ -1,0 +1,87 @@
+"""TensorFlow's pooling functions. Their arguments take the forms that those of `conv2d` do."""
+
+from collections.abc import Callable
+from typing import Any
+
+from graphspan.graph.tensor import Tensor
+from graphspan.ops.arguments import renamed
+from graphspan.ops.image_arguments import is_channels_last, spatial_ints, spatial_padding
+from graphspan.ops.pooling import pool_average, pool_max
+
+
+def pool_by(
+    function: Callable[..., Tensor],
+    rank: int,
+    x: Any,
+    ksize: Any,
+    strides: Any,
+    padding: Any,
+    data_format: str | None,
+    name: str | None,
+) -> Tensor:
+    """Call `pool_max` or `pool_average` with arguments in TensorFlow's forms."""
+    last = is_channels_last(data_format, rank)
+    return function(
+        x,
+        spatial_ints(ksize, rank, last, "ksize"),
+        spatial_ints(strides, rank, last, "strides"),
+        padding=spatial_padding(padding, rank, last),
+        channels_last=last,
+        name=name,
+    )
+
+
+def max_pool(
+    value: Any = None,
+    ksize: Any = None,
+    strides: Any = None,
+    padding: Any = None,
+    data_format: str = "NHWC",
+    name: str | None = None,
+    input: Any = None,
+) -> Tensor:
+    """The largest element of each `ksize` window of images. The first one gets the gradient."""
+    x = renamed("input", input, "value", value)
+    return pool_by(pool_max, 2, x, ksize, strides, padding, data_format, name)
+
+
+def avg_pool(
+    value: Any = None,
+    ksize: Any = None,
+    strides: Any = None,
+    padding: Any = None,
+    data_format: str = "NHWC",
+    name: str | None = None,
+    input: Any = None,
+) -> Tensor:
+    """The mean of each `ksize` window of images. Padding is not counted."""
+    x = renamed("input", input, "value", value)
+    return pool_by(pool_average, 2, x, ksize, strides, padding, data_format, name)
+
+
+def _pooling(
+    name: str, function: Callable[..., Tensor], rank: int, default_format: str
+) -> Callable[..., Tensor]:
+    def pool(
+        input: Any,
+        ksize: Any,
+        strides: Any,
+        padding: Any,
+        data_format: str = default_format,
+        name: str | None = None,
+    ) -> Tensor:
+        return pool_by(function, rank, input, ksize, strides, padding, data_format, name)
+
+    pool.__name__ = pool.__qualname__ = name
+    pool.__doc__ = (
+        f"As `{name[:-2]}`, for inputs laid out as {default_format!r}, or channels first."
+    )
+    return pool
+
+
+max_pool1d = _pooling("max_pool1d", pool_max, 1, "NWC")
+max_pool2d = _pooling("max_pool2d", pool_max, 2, "NHWC")
+max_pool3d = _pooling("max_pool3d", pool_max, 3, "NDHWC")
+avg_pool1d = _pooling("avg_pool1d", pool_average, 1, "NWC")
+avg_pool2d = _pooling("avg_pool2d", pool_average, 2, "NHWC")
+avg_pool3d = _pooling("avg_pool3d", pool_average, 3, "NDHWC")
