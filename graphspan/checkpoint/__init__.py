@@ -1,0 +1,1 @@
+"""The files of a checkpoint: its manifest, its shards, and how they are committed."""

@@ -1,0 +1,150 @@
+"""Writing and reading shards, which are safetensors files.
+
+They are streamed block by block, straight from and into the arrays: that makes no copy, releases
+the GIL, checksums the bytes while they are in the cache, and lets an aborted step stop. Nothing is
+memory-mapped, so a file that shrinks or goes away gives an error and not a bus error.
+"""
+
+import itertools
+import json
+import os
+import zlib
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphspan.checkpoint.files import file_errors, shard_path
+from graphspan.checkpoint.manifest import (
+    BLOCK_BYTES,
+    LENGTH_BYTES,
+    Box,
+    Extent,
+    Manifest,
+    Piece,
+    damaged,
+)
+from graphspan.graph import dtypes
+from graphspan.graph.dtypes import DType
+
+_LENGTH = np.dtype(f"<u{LENGTH_BYTES}")
+
+
+def write_shard(
+    path: str, tensors: Mapping[str, NDArray[Any]], check: Callable[[], None]
+) -> list[Extent]:
+    """Write a new file, durably. Return where its header is, and then each tensor.
+
+    `check` is called before each block, and may raise. Raises OSError.
+    """
+    stored = {key: _storable(value) for key, value in tensors.items()}
+    described, end = {}, 0
+    for key, value in stored.items():
+        span = end, (end := end + value.nbytes)
+        described[key] = {"dtype": _code(value.dtype), "shape": value.shape, "data_offsets": span}
+    text = json.dumps(described).encode()
+    text += b" " * (-len(text) % 8)
+    header = np.frombuffer(len(text).to_bytes(8, "little") + text, np.uint8)
+    extents = []
+    with open(path, "xb") as file:
+        for value in (header, *stored.values()):
+            start, raw, checksums = file.tell(), value.reshape(-1).view(np.uint8), []
+            for at in range(0, raw.size, BLOCK_BYTES):
+                check()
+                block = raw[at : at + BLOCK_BYTES].data
+                checksums.append(zlib.crc32(block))
+                file.write(block)
+            extents.append(Extent(start, raw.size, tuple(checksums)))
+        file.flush()
+        os.fsync(file.fileno())
+    return extents
+
+
+def _storable(value: NDArray[Any]) -> NDArray[Any]:
+    value = np.asarray(value, order="C")
+    if value.dtype != object:
+        return value
+    items = value.reshape(-1).tolist()
+    lengths = np.array([len(item) for item in items], _LENGTH)
+    return np.frombuffer(b"".join([lengths.tobytes(), *items]), np.uint8)
+
+
+def _code(dtype: np.dtype[Any]) -> str:
+    if dtype.name == "bfloat16":
+        return "BF16"
+    return "BOOL" if dtype.kind == "b" else f"{dtype.kind.upper()}{8 * dtype.itemsize}"
+
+
+def check_shards(path: str, manifest: Manifest, indices: Iterable[int]) -> None:
+    """Raise NotFoundError or DataLossError unless these shards are there, at their full size."""
+    for index in indices:
+        file = shard_path(path, manifest.id, index, len(manifest.shards))
+        with file_errors(f"cannot read a shard of the checkpoint {path!r}"):
+            size, expected = os.stat(file).st_size, manifest.shards[index].size
+        if size != expected:
+            raise damaged(f"the shard {file!r}", f"it has {size} bytes, not {expected}")
+
+
+class ShardReader:
+    """Reads parts of the variables of one checkpoint, and checks every byte that it returns."""
+
+    def __init__(
+        self, path: str, manifest: Manifest, check: Callable[[], None] = lambda: None
+    ) -> None:
+        """`check` is called before each block, and may raise."""
+        self._path = path
+        self._manifest = manifest
+        self._check = check
+        self._verified: set[int] = set()
+
+    def read(self, name: str, box: Box) -> NDArray[Any]:
+        """Return a new array. Raises NotFoundError, DataLossError and OSError."""
+        pieces = self._manifest.overlaps(name, box, self._path)
+        dtype = self._manifest.variables[name].dtype
+        if len(pieces) == 1:
+            return self._read_part(pieces[0], box, dtype)
+        result = np.empty(box.shape, dtype.numpy)
+        for piece in pieces:
+            part = piece.box.meet(box)
+            result[part.within(box)] = self._read_part(piece, part, dtype)
+        return result
+
+    def _read_part(self, piece: Piece, part: Box, dtype: DType) -> NDArray[Any]:
+        manifest, held, size = self._manifest, piece.box, piece.extent.size
+        path = shard_path(self._path, manifest.id, piece.shard, len(manifest.shards))
+        with open(path, "rb") as file:
+            if piece.shard not in self._verified:
+                header = manifest.shards[piece.shard].header
+                self._read_bytes(file, header, 0, header.size)
+                self._verified.add(piece.shard)
+            if dtype is dtypes.string:
+                flat = _strings(self._read_bytes(file, piece.extent, 0, size), held.size)
+            elif held.shape:  # Only the rows that the part lies in.
+                rows, row_bytes = part.within(held)[0], size // held.shape[0]
+                span = rows.start * row_bytes, rows.stop * row_bytes
+                flat = self._read_bytes(file, piece.extent, *span).view(dtype.numpy)
+                held = Box(part.offset[:1] + held.offset[1:], part.shape[:1] + held.shape[1:])
+            else:
+                flat = self._read_bytes(file, piece.extent, 0, size).view(dtype.numpy)
+        return flat.reshape(held.shape)[(*part.within(held), ...)]
+
+    def _read_bytes(self, file: BinaryIO, extent: Extent, start: int, end: int) -> NDArray[Any]:
+        first = start - start % BLOCK_BYTES
+        buffer = np.empty(min(end + -end % BLOCK_BYTES, extent.size) - first, np.uint8)
+        file.seek(extent.start + first)
+        for at in range(0, buffer.size, BLOCK_BYTES):
+            self._check()
+            block = buffer[at : at + BLOCK_BYTES].data
+            if file.readinto(block) != len(block):  # type: ignore[attr-defined]
+                raise damaged(f"the shard {file.name!r}", "it is cut short")
+            if zlib.crc32(block) != extent.crc32[(first + at) // BLOCK_BYTES]:
+                cause = f"the block at byte {extent.start + first + at} fails its checksum"
+                raise damaged(f"the shard {file.name!r}", cause)
+        return buffer[start - first : end - first]
+
+
+def _strings(raw: NDArray[Any], count: int) -> NDArray[Any]:
+    lengths = raw[: count * LENGTH_BYTES].view(_LENGTH).tolist()
+    bounds = itertools.accumulate(lengths, initial=count * LENGTH_BYTES)
+    return np.array([raw[a:b].tobytes() for a, b in itertools.pairwise(bounds)], object)

@@ -1,0 +1,103 @@
+"""The file `checkpoint`, which lists the checkpoints that a folder keeps and names the latest."""
+
+import dataclasses
+import json
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from graphspan import errors
+from graphspan.checkpoint import files
+
+logger = logging.getLogger(__name__)
+
+StrPath = str | os.PathLike[str]
+
+_VERSION_LINE = "# graphspan checkpoint state, version 1"
+_LATEST, _KEPT = "model_checkpoint_path", "all_model_checkpoint_paths"
+
+
+@dataclasses.dataclass
+class CheckpointState:
+    """The path of a folder's latest checkpoint, and of all that it keeps, oldest first."""
+
+    model_checkpoint_path: str
+    all_model_checkpoint_paths: list[str]
+
+
+def state_path(folder: StrPath, latest_filename: str | None) -> str:
+    """Where the folder's state is."""
+    return os.path.join(folder, latest_filename or "checkpoint")
+
+
+def get_checkpoint_state(
+    checkpoint_dir: StrPath, latest_filename: str | None = None
+) -> CheckpointState | None:
+    """What `Saver.save` recorded in a folder, or None if it has recorded nothing.
+
+    Raises DataLossError if the record is damaged, so that training never starts over by mistake.
+    """
+    path = state_path(checkpoint_dir, latest_filename)
+    with files.file_errors(f"cannot read {path!r}"):
+        try:
+            lines = Path(path).read_text(errors="replace").splitlines()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+    found: dict[str, list[str]] = {_LATEST: [], _KEPT: []}
+    try:
+        for key, _, value in (line.partition(":") for line in lines):
+            if key in found:
+                found[key].append(os.path.join(checkpoint_dir, json.loads(value)))
+        [latest] = found[_LATEST]
+    except (TypeError, ValueError, RecursionError):
+        raise errors.DataLossError(
+            message=f"{path!r} is damaged: it does not name the latest checkpoint.\n"
+            f'  fix:        replace its content with one line, such as {_LATEST}: "model-100"'
+        ) from None
+    return CheckpointState(latest, found[_KEPT])
+
+
+def update_checkpoint_state(
+    save_dir: StrPath,
+    model_checkpoint_path: StrPath,
+    all_model_checkpoint_paths: Sequence[StrPath] | None = None,
+    latest_filename: str | None = None,
+) -> None:
+    """Record a folder's latest checkpoint, and the earlier ones that it keeps. It is atomic."""
+
+    def name(path: StrPath) -> str:
+        # Relative, so that the folder can be moved.
+        folder, own = os.path.split(os.path.abspath(path))
+        return json.dumps(own if folder == os.path.abspath(save_dir) else os.path.abspath(path))
+
+    latest = name(model_checkpoint_path)
+    kept = [own for own in map(name, all_model_checkpoint_paths or ()) if own != latest]
+    lines = [_VERSION_LINE, f"{_LATEST}: {latest}", *(f"{_KEPT}: {p}" for p in [*kept, latest]), ""]
+    path = state_path(save_dir, latest_filename)
+    with files.file_errors(f"cannot write {path!r}"):
+        files.replace_file(path, "\n".join(lines).encode())
+
+
+def latest_checkpoint(checkpoint_dir: StrPath, latest_filename: str | None = None) -> str | None:
+    """The path to pass to `Saver.restore` for a folder's latest checkpoint, or None."""
+    state = get_checkpoint_state(checkpoint_dir, latest_filename)
+    if state is not None and not checkpoint_exists(state.model_checkpoint_path):
+        # A save may have replaced it just now.
+        state = get_checkpoint_state(checkpoint_dir, latest_filename)
+    if state is None:
+        return None
+    if checkpoint_exists(state.model_checkpoint_path):
+        return state.model_checkpoint_path
+    logger.warning("the latest checkpoint, %r, has been deleted", state.model_checkpoint_path)
+    return None
+
+
+def checkpoint_exists(checkpoint_prefix: StrPath) -> bool:
+    """Whether a save to this path has been completed."""
+    return os.path.isfile(files.manifest_path(os.fspath(checkpoint_prefix)))
+
+
+def remove_checkpoint(checkpoint_prefix: StrPath) -> None:
+    """Delete the files of a checkpoint, if there are any."""
+    files.remove(os.fspath(checkpoint_prefix))
