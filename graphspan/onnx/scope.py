@@ -84,11 +84,10 @@ class Scope:
                     with _blame(f"the weight {tensor.name!r}"):
                         self.values[tensor.name] = self._weight(tensor)
             for sparse in graph.sparse_initializer:
-                with _blame(f"the weight {sparse.values.name!r}"):
+                name = sparse.values.name
+                with _blame(f"the weight {name!r}"):
                     dense = weights.sparse_array(sparse, self.source.folder)
-                self.values[sparse.values.name] = constant(
-                    dense, name=node_name(sparse.values.name)
-                )
+                self.values[name] = constant(dense, name=node_name(name))
         self._run_nodes(graph.node, [*graph.value_info, *graph.output])
         with _blame(f"the graph {graph.name!r}"):
             return [self.lookup(info.name) for info in graph.output]

@@ -12,6 +12,7 @@ from onnx import TensorProto, numpy_helper
 from graphspan.graph import dtypes
 from graphspan.graph.tensor import Tensor
 from graphspan.ops.core import constant
+from graphspan.ops.external import external_constant
 
 _DTYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in dtypes.ALL}
 
@@ -69,7 +70,10 @@ def sparse_array(sparse: onnx.SparseTensorProto, folder: Path | None) -> NDArray
 
 def stored_constant(tensor: TensorProto, folder: Path | None, name: str) -> Tensor:
     """A constant with the tensor's elements. Large external data stays in its file."""
-    return constant(stored_array(tensor, folder), name=name)
+    if tensor.data_location != TensorProto.EXTERNAL or is_narrow(tensor):
+        return constant(stored_array(tensor, folder), name=name)
+    path, offset, _ = _external_range(tensor, folder)
+    return external_constant(path, offset, dtype_of(tensor.data_type), tuple(tensor.dims), name)
 
 
 def _external_range(tensor: TensorProto, folder: Path | None) -> tuple[Path, int, int]:

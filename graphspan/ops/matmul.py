@@ -13,6 +13,7 @@ from graphspan.graph.spec import Shape, Spec, compatible, format_shape
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.ops import shapes
 from graphspan.ops.arguments import Gradients, Ints, all_known, ints_argument
+from graphspan.ops.blas import product
 from graphspan.ops.broadcast import unbroadcast
 from graphspan.ops.core import convert_alike, emit
 from graphspan.ops.rules import (
@@ -65,8 +66,10 @@ class MatMul(Op):
         return int(a.size + b.size + size + multiply_adds // _MULTIPLY_ADDS_PER_ELEMENT)
 
     def kernel(self, xp: ArrayModule, a: Array, b: Array, *, out: Array = None) -> Array:
-        if a.ndim != 2 or b.ndim != 2:
-            return self._batched(xp, a, b, out)
+        if a.ndim != 2 or b.ndim != 2 or a.dtype.char not in "fd":
+            self.result_shape(a, b)
+            a = a.swapaxes(-1, -2) if self.transpose_a else a
+            return product(xp, a, b.swapaxes(-1, -2) if self.transpose_b else b, out)
         try:
             return xp.matmul(
                 a.T if self.transpose_a else a, b.T if self.transpose_b else b, out=out
@@ -75,21 +78,13 @@ class MatMul(Op):
             self.result_shape(a, b)  # Says the same more plainly.
             raise
 
-    def _batched(self, xp: ArrayModule, a: Array, b: Array, out: Array) -> Array:
-        shape = self.result_shape(a, b)
-        a = a.swapaxes(-1, -2) if self.transpose_a else a
-        b = b.swapaxes(-1, -2) if self.transpose_b else b
-        if b.ndim > 2 or not a.flags.c_contiguous:
-            return xp.matmul(a, b, out=out)
-        # One tall product is faster than one for each batch, which would each pack `b` again.
-        out = xp.empty(shape, a.dtype) if out is None else out
-        rows = math.prod(shape[:-1])
-        xp.matmul(a.reshape(rows, a.shape[-1]), b, out=out.reshape(rows, shape[-1]))
-        return out
-
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         (a, b), flip_a, flip_b = node.inputs, self.transpose_a, self.transpose_b
         da = matmul(b, dy, flip_b, True) if flip_a else matmul(dy, b, False, not flip_b)
+        if b._spec.rank == 2 and not flip_a and _has_batches(a) and _has_batches(dy):
+            # One product over all rows, and not one copy of the weight's gradient for each batch.
+            rows, dy = (shapes.reshape(x, [-1, x.shape[-1]]) for x in (a, dy))
+            return [da, matmul(dy, rows, True) if flip_b else matmul(rows, dy, True)]
         db = matmul(dy, a, True, flip_a) if flip_b else matmul(a, dy, not flip_a, False)
         return [unbroadcast(da, a, _batches(b)), unbroadcast(db, b, _batches(a))]
 
@@ -98,6 +93,11 @@ class MatMul(Op):
         inner = a[-2 if self.transpose_a else -1] or b[-1 if self.transpose_b else -2]
         terms = estimated_size(inputs[0]._replace(shape=(inner,)))
         return super().cost(inputs, outputs)._replace(flops=2 * terms * estimated_size(outputs[0]))
+
+
+def _has_batches(x: Tensor) -> bool:
+    shape = x._spec.shape
+    return shape is not None and len(shape) > 2 and bool(shape[-1])
 
 
 def _batches(x: Tensor) -> Shape:

@@ -1,0 +1,96 @@
+"""Matrix products of arrays of every dtype through BLAS, which has only float32 and float64."""
+
+import math
+
+import numpy as np
+
+from graphspan.graph.op import Array, ArrayModule
+
+# Every whole number up to these is a float32, or a float64.
+_EXACT_FLOAT32, _EXACT_FLOAT64 = 2**24, 2**53
+# Cutting the sums into shorter runs than this, to stay in float32, is slower than float64.
+_SHORTEST_RUN = 128
+# Below this many multiply-adds, NumPy's own loop beats converting.
+_FEW_MULTIPLY_ADDS = 20_000
+
+
+def product(xp: ArrayModule, a: Array, b: Array, out: Array = None) -> Array:
+    """`xp.matmul` for operands of one dtype and of rank 2 or more. `out` must be C-contiguous.
+
+    Integers come out exactly as integer arithmetic gives them, overflow included. float16 is summed
+    in float32.
+    """
+    if a.dtype.char in "fd" or (a.dtype.char == "e" and xp is not np):
+        return _float_product(xp, a, b, out)
+    if a.dtype.char == "e":
+        wide = _float_product(xp, a.astype(np.float32), b.astype(np.float32))
+    elif max(a.size * b.shape[-1], b.size * a.shape[-2]) < _FEW_MULTIPLY_ADDS or not (
+        a.size and b.size
+    ):
+        return xp.matmul(a, b, out=out)
+    else:
+        largest_term = _magnitude(a) * _magnitude(b)
+        if largest_term * a.shape[-1] <= _EXACT_FLOAT64:
+            wide = whole_product(xp, a, b, largest_term, np.int64)
+        else:
+            wide = _wrapping_product(xp, a, b)
+    if out is None:
+        return wide.astype(a.dtype, copy=False)
+    xp.copyto(out, wide, casting="unsafe")
+    return out
+
+
+def _float_product(xp: ArrayModule, a: Array, b: Array, out: Array = None) -> Array:
+    if a.ndim == 2 or math.prod(b.shape[:-2]) != 1:
+        return xp.matmul(a, b, out=out)
+    # One tall product is faster than one for each batch, which would each pack `b` again.
+    shape = (1,) * (b.ndim - a.ndim) + a.shape[:-1] + b.shape[-1:]
+    out = xp.empty(shape, a.dtype) if out is None else out
+    rows = math.prod(shape[:-1])
+    xp.matmul(
+        a.reshape(rows, a.shape[-1]), b.reshape(b.shape[-2:]), out=out.reshape(rows, shape[-1])
+    )
+    return out
+
+
+def _magnitude(x: Array) -> int:
+    return max(int(x.max()), -int(x.min()))
+
+
+def whole_product(xp: ArrayModule, a: Array, b: Array, largest_term: int, dtype: type) -> Array:
+    """The exact product of whole numbers, as the integer `dtype`. The operands may be floats.
+
+    No product of two elements exceeds `largest_term` in magnitude, nor may a sum of them 2**53.
+    """
+    terms, longest = a.shape[-1], _EXACT_FLOAT32 // max(largest_term, 1)
+    if longest < min(terms, _SHORTEST_RUN):
+        total = _float_product(xp, a.astype(np.float64), b.astype(np.float64))
+        return total.astype(np.int64).astype(dtype, copy=False)
+    a, b = a.astype(np.float32, copy=False), b.astype(np.float32, copy=False)
+    if terms <= longest:
+        return _float_product(xp, a, b).astype(dtype)
+    run = math.ceil(terms / math.ceil(terms / longest))
+    total = _float_product(xp, a[..., :run], b[..., :run, :]).astype(dtype)
+    for start in range(run, terms, run):
+        part = slice(start, start + run)
+        total += _float_product(xp, a[..., part], b[..., part, :]).astype(dtype)
+    return total
+
+
+def _wrapping_product(xp: ArrayModule, a: Array, b: Array) -> Array:
+    """Long multiplication, in digits so narrow that their products sum exactly in float64."""
+    bits, width = 8 * a.dtype.itemsize, (53 - a.shape[-1].bit_length()) // 2
+    shifts = range(0, bits, width)
+
+    def digits(x: Array) -> list[Array]:
+        x = x.astype(np.uint64)
+        return [((x >> shift) & (2**width - 1)).astype(np.float64) for shift in shifts]
+
+    total: Array = 0
+    b_digits = digits(b)
+    for a_shift, a_digit in zip(shifts, digits(a), strict=True):
+        for b_shift, b_digit in zip(shifts, b_digits, strict=True):
+            if a_shift + b_shift < bits:
+                part = _float_product(xp, a_digit, b_digit).astype(np.uint64)
+                total = total + (part << (a_shift + b_shift))
+    return total
