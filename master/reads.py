@@ -3,12 +3,18 @@
 import collections
 from collections.abc import Hashable, Iterator, Sequence
 
-from graphspan.graph.node import Node
+from graphspan.graph.node import ArmId, Node
+from graphspan.graph.op import Op
 from graphspan.ops.control_flow import Exit, Merge
+from graphspan.ops.gathering import Gather, GatherFromVariable, GatherNd, GatherNdFromVariable
 from graphspan.ops.state import ReadVariable, VariableOp
 from graphspan.protocol.partition import Fetch
 
 _ALL = -1  # Every bit is set.
+_ON_VARIABLE: dict[type[Op], type[Op]] = {
+    Gather: GatherFromVariable,
+    GatherNd: GatherNdFromVariable,
+}
 
 
 def add_reads(nodes: Sequence[Node], new_ids: Iterator[int]) -> list[Node]:
@@ -17,17 +23,33 @@ def add_reads(nodes: Sequence[Node], new_ids: Iterator[int]) -> list[Node]:
     A read waits for its user's control inputs, and for every update of the variable that its user
     depends on by any path. Uses that agree in those, and in their arm, share one read. A fetch
     of a variable comes after all the step's updates, as it does in practice in TensorFlow.
+
+    A gather beside its variable takes the variable itself. Unlike a read it has to wait for its
+    indices, so the updates that were made after it wait for it.
     """
     variables = {node.id: node for node in nodes if isinstance(node.op, VariableOp)}
     if not variables:
         return list(nodes)
     updates = _Updates()
     reads: dict[Hashable, int] = {}
+    gathers: dict[tuple[int, ArmId | None], list[int]] = {}
     result = []
     for node in nodes:
+        if gathers and node.op.updates_variables:
+            held = (ref[0] for ref in node.inputs[: node.op.variable_inputs])
+            before = [pick for source in held for pick in gathers.get((source, node.arm), ())]
+            node = node._replace(controls=(*node.controls, *before))
         earlier = updates.visit(node)
         if isinstance(node.op, Fetch):
             earlier = _ALL
+        if type(node.op) in _ON_VARIABLE:
+            table = variables.get(node.inputs[0][0])
+            if table is not None and table.device == node.device:
+                node = node._replace(
+                    op=_ON_VARIABLE[type(node.op)](**node.op.attrs()),
+                    controls=(*node.controls, *updates.of_variable(table.id, earlier)),
+                )
+                gathers.setdefault((table.id, node.arm), []).append(node.id)
         inputs = list(node.inputs)
         for index in range(node.op.variable_inputs, len(inputs)):
             variable = variables.get(inputs[index][0])

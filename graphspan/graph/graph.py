@@ -11,6 +11,7 @@ from typing import Any
 from graphspan.graph.arm import scopes_of, sees
 from graphspan.graph.device_spec import DeviceSpec
 from graphspan.graph.graph_def import GraphDef
+from graphspan.graph.indexed_slices import IndexedSlices
 from graphspan.graph.names import NameTable, check_name
 from graphspan.graph.op import Op
 from graphspan.graph.scoping import DeviceFunction, Scopes, device_name
@@ -175,7 +176,8 @@ class Graph:
         return element
 
     def _as_operation(self, obj: Any) -> Operation:
-        element = self.as_graph_element(obj)
+        # An `IndexedSlices` would otherwise build its dense tensor.
+        element = self.as_graph_element(obj.op if isinstance(obj, IndexedSlices) else obj)
         return element.op if isinstance(element, Tensor) else element
 
     def as_graph_def(self, *, add_shapes: bool = False) -> GraphDef:

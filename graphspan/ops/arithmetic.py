@@ -4,6 +4,7 @@ from typing import Any
 
 from graphspan.graph import dtypes
 from graphspan.graph.defaults import name_scope
+from graphspan.graph.indexed_slices import IndexedSlices, map_values
 from graphspan.graph.op import Array, ArrayModule, Op, register_op
 from graphspan.graph.spec import Spec, compatible, format_shape, merge_shapes
 from graphspan.graph.tensor import Operation, Tensor
@@ -104,8 +105,10 @@ def multiply(x: Any, y: Any, name: str | None = None) -> Tensor:
     return apply(Mul(), name, x=x, y=y)
 
 
-def scalar_mul(scalar: Any, x: Any, name: str | None = None) -> Tensor:
-    """`scalar * x`, where `scalar` must have rank 0."""
+def scalar_mul(scalar: Any, x: Any, name: str | None = None) -> Any:
+    """`scalar * x`, where `scalar` must have rank 0. An `IndexedSlices` stays one."""
+    if isinstance(x, IndexedSlices):
+        return map_values(lambda values: scalar_mul(scalar, values, name), x)
     with name_scope(name, "Mul", [scalar, x]) as scope:
         x, scalar = convert_alike(x=x, scalar=scalar)
         check_rank(scalar._spec.shape, 0, "scalar")
@@ -237,10 +240,13 @@ def _route(node: Operation, to_first: Tensor, dz: Tensor) -> Gradients:
     return unbroadcast_pair(node, dx, dy)
 
 
-def clip_by_value(
-    t: Any, clip_value_min: Any, clip_value_max: Any, name: str | None = None
-) -> Tensor:
-    """`t` with each element moved to within the bounds, which must broadcast to its shape."""
+def clip_by_value(t: Any, clip_value_min: Any, clip_value_max: Any, name: str | None = None) -> Any:
+    """`t` with each element moved to within the bounds, which must broadcast to its shape.
+
+    Of an `IndexedSlices`, the `values` are clipped.
+    """
+    if isinstance(t, IndexedSlices):
+        return map_values(lambda x: clip_by_value(x, clip_value_min, clip_value_max, name), t)
     with name_scope(name, "clip_by_value", [t, clip_value_min, clip_value_max]) as scope:
         x = convert_to_tensor(t, name="t")
         clipped = maximum(minimum(x, clip_value_max), clip_value_min, scope)

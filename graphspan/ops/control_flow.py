@@ -12,10 +12,12 @@ from typing import Any
 from graphspan.graph import dtypes, nest
 from graphspan.graph.arm import BODY, CONDITION, ELSE, THEN, Arm
 from graphspan.graph.defaults import get_default_graph, name_scope
+from graphspan.graph.indexed_slices import IndexedSlices
 from graphspan.graph.op import Op, register_op
 from graphspan.graph.spec import Shape, Spec, common_shape, compatible, format_shape
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.tensor_shape import TensorShape, as_shape
+from graphspan.ops.casting import cast
 from graphspan.ops.core import (
     Identity,
     PassThrough,
@@ -84,6 +86,29 @@ def merge(values: Mapping[Arm, Tensor]) -> Tensor:
         return graph._add(op, results, from_arms=True).outputs[0]
 
 
+def merge_any(values: Mapping[Arm, Any]) -> Any:
+    """`merge`, which gives an `IndexedSlices` if all the values are one."""
+    if not all(isinstance(value, IndexedSlices) for value in values.values()):
+        return merge(_in_each_arm(convert_to_tensor, values))
+    parts = []
+    for field in ("values", "indices", "dense_shape"):
+        given = {arm: getattr(value, field) for arm, value in values.items()}
+        if any(part is None for part in given.values()):
+            break
+        if field != "values" and len({part.dtype for part in given.values()}) > 1:
+            given = _in_each_arm(lambda part: cast(part, dtypes.int64), given)
+        parts.append(merge(given))
+    return IndexedSlices(*parts)
+
+
+def _in_each_arm(build: Callable[[Any], Tensor], values: Mapping[Arm, Any]) -> dict[Arm, Tensor]:
+    results = {}
+    for arm, value in values.items():
+        with arm.owner.graph._scopes.set(arm=arm):
+            results[arm] = build(value)
+    return results
+
+
 def cond(
     pred: Any,
     true_fn: Callable[[], Any] | None = None,
@@ -116,7 +141,7 @@ def cond(
                 f"both branches must return the same structure; got {when_true} and {when_false}"
             )
         merged = [
-            merge({arms[ELSE]: no, arms[THEN]: yes})
+            merge_any({arms[ELSE]: no, arms[THEN]: yes})
             for no, yes in zip(false_leaves, true_leaves, strict=True)
         ]
         return nest.pack_as(when_true, merged)
@@ -124,7 +149,7 @@ def cond(
 
 def _build_branch(
     arm: Arm, function: Callable[[], Any], role: str, strict: bool
-) -> tuple[Any, list[Tensor]]:
+) -> tuple[Any, list[Any]]:
     with get_default_graph()._scopes.set(arm=arm):
         result = function()
         if result is None:
@@ -134,7 +159,9 @@ def _build_branch(
         return result, [_branch_result(leaf, arm) for leaf in nest.flatten(result)]
 
 
-def _branch_result(leaf: Any, arm: Arm) -> Tensor:
+def _branch_result(leaf: Any, arm: Arm) -> Any:
+    if isinstance(leaf, IndexedSlices):
+        return leaf
     if not isinstance(leaf, Operation):
         return convert_to_tensor(leaf)
     # As in TensorFlow, an operation's result is the predicate, once the operation has run.

@@ -3,21 +3,26 @@
 Every index is checked here: NumPy would wrap a negative one, and CuPy any that is out of range.
 """
 
+import contextlib
 import math
+import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
 from graphspan.graph.defaults import name_scope
-from graphspan.graph.op import Array, ArrayModule, Cost, Op, register_op
+from graphspan.graph.indexed_slices import IndexedSlices
+from graphspan.graph.op import Array, ArrayModule, Cost, Op, VariableRef, register_op
 from graphspan.graph.spec import Shape, Spec, compatible, format_shape, merge_shapes
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.ops import shapes
 from graphspan.ops.arguments import (
     Gradients,
     Ints,
+    all_known,
     convert_indices,
     int_argument,
     leading,
@@ -27,6 +32,7 @@ from graphspan.ops.arguments import (
     static_ints,
 )
 from graphspan.ops.core import convert_to_tensor, emit
+from graphspan.ops.joining import concat
 from graphspan.ops.rules import (
     INDEX,
     NUMBER,
@@ -38,6 +44,7 @@ from graphspan.ops.rules import (
     with_value,
 )
 from graphspan.ops.slicing import Embed
+from graphspan.ops.state import VariableOp
 
 
 def check_indices(indices: Array, limit: int, what: str = "index") -> None:
@@ -49,12 +56,29 @@ def check_indices(indices: Array, limit: int, what: str = "index") -> None:
 
 def add_rows(xp: ArrayModule, shape: Ints, depth: int, rows: Array, updates: Array) -> Array:
     """Zeros of `shape` plus `updates` at `rows`, which count the first `depth` axes as one."""
-    width = math.prod(shape[depth:])
-    total = xp.zeros(math.prod(shape), updates.dtype)
-    # `add.at` has a fast loop only for vectors, so address each element.
-    elements = rows.reshape(-1, 1).astype(np.int64) * width + xp.arange(width)
-    xp.add.at(total, elements.reshape(-1), updates.reshape(-1))
+    total = xp.zeros((math.prod(shape[:depth]), math.prod(shape[depth:])), updates.dtype)
+    ufunc_at_rows(xp, xp.add, total, rows, updates)
     return total.reshape(shape)
+
+
+def ufunc_at_rows(xp: ArrayModule, ufunc: Any, table: Array, rows: Array, updates: Array) -> None:
+    """Combine each of the `rows` of a contiguous table with its update in turn, in place."""
+    width = math.prod(table.shape[1:])
+    # `at` has a fast loop only for vectors, so address each element.
+    elements = rows.reshape(-1, 1).astype(np.int64) * width + xp.arange(width)
+    ufunc.at(table.reshape(-1), elements.reshape(-1), updates.reshape(-1))
+
+
+def has_duplicates(xp: ArrayModule, rows: Array) -> bool:
+    """Whether a vector holds some number twice."""
+    ordered = xp.sort(rows)
+    return bool((ordered[1:] == ordered[:-1]).any())
+
+
+def locked_work(variable: VariableRef, rows: int) -> int:
+    """The `Op.work` of touching some rows of a variable. Waiting for its lock counts as large."""
+    shape = variable.shape_if_idle
+    return sys.maxsize if shape is None else rows * math.prod(shape[1:])
 
 
 def _take_rows(x: Array, depth: int, rows: Array) -> Array:
@@ -98,10 +122,51 @@ class Gather(Pick):
             return x.take(indices, at)
         return _take_rows(x, at + 1, _gathered_rows(xp, x.shape, indices, at, self.batch_dims))
 
-    def gradient(self, node: Operation, dy: Tensor) -> Gradients:
+    def gradient(self, node: Operation, dy: Tensor) -> Sequence[Any]:
         x, *position = node.inputs
+        axis = static_int(self.axis, position[1]._spec if self.axis is None else None, "axis")
+        if axis == 0:
+            return [_as_slices(x, position[0], dy), *[None] * len(position)]
         op = GatherGrad(self.axis, self.batch_dims)
         return leading(node, emit(op, dy, shapes.shape(x), *position, name="gather_grad"))
+
+
+def _as_slices(x: Tensor, indices: Tensor, dy: Tensor) -> IndexedSlices:
+    """The gradient for `x`, given that for its rows `indices`."""
+    dense_shape = shapes.shape(x)
+    if indices._spec.rank != 1:
+        indices = shapes.reshape(indices, [-1])
+        row = all_known(x._spec.shape and x._spec.shape[1:])
+        if row is not None and 0 not in row:
+            dy = shapes.reshape(dy, [-1, *row])
+        else:
+            dy = shapes.reshape(dy, concat([[shapes.size(indices)], dense_shape[1:]], 0))
+    return IndexedSlices(dy, indices, dense_shape)
+
+
+@register_op("ResourceGather")
+class GatherFromVariable(Gather):
+    """What the master makes of a `Gather` beside its variable.
+
+    It reads under the lock and holds no lease, so it never makes an update copy the variable.
+    """
+
+    stateful = True
+    variable_inputs = 1
+    gradient = Op.gradient  # type: ignore[assignment]  # No user's graph has this op.
+
+    def work(self, x: VariableRef, indices: Array, axis: Array = None) -> int:
+        return locked_work(x, indices.size) if self.axis == 0 else x.size
+
+    def kernel(self, xp: ArrayModule, x: VariableRef, indices: Array, axis: Array = None) -> Array:
+        return x.inspect(lambda value: Gather.kernel(self, xp, value, indices, axis))
+
+
+def _beside_variable(x: Tensor) -> AbstractContextManager[None]:
+    """Rows are picked where a variable is, so that the rest of it never travels."""
+    if isinstance(x.op._op, VariableOp):
+        return x.graph.colocate_with(x, ignore_existing=True)
+    return contextlib.nullcontext()
 
 
 def _gathered_shape(x: tuple[Any, ...], indices: tuple[Any, ...], axis: int, batch: int) -> Shape:
@@ -149,13 +214,15 @@ def gather(
     """The slices of `params` at `indices` along `axis`. An index out of range fails the step.
 
     The first `batch_dims` axes of both correspond, and `axis` is by default the one after them.
+    From a variable they are read on its device. Along axis 0 the gradient is an `IndexedSlices`.
     """
     if validate_indices is False:
         warnings.warn("gather always validates its indices", stacklevel=2)
     with name_scope(name, "GatherV2", [params, indices, axis]) as scope:
         x, picks = convert_to_tensor(params, name="params"), convert_indices(indices, "indices")
         at, inputs = int_argument(batch_dims if axis is None else axis, "axis")
-        return emit(Gather(at, _batch_dims(batch_dims, picks)), x, picks, *inputs, name=scope)
+        with _beside_variable(x):
+            return emit(Gather(at, _batch_dims(batch_dims, picks)), x, picks, *inputs, name=scope)
 
 
 def _batch_dims(count: int, indices: Tensor) -> int:
@@ -172,21 +239,38 @@ class GatherNd(Pick):
 
     def infer(self, x: Spec, indices: Spec) -> Spec:
         check_kind(INDEX, indices.dtype, "indices")
-        return Spec(x.dtype, _addressed_shape(x.shape, indices.shape, self.batch_dims))
+        return Spec(x.dtype, addressed_shape(x.shape, indices.shape, self.batch_dims))
 
     def work(self, x: Array, indices: Array) -> int:
-        shape: Any = _addressed_shape(x.shape, indices.shape, self.batch_dims)
+        shape: Any = addressed_shape(x.shape, indices.shape, self.batch_dims)
         return int(indices.size + math.prod(shape))
 
     def kernel(self, xp: ArrayModule, x: Array, indices: Array) -> Array:
-        return _take_rows(x, *_addressed_rows(xp, x.shape, indices, self.batch_dims))
+        return _take_rows(x, *addressed_rows(xp, x.shape, indices, self.batch_dims))
 
-    def gradient(self, node: Operation, dy: Tensor) -> Gradients:
+    def gradient(self, node: Operation, dy: Tensor) -> Sequence[Any]:
         x, indices = node.inputs
+        if not self.batch_dims and (indices._spec.shape or ())[1:] == (1,):
+            return [_as_slices(x, shapes.reshape(indices, [-1]), dy), None]
         return [emit(ScatterNd(self.batch_dims), indices, dy, shapes.shape(x)), None]
 
 
-def _addressed_shape(x: Shape, indices: Shape, batch: int) -> Shape:
+@register_op("ResourceGatherNd")
+class GatherNdFromVariable(GatherNd):
+    """See `GatherFromVariable`."""
+
+    stateful = True
+    variable_inputs = 1
+    gradient = Op.gradient  # type: ignore[assignment]  # No user's graph has this op.
+
+    def work(self, x: VariableRef, indices: Array) -> int:
+        return locked_work(x, indices.size) if indices.size else x.size
+
+    def kernel(self, xp: ArrayModule, x: VariableRef, indices: Array) -> Array:
+        return x.inspect(lambda value: GatherNd.kernel(self, xp, value, indices))
+
+
+def addressed_shape(x: Shape, indices: Shape, batch: int) -> Shape:
     """The shape of the slices of `x` that the coordinates in `indices` address."""
     check_min_rank(indices, batch + 1, "indices")
     if x is None or indices is None or indices[-1] is None:
@@ -197,9 +281,9 @@ def _addressed_shape(x: Shape, indices: Shape, batch: int) -> Shape:
     return (*shared, *indices[batch:-1], *x[batch + indices[-1] :])
 
 
-def _addressed_rows(xp: ArrayModule, shape: Ints, indices: Array, batch: int) -> tuple[int, Array]:
+def addressed_rows(xp: ArrayModule, shape: Ints, indices: Array, batch: int) -> tuple[int, Array]:
     """How many leading axes `indices` address, and the rows when those count as one."""
-    _addressed_shape(shape, indices.shape, batch)
+    addressed_shape(shape, indices.shape, batch)
     depth = batch + indices.shape[-1]
     rows = xp.zeros(indices.shape[:-1], np.int64)
     rows += xp.arange(math.prod(shape[:batch])).reshape(shape[:batch] + (1,) * (rows.ndim - batch))
@@ -215,7 +299,8 @@ def gather_nd(params: Any, indices: Any, name: str | None = None, batch_dims: in
         raise ValueError(f"batch_dims cannot be negative; got {batch_dims}")
     with name_scope(name, "GatherNd", [params, indices]) as scope:
         x, picks = convert_to_tensor(params, name="params"), convert_indices(indices, "indices")
-        return emit(GatherNd(int(batch_dims)), x, picks, name=scope)
+        with _beside_variable(x):
+            return emit(GatherNd(int(batch_dims)), x, picks, name=scope)
 
 
 @register_op("ScatterNd")
@@ -230,7 +315,7 @@ class ScatterNd(Op):
 
     def _check(self, indices: Shape, updates: Shape, shape: Shape) -> None:
         check_dimensions(shape)
-        expected = _addressed_shape(shape, indices, self.batch_dims)
+        expected = addressed_shape(shape, indices, self.batch_dims)
         if not compatible(updates, expected):
             raise ValueError(
                 f"updates must have shape {format_shape(expected)}, not {format_shape(updates)}"
@@ -242,7 +327,7 @@ class ScatterNd(Op):
     def kernel(self, xp: ArrayModule, indices: Array, updates: Array, shape: Array) -> Array:
         dims = read_ints(None, shape, "shape")
         self._check(indices.shape, updates.shape, dims)
-        return add_rows(xp, dims, *_addressed_rows(xp, dims, indices, self.batch_dims), updates)
+        return add_rows(xp, dims, *addressed_rows(xp, dims, indices, self.batch_dims), updates)
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [None, gather_nd(dy, node.inputs[0], batch_dims=self.batch_dims), None]

@@ -5,6 +5,7 @@ from typing import Any
 
 from graphspan.graph import dtypes
 from graphspan.graph.defaults import colocate_with, control_dependencies, name_scope
+from graphspan.graph.indexed_slices import IndexedSlices, map_values
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.ops.core import convert_to_tensor, group, identity
 from graphspan.ops.shapes import shape
@@ -19,15 +20,16 @@ def tuple(
     """
     items = list(tensors)
     with name_scope(name, "tuple", items):
-        items = [x if isinstance(x, Operation | None) else convert_to_tensor(x) for x in items]
+        kept = Operation | IndexedSlices | None
+        items = [x if isinstance(x, kept) else convert_to_tensor(x) for x in items]
         awaited = [x for x in (*items, *(control_inputs or ())) if x is not None]
         if not awaited:
             raise ValueError("tuple needs at least one tensor or operation")
         with control_dependencies([group(awaited)]):
-            return [None if x is None else _gated(x) for x in items]
+            return [None if x is None else map_values(_gated, x) for x in items]
 
 
-def _gated(item: Tensor | Operation) -> Tensor | Operation:
+def _gated(item: Tensor | Operation) -> Any:
     with colocate_with(item, ignore_existing=True):
         return group() if isinstance(item, Operation) else identity(item, "control_dependency")
 

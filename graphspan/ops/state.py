@@ -75,9 +75,6 @@ class Update(Op):
     variable_inputs = 1
     updates_variables = True
 
-    def gradient(self, node: Operation, *output_gradients: Any) -> list[None]:
-        return [None] * len(node.inputs)
-
 
 @register_op("Assign")
 class Assign(Update):
@@ -166,7 +163,7 @@ class VariableSlice(Tensor):
         """Store `value`, broadcast, in this part of the variable atomically; return all of it."""
         assert isinstance(self.op._op, StridedSlice)
         variable, *scalars = self.op.inputs
-        return _update(StridedSliceAssign(self.op._op.index), variable, value, name, scalars)
+        return build_update(StridedSliceAssign(self.op._op.index), variable, value, name, scalars)
 
 
 def assignable(part: Tensor) -> Tensor:
@@ -178,7 +175,7 @@ def assignable(part: Tensor) -> Tensor:
 
 def initializer(variable: Tensor, value: Tensor) -> Operation:
     """The Assign node that gives a variable its first value."""
-    return _update(Assign(validate_shape=True, initializes=True), variable, value, None).op
+    return build_update(Assign(validate_shape=True, initializes=True), variable, value, None).op
 
 
 def assign(
@@ -196,34 +193,34 @@ def assign(
     """
     if isinstance(ref, VariableSlice):
         return ref.assign(value, name)
-    return _update(Assign(validate_shape is None or bool(validate_shape)), ref, value, name)
+    return build_update(Assign(validate_shape is None or bool(validate_shape)), ref, value, name)
 
 
 def assign_add(
     ref: Any, value: Any, use_locking: bool | None = None, name: str | None = None
 ) -> Tensor:
     """Add `value`, of the same shape, to a variable atomically, and return the new value."""
-    return _update(AssignAdd(), ref, value, name)
+    return build_update(AssignAdd(), ref, value, name)
 
 
 def assign_sub(
     ref: Any, value: Any, use_locking: bool | None = None, name: str | None = None
 ) -> Tensor:
     """Subtract `value`, of the same shape, from a variable atomically, and return the new value."""
-    return _update(AssignSub(), ref, value, name)
+    return build_update(AssignSub(), ref, value, name)
 
 
-def _resolve(ref: Any) -> tuple[Tensor, list[Operation]]:
+def resolve(ref: Any) -> tuple[Tensor, list[Operation]]:
     """Return the variable and what to wait for: an update's result stands for its variable."""
     if isinstance(ref, Tensor) and isinstance(ref.op._op, Update):
         return ref.op.inputs[0], [ref.op]
     return variable_tensor(ref), []
 
 
-def _update(
+def build_update(
     op: Update, ref: Any, value: Any, name: str | None, indices: Sequence[Tensor] = ()
 ) -> Tensor:
-    variable, earlier = _resolve(ref)
+    variable, earlier = resolve(ref)
     with name_scope(name, op.type, [variable]) as scope:
         # A constant is made where the variable is, so that no step has to send it there.
         with variable.graph.colocate_with(variable, ignore_existing=True):
@@ -249,6 +246,6 @@ class IsVariableInitialized(Op):
 
 def is_variable_initialized(variable: Any) -> Tensor:
     """A bool scalar: whether the variable has a value."""
-    tensor, earlier = _resolve(variable)
+    tensor, earlier = resolve(variable)
     with tensor.graph.control_dependencies(earlier):
         return emit(IsVariableInitialized(), tensor)

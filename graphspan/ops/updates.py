@@ -21,7 +21,7 @@ from graphspan.ops.state import Update, check_dtype, check_shape
 _TILE_SIZE = 1 << 17
 
 
-class _Apply(Update):
+class Apply(Update):
     """Inputs: the variable, its slots, the `scalars`, and the gradient.
 
     There is no output, as anyone who held the new value would force the next update to copy.
@@ -54,10 +54,10 @@ class _Apply(Update):
         def compute(*buffers: Array) -> None:
             for old in buffers[::2]:
                 check_shape(old.shape, gradient.shape, "gradient")
-            for tile in _tiles(xp, [gradient, *buffers]):
+            for tile in tiles(xp, [gradient, *buffers]):
                 self.step(xp, factors, *tile)
 
-        _update_together(variables, compute)
+        update_together(variables, compute)
         return ()
 
     def factors(self, xp: ArrayModule, *scalars: Array) -> Sequence[Array]:
@@ -75,7 +75,7 @@ class _Apply(Update):
         )
 
 
-def _update_together(
+def update_together(
     variables: Sequence[VariableRef], compute: Callable[..., None], *buffers: Array
 ) -> None:
     """Call `compute(old, out, old, out, ...)` while all the variables are locked.
@@ -87,11 +87,11 @@ def _update_together(
         compute(*buffers)
         return
     variables[0].update(
-        lambda old, out: _update_together(variables[1:], compute, *buffers, old, out)
+        lambda old, out: update_together(variables[1:], compute, *buffers, old, out)
     )
 
 
-def _tiles(xp: ArrayModule, arrays: list[Array]) -> Iterator[list[Array]]:
+def tiles(xp: ArrayModule, arrays: list[Array]) -> Iterator[list[Array]]:
     """Yield a scratch array and matching views of `arrays`, until those are covered."""
     size, dtype = arrays[0].size, arrays[0].dtype
     if size <= _TILE_SIZE or xp is not np or not all(a.flags.c_contiguous for a in arrays):
@@ -104,7 +104,7 @@ def _tiles(xp: ArrayModule, arrays: list[Array]) -> Iterator[list[Array]]:
 
 
 @register_op("ApplyGradientDescent")
-class ApplyGradientDescent(_Apply):
+class ApplyGradientDescent(Apply):
     scalars = ("learning_rate",)
     passes = 2
 
@@ -115,7 +115,7 @@ class ApplyGradientDescent(_Apply):
 
 
 @register_op("ApplyMomentum")
-class ApplyMomentum(_Apply):
+class ApplyMomentum(Apply):
     """Its slot is the velocity."""
 
     use_nesterov: bool
@@ -139,7 +139,7 @@ class ApplyMomentum(_Apply):
 
 
 @register_op("ApplyAdam")
-class ApplyAdam(_Apply):
+class ApplyAdam(Apply):
     """Its slots are the running means of the gradient and of its square."""
 
     variable_inputs = 3
@@ -166,3 +166,99 @@ class ApplyAdam(_Apply):
         xp.divide(mean, change, out=change)
         change *= rate
         xp.subtract(old, change, out=out)
+
+
+@register_op("ApplyAdagrad")
+class ApplyAdagrad(Apply):
+    """Its slot is the sum of the squared gradients."""
+
+    variable_inputs = 2
+    scalars = ("learning_rate",)
+    passes = 6
+
+    def step(self, xp: ArrayModule, factors: Sequence[Array], *arrays: Array) -> None:
+        change, gradient, old, out, old_total, total = arrays
+        xp.square(gradient, out=change)
+        xp.add(old_total, change, out=total)
+        xp.sqrt(total, out=change)
+        xp.divide(gradient, change, out=change)
+        change *= factors[0]
+        xp.subtract(old, change, out=out)
+
+
+def _follow(xp: ArrayModule, target: Array, decay: Array, old: Array, out: Array) -> None:
+    """Move a running mean towards `target`, which is used up."""
+    target -= old
+    target *= 1 - decay
+    xp.add(old, target, out=out)
+
+
+@register_op("ApplyRMSProp")
+class ApplyRMSProp(Apply):
+    """Its slots are the running mean of the squared gradient, and the last step."""
+
+    variable_inputs = 3
+    scalars = ("learning_rate", "decay", "momentum", "epsilon")
+    passes = 11
+
+    def step(self, xp: ArrayModule, factors: Sequence[Array], *arrays: Array) -> None:
+        rate, decay, momentum, epsilon = factors
+        change, gradient, old, out, old_square, square, *means, old_velocity, velocity = arrays
+        _follow(xp, xp.square(gradient, out=change), decay, old_square, square)
+        if means:
+            change[...] = gradient
+            _follow(xp, change, decay, *means)
+            xp.subtract(square, xp.square(means[1], out=change), out=change)
+            change += epsilon
+        else:
+            xp.add(square, epsilon, out=change)
+        xp.divide(gradient, xp.sqrt(change, out=change), out=change)
+        change *= rate
+        xp.multiply(old_velocity, momentum, out=velocity)
+        velocity += change
+        xp.subtract(old, velocity, out=out)
+
+
+@register_op("ApplyCenteredRMSProp")
+class ApplyCenteredRMSProp(ApplyRMSProp):
+    """Between those it has the running mean of the gradient."""
+
+    variable_inputs = 4
+    passes = 17
+
+
+@register_op("ApplyAdadelta")
+class ApplyAdadelta(Apply):
+    """Its slots are the running means of the squared gradient and of the squared step."""
+
+    variable_inputs = 3
+    scalars = ("learning_rate", "rho", "epsilon")
+    passes = 15
+
+    def step(self, xp: ArrayModule, factors: Sequence[Array], *arrays: Array) -> None:
+        rate, rho, epsilon = factors
+        change, gradient, old, out, old_square, square, old_steps, steps = arrays
+        _follow(xp, xp.square(gradient, out=change), rho, old_square, square)
+        step = xp.sqrt(old_steps + epsilon) / xp.sqrt(square + epsilon) * gradient
+        _follow(xp, xp.square(step, out=change), rho, old_steps, steps)
+        xp.subtract(old, step * rate, out=out)
+
+
+@register_op("ApplyFtrl")
+class ApplyFtrl(Apply):
+    """Its slots are the sum of the squared gradients, and the linear term."""
+
+    variable_inputs = 3
+    scalars = ("learning_rate", "learning_rate_power", "l1", "l2", "l2_shrinkage", "beta")
+    passes = 20
+
+    def step(self, xp: ArrayModule, factors: Sequence[Array], *arrays: Array) -> None:
+        rate, power, l1, l2, shrinkage, beta = factors
+        _, gradient, old, out, old_total, total, old_linear, linear = arrays
+        before = old_total**-power
+        xp.add(old_total, gradient * gradient, out=total)
+        after = total**-power
+        pull = gradient + 2 * shrinkage * old - (after - before) / rate * old
+        xp.add(old_linear, pull, out=linear)
+        excess = xp.clip(linear, -l1, l1) - linear
+        out[...] = xp.where(excess == 0, 0, excess / ((after + beta) / rate + 2 * l2))

@@ -10,14 +10,19 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
 from graphspan.graph import dtypes
 from graphspan.graph.defaults import GraphKeys, get_default_graph, graph_of, init_scope
-from graphspan.graph.spec import compatible, format_shape
+from graphspan.graph.spec import Spec, compatible, format_shape
 from graphspan.graph.tensor_shape import TensorShape, as_shape
+from graphspan.graph.values import constant_array
+from graphspan.ops.core import convert_to_tensor, is_tensor
 from graphspan.ops.initializers import GlorotUniform, Zeros
+from graphspan.ops.partitioned import PartitionedVariable, Partitioner, PartitionInfo, plan_shards
 from graphspan.ops.reusable import reusable_contextmanager
 from graphspan.ops.unsupported import warn_if_set
-from graphspan.ops.variables import Variable, graph_state
+from graphspan.ops.variables import SaveSliceInfo, Variable, graph_state
 
 
 class _Reuse(enum.Enum):
@@ -40,6 +45,7 @@ class VariableScope:
     original_name_scope: str = ""
     dtype: dtypes.DType = dtypes.float32
     constraint: Callable[..., Any] | None = None
+    partitioner: Partitioner | None = None
 
     def reuse_variables(self) -> None:
         """From now on, make `get_variable` in this scope return existing variables."""
@@ -52,6 +58,10 @@ class VariableScope:
     def set_regularizer(self, regularizer: Callable[[Variable], Any] | None) -> None:
         """Change the default regularizer."""
         self.regularizer = regularizer
+
+    def set_partitioner(self, partitioner: Partitioner | None) -> None:
+        """Change the default partitioner."""
+        self.partitioner = partitioner
 
     def set_dtype(self, dtype: Any) -> None:
         """Change the default dtype."""
@@ -77,7 +87,7 @@ class VariableScope:
         return f"{self.name}/{name}" if self.name else name
 
 
-class _SharedVariables(dict[str, Variable]):
+class _SharedVariables(dict[str, Variable | PartitionedVariable]):
     """What `get_variable` has made in one graph, by full name."""
 
 
@@ -117,7 +127,7 @@ def variable_scope(
     entered as it is, from anywhere. With None, `default_name` is made unique. A name scope is
     opened as well, unless `auxiliary_name_scope` is False.
     """
-    warn_if_set(caching_device=caching_device, partitioner=partitioner, use_resource=use_resource)
+    warn_if_set(caching_device=caching_device, use_resource=use_resource)
     if reuse not in (True, False, None, AUTO_REUSE):
         raise ValueError(f"reuse must be True, False, None or AUTO_REUSE; got {reuse!r}")
     graph = graph_of(values or ())
@@ -141,6 +151,7 @@ def variable_scope(
     scope.custom_getter = _chain(custom_getter, scope.custom_getter)
     scope.dtype = scope.dtype if dtype is None else dtypes.as_dtype(dtype)
     scope.constraint = constraint or scope.constraint
+    scope.partitioner = partitioner or scope.partitioner
 
     with graph.as_default(), contextlib.ExitStack() as stack:
         if auxiliary_name_scope and label:
@@ -205,11 +216,11 @@ def get_variable(
     `initializer` is a value, or a function of shape and dtype; the default is Glorot uniform for
     floats and zeros for the rest. The result of `regularizer(variable)` joins the collection
     `GraphKeys.REGULARIZATION_LOSSES`. `custom_getter(getter, name, **options)` can replace the
-    result. Raises ValueError if the variable exists without reuse, or is missing with it.
+    result. With a `partitioner`, all but a scalar is a `PartitionedVariable`. Raises ValueError if
+    the variable exists without reuse, or is missing with it.
     """
     warn_if_set(
         caching_device=caching_device,
-        partitioner=partitioner,
         use_resource=use_resource,
         synchronization=synchronization,
         aggregation=aggregation,
@@ -231,6 +242,7 @@ def get_variable(
         reuse=scope.reuse,
         trainable=trainable is None or trainable,
         collections=collections,
+        partitioner=partitioner or scope.partitioner,
         validate_shape=validate_shape,
         constraint=constraint or scope.constraint,
     )
@@ -260,8 +272,9 @@ def _get(
     initializer: Any = None,
     regularizer: Callable[[Variable], Any] | None = None,
     reuse: bool | _Reuse | None = None,
+    partitioner: Partitioner | None = None,
     **options: Any,
-) -> Variable:
+) -> Variable | PartitionedVariable:
     graph = get_default_graph()
     shared = graph_state(graph, _SharedVariables)
     if name in shared:
@@ -272,9 +285,65 @@ def _get(
             f"variable {name!r} does not exist, or was not made by get_variable; "
             "use reuse=AUTO_REUSE to make it where it is missing"
         )
+    if partitioner is not None:
+        if initializer is not None and not callable(initializer):
+            if not is_tensor(initializer):
+                initializer = constant_array(initializer, dtype and dtypes.as_dtype(dtype))
+            dims, dtype = TensorShape(initializer.shape).merge_with(shape), initializer.dtype
+        else:
+            dims = TensorShape(shape)
+        if dims.rank != 0:
+            make = functools.partial(_make, dtype=dtype, regularizer=regularizer, **options)
+            shared[name] = _partitioned(name, dims, dtype, initializer, partitioner, make)
+            return shared[name]
     initial_value = _initial_value(name, shape, dtype, initializer)
+    return _make(name, shape, initial_value, dtype, regularizer, **options)
+
+
+def _partitioned(
+    name: str,
+    shape: TensorShape,
+    dtype: Any,
+    initializer: Any,
+    partitioner: Partitioner,
+    make: Callable[..., Variable],
+) -> PartitionedVariable:
+    if not shape.is_fully_defined():
+        raise ValueError(f"the partitioned variable {name!r} needs a known shape; got {shape}")
+    dims = [int(dim) for dim in shape]
+    partitions, boxes = plan_shards(name, dims, dtypes.as_dtype(dtype), partitioner)
+    shards = []
+    for index, box in enumerate(boxes):
+        part = f"{name}/part_{index}"
+        shards.append(make(part, box.var_shape, _shard_value(box, dtype, initializer)))
+        shards[-1]._save_slice_info = box
+    return PartitionedVariable(name, shards, partitions)
+
+
+def _shard_value(box: SaveSliceInfo, dtype: Any, initializer: Any) -> Any:
+    """Return what `Variable` takes for one shard."""
+    key = tuple(slice(at, at + size) for at, size in zip(*box[2:], strict=True))
+    if isinstance(initializer, np.ndarray):
+        return initializer[key]
+    if is_tensor(initializer):
+        return lambda: initializer[key]
+    info = PartitionInfo(box.full_shape, box.var_offset)
+    value = _initial_value(box.full_name, box.var_shape, dtype, initializer, info)
+    # A function without arguments can only build the whole value.
+    return (lambda: convert_to_tensor(value(), dtype)[key]) if value is initializer else value
+
+
+def _make(
+    name: str,
+    shape: Any,
+    initial_value: Any,
+    dtype: Any,
+    regularizer: Callable[[Variable], Any] | None,
+    **options: Any,
+) -> Variable:
+    graph = get_default_graph()
     with graph.name_scope(None):
-        variable = shared[name] = Variable(
+        variable = graph_state(graph, _SharedVariables)[name] = Variable(
             initial_value, name=name, dtype=dtype, expected_shape=shape, **options
         )
     if regularizer is not None:
@@ -285,21 +354,26 @@ def _get(
     return variable
 
 
-def _check_sharing(name: str, variable: Variable, shape: Any, dtype: Any, reuse: Any) -> None:
+def _check_sharing(
+    name: str, variable: Variable | PartitionedVariable, shape: Any, dtype: Any, reuse: Any
+) -> None:
     if not reuse:
-        file, line = variable.op._origin
+        first = variable if isinstance(variable, Variable) else next(iter(variable))
+        file, line = first.op._origin
         raise ValueError(
             f"variable {name!r} already exists, made at {file}:{line}; "
             "to share it, set reuse=True or reuse=AUTO_REUSE in its variable_scope"
         )
-    spec, wanted = variable._as_tensor()._spec, as_shape(shape)
+    spec, wanted = Spec(variable.dtype, as_shape(variable.shape)), as_shape(shape)
     if not compatible(wanted, spec.shape):
         raise ValueError(f"cannot share {name!r} with shape {format_shape(wanted)}: it is {spec}")
     if dtype is not None and spec.dtype != dtype:
         raise ValueError(f"cannot share {name!r} with dtype {dtype}: it is {spec}")
 
 
-def _initial_value(name: str, shape: Any, dtype: Any, initializer: Any) -> Any:
+def _initial_value(
+    name: str, shape: Any, dtype: Any, initializer: Any, info: PartitionInfo | None = None
+) -> Any:
     """Return what `Variable` takes: a value, or a function without arguments."""
     if initializer is None:
         initializer = GlorotUniform if dtypes.as_dtype(dtype).is_floating else Zeros
@@ -315,5 +389,5 @@ def _initial_value(name: str, shape: Any, dtype: Any, initializer: Any) -> Any:
     dims = TensorShape(shape)
     if not dims.is_fully_defined():
         raise ValueError(f"the new variable {name!r} needs a fully known shape; got {dims}")
-    extra = {"partition_info": None} if "partition_info" in parameters else {}
+    extra = {"partition_info": info} if "partition_info" in parameters else {}
     return functools.partial(initializer, dims.as_list(), dtype=dtype, **extra)

@@ -1,22 +1,33 @@
 """`Variable`: a value that stays on its task from one step to the next."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from graphspan.graph import hooks
 from graphspan.graph.defaults import GraphKeys, get_default_graph, init_scope, name_scope
 from graphspan.graph.graph import Graph
+from graphspan.graph.indexed_slices import IndexedSlices
 from graphspan.graph.spec import Shape, compatible
 from graphspan.graph.tensor import Operation, Tensor, TensorLike
 from graphspan.graph.tensor_shape import as_shape
-from graphspan.ops import state
+from graphspan.ops import scattering, state
 from graphspan.ops.ancestry import downstream, prerequisites, upstream
 from graphspan.ops.control_flow import Enter, While, cond
 from graphspan.ops.core import convert_to_tensor, emit, identity
+from graphspan.ops.gathering import gather
 from graphspan.ops.rebuild import rebuild
 from graphspan.ops.unsupported import warn_if_set
 
 _T = TypeVar("_T")
+
+
+class SaveSliceInfo(NamedTuple):
+    """Which box of the whole variable `full_name` a shard holds."""
+
+    full_name: str
+    full_shape: list[int]
+    var_offset: list[int]
+    var_shape: list[int]
 
 
 class Variable(TensorLike):
@@ -28,6 +39,9 @@ class Variable(TensorLike):
     variables, and the trainable ones unless `trainable` is False. Optimizers pass it through
     `constraint` after each update.
     """
+
+    # Set for a shard of a partitioned variable, and for the slots and averages of one.
+    _save_slice_info: SaveSliceInfo | None = None
 
     def __init__(
         self,
@@ -84,6 +98,13 @@ class Variable(TensorLike):
 
     def _as_tensor(self) -> Tensor:
         return self._tensor
+
+    def _shard_like(self, primary: "Variable") -> None:
+        """If `primary` is a shard, make this slot of it the same shard of a whole slot."""
+        if (box := primary._save_slice_info) is not None:
+            before, found, after = self.op.name.rpartition(primary.op.name)
+            if found:
+                self._save_slice_info = box._replace(full_name=before + box.full_name + after)
 
     @property
     def op(self) -> Operation:
@@ -161,6 +182,64 @@ class Variable(TensorLike):
         """Subtract `delta` atomically. Returns what `assign` does."""
         return _result(state.assign_sub(self, delta, use_locking, name), read_value)
 
+    def sparse_read(self, indices: Any, name: str | None = None) -> Tensor:
+        """The rows `indices`: the same as `gather`."""
+        return gather(self, indices, name=name)
+
+    def scatter_update(
+        self, sparse_delta: IndexedSlices, use_locking: bool = False, name: str | None = None
+    ) -> Tensor:
+        """`scatter_update` with the rows of an `IndexedSlices`."""
+        return scattering.scatter_update(self, *_rows_of(sparse_delta), name=name)
+
+    def scatter_add(
+        self, sparse_delta: IndexedSlices, use_locking: bool = False, name: str | None = None
+    ) -> Tensor:
+        """`scatter_add` with the rows of an `IndexedSlices`."""
+        return scattering.scatter_add(self, *_rows_of(sparse_delta), name=name)
+
+    def scatter_sub(
+        self, sparse_delta: IndexedSlices, use_locking: bool = False, name: str | None = None
+    ) -> Tensor:
+        """`scatter_sub` with the rows of an `IndexedSlices`."""
+        return scattering.scatter_sub(self, *_rows_of(sparse_delta), name=name)
+
+    def scatter_mul(
+        self, sparse_delta: IndexedSlices, use_locking: bool = False, name: str | None = None
+    ) -> Tensor:
+        """`scatter_mul` with the rows of an `IndexedSlices`."""
+        return scattering.scatter_mul(self, *_rows_of(sparse_delta), name=name)
+
+    def scatter_div(
+        self, sparse_delta: IndexedSlices, use_locking: bool = False, name: str | None = None
+    ) -> Tensor:
+        """`scatter_div` with the rows of an `IndexedSlices`."""
+        return scattering.scatter_div(self, *_rows_of(sparse_delta), name=name)
+
+    def scatter_min(
+        self, sparse_delta: IndexedSlices, use_locking: bool = False, name: str | None = None
+    ) -> Tensor:
+        """`scatter_min` with the rows of an `IndexedSlices`."""
+        return scattering.scatter_min(self, *_rows_of(sparse_delta), name=name)
+
+    def scatter_max(
+        self, sparse_delta: IndexedSlices, use_locking: bool = False, name: str | None = None
+    ) -> Tensor:
+        """`scatter_max` with the rows of an `IndexedSlices`."""
+        return scattering.scatter_max(self, *_rows_of(sparse_delta), name=name)
+
+    def scatter_nd_update(self, indices: Any, updates: Any, name: str | None = None) -> Tensor:
+        """`scatter_nd_update` on this variable."""
+        return scattering.scatter_nd_update(self, indices, updates, name=name)
+
+    def scatter_nd_add(self, indices: Any, updates: Any, name: str | None = None) -> Tensor:
+        """`scatter_nd_add` on this variable."""
+        return scattering.scatter_nd_add(self, indices, updates, name=name)
+
+    def scatter_nd_sub(self, indices: Any, updates: Any, name: str | None = None) -> Tensor:
+        """`scatter_nd_sub` on this variable."""
+        return scattering.scatter_nd_sub(self, indices, updates, name=name)
+
     def eval(self, session: Any = None) -> Any:
         """Fetch the value in `session`, or in the default session."""
         return self._tensor.eval(session=session)
@@ -175,6 +254,12 @@ class Variable(TensorLike):
 
     def __repr__(self) -> str:
         return f"<graphspan.Variable {self.name!r} shape={self.shape} dtype={self.dtype.name}>"
+
+
+def _rows_of(delta: Any) -> tuple[Tensor, Tensor]:
+    if not isinstance(delta, IndexedSlices):
+        raise TypeError(f"sparse_delta must be an IndexedSlices; got {delta!r}")
+    return delta.indices, delta.values
 
 
 def _result(update: Tensor, read_value: bool) -> Tensor | Operation:

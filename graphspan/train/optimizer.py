@@ -4,11 +4,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from graphspan.autodiff import gradients
-from graphspan.graph import nest
 from graphspan.graph.defaults import GraphKeys, get_default_graph, name_scope
+from graphspan.graph.indexed_slices import IndexedSlices, map_values
 from graphspan.graph.tensor import Operation, Tensor
-from graphspan.ops.core import convert_to_tensor, group, identity, is_tensor
-from graphspan.ops.creation import zeros_like
+from graphspan.ops.core import constant, convert_to_tensor, group, identity, is_tensor
+from graphspan.ops.creation import fill, zeros_like
+from graphspan.ops.partitioned import shards_of
+from graphspan.ops.shapes import shape_of
+from graphspan.ops.slices import without_duplicates
 from graphspan.ops.state import assign_add, variable_tensor
 from graphspan.ops.variable_lists import as_variables
 from graphspan.ops.variable_scope import get_variable_scope
@@ -18,9 +21,9 @@ from graphspan.ops.variables import Variable
 class Optimizer:
     """Builds the nodes that train variables.
 
-    A subclass implements `_apply_dense`, and as it needs them `_create_slots`, `_prepare` and
-    `_finish`. Every update holds its variable's lock, so it gives what `use_locking` asks for in
-    any case.
+    A subclass implements `_apply_dense`, and as it needs them `_apply_sparse`, `_create_slots`,
+    `_prepare` and `_finish`. Every update holds its variable's lock, so it gives what `use_locking`
+    asks for in any case.
     """
 
     # For `gate_gradients`. Under each of these, no gradient sees a variable that its own
@@ -90,7 +93,7 @@ class Optimizer:
             raise ValueError(f"the loss must be floating-point; {loss.name!r} is {loss.dtype.name}")
         if var_list is None:
             var_list = loss.graph.get_collection(GraphKeys.TRAINABLE_VARIABLES)
-        variables = nest.flatten(var_list)
+        variables = shards_of(var_list)
         if not variables:
             raise ValueError("there are no variables to optimize")
         grads = gradients(
@@ -104,7 +107,7 @@ class Optimizer:
             with name_scope("tuple", values=[loss]):
                 done = group([grad for grad in grads if grad is not None])
                 with loss.graph.control_dependencies([done]):
-                    grads = [None if grad is None else identity(grad) for grad in grads]
+                    grads = [None if grad is None else map_values(identity, grad) for grad in grads]
         return list(zip(grads, variables, strict=True))
 
     def apply_gradients(
@@ -141,8 +144,11 @@ class Optimizer:
 
     def _update_all(self, pairs: list[tuple[Any, Variable]]) -> list[Operation]:
         graph = get_default_graph()
-        grads = []
+        grads: list[Any] = []
         for grad, variable in pairs:
+            if isinstance(grad, IndexedSlices):
+                grads.append(grad)
+                continue
             with graph.colocate_with(variable, ignore_existing=True):
                 grads.append(convert_to_tensor(grad, dtype_hint=variable.dtype, name="gradient"))
         variables = [variable for _, variable in pairs]
@@ -156,12 +162,22 @@ class Optimizer:
                 graph.colocate_with(variable, ignore_existing=True),
                 graph.control_dependencies(gate if variable in late_reads else []),
             ):
-                update = graph._as_operation(self._apply_dense(grad, variable))
+                update = graph._as_operation(self._apply_any(grad, variable))
                 if variable.constraint is not None:
                     with graph.control_dependencies([update]):
                         update = variable.assign(variable.constraint(variable.read_value())).op
             updates.append(update)
         return updates
+
+    def _apply_any(self, grad: Any, var: Variable) -> Operation | Tensor:
+        if not isinstance(grad, IndexedSlices):
+            return self._apply_dense(grad, var)
+        if var.constraint is not None:
+            raise RuntimeError(
+                f"cannot use a constraint function on {var.name!r}, whose gradient is sparse; "
+                "use embedding_lookup's max_norm, or make the gradient dense with convert_to_tensor"
+            )
+        return self._apply_sparse_duplicate_indices(grad, var)
 
     def get_slot(self, var: Variable, name: str) -> Variable | None:
         """The slot `name` that this optimizer keeps for `var`, or None if it has made none."""
@@ -188,17 +204,39 @@ class Optimizer:
         """Build the update of one variable. New nodes go to the variable's device."""
         raise NotImplementedError(f"{type(self).__name__} must implement _apply_dense")
 
+    def _apply_sparse_duplicate_indices(
+        self, grad: IndexedSlices, var: Variable
+    ) -> Operation | Tensor:
+        """Sum the gradient's rows that have equal indices, and call `_apply_sparse`."""
+        return self._apply_sparse(without_duplicates(grad), var)
+
+    def _apply_sparse(self, grad: IndexedSlices, var: Variable) -> Operation | Tensor:
+        """Build the update for a gradient that has each row once. By default, a dense one."""
+        whole = IndexedSlices(grad.values, grad.indices, shape_of(var.value()))
+        return self._apply_dense(convert_to_tensor(whole), var)
+
     def _finish(self, update_ops: list[Operation], name_scope: str) -> Operation:
         """Return an operation named `name_scope` that ends the step after `update_ops`."""
         return group(update_ops, name=name_scope)
 
     def _zeros_slot(self, var: Variable, slot_name: str, op_name: str) -> Variable:
         """Return the slot `slot_name` of `var`, made on first use as zeros named `op_name`."""
+        return self._filled_slot(var, 0, slot_name, op_name)
+
+    def _filled_slot(self, var: Variable, number: float, slot_name: str, op_name: str) -> Variable:
+        """`_zeros_slot`, for a slot that starts as `number` everywhere."""
+
+        def filled() -> Tensor:
+            if not number:
+                return zeros_like(var)
+            return fill(shape_of(var.value()), constant(number, var.dtype))
+
         slots = self._slots.setdefault(slot_name, {})
         if var not in slots:
             name = get_variable_scope()._full_name(f"{var.op.name}/{op_name}")
             with var.graph.name_scope(None):
-                slots[var] = self._variable_beside(var, lambda: zeros_like(var), name)
+                slots[var] = self._variable_beside(var, filled, name)
+            slots[var]._shard_like(var)
         return slots[var]
 
     def _variable_beside(self, var: Variable, initial_value: Any, name: str) -> Variable:
@@ -235,12 +273,13 @@ def _is_read_late(variable: Variable) -> bool:
     return any(node._arm is not None or node.control_inputs for node in readers)
 
 
-def _arrival_of(grads: list[Tensor], variables: list[Variable]) -> Operation:
+def _arrival_of(grads: list[Any], variables: list[Variable]) -> Operation:
     """An operation that finishes when each gradient has reached its variable's device."""
     graph = get_default_graph()
     arrived = []
     for grad, variable in zip(grads, variables, strict=True):
         with graph.colocate_with(variable, ignore_existing=True):
-            arrived.append(identity(grad, name="arrived"))
+            parts = [grad.values, grad.indices] if isinstance(grad, IndexedSlices) else [grad]
+            arrived += [identity(part, name="arrived") for part in parts]
     with graph.colocate_with(variables[0], ignore_existing=True):
         return group(arrived, name="gate")

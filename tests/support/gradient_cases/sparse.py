@@ -1,0 +1,19 @@
+"""Sharded lookups, and clipping by norm."""
+
+from support.op_checks import ints, sample
+from support.op_gradient_cases import case
+
+from graphspan.ops.clipping import clip_by_global_norm, clip_by_norm
+from graphspan.ops.embedding import embedding_lookup
+
+SHARDS, IDS = (sample(3, 2), sample(2, 2)), ints([[4, 1], [1, 2]])
+
+case("lookup_mod", lambda a, b, ids: embedding_lookup([a, b], ids), *SHARDS, IDS)
+case(
+    "lookup_div_max_norm",
+    lambda a, b, ids: embedding_lookup([a, b], ids, "div", max_norm=0.9),
+    *SHARDS,
+    IDS,
+)
+case("clip_by_norm", lambda x: clip_by_norm(x, 1.2, axes=[1]), sample(3, 2))
+case("clip_by_global_norm", lambda a, b: clip_by_global_norm([a, b], 0.5)[0], *SHARDS)
