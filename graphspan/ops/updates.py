@@ -262,3 +262,39 @@ class ApplyFtrl(Apply):
         xp.add(old_linear, pull, out=linear)
         excess = xp.clip(linear, -l1, l1) - linear
         out[...] = xp.where(excess == 0, 0, excess / ((after + beta) / rate + 2 * l2))
+
+
+@register_op("ApplyMovingAverage")
+class ApplyMovingAverage(Apply):
+    """In place of a gradient it takes the value to move towards."""
+
+    scalars = ("decay",)
+    passes = 3
+
+    def step(self, xp: ArrayModule, factors: Sequence[Array], *arrays: Array) -> None:
+        change, value, old, out = arrays
+        change[...] = value
+        _follow(xp, change, factors[0], old, out)
+
+
+@register_op("ApplyDebiasedAverage")
+class ApplyDebiasedAverage(Apply):
+    """Its slots are the plain average, which starts at zero, and the scalar count of updates."""
+
+    variable_inputs = 3
+    scalars = ("decay",)
+    passes = 4
+
+    def kernel(self, xp: ArrayModule, *inputs: Any) -> tuple[()]:
+        *variables, decay, value = inputs
+        self._check_scalars([decay])
+
+        def compute(*buffers: Array) -> None:
+            _, out, old_biased, biased, old_count, count = buffers
+            check_shape(out.shape, value.shape, "value")
+            _follow(xp, xp.array(value), decay, old_biased, biased)
+            xp.add(old_count, 1, out=count)
+            xp.divide(biased, 1 - decay**count, out=out)
+
+        update_together(variables, compute)
+        return ()
