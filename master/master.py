@@ -1,16 +1,19 @@
 """The master's connections: which message goes where, and what a lost link means."""
 
 import functools
-from collections.abc import Mapping, Sequence
+import secrets
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from graphspan import errors
+from graphspan.master import printed
 from graphspan.master.registry import PlanRegistry
 from graphspan.master.requests import Requests
 from graphspan.master.steps import Steps
 from graphspan.master.tasks import RemoteTask
 from graphspan.protocol import messages
 from graphspan.protocol.messages import DONE, RUN
+from graphspan.wire.address import Address
 from graphspan.wire.frames import Message, ProtocolError
 from graphspan.wire.link import Link
 from graphspan.wire.loop import Loop
@@ -21,8 +24,16 @@ from graphspan.wire.threads import WorkThread
 class Master:
     """Serves clients and workers over any links. All its methods run on the loop."""
 
-    def __init__(self, loop: Loop, pool: BufferPool, devices: Mapping[str, Sequence[str]]) -> None:
-        """`devices` names each task's devices."""
+    def __init__(
+        self,
+        loop: Loop,
+        pool: BufferPool,
+        devices: Mapping[str, Sequence[str]],
+        watch: Callable[[Link, Address], None] | None = None,
+    ) -> None:
+        """`devices` names each task's devices. For `watch`, see `Station.watch`."""
+        self._watch = watch
+        self._incarnation = secrets.randbits(63)
         self._planning = WorkThread("graphspan-planner")
         self._tasks = {name: RemoteTask(name, own) for name, own in devices.items()}
         self._steps = Steps(loop)
@@ -57,13 +68,25 @@ class Master:
         self._steps.abort_where(lambda step: step.client is client, gone)
         self._requests.close_sessions_of(client)
 
-    def _join(self, link: Link, name: str, pid: int, address: tuple[str, int] | None) -> None:
+    def _join(
+        self,
+        link: Link,
+        name: str,
+        pid: int,
+        address: tuple[str, int] | None,
+        incarnation: int,
+        restarts: int,
+    ) -> None:
         task = self._tasks[name]
         if task.link is not None:
             task.link.close()
-        task.link, task.pid, task.address = link, pid, address
+        task.pid, task.address = pid, address
+        task.join(link, incarnation, restarts, self._incarnation)
         link.on_message = functools.partial(self._on_worker_message, task)
         link.on_close = functools.partial(self._on_worker_lost, task)
+        link.patience_s = None  # Heartbeats tell whether the rest of a message will come.
+        if self._watch is not None and address is not None:
+            self._watch(link, Address(*address))
 
     def _on_worker_message(self, task: RemoteTask, message: Message, arrays: list[Any]) -> None:
         kind = message[0]
@@ -75,14 +98,30 @@ class Master:
             if (step := self._steps.open.get(message[1])) is not None:
                 self._steps.abort(step, messages.decode_error(message[2]))
         elif kind == messages.PEER_LOST:
-            peer = message[1]
-            error = errors.UnavailableError(
-                message=f"{peer} is down or cut off: {task.name} lost its connection to it.\n"
-                "  fix:        run the step again once the task is back."
-            )
-            self._plans.drop_where(lambda plan: peer in plan.peers.get(task, ()), error)
+            self._on_peer_lost(task, *message[1:])
+        elif kind == messages.HOLDS:
+            task.sessions[message[1]] = message[2]
+        elif kind == messages.PRINTED:
+            printed.pass_on(self._steps, self._plans.registered, *message[1:])
+        elif kind == messages.WARNED:
+            self._warn(task, message[1])
         else:
             raise ProtocolError(f"unknown message {kind!r}")
+
+    def _warn(self, task: RemoteTask, text: str) -> None:
+        users = {
+            s.plan.session: s.client for s in self._steps.open.values() if task in s.plan.tasks
+        }
+        for client in users.values():
+            client.send((messages.WARNED, f"{task.name}: {text}"))
+
+    def _on_peer_lost(self, task: RemoteTask, peer: str, cause: str | None) -> None:
+        error = errors.UnavailableError(
+            message=f"{peer} is down or cut off: {task.name} lost its connection to it"
+            f"{f' ({cause})' if cause else ''}.\n"
+            "  fix:        run the step again once the task is back."
+        )
+        self._plans.drop_where(lambda plan: peer in plan.peers.get(task, ()), error)
 
     def _on_worker_lost(self, task: RemoteTask) -> None:
         task.lose()

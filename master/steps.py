@@ -9,6 +9,7 @@ from graphspan import errors
 from graphspan.master.plans import Plan
 from graphspan.master.tasks import RemoteTask
 from graphspan.protocol.messages import ABORT, FAILED, OK, START, encode_error
+from graphspan.wire import limits
 from graphspan.wire.link import Link
 from graphspan.wire.loop import Loop
 
@@ -45,6 +46,13 @@ class Steps:
 
     def start(self, plan: Plan, client: Link, timeout_s: float | None, feeds: list[Any]) -> None:
         """Run a plan whose tasks are all up, and reply to `client` when it ends."""
+        if len(self.open) >= limits.MAX_STEPS:
+            fix = "wait for some of them to finish"
+            error = limits.refusal("steps in flight on this cluster", limits.MAX_STEPS, fix)
+            client.send((FAILED, encode_error(error)))
+            return
+        while plan.session.printed:
+            client.send(plan.session.printed.pop(0))
         plan.last_step = step_id = self.next_id
         self.next_id += 1
         self.open[step_id] = step = Step(step_id, plan, client)
@@ -52,10 +60,22 @@ class Steps:
             self._finish(step)
         elif timeout_s is not None:
             step.timer = self._loop.call_later(timeout_s, lambda: self._time_out(step))
+        if getattr(plan, "window", None) is None:
+            self._send_starts(plan, step_id, feeds)
+        else:
+            plan.window.waiting[step_id] = feeds
+            self._admit(plan)
+
+    def _send_starts(self, plan: Plan, step_id: int, feeds: list[Any]) -> None:
         message = (START, plan.id, step_id)
         for task, indices in plan.starts:
             assert task.link is not None
             task.link.send(message, [feeds[index] for index in indices], plan.share)
+
+    def _admit(self, plan: Plan) -> None:
+        assert plan.window is not None
+        for step_id, feeds in plan.window.admit():
+            self._send_starts(plan, step_id, feeds)
 
     def take_report(self, step_id: int, task: RemoteTask, fetches: list[Any]) -> None:
         """A task has finished its part."""
@@ -79,19 +99,21 @@ class Steps:
         """End a step on every task. The client hears once none of its updates can still begin."""
         self._close(step)
         stopping = {
-            task.ask(ABORT, step.id, self.next_id, tuple(self.open)) for task in step.plan.tasks
+            task.ask(ABORT, step.id, self.next_id, tuple(self.open)): task
+            for task in step.plan.tasks
         }
 
         def reply() -> None:
+            code, text, node_id = encode_error(error)
+            if late := ", ".join(task.name for task in stopping.values()):
+                text += f"\n  note:       {late} has not stopped yet, and may still run its part."
             stopping.clear()
             self._loop.cancel(timer)
-            step.client.send((FAILED, encode_error(error)))
+            step.client.send((FAILED, (code, text, node_id)))
 
         def confirm(answer: Future[Any]) -> None:
-            if answer in stopping:
-                stopping.remove(answer)
-                if not stopping:
-                    reply()
+            if stopping.pop(answer, None) is not None and not stopping:
+                reply()
 
         timer = self._loop.call_later(_ABORT_WAIT_S, reply)
         for answer in list(stopping):
@@ -115,3 +137,6 @@ class Steps:
         step.results = []
         if step.timer is not None:
             self._loop.cancel(step.timer)
+        if (window := getattr(step.plan, "window", None)) is not None and window.leave(step.id):
+            # Later, because those that wait may be about to be aborted too.
+            self._loop.call_soon(self._admit, step.plan)

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from graphspan import errors
-from graphspan.protocol.messages import CLOCK, decode_error
+from graphspan.protocol.messages import CLOCK, DROP_SESSION, JOINED, decode_error
 from graphspan.protocol.trace import CLOCK_SAMPLES, estimate_offset
 from graphspan.wire.frames import Arrays, Message
 from graphspan.wire.link import Link
@@ -23,11 +23,26 @@ class RemoteTask:
         self.link: Link | None = None
         self.pid: int | None = None
         self.address: tuple[str, int] | None = None
+        # How often a new process has taken the task over.
+        self.restarts = 0
+        self._incarnation: int | None = None
+        self._failure: str | None = None
+        # The sessions that have had state there, each with its one-shot pipelines.
+        self.sessions: dict[int, tuple[int, ...]] = {}
         self._request_ids = itertools.count()
         self._requests: dict[int, Future[Any]] = {}
 
+    def join(self, link: Link, incarnation: int, restarts: int, master_incarnation: int) -> None:
+        """Mark the worker as up, and tell it what has happened while it was not."""
+        replaced = self._incarnation not in (None, incarnation)
+        self.restarts = max(self.restarts + replaced, restarts)
+        self.link, self._incarnation = link, incarnation
+        link.send((JOINED, master_incarnation, self.restarts, list(self.sessions.items())))
+
     def tell(self, message: Message) -> None:
-        """Send a message if the worker is up."""
+        """Send a message if the worker is up. It hears of a dropped session in any case."""
+        if message[0] == DROP_SESSION:
+            self.sessions.pop(message[1], None)
         if self.link is not None:
             self.link.send(message)
 
@@ -59,14 +74,16 @@ class RemoteTask:
 
     def lose(self) -> None:
         """Mark the worker as down, and fail the requests that it has not answered."""
-        self.link = None
+        assert self.link is not None
+        self._failure, self.link = self.link.failure, None
         while self._requests:
             self._requests.popitem()[1].set_exception(self.unavailable())
 
     def unavailable(self) -> errors.OpError:
         """The error for a step that needs this task while it is down."""
+        cause = self._failure or "the master has no connection to it"
         return errors.UnavailableError(
-            message=f"{self.name} is down: the master has no connection to its process "
-            f"(pid {self.pid}).\n  fix:        run the step again once the task has restarted, "
-            "after initialising the variables that it held."
+            message=f"{self.name} (pid {self.pid}) is down: {cause}.\n"
+            "  fix:        run the step again once the task is back. If it has restarted, first "
+            "restore the variables that it held."
         )

@@ -15,7 +15,10 @@ Connect = Callable[[Address, bool], Task[Link]]
 class Peers:
     """Opens each link when a plan first needs it. Used only on the loop."""
 
-    def __init__(self, task: str, connect: Connect | None, on_lost: Callable[[str], None]) -> None:
+    def __init__(
+        self, task: str, connect: Connect | None, on_lost: Callable[[str, str | None], None]
+    ) -> None:
+        """`on_lost` gets the peer, and the link's `failure`."""
         self._task = task
         self._connect = connect
         self._on_lost = on_lost
@@ -38,10 +41,10 @@ class Peers:
                 raise errors.UnavailableError(message=message) from None
             if self._links.setdefault(key, link) is link:
                 link.on_close = functools.partial(self._lose, key)
+                link.ask_first()
             else:
                 link.close()
         return self._links[key]
 
     def _lose(self, key: tuple[str, Address, bool]) -> None:
-        del self._links[key]
-        self._on_lost(key[0])
+        self._on_lost(key[0], self._links.pop(key).failure)

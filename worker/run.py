@@ -11,6 +11,7 @@ from graphspan.worker.compiler import Program
 from graphspan.worker.kernels import explain
 
 if TYPE_CHECKING:
+    from graphspan.worker.intake import Intake
     from graphspan.worker.plan import Plan
 
 # How long small kernels may keep the event loop, and a device's thread while other steps wait.
@@ -32,6 +33,7 @@ class Step:
         "fetches",
         "id",
         "inbox",
+        "intake",
         "plan",
         "waiting",
     )
@@ -43,6 +45,8 @@ class Step:
         self.alive = True
         self.inbox: dict[Any, Any] = {}
         self.waiting: dict[Any, Run] = {}
+        # Set once a large tensor has been offered to it.
+        self.intake: Intake | None = None
         self._steps = steps
         steps[step_id] = self
 
@@ -59,6 +63,8 @@ class Step:
         plan = self.plan
         if next(self._finished) == len(plan.programs):
             self._steps.pop(self.id, None)
+            if self.intake is not None:
+                self.intake.wake(self)
             if plan.reports:
                 plan.master.send((DONE, self.id), self.fetches, plan.share)
 
@@ -74,6 +80,8 @@ class Step:
             if (run := self.waiting.pop(key, None)) is not None:
                 run.close()
         self.inbox.clear()
+        if self.intake is not None:
+            self.intake.wake(self)
 
 
 class Run:
@@ -102,6 +110,8 @@ class Run:
                     return
                 if key is not None:
                     step.waiting[key] = self
+                    if step.intake is not None:
+                        step.intake.wake(step)
                     # The tensor or an abort may have come meanwhile. Whoever pops us goes on.
                     if (step.alive and key not in step.inbox) or not step.waiting.pop(key, None):
                         return

@@ -2,11 +2,13 @@
 
 import functools
 import os
+import secrets
 import time
 import weakref
 from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
+from graphspan.graph.node import Node
 from graphspan.protocol import messages
 from graphspan.protocol.codec import decode_task_plan
 from graphspan.protocol.collector import collector_paused
@@ -14,17 +16,22 @@ from graphspan.protocol.messages import START, TENSOR
 from graphspan.protocol.settings import SessionSettings
 from graphspan.wire.address import Address
 from graphspan.wire.frames import Arrays, Message, ProtocolError
-from graphspan.wire.link import Link
+from graphspan.wire.link import Link, Offer
 from graphspan.wire.loop import Loop, Task
 from graphspan.wire.pool import BufferPool
 from graphspan.wire.threads import WorkThread
 from graphspan.worker.exports import Exports
-from graphspan.worker.hosted import Host, HostedNodes
+from graphspan.worker.gpu.devices import Gpus
+from graphspan.worker.gpu.spec import GpuSpec
+from graphspan.worker.hosted import Host
 from graphspan.worker.imports import Imports
+from graphspan.worker.intake import Intake
+from graphspan.worker.inventory import list_variables
 from graphspan.worker.peers import Connect, Peers
-from graphspan.worker.plan import Binding, Constant, Plan, SessionState, TaskResources
+from graphspan.worker.plan import Binding, Constant, Plan, TaskResources
 from graphspan.worker.run import Step
-from graphspan.worker.variables import VariableStore
+from graphspan.worker.sessions import Sessions, one_shot_iterators
+from graphspan.worker.uploads import Uploads
 
 
 class Worker:
@@ -39,22 +46,29 @@ class Worker:
         connect: Connect | None = None,
         *,
         allow_py_func: bool = True,
+        gpus: Sequence[GpuSpec] = (),
+        restarted: bool = False,
     ) -> None:
         """`connect` opens links to other tasks; a worker that is alone needs none.
 
         Without `allow_py_func`, it refuses every plan that would load a client's Python.
+        `restarted` says that another process has served the task before.
         """
         self._loop = loop
         self._compiling = WorkThread("graphspan-compiler")
         threads = {device: WorkThread(f"graphspan-{device}") for device in devices}
         constants: weakref.WeakValueDictionary[bytes, Constant] = weakref.WeakValueDictionary()
-        self._task = TaskResources(task, pool, threads, constants, self._send_locally)
-        self._shared_variables = VariableStore(task, pool)
+        self._task = TaskResources(
+            task, pool, threads, constants, self._send_locally, Gpus(task, gpus)
+        )
+        self._incarnation = secrets.randbits(63)
+        self._intake = Intake(loop)
+        self._uploads = Uploads(pool)
         self._peers = Peers(task, connect, self._on_peer_lost)
         self._exports = Exports(loop, task)
-        self._host = Host(loop, self._exports, Imports(loop, self._exports, connect), allow_py_func)
+        host = Host(loop, self._exports, Imports(loop, self._exports, connect), allow_py_func)
         self._master: Link | None = None
-        self._sessions: dict[int, SessionState] = {}
+        self._sessions = Sessions(task, pool, host, int(restarted))
         self._plans: dict[int, Plan] = {}
         self._steps: dict[int, Step] = {}
         # From the latest abort: every step below the horizon has ended, except those listed.
@@ -63,6 +77,8 @@ class Worker:
         self._handlers: dict[int, Callable[..., Any]] = {
             messages.REGISTER: self._register,
             messages.STORE: self._store,
+            messages.STORE_PART: self._store_part,
+            messages.VARIABLES: self._variables,
             messages.ABORT: self._abort,
             messages.CLEAR: self._clear,
             messages.COUNT: self._count,
@@ -74,23 +90,25 @@ class Worker:
         self._master = master
         self._exports.address = address
         master.on_message = self._on_master_message
-        master.send((messages.JOIN, self._task.name, os.getpid(), address))
+        self._task.pool.on_shortage = lambda text: master.send((messages.WARNED, text))
+        identity = self._task.name, os.getpid(), address, self._incarnation
+        master.send((messages.JOIN, *identity, self._sessions.restarts))
 
     def leave(self) -> None:
-        """Forget the master, with its sessions and steps. Shared variables stay."""
-        self._master = None
+        """Drop the master's steps and plans. On joining again, it hears which sessions to keep."""
+        self._master = self._task.pool.on_shortage = None
         while self._steps:
             self._steps.popitem()[1].abort()
         self._plans.clear()
-        while self._sessions:
-            self._sessions.popitem()[1].hosted.close()
         self._horizon = 0
 
     def accept_peer(self, link: Link) -> None:
         """Take tensors from another task, or the requests of its pipelines."""
         link.on_message = functools.partial(self._on_first_message, link)
+        link.on_offer = functools.partial(self._on_offer, link)
 
     def _on_first_message(self, link: Link, message: Message, arrays: Arrays) -> None:
+        link.patience_s = None  # A kernel may hold the peer's GIL in the middle of a message.
         if message[0] == messages.STREAMS:
             self._exports.accept(link)
         else:
@@ -100,10 +118,17 @@ class Worker:
     def stop(self) -> None:
         """Leave, free the variables, and end the threads."""
         self.leave()
+        for session_id in list(self._sessions.states):
+            self._sessions.drop(session_id)
         self._exports.close()
-        self._shared_variables.initialized.clear()
+        self._sessions.shared_variables.initialized.clear()
         for thread in (self._compiling, *self._task.device_threads.values()):
             thread.stop()
+        self._task.gpus.close()
+
+    def _trim(self) -> None:
+        self._task.pool.trim()
+        self._task.gpus.trim()
 
     # Steps
 
@@ -118,6 +143,8 @@ class Worker:
         step = self._steps.get(step_id)
         if step is not None:
             step.inbox[key] = value
+            if step.intake is not None:
+                step.intake.note_arrival(step, key)
             run = step.waiting.pop(key, None)
             if run is not None:
                 run.advance(True)
@@ -126,6 +153,20 @@ class Worker:
             step.inbox[key] = value
             if plan.starts_on_tensor:
                 step.start([])
+
+    def _on_offer(self, link: Link, offer: Offer) -> None:
+        link.patience_s = None
+        _, plan_id, step_id, key = offer.message
+        plan, step = self._plans.get(plan_id), self._steps.get(step_id)
+        is_open = step_id >= self._horizon or step_id in self._open_below_horizon
+        if step is None and plan is not None and is_open:
+            step = plan.new_step(step_id, plan, self._steps)
+            if plan.starts_on_tensor:
+                step.start([])
+        if step is not None and step.alive:
+            self._intake.consider(step, key, offer)
+        else:
+            offer.decline()
 
     def _send_locally(self, message: Message, arrays: Arrays, share: bool, more: bool) -> None:
         self._loop.call_soon(self._on_tensor, message, arrays)
@@ -141,16 +182,18 @@ class Worker:
         elif kind == messages.DROP_PLAN:
             self._plans.pop(message[1], None)
         elif kind == messages.DROP_SESSION:
-            if (session := self._sessions.pop(message[1], None)) is not None:
-                session.hosted.close()
-                del session  # Its variables go back to the pool.
-                self._task.pool.trim()
+            if self._sessions.drop(message[1]):
+                self._trim()
+        elif kind == messages.JOINED:
+            assert self._master is not None
+            self._sessions.rejoin(self._master, *message[1:])
+            self._trim()
         else:
             self._loop.spawn(self._answer(message[1], self._handlers[kind], *message[2:], *arrays))
 
-    def _on_peer_lost(self, peer: str) -> None:
+    def _on_peer_lost(self, peer: str, cause: str | None) -> None:
         if self._master is not None:
-            self._master.send((messages.PEER_LOST, peer))
+            self._master.send((messages.PEER_LOST, peer, cause))
 
     # Requests. A handler returns its result, or is a `Task` if it has to wait.
 
@@ -170,11 +213,7 @@ class Worker:
     ) -> Task[list[bytes]]:
         master, task, settings = self._master, self._task, SessionSettings(*fields)
         assert master is not None
-        if session_id not in self._sessions:
-            private = VariableStore(task.name, task.pool)
-            variables = private if settings.isolate else self._shared_variables
-            self._sessions[session_id] = SessionState(variables, {}, HostedNodes(self._host))
-        session = self._sessions[session_id]
+        session = self._sessions.open(session_id, settings.isolate)
         share = settings.share_memory
         links = {}
         for peer, address in peers:
@@ -182,11 +221,13 @@ class Worker:
         binding = Binding(plan_id, share, task, session, master, links)
 
         @collector_paused()
-        def compile_plan() -> Plan:
-            return Plan(decode_task_plan(data), binding, traced)
+        def compile_plan() -> tuple[Plan, list[Node]]:
+            task_plan = decode_task_plan(data)
+            return Plan(task_plan, binding, traced), list(one_shot_iterators(task_plan))
 
-        plan: Plan = yield self._compiling.submit(compile_plan)
+        plan, one_shots = yield self._compiling.submit(compile_plan)
         if master is self._master:
+            self._sessions.admit(session_id, one_shots)
             self._plans[plan_id] = plan
         return [digest for digest, constant in plan.constants.items() if constant.value is None]
 
@@ -200,23 +241,45 @@ class Worker:
         if plan_id in self._plans:
             yield self._compiling.submit(keep, self._plans[plan_id].constants[digest])
 
+    def _store_part(self, plan_id: int, digest: bytes, *part: Any) -> Task[None]:
+        if plan_id in self._plans:
+            constant = self._plans[plan_id].constants[digest]
+            yield self._compiling.submit(self._uploads.take, constant, *part)
+
+    def _variables(self, session_id: int | None, names: Any, free: bool) -> Task[Any]:
+        if session_id is None:
+            store = self._sessions.shared_variables
+        elif session_id in self._sessions.states:
+            store = self._sessions.states[session_id].variables
+        else:
+            return []
+        return (yield self._compiling.submit(list_variables, store, names, free))
+
     def _abort(self, step_id: int, horizon: int, still_open: tuple[int, ...]) -> None:
         self._horizon, self._open_below_horizon = horizon, frozenset(still_open)
         if (step := self._steps.pop(step_id, None)) is not None:
             step.abort()
 
     def _clear(self, containers: tuple[str, ...]) -> Task[None]:
-        yield self._compiling.submit(self._shared_variables.clear, containers)
-        self._task.pool.trim()
+        yield self._compiling.submit(self._sessions.shared_variables.clear, containers)
+        self._trim()
 
     def _count(self) -> dict[str, int]:
+        import psutil
+
         assert self._master is not None
+        sessions, stores = self._sessions.states.values(), self._sessions.stores()
         return {
-            "sessions": len(self._sessions),
+            "memory_bytes": psutil.Process().memory_info().rss,
+            "variable_bytes": sum(
+                row[-1] for s in stores for row in list_variables(s, None, False)
+            ),
+            "unasked_bytes": self._intake.unasked_bytes,
+            "sessions": len(sessions),
             "plans": len(self._plans),
             "steps": len(self._steps),
             "constants": len(self._task.constants),
-            "iterators": sum(session.hosted.iterator_count for session in self._sessions.values()),
+            "iterators": sum(session.hosted.iterator_count for session in sessions),
             "streams": self._exports.stream_count,
             "leases": sum(own.lease_count for own in (self._peers, self._master, self._exports)),
         }

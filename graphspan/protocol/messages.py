@@ -13,11 +13,11 @@ logger = logging.getLogger(__name__)
 # Client to master. A connection has one request open at a time, answered by OK, FAILED or STALE.
 # The reply for a traced plan also has the master's times, and each task's trace as a last array.
 RUN = 0  # plan, timeout in seconds or None + feeds -> + fetches
-OPEN = 1  # settings -> session. The session ends with this connection.
+OPEN = 1  # settings, its former id or None -> session. The session ends with this connection.
 CLOSE = 2  # session
 EXTEND = 3  # session, whether these are the last + nodes
 PREPARE = 4  # session, a plan key -> plan, digests of the constants that tasks lack
-UPLOAD = 5  # plan, digest + constant
+UPLOAD = 5  # plan, digest, shape, first element, whether it is the last + a part of a constant
 DESCRIBE = 6  # session, a plan key -> + the plan of each task
 LIST_DEVICES = 7  # session, or None for all -> devices
 RESET = 8  # containers
@@ -25,28 +25,36 @@ STATUS = 9  # whether to ask the workers too -> the master's pid, tasks, counts 
 EXPLAIN = 10  # session, feeds, fetches, targets -> placements, transfers
 CLOCKS = 11  # plan, whether to describe it -> each task's offset to the master + their plans
 CLOCK = 12  # -> the time. The master also asks this of workers.
+VARIABLES = 13  # session or None, names or None, whether to free them -> a row for each. Likewise.
 
 OK = 17  # results
 FAILED = 18  # an error
 STALE = 19  # The plan is gone and the step did not start: prepare it again.
 
+# Notices: from a worker to the master, and from there to a client, ahead of a reply.
+PRINTED = -1  # session (only to the master), stream, text
+WARNED = -2  # text
+
 # Worker to master.
-JOIN = 20  # task, pid, address
+JOIN = 20  # task, pid, address, the process's incarnation, how often it knows the task restarted
 DONE = 21  # step + fetches
 STEP_FAILED = 22  # step, an error
 ANSWER = 23  # request, an error or None, result
-PEER_LOST = 24  # task
+PEER_LOST = 24  # task, the cause or None
+HOLDS = 25  # session, the one-shot pipelines that it has there
 
 # Master to worker.
 START = 30  # plan, step + feeds
 DROP_PLAN = 31  # plan
 DROP_SESSION = 32  # session
+JOINED = 29  # the master's incarnation, the task's restarts, what HOLDS said of each open session
 # These carry a request id first, and get an ANSWER.
 REGISTER = 33  # plan, session, settings, peers, traced + task plan -> constants that it lacks
 STORE = 34  # plan, digest + constant
 ABORT = 35  # step, the next step id, the steps that are still open
 CLEAR = 36  # containers
 COUNT = 37  # -> counts of what is held
+STORE_PART = 38  # plan, digest, shape, first element + a part of a constant
 
 # Worker to worker.
 TENSOR = 40  # plan, step, key + the tensor, or nothing for a control edge

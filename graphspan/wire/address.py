@@ -1,13 +1,14 @@
 """TCP addresses, and the options of a socket to one."""
 
+import math
 import socket
 import urllib.parse
 from typing import NamedTuple
 
 SCHEME = "graphspan"
 
-# A host that vanishes is noticed after about ten seconds.
-_KEEPALIVE = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 1, "TCP_KEEPCNT": 5}
+_KEEPALIVE_PROBES = 5
+_LONGEST_KEEPALIVE_S = 32767
 
 
 class Address(NamedTuple):
@@ -35,12 +36,21 @@ class Address(NamedTuple):
         return f"{SCHEME}://{host}:{self.port}"
 
 
-def tune(sock: socket.socket) -> None:
-    """Make a TCP socket send small messages at once, and notice a dead peer."""
+def tune(sock: socket.socket, timeout_s: float) -> None:
+    """Make a TCP socket send small messages at once, and notice a host that has vanished.
+
+    That takes at least `timeout_s`, and at least ten seconds.
+    """
     if sock.family == socket.AF_UNIX:
         return
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for name, value in _KEEPALIVE.items():
+    interval_s = math.ceil(timeout_s / (2 * _KEEPALIVE_PROBES))
+    for name, value in (
+        ("TCP_KEEPIDLE", _KEEPALIVE_PROBES * interval_s),
+        ("TCP_KEEPINTVL", interval_s),
+        ("TCP_KEEPCNT", _KEEPALIVE_PROBES),
+    ):
         if hasattr(socket, name):
-            sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+            option = getattr(socket, name)
+            sock.setsockopt(socket.IPPROTO_TCP, option, min(value, _LONGEST_KEEPALIVE_S))

@@ -1,19 +1,23 @@
 """A `Link` over a TCP or Unix socket."""
 
+import contextlib
 import functools
 import logging
 import socket
 import threading
+import time
 from collections.abc import Callable
 
 from graphspan.wire.frames import Arrays, Message
-from graphspan.wire.link import Handler, ignore
+from graphspan.wire.link import Handler, Offer, accept_offer, ignore
 from graphspan.wire.pool import BufferPool
 from graphspan.wire.reader import Reader
-from graphspan.wire.socket_loop import WRITABLE, SocketLoop
+from graphspan.wire.socket_loop import HUNG_UP, READABLE, WRITABLE, SocketLoop
 from graphspan.wire.writer import Writer
 
 logger = logging.getLogger(__name__)
+
+_STALL_CHECK_S = 0.25
 
 
 class Connection:
@@ -25,6 +29,13 @@ class Connection:
         """One that `relays` delivers tensors in a form that is cheap to send on: see `unpacked`."""
         self.on_message: Handler = ignore
         self.on_close: Callable[[], None] = ignore
+        self.on_offer: Callable[[Offer], None] = accept_offer
+        self.patience_s: float | None = None
+        self.failure: str | None = None
+        # Ends the watch on the other end's heartbeats.
+        self.stop_watching: Callable[[], None] = ignore
+        self._progress_at = 0.0
+        self._stall_timer: int | None = None
         self.shares_memory = sock.family == socket.AF_UNIX and pool.shares
         self.transport = "shared memory" if self.shares_memory else "tcp"
         self._loop = loop
@@ -59,6 +70,9 @@ class Connection:
             elif done is self._waiting_to_write:
                 self._watch_writes(not done)
 
+    def ask_first(self) -> None:
+        self._writer.asks_first = True
+
     def _flush_soon(self) -> None:
         if threading.get_ident() == self._loop.thread_id:
             self._loop.unflushed[self._flush] = None
@@ -82,7 +96,11 @@ class Connection:
         self._loop.watch_writes(self._socket.fileno(), enabled)
 
     def _on_ready(self, events: int) -> None:
-        if events & WRITABLE:
+        if events != READABLE:
+            if events & HUNG_UP:
+                # What it sent before is void: we may have been frozen, and given up for lost.
+                self.close()
+                return
             self._flush()
             if events == WRITABLE:
                 return
@@ -96,14 +114,41 @@ class Connection:
             logger.exception("dropping a connection")
             self.close()
 
+    def note_progress(self) -> None:
+        """See `Receiver`."""
+        if self.patience_s is not None and not self._closed:
+            self._progress_at = time.monotonic()
+            if self._stall_timer is None:
+                self._stall_timer = self._loop.call_later(_STALL_CHECK_S, self._check_stall)
+
+    def _check_stall(self) -> None:
+        self._stall_timer = None
+        if self.patience_s is None or self._closed or not self._reader.mid_message:
+            return
+        if time.monotonic() - self._progress_at > self.patience_s:
+            self._on_ready(READABLE)  # It may be this process that has stalled.
+        if time.monotonic() - self._progress_at > self.patience_s and self._reader.mid_message:
+            self.fail("it stopped in the middle of a message")
+        elif self._stall_timer is None:
+            self._stall_timer = self._loop.call_later(_STALL_CHECK_S, self._check_stall)
+
+    def fail(self, cause: str) -> None:
+        """Give up on the other end, and close."""
+        self.failure = cause
+        self.close()
+
     def close(self) -> None:
         with self._lock:
             if self._closed:
                 return
             self._closed = True
             self._loop.unwatch(self._socket.fileno())
+            with contextlib.suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RDWR)  # A fork may have the descriptor too.
             self._socket.close()
             self._writer.close()
         self._reader.close()
+        self.stop_watching()
+        self.stop_watching = self.on_offer = ignore
         on_close, self.on_close, self.on_message = self.on_close, ignore, ignore
         on_close()

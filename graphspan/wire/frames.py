@@ -12,6 +12,9 @@ SEGMENT  A segment's id. Its descriptor comes as ancillary data.
 RELEASE  Leases that the receiver of a tensor no longer needs.
 RETIRE   The same, but it passed them on to a peer that was lost, and may still be reading.
 FORGET   Segments that their owner has freed.
+OFFER    msgpack `(offer, bytes, message)`, for a message whose chunks wait until they are wanted.
+WANT     Offers that the receiver takes now.
+DECLINE  Offers that it never will.
 """
 
 import struct
@@ -26,14 +29,15 @@ from graphspan.wire.pool import SMALL_BYTES
 Message = tuple[Any, ...]
 Arrays = Sequence[Any]
 
-MESSAGE, CHUNK, SEGMENT, RELEASE, RETIRE, FORGET = range(6)
+MESSAGE, CHUNK, SEGMENT, RELEASE, RETIRE, FORGET, OFFER, WANT, DECLINE = range(9)
 
 PREFIX = struct.Struct("<BI")
 
 CHUNK_BYTES = 2 << 20
 # Once a message holds this much in small tensors, the others follow in chunks.
 MAX_INLINE_BYTES = 32 * SMALL_BYTES
-MAX_BODY_BYTES = 64 << 20
+# On a link that asks first, this many bytes in chunks are worth the round trip of an offer.
+OFFERED_BYTES = 512 << 10
 
 # The position is the dtype code, so new ones go at the end.
 DTYPES: dict[int, np.dtype[Any]] = dict(

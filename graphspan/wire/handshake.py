@@ -1,23 +1,25 @@
 """The fixed-size exchange that opens every connection. Each side proves that it has the token.
 
     listener:  GREETING  magic, version, nonce
-    dialler:   ANSWER    magic, version, nonce, HMAC(token, "dialler" + both nonces)
-    listener:  WELCOME   accepted, HMAC(token, "listener" + both nonces), name of its Unix socket
+    dialler:   ANSWER    magic, version, nonce, HMAC(token, "dialler" + both nonces), for beats
+    listener:  WELCOME   accepted, HMAC(token, "listener" + both nonces), name of its Unix socket,
+                         the cluster's heartbeat timeout
 
 The token itself never crosses the wire, and nothing else is parsed before the proof is checked.
+Then come frames, or on a connection that is for beats, one byte for each heartbeat.
 """
 
 import hmac
 import struct
 
 MAGIC = b"graphspan"
-VERSION = 1
+VERSION = 2
 NONCE_BYTES = 32
-TIMEOUT_S = 10.0
+TIMEOUT_S = 5.0
 
 GREETING = struct.Struct("<9sH32s")
-ANSWER = struct.Struct("<9sH32s32s")
-WELCOME = struct.Struct("<?32s16s")
+ANSWER = struct.Struct("<9sH32s32s?")
+WELCOME = struct.Struct("<?32s16sd")
 
 
 def proof(token: str, role: bytes, listener_nonce: bytes, dialler_nonce: bytes) -> bytes:

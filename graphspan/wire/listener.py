@@ -1,24 +1,35 @@
 """Accepting connections from holders of the token."""
 
-import functools
-import hmac
+import json
 import logging
 import os
 import socket
+import subprocess
+import sys
 from collections.abc import Callable
+from pathlib import Path
 
-from graphspan.wire import handshake
-from graphspan.wire.address import Address, tune
+from graphspan.wire import handshake, watchdog
+from graphspan.wire.address import Address
+from graphspan.wire.heartbeat import DEFAULT_TIMEOUT_S
 from graphspan.wire.socket_loop import SocketLoop
 
 logger = logging.getLogger(__name__)
 
 _BACKLOG = 1024
-_ACCEPT_RETRY_S = 0.1
+_RESTART_S = 0.1
+# An empty stand-in for the package keeps NumPy and all else out of the watchdog.
+_START_WATCHDOG = """\
+import sys, types
+sys.modules["graphspan"] = package = types.ModuleType("graphspan")
+package.__path__ = [sys.argv[1]]
+from graphspan.wire.watchdog import main
+main(int(sys.argv[2]))
+"""
 
 
 class Listener:
-    """Listens on a TCP port and on a Unix socket, for as long as the process lives."""
+    """Listens on a TCP port and on a Unix socket, through a `watchdog` process."""
 
     def __init__(
         self,
@@ -26,88 +37,69 @@ class Listener:
         address: Address,
         token: str,
         accept: Callable[[socket.socket], None],
+        heartbeat_timeout_s: float = DEFAULT_TIMEOUT_S,
     ) -> None:
         """`accept` gets each socket that passes the handshake, on the loop."""
-        self.loop = loop
-        self.token = token
-        self.accept = accept
-        self.local_name = os.urandom(16)
-        remote = socket.create_server(address, backlog=_BACKLOG)
+        self._loop = loop
+        self._accept = accept
+        self._closed = False
+        name = os.urandom(16)
+        self._settings = watchdog.Settings(
+            os.getpid(), token, name.hex(), heartbeat_timeout_s, handshake.TIMEOUT_S
+        )
+        family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+        remote = socket.create_server(address, family=family, backlog=_BACKLOG)
         local = socket.socket(socket.AF_UNIX)
-        local.bind(handshake.local_address(self.local_name))
+        local.bind(handshake.local_address(name))
         local.listen(_BACKLOG)
+        self._servers = remote, local
         self.address = Address(address.host, remote.getsockname()[1])
-        for server in (remote, local):
-            server.setblocking(False)
-            loop.call_soon(self._watch, server)
+        self._start_watchdog()
 
-    def _watch(self, server: socket.socket) -> None:
-        self.loop.watch(server.fileno(), lambda events: self._on_caller(server))
-
-    def _on_caller(self, server: socket.socket) -> None:
-        try:
-            sock, _ = server.accept()
-        except (BlockingIOError, ConnectionError):
+    def _start_watchdog(self) -> None:
+        if self._closed:
             return
-        except OSError as error:
-            # Out of descriptors. The caller stays queued, so retrying at once would spin.
-            logger.warning("cannot accept a connection: %s", error)
-            self.loop.unwatch(server.fileno())
-            self.loop.call_later(_ACCEPT_RETRY_S, functools.partial(self._watch, server))
-            return
-        _Caller(self, sock)
+        self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        servers = [server.fileno() for server in self._servers]
+        # Not as an argument, where other users could read the token.
+        socket.send_fds(self._control, [json.dumps(self._settings).encode()], servers)
+        self._control.setblocking(False)
+        with theirs:
+            arguments = str(Path(__file__).parents[1]), str(theirs.fileno())
+            self._watchdog = subprocess.Popen(
+                [sys.executable, "-I", "-S", "-c", _START_WATCHDOG, *arguments],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+            )
+        self._loop.watch(self._control.fileno(), self._on_caller)
 
-
-class _Caller:
-    """A connection that has yet to prove itself."""
-
-    def __init__(self, listener: Listener, sock: socket.socket) -> None:
-        self._listener = listener
-        self._socket = sock
-        self._nonce = os.urandom(handshake.NONCE_BYTES)
-        self._answer = b""
-        self._timer = listener.loop.call_later(handshake.TIMEOUT_S, self._drop)
-        listener.loop.watch(sock.fileno(), self._on_readable)
+    def _on_caller(self, events: int) -> None:
         try:
-            sock.setblocking(False)
-            tune(sock)
-            sock.sendall(handshake.GREETING.pack(handshake.MAGIC, handshake.VERSION, self._nonce))
-        except OSError:
-            self._drop()
-
-    def _on_readable(self, events: int) -> None:
-        try:
-            more = self._socket.recv(handshake.ANSWER.size - len(self._answer))
-            self._answer += more
-            plausible = more and handshake.MAGIC.startswith(self._answer[: len(handshake.MAGIC)])
-            if plausible and len(self._answer) < handshake.ANSWER.size:
-                return
-            admitted = plausible and self._judge()
+            alive, descriptors, _, _ = socket.recv_fds(self._control, 1, 1)
         except BlockingIOError:
             return
         except OSError:
-            admitted = False
-        if admitted:
-            self._stop_waiting()
-            self._listener.accept(self._socket)
+            alive, descriptors = b"", []
+        if descriptors:
+            os.set_inheritable(descriptors[0], False)
+            self._accept(socket.socket(fileno=descriptors[0]))
+        elif alive:
+            logger.warning("cannot accept a connection: too many open files")
         else:
-            self._drop()
+            logger.warning("the watchdog process has ended; starting another")
+            self._stop_watchdog()
+            self._loop.call_later(_RESTART_S, self._start_watchdog)
 
-    def _judge(self) -> bool:
-        _, version, theirs, their_proof = handshake.ANSWER.unpack(self._answer)
-        token = self._listener.token
-        expected = handshake.proof(token, b"dialler", self._nonce, theirs)
-        if version != handshake.VERSION or not hmac.compare_digest(their_proof, expected):
-            self._socket.sendall(handshake.WELCOME.pack(False, b"", b""))
-            return False
-        our_proof = handshake.proof(token, b"listener", self._nonce, theirs)
-        self._socket.sendall(handshake.WELCOME.pack(True, our_proof, self._listener.local_name))
-        return True
+    def _stop_watchdog(self) -> None:
+        if self._control.fileno() >= 0:
+            self._loop.unwatch(self._control.fileno())
+            self._control.close()
+            self._watchdog.kill()
+            self._watchdog.wait()
 
-    def _stop_waiting(self) -> None:
-        self._listener.loop.cancel(self._timer)
-        self._listener.loop.unwatch(self._socket.fileno())
-
-    def _drop(self) -> None:
-        self._stop_waiting()
-        self._socket.close()
+    def close(self) -> None:
+        """Stop listening and beating. Only on the loop."""
+        self._closed = True
+        self._stop_watchdog()
+        for server in self._servers:
+            server.close()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphspan.wire.frames import Arrays, Message
-from graphspan.wire.link import Handler, Link, ignore
+from graphspan.wire.link import Handler, Link, Offer, accept_offer, ignore
 from graphspan.wire.loop import Loop
 
 logger = logging.getLogger(__name__)
@@ -20,11 +20,14 @@ class MemoryLink:
     transport = "in process"
     shares_memory = False
     lease_count = 0
+    patience_s: float | None = None
+    failure: str | None = None
 
     def __init__(self, loop: Loop, peer: "MemoryLink | None" = None) -> None:
         """Make one end, and the other as `peer`."""
         self.on_message: Handler = ignore
         self.on_close: Callable[[], None] = ignore
+        self.on_offer: Callable[[Offer], None] = accept_offer
         self._loop = loop
         self.peer: MemoryLink = peer or MemoryLink(loop, self)
 
@@ -36,6 +39,9 @@ class MemoryLink:
             views.append(np.asarray(array).view())
             views[-1].setflags(write=False)
         self._loop.call_soon(self.peer._deliver, message, views)
+
+    def ask_first(self) -> None:
+        """No message takes any memory of the receiver's."""
 
     def _deliver(self, message: Message, arrays: list[Any]) -> None:
         try:
@@ -54,6 +60,8 @@ class MemoryChannel:
     """The caller only waits, so that Ctrl-C never lands in master or worker code. See `Channel`."""
 
     def __init__(self, loop: Loop, accept: Callable[[Link], None]) -> None:
+        self.on_sent: Callable[[], None] | None = None
+        self.on_notice: Callable[[Message], None] = ignore  # There are none within a process.
         self._loop = loop
         replies: queue.SimpleQueue[tuple[Message, list[Any]] | None] = queue.SimpleQueue()
         self._replies = replies
@@ -66,6 +74,8 @@ class MemoryChannel:
         self, message: Message, arrays: Arrays = (), timeout_s: float | None = None
     ) -> tuple[Message, list[Any]]:
         self._link.send(message, arrays)
+        if self.on_sent is not None:
+            self.on_sent()
         try:
             reply = self._replies.get(timeout=timeout_s)
         except queue.Empty:

@@ -6,6 +6,7 @@ import math
 import resource
 import threading
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from graphspan.wire.buffers import (
     leased_array,
     shareable_segment,
 )
+from graphspan.wire.interrupts import keep_interrupts
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +46,9 @@ class BufferPool:
         self._idle: dict[Buffer, None] = {}  # Longest idle first.
         self._idle_bytes = 0
         self._warned = False
+        # Also told, once, when shared memory cannot be had.
+        self.on_shortage: Callable[[str], object] | None = None
+        keep_interrupts()
 
     def empty(
         self, shape: tuple[int, ...], dtype: np.dtype[Any], *, shared: bool = False
@@ -92,7 +97,10 @@ class BufferPool:
         except OSError as error:
             if not self._warned:
                 self._warned = True
-                logger.warning("no shared memory (%s); large tensors will use sockets", error)
+                text = f"no shared memory ({error}); large tensors will use sockets"
+                logger.warning("%s", text)
+                if self.on_shortage is not None:
+                    self.on_shortage(text)
             return None
         self._segments.add(segment)
         return segment

@@ -2,6 +2,7 @@
 
 import array as stdlib_array
 import collections
+import functools
 import math
 import os
 import socket
@@ -15,19 +16,22 @@ from numpy.typing import NDArray
 from graphspan.wire.buffers import Segment, leased_array
 from graphspan.wire.frames import (
     CHUNK,
+    DECLINE,
     DTYPES,
     FORGET,
-    MAX_BODY_BYTES,
     MESSAGE,
+    OFFER,
     PREFIX,
     RELEASE,
     RETIRE,
     SEGMENT,
     STRINGS,
+    WANT,
     Message,
     ProtocolError,
 )
-from graphspan.wire.link import Handler
+from graphspan.wire.limits import MAX_HEADER_BYTES
+from graphspan.wire.link import Handler, Offer
 from graphspan.wire.writer import Writer
 
 Allocate = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]
@@ -36,6 +40,7 @@ _BUFFER_BYTES = 64 * 1024
 _PREFIX_BYTES = PREFIX.size
 _ANCILLARY_BYTES = socket.CMSG_SPACE(16)
 _MAX_WAITING_DESCRIPTORS = 16
+_MEMORY_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 # Plain integers: arithmetic on the enum members takes a microsecond.
 _RECEIVE_FLAGS = int(getattr(socket, "MSG_CMSG_CLOEXEC", 0))
 _DESCRIPTORS_LOST = int(socket.MSG_CTRUNC)
@@ -47,6 +52,10 @@ class Receiver(Protocol):
     """Whoever takes the messages. One read can hold several, and may see the handler change."""
 
     on_message: Handler
+    on_offer: Callable[[Offer], None]
+
+    def note_progress(self) -> None:
+        """Part of a message has come."""
 
 
 class Reader:
@@ -79,6 +88,11 @@ class Reader:
         self._unfilled: collections.deque[memoryview] = collections.deque()
         self._chunk_left = 0
 
+    @property
+    def mid_message(self) -> bool:
+        """Whether a message has begun to arrive, and is not complete."""
+        return bool(self._filled or self._unfilled)
+
     def read(self) -> None:
         """Receive once, and deliver each message that this completes.
 
@@ -110,13 +124,13 @@ class Reader:
             if kind == CHUNK:
                 start = body + self._start_chunk(length, buffer[body:end])
             elif body + length > end:
-                if length > MAX_BODY_BYTES or kind > FORGET:
+                if length > MAX_HEADER_BYTES or kind > DECLINE:
                     raise ProtocolError(f"a frame of kind {kind} and {length} bytes")
                 needed = _PREFIX_BYTES + length
                 break
             elif kind != MESSAGE:
                 start = body + length
-                self._take_notice(kind, _unpack(buffer[body:start]))
+                self._take_other_frame(kind, _unpack(buffer[body:start], use_list=False))
             else:
                 start = body + length
                 message, tensors = _unpack(buffer[body:start], use_list=False)
@@ -134,14 +148,18 @@ class Reader:
             self._keep_rest(buffer[start:end], needed)
 
     def _keep_rest(self, rest: memoryview, needed: int) -> None:
-        if len(rest) > _BUFFER_BYTES and needed == len(self._buffer):
-            return  # A long frame is still filling the buffer that was made for it.
-        long = needed > _BUFFER_BYTES
-        self._buffer = memoryview(bytearray(needed)) if long else self._usual_buffer
+        self._receiver.note_progress()
+        if _BUFFER_BYTES < len(rest) < len(self._buffer) <= needed:
+            return  # A long frame is still filling a buffer that was made for it.
+        # The buffer grows with the bytes that have come, not with the length that they claim.
+        size = min(needed, 4 * len(rest))
+        self._buffer = memoryview(bytearray(size)) if size > _BUFFER_BYTES else self._usual_buffer
         self._buffer[: len(rest)] = rest
 
     def _take_large_message(self, message: Message, tensors: tuple[Any, ...]) -> None:
         unfilled: list[memoryview] = []
+        if sum(map(_bytes_to_come, tensors)) > _MEMORY_BYTES:
+            raise ProtocolError("a message is larger than this host's memory")
         arrays = [self._array(t[2] if t[0] == STRINGS else t, unfilled) for t in tensors]
         if not unfilled:
             self._receiver.on_message(message, _with_strings(arrays, tensors))
@@ -150,12 +168,11 @@ class Reader:
         else:
             self._incomplete = message, arrays, tensors
             self._unfilled += unfilled
+            self._receiver.note_progress()
 
     def _array(self, tensor: tuple[Any, ...], unfilled: list[memoryview]) -> NDArray[Any]:
         code, shape, payload = tensor
         dtype = DTYPES[code]
-        if dtype.hasobject or min(shape, default=0) < 0:
-            raise ProtocolError("a tensor has an impossible dtype or shape")
         if type(payload) is bytes:
             return np.ndarray(shape, dtype, payload)
         if payload is None:
@@ -189,6 +206,7 @@ class Reader:
 
     def _chunk_advanced(self, count: int) -> None:
         self._chunk_left -= count
+        self._receiver.note_progress()
         unfilled = self._unfilled
         unfilled[0] = unfilled[0][count:]
         if len(unfilled[0]):
@@ -206,10 +224,20 @@ class Reader:
         if flags & _DESCRIPTORS_LOST or len(self._descriptors) > _MAX_WAITING_DESCRIPTORS:
             raise OSError("too many open files to receive shared memory")
 
+    def _take_other_frame(self, kind: int, content: Any) -> None:
+        if kind == OFFER:
+            number, nbytes, message = content
+            answers = (functools.partial(self._writer.notice, k, number) for k in (WANT, DECLINE))
+            self._receiver.on_offer(Offer(message, int(nbytes), *answers))
+        else:
+            self._take_notice(kind, content)
+
     def _take_notice(self, kind: int, numbers: tuple[int, ...]) -> None:
         for number in numbers:
             if kind in (RELEASE, RETIRE):
                 self._writer.end_lease(number, retire=kind == RETIRE)
+            elif kind in (WANT, DECLINE):
+                self._writer.end_offer(number, wanted=kind == WANT)
             elif kind == FORGET:
                 self._segments.pop(number, None)
             elif kind == SEGMENT and self._descriptors:
@@ -227,6 +255,13 @@ class Reader:
         self._segments.clear()
         self._unfilled.clear()
         self._incomplete = None
+
+
+def _bytes_to_come(tensor: tuple[Any, ...]) -> int:
+    code, shape, payload = tensor[2] if tensor[0] == STRINGS else tensor
+    if not all(type(dim) is int and dim >= 0 for dim in shape) or DTYPES[code].hasobject:
+        raise ProtocolError("a tensor has an impossible dtype or shape")
+    return math.prod(shape) * DTYPES[code].itemsize if payload is None else 0
 
 
 def _with_strings(arrays: list[Any], tensors: tuple[Any, ...]) -> list[Any]:

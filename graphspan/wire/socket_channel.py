@@ -2,13 +2,17 @@
 
 import contextlib
 import functools
+import math
 import select
 import socket
 import time
+from collections.abc import Callable
 from typing import Any
 
+from graphspan.wire import heartbeat
+from graphspan.wire.dial import DialledSocket
 from graphspan.wire.frames import Arrays, Message
-from graphspan.wire.link import Handler
+from graphspan.wire.link import Handler, Offer, accept_offer, ignore
 from graphspan.wire.pool import BufferPool
 from graphspan.wire.reader import Reader
 from graphspan.wire.spin import Spinner
@@ -16,59 +20,88 @@ from graphspan.wire.writer import Writer
 
 
 class SocketChannel:
-    """Made from a socket that has passed the handshake. See `Channel`."""
+    """See `Channel`. A call that has to wait for long listens for the master's heartbeats."""
 
-    def __init__(self, sock: socket.socket, pool: BufferPool) -> None:
+    def __init__(self, sock: DialledSocket, pool: BufferPool) -> None:
         self._socket = sock
         self._pool = pool
         self._writer = Writer(sock, pool, self._note_notice)
         self._reader = Reader(sock, self._writer, self, pool.empty)
         self._reply: tuple[Message, list[Any]] | None = None
         self._has_notices = False
-        readable = select.poll()
-        readable.register(sock, select.POLLIN)
-        self._spinner = Spinner(functools.partial(readable.poll, 0))
+        self._pulse: heartbeat.Pulse | None = None
+        self._slice_s = sock.heartbeat_timeout_s / heartbeat.SLICES
+        self._readable, self._writable = select.poll(), select.poll()
+        self._readable.register(sock, select.POLLIN)
+        self._writable.register(sock, select.POLLOUT)
+        self._spinner = Spinner(functools.partial(self._readable.poll, 0))
         self.on_message: Handler = self._take_reply
-        sock.settimeout(None)
+        self.on_offer: Callable[[Offer], None] = accept_offer
+        self.on_sent: Callable[[], None] | None = None
+        self.on_notice: Callable[[Message], None] = ignore
+        sock.setblocking(False)
 
     def call(
         self, message: Message, arrays: Arrays = (), timeout_s: float | None = None
     ) -> tuple[Message, list[Any]]:
-        deadline = None
-        if timeout_s is not None:
-            deadline = time.monotonic() + timeout_s
-            self._limit_wait(deadline)
+        deadline = None if timeout_s is None else time.monotonic() + max(timeout_s, 1e-3)
         if not self._writer.write(message, arrays, True, True):
             self._flush(deadline)
-        self._spinner.spin()
-        while self._reply is None:
-            if deadline is not None:
-                self._limit_wait(deadline)
-            self._reader.read()
-        reply, self._reply = self._reply, None
+        if self.on_sent is not None:
+            self.on_sent()
+        if not self._spinner.spin():
+            self._wait(self._readable, deadline)
+        while True:
+            try:  # noqa: SIM105 - `suppress` takes as long as the read.
+                self._reader.read()
+            except BlockingIOError:
+                pass
+            if (reply := self._reply) is not None:
+                break
+            self._wait(self._readable, deadline)
+        self._reply = None
         if self._has_notices:
             # Ends the leases on what was copied out, so a variable can be updated in place again.
             self._has_notices = False
             self._flush(deadline)
-        if deadline is not None:
-            self._socket.settimeout(None)
+        if self._pulse is not None:
+            self._end_pulse()
         return reply
+
+    def note_progress(self) -> None:
+        """See `Receiver`. Heartbeats tell whether the rest will come."""
 
     def _note_notice(self) -> None:
         self._has_notices = True
 
     def _take_reply(self, message: Message, arrays: list[Any]) -> None:
-        self._reply = message, [a if a.flags.writeable else self._pool.copy(a) for a in arrays]
+        if message[0] < 0:
+            self.on_notice(message)
+        else:
+            self._reply = message, [a if a.flags.writeable else self._pool.copy(a) for a in arrays]
 
     def _flush(self, deadline: float | None) -> None:
-        while True:
-            if deadline is not None:
-                self._limit_wait(deadline)
-            if self._writer.flush():
-                return
+        while not self._writer.flush():
+            self._wait(self._writable, deadline)
 
-    def _limit_wait(self, deadline: float) -> None:
-        self._socket.settimeout(max(deadline - time.monotonic(), 1e-3))
+    def _wait(self, ready: "select.poll", deadline: float | None) -> None:
+        if deadline is None:
+            if ready.poll(1000 * self._slice_s):
+                return
+        elif ready.poll(1000 * min(self._slice_s, _time_left_s(deadline))):
+            return
+        if self._pulse is None:
+            sock = self._socket
+            self._pulse = heartbeat.Pulse(
+                sock.address, sock.token, sock.heartbeat_timeout_s, heartbeat.BY_CLIENT
+            )
+        while not self._pulse.wait(ready, _time_left_s(deadline)):
+            pass
+
+    def _end_pulse(self) -> None:
+        pulse, self._pulse = self._pulse, None
+        if pulse is not None:
+            pulse.close()
 
     def interrupt(self) -> None:
         with contextlib.suppress(OSError):
@@ -76,5 +109,14 @@ class SocketChannel:
 
     def close(self) -> None:
         self._socket.close()
+        self._end_pulse()
         self._writer.close()
         self._reader.close()
+
+
+def _time_left_s(deadline: float | None) -> float:
+    if deadline is None:
+        return math.inf
+    if (left_s := deadline - time.monotonic()) <= 0:
+        raise TimeoutError
+    return left_s

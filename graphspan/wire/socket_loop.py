@@ -11,6 +11,8 @@ from graphspan.wire.spin import Spinner
 
 READABLE = select.POLLIN
 WRITABLE = select.POLLOUT
+HUNG_UP = select.POLLHUP | select.POLLERR | select.POLLRDHUP
+_INPUT = READABLE | HUNG_UP
 _EVENTS_AT_ONCE = 16
 
 
@@ -31,11 +33,11 @@ class SocketLoop(Loop):
     def watch(self, descriptor: int, handler: Callable[[int], object]) -> None:
         """Call `handler(events)` whenever the descriptor can be read."""
         self._handlers[descriptor] = handler
-        self._epoll.register(descriptor, READABLE)
+        self._epoll.register(descriptor, _INPUT)
 
     def watch_writes(self, descriptor: int, enabled: bool) -> None:
         """Also call its handler whenever it can be written, or stop that. Safe on any thread."""
-        self._epoll.modify(descriptor, READABLE | WRITABLE if enabled else READABLE)
+        self._epoll.modify(descriptor, _INPUT | WRITABLE if enabled else _INPUT)
 
     def unwatch(self, descriptor: int) -> None:
         """Stop calling its handler."""
@@ -50,13 +52,24 @@ class SocketLoop(Loop):
         if self.unflushed:
             self._flush()
         while not self._callbacks or timeout_s == 0:
-            ready = spin() if timeout_s != 0 else None
-            for descriptor, events in ready or poll(timeout_s, _EVENTS_AT_ONCE):
+            ready = (timeout_s != 0 and spin()) or poll(timeout_s, _EVENTS_AT_ONCE)
+            if len(ready) > 1:
+                ready = self._hang_ups_first(ready)
+            for descriptor, events in ready:
                 handler_of(descriptor, ignore)(events)
                 if self.unflushed:
                     self._flush()
             if timeout_s is not None or self._deadlines:
                 return
+
+    def _hang_ups_first(self, ready: list[tuple[int, int]]) -> list[tuple[int, int]]:
+        """A worker that was frozen must learn that it has lost the master before it runs a step."""
+        if len(ready) == _EVENTS_AT_ONCE:
+            ready = self._epoll.poll(0, len(self._handlers))
+        for _, events in ready:
+            if events & HUNG_UP:
+                return sorted(ready, key=lambda entry: not entry[1] & HUNG_UP)
+        return ready
 
     def _flush(self) -> None:
         while self.unflushed:

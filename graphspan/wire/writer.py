@@ -20,6 +20,8 @@ from graphspan.wire.frames import (
     FORGET,
     MAX_INLINE_BYTES,
     MESSAGE,
+    OFFER,
+    OFFERED_BYTES,
     PREFIX,
     RELEASE,
     RETIRE,
@@ -29,6 +31,7 @@ from graphspan.wire.frames import (
     Message,
     unpacked,
 )
+from graphspan.wire.limits import MAX_HEADER_BYTES, refusal
 from graphspan.wire.pool import SMALL_BYTES, BufferPool
 
 _Bytes = bytes | memoryview
@@ -38,7 +41,9 @@ _pack_prefix = PREFIX.pack
 
 
 class Writer:
-    """Queues frames and writes them. The caller serialises all calls but `release`."""
+    """Queues frames and writes them. The caller serialises all calls that say nothing else."""
+
+    asks_first = False
 
     def __init__(self, sock: socket.socket, pool: BufferPool, notify: Callable[[], None]) -> None:
         """`notify` is called, from any thread, when a notice needs a `flush` to go out."""
@@ -54,12 +59,15 @@ class Writer:
         self._announced: dict[int, weakref.ref[Segment]] = {}
         self._leases: dict[int, NDArray[Any]] = {}
         self._lease_ids = itertools.count()
+        self._offered: dict[int, Iterator[list[_Bytes]]] = {}
+        self._offer_ids = itertools.count()
+        self._wanted: collections.deque[Iterator[list[_Bytes]]] = collections.deque()
         self._notices: collections.deque[tuple[int, int]] = collections.deque()
 
     @property
     def lease_count(self) -> int:
-        """How many of our tensors the peer holds in shared memory."""
-        return len(self._leases)
+        """How many of our tensors the peer holds in shared memory, or has yet to ask for."""
+        return len(self._leases) + len(self._offered)
 
     def write(self, message: Message, arrays: Arrays, share: bool, now: bool) -> bool:
         """Queue a message, and if `now`, `flush`. Return whether nothing is left to write.
@@ -87,9 +95,12 @@ class Writer:
                 tensors.append(self._describe(np.asarray(array), share, streamed, inline_room))
                 inline_room -= SMALL_BYTES * (code == STRINGS)
         body = self._pack((message, tensors))
-        frame = _pack_prefix(MESSAGE, len(body)) + body
+        if (length := len(body)) > MAX_HEADER_BYTES:
+            fix = "use fewer feeds, fetches or targets in one step"
+            raise refusal("bytes in the header of one message", MAX_HEADER_BYTES, fix)
+        frame = _pack_prefix(MESSAGE, length) + body
         if streamed:
-            self._streams.append(_stream(frame, streamed))
+            self._queue_stream(message, frame, streamed)
         elif not now or self._ready or self._streams or self._notices:
             self._ready.append(frame)
         else:
@@ -102,6 +113,21 @@ class Writer:
                 return True
             self._ready.append(frame[sent:])
         return now and self.flush()
+
+    def _queue_stream(self, message: Message, frame: bytes, arrays: list[_Streamed]) -> None:
+        if self.asks_first and (nbytes := sum(array.nbytes for array in arrays)) >= OFFERED_BYTES:
+            offer = next(self._offer_ids)
+            self._offered[offer] = _stream(frame, arrays)
+            self._add_frame(OFFER, (offer, nbytes, message))
+        else:
+            self._streams.append(_stream(frame, arrays))
+
+    def end_offer(self, offer: int, wanted: bool) -> None:
+        """The peer has answered. Takes no lock."""
+        stream = self._offered.pop(offer, None)
+        if wanted and stream is not None:
+            self._wanted.append(stream)
+            self._notify()
 
     def _describe(
         self, array: NDArray[Any], share: bool, streamed: list[_Streamed], inline_room: int
@@ -123,26 +149,29 @@ class Writer:
         segment_id = segment.id
         if segment_id not in self._announced:
             self._announced[segment_id] = weakref.ref(segment, lambda _: self._forget(segment_id))
-            self._add_numbers(SEGMENT, [segment_id])
+            self._add_frame(SEGMENT, [segment_id])
             self._unannounced.append((self._ready[-1], segment))
         lease = next(self._lease_ids)
         self._leases[lease] = array
         return segment_id, array.__array_interface__["data"][0] - segment.address, lease
 
-    def _add_numbers(self, kind: int, numbers: list[int]) -> None:
-        body = self._pack(numbers)
+    def _add_frame(self, kind: int, content: Any) -> None:
+        body = self._pack(content)
         self._ready.append(PREFIX.pack(kind, len(body)) + body)
 
     def _forget(self, segment_id: int) -> None:
         self._announced.pop(segment_id, None)
-        self._notices.append((FORGET, segment_id))
+        self.notice(FORGET, segment_id)
+
+    def notice(self, kind: int, number: int) -> None:
+        """Queue a number for a frame of this kind. Takes no lock."""
+        self._notices.append((kind, number))
         self._notify()
 
     def release(self, ticket: tuple[int, Segment]) -> None:
         """Tell the peer that we are done with its lease on a segment. Takes no lock."""
         lease, segment = ticket
-        self._notices.append((RETIRE if segment.retired else RELEASE, lease))
-        self._notify()
+        self.notice(RETIRE if segment.retired else RELEASE, lease)
 
     def end_lease(self, lease: int, retire: bool) -> None:
         """The peer is done with our tensor, or if `retire`, is not sure of that. Takes no lock."""
@@ -155,6 +184,8 @@ class Writer:
         ready = self._ready
         if self._notices:
             self._add_notices()
+        while self._wanted:
+            self._streams.append(self._wanted.popleft())
         if self._streams and not ready:
             self._add_chunk()
         try:
@@ -176,7 +207,7 @@ class Writer:
             kind, number = self._notices.popleft()
             numbers.setdefault(kind, []).append(number)
         for kind, group in numbers.items():
-            self._add_numbers(kind, group)
+            self._add_frame(kind, group)
 
     def _add_chunk(self) -> None:
         while self._streams and not self._ready:
@@ -212,6 +243,8 @@ class Writer:
             self.end_lease(lease, retire=True)
         for held in (self._announced, self._ready, self._streams, self._unannounced):
             held.clear()
+        self._offered.clear()
+        self._wanted.clear()
 
 
 def _stream(frame: bytes, arrays: list[_Streamed]) -> Iterator[list[_Bytes]]:

@@ -23,8 +23,8 @@ class Bench:
         self.pool = BufferPool(share=True)
         self.accepted = queue.SimpleQueue()
         self.received = queue.SimpleQueue()
-        listener = Listener(self.loop, Address("127.0.0.1", 0), self.token, self.accepted.put)
-        self.address = listener.address
+        self.listener = Listener(self.loop, Address("127.0.0.1", 0), self.token, self.accepted.put)
+        self.address = self.listener.address
 
     def on_loop(self, function, *args):
         outcome = Future()
@@ -61,4 +61,5 @@ class Bench:
 def bench():
     made = Bench()
     yield made
+    made.on_loop(made.listener.close)
     made.loop.stop()

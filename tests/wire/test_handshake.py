@@ -19,8 +19,9 @@ def test_wrong_token_is_refused(bench):
 
 
 @pytest.mark.parametrize("opening", [b"", b"graph", b"GET / HTTP/1.1\r\n"])
-def test_a_caller_that_is_silent_or_foreign_is_dropped(bench, monkeypatch, opening):
-    monkeypatch.setattr(handshake, "TIMEOUT_S", 0.1)
+def test_a_caller_that_is_silent_or_foreign_is_dropped(request, monkeypatch, opening):
+    monkeypatch.setattr(handshake, "TIMEOUT_S", 0.3)
+    bench = request.getfixturevalue("bench")
     with socket.create_connection(bench.address, 30) as sock:
         sock.sendall(opening)
         assert len(sock.recv(1000)) == handshake.GREETING.size
@@ -35,7 +36,7 @@ def dial_impostor(greeting, token):
         with server.accept()[0] as sock:
             sock.sendall(greeting)
             if heard := sock.recv(1000):
-                sock.sendall(handshake.WELCOME.pack(True, b"a guess", b""))
+                sock.sendall(handshake.WELCOME.pack(True, b"a guess", b"", 10))
             return dialling.exception(), heard
 
 

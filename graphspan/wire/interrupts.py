@@ -1,0 +1,30 @@
+"""Keeping a Ctrl-C that lands in one of our finalisers, where Python would print and drop it."""
+
+import _thread
+import signal
+import sys
+import threading
+import traceback
+from typing import Any
+
+
+class _Hook:
+    def __init__(self) -> None:
+        self._previous = sys.unraisablehook
+
+    def __call__(self, unraisable: Any) -> None:
+        if unraisable.exc_type is KeyboardInterrupt and any(
+            frame.f_globals.get("__name__", "").startswith("graphspan.")
+            for frame, _ in traceback.walk_tb(unraisable.exc_traceback)
+        ):
+            # From another thread, which has to wait for the GIL. From this one it would land here.
+            main = threading.main_thread().ident
+            _thread.start_new_thread(signal.pthread_kill, (main, signal.SIGINT))
+        else:
+            self._previous(unraisable)
+
+
+def keep_interrupts() -> None:
+    """From now on, send such a Ctrl-C again. All else goes to the hook that was there before."""
+    if not isinstance(sys.unraisablehook, _Hook):
+        sys.unraisablehook = _Hook()
