@@ -1,29 +1,48 @@
 """The Ray actors. Ray gives them processes and restarts them; no step calls them."""
 
+import importlib
 import os
 import sys
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import traceback
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import ray
 
+from graphspan import errors
 from graphspan.cluster.jobs import TaskSpec
+from graphspan.cluster.request import Setup
 from graphspan.cluster.servers import WorkerServer, serve_master
+from graphspan.cluster.settings import LOOPBACK
 from graphspan.wire.address import Address
 
 
-class Caller(NamedTuple):
-    """What the actors take over from the process that started the cluster."""
-
-    home: str
-    import_path: list[str]
-
-
 class _Actor:
-    def __init__(self, caller: Caller) -> None:
-        os.environ["HOME"] = caller.home  # Ray itself runs under a private one.
-        # For the modules of a `py_func`. Last, so that none of them hides one that we import.
-        sys.path += [entry for entry in caller.import_path if entry not in sys.path]
+    def __init__(self, setup: Setup, name: str, gpus: float) -> None:
+        self._name = name
+        if not gpus:
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Ray leaves them all visible.
+        if (caller := setup.caller) is not None:
+            os.environ["HOME"] = caller.home  # Ray itself runs under a private one.
+            # For the modules of a `py_func`. Last, so that none of them hides one that we import.
+            sys.path += [entry for entry in caller.import_path if entry not in sys.path]
+        for module in setup.op_modules:
+            self._import_ops(module)
+
+    def _import_ops(self, module: str) -> None:
+        try:
+            importlib.import_module(module)
+        except Exception as error:
+            if isinstance(error, ModuleNotFoundError):
+                cause = (
+                    f"{error}.\n  fix:        give op_modules the path of the module's file or "
+                    "folder, and name what it imports in runtime_env."
+                )
+            else:
+                cause = "\n" + "".join(traceback.format_exception(error, limit=-1)).rstrip()
+            raise errors.FailedPreconditionError(
+                message=f"{self._name} cannot import the op module {module!r}: {cause}"
+            ) from None
 
     def pid(self) -> int:
         """Returns once the actor has started, or raises what stopped it."""
@@ -33,39 +52,64 @@ class _Actor:
 class MasterActor(_Actor):
     """The master's process."""
 
-    def __init__(
-        self, caller: Caller, address: Address, token: str, tasks: Sequence[TaskSpec]
-    ) -> None:
-        super().__init__(caller)
-        serve_master(address, token, tasks)
+    def __init__(self, setup: Setup, tasks: Sequence[TaskSpec], record: Mapping[str, Any]) -> None:
+        super().__init__(setup, "the master", 0)
+        self._record = record
+        serve_master(Address(setup.bind, setup.master.port), setup.token, tasks)
+
+    def record(self) -> Mapping[str, Any]:
+        """What the launcher answered, for another that finds this cluster by its name."""
+        return self._record
 
 
 class WorkerActor(_Actor):
     """One task's process."""
 
-    def __init__(
-        self, caller: Caller, master: Address, token: str, task: TaskSpec, allow_py_func: bool
-    ) -> None:
-        super().__init__(caller)
-        self._server = WorkerServer(task, master.host, master, token, allow_py_func=allow_py_func)
+    def __init__(self, setup: Setup, task: TaskSpec) -> None:
+        super().__init__(setup, task.name, task.gpus)
+        self._server = WorkerServer(
+            task,
+            LOOPBACK if setup.caller else ray.util.get_node_ip_address(),
+            setup.master,
+            setup.token,
+            ports=[port for port in setup.worker_ports if port != setup.master.port],
+            allow_py_func=setup.allow_py_func,
+        )
 
 
-def start_actors(
-    caller: Caller, master: Address, token: str, tasks: Sequence[TaskSpec], *, allow_py_func: bool
-) -> list[Any]:
-    """Start the master and every task, and return the handles that keep them alive.
+def demand(task: TaskSpec) -> dict[str, float]:
+    """What a task reserves, under Ray's names."""
+    return {"CPU": task.cpus or 1, **({"GPU": task.gpus} if task.gpus else {}), **task.resources}
 
-    `allow_py_func` lets every holder of the token run code on the tasks. A launcher for a shared
-    cluster must pass False unless its user has asked for that.
-    """
-    # A call that failed may have run, so Ray must not repeat one.
-    policy: dict[str, Any] = {"num_cpus": 1, "max_restarts": -1, "max_task_retries": 0}
-    actors: list[Any] = [
-        ray.remote(MasterActor).options(**policy).remote(caller, master, token, tasks)
-    ]
-    worker = ray.remote(WorkerActor)
-    for task in tasks:
-        options = worker.options(num_gpus=task.gpus, resources=task.resources, **policy)
-        actors.append(options.remote(caller, master, token, task, allow_py_func))
-    ray.get([actor.pid.remote() for actor in actors])
-    return actors
+
+# A call that failed may have run, so Ray must not repeat one.
+_POLICY = {"max_restarts": -1, "max_task_retries": 0}
+
+
+def create_master(
+    setup: Setup, tasks: Sequence[TaskSpec], record: Mapping[str, Any], **options: Any
+) -> Any:
+    """Return the handle that keeps it alive. `options` are Ray's."""
+    master = ray.remote(MasterActor).options(num_cpus=0, **_POLICY, **options)
+    return master.remote(setup, tasks, record)
+
+
+_worker_class: Any = ray.remote(WorkerActor)
+
+
+def create_worker(setup: Setup, task: TaskSpec, **options: Any) -> Any:
+    """Return the handle that keeps it alive. `options` are Ray's."""
+    needs = {"num_cpus": task.cpus or 1, "num_gpus": task.gpus, "resources": task.resources}
+    return _worker_class.options(**needs, **_POLICY, **options).remote(setup, task)
+
+
+def wait_until_started(actors: Sequence[Any]) -> None:
+    """Raise the error of the first actor that fails to start."""
+    waiting = [actor.pid.remote() for actor in actors]
+    while waiting:
+        ready, waiting = ray.wait(waiting)
+        try:
+            ray.get(ready)
+        except ray.exceptions.ActorDiedError as error:
+            cause = getattr(getattr(error, "cause", None), "cause", None)
+            raise (cause if isinstance(cause, errors.OpError) else error) from None

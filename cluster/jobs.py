@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 from graphspan.cluster.sizes import parse_size
 from graphspan.protocol.settings import device_name, task_name
+from graphspan.worker.gpu.spec import BYTES_PER_MB, task_gpus
 
-# Anything less is a number of megabytes that lacks its unit.
-_SMALLEST_GPU_LIMIT = 1 << 20
+# No GPU has so many MB, so the user has written bytes.
+_LARGEST_GPU_LIMIT_MB = 1 << 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,28 +22,27 @@ class JobSpec:
 
     cpus: the threads that one task's kernels may use; by default an even share of the host.
         A `Cluster` reserves this many of Ray's CPUs for each task, and one by default.
-    gpus: the GPUs that each task reserves: a whole number, or a fraction of one.
+    gpus: the GPUs that each task reserves: a whole number, or a fraction of one and of its memory.
     cpu_devices: each task's logical CPU devices, which compute in parallel.
-    gpu_memory_limits: splits each of a task's GPUs into logical ones of these sizes.
-    memory_limit: the size of the tensors that one task may hold.
+    gpu_memory_limits: splits each of a task's GPUs into logical ones of so many MB.
+    memory_limit: the bytes of tensors that one task may hold.
     resources: custom Ray resources that each task reserves.
 
-    A size is a number of bytes, or text such as "2GB", "2 GiB" or "2g".
+    Either kind of limit may also be text with a unit, such as "2GB", "2 GiB" or "2g".
     """
 
     tasks: int = 1
     cpus: int | None = None
     gpus: float = 0
     cpu_devices: int = 1
-    gpu_memory_limits: Sequence[int | str] | None = None
+    gpu_memory_limits: Sequence[float | str] | None = None
     memory_limit: int | str | None = None
     resources: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name in JOB_FIELDS:
             object.__setattr__(self, name, checked_field(name, getattr(self, name)))
-        if self.gpu_memory_limits and not self.gpus:
-            raise ValueError("a job's gpu_memory_limits split its GPUs, but it has none; set gpus")
+        task_gpus(self.gpus, _gpu_limits(self.gpu_memory_limits))
 
 
 def checked_field(name: str, value: Any) -> Any:
@@ -78,13 +78,22 @@ def _limit(value: Any) -> int:
     return size
 
 
-def _gpu_limits(value: Any) -> tuple[int, ...]:
+def _gpu_limits(value: Any) -> tuple[float, ...] | None:
+    if value is None:
+        return None
     if isinstance(value, str) or not isinstance(value, Sequence):
         raise TypeError(f"must be a list of sizes, such as ['2GB', '2GB']; got {value!r}")
-    limits = tuple(map(_limit, value))
-    if limits and (least := min(limits)) < _SMALLEST_GPU_LIMIT:
-        raise ValueError(f"{least} bytes is too small for a GPU; did you mean '{least} MiB'?")
-    return limits
+    return tuple(map(_megabytes, value))
+
+
+def _megabytes(value: Any) -> float:
+    if isinstance(value, str) and not re.fullmatch(r"\s*\d+\.?\d*\s*", value):
+        return _limit(value) / BYTES_PER_MB
+    if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
+        raise TypeError(f"must be numbers of MB, or sizes such as '2GB'; got {value!r}")
+    if float(value) >= _LARGEST_GPU_LIMIT_MB:
+        raise ValueError(f"a plain number is in MB, so {value} is too large; write it like '2GB'")
+    return float(value)
 
 
 def _resources(value: Any) -> dict[str, float]:
@@ -108,19 +117,15 @@ JOB_FIELDS = {
 
 
 class TaskSpec(NamedTuple):
-    """What one worker is started with. Sizes are in bytes.
-
-    `devices` has the CPUs, then the GPUs: one for each that Ray gives the task, or if there are
-    `gpu_memory_limits`, one for each limit on its first GPU, then on its second, and so on.
-    """
+    """What one worker is started with. `devices` has the CPUs, then those of `task_gpus`."""
 
     name: str
     devices: list[str]
     threads: int
     resources: dict[str, float]
     gpus: float = 0
-    gpu_memory_limits: Sequence[int] = ()
-    memory_limit: int | None = None
+    gpu_memory_limits_mb: Sequence[float] | None = None
+    memory_limit: int | None = None  # In bytes.
     cpus: int | None = None  # As asked for. `threads` is what the task gets.
 
 
@@ -151,8 +156,8 @@ def task_specs(jobs: Mapping[str, int | JobSpec], cores: int) -> list[TaskSpec]:
 
 
 def _task_spec(name: str, job: JobSpec, share: int) -> TaskSpec:
-    limits = tuple(map(parse_size, job.gpu_memory_limits or ()))
-    counts = {"CPU": job.cpu_devices, "GPU": math.ceil(job.gpus) * max(1, len(limits))}
+    limits = _gpu_limits(job.gpu_memory_limits)
+    counts = {"CPU": job.cpu_devices, "GPU": len(task_gpus(job.gpus, limits))}
     return TaskSpec(
         name,
         [device_name(name, kind, n) for kind, count in counts.items() for n in range(count)],

@@ -1,104 +1,123 @@
-"""The child process that owns a `LocalCluster`'s Ray, so that the caller never imports Ray.
+"""The child process that talks to Ray, so that the caller never imports it.
 
-It reads one JSON line from standard input, and answers with one on the pipe that this names. When
-its input ends or its parent dies, at any moment, it kills all its descendants and removes its
-folder.
+It reads a `Request` from standard input, and answers with a JSON line on a pipe. When its input
+ends or its parent dies, at any moment, it removes what it started, kills all its descendants and
+removes its folder. After a second line, `DETACH`, the cluster stays: one on a private Ray until
+this process gets SIGTERM, and one on a running Ray without this process.
 """
 
-import collections
 import contextlib
 import ctypes
 import json
-import logging
 import os
 import select
 import shutil
 import signal
-import socket
 import sys
 import threading
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
 import psutil
 
-from graphspan.cluster.jobs import TaskSpec
-from graphspan.wire.address import Address
+from graphspan import errors
+from graphspan.cluster.launching import DETACH
+from graphspan.cluster.request import Request
+from graphspan.protocol.messages import encode_error
 
 _PR_SET_CHILD_SUBREAPER = 36
 _PARENT_POLL_S = 0.5
-# The least that Ray accepts. Tensors never go through its object store.
-_OBJECT_STORE_BYTES = 80 << 20
+# Ray's calls wait for minutes when its head is gone.
+_UNDO_TIMEOUT_S = 15.0
+
+
+class _Launch:
+    def __init__(self, folder: Path, request: Request) -> None:
+        self._folder = folder
+        self._request = request
+        self._held = contextlib.ExitStack()
+        # Held while something is being made in Ray, and for good once the end has begun.
+        self._making = threading.RLock()
+        self._undo: Callable[[], None] = lambda: None
+
+    def serve(self) -> dict[str, Any]:
+        try:
+            return {"result": self._act()}
+        except errors.OpError as error:
+            return {"error": encode_error(error)}
+        except (ValueError, TypeError) as error:
+            traceback.print_exc()
+            return {"refusal": str(error)}
+        except Exception as error:
+            if type(error).__name__ == "RuntimeEnvSetupError":
+                return {"error": (errors.FAILED_PRECONDITION, str(error), None)}
+            return {"failure": traceback.format_exc()}
+
+    def _act(self) -> Any:
+        request = self._request
+        if request.ray is None:
+            from graphspan.cluster import private_ray
+
+            return private_ray.start(request, self._folder, self._held)._asdict()
+
+        from graphspan.cluster import on_ray
+
+        on_ray.connect(request)
+        if request.action == "remove":
+            return on_ray.remove()
+        if request.action == "find":
+            found = on_ray.find(request.settings.timeout_s)
+            return found and found._asdict()
+        deployment = on_ray.Deployment(request, lambda: self._making)
+        self._undo = deployment.undo
+        return deployment.start()._asdict()
+
+    def watch(self, parent: int) -> None:
+        # A fork of the caller can keep the pipe open, so watch the caller as well.
+        while not select.select([0], [], [], _PARENT_POLL_S)[0] and os.getppid() == parent:
+            pass
+        if not select.select([0], [], [], 0)[0] or os.read(0, len(DETACH)) != DETACH.encode():
+            self.end()
+        if self._request.ray is not None:
+            _exit(self._folder)
+
+    def end(self) -> NoReturn:
+        threading.Timer(_UNDO_TIMEOUT_S, _exit, [self._folder]).start()
+        try:
+            self._making.acquire()
+            self._undo()
+        finally:
+            _exit(self._folder)
 
 
 def main() -> NoReturn:
-    """Run the cluster until told to stop."""
-    folder, parent = Path(sys.argv[1]), int(sys.argv[2])
+    """Serve one request, and stay until told to stop."""
+    reply, folder, parent = int(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3])
+    os.set_inheritable(reply, False)
     # Orphans of Ray's processes become our children, so that none escapes the clean-up.
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    # Unbuffered, so that what follows the request is left for `_wait_for_end` to see.
+    # Unbuffered, so that what follows the request is left for `watch` to see.
     with open(0, "rb", buffering=0, closefd=False) as requests:
         line = requests.readline()
-    threading.Thread(target=_wait_for_end, args=(folder, parent), daemon=True).start()
-    if line:
-        request = json.loads(line)
-        os.set_inheritable(request["reply"], False)
-        with contextlib.ExitStack() as held:
-            try:
-                reply = {"target": str(_start(folder, request, held))}
-            except Exception:
-                reply = {"error": traceback.format_exc()}
-            with contextlib.suppress(OSError), open(request["reply"], "w") as pipe:
-                pipe.write(json.dumps(reply) + "\n")
-            signal.signal(signal.SIGTERM, lambda *_: _clean_up(folder))
-            threading.Event().wait()
-    _clean_up(folder)
+    if not line.strip():
+        _exit(folder)
+    launch = _Launch(folder, Request.from_json(line))
+    try:
+        threading.Thread(target=launch.watch, args=(parent,), daemon=True).start()
+        answer = launch.serve()
+        signal.signal(signal.SIGTERM, lambda *_: launch.end())  # `ray.init` has set its own.
+        with contextlib.suppress(OSError), open(reply, "w") as pipe:
+            pipe.write(json.dumps(answer) + "\n")
+        while True:
+            # A signal can reach another thread, and its handler then waits for this one to wake.
+            select.select([], [], [], _PARENT_POLL_S)
+    finally:
+        launch.end()
 
 
-def _start(folder: Path, request: dict[str, Any], held: contextlib.ExitStack) -> Address:
-    import ray
-
-    from graphspan.cluster.actors import Caller, start_actors
-
-    tasks = [TaskSpec(*fields) for fields in request["tasks"]]
-    resources: collections.Counter[str] = collections.Counter()
-    for task in tasks:
-        resources.update(task.resources)
-    ray.init(
-        address="local",
-        # Logical CPUs, one for each actor, however few cores there are.
-        num_cpus=len(tasks) + 1,
-        num_gpus=None if any(task.gpus for task in tasks) else 0,
-        resources=dict(resources),
-        object_store_memory=_OBJECT_STORE_BYTES,
-        include_dashboard=False,
-        logging_level=logging.WARNING,
-        _temp_dir=str(folder / "ray"),
-    )
-    wanted, found = sum(task.gpus for task in tasks), ray.cluster_resources().get("GPU", 0)
-    if wanted > found + 1e-6:
-        raise ValueError(f"the jobs ask for {wanted:g} GPUs, and this host has {found:g}")
-    # Bound but not listening: this holds the port for the master, also while that restarts.
-    reservation = held.enter_context(socket.socket())
-    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    reservation.bind(("127.0.0.1", 0))
-    address = Address(*reservation.getsockname())
-    actors = start_actors(
-        Caller(*request["caller"]), address, request["token"], tasks, allow_py_func=True
-    )
-    held.callback(actors.clear)
-    return address
-
-
-def _wait_for_end(folder: Path, parent: int) -> None:
-    # A fork of the caller can keep the pipe open, so watch the caller as well.
-    while not select.select([0], [], [], _PARENT_POLL_S)[0] and os.getppid() == parent:
-        pass
-    _clean_up(folder)
-
-
-def _clean_up(folder: Path) -> NoReturn:
+def _exit(folder: Path) -> NoReturn:
     while descendants := psutil.Process().children(recursive=True):
         for process in descendants:
             with contextlib.suppress(psutil.Error):

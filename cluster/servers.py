@@ -2,7 +2,9 @@
 
 import contextlib
 import ctypes
+import errno
 import gc
+import os
 import resource
 import socket
 import sys
@@ -37,14 +39,34 @@ def serve_master(address: Address, token: str, tasks: Sequence[TaskSpec]) -> Non
     def accept(sock: socket.socket) -> None:
         master.accept(Connection(loop, sock, pool, relays=True))
 
-    Listener(loop, address, token, accept)
+    try:
+        Listener(loop, address, token, accept)
+    except OSError as error:
+        raise listening_error(address, error) from None
+
+
+def listening_error(address: Address, error: OSError) -> errors.OpError:
+    """The error for a master that cannot have its address."""
+    cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+    fix = "port" if error.errno in (errno.EADDRINUSE, errno.EACCES) else "bind address"
+    return errors.FailedPreconditionError(
+        message=f"the master cannot listen on {address.host}:{address.port}: {cause}. "
+        f"Choose another {fix}."
+    )
 
 
 class WorkerServer:
     """Starts a worker's threads. It keeps dialling the master whenever it has no link to it."""
 
     def __init__(
-        self, task: TaskSpec, host: str, master: Address, token: str, *, allow_py_func: bool = False
+        self,
+        task: TaskSpec,
+        host: str,
+        master: Address,
+        token: str,
+        *,
+        ports: Sequence[int] = (0,),
+        allow_py_func: bool = False,
     ) -> None:
         _tune_process()
         threadpoolctl.threadpool_limits(task.threads)
@@ -60,8 +82,20 @@ class WorkerServer:
             self._connect,
             allow_py_func=allow_py_func,
         )
-        self._address = Listener(self._loop, Address(host, 0), token, self._accept).address
+        self._address = self._listen(task.name, host, ports)
         self._loop.call_soon(self._rejoin)
+
+    def _listen(self, task: str, host: str, ports: Sequence[int]) -> Address:
+        problem = "the master has the only one"
+        for port in ports:
+            try:
+                return Listener(self._loop, Address(host, port), self._token, self._accept).address
+            except OSError as error:
+                problem = str(error)
+        raise errors.FailedPreconditionError(
+            message=f"{task} finds no port to listen on at {host}: {problem}.\n"
+            "  fix:        let worker_ports hold a free port for every task of a node."
+        )
 
     def _accept(self, sock: socket.socket) -> None:
         self._worker.accept_peer(Connection(self._loop, sock, self._pool))

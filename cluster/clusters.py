@@ -1,0 +1,156 @@
+"""`LocalCluster` and `Cluster`: clusters that last as long as their object."""
+
+import collections
+import html
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+from graphspan import errors
+from graphspan.cluster import status
+from graphspan.cluster.jobs import JobSpec
+from graphspan.cluster.launching import Launcher, start_request
+from graphspan.cluster.request import Request
+from graphspan.cluster.settings import ClusterSettings, OpModule, checked_ray_address
+from graphspan.cluster.status import TaskInfo
+from graphspan.graph.device_spec import DeviceSpec
+from graphspan.wire.address import Address
+
+
+class _OwnedCluster:
+    def __init__(self, request: Request) -> None:
+        self._jobs = collections.Counter(DeviceSpec.from_string(t.name).job for t in request.tasks)
+        launcher = Launcher()
+        self._finalizer = weakref.finalize(self, launcher.stop)
+        try:
+            self._started = launcher.start(request)
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def target(self) -> str:
+        """What to pass to `Session`."""
+        return self._started.target
+
+    @property
+    def master_pid(self) -> int:
+        """The master's process id. Raises UnavailableError while it is down."""
+        return status.master_pid(self._master())
+
+    def tasks(self) -> list[TaskInfo]:
+        """Every task, as the master sees it now."""
+        return status.list_tasks(self._master())
+
+    def _master(self) -> Address:
+        if not self._finalizer.alive:
+            raise RuntimeError(f"this {type(self).__name__} is closed")
+        return self._started.master
+
+    def close(self) -> None:
+        """Stop every process of the cluster. Its variables are lost. Safe to call twice."""
+        self._finalizer()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        jobs = ", ".join(f"{count} {job}" for job, count in self._jobs.items())
+        place = self.target if self._finalizer.alive else "closed"
+        return f"<{type(self).__name__} {place}: {jobs}>"
+
+    def _repr_html_(self) -> str:
+        title = repr(self)[1:-1]
+        if not self._finalizer.alive:
+            return f"<p>{html.escape(title)}</p>"
+        try:
+            return status.html_table(title, status.fetch_status(self._master()))
+        except errors.OpError as error:
+            return f"<p>{html.escape(title)}</p><p>{html.escape(str(error))}</p>"
+
+
+class LocalCluster(_OwnedCluster):
+    """Starts a master and the tasks of `jobs`, such as `{"ps": 1, "worker": 2}`, on this host.
+
+    A job is a number of tasks or a `JobSpec`. The cluster ends, leaving nothing behind, at `close`,
+    at the end of a `with` block, when this object is dropped, or when this process dies.
+
+    It has a Ray of its own, and listens only on loopback unless `bind` says otherwise. The settings
+    are those of `Cluster`.
+    """
+
+    def __init__(
+        self,
+        jobs: Mapping[str, int | JobSpec],
+        *,
+        bind: str | None = None,
+        port: int | None = None,
+        advertise: str | None = None,
+        worker_ports: Sequence[int] | str | None = None,
+        allow_py_func: bool = True,
+        op_modules: Sequence[OpModule] = (),
+        runtime_env: Mapping[str, Any] | None = None,
+    ) -> None:
+        settings = ClusterSettings(
+            bind=bind,
+            port=port,
+            advertise=advertise,
+            worker_ports=worker_ports,
+            allow_py_func=allow_py_func,
+            op_modules=op_modules,
+            runtime_env=runtime_env,
+        )
+        super().__init__(start_request(jobs, settings))
+
+
+class Cluster(_OwnedCluster):
+    """Starts a master and the tasks of `jobs` on a running Ray, from one of its nodes.
+
+    It is used, and ends, like a `LocalCluster`. `graphspan up` starts one that stays.
+
+    address: Ray's "host:port". "auto" is the Ray that this process has joined or is a job of, else
+        the one on this host. The tasks inherit such a job's runtime environment.
+    pack: put the tasks on as few nodes as possible, instead of spreading them.
+    timeout_s: how long Ray may take to provide the tasks' resources.
+    bind, port: where the master listens; by default on the head's address and a free port.
+    advertise: the "host" or "host:port" in `target`, where clients know the head by another.
+    worker_ports: the first and the last port that tasks may listen on.
+    allow_py_func: let every holder of the token run Python code on the tasks.
+    op_modules: modules that call `register_op`. A path is shipped to the nodes; a name must be
+        importable there.
+    runtime_env: Ray's runtime environment for the master and the tasks.
+
+    Raises ResourceExhaustedError at the timeout, FailedPreconditionError if a node has another
+    graphspan or none, and UnavailableError if there is no such Ray. Nothing then stays reserved.
+    """
+
+    def __init__(
+        self,
+        jobs: Mapping[str, int | JobSpec],
+        address: str = "auto",
+        *,
+        pack: bool = False,
+        timeout_s: float = 60.0,
+        bind: str | None = None,
+        port: int | None = None,
+        advertise: str | None = None,
+        worker_ports: Sequence[int] | str | None = None,
+        allow_py_func: bool = False,
+        op_modules: Sequence[OpModule] = (),
+        runtime_env: Mapping[str, Any] | None = None,
+    ) -> None:
+        settings = ClusterSettings(
+            pack=pack,
+            timeout_s=timeout_s,
+            bind=bind,
+            port=port,
+            advertise=advertise,
+            worker_ports=worker_ports,
+            allow_py_func=allow_py_func,
+            op_modules=op_modules,
+            runtime_env=runtime_env,
+        )
+        super().__init__(start_request(jobs, settings, checked_ray_address(address)))

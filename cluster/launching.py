@@ -1,0 +1,198 @@
+"""The caller's end of `graphspan.cluster.launcher`, and the requests to make of one."""
+
+import contextlib
+import json
+import os
+import select
+import shutil
+import signal
+import site
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from graphspan import errors
+from graphspan.cluster.jobs import JobSpec, task_specs
+from graphspan.cluster.quiet import quiet_environment
+from graphspan.cluster.request import Caller, Request, Started
+from graphspan.cluster.settings import ClusterSettings, checked_ray_address
+from graphspan.cluster.shortage import explain_shortage
+from graphspan.cluster.status import list_tasks
+from graphspan.protocol.messages import decode_error
+from graphspan.wire.token import load_or_create_token
+from graphspan.worker.gpu.discovery import count_visible_gpus
+
+DETACH = "detach\n"
+STOP_TIMEOUT_S = 20.0
+
+_START_TIMEOUT_S = 180.0
+_RUNTIME_ENV_TIMEOUT_S = 600.0  # What Ray gives itself to install packages.
+_JOIN_TIMEOUT_S = 30.0
+# Ray adds about 70 characters for its socket files, whose paths may have 107.
+_LONGEST_TEMP_DIR = 16
+# Ray's job server tells a job its runtime environment through this.
+_JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
+
+
+def start_request(
+    jobs: Mapping[str, int | JobSpec],
+    settings: ClusterSettings,
+    ray: str | None = None,
+    name: str | None = None,
+) -> Request:
+    """Check all that can be checked before a process starts. Without `ray`, Ray is private."""
+    if sys.platform != "linux":
+        raise errors.UnimplementedError(
+            message="a cluster needs Linux; here, use Session() or a cluster on another host"
+        )
+    tasks = task_specs(jobs, len(os.sched_getaffinity(0)))
+    if ray is not None:
+        address, environment = resolve_ray(ray), _enclosing_runtime_env()
+        return Request("start", address, name, tasks, settings, load_or_create_token(), environment)
+    demands = {task.name: {"GPU": task.gpus} for task in tasks if task.gpus}
+    gpus = count_visible_gpus() if demands else 0
+    # Fractions share a card, but no fraction spans two.
+    cards = [{"GPU": 1.0}] * gpus if all(task.gpus <= 1 for task in tasks) else [{"GPU": gpus}]
+    if lines := explain_shortage(demands, cards):
+        raise ValueError(
+            f"this host has {gpus} GPUs, which is too few for the jobs:\n  " + "\n  ".join(lines)
+        )
+    caller = Caller(str(Path.home()), [os.path.abspath(entry) for entry in sys.path])
+    return Request("start", None, name, tasks, settings, load_or_create_token(), {}, caller, gpus)
+
+
+def resolve_ray(address: str) -> str:
+    """For "auto", prefer the Ray that this process has joined, then the one in RAY_ADDRESS."""
+    if checked_ray_address(address) != "auto":
+        return address
+    if (context := _ray_context()) is not None:
+        return str(context.gcs_address)
+    return checked_ray_address(os.environ.get("RAY_ADDRESS") or address)
+
+
+def _ray_context() -> Any:
+    ray = sys.modules.get("ray")
+    return ray.get_runtime_context() if ray is not None and ray.is_initialized() else None
+
+
+def _enclosing_runtime_env() -> dict[str, Any]:
+    if (context := _ray_context()) is not None:
+        return dict(context.runtime_env)
+    return dict(json.loads(os.environ.get(_JOB_CONFIG, "{}")).get("runtime_env") or {})
+
+
+class Launcher:
+    """One launcher process, for one request."""
+
+    def __init__(self) -> None:
+        short = len(tempfile.gettempdir()) <= _LONGEST_TEMP_DIR
+        self.folder = Path(tempfile.mkdtemp(prefix="graphspan-", dir=None if short else "/tmp"))
+        self._owner = os.getpid()
+        self._process: subprocess.Popen[bytes] | None = None
+
+    @property
+    def pid(self) -> int:
+        """Known once it has been asked something."""
+        assert self._process is not None
+        return self._process.pid
+
+    def start(self, request: Request) -> Started:
+        """Return once every task has reached the master."""
+        started = Started.from_json(self.ask(request))
+        deadline = time.monotonic() + _JOIN_TIMEOUT_S
+        while not started.existed:
+            late = [task.name for task in list_tasks(started.master) if task.state != "alive"]
+            if not late:
+                break
+            if time.monotonic() > deadline:
+                raise self._failure(
+                    f"{', '.join(late)} did not reach the master at {started.master}; "
+                    "is that port open between the nodes?"
+                )
+            time.sleep(0.02)
+        return started
+
+    def ask(self, request: Request) -> Any:
+        """Start the process, and return its result or raise its error."""
+        timeout_s = _START_TIMEOUT_S + request.settings.timeout_s
+        if request.settings.runtime_env or request.inherited_env:
+            timeout_s += _RUNTIME_ENV_TIMEOUT_S
+        ours, theirs = os.pipe()
+        with open(ours) as replies:
+            with open(theirs, "w"):
+                self._spawn(theirs, private=request.ray is None)
+            self._write(request.to_json() + "\n")
+            waiter = select.poll()
+            waiter.register(ours, select.POLLIN)
+            if not waiter.poll(min(1000 * timeout_s, 2**31 - 1)):
+                raise self._failure(f"Ray was not ready after {timeout_s:.0f} s")
+            reply = json.loads(replies.readline() or '{"failure": "the launcher exited"}')
+        if "error" in reply:
+            raise decode_error(reply["error"])
+        if "refusal" in reply:
+            raise ValueError(reply["refusal"])
+        if "failure" in reply:
+            raise self._failure(reply["failure"])
+        return reply["result"]
+
+    def _spawn(self, reply: int, private: bool) -> None:
+        environment = quiet_environment(self.folder / "home") if private else dict(os.environ)
+        environment.pop(_JOB_CONFIG, None)
+        # The launcher and the actors of a private Ray must import this very graphspan.
+        root = str(Path(errors.__file__).absolute().parents[1])
+        paths = [] if root in (*site.getsitepackages(), site.getusersitepackages()) else [root]
+        paths += filter(None, environment.get("PYTHONPATH", "").split(os.pathsep))
+        environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths))
+        command = [sys.executable, "-m", "graphspan.cluster.launcher"]
+        with open(self.folder / "launcher.log", "w") as log:
+            self._process = subprocess.Popen(
+                [*command, str(reply), str(self.folder), str(self._owner)],
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                pass_fds=[reply],
+                # Ray puts this on every actor's import path, so no other user may write there.
+                cwd=self.folder / "home" if private else "/",
+                env=environment,
+                start_new_session=True,  # Ctrl-C in a terminal is for the caller alone.
+            )
+
+    def _write(self, text: str) -> None:
+        assert self._process is not None and self._process.stdin is not None
+        data = memoryview(text.encode())
+        with contextlib.suppress(BrokenPipeError):
+            while data:
+                data = data[self._process.stdin.write(data) :]
+
+    def _failure(self, cause: str) -> errors.OpError:
+        log = self.folder / "launcher.log"
+        output = log.read_text(errors="replace")[-2000:] if log.exists() else ""
+        return errors.UnavailableError(message=f"the cluster did not start: {cause}\n{output}")
+
+    def detach(self, *, wait: bool) -> None:
+        """Leave the cluster running. `wait` for a launcher that has no private Ray to look after."""
+        assert self._process is not None and self._process.stdin is not None
+        self._write(DETACH)
+        self._process.stdin.close()
+        if wait:
+            self._process.wait(STOP_TIMEOUT_S)
+
+    def stop(self) -> None:
+        """Wait until nothing is left."""
+        if os.getpid() != self._owner:
+            return  # A fork of the caller is exiting, and the cluster is not its own.
+        if (process := self._process) is not None:
+            self._write("\n")
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.communicate(timeout=STOP_TIMEOUT_S)
+            if process.returncode != 0:
+                # It was killed or is stuck, and has not cleaned up.
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+        shutil.rmtree(self.folder, ignore_errors=True)
