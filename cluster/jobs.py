@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 
 from graphspan.cluster.sizes import parse_size
 from graphspan.protocol.settings import device_name, task_name
-from graphspan.worker.gpu.spec import BYTES_PER_MB, task_gpus
+from graphspan.worker.gpu.spec import task_gpus
 
-# No GPU has so many MB, so the user has written bytes.
-_LARGEST_GPU_LIMIT_MB = 1 << 20
+_MIB = 1 << 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,25 +23,26 @@ class JobSpec:
         A `Cluster` reserves this many of Ray's CPUs for each task, and one by default.
     gpus: the GPUs that each task reserves: a whole number, or a fraction of one and of its memory.
     cpu_devices: each task's logical CPU devices, which compute in parallel.
-    gpu_memory_limits: splits each of a task's GPUs into logical ones of so many MB.
-    memory_limit: the bytes of tensors that one task may hold.
+    gpu_memory_limits: splits each of a task's GPUs into logical ones of these sizes. A number
+        too small to be bytes (under 2**20) is MiB, as in `LogicalDeviceConfiguration`.
+    memory_limit: the size of the tensors that one task may hold.
     resources: custom Ray resources that each task reserves.
 
-    Either kind of limit may also be text with a unit, such as "2GB", "2 GiB" or "2g".
+    A size is a number of bytes, or text such as "2GB", "2 GiB" or "2g".
     """
 
     tasks: int = 1
     cpus: int | None = None
     gpus: float = 0
     cpu_devices: int = 1
-    gpu_memory_limits: Sequence[float | str] | None = None
+    gpu_memory_limits: Sequence[int | str] | None = None
     memory_limit: int | str | None = None
     resources: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name in JOB_FIELDS:
             object.__setattr__(self, name, checked_field(name, getattr(self, name)))
-        task_gpus(self.gpus, _gpu_limits(self.gpu_memory_limits))
+        task_gpus(self.gpus, _gpu_limits(self.gpu_memory_limits or ()))
 
 
 def checked_field(name: str, value: Any) -> Any:
@@ -78,22 +78,11 @@ def _limit(value: Any) -> int:
     return size
 
 
-def _gpu_limits(value: Any) -> tuple[float, ...] | None:
-    if value is None:
-        return None
+def _gpu_limits(value: Any) -> tuple[int, ...]:
     if isinstance(value, str) or not isinstance(value, Sequence):
         raise TypeError(f"must be a list of sizes, such as ['2GB', '2GB']; got {value!r}")
-    return tuple(map(_megabytes, value))
-
-
-def _megabytes(value: Any) -> float:
-    if isinstance(value, str) and not re.fullmatch(r"\s*\d+\.?\d*\s*", value):
-        return _limit(value) / BYTES_PER_MB
-    if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
-        raise TypeError(f"must be numbers of MB, or sizes such as '2GB'; got {value!r}")
-    if float(value) >= _LARGEST_GPU_LIMIT_MB:
-        raise ValueError(f"a plain number is in MB, so {value} is too large; write it like '2GB'")
-    return float(value)
+    sizes = [(_limit(size), str(size).rstrip()[-1].isdigit()) for size in value]
+    return tuple(size * _MIB if bare and size < _MIB else size for size, bare in sizes)
 
 
 def _resources(value: Any) -> dict[str, float]:
@@ -117,15 +106,15 @@ JOB_FIELDS = {
 
 
 class TaskSpec(NamedTuple):
-    """What one worker is started with. `devices` has the CPUs, then those of `task_gpus`."""
+    """What one worker is started with. Sizes are bytes. `devices` has the CPUs, then the GPUs."""
 
     name: str
     devices: list[str]
     threads: int
     resources: dict[str, float]
     gpus: float = 0
-    gpu_memory_limits_mb: Sequence[float] | None = None
-    memory_limit: int | None = None  # In bytes.
+    gpu_memory_limits: Sequence[int] = ()
+    memory_limit: int | None = None
     cpus: int | None = None  # As asked for. `threads` is what the task gets.
 
 
@@ -156,7 +145,7 @@ def task_specs(jobs: Mapping[str, int | JobSpec], cores: int) -> list[TaskSpec]:
 
 
 def _task_spec(name: str, job: JobSpec, share: int) -> TaskSpec:
-    limits = _gpu_limits(job.gpu_memory_limits)
+    limits = _gpu_limits(job.gpu_memory_limits or ())
     counts = {"CPU": job.cpu_devices, "GPU": len(task_gpus(job.gpus, limits))}
     return TaskSpec(
         name,

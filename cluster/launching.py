@@ -175,7 +175,7 @@ class Launcher:
         return errors.UnavailableError(message=f"the cluster did not start: {cause}\n{output}")
 
     def detach(self, *, wait: bool) -> None:
-        """Leave the cluster running. `wait` for a launcher that has no private Ray to look after."""
+        """Leave the cluster running. Only a launcher without a private Ray then exits."""
         assert self._process is not None and self._process.stdin is not None
         self._write(DETACH)
         self._process.stdin.close()

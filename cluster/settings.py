@@ -152,13 +152,15 @@ def _op_module(module: Any) -> str:
     """An absolute path for what has to be shipped, and a name for what has not."""
     if isinstance(module, types.ModuleType):
         if module.__name__ == "__main__" or not getattr(module, "__file__", None):
-            raise ValueError("the tasks cannot import a script or a notebook; put ops in a .py file")
+            raise ValueError(
+                "the tasks cannot import a script or a notebook; put ops in a .py file"
+            )
         if "." in module.__name__:
             return module.__name__
         module = Path(getattr(module, "__path__", [str(module.__file__)])[0])
     if not isinstance(module, str | os.PathLike):
         raise TypeError(f"must list modules, their names or their paths; got {module!r}")
-    if isinstance(module, str) and is_module_name(module):
+    if isinstance(module, str) and _is_module_name(module):
         return module
     path = Path(module).expanduser().absolute()
     if not (path.is_dir() or (path.is_file() and path.suffix == ".py")):
@@ -168,7 +170,7 @@ def _op_module(module: Any) -> str:
     return os.path.normpath(path)
 
 
-def is_module_name(text: str) -> bool:
+def _is_module_name(text: str) -> bool:
     """Whether an entry of `op_modules` is a name to import, as opposed to a path."""
     return not text.endswith(".py") and all(part.isidentifier() for part in text.split("."))
 

@@ -47,14 +47,14 @@ def test_sizes_are_shown_in_binary_units():
 
 @pytest.mark.parametrize(
     ("gpus", "limits", "count"),
-    [(0, None, 0), (0.5, None, 1), (2, None, 2), (0.5, ["1g", "2g"], 2), (2, [1024, "2g"], 4)],
+    [(0, None, 0), (0.5, None, 1), (2, None, 2), (0.5, ["1g", 2 << 30], 2), (2, [1024, "2g"], 4)],
 )
 def test_a_task_has_a_device_for_each_part_of_each_gpu(gpus, limits, count):
     job = gs.JobSpec(gpus=gpus, gpu_memory_limits=limits, memory_limit="1 kB")
     [task] = task_specs({"worker": job}, cores=4)
     kinds = [device.partition("device:")[2] for device in task.devices]
     assert kinds == ["CPU:0", *(f"GPU:{n}" for n in range(count))]
-    assert task.gpu_memory_limits_mb == ((1024, 2048) if limits else None)
+    assert task.gpu_memory_limits == ((1 << 30, 2 << 30) if limits else ())
     assert (task.gpus, task.memory_limit, task.threads) == (gpus, 1000, 4)
 
 
@@ -65,7 +65,7 @@ def test_a_task_has_a_device_for_each_part_of_each_gpu(gpus, limits, count):
         ({"gpus": "1"}, TypeError, "gpus: must be a number"),
         ({"gpu_memory_limits": ["1g"]}, ValueError, "set gpus"),
         ({"gpus": 1, "gpu_memory_limits": "1g"}, TypeError, "list of sizes"),
-        ({"gpus": 1, "gpu_memory_limits": [1 << 30]}, ValueError, "is in MB"),
+        ({"gpus": 1, "gpu_memory_limits": ["1 kB"]}, ValueError, "1 MiB or more"),
         ({"memory_limit": 0}, ValueError, "memory_limit: must be more than 0"),
         ({"resources": {"GPU": 1}}, ValueError, "use gpus"),
         ({"resources": {"ssd": -1}}, ValueError, "resources"),
