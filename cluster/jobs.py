@@ -81,8 +81,15 @@ def _limit(value: Any) -> int:
 def _gpu_limits(value: Any) -> tuple[int, ...]:
     if isinstance(value, str) or not isinstance(value, Sequence):
         raise TypeError(f"must be a list of sizes, such as ['2GB', '2GB']; got {value!r}")
-    sizes = [(_limit(size), str(size).rstrip()[-1].isdigit()) for size in value]
-    return tuple(size * _MIB if bare and size < _MIB else size for size, bare in sizes)
+    return tuple(map(_gpu_limit, value))
+
+
+def _gpu_limit(value: Any) -> int:
+    if (size := _limit(value)) >= _MIB:
+        return size
+    if not str(value).rstrip()[-1].isdigit():
+        raise ValueError(f"each must be 1 MiB or more; got {value!r}")
+    return size * _MIB
 
 
 def _resources(value: Any) -> dict[str, float]:

@@ -6,10 +6,16 @@ from typing import Annotated
 import typer
 
 from graphspan._version import VERSION
+from graphspan.cli import clusters
 from graphspan.cli.failures import reporting_failures
 
 # In the order of `--help`. A function's name is its command's.
-_COMMANDS: list[Callable[..., None]] = []
+_COMMANDS: list[Callable[..., None]] = [
+    clusters.up,
+    clusters.status,
+    clusters.devices,
+    clusters.down,
+]
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 

@@ -43,7 +43,9 @@ def up(
     file: Annotated[Path | None, typer.Argument(help="A YAML file. Flags override it.")] = None,
     job: Annotated[
         list[str] | None,
-        _option("JOB=TASKS", "Such as worker=2, or worker=2,gpus=1,memory_limit=2GB. Repeatable."),
+        _option(
+            "JOB=TASKS", "Such as worker=2, or worker=2,gpus=1 (any field of JobSpec). Repeatable."
+        ),
     ] = None,
     name: Name = None,
     ray: Annotated[
@@ -52,7 +54,9 @@ def up(
     ] = None,
     pack: Annotated[
         bool | None,
-        typer.Option("--pack/--spread", help="Use few nodes, or (by default) as many as there are."),
+        typer.Option(
+            "--pack/--spread", help="Use few nodes, or (by default) as many as there are."
+        ),
     ] = None,
     timeout: Annotated[
         float | None, _option("SECONDS", "How long Ray may take to find resources; by default 60.")
