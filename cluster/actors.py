@@ -20,6 +20,10 @@ from graphspan.wire.address import Address
 class _Actor:
     def __init__(self, setup: Setup, name: str, gpus: float) -> None:
         self._name = name
+        self._options: dict[str, Any] = {
+            "heartbeat_timeout_s": setup.heartbeat_timeout_s,
+            "restarted": ray.get_runtime_context().was_current_actor_reconstructed,
+        }
         if not gpus:
             os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Ray leaves them all visible.
         if (caller := setup.caller) is not None:
@@ -55,7 +59,7 @@ class MasterActor(_Actor):
     def __init__(self, setup: Setup, tasks: Sequence[TaskSpec], record: Mapping[str, Any]) -> None:
         super().__init__(setup, "the master", 0)
         self._record = record
-        serve_master(Address(setup.bind, setup.master.port), setup.token, tasks)
+        serve_master(Address(setup.bind, setup.master.port), setup.token, tasks, **self._options)
 
     def record(self) -> Mapping[str, Any]:
         """What the launcher answered, for another that finds this cluster by its name."""
@@ -74,6 +78,7 @@ class WorkerActor(_Actor):
             setup.token,
             ports=[port for port in setup.worker_ports if port != setup.master.port],
             allow_py_func=setup.allow_py_func,
+            **self._options,
         )
 
 

@@ -15,6 +15,7 @@ from graphspan.cluster.settings import ClusterSettings, OpModule, checked_ray_ad
 from graphspan.cluster.status import TaskInfo
 from graphspan.graph.device_spec import DeviceSpec
 from graphspan.wire.address import Address
+from graphspan.wire.heartbeat import DEFAULT_TIMEOUT_S
 
 
 class _OwnedCluster:
@@ -90,6 +91,7 @@ class LocalCluster(_OwnedCluster):
         port: int | None = None,
         advertise: str | None = None,
         worker_ports: Sequence[int] | str | None = None,
+        heartbeat_timeout_s: float = DEFAULT_TIMEOUT_S,
         allow_py_func: bool = True,
         op_modules: Sequence[OpModule] = (),
         runtime_env: Mapping[str, Any] | None = None,
@@ -99,6 +101,7 @@ class LocalCluster(_OwnedCluster):
             port=port,
             advertise=advertise,
             worker_ports=worker_ports,
+            heartbeat_timeout_s=heartbeat_timeout_s,
             allow_py_func=allow_py_func,
             op_modules=op_modules,
             runtime_env=runtime_env,
@@ -118,6 +121,7 @@ class Cluster(_OwnedCluster):
     bind, port: where the master listens; by default on the head's address and a free port.
     advertise: the "host" or "host:port" in `target`, where clients know the head by another.
     worker_ports: the first and the last port that tasks may listen on.
+    heartbeat_timeout_s: a frozen or cut-off process fails its steps within this time.
     allow_py_func: let every holder of the token run Python code on the tasks.
     op_modules: modules that call `register_op`. A path is shipped to the nodes; a name must be
         importable there.
@@ -138,6 +142,7 @@ class Cluster(_OwnedCluster):
         port: int | None = None,
         advertise: str | None = None,
         worker_ports: Sequence[int] | str | None = None,
+        heartbeat_timeout_s: float = DEFAULT_TIMEOUT_S,
         allow_py_func: bool = False,
         op_modules: Sequence[OpModule] = (),
         runtime_env: Mapping[str, Any] | None = None,
@@ -149,6 +154,7 @@ class Cluster(_OwnedCluster):
             port=port,
             advertise=advertise,
             worker_ports=worker_ports,
+            heartbeat_timeout_s=heartbeat_timeout_s,
             allow_py_func=allow_py_func,
             op_modules=op_modules,
             runtime_env=runtime_env,

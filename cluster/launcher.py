@@ -113,6 +113,9 @@ def main() -> NoReturn:
         while True:
             # A signal can reach another thread, and its handler then waits for this one to wake.
             select.select([], [], [], _PARENT_POLL_S)
+            with contextlib.suppress(ChildProcessError):
+                while os.waitpid(-1, os.WNOHANG)[0]:  # Such as the watchdog of a killed task.
+                    pass
     finally:
         launch.end()
 

@@ -25,6 +25,7 @@ class Setup(NamedTuple):
     bind: str
     master: Address
     worker_ports: Sequence[int]
+    heartbeat_timeout_s: float
     allow_py_func: bool
     op_modules: Sequence[str]
     caller: Caller | None
@@ -65,6 +66,7 @@ class Request:
             bind,
             master,
             settings.ports_for_workers(),
+            settings.heartbeat_timeout_s,
             settings.allow_py_func,
             settings.op_module_names(),
             self.caller,

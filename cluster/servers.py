@@ -6,8 +6,8 @@ import errno
 import gc
 import os
 import resource
-import socket
 import sys
+import time
 from collections.abc import Sequence
 
 import threadpoolctl
@@ -16,33 +16,40 @@ from graphspan import errors
 from graphspan.cluster.jobs import TaskSpec
 from graphspan.master.master import Master
 from graphspan.wire.address import Address
-from graphspan.wire.connection import Connection
-from graphspan.wire.dial import dial
-from graphspan.wire.link import Link
-from graphspan.wire.listener import Listener
+from graphspan.wire.heartbeat import DEFAULT_TIMEOUT_S
 from graphspan.wire.loop import Task
 from graphspan.wire.pool import BufferPool
 from graphspan.wire.socket_loop import SocketLoop
-from graphspan.wire.threads import WorkThread
+from graphspan.wire.station import Station
+from graphspan.worker.gpu.spec import task_gpus
 from graphspan.worker.worker import Worker
 
 _REDIAL_S = 0.1
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
-def serve_master(address: Address, token: str, tasks: Sequence[TaskSpec]) -> None:
+def serve_master(
+    address: Address,
+    token: str,
+    tasks: Sequence[TaskSpec],
+    *,
+    heartbeat_timeout_s: float = DEFAULT_TIMEOUT_S,
+    restarted: bool = False,
+) -> None:
     """Start the master's threads, and return."""
     _tune_process()
     loop, pool = SocketLoop("graphspan-master"), BufferPool(share=True)
-    master = Master(loop, pool, {task.name: task.devices for task in tasks})
-
-    def accept(sock: socket.socket) -> None:
-        master.accept(Connection(loop, sock, pool, relays=True))
-
-    try:
-        Listener(loop, address, token, accept)
-    except OSError as error:
-        raise listening_error(address, error) from None
+    station = Station(loop, pool, token, heartbeat_timeout_s)
+    master = Master(loop, pool, {task.name: task.devices for task in tasks}, station.watch)
+    while True:
+        try:
+            station.listen(address, master.accept, relays=True)
+            return
+        except OSError as error:
+            # The last master's watchdog may still have the port, and Ray would not try again.
+            if not (restarted and error.errno == errno.EADDRINUSE):
+                raise listening_error(address, error) from None
+        time.sleep(_REDIAL_S)
 
 
 def listening_error(address: Address, error: OSError) -> errors.OpError:
@@ -67,20 +74,24 @@ class WorkerServer:
         *,
         ports: Sequence[int] = (0,),
         allow_py_func: bool = False,
+        heartbeat_timeout_s: float = DEFAULT_TIMEOUT_S,
+        restarted: bool = False,
     ) -> None:
         _tune_process()
         threadpoolctl.threadpool_limits(task.threads)
         self._master_address = master
-        self._token = token
         self._loop = SocketLoop("graphspan-worker")
-        self._pool = BufferPool(share=True)
+        pool = BufferPool(share=True)
+        self._station = Station(self._loop, pool, token, heartbeat_timeout_s)
         self._worker = Worker(
             self._loop,
-            self._pool,
+            pool,
             task.name,
             task.devices,
-            self._connect,
+            self._station.connect,
             allow_py_func=allow_py_func,
+            gpus=task_gpus(task.gpus, tuple(task.gpu_memory_limits)),
+            restarted=restarted,
         )
         self._address = self._listen(task.name, host, ports)
         self._loop.call_soon(self._rejoin)
@@ -89,7 +100,7 @@ class WorkerServer:
         problem = "the master has the only one"
         for port in ports:
             try:
-                return Listener(self._loop, Address(host, port), self._token, self._accept).address
+                return self._station.listen(Address(host, port), self._worker.accept_peer)
             except OSError as error:
                 problem = str(error)
         raise errors.FailedPreconditionError(
@@ -97,23 +108,13 @@ class WorkerServer:
             "  fix:        let worker_ports hold a free port for every task of a node."
         )
 
-    def _accept(self, sock: socket.socket) -> None:
-        self._worker.accept_peer(Connection(self._loop, sock, self._pool))
-
-    def _connect(self, address: Address, share: bool) -> Task[Link]:
-        # A thread for each attempt, so that a peer that does not answer delays no other.
-        thread = WorkThread("graphspan-dialler")
-        dialled = thread.submit(lambda: dial(address, self._token, prefer_local=share))
-        thread.stop()
-        return Connection(self._loop, (yield dialled), self._pool)
-
     def _rejoin(self) -> None:
         self._worker.leave()
         self._loop.spawn(self._join())
 
     def _join(self) -> Task[None]:
         try:
-            link = yield from self._connect(self._master_address, True)
+            link = yield from self._station.connect_to_master(self._master_address)
         except errors.OpError:
             self._loop.call_later(_REDIAL_S, self._rejoin)
         else:

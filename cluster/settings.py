@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from graphspan.wire.address import Address
+from graphspan.wire.heartbeat import DEFAULT_TIMEOUT_S, check_timeout
 
 LOOPBACK = "127.0.0.1"
 WILDCARD = "0.0.0.0"
@@ -32,6 +33,7 @@ class ClusterSettings:
     port: int | None = None
     advertise: str | None = None
     worker_ports: Sequence[int] | str | None = None
+    heartbeat_timeout_s: float = DEFAULT_TIMEOUT_S
     allow_py_func: bool = False
     op_modules: Sequence[OpModule] = ()
     runtime_env: Mapping[str, Any] | None = None
@@ -77,7 +79,7 @@ def checked_setting(name: str, value: Any) -> Any:
         return SETTINGS[name](value)
     except (TypeError, ValueError) as error:
         kind = TypeError if isinstance(error, TypeError) else ValueError
-        raise kind(f"{name}: {error}") from None
+        raise kind(f"{name}: {str(error).removeprefix(name).lstrip()}") from None
 
 
 def checked_ray_address(address: Any) -> str:
@@ -217,6 +219,7 @@ SETTINGS: dict[str, Callable[[Any], Any]] = {
     "port": _port,
     "advertise": _advertise,
     "worker_ports": _port_range,
+    "heartbeat_timeout_s": check_timeout,
     "allow_py_func": _flag,
     "op_modules": _op_modules,
     "runtime_env": _runtime_env,

@@ -72,6 +72,9 @@ def up(
     worker_ports: Annotated[
         str | None, _option("FIRST-LAST", "The ports that tasks may listen on.")
     ] = None,
+    heartbeat_timeout: Annotated[
+        float | None, _option("SECONDS", "When a silent process counts as lost; by default 10.")
+    ] = None,
     allow_py_func: Annotated[
         bool | None,
         typer.Option(help="Let holders of the token run Python on the tasks; by default not."),
@@ -90,6 +93,7 @@ def up(
         "port": port,
         "advertise": advertise,
         "worker_ports": worker_ports,
+        "heartbeat_timeout_s": heartbeat_timeout,
         "allow_py_func": allow_py_func,
         "op_modules": op_module or None,
     }
