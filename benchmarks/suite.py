@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from benchmarks.systems import GRAPHSPAN
-from benchmarks.workloads import Fetch, Move, Relay, Train, Workload
+from benchmarks.workloads import Embed, Fetch, Move, Relay, Train, Workload
 
 
 @dataclass(frozen=True)
@@ -41,4 +41,5 @@ SUITE = {
     "move-tcp": Benchmark(Move(transport="tcp"), 3, 4, _TENSORFLOW, _DASK + _STOCK_TENSORFLOW),
     "fetch": Benchmark(Fetch(), 6, 20, _TENSORFLOW, _RAY + _DASK + _STOCK_TENSORFLOW),
     "train": Benchmark(Train(), 1.5, 2.2, _TENSORFLOW, _RAY + _DASK + _STOCK_TENSORFLOW),
+    "embed": Benchmark(Embed(), 4, 8, _TENSORFLOW, _STOCK_TENSORFLOW),
 }

@@ -132,7 +132,45 @@ class Train:
             require_close(f"the change in variable {index}", got - start, want - start, 1e-2)
 
 
-Workload = Relay | Move | Fetch | Train
+@dataclass(frozen=True)
+class Embed:
+    """One SGD step on some rows of a table on ps. Worker 0 computes the loss: their sum of squares.
+
+    Element `[i, j]` starts as `(i % period + j) / period`, so each system builds its own table.
+    """
+
+    table_rows: int = 4_000_000
+    width: int = 64
+    rows: int = 512
+    period: int = 1000
+    learning_rate: float = 0.01
+    checked_steps: int = 10
+
+    def feeds(self) -> list[Feed]:
+        """So many that the rows of a large table are in no cache when their turn comes again."""
+        ids = np.random.default_rng(6).integers(self.table_rows, size=(4096, self.rows))
+        ids[0, 1] = ids[1, 0] = ids[0, 0]  # For the check: an id twice in a step, and in two steps.
+        return [(batch,) for batch in ids.astype(np.int32)]
+
+    def checked_ids(self) -> Array:
+        """The rows that `Program.variables` reads: those of the checked steps, and of one more."""
+        return np.unique(self.feeds()[: self.checked_steps + 1])
+
+    def check(self, program: Program) -> None:
+        """`program` must not have run a step yet."""
+        ids = self.checked_ids()
+        initial = np.add.outer(ids % self.period, np.arange(self.width)).astype(np.float32)
+        initial /= self.period
+        expected = initial.copy()
+        for (batch,) in self.feeds()[: self.checked_steps]:
+            program.step(batch)
+            places = np.searchsorted(ids, batch)
+            np.subtract.at(expected, places, self.learning_rate * 2 * expected[places])
+        [rows] = program.variables()
+        require_close("the change in the rows", rows - initial, expected - initial, 1e-4)
+
+
+Workload = Relay | Move | Fetch | Train | Embed
 
 
 def large_value() -> Array:

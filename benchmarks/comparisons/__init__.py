@@ -71,6 +71,11 @@ class Comparison:
 
 
 COMPARISONS = {
+    "embed-size": Comparison(
+        "table_size",
+        {"10 MB": {"table_rows": 40_000}, "1 GB": {"table_rows": 4_000_000}},
+        (Target("1 GB over 10 MB", "1 GB", "10 MB", 1.3, 1.0),),
+    ),
     "slow-link": Comparison(
         "slow_link",
         {"float32": {"bfloat16": False}, "bfloat16": {"bfloat16": True}},

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, assert_never
+from typing import Any
 
 import dask
 import numpy as np
@@ -78,7 +78,7 @@ def start(workload: Workload, scratch: Path) -> Iterator[Program]:
             case Train():
                 yield _train(ps, workers, workload)
             case _:
-                assert_never(workload)
+                raise ValueError(f"this system does not run {workload}")
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from types import ModuleType
 from typing import Any, assert_never
 
 from benchmarks import perceptron
-from benchmarks.workloads import WORKERS, Fetch, Move, Relay, Train, Workload, large_value
+from benchmarks.workloads import WORKERS, Embed, Fetch, Move, Relay, Train, Workload, large_value
 
 PS = "/job:ps/task:0"
 
@@ -32,6 +32,8 @@ def build(tf: ModuleType, workload: Workload) -> Endpoints:
             return Endpoints(_large_variable(tf))
         case Train():
             return _train(tf, workload)
+        case Embed():
+            return _embed(tf, workload)
         case _:
             assert_never(workload)
 
@@ -69,6 +71,19 @@ def _train(tf: ModuleType, workload: Train) -> Endpoints:
         optimizer = tf.train.GradientDescentOptimizer(workload.learning_rate)
         update = optimizer.apply_gradients(list(zip(sums, variables, strict=True)))
     return Endpoints(update, placeholders, variables)
+
+
+def _embed(tf: ModuleType, workload: Embed) -> Endpoints:
+    with tf.device(PS):
+        starts = tf.cast(tf.range(workload.table_rows) % workload.period, tf.float32)
+        columns = tf.range(workload.width, dtype=tf.float32)
+        table = tf.Variable((starts[:, None] + columns) / workload.period)
+        checked = tf.gather(table, workload.checked_ids())
+    with tf.device(_worker(0)):
+        ids = tf.placeholder(tf.int32, [workload.rows])
+        loss = tf.reduce_sum(tf.square(tf.nn.embedding_lookup(table, ids)))
+        update = tf.train.GradientDescentOptimizer(workload.learning_rate).minimize(loss)
+    return Endpoints(update, [ids], [checked])
 
 
 def _loss(tf: ModuleType, variables: list[Any], rows: Any, labels: Any) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, assert_never
+from typing import Any
 
 import numpy as np
 import ray
@@ -28,7 +28,7 @@ def start(workload: Workload, scratch: Path) -> Iterator[Program]:
             case Train():
                 yield _train(ps, workers)
             case _:
-                assert_never(workload)
+                raise ValueError(f"this system does not run {workload}")
 
 
 def compile_graph(output: Any) -> Any:
