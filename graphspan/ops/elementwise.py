@@ -64,7 +64,7 @@ class Binary(Elementwise):
 
     def work(self, x: Array, y: Array) -> int:
         if x.shape == y.shape[y.ndim - x.ndim :] or y.shape == x.shape[x.ndim - y.ndim :]:
-            return int(x.size + y.size)
+            return int(max(x.size, y.size))
         return broadcast_size(x, y)
 
 

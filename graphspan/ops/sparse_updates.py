@@ -6,7 +6,7 @@ from typing import Any
 from graphspan.graph.op import OPS, Array, ArrayModule, Cost, VariableRef, register_op
 from graphspan.graph.spec import Spec
 from graphspan.ops import updates
-from graphspan.ops.gathering import add_rows, check_indices, has_duplicates, locked_work
+from graphspan.ops.gathering import check_indices, has_duplicates, locked_work, ufunc_at_rows
 from graphspan.ops.rules import INDEX, check_kind
 from graphspan.ops.scattering import check_rows, rows_shape
 from graphspan.ops.state import check_shape
@@ -65,8 +65,16 @@ def _summed(xp: ArrayModule, rows: Array, values: Array) -> tuple[Array, Array]:
     """Each row once, with the sum of its values."""
     if not has_duplicates(xp, rows):
         return rows, values
-    distinct, places = xp.unique(rows, return_inverse=True)
-    return distinct, add_rows(xp, (len(distinct), *values.shape[1:]), 1, places, values)
+    # Repeats are usually few, so only they take the slow way of `add.at`.
+    order = rows.argsort(kind="stable")
+    ordered = rows[order]
+    repeats = xp.flatnonzero(ordered[1:] == ordered[:-1]) + 1
+    firsts = xp.ones(len(rows), bool)
+    firsts[repeats] = False
+    sums = values.take(order[firsts], 0)
+    places = repeats - xp.arange(1, len(repeats) + 1)
+    ufunc_at_rows(xp, xp.add, sums, places, values.take(order[repeats], 0))
+    return ordered[firsts], sums
 
 
 def sparse_form(op: updates.Apply) -> updates.Apply:
