@@ -21,8 +21,9 @@ from graphspan import (
 )
 from graphspan._version import VERSION as __version__
 from graphspan.autodiff import AggregationMethod, UnconnectedGradients, gradients
+from graphspan.cluster.clusters import Cluster, LocalCluster
 from graphspan.cluster.jobs import JobSpec
-from graphspan.cluster.local import LocalCluster, TaskInfo
+from graphspan.cluster.status import TaskInfo
 from graphspan.errors import OpError
 from graphspan.graph.defaults import (
     GraphKeys,
@@ -60,9 +61,13 @@ from graphspan.graph.dtypes import (
 )
 from graphspan.graph.graph import Graph
 from graphspan.graph.graph_def import GraphDef, NodeDef
+from graphspan.graph.indexed_slices import IndexedSlices, IndexedSlicesValue
+from graphspan.graph.op import Op, register_op
+from graphspan.graph.spec import Spec
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.tensor_shape import Dimension, TensorShape
 from graphspan.graph.tensor_spec import TensorSpec
+from graphspan.onnx import OnnxModel, import_onnx
 from graphspan.ops import operators as _operators  # noqa: F401  (gives tensors their operators)
 from graphspan.ops.activations import log_sigmoid, sigmoid
 from graphspan.ops.arithmetic import (
@@ -104,6 +109,8 @@ from graphspan.ops.checks import (
     assert_rank_at_least,
     check_numerics,
 )
+from graphspan.ops.clipping import clip_by_global_norm, clip_by_norm, global_norm
+from graphspan.ops.collectives import all_reduce
 from graphspan.ops.control_flow import cond, while_loop
 from graphspan.ops.core import (
     constant,
@@ -117,6 +124,7 @@ from graphspan.ops.core import (
     stop_gradient,
 )
 from graphspan.ops.creation import fill, ones, ones_like, zeros, zeros_like
+from graphspan.ops.custom import apply_op
 from graphspan.ops.division import (
     div,
     divide,
@@ -128,6 +136,7 @@ from graphspan.ops.division import (
     truediv,
 )
 from graphspan.ops.eager import disable_eager_execution, executing_eagerly
+from graphspan.ops.einsum import einsum
 from graphspan.ops.erf import erf
 from graphspan.ops.gathering import (
     gather,
@@ -165,6 +174,13 @@ from graphspan.ops.masking import boolean_mask
 from graphspan.ops.matmul import matmul, tensordot
 from graphspan.ops.matrices import diag, matrix_transpose, trace
 from graphspan.ops.no_nan import div_no_nan
+from graphspan.ops.npy import load_npy
+from graphspan.ops.padding import pad, roll
+from graphspan.ops.partitioned import (
+    fixed_size_partitioner,
+    min_max_variable_partitioner,
+    variable_axis_size_partitioner,
+)
 from graphspan.ops.py_func import numpy_function, py_func
 from graphspan.ops.random import (
     random_normal,
@@ -186,6 +202,19 @@ from graphspan.ops.reductions import (
     reduce_prod,
     reduce_sum,
 )
+from graphspan.ops.scans import cumprod, cumsum
+from graphspan.ops.scattering import (
+    scatter_add,
+    scatter_div,
+    scatter_max,
+    scatter_min,
+    scatter_mul,
+    scatter_nd_add,
+    scatter_nd_sub,
+    scatter_nd_update,
+    scatter_sub,
+    scatter_update,
+)
 from graphspan.ops.selection import where, where_v2
 from graphspan.ops.shapes import (
     ensure_shape,
@@ -198,6 +227,7 @@ from graphspan.ops.shapes import (
     transpose,
 )
 from graphspan.ops.slicing import newaxis, slice, strided_slice
+from graphspan.ops.sorting import argsort, sort
 from graphspan.ops.state import assign, assign_add, assign_sub, is_variable_initialized
 from graphspan.ops.strings import as_string, string_join, string_to_number
 from graphspan.ops.template import make_template
@@ -239,6 +269,10 @@ from graphspan.ops.variable_scope import (
     variable_scope,
 )
 from graphspan.ops.variables import Variable
+from graphspan.protocol.inventory import VariableInfo
+from graphspan.session.auto_placement import AutoPlacement
+from graphspan.session.default import get_default_session
+from graphspan.session.interactive import InteractiveSession
 from graphspan.session.options import (
     ConfigProto,
     GPUOptions,
@@ -248,14 +282,17 @@ from graphspan.session.options import (
     RunMetadata,
     RunOptions,
 )
-from graphspan.session.session import Session, get_default_session
+from graphspan.session.session import Session
 from graphspan.tracing.cost_model import CostModel
 from graphspan.tracing.plan import Plan
+from graphspan.train.moving_averages import moving_average_variables
 
 __all__ = [
     "AUTO_REUSE",
     "AggregationMethod",
     "Assert",
+    "AutoPlacement",
+    "Cluster",
     "ConfigProto",
     "CostModel",
     "DType",
@@ -266,9 +303,14 @@ __all__ = [
     "GraphDef",
     "GraphKeys",
     "GraphOptions",
+    "IndexedSlices",
+    "IndexedSlicesValue",
+    "InteractiveSession",
     "JobSpec",
     "LocalCluster",
     "NodeDef",
+    "OnnxModel",
+    "Op",
     "OpError",
     "Operation",
     "OptimizerOptions",
@@ -277,12 +319,14 @@ __all__ = [
     "RunMetadata",
     "RunOptions",
     "Session",
+    "Spec",
     "TaskInfo",
     "Tensor",
     "TensorShape",
     "TensorSpec",
     "UnconnectedGradients",
     "Variable",
+    "VariableInfo",
     "VariableScope",
     "__version__",
     "abs",
@@ -291,10 +335,13 @@ __all__ = [
     "add_n",
     "add_to_collection",
     "add_to_collections",
+    "all_reduce",
+    "apply_op",
     "arg_max",
     "arg_min",
     "argmax",
     "argmin",
+    "argsort",
     "as_dtype",
     "as_string",
     "asin",
@@ -324,6 +371,8 @@ __all__ = [
     "cast",
     "ceil",
     "check_numerics",
+    "clip_by_global_norm",
+    "clip_by_norm",
     "clip_by_value",
     "colocate_with",
     "concat",
@@ -337,6 +386,8 @@ __all__ = [
     "cos",
     "cosh",
     "count_nonzero",
+    "cumprod",
+    "cumsum",
     "data",
     "debugging",
     "device",
@@ -345,6 +396,7 @@ __all__ = [
     "div",
     "div_no_nan",
     "divide",
+    "einsum",
     "ensure_shape",
     "equal",
     "erf",
@@ -356,6 +408,7 @@ __all__ = [
     "expm1",
     "eye",
     "fill",
+    "fixed_size_partitioner",
     "float16",
     "float32",
     "float64",
@@ -371,6 +424,7 @@ __all__ = [
     "get_local_variable",
     "get_variable",
     "get_variable_scope",
+    "global_norm",
     "global_variables",
     "global_variables_initializer",
     "glorot_normal_initializer",
@@ -381,6 +435,7 @@ __all__ = [
     "group",
     "identity",
     "identity_n",
+    "import_onnx",
     "init_scope",
     "initializers",
     "int8",
@@ -396,6 +451,7 @@ __all__ = [
     "less_equal",
     "linalg",
     "linspace",
+    "load_npy",
     "local_variables",
     "local_variables_initializer",
     "log",
@@ -411,8 +467,10 @@ __all__ = [
     "matmul",
     "matrix_transpose",
     "maximum",
+    "min_max_variable_partitioner",
     "minimum",
     "mod",
+    "moving_average_variables",
     "multiply",
     "name_scope",
     "negative",
@@ -425,6 +483,7 @@ __all__ = [
     "ones",
     "ones_initializer",
     "ones_like",
+    "pad",
     "placeholder",
     "placeholder_with_default",
     "pow",
@@ -447,14 +506,26 @@ __all__ = [
     "reduce_min",
     "reduce_prod",
     "reduce_sum",
+    "register_op",
     "report_uninitialized_variables",
     "reset_default_graph",
     "reshape",
     "reverse",
+    "roll",
     "round",
     "rsqrt",
     "scalar_mul",
+    "scatter_add",
+    "scatter_div",
+    "scatter_max",
+    "scatter_min",
+    "scatter_mul",
     "scatter_nd",
+    "scatter_nd_add",
+    "scatter_nd_sub",
+    "scatter_nd_update",
+    "scatter_sub",
+    "scatter_update",
     "sequence_mask",
     "set_random_seed",
     "shape",
@@ -465,6 +536,7 @@ __all__ = [
     "sinh",
     "size",
     "slice",
+    "sort",
     "split",
     "sqrt",
     "square",
@@ -502,6 +574,7 @@ __all__ = [
     "unique",
     "unsorted_segment_sum",
     "unstack",
+    "variable_axis_size_partitioner",
     "variable_scope",
     "variables_initializer",
     "variance_scaling_initializer",

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from graphspan.master.admission import window_for
 from graphspan.master.planner import Planner
 from graphspan.master.prune import Signature
 from graphspan.master.routes import Route
@@ -33,8 +34,11 @@ class PlanKey(NamedTuple):
 class Session:
     """One client's graph and plans."""
 
-    def __init__(self, settings: SessionSettings, planner: Planner) -> None:
-        self.id = _unique_id()
+    def __init__(
+        self, settings: SessionSettings, planner: Planner, former_id: int | None = None
+    ) -> None:
+        """One that is opened again keeps its id, so that the tasks can tell what it has lost."""
+        self.id = _unique_id() if former_id is None else former_id
         self.settings = settings
         self.planner = planner
         self.plans: dict[PlanKey, Plan] = {}
@@ -71,3 +75,4 @@ class Plan:
         # The large constants that tasks still lack, by digest.
         self.missing: dict[bytes, list[RemoteTask]] = {}
         self.last_step = -1
+        self.window = window_for(routes.values())

@@ -11,6 +11,7 @@ from graphspan.master.tasks import RemoteTask
 from graphspan.protocol import messages
 from graphspan.protocol.codec import encode_task_plan
 from graphspan.protocol.collector import collector_paused
+from graphspan.protocol.placement import FeedShapes
 from graphspan.wire.loop import Task, wait_for
 from graphspan.wire.threads import WorkThread
 
@@ -27,10 +28,10 @@ class PlanRegistry:
         self._steps = steps
         self._planning = planning
 
-    def prepare(self, session: Session, key: PlanKey) -> Task[Plan]:
+    def prepare(self, session: Session, key: PlanKey, feed_shapes: FeedShapes = ()) -> Task[Plan]:
         """Return the session's plan for this kind of step, making and registering it if need be."""
         if key not in session.plans:
-            plan = yield self._planning.submit(self._make, session, key)
+            plan = yield self._planning.submit(self._make, session, key, feed_shapes)
             yield from self._register(plan)
             # A request that its client gave up on may have got there in the meantime.
             if key in session.plans:
@@ -42,9 +43,9 @@ class PlanRegistry:
         return session.plans[key]
 
     @collector_paused()
-    def _make(self, session: Session, key: PlanKey) -> Plan:
+    def _make(self, session: Session, key: PlanKey, feed_shapes: FeedShapes) -> Plan:
         routes = {}
-        for name, route in session.planner.plan(key.signature, key.costs).items():
+        for name, route in session.planner.plan(key.signature, key.costs, feed_shapes).items():
             if key.traced:  # The master hears from every task, and so can place it in time.
                 plan = route.plan._replace(starts_on_tensor=False, ends_silently=False)
                 route = route._replace(plan=plan)
@@ -82,24 +83,30 @@ class PlanRegistry:
     def _ask_to_register(self, task: RemoteTask, plan: Plan) -> Future[Any]:
         peers = [(name, self._tasks[name].address) for name in plan.peers[task]]
         session = plan.session
+        settings = session.settings._replace(auto_placement=None)  # A cost model can be large.
         return task.ask(
             messages.REGISTER,
-            *(plan.id, session.id, session.settings, peers, plan.key.traced),
+            *(plan.id, session.id, settings, peers, plan.key.traced),
             arrays=[plan.encoded[task]],
             share=False,
         )
 
-    def upload(self, plan_id: int, digest: bytes, value: Any) -> Task[None]:
-        """Pass a large constant on to the tasks that lack it."""
+    def upload(
+        self, plan_id: int, digest: bytes, shape: Any, start: int, last: bool, part: Any
+    ) -> Task[None]:
+        """Pass a part of a large constant on to the tasks that lack it."""
         plan = self.registered.get(plan_id)
         if plan is None:
             return
         answers = [
-            task.ask(messages.STORE, plan.id, digest, arrays=[value], share=plan.share)
+            task.ask(
+                messages.STORE_PART, plan.id, digest, shape, start, arrays=[part], share=plan.share
+            )
             for task in plan.missing.get(digest, ())
         ]
         yield from wait_for(answers)
-        plan.missing.pop(digest, None)
+        if last:
+            plan.missing.pop(digest, None)
 
     def drop_where(self, doomed: Callable[[Plan], bool], error: errors.OpError) -> None:
         """Drop every plan that matches, and fail its open steps with `error`."""

@@ -1,5 +1,6 @@
 """Everything that a client can ask of the master, apart from running a step."""
 
+import contextlib
 import os
 import time
 from collections.abc import Callable, Generator, Mapping
@@ -11,13 +12,16 @@ from graphspan.master.planner import Planner
 from graphspan.master.plans import PlanKey, Session
 from graphspan.master.prune import Signature
 from graphspan.master.registry import PlanRegistry
+from graphspan.master.site import Site
 from graphspan.master.steps import Steps
 from graphspan.master.tasks import RemoteTask
 from graphspan.placement.devices import DeviceSet
 from graphspan.protocol import messages
 from graphspan.protocol.codec import decode_nodes
 from graphspan.protocol.collector import collector_paused
+from graphspan.protocol.placement import FeedShapes, Profile
 from graphspan.protocol.settings import SessionSettings, default_task
+from graphspan.wire import limits
 from graphspan.wire.frames import Arrays, Message, ProtocolError, unpacked
 from graphspan.wire.link import Link
 from graphspan.wire.loop import Loop, Task, wait_for
@@ -50,6 +54,7 @@ class Requests:
         self._steps = steps
         self._plans = plans
         self._planning = planning
+        self._site = Site(lambda: {name: task.traits for name, task in tasks.items()})
         self._sessions: dict[int, Session] = {}
         self._openers: dict[Session, Link] = {}
         self._handlers: dict[int, Callable[..., _Reply | Task[_Reply]]] = {
@@ -65,6 +70,7 @@ class Requests:
             messages.LIST_DEVICES: self._list_devices,
             messages.RESET: self._reset,
             messages.STATUS: self._status,
+            messages.VARIABLES: self._variables,
         }
 
     def serve(self, client: Link, message: Message, arrays: list[Any]) -> None:
@@ -99,7 +105,13 @@ class Requests:
             raise errors.AbortedError(message="the master no longer has this session")
         return self._sessions[session_id]
 
-    def _open(self, client: Link, fields: tuple[Any, ...]) -> _Reply:
+    def _open(self, client: Link, fields: tuple[Any, ...], former_id: int | None) -> _Reply:
+        if len(self._sessions) >= limits.MAX_SESSIONS:
+            raise limits.refusal(
+                "open sessions on this cluster",
+                limits.MAX_SESSIONS,
+                "close those that you no longer use",
+            )
         settings = SessionSettings(*fields)
         task = settings.default_task or default_task(self._tasks)
         if task not in self._tasks:
@@ -107,7 +119,8 @@ class Requests:
                 message=f"the target names {task}, but the cluster has {', '.join(self._tasks)}"
             )
         devices = DeviceSet(self._devices, task, settings.device_filters)
-        session = Session(settings, Planner(devices, settings))
+        planner = Planner(devices, settings, self._site)
+        session = Session(settings, planner, None if former_id in self._sessions else former_id)
         self._sessions[session.id] = session
         self._openers[session] = client
         return _Reply((session.id,))
@@ -133,21 +146,26 @@ class Requests:
         yield self._planning.submit(extend)
         return _Reply()
 
-    def _prepare(self, client: Link, session_id: int, *key: Any) -> Task[_Reply]:
-        plan = yield from self._plans.prepare(self._session(session_id), PlanKey.decode(*key))
+    def _prepare(self, client: Link, session_id: int, key: Any, shapes: FeedShapes) -> Task[_Reply]:
+        session = self._session(session_id)
+        plan = yield from self._plans.prepare(session, PlanKey.decode(*key), shapes)
         return _Reply((plan.id, list(plan.missing)))
 
-    def _upload(self, client: Link, plan_id: int, digest: bytes, value: Any) -> Task[_Reply]:
-        yield from self._plans.upload(plan_id, digest, value)
+    def _upload(self, client: Link, *part: Any) -> Task[_Reply]:
+        yield from self._plans.upload(*part)
         return _Reply()
 
     def _describe(self, client: Link, session_id: int, *key: Any) -> Task[_Reply]:
         plan = yield from self._plans.prepare(self._session(session_id), PlanKey.decode(*key))
         return _Reply(arrays=list(plan.encoded.values()))
 
-    def _explain(self, client: Link, session_id: int, *signature: Any) -> Task[_Reply]:
-        planner = self._session(session_id).planner
-        return _Reply((yield self._planning.submit(planner.explain, Signature(*signature))))
+    def _explain(
+        self, client: Link, session_id: int, signature: Any, shapes: FeedShapes, profile: Any
+    ) -> Task[_Reply]:
+        preview = self._session(session_id).planner.preview
+        return _Reply(
+            (yield self._planning.submit(preview, Signature(*signature), shapes, Profile(*profile)))
+        )
 
     def _clocks(self, client: Link, plan_id: int, describe: bool) -> Task[_Reply]:
         plan = self._plans.registered.get(plan_id)
@@ -167,18 +185,35 @@ class Requests:
         return _Reply()
 
     def _status(self, client: Link, ask_workers: bool) -> Task[_Reply]:
+        import psutil  # Not with `import graphspan`, which has to be quick.
+
         tasks = [(t.name, t.address, t.pid, t.link is not None) for t in self._tasks.values()]
-        held = {}
-        if ask_workers:
-            for name, answer in self._ask_live_tasks(messages.COUNT).items():
-                held[name] = yield answer
+        held = (yield from self._answers(messages.COUNT)) if ask_workers else {}
+        held["restarts"] = {name: task.restarts for name, task in self._tasks.items()}
         held["master"] = {
+            "memory_bytes": psutil.Process().memory_info().rss,
             "sessions": len(self._sessions),
             "plans": len(self._plans.registered),
             "steps": len(self._steps.open),
             "leases": sum(task.link.lease_count for task in self._tasks.values() if task.link),
         }
         return _Reply((os.getpid(), tasks, held))
+
+    def _variables(
+        self, client: Link, session_id: int | None, names: Any, free: bool
+    ) -> Task[_Reply]:
+        private = session_id is not None and self._session(session_id).settings.isolate
+        owner = session_id if private else None
+        rows = yield from self._answers(messages.VARIABLES, owner, names, free)
+        return _Reply(([(task, *row) for task, own in rows.items() for row in own],))
+
+    def _answers(self, kind: int, *args: Any) -> Task[dict[str, Any]]:
+        """The answer of each task that is up, and stays up until it has answered."""
+        answers = {}
+        for name, answer in self._ask_live_tasks(kind, *args).items():
+            with contextlib.suppress(errors.UnavailableError):
+                answers[name] = yield answer
+        return answers
 
     def _ask_live_tasks(self, kind: int, *args: Any) -> dict[str, Future[Any]]:
         return {name: task.ask(kind, *args) for name, task in self._tasks.items() if task.link}

@@ -1,22 +1,8 @@
-"""Fixtures for all tests, and the conformance cases that graphspan does not pass yet."""
+"""Fixtures for all tests."""
 
 import pytest
 
 import graphspan as gs
-
-# By the start of the case's id within tests/conformance, which is kept as TensorFlow passes it.
-NOT_BUILT = {
-    "test_variables.py::test_saver": "train.Saver",
-    "test_variables.py::test_restore": "train.Saver",
-}
-
-
-def pytest_collection_modifyitems(items):
-    for item in items:
-        case = item.nodeid.partition("conformance/")[2]
-        for prefix, feature in NOT_BUILT.items():
-            if case.startswith(prefix):
-                item.add_marker(pytest.mark.xfail(reason=f"not built: {feature}", strict=True))
 
 
 @pytest.fixture(scope="session")

@@ -16,6 +16,7 @@ from graphspan.graph.op import Array
 from graphspan.graph.spec import Shape, compatible, format_shape
 from graphspan.graph.values import string_array
 from graphspan.ops.datasets import Generated, Item, Items
+from graphspan.ops.py_func import PythonMismatchError
 from graphspan.protocol.messages import node_error
 from graphspan.worker.output import Output
 
@@ -129,11 +130,14 @@ def refusal(node: Node, task: str) -> errors.OpError:
         errors.PermissionDeniedError,
         node.id,
         f"{node.label} would run Python code on {task}, which does not allow that.\n"
-        "  fix:        build the computation from ops, or use a cluster that allows py_func.",
+        "  fix:        build the computation from ops, or start the cluster with "
+        "allow_py_func=True (--allow-py-func).",
     )
 
 
 def _loading_fix(error: BaseException) -> str:
+    if isinstance(error, PythonMismatchError):
+        return "run the client on the cluster's version of Python, or do without py_func"
     if isinstance(error, pickle.PicklingError):
         return "make locks, files and connections inside the function, and pass tensors as inputs"
     return (

@@ -1,13 +1,14 @@
 """Constants, placeholders and identities, and the helpers that every op function builds with."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from graphspan.graph import dtypes, nest
 from graphspan.graph.defaults import get_default_graph, graph_of, name_scope
+from graphspan.graph.indexed_slices import IndexedSlices
 from graphspan.graph.op import Array, ArrayModule, Op, register_op
 from graphspan.graph.spec import Shape, Spec, merge_shapes
 from graphspan.graph.tensor import Operation, Tensor, TensorLike
@@ -224,6 +225,8 @@ class Identity(PassThrough):
 
 def identity(input: Any, name: str | None = None) -> Tensor:
     """The same value, as a new node under the current device and control dependencies."""
+    if isinstance(input, IndexedSlices):
+        return cast(Tensor, input._with_values(identity(input.values, name)))
     with name_scope(name, "Identity", [input]) as scope:
         return emit(Identity(), convert_to_tensor(input, name="input"), name=scope)
 
@@ -236,6 +239,8 @@ class StopGradient(PassThrough):
 
 def stop_gradient(input: Any, name: str | None = None) -> Tensor:
     """The same value, which `gradients` treats as a constant."""
+    if isinstance(input, IndexedSlices):
+        return cast(Tensor, input._with_values(stop_gradient(input.values, name)))
     with name_scope(name, "StopGradient", [input]) as scope:
         return emit(StopGradient(), convert_to_tensor(input, name="input"), name=scope)
 

@@ -4,6 +4,7 @@ The function travels as a constant that holds its pickle, so to the master it is
 """
 
 import pickle
+import sys
 import uuid
 import weakref
 from collections.abc import Callable, Sequence
@@ -17,6 +18,12 @@ from graphspan.graph.op import Op, register_op
 from graphspan.graph.spec import Spec
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.ops.core import Const, add_node, convert_to_tensor
+
+_PYTHON = "{}.{}".format(*sys.version_info)
+
+
+class PythonMismatchError(Exception):
+    """A function comes from another minor version of Python."""
 
 
 class PythonCall(Op):
@@ -61,7 +68,7 @@ class _Shipment:
         _shipments[self._key] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        arguments = self._key, self._copy, self._problem
+        arguments = self._key, self._copy, self._problem, _PYTHON
         self._copy = b""  # The constant has it from now on.
         return _unpack, arguments
 
@@ -69,11 +76,13 @@ class _Shipment:
 _shipments: weakref.WeakValueDictionary[bytes, _Shipment] = weakref.WeakValueDictionary()
 
 
-def _unpack(key: bytes, copy: bytes, problem: str) -> Any:
+def _unpack(key: bytes, copy: bytes, problem: str, python: str) -> Any:
     if (own := _shipments.get(key)) is not None:
         return own.function
     if problem:
         raise pickle.PicklingError(problem)
+    if python != _PYTHON:  # Its bytecode could crash the process.
+        raise PythonMismatchError(f"it was made by Python {python}, and the task runs {_PYTHON}")
     return pickle.loads(copy)
 
 

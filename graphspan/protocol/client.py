@@ -1,13 +1,16 @@
 """Making requests of a master, from any number of threads."""
 
+import contextlib
+import logging
 import os
 import re
+import sys
 import time
 import weakref
 from typing import Any, Protocol
 
 from graphspan import errors
-from graphspan.protocol.messages import FAILED, decode_error
+from graphspan.protocol.messages import FAILED, PRINTED, WARNED, decode_error
 from graphspan.protocol.settings import task_name
 from graphspan.wire import handshake
 from graphspan.wire.address import Address
@@ -55,6 +58,16 @@ class ClusterEndpoint:
         return str(self._address)
 
 
+class Watch(Protocol):
+    """Follows one request, to be able to interrupt it. What it raises ends the request."""
+
+    def begin(self, channel: Channel) -> None:
+        """The request is about to go out on this channel."""
+
+    def end(self, channel: Channel) -> None:
+        """The reply has come, and the channel will serve others."""
+
+
 class MasterClient:
     """Each request has a channel to itself, so its own thread reads the reply.
 
@@ -77,6 +90,7 @@ class MasterClient:
         deadline: float | None = None,
         *,
         keep: list[Channel] | None = None,
+        watch: Watch | None = None,
     ) -> tuple[Message, list[Any]]:
         """Return an OK or STALE reply, or raise OpError. `deadline` is on `time.monotonic`.
 
@@ -88,7 +102,11 @@ class MasterClient:
         except IndexError:
             channel = self._open(timeout_s)
         try:
+            if watch is not None:
+                watch.begin(channel)
             reply = channel.call(message, arrays, timeout_s)
+            if watch is not None:
+                watch.end(channel)
         except BaseException as error:
             self.discard(channel)
             if isinstance(error, OSError):
@@ -113,6 +131,7 @@ class MasterClient:
     def _open(self, timeout_s: float | None) -> Channel:
         self.check_open()
         channel = self._endpoint.open_channel(timeout_s)
+        channel.on_notice = _show
         self._channels.add(channel)
         if self.closed:
             self.discard(channel)
@@ -158,6 +177,16 @@ class MasterClient:
         self._idle.clear()
         for channel in list(self._channels):
             self.discard(channel)
+
+
+def _show(notice: Message) -> None:
+    if notice[0] == WARNED:
+        logging.getLogger("graphspan").warning("%s", notice[1])
+    elif notice[0] == PRINTED:
+        stream = sys.stderr if notice[1] == "stderr" else sys.stdout
+        # A stream that is closed, or cannot encode the text, must not fail the step.
+        with contextlib.suppress(OSError, ValueError):
+            print(notice[2], end="", file=stream, flush=True)
 
 
 _clients: weakref.WeakSet[MasterClient] = weakref.WeakSet()

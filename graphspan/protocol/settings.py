@@ -15,6 +15,7 @@ class Optimizations(NamedTuple):
     simplify_arithmetic: bool = False
     simplify_shapes: bool = False
     simplify_dependencies: bool = False
+    inline_functions: bool = False
 
 
 class SessionSettings(NamedTuple):
@@ -31,6 +32,10 @@ class SessionSettings(NamedTuple):
     optimizations: tuple[Any, ...] = Optimizations()
     # In place of the cluster's.
     default_task: str = ""
+    # The fields of `protocol.placement.Goal`.
+    auto_placement: tuple[Any, ...] | None = None
+    # A `global_jit_level`, with DEFAULT resolved: 0 for none, 1 or 2.
+    jit_level: int = 0
 
 
 class MeasuredCosts(NamedTuple):

@@ -1,5 +1,6 @@
 """Keeping large constants out of the graph that the master gets."""
 
+import gc
 import hashlib
 import math
 import socket
@@ -17,6 +18,9 @@ from graphspan.wire.pool import SMALL_BYTES
 
 # A constant travels in parts, so that neither the client nor the master has to hold it whole.
 _PART_BYTES = 16 << 20
+
+_MAX_UNCOLLECTED_BYTES = 32 << 20
+_uncollected_bytes = 0
 
 
 class HeldConstant(NamedTuple):
@@ -39,6 +43,18 @@ class HeldConstant(NamedTuple):
             yield start, self.read(start, min(start + step, size))
 
 
+def collect_dropped_graphs() -> None:
+    """Run the collector, if graphs have taken on much memory since the last time.
+
+    A graph is a cycle of objects. Python counts objects and not their bytes, so it would keep
+    gigabytes of the constants of graphs that a notebook has long since replaced.
+    """
+    global _uncollected_bytes
+    if _uncollected_bytes >= _MAX_UNCOLLECTED_BYTES:
+        _uncollected_bytes = 0
+        gc.collect()
+
+
 def for_master(
     operation: Operation, max_folded_bytes: int, held: dict[bytes, HeldConstant]
 ) -> Node:
@@ -46,7 +62,10 @@ def for_master(
 
     A large constant that the master can fold with, up to `max_folded_bytes`, goes as it is.
     """
+    global _uncollected_bytes
     node = operation._as_node()
+    if isinstance(node.op, Const):
+        _uncollected_bytes += node.op.value.nbytes
     if isinstance(node.op, ExternalConst):
         constant = _in_file(node.op)
     elif isinstance(node.op, Const) and _stays(operation, node.op.value, max_folded_bytes):

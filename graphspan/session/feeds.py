@@ -10,21 +10,40 @@ from numpy.typing import NDArray
 
 from graphspan.graph import dtypes
 from graphspan.graph.graph import infer_outputs
+from graphspan.graph.indexed_slices import IndexedSlices
 from graphspan.graph.spec import compatible, format_shape
 from graphspan.graph.tensor import Tensor, TensorLike
 from graphspan.graph.values import string_array
 from graphspan.session.blame import created_at
 
+_COMPOUND_KEYS = frozenset({tuple, IndexedSlices})
+
 
 def flat_feeds(feed_dict: Mapping[Any, Any]) -> Iterator[tuple[Any, Any]]:
     """Yield each key and value. A tuple of keys takes a sequence with a value for each."""
     for key, value in feed_dict.items():
-        if not isinstance(key, tuple):
+        if isinstance(key, IndexedSlices):
+            parts = tuple(key._components())
+            if not isinstance(value, tuple | list):
+                raise TypeError(f"{key!r} must be fed an IndexedSlicesValue; got {value!r}")
+            yield from flat_feeds({parts: value[: len(parts)]})
+        elif not isinstance(key, tuple):
             yield key, value
         elif len(key) != len(value):
             raise ValueError(f"the feed key {key} needs {len(key)} values; got {len(value)}")
         else:
             yield from flat_feeds(dict(zip(key, value, strict=True)))
+
+
+def feeds_of(feed_dict: Mapping[Any, Any] | None) -> Mapping[Any, Any]:
+    """A `feed_dict` in which each key stands for one tensor."""
+    if feed_dict is None:
+        return {}
+    if type(feed_dict) is dict and _COMPOUND_KEYS.isdisjoint(map(type, feed_dict)):
+        return feed_dict
+    if not isinstance(feed_dict, Mapping):
+        raise TypeError(f"feed_dict must be a Mapping; got {feed_dict!r}")
+    return dict(flat_feeds(feed_dict))
 
 
 def feed_array(tensor: Tensor, value: Any) -> NDArray[Any]:

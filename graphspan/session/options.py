@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from graphspan.graph.graph_def import GraphDef
+from graphspan.session.auto_placement import AutoPlacement, optional_auto_placement
 from graphspan.session.fields import (
     Options,
     amount,
@@ -34,6 +35,7 @@ def timeout_s(milliseconds: int) -> float | None:
 class OptimizerOptions(Options):
     """Merging and folding. `L1` does both; `L0` does only what the two flags ask for.
 
+    do_function_inlining: optimise across the calls of an ONNX model's functions.
     max_folded_constant_in_bytes: fold nothing into a larger constant; 0 means 10 MiB.
     """
 
@@ -117,6 +119,7 @@ class ConfigProto(Options):
     """The options of a `Session`, which takes a copy of them.
 
     allow_soft_placement: give a node whose device cannot be had a CPU of the same task.
+    auto_placement: place the nodes from their costs, within what they asked for.
     device_count: how many devices an in-process session has, such as `{"CPU": 2}`.
     device_filters: use only the default task and the devices that match one of these names.
     gpu_options, inter_op_parallelism_threads: no effect; a session warns if they are set.
@@ -129,6 +132,7 @@ class ConfigProto(Options):
     """
 
     allow_soft_placement: bool = option(False, flag)
+    auto_placement: AutoPlacement | None = option(None, optional_auto_placement)
     device_count: dict[str, int] = option({}, device_counts)
     device_filters: list[str] = option([], device_names)
     gpu_options: GPUOptions = nested(GPUOptions)

@@ -11,13 +11,14 @@ from typing import Any, TypeVar
 from graphspan import errors
 from graphspan.graph.graph import Graph
 from graphspan.protocol import messages
-from graphspan.protocol.client import Endpoint, MasterClient
+from graphspan.protocol.client import Endpoint, MasterClient, Watch
 from graphspan.protocol.codec import encode_nodes
 from graphspan.protocol.collector import collector_paused
 from graphspan.protocol.messages import OK, RUN
 from graphspan.protocol.settings import Optimizations, SessionSettings
 from graphspan.session.constants import HeldConstant, for_master
 from graphspan.session.probe import Probe, refresh
+from graphspan.session.progress import upload_progress
 from graphspan.session.step_kind import Variant
 from graphspan.tracing.measurements import MasterTimes
 from graphspan.wire.frames import Message
@@ -43,6 +44,8 @@ class RemoteSession:
         self._max_folded_bytes = rewrites.max_folded_bytes if rewrites.fold_constants else 0
         self._lock = threading.RLock()
         self._id: int | None = None
+        # Lets a restarted master tell what this session had on the tasks.
+        self._former_id: int | None = None
         # The master ends the session when this channel closes, so no step ever runs on it.
         self._lifeline: list[Channel] = []
         self._sent_nodes = 0
@@ -54,6 +57,7 @@ class RemoteSession:
         feeds: list[Any],
         timeout_s: float | None,
         probe: Probe | None = None,
+        watch: Watch | None = None,
     ) -> list[Any]:
         """Run one step, and return its arrays. A traced variant needs a `probe`."""
         deadline = None if timeout_s is None else time.monotonic() + timeout_s
@@ -65,12 +69,12 @@ class RemoteSession:
         for _ in range(_PREPARE_ATTEMPTS):
             plan_id = variant.plan_id
             if plan_id is None:
-                plan_id = self._in_session(functools.partial(self._prepare, variant), deadline)
-                variant.plan_id = plan_id
+                prepare = functools.partial(self._prepare, variant, [feed.shape for feed in feeds])
+                plan_id = variant.plan_id = self._in_session(prepare, deadline)
             if probe is None:
-                reply, arrays = self._start(plan_id, feeds, deadline)
+                reply, arrays = self._start(plan_id, feeds, deadline, watch)
             else:
-                reply, arrays = self._trace(variant, plan_id, feeds, deadline, probe)
+                reply, arrays = self._trace(variant, plan_id, feeds, deadline, probe, watch)
             if reply[0] == OK:
                 return arrays
             variant.plan_id = None  # The step did not start, so trying again repeats nothing.
@@ -79,15 +83,21 @@ class RemoteSession:
         )
 
     def _start(
-        self, plan_id: int, feeds: list[Any], deadline: float | None
+        self, plan_id: int, feeds: list[Any], deadline: float | None, watch: Watch | None
     ) -> tuple[Message, list[Any]]:
         if deadline is None:
-            return self._client.call((RUN, plan_id, None), feeds)
+            return self._client.call((RUN, plan_id, None), feeds, watch=watch)
         message = RUN, plan_id, deadline - time.monotonic()
-        return self._client.call(message, feeds, deadline + _GRACE_S)
+        return self._client.call(message, feeds, deadline + _GRACE_S, watch=watch)
 
     def _trace(
-        self, variant: Variant, plan_id: int, feeds: list[Any], deadline: float | None, probe: Probe
+        self,
+        variant: Variant,
+        plan_id: int,
+        feeds: list[Any],
+        deadline: float | None,
+        probe: Probe,
+        watch: Watch | None,
     ) -> tuple[Message, list[Any]]:
         call = functools.partial(self._client.call, deadline=deadline)
         plan = refresh(variant.tracing, plan_id, call)
@@ -96,17 +106,21 @@ class RemoteSession:
         if plan is None:
             return (messages.STALE,), []
         probe.plan, probe.sent = plan, time.perf_counter()
-        reply, arrays = self._start(plan_id, feeds, deadline)
+        reply, arrays = self._start(plan_id, feeds, deadline, watch)
         probe.answered = time.perf_counter()
         if reply[0] == OK:
             probe.master = MasterTimes(*reply[1:])
         return reply, arrays
 
+    def check_open(self) -> None:
+        """Raise the error for a session that is closed, or that a fork has inherited."""
+        self._client.check_open()
+
     def request(self, kind: int, *args: Any) -> tuple[Message, list[Any]]:
         """Make a request that takes the session's id first. Return its results and arrays."""
 
         def ask(deadline: float | None) -> tuple[Message, list[Any]]:
-            if kind != messages.LIST_DEVICES:
+            if kind in (messages.EXPLAIN, messages.DESCRIBE):
                 self._send_new_nodes(deadline)
             return self._client.call((kind, self._id, *args), (), deadline)
 
@@ -135,9 +149,10 @@ class RemoteSession:
             # AbortedError: the master has restarted, and no longer knows this id.
             with contextlib.suppress(errors.AbortedError):
                 return action(deadline)
+        self._former_id = self._id or self._former_id
         self._id, self._sent_nodes = None, 0
         self._cut_lifeline()
-        message = messages.OPEN, self._settings
+        message = messages.OPEN, self._settings, self._former_id
         self._id = self._client.call(message, (), deadline, keep=self._lifeline)[0][1]
         return action(deadline)
 
@@ -157,16 +172,24 @@ class RemoteSession:
             self._client.call(message, [data], deadline)
             self._sent_nodes = end
 
-    def _prepare(self, variant: Variant, deadline: float | None) -> int:
+    def _prepare(self, variant: Variant, shapes: list[Any], deadline: float | None) -> int:
         self._send_new_nodes(deadline)
-        reply, _ = self._client.call((messages.PREPARE, self._id, *variant.key), (), deadline)
+        reply, _ = self._client.call(
+            (messages.PREPARE, self._id, variant.key, shapes), (), deadline
+        )
         _, plan_id, missing = reply
-        for digest in missing:
-            constant = self._large_constants[digest]
-            value = constant.read(0, math.prod(constant.reference.shape))
-            value = value.reshape(constant.reference.shape)
-            self._client.call((messages.UPLOAD, plan_id, digest), [value], deadline)
+        self._upload(plan_id, [self._large_constants[digest] for digest in missing], deadline)
         return int(plan_id)
+
+    def _upload(self, plan_id: int, constants: list[HeldConstant], deadline: float | None) -> None:
+        with upload_progress(sum(constant.nbytes for constant in constants)) as advance:
+            for constant in constants:
+                digest, shape = constant.reference.digest, constant.reference.shape
+                for start, part in constant.parts():
+                    last = start + part.size == math.prod(shape)
+                    message = messages.UPLOAD, plan_id, digest, shape, start, last
+                    self._client.call(message, [part], deadline)
+                    advance(part.nbytes)
 
     def _cut_lifeline(self) -> None:
         while self._lifeline:

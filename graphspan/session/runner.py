@@ -6,8 +6,10 @@ from typing import Any
 from graphspan import errors
 from graphspan.graph.graph import Graph
 from graphspan.protocol import messages
+from graphspan.protocol.client import Watch
 from graphspan.session.blame import blame
 from graphspan.session.describe import partition_graphs
+from graphspan.session.explain import explain
 from graphspan.session.feeds import feed_array
 from graphspan.session.observer import Observer
 from graphspan.session.options import ConfigProto, RunMetadata, RunOptions, timeout_s
@@ -15,7 +17,7 @@ from graphspan.session.probe import Probe
 from graphspan.session.remote import RemoteSession
 from graphspan.session.step_kind import StepKind
 from graphspan.tracing.cost_model import CostModel
-from graphspan.tracing.plan import NodePlacement, Plan, PlannedTransfer
+from graphspan.tracing.plan import Plan
 from graphspan.tracing.step_stats import StepStats
 
 
@@ -44,14 +46,16 @@ class StepRunner:
         values: Iterable[Any],
         options: RunOptions | None,
         metadata: RunMetadata | None,
+        watch: Watch | None,
     ) -> list[Any]:
         """Return a result for each fetch."""
         try:
             if options is not None or metadata is not None or not self._plain:
-                return self._run_with(kind, values, options or RunOptions(), metadata)
+                return self._run_with(kind, values, options or RunOptions(), metadata, watch)
             feeds = list(map(feed_array, kind.feeds, values))
             next(kind.history.numbers)
-            return kind.results(self._remote.run(kind.plain, feeds, self._timeout_s), feeds)
+            arrays = self._remote.run(kind.plain, feeds, self._timeout_s, None, watch)
+            return kind.results(arrays, feeds)
         except errors.OpError as error:
             raise blame(error, self._graph) from None
 
@@ -61,6 +65,7 @@ class StepRunner:
         values: Iterable[Any],
         options: RunOptions,
         metadata: RunMetadata | None,
+        watch: Watch | None,
     ) -> list[Any]:
         probe = Probe()
         if metadata is not None:  # Also if the step fails.
@@ -69,11 +74,11 @@ class StepRunner:
         feeds = list(map(feed_array, kind.feeds, values))
         number = next(kind.history.numbers)
         if self._logged is not None and kind.plain.plan_id is None and kind.traced.plan_id is None:
-            self._log_placement(kind, self._logged)
+            self._log_placement(kind, feeds, self._logged)
         limit_s = timeout_s(options.timeout_in_ms) if options.timeout_in_ms else self._timeout_s
         wanted = self.observer.wanted(number, options.trace_level != RunOptions.NO_TRACE)
         variant = kind.traced if any(wanted) else kind.plain
-        arrays = self._remote.run(variant, feeds, limit_s, probe if any(wanted) else None)
+        arrays = self._remote.run(variant, feeds, limit_s, probe if any(wanted) else None, watch)
         stats, model = StepStats(), None
         if any(wanted):
             measured = probe.take(number, self._graph, feeds, arrays)
@@ -89,22 +94,13 @@ class StepRunner:
                 metadata.partition_graphs = partition_graphs(task_plans, self._infer_shapes)
         return kind.results(arrays, feeds)
 
-    def explain(self, kind: StepKind) -> Plan:
+    def explain(self, kind: StepKind, values: Iterable[Any]) -> Plan:
         """Plan a step without running it."""
-        try:
-            [rows, transfers], _ = self._remote.request(messages.EXPLAIN, *kind.signature)
-        except errors.OpError as error:
-            raise blame(error, self._graph) from None
-        placements = []
-        for node_id, device, reason in rows:
-            node = self._graph._nodes[node_id]
-            placements.append(
-                NodePlacement(node.name, node.type, node.device, device, reason, node._origin_text)
-            )
-        return Plan(placements, [PlannedTransfer(*transfer) for transfer in transfers])
+        model = self.observer.cost_model
+        return explain(self._remote, self._graph, kind, values, None if model is None else model())
 
-    def _log_placement(self, kind: StepKind, logged: set[str]) -> None:
-        for node in self.explain(kind).nodes:
+    def _log_placement(self, kind: StepKind, feeds: list[Any], logged: set[str]) -> None:
+        for node in self.explain(kind, feeds).nodes:
             if node.name not in logged:
                 logged.add(node.name)
                 print(node)

@@ -1,13 +1,15 @@
 """`Session`, and the default session."""
 
 import contextlib
-import threading
+import copy
+import operator
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from typing import Any, NamedTuple, Self
 
 from graphspan.config.runtime import runtime
-from graphspan.graph import hooks, nest
+from graphspan.graph import nest
 from graphspan.graph.defaults import get_default_graph
 from graphspan.graph.device_spec import DeviceSpec
 from graphspan.graph.graph import Graph
@@ -15,11 +17,15 @@ from graphspan.graph.graph_def import GraphDef
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.protocol import messages
 from graphspan.protocol.client import ask_once
-from graphspan.session.feeds import flat_feeds
+from graphspan.protocol.inventory import VariableInfo, variable_infos, variable_names
+from graphspan.session.constants import collect_dropped_graphs
+from graphspan.session.default import default_sessions
+from graphspan.session.feeds import feed_array, feeds_of
+from graphspan.session.flights import Flight, Flights, Results
 from graphspan.session.options import ConfigProto, RunMetadata, RunOptions, timeout_s
 from graphspan.session.remote import RemoteSession
 from graphspan.session.runner import StepRunner
-from graphspan.session.settings import endpoint, session_settings
+from graphspan.session.settings import default_config, endpoint, session_settings
 from graphspan.session.step_kind import StepKind
 from graphspan.timeline import Timeline
 from graphspan.tracing.cost_model import CostModel
@@ -33,14 +39,6 @@ class DeviceAttributes(NamedTuple):
 
     name: str
     device_type: str
-
-
-class _DefaultSessions(threading.local):
-    def __init__(self) -> None:
-        self.stack: list[Session] = []
-
-
-_default_sessions = _DefaultSessions()
 
 
 class Session:
@@ -58,9 +56,8 @@ class Session:
         _check_type("target", target, str)
         _check_type("graph", graph, Graph)
         _check_type("config", config, ConfigProto)
-        config = config or ConfigProto(
-            allow_soft_placement=runtime.soft_placement, log_device_placement=runtime.log_placement
-        )
+        collect_dropped_graphs()
+        config = config or default_config()
         target = target or runtime.default_target
         self._graph = graph or get_default_graph()
         self._target = target
@@ -71,7 +68,9 @@ class Session:
         settings = session_settings(target, config)
         self._remote = RemoteSession(endpoint(target, config), self._graph, settings)
         self._runner = StepRunner(self._graph, self._remote, config)
-        weakref.finalize(self, self._remote.abandon).atexit = False
+        self._flights = Flights()
+        for end in (self._remote.abandon, self._flights.close):
+            weakref.finalize(self, end).atexit = False
 
     @property
     def graph(self) -> Graph:
@@ -117,14 +116,63 @@ class Session:
         """
         single = type(fetches) is Tensor or type(fetches) is Operation
         leaves = (fetches,) if single else tuple(nest.flatten(fetches))
-        if feed_dict is None:
-            feed_dict = {}
-        elif type(feed_dict) is not dict or tuple in map(type, feed_dict):
-            _check_type("feed_dict", feed_dict, Mapping)
-            feed_dict = dict(flat_feeds(feed_dict))
-        kind = self._kind(leaves, tuple(feed_dict))
-        values = self._step(kind, feed_dict.values(), options, run_metadata)
+        feeds = feeds_of(feed_dict)
+        values = self._step(self._kind(leaves, tuple(feeds)), feeds.values(), options, run_metadata)
         return values[0] if single else nest.pack_as(fetches, values)
+
+    def submit(
+        self,
+        fetches: Any,
+        feed_dict: Mapping[Any, Any] | None = None,
+        options: RunOptions | None = None,
+        run_metadata: RunMetadata | None = None,
+    ) -> Future[Any]:
+        """Start a step as `run` does, and return a future of its result.
+
+        While 32 submitted steps of this session are running, it first waits for one to end; ended
+        ones do not count, read or not. The feeds are copied, so they can be reused at once. A bad
+        fetch or feed raises here, and a step's own failure from the future, whose `cancel` also
+        stops a step that is running. Steps in flight are like those of several threads: no order
+        holds between one's updates of a variable and another's reads.
+        """
+        self._check_open()
+        self._remote.check_open()
+        _check_type("options", options, RunOptions)
+        _check_type("run_metadata", run_metadata, RunMetadata)
+        given = feeds_of(feed_dict)
+        kind = self._kind(tuple(nest.flatten(fetches)), tuple(given))
+        feeds = [array.copy() for array in map(feed_array, kind.feeds, given.values())]
+        structure, options = nest.map_structure(lambda leaf: None, fetches), copy.copy(options)
+
+        def run(flight: Flight) -> Any:
+            values = self._runner.run(kind, feeds, options, run_metadata, flight)
+            return nest.pack_as(structure, values)
+
+        return self._flights.submit(run)
+
+    def map(
+        self,
+        fetches: Any,
+        feed_dicts: Iterable[Mapping[Any, Any] | None],
+        options: RunOptions | None = None,
+        *,
+        max_in_flight: int = 8,
+    ) -> Iterator[Any]:
+        """Run a step for each of `feed_dicts`, several at a time, and give the results in order.
+
+        Like the built-in `map` it is lazy: it stays `max_in_flight` steps ahead of its reader at
+        most. A step's error is raised in place of its result, and you may read on after it.
+        Dropping the iterator, or Ctrl-C while it waits, cancels the steps in flight.
+        """
+        self._check_open()
+        if isinstance(feed_dicts, Mapping):
+            raise TypeError("feed_dicts must hold a feed_dict for each step; got a single one")
+        if operator.index(max_in_flight) < 1:
+            raise ValueError(f"max_in_flight must be at least 1; got {max_in_flight}")
+        self._kind(tuple(nest.flatten(fetches)), ())
+        return Results(
+            lambda feeds: self.submit(fetches, feeds, options), feed_dicts, max_in_flight
+        )
 
     def make_callable(
         self, fetches: Any, feed_list: Sequence[Any] | None = None, accept_options: bool = False
@@ -175,16 +223,33 @@ class Session:
         if options is not None or metadata is not None:
             _check_type("options", options, RunOptions)
             _check_type("run_metadata", metadata, RunMetadata)
-        return self._runner.run(kind, values, options, metadata)
+        return self._runner.run(kind, values, options, metadata, None)
 
     def explain(self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None) -> Plan:
         """Say where the nodes of a step would run, and why, without running it.
 
-        Only the keys of `feed_dict` matter, and placeholders count as fed without it.
+        Of the values in `feed_dict` only the shapes matter. Placeholders count as fed without it.
         """
         self._check_open()
-        keys = nest.flatten(list(feed_dict or ()))
-        return self._runner.explain(self._runner.kind(nest.flatten(fetches), keys))
+        feeds = feeds_of(feed_dict)
+        return self._runner.explain(self._runner.kind(nest.flatten(fetches), feeds), feeds.values())
+
+    def list_variables(self) -> list[VariableInfo]:
+        """The variables that hold a value and that this session could use, largest first.
+
+        On a cluster those are all shared ones, whoever made them, on the tasks that are up.
+        """
+        self._check_open()
+        return variable_infos(*self._remote.request(messages.VARIABLES, None, False)[0])
+
+    def free_variables(self, variables: Iterable[Any] | None = None) -> list[VariableInfo]:
+        """Free these variables, given as objects or names, or all that `list_variables` gives.
+
+        They are uninitialised afterwards, for every session. Returns those that were freed.
+        """
+        self._check_open()
+        names = variable_names(variables)
+        return variable_infos(*self._remote.request(messages.VARIABLES, names, True)[0])
 
     def list_devices(self) -> list[DeviceAttributes]:
         """Every device that this session can use."""
@@ -211,6 +276,7 @@ class Session:
         """Cancel running steps, and free the plans and private variables. Safe to call twice."""
         if not self._closed:
             self._closed = True
+            self._flights.close()
             self._remote.close()
 
     def _check_open(self) -> None:
@@ -220,11 +286,12 @@ class Session:
     @contextlib.contextmanager
     def as_default(self) -> Iterator[Self]:
         """Make this the session of `Tensor.eval` and `Operation.run`, in this thread."""
-        _default_sessions.stack.append(self)
+        entry = lambda: self  # noqa: E731
+        default_sessions.stack.append(entry)
         try:
             yield self
         finally:
-            _default_sessions.stack.pop()
+            default_sessions.stack.remove(entry)
 
     def __enter__(self) -> Self:
         self._scopes.enter_context(self._graph.as_default())
@@ -233,24 +300,6 @@ class Session:
     def __exit__(self, *exception: object) -> None:
         self._scopes.close()
         self.close()
-
-
-def get_default_session() -> Session | None:
-    """The session of the innermost `with Session()` or `as_default()` in this thread."""
-    return _default_sessions.stack[-1] if _default_sessions.stack else None
-
-
-def _run_one(fetch: Any, feed_dict: Any, session: Session | None) -> Any:
-    session = session or get_default_session()
-    if session is None:
-        raise ValueError(
-            f"cannot run {fetch.name!r}: there is no default session. "
-            "Do this inside `with Session():`, or pass session=."
-        )
-    return session.run(fetch, feed_dict)
-
-
-hooks.run = _run_one
 
 
 def _check_type(name: str, value: Any, kind: type) -> None:

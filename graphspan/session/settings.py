@@ -7,6 +7,7 @@ from graphspan.config.runtime import runtime
 from graphspan.graph.graph import _user_line
 from graphspan.protocol.client import ClusterEndpoint, Endpoint, split_target
 from graphspan.protocol.settings import Optimizations, SessionSettings
+from graphspan.session.auto_placement import goal_of
 from graphspan.session.in_process import InProcessEndpoint
 from graphspan.session.options import (
     ConfigProto,
@@ -18,6 +19,13 @@ from graphspan.session.options import (
 
 # What `warnings` has shown, so that each appears once for each line of the user's.
 _shown: dict[Any, Any] = {}
+
+
+def default_config() -> ConfigProto:
+    """The options of a session that is given none."""
+    return ConfigProto(
+        allow_soft_placement=runtime.soft_placement, log_device_placement=runtime.log_placement
+    )
 
 
 def endpoint(target: str, config: ConfigProto) -> Endpoint:
@@ -46,7 +54,6 @@ def session_settings(target: str, config: ConfigProto) -> SessionSettings:
     options = config.graph_options
     optimizer = options.optimizer_options
     unsupported = {
-        "do_function_inlining": optimizer.do_function_inlining,
         "global_jit_level": optimizer.global_jit_level > OptimizerOptions.DEFAULT,
     }
     for name in filter(unsupported.get, unsupported):
@@ -65,6 +72,7 @@ def session_settings(target: str, config: ConfigProto) -> SessionSettings:
         schedule_recvs=options.enable_recv_scheduling,
         optimizations=_optimizations(options),
         default_task=split_target(target)[1],
+        auto_placement=goal_of(config.auto_placement),
     )
 
 
@@ -84,6 +92,7 @@ def _optimizations(options: GraphOptions) -> Optimizations:
         simplify_arithmetic=rewrite(rewrites.arithmetic_optimization),
         simplify_shapes=rewrite(rewrites.shape_optimization),
         simplify_dependencies=rewrite(rewrites.dependency_optimization),
+        inline_functions=optimizer.do_function_inlining,
     )
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from graphspan.graph.arm import scopes_of
 from graphspan.graph.graph import Graph
+from graphspan.graph.indexed_slices import IndexedSlices, IndexedSlicesValue
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.ops.control_flow import If
 from graphspan.protocol.settings import MeasuredCosts
@@ -36,7 +37,14 @@ class StepKind:
         if len(fed) < len(self.feeds):
             twice = next(t for index, t in enumerate(self.feeds) if fed[t] != index)
             raise ValueError(f"{twice.name!r} is fed twice")
-        elements = [_fetch(graph, fetch) for fetch in fetches]
+        elements: list[Tensor | Operation] = []
+        # Where the parts of each IndexedSlices start and stop among the elements, last first.
+        self._sparse: list[slice] = []
+        for fetch in fetches:
+            parts = fetch._components() if isinstance(fetch, IndexedSlices) else [fetch]
+            if len(parts) > 1:
+                self._sparse.insert(0, slice(len(elements), len(elements) + len(parts)))
+            elements += [_fetch(graph, part) for part in parts]
         unique = dict.fromkeys(elements)
         computed = [e for e in unique if isinstance(e, Tensor) and e not in fed]
         # A fetch that is fed never leaves the client.
@@ -73,10 +81,13 @@ class StepKind:
         """A value for each fetch: an array, a scalar for rank 0, or None for an operation."""
         for index in self._echoed:
             arrays.append(feeds[index].copy())
-        return [
+        values = [
             None if slot is None else arrays[slot] if arrays[slot].ndim else arrays[slot][()]
             for slot in self._slots
         ]
+        for parts in self._sparse:
+            values[parts] = [IndexedSlicesValue(*[*values[parts], None][:3])]
+        return values
 
 
 def _fetch(graph: Graph, fetch: Any) -> Tensor | Operation:

@@ -8,6 +8,8 @@ from graphspan.master.optimize.dependencies import simplify_dependencies
 from graphspan.master.optimize.duplicates import merge_duplicates
 from graphspan.master.optimize.folding import fold_constants
 from graphspan.master.optimize.shapes import simplify_shapes
+from graphspan.ops.core import Identity
+from graphspan.ops.function_boundary import FunctionBoundary
 from graphspan.protocol.settings import Optimizations
 
 __all__ = ["optimize"]
@@ -23,6 +25,8 @@ def optimize(
     duplicate stays.
     """
     result = list(nodes)
+    if optimizations.inline_functions:
+        result = [n._replace(op=Identity()) if type(n.op) is FunctionBoundary else n for n in nodes]
     # Each pass leaves work for the later ones: constants, then identities, then equal inputs.
     if optimizations.simplify_shapes:
         result = simplify_shapes(result)

@@ -171,7 +171,7 @@ def _weighted_sum(tensors, weights):
 
 
 def _gradients(y, xs):
-    return gs.gradients(y, xs, unconnected_gradients="zero")
+    return list(map(gs.convert_to_tensor, gs.gradients(y, xs, unconnected_gradients="zero")))
 
 
 for module in pkgutil.iter_modules(gradient_cases.__path__, f"{gradient_cases.__name__}."):
