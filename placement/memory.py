@@ -1,0 +1,126 @@
+"""Predicting the memory of a placed step."""
+
+import dataclasses
+import itertools
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from graphspan.placement.hardware import Hardware
+from graphspan.placement.work import FED, Weight, Work
+
+# The weights that each memory holds already, by its index.
+Resident = Mapping[int, Mapping[Hashable, Weight]]
+
+
+@dataclasses.dataclass(slots=True)
+class _Buffer:
+    """Lives from the moment `first` through `last`. Moments count the jobs as they start."""
+
+    value: int
+    device: int
+    nbytes: int
+    first: int
+    last: int
+    # A kernel of this device made it, and so may write over it.
+    own: bool
+
+
+class Usage(NamedTuple):
+    """One memory or device, at its worst moment. `live` has the indices of values."""
+
+    weights: list[Weight]
+    live: list[int]
+    weight_bytes: int
+    peak_bytes: int
+
+
+def usage(
+    work: Work,
+    hardware: Hardware,
+    where: Sequence[int],
+    order: Sequence[int],
+    starts: Sequence[float],
+    resident: Resident,
+    *,
+    by_device: bool = False,
+) -> list[Usage]:
+    """For each memory, or device: its weights, and its live tensors with every shape at its bound."""
+    memory_of = hardware.memory_of
+    owner_of = range(len(memory_of)) if by_device else memory_of
+    weights: list[dict[Hashable, Weight]] = [{} for _ in range(max(owner_of) + 1)]
+    for job, device in zip(work.jobs, where, strict=True):
+        for weight in job.weights:
+            weights[owner_of[device]][weight.key] = weight
+    for memory, earlier in resident.items():
+        sharing = [owner for owner, m in zip(owner_of, memory_of, strict=True) if m == memory]
+        others = {k: w for k, w in earlier.items() if not any(k in weights[o] for o in sharing)}
+        weights[sharing[0]].update(others)
+    buffers: list[list[_Buffer]] = [[] for _ in weights]
+    for buffer in _buffers(work, hardware, where, sorted(order, key=starts.__getitem__)):
+        buffers[owner_of[buffer.device]].append(buffer)
+    return [_worst(held.values(), own) for held, own in zip(weights, buffers, strict=True)]
+
+
+def _worst(weights: Iterable[Weight], buffers: list[_Buffer]) -> Usage:
+    changes = sorted(
+        [*((b.first, b.nbytes) for b in buffers), *((b.last + 1, -b.nbytes) for b in buffers)]
+    )
+    totals = list(itertools.accumulate(change for _, change in changes))
+    peak = max(totals, default=0)
+    moment = changes[totals.index(peak)][0] if totals else 0
+    live = [buffer.value for buffer in buffers if buffer.first <= moment <= buffer.last]
+    held = list(weights)
+    weight_bytes = sum(weight.nbytes for weight in held)
+    return Usage(held, live, weight_bytes, weight_bytes + peak)
+
+
+def _buffers(
+    work: Work, hardware: Hardware, where: Sequence[int], timeline: Sequence[int]
+) -> list[_Buffer]:
+    values, memory_of = work.values, hardware.memory_of
+    moment_of = [0] * len(timeline)
+    buffers: list[_Buffer] = []
+    # The buffers that keep each value, in each memory: its own, and the sender's if that is lent.
+    behind: dict[tuple[int, int], tuple[_Buffer, ...]] = {}
+
+    def new(value: int, device: int, first: int, own: bool) -> tuple[_Buffer, ...]:
+        if not values[value].max_bytes:
+            return ()
+        buffers.append(_Buffer(value, device, values[value].max_bytes, first, first, own))
+        return (buffers[-1],)
+
+    reusers = []
+    for moment, index in enumerate(timeline):
+        job, device = work.jobs[index], where[index]
+        memory, moment_of[index] = memory_of[device], moment
+        for value in job.inputs:
+            if (value, memory) not in behind:
+                if (producer := values[value].producer) == FED:
+                    behind[value, memory] = new(value, device, 0, False)
+                else:
+                    source = where[producer]
+                    arrival = moment if hardware.on_demand else moment_of[producer]
+                    lends = hardware.links[source][device].lends
+                    lent = behind[value, memory_of[source]] if lends else ()
+                    behind[value, memory] = (*new(value, device, arrival, False), *lent)
+            for buffer in behind[value, memory]:
+                buffer.last = moment
+        for value in job.outputs:
+            if job.view_of is None:
+                behind[value, memory] = new(value, device, moment, True)
+            else:
+                behind[value, memory] = behind.get((job.view_of, memory), ())
+        if job.in_place and job.outputs:
+            reusers.append((moment, job, memory))
+    for value in work.fetched:
+        for buffer in behind[value, memory_of[where[values[value].producer]]]:
+            buffer.last = len(timeline)
+    for moment, job, memory in reusers:
+        size = max(values[value].max_bytes for value in job.outputs)
+        for value in job.inputs:
+            spare = next(iter(behind[value, memory]), None)
+            whole = spare is not None and spare.own and spare.value == value
+            if spare and whole and (spare.last, spare.nbytes) == (moment, size):
+                spare.last -= 1
+                break
+    return buffers

@@ -1,0 +1,102 @@
+"""Choosing a placement: several algorithms propose, and the simulator decides."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from graphspan.placement.judge import Judge, Outcome
+from graphspan.placement.lines import lines
+from graphspan.placement.list_scheduling import list_schedule
+from graphspan.placement.problem import Problem, with_sources_tied
+from graphspan.placement.refine import refine
+from graphspan.placement.stages import Stages, device_orders
+
+# Estimates are rough, so a split has to promise this much.
+_LEAST_GAIN = 0.04
+# A split fills no more of a memory than this unless it must: kernels need scratch space.
+_COMFORTABLE = 0.9
+_ATTEMPTS = 3
+_WHOLE_TRIES = 4
+
+# Given the memory limits, placements of each group.
+Proposer = Callable[[Sequence[float]], Iterable[list[int]]]
+
+
+def search(problem: Problem, objective: str, hint: list[int] | None = None) -> Outcome:
+    """The best placement found. If its `excess` is not all zero, nothing that was tried fits.
+
+    `hint` is one more placement to try, with a device for each job.
+    """
+    judge = Judge(problem, objective, problem.limits())
+    whole = _unsplit(judge)
+    if all(len(allowed) == 1 for allowed in problem.allowed):
+        return whole
+    tied = with_sources_tied(problem)
+    rounds = [(tied, _COMFORTABLE)]
+    if problem.hardware.limited:
+        rounds += [(tied, 1.0), (problem, 1.0)]
+    best = whole
+    for variant, share in rounds:
+        trial = Judge(variant, objective, variant.limits(share))
+        found = _split(trial, [whole.where, *([hint] if hint else [])])
+        outcome = judge.outcome(found.where) if problem.hardware.limited else found
+        best = outcome if outcome.rank < best.rank else best
+        if not any(found.excess):
+            break
+    pays = best.seconds < (1 - _LEAST_GAIN) * whole.seconds
+    return best if pays or any(whole.excess) else whole
+
+
+def _unsplit(judge: Judge) -> Outcome:
+    """All that can move on one device: the preferred one, unless another is clearly better."""
+    problem, hardware = judge.problem, judge.problem.hardware
+    pinned = [allowed[0] for allowed in problem.allowed if len(allowed) == 1]
+    sorts: dict[object, int] = {}
+    for device, memory in enumerate(hardware.memory_of):
+        sort = hardware.kind_of[device], hardware.memories[memory].limit, memory in problem.resident
+        sorts.setdefault(sort, device)
+    best = judge.outcome(problem.where([allowed[0] for allowed in problem.allowed]))
+    for device in [*list(dict.fromkeys(pinned))[:_WHOLE_TRIES], *sorts.values()]:
+        where = problem.where([device if device in a else a[0] for a in problem.allowed])
+        if where != best.where:
+            outcome = judge.outcome(where, best)
+            if outcome.rank < (best.rank[0], (1 - _LEAST_GAIN) * best.score):
+                best = outcome
+    return best
+
+
+def _split(judge: Judge, known: list[list[int]]) -> Outcome:
+    problem = judge.problem
+    outcomes = {tuple(where): judge.outcome(where) for where in known}
+    for propose in _proposers(judge):
+        # The algorithms count memory roughly. Where they were wrong, they try again with less.
+        limits = list(judge.limits)
+        for _ in range(_ATTEMPTS):
+            tried = []
+            for where in map(problem.where, propose(limits)):
+                if (key := tuple(where)) not in outcomes:
+                    outcomes[key] = judge.outcome(where)
+                tried.append(outcomes[key])
+            excess = min((outcome.excess for outcome in tried), key=sum, default=[])
+            if not any(excess):
+                break
+            limits = [limit - over for limit, over in zip(limits, excess, strict=True)]
+    return refine(judge, sorted(outcomes.values(), key=lambda outcome: outcome.rank))
+
+
+def _proposers(judge: Judge) -> Iterator[Proposer]:
+    problem, hardware = judge.problem, judge.problem.hardware
+
+    def scheduled(limits: Sequence[float], cautious: bool) -> list[list[int]]:
+        return [list_schedule(problem, limits, cautious=cautious)]
+
+    if not judge.pipelined:
+        yield functools.partial(scheduled, cautious=False)
+    yield functools.partial(scheduled, cautious=True)
+    for positions in lines(problem):
+        for devices in device_orders(problem):
+            stages = Stages(problem, positions, devices)
+            yield stages.balanced
+            if not judge.pipelined and (hardware.limited or len(hardware.kinds) > 1):
+                yield stages.quickest
+            if hardware.limited:
+                yield stages.roomiest
