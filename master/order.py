@@ -2,7 +2,7 @@
 
 import collections
 import heapq
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from graphspan import errors
 from graphspan.graph.node import ArmId, Node
@@ -13,25 +13,28 @@ from graphspan.protocol.messages import node_error
 Blocks = dict[ArmId | None, list[Node]]
 
 
-def order(nodes: Sequence[Node]) -> Blocks:
+def order(nodes: Sequence[Node], turns: Mapping[str, int] | None = None) -> Blocks:
     """Sort placed nodes topologically. A branch or loop counts as one node of the level around it.
 
     A partition runs in a straight line, and a Recv holds up everything behind it. So nodes come in
     the order in which their last remote input is sent: first all that need none. Ties keep the
-    order in which the user made them.
+    order in which the user made them. With `turns`, by name, they come in those instead, and a
+    node that has none comes as soon as it can.
     """
+    given = _turns(nodes, turns) if turns else None
     successors, blockers = edges(nodes)
     ready: dict[ArmId | None, list[tuple[int, int]]] = {}
     for index, node in enumerate(nodes):
         heap = ready.setdefault(node.arm, [])
         if not blockers[index]:
-            heap.append((-1, index))
+            heap.append((given[index] if given else -1, index))
     # A branch or loop may span devices, so count it as remote to everything.
     places = [node.id if isinstance(node.op, If | While) else node.device for node in nodes]
     arrival = [-1] * len(nodes)
     blocks: Blocks = collections.defaultdict(list)
     for arm, heap in ready.items():
         block = blocks[arm]
+        heapq.heapify(heap)
         while heap:
             after, index = heapq.heappop(heap)
             for user in successors[index]:
@@ -39,11 +42,23 @@ def order(nodes: Sequence[Node]) -> Blocks:
                 arrival[user] = max(arrival[user], len(block) if remote else after)
                 blockers[user] -= 1
                 if not blockers[user]:
-                    heapq.heappush(heap, (arrival[user], user))
+                    heapq.heappush(heap, ((given or arrival)[user], user))
             block.append(nodes[index])
     if any(blockers):
         raise _cycle([node for node, count in zip(nodes, blockers, strict=True) if count])
     return blocks
+
+
+def _turns(nodes: Sequence[Node], turns: Mapping[str, int]) -> list[int]:
+    """A branch or loop takes the turn of its first node."""
+    first: dict[int, int] = {}
+    result = []
+    for node in reversed(nodes):
+        turn = first.get(node.id, turns.get(node.name, -1))
+        if node.arm is not None and turn >= 0:
+            first[node.arm[0]] = min(turn, first.get(node.arm[0], turn))
+        result.append(turn)
+    return result[::-1]
 
 
 def edges(nodes: Sequence[Node]) -> tuple[list[list[int]], list[int]]:

@@ -4,22 +4,33 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from graphspan.graph.node import Node
+from graphspan.graph.node import Node, Ref
+from graphspan.master.automatic import AutoPlacer, Placed
+from graphspan.master.estimates import Estimator, Step, fed_shapes, flattened, forecast
 from graphspan.master.narrow import narrow_transfers
 from graphspan.master.optimize import optimize
-from graphspan.master.order import order
+from graphspan.master.order import Blocks, order
 from graphspan.master.partition import partition
 from graphspan.master.prune import Signature, prune
+from graphspan.master.purpose import placeholders
 from graphspan.master.reads import add_reads
 from graphspan.master.routes import Route, route
 from graphspan.master.schedule import mark_requests, schedule_recvs
 from graphspan.master.site import Site
 from graphspan.master.validate import check_node, check_signature
-from graphspan.ops.core import Const, Placeholder
 from graphspan.placement.colocation import anchors
 from graphspan.placement.devices import DeviceSet
 from graphspan.placement.placer import Choice, place
-from graphspan.protocol.partition import Feed, Fetch, LargeConst, Partition, Recv, carried_name
+from graphspan.placement.shapes import Shapes
+from graphspan.placement.work import is_copied
+from graphspan.protocol.partition import (
+    Feed,
+    Fetch,
+    Partition,
+    Recv,
+    Send,
+    carried_name,
+)
 from graphspan.protocol.placement import FeedShapes, Forecast, Profile
 from graphspan.protocol.settings import MeasuredCosts, Optimizations, SessionSettings
 
@@ -32,13 +43,24 @@ class Planner:
     def __init__(
         self, devices: DeviceSet, settings: SessionSettings, site: Site | None = None
     ) -> None:
-        self._site = site or Site()
         self.devices = devices
         self._settings = settings
         self._graph: list[Node] = []
         self._placed: dict[int, Choice] = {}
         # A node with state stays where a plan first put it, whatever is added to the graph.
         self._pinned: dict[int, str] = {}
+        site = site or Site()
+        self._estimator = Estimator(self._graph, devices, settings, site)
+        self._automatic = None
+        if settings.auto_placement is not None:
+            self._automatic = AutoPlacer(
+                self._graph,
+                devices,
+                self._estimator,
+                self._related,
+                self._placement,
+                None if settings.isolate else site,
+            )
 
     def extend(self, nodes: Sequence[Node], complete: bool) -> None:
         """Add nodes, skipping those already here. Once `complete`, place the whole graph."""
@@ -60,67 +82,78 @@ class Planner:
         # Negative, so that they never meet the ids of nodes that the user adds later.
         new_ids = itertools.count(-1, -1)
         needed = prune(self._graph, signature, new_ids)
-        placed = self._placement(needed)
-        routes = route(self._partitions(needed, placed, costs, new_ids))
-        self._pinned.update((n.id, placed[n.id].device) for n in needed if n.op.stateful)
+        if self._automatic is None:
+            placed = Placed(self._placement(needed), {}, {})
+            routes = route(self._partitions(needed, placed, costs, new_ids)[1])
+            self._pinned.update(
+                (node.id, placed.choices[node.id].device) for node in needed if node.op.stateful
+            )
+            return routes
+        step = Step(signature, fed_shapes(self._graph, signature.feeds, feed_shapes))
+        placed = self._automatic.place(needed, step)
+        routes = route(self._partitions(needed, placed, costs, new_ids)[1])
+        self._automatic.keep(needed, step, placed)
         return routes
 
     def _partitions(
-        self,
-        needed: list[Node],
-        placed: Mapping[int, Choice],
-        costs: MeasuredCosts,
-        new_ids: Iterator[int],
-    ) -> list[Partition]:
-        settings = self._settings
-        nodes = add_reads([node._replace(device=_device(node, placed)) for node in needed], new_ids)
+        self, needed: list[Node], placed: Placed, costs: MeasuredCosts, new_ids: Iterator[int]
+    ) -> tuple[Blocks, list[Partition]]:
+        settings, choices = self._settings, placed.choices
+        nodes = add_reads(
+            [node._replace(device=_device(node, choices)) for node in needed], new_ids
+        )
         nodes = optimize(nodes, Optimizations(*settings.optimizations), new_ids)
         if settings.schedule_recvs:
             nodes = schedule_recvs(nodes, costs, new_ids)
-        partitions = partition(order(nodes), new_ids)
+        blocks = order(nodes, placed.turns)
+        partitions = partition(blocks, new_ids)
         if settings.schedule_recvs:
             partitions = mark_requests(partitions, nodes)
         if settings.bfloat16:
             partitions = narrow_transfers(partitions, nodes, new_ids)
-        return partitions
+        return blocks, partitions
 
     def preview(
         self, signature: Signature, feed_shapes: FeedShapes, profile: Profile
     ) -> tuple[list[Any], list[Any], Forecast]:
-        """`explain`, and a prediction."""
-        return *self.explain(signature), Forecast(0.0, 0.0, (), False, ())
+        """The id, device and reason of each needed node, the `PlannedTransfer`s, and a prediction.
 
-    def explain(self, signature: Signature) -> tuple[list[Any], list[Any]]:
-        """The id, device and reason of each node that a step needs, and its `PlannedTransfer`s.
-
-        Placeholders count as fed, and nothing is pinned.
+        Placeholders count as fed, and nothing is pinned. `profile` affects only the prediction.
         """
         check_signature(self._graph, signature)
-        placeholders = [(n.id, 0) for n in self._graph if isinstance(n.op, Placeholder)]
-        feeds = tuple(dict.fromkeys([*signature.feeds, *placeholders]))
+        fed = fed_shapes(self._graph, signature.feeds, feed_shapes)
+        feeds = tuple(dict.fromkeys([*signature.feeds, *placeholders(self._graph)]))
+        step = Step(signature._replace(feeds=feeds), fed)
         new_ids = itertools.count(-1, -1)
-        needed = prune(self._graph, signature._replace(feeds=feeds), new_ids)
-        placed = self._placement(needed)
-        rows = {}
-        for node in needed:
-            if isinstance(node.op, Feed) and (source := feeds[node.op.index][0]) in placed:
-                rows[source] = placed[source].device, "it is fed, straight to whoever uses it"
-            elif node.id >= 0:
-                device, reason = placed[node.id]
-                copied = not _device(node, placed)
-                rows[node.id] = device, "a copy goes to whoever uses it" if copied else reason
-        transfers = list(_transfers(self._partitions(needed, placed, _NOT_MEASURED, new_ids)))
-        return [(node_id, *rows[node_id]) for node_id in sorted(rows)], transfers
+        needed = prune(self._graph, step.signature, new_ids)
+        automatic = self._automatic
+        if automatic is None:
+            placed = Placed(self._placement(needed), {}, {})
+        else:
+            placed = automatic.place(needed, step)
+        blocks, partitions = self._partitions(needed, placed, _NOT_MEASURED, new_ids)
+        # A node without a device has no inputs, and may be used before its place in the order.
+        nodes = sorted(flattened(blocks), key=lambda node: bool(node.device or node.inputs))
+        estimate = self._estimator.estimate(nodes, step, profile)
+        resident = {} if automatic is None else automatic.resident(estimate.hardware)
+        return (
+            _rows(needed, placed.choices, feeds, automatic is not None),
+            list(_transfers(partitions, estimate.shapes)),
+            forecast(estimate, resident),
+        )
 
     def _placement(self, needed: Sequence[Node]) -> dict[int, Choice]:
         soft = self._settings.soft_placement
         if self._settings.place_pruned_graph:
-            return place(self._with_anchors(needed), self.devices, self._pinned, soft=soft)
+            return place(self._related(needed), self.devices, self._pinned, soft=soft)
         if len(self._placed) < len(self._graph):
             self._placed = place(self._graph, self.devices, self._pinned, soft=soft)
         return self._placed
 
-    def _with_anchors(self, needed: Sequence[Node]) -> list[Node]:
+    def _related(self, needed: Sequence[Node]) -> list[Node]:
+        """The nodes whose requests count for a step."""
+        if not self._settings.place_pruned_graph:
+            return self._graph
         found = set()
         pending = [node.id for node in needed if node.id >= 0]
         while pending:
@@ -134,16 +167,34 @@ def _device(node: Node, placed: Mapping[int, Choice]) -> str:
     """Feeds, and constants that asked for no device, get none: they go to whoever uses them."""
     if isinstance(node.op, Fetch):
         return placed[node.inputs[0][0]].device
-    constant = isinstance(node.op, Const | LargeConst)
-    if isinstance(node.op, Feed) or (constant and not node.device and not node.controls):
-        return ""
-    return placed[node.id].device
+    return "" if is_copied(node) else placed[node.id].device
 
 
-def _transfers(partitions: Sequence[Partition]) -> Iterator[tuple[str, str, str, int | None]]:
-    for device, nodes in partitions:
-        for node in nodes:
-            if isinstance(node.op, Recv) and node.outputs:
-                [spec] = node.outputs
-                size = None if spec.size is None else spec.size * spec.dtype.size
-                yield carried_name(node), node.op.source, device, size
+def _rows(
+    needed: Sequence[Node], placed: Mapping[int, Choice], feeds: Sequence[Ref], automatic: bool
+) -> list[Any]:
+    first_users = {
+        source: node.id for node in reversed(needed) if node.id >= 0 for source, _ in node.inputs
+    }
+    rows = {}
+    for node in needed:
+        if isinstance(node.op, Feed) and (source := feeds[node.op.index][0]) in placed:
+            beside = first_users.get(node.id, source) if automatic else source
+            rows[source] = placed[beside].device, "it is fed, straight to whoever uses it"
+        elif node.id >= 0:
+            device, reason = placed[node.id]
+            rows[node.id] = device, "a copy goes to whoever uses it" if is_copied(node) else reason
+    return [(node_id, *rows[node_id]) for node_id in sorted(rows)]
+
+
+def _transfers(
+    partitions: Sequence[Partition], shapes: Shapes
+) -> Iterator[tuple[str, str, str, int | None]]:
+    nodes = [node for partition in partitions for node in partition.nodes]
+    sent = {n.op.edge: n.inputs[0] for n in nodes if isinstance(n.op, Send) and n.inputs}
+    for node in nodes:
+        if isinstance(node.op, Recv) and node.outputs:
+            ref = sent[node.op.edge]
+            size = None if ref in shapes.guessed else shapes.specs[ref].size
+            nbytes = None if size is None else size * node.outputs[0].dtype.size
+            yield carried_name(node), node.op.source, node.device, nbytes

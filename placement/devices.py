@@ -43,6 +43,15 @@ class DeviceSet:
 
         self._preferred = [(name, specs[name]) for name in sorted(self.names, key=preference)]
 
+    @property
+    def preferred(self) -> list[str]:
+        """The names, from the default task outwards."""
+        return [name for name, _ in self._preferred]
+
+    def allows(self, request: str, device: str) -> bool:
+        """Whether the session has `device`, and it is one that `request` asks for."""
+        return device in self.names and matches(self.parse(request), DeviceSpec.from_string(device))
+
     def parse(self, request: str) -> DeviceSpec:
         """The device names of an in-process session mean the default task of a cluster."""
         spec = DeviceSpec.from_string(request)

@@ -1,6 +1,6 @@
 """Giving every node a device that honours what was asked for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from graphspan import errors
@@ -45,6 +45,23 @@ def place(
     return placed
 
 
+def cpu_test(nodes: Sequence[Node]) -> Callable[[Node], bool]:
+    """Return a test of whether one of `nodes` has to be on a CPU."""
+    strings = {
+        (node.id, index)
+        for node in nodes
+        for index, spec in enumerate(node.outputs)
+        if spec.dtype is dtypes.string
+    }
+
+    def needs_cpu(node: Node) -> bool:
+        if node.op.cpu_only:  # A GPU runs such an op on its own variable through the host.
+            return not node.op.variable_inputs
+        return bool(strings) and ((node.id, 0) in strings or not strings.isdisjoint(node.inputs))
+
+    return needs_cpu
+
+
 class _Placer:
     def __init__(
         self, nodes: Sequence[Node], devices: DeviceSet, pinned: Mapping[int, str], soft: bool
@@ -52,19 +69,9 @@ class _Placer:
         self._devices = devices
         self._pinned = pinned
         self._soft = soft
-        self._strings = {
-            (node.id, index)
-            for node in nodes
-            for index, spec in enumerate(node.outputs)
-            if spec.dtype is dtypes.string
-        }
+        self._needs_cpu = cpu_test(nodes)
         # Most nodes are alone in their group, and ask for one of a few devices.
         self._usual: dict[tuple[str, bool], Choice] = {}
-
-    def _needs_cpu(self, node: Node) -> bool:
-        if node.op.cpu_only or not self._strings:
-            return node.op.cpu_only
-        return (node.id, 0) in self._strings or not self._strings.isdisjoint(node.inputs)
 
     def place_alone(self, node: Node) -> Choice:
         needs_cpu = self._needs_cpu(node)

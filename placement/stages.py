@@ -222,7 +222,9 @@ def _places(seconds: Table, held: Table, crossing: Table, devices: int) -> NDArr
     wanted = max(_PLACES, _PLACES_PER_DEVICE * devices)
     if count <= wanted:
         return np.arange(count)
-    progress = 3 * seconds / (seconds[-1] or 1) + held / (held[-1] or 1) + np.linspace(0, 0.5, count)
+    progress = (
+        3 * seconds / (seconds[-1] or 1) + held / (held[-1] or 1) + np.linspace(0, 0.5, count)
+    )
     stretch = (progress * wanted / progress[-1]).astype(np.intp)
     ranked = np.lexsort((crossing, stretch))
     smallest = ranked[np.unique(stretch[ranked], return_index=True)[1]]

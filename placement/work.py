@@ -130,7 +130,9 @@ def describe(
     constant: set[int] = {node.id for node in nodes if isinstance(node.op, Const)}
     for node in own:
         op = node.op
-        weights = [_weight(node, largest)] if isinstance(op, Const | LargeConst | VariableOp) else []
+        weights = (
+            [_weight(node, largest)] if isinstance(op, Const | LargeConst | VariableOp) else []
+        )
         view_of = FED if weights or node.id in views or op.updates_variables else None
         inputs = []
         for position, ref in enumerate(node.inputs[op.variable_inputs :]):

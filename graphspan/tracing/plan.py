@@ -109,7 +109,7 @@ class Plan:
         return framed(self.to_html())
 
     def __str__(self) -> str:
-        return "\n".join(map(str, self.nodes))
+        return "\n".join([self.summary(), "", *map(str, self.nodes)])
 
     def __repr__(self) -> str:
         return f"<Plan of {len(self.nodes)} nodes on {len({n.device for n in self.nodes})} devices>"

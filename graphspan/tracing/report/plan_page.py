@@ -6,8 +6,9 @@ from graphspan.tracing.labels import in_order, short_name
 from graphspan.tracing.plan import NodePlacement, Plan
 from graphspan.tracing.report import parts
 from graphspan.tracing.report.markup import Html, join, table, tag
+from graphspan.tracing.report.plan_text import basis, peak
 from graphspan.tracing.report.traffic import Link, links_of, traffic, volume
-from graphspan.tracing.report.wording import clipped, counted, size
+from graphspan.tracing.report.wording import clipped, counted, duration, size
 
 _ROWS = 10
 # Longer lists start folded.
@@ -26,10 +27,11 @@ def plan_page(plan: Plan) -> str:
     return parts.page(
         "graphspan: plan",
         _header(plan, links, len(devices)),
+        _prediction(plan) if plan.devices else "",
         parts.section(
             "traffic",
             "Bytes between devices",
-            "From the shapes in the graph. A dashed arrow also has tensors of unknown size.",
+            "From the shapes of the feeds and in the graph. A dashed arrow also has tensors of unknown size.",
             traffic(captions, links),
         ),
         _largest_transfers(plan) if plan.transfers else "",
@@ -56,16 +58,43 @@ def _header(plan: Plan, links: list[Link], devices: int) -> Html:
         explanation.append(
             f"Only a traced step can tell the size of {counted(unknown, 'transfer')}."
         )
+    predicted = {}
+    if plan.devices:
+        predicted = {
+            "Predicted step time": duration(1e6 * plan.predicted_step_s),
+            "Peak memory": size(max(plan.predicted_peak_bytes.values())),
+        }
     return parts.header(
         "graphspan · plan",
         headline,
         tag("p", *explanation),
         figures={
+            **predicted,
             "Devices": f"{devices:,}",
             "Nodes": f"{len(plan.nodes):,}",
             "Links": f"{len(links):,}",
             "Sent between devices": volume(*links),
         },
+    )
+
+
+def _prediction(plan: Plan) -> Html:
+    rows = [
+        [
+            parts.device_name(load.device),
+            duration(1e6 * load.busy_s),
+            parts.bar([("compute", load.busy_s)], plan.predicted_step_s),
+            size(load.weight_bytes),
+            peak(load),
+        ]
+        for load in plan.devices
+    ]
+    return parts.section(
+        "prediction",
+        "Predicted time and memory",
+        f"A step takes {duration(1e6 * plan.predicted_step_s)}. Pipelined, a result comes every "
+        f"{duration(1e6 * plan.predicted_interval_s)}. {basis(plan)}",
+        table(["Device", ">Busy", "Share of the step", ">Weights", ">Peak memory"], rows),
     )
 
 
@@ -87,7 +116,7 @@ def _largest_transfers(plan: Plan) -> Html:
     return parts.section(
         "transfers",
         "Largest transfers",
-        "A tensor goes once to each device that uses it.",
+        "These are the cuts. A tensor goes once to each device that uses it.",
         table(["Tensor", "Link", ">Bytes"], rows),
         parts.note(f"And {counted(rest, 'more transfer')}.") if rest else "",
     )

@@ -1,0 +1,259 @@
+"""Placing a session's steps from their costs, and keeping what earlier steps have settled."""
+
+import collections
+import contextlib
+import itertools
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+from graphspan import errors
+from graphspan.graph.node import Node, Ref
+from graphspan.graph.spec import Shape
+from graphspan.master.estimates import Estimate, Estimator, Step
+from graphspan.master.prune import prune
+from graphspan.master.purpose import all_results
+from graphspan.master.reads import add_reads
+from graphspan.master.site import Site
+from graphspan.ops.state import Assign, VariableOp
+from graphspan.placement.colocation import colocation_groups
+from graphspan.placement.constraints import Constraints
+from graphspan.placement.devices import DeviceSet
+from graphspan.placement.hardware import Hardware
+from graphspan.placement.judge import Outcome
+from graphspan.placement.memory import Resident
+from graphspan.placement.placer import Choice
+from graphspan.placement.problem import Problem
+from graphspan.placement.search import search
+from graphspan.placement.shortage import shortage
+from graphspan.placement.work import Weight
+from graphspan.protocol.partition import LargeConst
+
+_MAX_KEPT = 256
+
+
+class Placed(NamedTuple):
+    """One kind of step."""
+
+    # By node id.
+    choices: Mapping[int, Choice]
+    # By name, since a read's id differs from plan to plan. Empty for the usual order.
+    turns: Mapping[str, int]
+    # By device.
+    weights: Mapping[str, Mapping[Hashable, Weight]]
+
+
+class _Solved(NamedTuple):
+    problem: Problem
+    outcome: Outcome
+    # The node of each job.
+    nodes: list[Node]
+
+    def devices(self) -> dict[int, str]:
+        names = self.problem.hardware.names
+        return {n.id: names[d] for n, d in zip(self.nodes, self.outcome.where, strict=True)}
+
+
+class AutoPlacer:
+    """One session's. `graph` is its planner's list, and grows."""
+
+    def __init__(
+        self,
+        graph: Sequence[Node],
+        devices: DeviceSet,
+        estimator: Estimator,
+        related: Callable[[Sequence[Node]], Sequence[Node]],
+        default: Callable[[Sequence[Node]], Mapping[int, Choice]],
+        site: Site | None,
+    ) -> None:
+        """Given a step's nodes, `related` adds those that constrain them, and `default` is the
+        ordinary placement of all these. Private variables need no `site`.
+        """
+        self._graph = graph
+        self._devices = devices
+        self._estimator = estimator
+        self._related = related
+        self._default = default
+        self._site = site
+        self._kept: dict[Hashable, Placed] = {}
+        # Where steps have left state, where they use large constants, and all that they hold.
+        self._homes: dict[int, str] = {}
+        self._beside_constants: dict[int, str] = {}
+        self._weights: dict[str, dict[Hashable, Weight]] = collections.defaultdict(dict)
+        self._fed: dict[Ref, Shape] = {}
+        self._overall: tuple[Hashable, Mapping[int, str]] = None, {}
+
+    def place(self, needed: Sequence[Node], step: Step) -> Placed:
+        """Raises ResourceExhaustedError or InvalidArgumentError. Nothing is settled until `keep`."""
+        if (kept := self._kept.get(_key(needed, step))) is not None:
+            return kept
+        self._fed.update(step.fed)
+        homes = {**self._shared_homes(needed), **self._homes}
+        new = [n.id for n in needed if isinstance(n.op, VariableOp) and n.id not in homes]
+        overall = self._place_whole_graph(homes) if new else self._overall[1]
+        homes |= {variable: overall[variable] for variable in new if variable in overall}
+        estimate = self._estimate(needed, step)
+        solved = self._solve(estimate, needed, homes, overall, self._beside_constants)
+        if any(solved.outcome.excess) and self._beside_constants:
+            solved = self._solve(estimate, needed, homes, overall, {})
+        if any(solved.outcome.excess):
+            raise shortage(solved.problem, solved.outcome)
+        return self._placed(needed, solved, homes)
+
+    def keep(self, needed: Sequence[Node], step: Step, placed: Placed) -> None:
+        """Record that the step will run like this."""
+        self._kept[_key(needed, step)] = placed
+        if len(self._kept) > _MAX_KEPT:
+            del self._kept[next(iter(self._kept))]
+        large = {node.id for node in needed if isinstance(node.op, LargeConst)}
+        for node in needed:
+            if node.op.stateful:
+                self._homes[node.id] = placed.choices[node.id].device
+            elif node.id >= 0 and any(source in large for source, _ in node.inputs):
+                self._beside_constants[node.id] = placed.choices[node.id].device
+        for device, weights in placed.weights.items():
+            self._weights[device].update(weights)
+        if self._site is not None:
+            variables = (node for node in needed if isinstance(node.op, VariableOp))
+            self._site.remember({_identity(node): self._homes[node.id] for node in variables})
+
+    def resident(self, hardware: Hardware) -> Resident:
+        """The weights that earlier steps left in each memory."""
+        resident: dict[int, dict[Hashable, Weight]] = {}
+        for device, weights in self._weights.items():
+            resident.setdefault(hardware.memory_of[hardware.index[device]], {}).update(weights)
+        return resident
+
+    def _shared_homes(self, needed: Sequence[Node]) -> dict[int, str]:
+        """Where other sessions put the variables that this step uses without initialising them."""
+        if self._site is None:
+            return {}
+        fresh = {n.inputs[0][0] for n in needed if isinstance(n.op, Assign) and n.op.initializes}
+        variables = [n for n in needed if isinstance(n.op, VariableOp) and n.id not in fresh]
+        return {
+            node.id: home
+            for node in variables
+            if (home := self._site.homes.get(_identity(node), ""))
+            and self._devices.allows(node.device, home)
+        }
+
+    def _place_whole_graph(self, homes: Mapping[int, str]) -> Mapping[int, str]:
+        """As if one step computed everything. That step never runs, so it need not fit."""
+        signature, initializers = all_results(self._graph)
+        key = signature.targets, initializers, dict(self._fed)
+        known, devices = self._overall
+        if key != known or any(devices.get(node, home) != home for node, home in homes.items()):
+            devices = {}
+            # Under place_pruned_graph, a part that no step needs may be impossible to place.
+            with contextlib.suppress(errors.InvalidArgumentError):
+                main = {n.id for n in prune(self._graph, signature, itertools.count(-1, -1))}
+                signature = signature._replace(targets=(*signature.targets, *initializers))
+                needed = prune(self._graph, signature, itertools.count(-1, -1))
+                setup = {node.id for node in needed if node.id >= 0} - main
+                estimate = self._estimate(needed, Step(signature, self._fed), setup)
+                devices = self._solve(estimate, needed, homes, {}, {}).devices()
+            self._overall = key, {node: device for node, device in devices.items() if node >= 0}
+        return self._overall[1]
+
+    def _estimate(
+        self, needed: Sequence[Node], step: Step, setup: Collection[int] = ()
+    ) -> Estimate:
+        lowest = min((node.id for node in needed), default=0)
+        nodes = add_reads(self._for_reads(needed), itertools.count(min(lowest, 0) - 1, -1))
+        held = {node.id for node in nodes if isinstance(node.op, VariableOp)}
+        if setup:  # A read that only the setup uses is part of it.
+            wanted = {source for n in nodes if n.id not in setup for source, _ in n.inputs}
+            reads = (n.id for n in nodes if n.id < 0 and n.inputs and n.inputs[0][0] in held)
+            setup = {*setup, *(read for read in reads if read not in wanted)}
+        return self._estimator.estimate(nodes, step, setup=setup)
+
+    def _for_reads(self, needed: Sequence[Node]) -> list[Node]:
+        """A node that asks for no device could be beside the variable that it takes first."""
+        graph = self._graph
+        return [
+            node._replace(device=graph[source].device)
+            if node.inputs
+            and not node.device
+            and not node.colocate
+            and (source := node.inputs[0][0]) >= 0
+            and isinstance(graph[source].op, VariableOp)
+            else node
+            for node in needed
+        ]
+
+    def _solve(
+        self,
+        estimate: Estimate,
+        needed: Sequence[Node],
+        homes: Mapping[int, str],
+        hint: Mapping[int, str],
+        wishes: Mapping[int, str],
+    ) -> _Solved:
+        (work, nodes, _), hardware, _ = estimate
+        graph = self._graph
+        related = self._related(needed)
+        constraints = Constraints(related, self._devices, self._default(related), homes)
+        # Reads, and gathers that now take a variable itself, join that variable's group.
+        members = {node.id: node for node in related} | {node.id: node for node in nodes}
+        job_of = {node.id: index for index, node in enumerate(nodes)}
+        group_of, start = [0] * len(nodes), [0] * len(nodes)
+        allowed: list[tuple[int, ...]] = []
+        for group in colocation_groups(list(members.values())):
+            if jobs := [job_of[node.id] for node in group if node.id in job_of]:
+                own = constraints.allowed([graph[node.id] for node in group if node.id >= 0])
+                wished = _first(wishes, group, hardware, own)
+                own = own if wished is None else (wished,)
+                hinted = _first(hint, group, hardware, own)
+                for job in jobs:
+                    group_of[job], start[job] = len(allowed), own[0] if hinted is None else hinted
+                allowed.append(own)
+        problem = Problem(work, hardware, group_of, allowed, self.resident(hardware))
+        outcome = search(problem, self._estimator.goal.objective, start if hint else None)
+        return _Solved(problem, outcome, nodes)
+
+    def _placed(self, needed: Sequence[Node], solved: _Solved, homes: Mapping[int, str]) -> Placed:
+        (problem, outcome, nodes), devices = solved, solved.devices()
+        default = self._default(needed)
+        chosen = f"chosen for {self._estimator.goal.objective}"
+        choices = {}
+        weights: dict[str, dict[Hashable, Weight]] = collections.defaultdict(dict)
+        for node, job, group in zip(nodes, problem.work.jobs, problem.group_of, strict=True):
+            device = devices[node.id]
+            weights[device].update((weight.key, weight) for weight in job.weights)
+            if node.id < 0:
+                continue
+            if node.op.variable_inputs:
+                choices[node.id] = Choice(device, "it must sit with its variable")
+            elif node.id in homes and not node.device:
+                choices[node.id] = Choice(device, f"{chosen}, and its state stays there")
+            elif len(problem.allowed[group]) == 1 and default[node.id].device == device:
+                choices[node.id] = default[node.id]
+            else:
+                choices[node.id] = Choice(device, chosen)
+        # The rest are copied to whoever needs them, and are listed with the first of those.
+        feeds = {node.id for node in needed if node.id < 0}
+        for node in needed:
+            if node.id in devices:
+                for other in (*(ref[0] for ref in node.inputs), *(node.arm or ())[:1]):
+                    if other not in feeds:
+                        choices.setdefault(other, Choice(devices[node.id], chosen))
+        turns = {}
+        if len(set(outcome.where)) > 1:
+            turns = {nodes[index].name: turn for turn, index in enumerate(outcome.order)}
+        return Placed(collections.ChainMap(choices, dict(default)), turns, weights)
+
+
+def _first(
+    devices: Mapping[int, str], group: Sequence[Node], hardware: Hardware, allowed: Sequence[int]
+) -> int | None:
+    found = (hardware.index[devices[node.id]] for node in group if node.id in devices)
+    return next((device for device in found if device in allowed), None) if devices else None
+
+
+def _key(needed: Sequence[Node], step: Step) -> Hashable:
+    """The same for a step and for its explanation, which feeds every placeholder."""
+    ids = tuple(node.id for node in needed if node.id >= 0)
+    return ids, frozenset(step.signature.fetches)
+
+
+def _identity(variable: Node) -> Hashable:
+    return variable.name, *variable.op.attrs().values()
