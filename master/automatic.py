@@ -83,7 +83,7 @@ class AutoPlacer:
         self._overall: tuple[Hashable, Mapping[int, str]] = None, {}
 
     def place(self, needed: Sequence[Node], step: Step) -> Placed:
-        """Raises ResourceExhaustedError or InvalidArgumentError. Nothing is settled until `keep`."""
+        """Raises ResourceExhaustedError or InvalidArgumentError. Only `keep` settles anything."""
         if (kept := self._kept.get(_key(needed, step))) is not None:
             return kept
         self._fed.update(step.fed)

@@ -122,7 +122,7 @@ class Estimator:
                     errors.InvalidArgumentError,
                     node.id,
                     f"AutoPlacement.max_shapes bounds {name!r} by {format_shape(shape)}, but its "
-                    f"shape is {format_shape(static)}.\n  fix:        bound each of its dimensions.",
+                    f"shape is {format_shape(static)}.\n  fix:        bound each dimension.",
                 )
             bounds[node.id, int(port)] = tuple(shape)
         return bounds

@@ -44,7 +44,7 @@ def usage(
     *,
     by_device: bool = False,
 ) -> list[Usage]:
-    """For each memory, or device: its weights, and its live tensors with every shape at its bound."""
+    """For each memory, or device: its weights, and live tensors with each shape at its bound."""
     memory_of = hardware.memory_of
     owner_of = range(len(memory_of)) if by_device else memory_of
     weights: list[dict[Hashable, Weight]] = [{} for _ in range(max(owner_of) + 1)]

@@ -18,7 +18,7 @@ _MAX_VALUE_SIZE = 256
 
 
 class Shapes(NamedTuple):
-    """`specs` has no unknown dimension. The tensors in `guessed` follow from the nodes `assumed`."""
+    """`specs` has no unknown dimension. Those in `guessed` follow from the nodes `assumed`."""
 
     specs: dict[Ref, Spec]
     guessed: set[Ref]

@@ -31,7 +31,7 @@ def plan_page(plan: Plan) -> str:
         parts.section(
             "traffic",
             "Bytes between devices",
-            "From the shapes of the feeds and in the graph. A dashed arrow also has tensors of unknown size.",
+            "From the feeds' shapes. A dashed arrow also has tensors of unknown size.",
             traffic(captions, links),
         ),
         _largest_transfers(plan) if plan.transfers else "",
