@@ -10,6 +10,7 @@ from graphspan.graph import dtypes
 from graphspan.graph.node import Node, Ref
 from graphspan.graph.spec import Shape, Spec, compatible, merge_shapes
 from graphspan.ops.control_flow import LoopVariable
+from graphspan.ops.core import Const
 from graphspan.protocol.partition import Feed
 
 _ASSUMED_DIMENSION = 32
@@ -63,6 +64,8 @@ def _outputs(node: Node, inputs: list[Spec]) -> Sequence[Spec]:
     claims = node.outputs
     if isinstance(node.op, Feed):
         return [Spec(claim.dtype, claim.shape) for claim in claims]
+    if isinstance(node.op, Const):
+        return [node.op.infer()]  # Static values do not travel.
     if not inputs or isinstance(node.op, LoopVariable) or not any(map(_is_open, claims)):
         return claims
     try:
