@@ -7,7 +7,7 @@ from graphspan.graph.node import ArmId, Node
 from graphspan.graph.op import Op
 from graphspan.ops.control_flow import Exit, Merge
 from graphspan.ops.gathering import Gather, GatherFromVariable, GatherNd, GatherNdFromVariable
-from graphspan.ops.state import ReadVariable, VariableOp
+from graphspan.ops.state import ReadVariable, Snapshot, VariableOp
 from graphspan.protocol.partition import Fetch
 
 _ALL = -1  # Every bit is set.
@@ -32,6 +32,7 @@ def add_reads(nodes: Sequence[Node], new_ids: Iterator[int]) -> list[Node]:
         return list(nodes)
     updates = _Updates()
     reads: dict[Hashable, int] = {}
+    read_by: dict[tuple[int, int], int] = {}  # By user and variable.
     gathers: dict[tuple[int, ArmId | None], list[int]] = {}
     result = []
     for node in nodes:
@@ -55,6 +56,9 @@ def add_reads(nodes: Sequence[Node], new_ids: Iterator[int]) -> list[Node]:
             variable = variables.get(inputs[index][0])
             if variable is None:
                 continue
+            if isinstance(node.op, Snapshot) and (node.op.reader, variable.id) in read_by:
+                inputs[index] = read_by[node.op.reader, variable.id], 0
+                continue
             waits_for = (*node.controls, *updates.of_variable(variable.id, earlier))
             key = variable.id, node.arm, frozenset(waits_for)
             if key not in reads:
@@ -70,6 +74,7 @@ def add_reads(nodes: Sequence[Node], new_ids: Iterator[int]) -> list[Node]:
                     )
                 )
             inputs[index] = reads[key], 0
+            read_by[node.id, variable.id] = reads[key]
         result.append(node if node.inputs == tuple(inputs) else node._replace(inputs=tuple(inputs)))
     return result
 

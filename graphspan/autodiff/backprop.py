@@ -1,32 +1,19 @@
-"""`gradients`: the walk from the outputs back to the inputs."""
+"""`gradients`: its arguments and its result."""
 
-import contextlib
 import enum
-import functools
-from collections.abc import Iterator, Sequence
 from typing import Any
 
-from graphspan.autodiff.mirrors import Mirrors
 from graphspan.autodiff.paths import tensors_between
 from graphspan.autodiff.snapshots import Snapshots
-from graphspan.graph.arm import Arm, sees
+from graphspan.autodiff.walk import Walk
+from graphspan.graph.arm import sees
 from graphspan.graph.defaults import graph_of
 from graphspan.graph.graph import Graph
-from graphspan.graph.indexed_slices import IndexedSlices, map_values
 from graphspan.graph.spec import compatible
-from graphspan.graph.tensor import Operation, Tensor
-from graphspan.ops.arithmetic import AddN, add_n
-from graphspan.ops.control_flow import Merge, merge_any
-from graphspan.ops.core import Identity, convert_to_tensor, group, identity, is_tensor
-from graphspan.ops.creation import fill, ones_like, zeros_like
+from graphspan.graph.tensor import Tensor
+from graphspan.ops.core import convert_to_tensor, is_tensor
+from graphspan.ops.creation import fill, zeros_like
 from graphspan.ops.shapes import shape_of
-from graphspan.ops.slices import join_slices, no_slices
-
-# A tensor or an `IndexedSlices`.
-Gradient = Any
-
-# The rules that only hand their gradient on. Every other rule gets a dense one.
-_TAKE_SLICES = (Identity, AddN, Merge)
 
 
 class UnconnectedGradients(enum.Enum):
@@ -66,7 +53,8 @@ def gradients(
 
     New nodes follow the current device scopes, or with `colocate_gradients_with_ops` their forward
     nodes. With `gate_gradients`, all the gradients of a node are computed before any is used.
-    Raises LookupError for a path through a `while_loop` or through an op that has no gradient.
+    Raises LookupError for a path through an op that has no gradient, such as the gradient of a
+    `while_loop`. The gradient for what is only gathered from is an `IndexedSlices`.
     """
     unconnected = UnconnectedGradients(unconnected_gradients)
     if aggregation_method not in (None, 0, 1, 2):
@@ -78,7 +66,7 @@ def gradients(
         stops = {_as_tensor(stop, "stop_gradients") for stop in _as_list(stop_gradients, [])}
         weights = _weights(outputs, grad_ys)
         before = [t.op for t in (*outputs, *weights) if t is not None]
-        walk = _Backprop(
+        walk = Walk(
             graph,
             tensors_between(inputs, outputs, stops, graph._scopes.arm),
             Snapshots([*before, *graph._scopes.controls]),
@@ -134,133 +122,3 @@ def _weights(ys: list[Tensor], grad_ys: Any) -> list[Tensor | None]:
                 raise ValueError(problem)
         weights.append(weight)
     return weights
-
-
-class _Backprop:
-    """The state of one call of `gradients`."""
-
-    def __init__(
-        self,
-        graph: Graph,
-        between: set[Tensor],
-        snapshots: Snapshots,
-        *,
-        colocate: bool,
-        gate: bool,
-        pairwise: bool,
-    ) -> None:
-        self._graph = graph
-        self._between = between
-        self._snapshots = snapshots
-        self._colocate = colocate
-        self._gate = gate
-        self._pairwise = pairwise
-        self._mirrors = Mirrors(graph)
-        # The terms of each tensor's gradient, by the arm in which they count.
-        self._terms: dict[Tensor, dict[Arm | None, list[Gradient]]] = {}
-        self._totals: dict[Tensor, Gradient] = {}
-
-    def start(self, y: Tensor, weight: Tensor | None, name: str) -> None:
-        """Give an output its initial gradient."""
-        if y in self._between:
-            with self._placed_for(y.op):
-                term = ones_like(y, name=name) if weight is None else identity(weight, name)
-            self._add_term(y, self._mirrors.caller, term)
-
-    def propagate(self, stops: set[Tensor]) -> None:
-        """Differentiate every node. Ids grow along edges, so all users of a node come before it."""
-        nodes = {tensor.op for tensor in self._between}
-        for node in sorted(nodes, key=lambda node: node._id, reverse=True):
-            if node._op.updates_variables or self._between.isdisjoint(node.inputs):
-                continue
-            flowing = [None if t in stops else self.total(t) for t in node.outputs]
-            if any(gradient is not None for gradient in flowing):
-                self._differentiate(node, flowing)
-
-    def total(self, tensor: Tensor) -> Gradient | None:
-        """The whole gradient of a tensor whose users have all been differentiated."""
-        if tensor in self._terms:
-            with self._placed_for(tensor.op):
-                self._totals[tensor] = self._gather(tensor, self._terms.pop(tensor))
-        return self._totals.get(tensor)
-
-    def _add_term(self, tensor: Tensor, arm: Arm | None, term: Gradient) -> None:
-        self._terms.setdefault(tensor, {}).setdefault(arm, []).append(term)
-
-    @contextlib.contextmanager
-    def _placed_for(self, node: Operation) -> Iterator[None]:
-        """Build in the arm, and on the device, that the gradient of `node` belongs to."""
-        device = self._graph.colocate_with(node) if self._colocate else contextlib.nullcontext()
-        with self._graph._scopes.set(arm=self._mirrors.arm_for(node._arm)), device:
-            yield
-
-    def _differentiate(self, node: Operation, flowing: list[Gradient | None]) -> None:
-        first_new = self._graph.version
-        with self._placed_for(node), self._graph.name_scope(f"{node.name}_grad"):
-            if not isinstance(node._op, _TAKE_SLICES):
-                flowing = [None if g is None else convert_to_tensor(g) for g in flowing]
-            output_gradients = [
-                zeros_like(output) if gradient is None and output.dtype.is_floating else gradient
-                for output, gradient in zip(node.outputs, flowing, strict=True)
-            ]
-            results = _apply_rule(self._snapshots.view(node), output_gradients)
-            wanted = [
-                (tensor, result)
-                for tensor, result in zip(node.inputs, results, strict=True)
-                if result is not None and tensor in self._between
-            ]
-            if self._gate and len(wanted) > 1:
-                with self._graph.control_dependencies([group([pair[1] for pair in wanted])]):
-                    wanted = [(tensor, map_values(_gated, result)) for tensor, result in wanted]
-        for tensor, result in wanted:
-            # An older tensor is someone else's gradient too, and that can have another shape.
-            if result.op._id >= first_new and not isinstance(node._op, Merge):
-                result.set_shape(tensor.shape)
-            # What enters a Merge gets a gradient only if its own arm was taken.
-            user = tensor.op if isinstance(node._op, Merge) else node
-            self._add_term(tensor, self._mirrors.arm_for(user._arm), result)
-
-    def _gather(self, tensor: Tensor, terms: dict[Arm | None, list[Gradient]]) -> Gradient:
-        """Sum the terms in the current arm, after merging those of the mirrors nested in it."""
-        home = self._graph._scopes.arm
-        while nested := [arm for arm in terms if arm is not None and arm is not home]:
-            innermost = max(nested, key=lambda arm: arm.depth)
-            sums = {}
-            arms = self._mirrors.both_arms(innermost)
-            sparse = all(_are_slices(terms.get(arm, [])) for arm in arms)
-            nothing = no_slices if sparse else zeros_like
-            for arm in arms:
-                with self._graph._scopes.set(arm=arm):
-                    sums[arm] = self._sum(terms.pop(arm)) if arm in terms else nothing(tensor)
-            merged = merge_any(sums)
-            merged.set_shape(tensor.shape)
-            terms.setdefault(innermost.parent, []).append(merged)
-        return self._sum(terms[home])
-
-    def _sum(self, terms: list[Gradient]) -> Gradient:
-        if len(terms) > 1 and _are_slices(terms):
-            return join_slices(terms)
-        if self._pairwise or len(terms) == 1:
-            return functools.reduce(lambda a, b: add_n([a, b]), terms)
-        return add_n(terms)
-
-
-def _are_slices(terms: list[Gradient]) -> bool:
-    return all(isinstance(term, IndexedSlices) for term in terms)
-
-
-def _gated(tensor: Tensor) -> Tensor:
-    return identity(tensor, "gated")
-
-
-def _apply_rule(node: Operation, output_gradients: list[Tensor | None]) -> Sequence[Tensor | None]:
-    try:
-        return node._op.gradient(node, *output_gradients)
-    except LookupError as error:
-        if type(error) is not LookupError:
-            raise
-        file, line = node._origin
-        raise LookupError(
-            f"{error}\n  created at: {file}:{line}\n"
-            "  fix:        pass its result through stop_gradient to treat it as a constant"
-        ) from None

@@ -7,6 +7,7 @@ forward arm goes into the matching mirror arm, so it runs only if that branch wa
 import functools
 from contextlib import AbstractContextManager
 
+from graphspan.autodiff.loops import BackwardLoop
 from graphspan.graph.arm import Arm, scopes_of, sees
 from graphspan.graph.graph import Graph
 from graphspan.graph.tensor import Operation, Tensor
@@ -14,13 +15,19 @@ from graphspan.ops.control_flow import branch, merge
 
 
 class Mirrors:
-    """The mirror arms of one call of `gradients`, which is made in the graph's current scopes."""
+    """The mirror arms of one call of `gradients`, which is made in the graph's current scopes.
 
-    def __init__(self, graph: Graph) -> None:
+    With `loop`, those inside its body, for the branches in the body of the forward loop.
+    """
+
+    def __init__(self, graph: Graph, loop: BackwardLoop | None = None) -> None:
         self._graph = graph
         self._name_scope = graph.get_name_scope()
-        self.caller = graph._scopes.arm
-        self._open = {None, *scopes_of(self.caller)}
+        self._loop = loop
+        self.caller = graph._scopes.arm if loop is None else loop.body
+        # The gradients of the nodes that this arm sees go to `caller`.
+        self._forward = self.caller if loop is None else loop.forward_body
+        self._open = {None, *scopes_of(self._forward)}
         self._by_forward_if: dict[Operation, tuple[Arm, Arm]] = {}
         self._by_mirror_if: dict[Operation, tuple[Arm, Arm]] = {}
         self._exports: dict[Tensor, Tensor] = {}
@@ -46,9 +53,9 @@ class Mirrors:
         home = tensor.op._arm
         if home is None or home.owner is not forward_if or home.index != index:
             return None
-        while not sees(self.caller, tensor.op):
+        while not sees(self._forward, tensor.op):
             tensor = self._export(tensor)
-        return tensor
+        return tensor if self._loop is None else self._loop.restore(tensor)
 
     def _export(self, tensor: Tensor) -> Tensor:
         """Carry a forward value out of its arm, one level."""

@@ -1,12 +1,14 @@
 """Which tensors a gradient flows through."""
 
-from collections.abc import Collection, Sequence
+import collections
+from collections.abc import Collection, Iterable, Sequence
 
-from graphspan.graph.arm import Arm, sees
-from graphspan.graph.tensor import Tensor
+from graphspan.graph.arm import Arm, scopes_of, sees
+from graphspan.graph.tensor import Operation, Tensor
 from graphspan.ops.ancestry import downstream, next_iteration, upstream
-from graphspan.ops.control_flow import LoopVariable
+from graphspan.ops.control_flow import LoopVariable, While
 from graphspan.ops.core import StopGradient
+from graphspan.ops.stacks import FromStack
 
 
 def differentiable_inputs(tensor: Tensor, caller: Arm | None) -> list[Tensor]:
@@ -15,10 +17,12 @@ def differentiable_inputs(tensor: Tensor, caller: Arm | None) -> list[Tensor]:
     inputs = node.inputs
     if isinstance(node._op, StopGradient) or node._op.updates_variables:
         return []
+    if isinstance(node._op, FromStack):
+        source, output = node._op.saved
+        inputs += (node.graph._nodes[source].outputs[output],)
     if isinstance(node._op, LoopVariable):
         if sees(caller, node):
             return []  # Inside a loop, the gradient is that of one iteration.
-        # Follow the back edge, so that what only the body uses is an error and not "unconnected".
         inputs += tuple(end.outputs[0] for end in next_iteration(node))
     return [source for source in inputs if source.dtype.is_floating]
 
@@ -32,3 +36,15 @@ def tensors_between(
         lambda tensor: () if tensor in stops else differentiable_inputs(tensor, caller),
     )
     return downstream(xs, users)
+
+
+def nodes_by_loop(
+    tensors: Iterable[Tensor], caller: Arm | None
+) -> dict[Operation | None, list[Operation]]:
+    """The nodes, last first, under their innermost While node that is not around `caller`."""
+    around = set(scopes_of(caller))
+    result = collections.defaultdict(list)
+    for node in sorted({tensor.op for tensor in tensors}, key=lambda node: -node._id):
+        owners = (arm.owner for arm in scopes_of(node._arm) if arm not in around)
+        result[next((owner for owner in owners if isinstance(owner._op, While)), None)].append(node)
+    return result

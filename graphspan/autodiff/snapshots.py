@@ -9,7 +9,8 @@ from collections.abc import Iterable
 
 from graphspan.graph.tensor import Operation
 from graphspan.ops.ancestry import downstream, prerequisites, upstream
-from graphspan.ops.core import identity
+from graphspan.ops.core import emit
+from graphspan.ops.state import Snapshot
 
 
 class Snapshots:
@@ -30,7 +31,9 @@ class Snapshots:
         view = copy.copy(node)
         with node.graph._scopes.set(arm=node._arm, controls=controls, devices=(), colocate=(node,)):
             view.inputs = tuple(
-                identity(tensor, "snapshot") if tensor in self._variables else tensor
+                emit(Snapshot(node._id), tensor, name="snapshot")
+                if tensor in self._variables
+                else tensor
                 for tensor in node.inputs
             )
         return view

@@ -6,7 +6,7 @@ these ops has a kernel: the compiler turns them into `if` and `while`.
 """
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from graphspan.graph import dtypes, nest
@@ -26,6 +26,7 @@ from graphspan.ops.core import (
     identity,
     stop_gradient,
 )
+from graphspan.ops.unsupported import warn_if_set
 
 
 def _check_predicate(predicate: Spec) -> None:
@@ -169,11 +170,6 @@ def _branch_result(leaf: Any, arm: Arm) -> Any:
         return constant(arm.index == THEN, name="done")
 
 
-class _NoGradient(Op):
-    def gradient(self, node: Operation, *output_gradients: Any) -> list[Tensor | None]:
-        raise LookupError(f"while_loop has no gradient, and {node.name!r} is part of one")
-
-
 @register_op("While")
 class While(Op):
     """Owns the arms CONDITION and BODY. No task runs more than `window` iterations ahead."""
@@ -190,7 +186,7 @@ class Enter(PassThrough):
 
 
 @register_op("LoopVariable")
-class LoopVariable(_NoGradient):
+class LoopVariable(Op):
     """Its input in the first iteration, and after that the value of its NextIteration node."""
 
     shape: Shape
@@ -216,7 +212,7 @@ class NextIteration(PassThrough):
 
 
 @register_op("Exit")
-class Exit(_NoGradient):
+class Exit(Op):
     """The last value of a loop variable of the While node `owner`."""
 
     owner: int
@@ -241,9 +237,10 @@ def while_loop(
 
     Each variable keeps its dtype and its static shape, or the looser one in `shape_invariants`.
     Tasks that share the body drift at most `parallel_iterations` apart. `back_prop=False` makes the
-    results constants to `gradients`; `swap_memory` concerns only gradients through a loop, which
-    are an error. A single loop variable is returned unpacked, unless `return_same_structure`.
+    results constants to `gradients`; otherwise a step that needs a gradient keeps the values of
+    every iteration. A single loop variable is returned unpacked, unless `return_same_structure`.
     """
+    warn_if_set(swap_memory=swap_memory or None)
     if not callable(cond) or not callable(body):
         raise TypeError("while_loop needs cond and body as functions of the loop variables")
     if parallel_iterations < 1:
@@ -348,3 +345,23 @@ def _next_iteration(variable: Tensor, result: Any) -> Operation:
     _check_invariant(value, variable._spec.shape)
     op = NextIteration(variable.op._id)
     return variable.graph._add(op, [value], beside=[variable.op, value.op])
+
+
+def add_loop_variable(
+    condition: Arm, initial: Tensor, shape: Shape, beside: Sequence[Operation] = ()
+) -> Tensor:
+    """Add a variable to the loop of this CONDITION arm, which may already be complete."""
+    graph = initial.graph
+    with graph._scopes.set(arm=condition.parent):
+        enter = graph._add(Enter(), [initial], beside=beside)
+    with graph._scopes.set(arm=condition):
+        return graph._add(LoopVariable(shape), enter.outputs, beside=[enter]).outputs[0]
+
+
+def end_loop_variable(body: Arm, variable: Tensor, value: Tensor) -> Tensor:
+    """Give such a variable its next value, unchecked, and return its last one."""
+    graph = variable.graph
+    with graph._scopes.set(arm=body):
+        end = graph._add(NextIteration(variable.op._id), [value], beside=[variable.op, value.op])
+    with graph._scopes.set(arm=body.parent):
+        return graph._add(Exit(body.owner._id), [variable], beside=[end], from_arms=True).outputs[0]

@@ -9,7 +9,7 @@ from graphspan.graph.dtypes import DType
 from graphspan.graph.op import Array, ArrayModule, Op, VariableRef, register_op
 from graphspan.graph.spec import Shape, Spec, compatible, format_shape, merge_shapes
 from graphspan.graph.tensor import Operation, Tensor, TensorLike
-from graphspan.ops.core import convert_to_tensor, emit, is_tensor
+from graphspan.ops.core import PassThrough, convert_to_tensor, emit, is_tensor
 from graphspan.ops.rules import broadcast_shape
 from graphspan.ops.slicing import Index, StridedSlice, read_key
 
@@ -42,6 +42,13 @@ class ReadVariable(Op):
 
     def infer(self, variable: Spec) -> Spec:
         return variable
+
+
+@register_op("_Snapshot")
+class Snapshot(PassThrough):
+    """The value of a variable that the node `reader` got, if the step runs that node."""
+
+    reader: int
 
 
 def variable_tensor(ref: Any) -> Tensor:

@@ -133,22 +133,6 @@ def test_an_op_without_a_gradient_is_named_with_its_line(sess):
         gs.gradients(gs.random_shuffle(x, name="mixed"), x)
 
 
-ROLES = ["initial value", "body", "other loop variable"]
-
-
-@pytest.mark.parametrize("role", ROLES)
-def test_a_path_through_a_loop_is_an_error(sess, role):
-    x, one = gs.constant(2.0), gs.constant(1.0)
-    start, in_body, in_other = (x if role == r else one for r in ROLES)
-    _, y, _ = gs.while_loop(
-        lambda i, a, b: i < 3,
-        lambda i, a, b: (i + 1, a * in_body + b, b * in_other),
-        [0, start, 1.0],
-    )
-    with pytest.raises(LookupError, match="while_loop has no gradient"):
-        gs.gradients(y, x)
-
-
 def test_a_loop_that_is_off_the_path_is_no_obstacle(sess):
     x = gs.constant(2.0)
     counted = gs.while_loop(lambda a: a < x * 2, lambda a: a + 1, [0.0])

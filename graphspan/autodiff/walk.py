@@ -1,0 +1,207 @@
+"""The walk from the outputs back to the inputs."""
+
+import contextlib
+import copy
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from graphspan.autodiff.loops import BackwardLoop
+from graphspan.autodiff.mirrors import Mirrors
+from graphspan.autodiff.paths import nodes_by_loop
+from graphspan.autodiff.snapshots import Snapshots
+from graphspan.graph.arm import Arm
+from graphspan.graph.graph import Graph
+from graphspan.graph.indexed_slices import IndexedSlices, map_values
+from graphspan.graph.tensor import Operation, Tensor
+from graphspan.ops.ancestry import next_iteration
+from graphspan.ops.arithmetic import AddN, add_n
+from graphspan.ops.control_flow import Exit, LoopVariable, Merge, merge_any
+from graphspan.ops.core import Identity, convert_to_tensor, group, identity
+from graphspan.ops.creation import ones_like, zeros_like
+from graphspan.ops.slices import join_slices, no_slices
+from graphspan.ops.stacks import FromStack
+
+# A tensor or an `IndexedSlices`.
+Gradient = Any
+
+# The rules that only hand their gradient on. Every other rule gets a dense one.
+_TAKE_SLICES = (Identity, AddN, Merge)
+
+
+class Walk:
+    """The state of one call of `gradients`. Each loop on the way gets a copy, for its body."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        between: set[Tensor],
+        snapshots: Snapshots,
+        *,
+        colocate: bool,
+        gate: bool,
+        pairwise: bool,
+    ) -> None:
+        self._graph = graph
+        self._between = between
+        self._snapshots = snapshots
+        self._colocate = colocate
+        self._gate = gate
+        self._pairwise = pairwise
+        self._mirrors = Mirrors(graph)
+        self._nodes = nodes_by_loop(between, self._mirrors.caller)
+        # The terms of each tensor's gradient, by the arm in which they count.
+        self._terms: dict[Tensor, dict[Arm | None, list[Gradient]]] = {}
+        self._totals: dict[Tensor, Gradient] = {}
+
+    def start(self, y: Tensor, weight: Tensor | None, name: str) -> None:
+        """Give an output its initial gradient."""
+        if y in self._between:
+            with self._placed_for(y.op):
+                term = ones_like(y, name=name) if weight is None else identity(weight, name)
+            term.set_shape(y.shape)
+            self._add_term(y, self._mirrors.caller, term)
+
+    def propagate(self, stops: set[Tensor], loop: Operation | None = None) -> None:
+        """Differentiate every node. Ids grow along edges, so all users of a node come before it."""
+        finished: set[int] = set()
+        for node in self._nodes[loop]:
+            op = node._op
+            if op.updates_variables or isinstance(op, LoopVariable):
+                continue
+            if isinstance(op, FromStack):
+                if node.outputs[0] in self._terms:
+                    raise op.no_gradient(node)
+            elif self._between.isdisjoint(node.inputs):
+                continue
+            elif isinstance(op, Exit):
+                if op.owner not in finished:
+                    finished.add(op.owner)
+                    self._differentiate_loop(self._graph._nodes[op.owner], stops)
+            else:
+                flowing = [None if t in stops else self.total(t) for t in node.outputs]
+                if any(gradient is not None for gradient in flowing):
+                    self._differentiate(node, flowing)
+
+    def _differentiate_loop(self, owner: Operation, stops: set[Tensor]) -> None:
+        """Take the gradients of a loop's results to its initial values and what its body uses."""
+        variables = [n.outputs[0] for n in self._nodes[owner] if isinstance(n._op, LoopVariable)]
+        results = [_result_of(variable) for variable in variables]
+        flowing = [None if result in stops else self.total(result) for result in results]
+        if all(gradient is None for gradient in flowing):
+            return
+        graph, home = self._graph, self._mirrors.arm_for(owner._arm)
+        with graph._scopes.set(arm=home), graph.name_scope(f"{owner.name}_grad"):
+            loop = BackwardLoop(variables[0].op)
+            body = copy.copy(self)
+            body._mirrors, body._terms, body._totals = Mirrors(graph, loop), {}, {}
+            carried = []
+            for variable, result, gradient in zip(variables, results, flowing, strict=True):
+                with self._placed_for(result.op):
+                    last = zeros_like(result) if gradient is None else convert_to_tensor(gradient)
+                carried.append(loop.carry(last, variable))
+                [end] = next_iteration(variable.op)
+                if end.outputs[0] in self._between:
+                    body.start(end.outputs[0], carried[-1], "incoming")
+            body.propagate(stops, owner)
+            for variable, own in zip(variables, carried, strict=True):
+                earlier = body.total(variable)
+                with body._placed_for(variable.op):
+                    earlier = zeros_like(variable) if earlier is None else earlier
+                    first = loop.finish(own, identity(convert_to_tensor(earlier), "outgoing"))
+                if variable.op.inputs[0] in self._between:
+                    self._add_term(variable.op.inputs[0], home, first)
+            for outer in list(body._terms):
+                self._add_term(outer, home, loop.sum(body.total(outer), outer))
+
+    def total(self, tensor: Tensor) -> Gradient | None:
+        """The whole gradient of a tensor whose users have all been differentiated."""
+        if tensor in self._terms:
+            with self._placed_for(tensor.op):
+                self._totals[tensor] = self._gather(tensor, self._terms.pop(tensor))
+        return self._totals.get(tensor)
+
+    def _add_term(self, tensor: Tensor, arm: Arm | None, term: Gradient) -> None:
+        self._terms.setdefault(tensor, {}).setdefault(arm, []).append(term)
+
+    @contextlib.contextmanager
+    def _placed_for(self, node: Operation) -> Iterator[None]:
+        """Build in the arm, and on the device, that the gradient of `node` belongs to."""
+        device = self._graph.colocate_with(node) if self._colocate else contextlib.nullcontext()
+        with self._graph._scopes.set(arm=self._mirrors.arm_for(node._arm)), device:
+            yield
+
+    def _differentiate(self, node: Operation, flowing: list[Gradient | None]) -> None:
+        first_new = self._graph.version
+        with self._placed_for(node), self._graph.name_scope(f"{node.name}_grad"):
+            if not isinstance(node._op, _TAKE_SLICES):
+                flowing = [None if g is None else convert_to_tensor(g) for g in flowing]
+            output_gradients = [
+                zeros_like(output) if gradient is None and output.dtype.is_floating else gradient
+                for output, gradient in zip(node.outputs, flowing, strict=True)
+            ]
+            results = _apply_rule(self._snapshots.view(node), output_gradients)
+            wanted = [
+                (tensor, result)
+                for tensor, result in zip(node.inputs, results, strict=True)
+                if result is not None and tensor in self._between
+            ]
+            if self._gate and len(wanted) > 1:
+                with self._graph.control_dependencies([group([pair[1] for pair in wanted])]):
+                    wanted = [(tensor, map_values(_gated, result)) for tensor, result in wanted]
+        for tensor, result in wanted:
+            # An older tensor is someone else's gradient too, and that can have another shape.
+            if result.op._id >= first_new and not isinstance(node._op, Merge):
+                result.set_shape(tensor.shape)
+            # What enters a Merge gets a gradient only if its own arm was taken.
+            user = tensor.op if isinstance(node._op, Merge) else node
+            self._add_term(tensor, self._mirrors.arm_for(user._arm), result)
+
+    def _gather(self, tensor: Tensor, terms: dict[Arm | None, list[Gradient]]) -> Gradient:
+        """Sum the terms in the current arm, after merging those of the mirrors nested in it."""
+        home = self._graph._scopes.arm
+        while nested := [arm for arm in terms if arm is not None and arm is not home]:
+            innermost = max(nested, key=lambda arm: arm.depth)
+            sums = {}
+            arms = self._mirrors.both_arms(innermost)
+            sparse = all(_are_slices(terms.get(arm, [])) for arm in arms)
+            nothing = no_slices if sparse else zeros_like
+            for arm in arms:
+                with self._graph._scopes.set(arm=arm):
+                    sums[arm] = self._sum(terms.pop(arm)) if arm in terms else nothing(tensor)
+            merged = merge_any(sums)
+            merged.set_shape(tensor.shape)
+            terms.setdefault(innermost.parent, []).append(merged)
+        return self._sum(terms[home])
+
+    def _sum(self, terms: list[Gradient]) -> Gradient:
+        if len(terms) > 1 and _are_slices(terms):
+            return join_slices(terms)
+        if self._pairwise or len(terms) == 1:
+            return functools.reduce(lambda a, b: add_n([a, b]), terms)
+        return add_n(terms)
+
+
+def _result_of(variable: Tensor) -> Tensor:
+    return next(user for user in variable.consumers() if isinstance(user._op, Exit)).outputs[0]
+
+
+def _are_slices(terms: list[Gradient]) -> bool:
+    return all(isinstance(term, IndexedSlices) for term in terms)
+
+
+def _gated(tensor: Tensor) -> Tensor:
+    return identity(tensor, "gated")
+
+
+def _apply_rule(node: Operation, output_gradients: list[Tensor | None]) -> Sequence[Tensor | None]:
+    try:
+        return node._op.gradient(node, *output_gradients)
+    except LookupError as error:
+        if type(error) is not LookupError:
+            raise
+        file, line = node._origin
+        raise LookupError(
+            f"{error}\n  created at: {file}:{line}\n"
+            "  fix:        pass its result through stop_gradient to treat it as a constant"
+        ) from None
