@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterable
 from typing import Any
 
-from graphspan.graph.defaults import get_collection, init_scope, name_scope
+from graphspan.graph.defaults import GraphKeys, get_collection, init_scope, name_scope
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.ops.arithmetic import minimum
 from graphspan.ops.casting import cast
@@ -75,7 +75,7 @@ class ExponentialMovingAverage:
                     average = make(value, name=name, validate_shape=value.shape.is_fully_defined())
                 if isinstance(value, Variable):
                     average._shard_like(value)
-                    graph.add_to_collection("moving_average_variables", value)
+                    graph.add_to_collection(GraphKeys.MOVING_AVERAGE_VARIABLES, value)
                 return [average]
             if not value.shape.is_fully_defined():
                 raise ValueError(
@@ -139,4 +139,4 @@ class ExponentialMovingAverage:
 
 def moving_average_variables(scope: str | None = None) -> list[Variable]:
     """The variables that an `ExponentialMovingAverage` keeps an average of."""
-    return get_collection("moving_average_variables", scope)
+    return get_collection(GraphKeys.MOVING_AVERAGE_VARIABLES, scope)
