@@ -13,6 +13,7 @@ from graphspan.master.steps import Steps
 from graphspan.master.tasks import RemoteTask
 from graphspan.protocol import messages
 from graphspan.protocol.messages import DONE, RUN
+from graphspan.protocol.placement import TaskTraits
 from graphspan.wire.address import Address
 from graphspan.wire.frames import Message, ProtocolError
 from graphspan.wire.link import Link
@@ -74,13 +75,14 @@ class Master:
         name: str,
         pid: int,
         address: tuple[str, int] | None,
+        traits: tuple[Any, ...],
         incarnation: int,
         restarts: int,
     ) -> None:
         task = self._tasks[name]
         if task.link is not None:
             task.link.close()
-        task.pid, task.address = pid, address
+        task.pid, task.address, task.traits = pid, address, TaskTraits(*traits)
         task.join(link, incarnation, restarts, self._incarnation)
         link.on_message = functools.partial(self._on_worker_message, task)
         link.on_close = functools.partial(self._on_worker_lost, task)

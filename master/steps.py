@@ -60,7 +60,7 @@ class Steps:
             self._finish(step)
         elif timeout_s is not None:
             step.timer = self._loop.call_later(timeout_s, lambda: self._time_out(step))
-        if getattr(plan, "window", None) is None:
+        if plan.window is None:
             self._send_starts(plan, step_id, feeds)
         else:
             plan.window.waiting[step_id] = feeds
@@ -137,6 +137,6 @@ class Steps:
         step.results = []
         if step.timer is not None:
             self._loop.cancel(step.timer)
-        if (window := getattr(step.plan, "window", None)) is not None and window.leave(step.id):
+        if (window := step.plan.window) is not None and window.leave(step.id):
             # Later, because those that wait may be about to be aborted too.
             self._loop.call_soon(self._admit, step.plan)

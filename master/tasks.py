@@ -8,6 +8,7 @@ from typing import Any
 
 from graphspan import errors
 from graphspan.protocol.messages import CLOCK, DROP_SESSION, JOINED, decode_error
+from graphspan.protocol.placement import TaskTraits
 from graphspan.protocol.trace import CLOCK_SAMPLES, estimate_offset
 from graphspan.wire.frames import Arrays, Message
 from graphspan.wire.link import Link
@@ -23,6 +24,7 @@ class RemoteTask:
         self.link: Link | None = None
         self.pid: int | None = None
         self.address: tuple[str, int] | None = None
+        self.traits = TaskTraits()
         # How often a new process has taken the task over.
         self.restarts = 0
         self._incarnation: int | None = None

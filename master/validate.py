@@ -1,11 +1,18 @@
 """Refusing graphs and steps that a client of ours would never send."""
 
+import functools
 from collections.abc import Sequence
 
 from graphspan import errors
-from graphspan.graph.node import Node, Ref
+from graphspan.graph.device_spec import DeviceSpec
+from graphspan.graph.graph import infer_outputs
+from graphspan.graph.node import MAX_NESTING, Node, Ref
+from graphspan.graph.spec import Spec, compatible
 from graphspan.master.prune import Signature
+from graphspan.ops.control_flow import Exit, If, Merge, While
+from graphspan.ops.core import Const
 from graphspan.ops.state import VariableOp
+from graphspan.wire import limits
 
 
 def check_node(graph: Sequence[Node], node: Node) -> None:
@@ -13,21 +20,76 @@ def check_node(graph: Sequence[Node], node: Node) -> None:
 
     Every edge must point at an earlier node, which also rules out cycles.
     """
-    others = (*node.controls, *node.colocate, *(node.arm or ())[:1])
+    if len(graph) >= limits.MAX_NODES:
+        fix = "build the graph once, outside any loop over steps, or use while_loop"
+        raise limits.refusal("nodes in one graph", limits.MAX_NODES, fix)
+    try:
+        problem = _edge_problem(graph, node) or _arm_problem(graph, node)
+        problem = problem or _shape_problem(graph, node)
+        _parse_device(node.device)
+    except Exception as error:  # A shape rule can raise anything at attributes that no op makes.
+        problem = f"is not valid ({type(error).__name__}: {error})"
+    if problem is not None:
+        raise errors.InvalidArgumentError(message=f"the graph is malformed: {node.label} {problem}")
+
+
+_parse_device = functools.lru_cache(maxsize=256)(DeviceSpec.from_string)
+
+
+def _edge_problem(graph: Sequence[Node], node: Node) -> str | None:
     if node.id != len(graph):
-        problem = "is out of place"
-    elif not all(_exists(graph, ref) for ref in node.inputs):
-        problem = "has an input that no earlier node makes"
-    elif not all(0 <= other < len(graph) for other in others):
-        problem = "refers to a node that does not come before it"
-    elif not all(
-        isinstance(graph[source].op, VariableOp)
-        for source, _ in node.inputs[: node.op.variable_inputs]
-    ):
-        problem = "needs a variable as its input"
-    else:
-        return
-    raise errors.InvalidArgumentError(message=f"the graph is malformed: {node.label} {problem}")
+        return "is out of place"
+    for ref in node.inputs:
+        if not _exists(graph, ref):
+            return "has an input that no earlier node makes"
+    for other in (*node.controls, *node.colocate, *(node.arm or ())[:1]):
+        if type(other) is not int or not 0 <= other < len(graph):
+            return "refers to a node that does not come before it"
+    for source, _ in node.inputs[: node.op.variable_inputs]:
+        if not isinstance(graph[source].op, VariableOp):
+            return "needs a variable as its input"
+    return None
+
+
+def _arm_problem(graph: Sequence[Node], node: Node) -> str | None:
+    if isinstance(node.op, Merge | Exit):
+        owner, kind = node.op.owner, If if isinstance(node.op, Merge) else While
+        if not 0 <= owner < len(graph) or not isinstance(graph[owner].op, kind):
+            return f"belongs to no {kind.type} node"
+    arm = node.arm
+    if arm is None or arm == graph[-1].arm:
+        return None
+    if arm[1:] not in ((0,), (1,)):
+        return "is in an arm that its owner lacks"
+    for _ in range(MAX_NESTING):
+        if (arm := graph[arm[0]].arm) is None:
+            return None
+    return f"is nested too deep: the limit is {MAX_NESTING}"
+
+
+def _shape_problem(graph: Sequence[Node], node: Node) -> str | None:
+    inputs = [_known(graph[source], index) for source, index in node.inputs]
+    try:
+        made = infer_outputs(node.op, inputs)
+    except ValueError:
+        # Static values do not travel, and `set_shape` may have changed an input since the node
+        # was made. If it really cannot take its inputs, its kernel fails the steps that reach it.
+        return None
+    if len(made) == len(node.outputs) and all(map(_agree, made, node.outputs)):
+        return None
+    return f"claims to make {_listed(node.outputs)}, but makes {_listed(made)}"
+
+
+def _known(node: Node, index: int) -> Spec:
+    return node.op.infer() if type(node.op) is Const else node.outputs[index]
+
+
+def _agree(made: Spec, claimed: Spec) -> bool:
+    return made.dtype is claimed.dtype and compatible(made.shape, claimed.shape)
+
+
+def _listed(specs: Sequence[Spec]) -> str:
+    return ", ".join(map(str, specs)) or "nothing"
 
 
 def check_signature(graph: Sequence[Node], signature: Signature) -> None:
@@ -38,4 +100,7 @@ def check_signature(graph: Sequence[Node], signature: Signature) -> None:
 
 
 def _exists(graph: Sequence[Node], ref: Ref) -> bool:
-    return 0 <= ref[0] < len(graph) and 0 <= ref[1] < len(graph[ref[0]].outputs)
+    source, index = ref
+    if type(source) is not int or type(index) is not int:
+        return False
+    return 0 <= source < len(graph) and 0 <= index < len(graph[source].outputs)

@@ -13,6 +13,7 @@ from graphspan.protocol import messages
 from graphspan.protocol.codec import decode_task_plan
 from graphspan.protocol.collector import collector_paused
 from graphspan.protocol.messages import START, TENSOR
+from graphspan.protocol.placement import TaskTraits
 from graphspan.protocol.settings import SessionSettings
 from graphspan.wire.address import Address
 from graphspan.wire.frames import Arrays, Message, ProtocolError
@@ -48,6 +49,8 @@ class Worker:
         allow_py_func: bool = True,
         gpus: Sequence[GpuSpec] = (),
         restarted: bool = False,
+        threads: int = 1,
+        memory_limit: int | None = None,
     ) -> None:
         """`connect` opens links to other tasks; a worker that is alone needs none.
 
@@ -56,11 +59,12 @@ class Worker:
         """
         self._loop = loop
         self._compiling = WorkThread("graphspan-compiler")
-        threads = {device: WorkThread(f"graphspan-{device}") for device in devices}
+        device_threads = {device: WorkThread(f"graphspan-{device}") for device in devices}
         constants: weakref.WeakValueDictionary[bytes, Constant] = weakref.WeakValueDictionary()
         self._task = TaskResources(
-            task, pool, threads, constants, self._send_locally, Gpus(task, gpus)
+            task, pool, device_threads, constants, self._send_locally, Gpus(task, gpus)
         )
+        self._traits = TaskTraits(threads=threads, memory_limit=memory_limit)
         self._incarnation = secrets.randbits(63)
         self._intake = Intake(loop)
         self._uploads = Uploads(pool)
@@ -76,7 +80,6 @@ class Worker:
         self._open_below_horizon: frozenset[int] = frozenset()
         self._handlers: dict[int, Callable[..., Any]] = {
             messages.REGISTER: self._register,
-            messages.STORE: self._store,
             messages.STORE_PART: self._store_part,
             messages.VARIABLES: self._variables,
             messages.ABORT: self._abort,
@@ -91,7 +94,8 @@ class Worker:
         self._exports.address = address
         master.on_message = self._on_master_message
         self._task.pool.on_shortage = lambda text: master.send((messages.WARNED, text))
-        identity = self._task.name, os.getpid(), address, self._incarnation
+        traits = self._traits._replace(host=address.host if address else "")
+        identity = self._task.name, os.getpid(), address, traits, self._incarnation
         master.send((messages.JOIN, *identity, self._sessions.restarts))
 
     def leave(self) -> None:
@@ -230,16 +234,6 @@ class Worker:
             self._sessions.admit(session_id, one_shots)
             self._plans[plan_id] = plan
         return [digest for digest, constant in plan.constants.items() if constant.value is None]
-
-    def _store(self, plan_id: int, digest: bytes, value: Any) -> Task[None]:
-        def keep(constant: Constant) -> None:
-            # What arrived may lie in the client's memory.
-            copy = self._task.pool.copy(value, shared=True)
-            copy.flags.writeable = False
-            constant.value = copy
-
-        if plan_id in self._plans:
-            yield self._compiling.submit(keep, self._plans[plan_id].constants[digest])
 
     def _store_part(self, plan_id: int, digest: bytes, *part: Any) -> Task[None]:
         if plan_id in self._plans:

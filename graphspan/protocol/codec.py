@@ -33,7 +33,7 @@ def decode_nodes(data: NDArray[np.uint8]) -> list[Node]:
     """Raises InvalidArgumentError for an unknown op, or for bytes that are not nodes."""
     try:
         return [_node(*row) for row in _unpack(data)]
-    except (TypeError, ValueError, AttributeError) as error:
+    except (TypeError, ValueError, AttributeError, LookupError, OverflowError) as error:
         raise errors.InvalidArgumentError(message=f"the graph is malformed: {error}") from None
 
 
@@ -80,7 +80,12 @@ def _node(
     *rest: Any,
 ) -> Node:
     if op_type not in OPS:
-        raise ValueError(f"node {name!r} has the op {op_type!r}, which this process does not know")
+        raise ValueError(
+            f"node {name!r} has the op {op_type!r}, which this process does not know; start the "
+            "cluster with op_modules=[the module that registers it]"
+        )
+    if type(node_id) is not int or type(name) is not str:
+        raise TypeError("a node needs an id and a name")
     op = OPS[op_type](**attrs) if attrs else _plain_op(op_type)
     return Node(node_id, name, op, inputs, controls, _specs(specs), *rest)
 
@@ -93,7 +98,17 @@ def _plain_op(op_type: str) -> Op:
 
 @functools.lru_cache(maxsize=1024)
 def _specs(encoded: tuple[tuple[str, Shape], ...]) -> tuple[Spec, ...]:
-    return tuple(Spec(dtypes.as_dtype(dtype), shape) for dtype, shape in encoded)
+    return tuple(Spec(dtypes.as_dtype(dtype), _checked(shape)) for dtype, shape in encoded)
+
+
+def _checked(shape: Any) -> Shape:
+    if shape is not None and not (
+        type(shape) is tuple
+        and all(dim is None or (type(dim) is int and dim >= 0) for dim in shape)
+    ):
+        raise ValueError(f"{shape!r} is not a shape")
+    checked: Shape = shape
+    return checked
 
 
 def _pack(content: Any) -> NDArray[np.uint8]:

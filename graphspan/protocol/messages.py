@@ -36,7 +36,7 @@ PRINTED = -1  # session (only to the master), stream, text
 WARNED = -2  # text
 
 # Worker to master.
-JOIN = 20  # task, pid, address, the process's incarnation, how often it knows the task restarted
+JOIN = 20  # task, pid, address, traits, the process's incarnation, the restarts that it knows of
 DONE = 21  # step + fetches
 STEP_FAILED = 22  # step, an error
 ANSWER = 23  # request, an error or None, result
@@ -50,11 +50,10 @@ DROP_SESSION = 32  # session
 JOINED = 29  # the master's incarnation, the task's restarts, what HOLDS said of each open session
 # These carry a request id first, and get an ANSWER.
 REGISTER = 33  # plan, session, settings, peers, traced + task plan -> constants that it lacks
-STORE = 34  # plan, digest + constant
+STORE_PART = 34  # plan, digest, shape, first element + a part of a constant
 ABORT = 35  # step, the next step id, the steps that are still open
 CLEAR = 36  # containers
 COUNT = 37  # -> counts of what is held
-STORE_PART = 38  # plan, digest, shape, first element + a part of a constant
 
 # Worker to worker.
 TENSOR = 40  # plan, step, key + the tensor, or nothing for a control edge
