@@ -1,11 +1,14 @@
 """Putting a large constant together from the parts that a client sends."""
 
+import math
 import weakref
 from typing import Any, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
 
 from graphspan.wire.pool import BufferPool
+from graphspan.worker.budget import Budget
 
 
 class _Constant(Protocol):
@@ -15,7 +18,8 @@ class _Constant(Protocol):
 class Uploads:
     """The constants of a task that have arrived in part. Used only on the compiling thread."""
 
-    def __init__(self, pool: BufferPool) -> None:
+    def __init__(self, pool: BufferPool, budget: Budget | None = None) -> None:
+        self._budget = budget
         self._pool = pool
         # The array so far, and how many of its first elements are filled.
         self._partial: weakref.WeakKeyDictionary[_Constant, tuple[NDArray[Any], int]]
@@ -31,7 +35,7 @@ class Uploads:
         if constant.value is not None:
             return
         if constant not in self._partial:
-            self._partial[constant] = self._pool.empty(shape, part.dtype, shared=True), 0
+            self._partial[constant] = self._allocate(shape, part.dtype), 0
         value, filled = self._partial[constant]
         if start > filled:
             raise ValueError(f"a constant's part starts at {start}, but only {filled} have come")
@@ -42,3 +46,11 @@ class Uploads:
             del self._partial[constant]
             value.flags.writeable = False
             constant.value = value
+
+    def _allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+        if self._budget is not None:
+            self._budget.admit(math.prod(shape) * dtype.itemsize)
+        value = self._pool.empty(shape, dtype, shared=True)
+        if self._budget is not None:
+            self._budget.hold(None, False, value)
+        return value
