@@ -11,7 +11,7 @@ import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 from graphspan.graph.defaults import get_default_graph, init_scope, name_scope
-from graphspan.graph.graph import Graph
+from graphspan.graph.op import Op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.onnx import schemas, weights
 from graphspan.onnx.converting import CONVERTERS, Call
@@ -58,10 +58,9 @@ class Scope:
             return self.values.get(name)
         if self.parent is None:
             raise ValueError(f"it reads {name!r}, which no input, weight or earlier node defines")
-        value = self.parent.lookup(name)
         graph = get_default_graph()
-        self.values[name] = map_tensors(lambda t: t if t.graph is graph else stand_in(t), value)
-        return self.values[name]
+        value = self.parent.lookup(name)
+        return map_tensors(lambda t: t if t.graph is graph else stand_in(t), value)
 
     def run_subgraph(self, graph: GraphProto, inputs: Sequence[Any]) -> list[Any]:
         """Convert a branch or a loop body, and return its outputs."""
@@ -70,11 +69,9 @@ class Scope:
         values = {info.name: value for info, value in zip(graph.input, inputs, strict=True)}
         return dataclasses.replace(self, parent=self, values=values).run_graph(graph)
 
-    def try_subgraph(self, graph: GraphProto, inputs: Sequence[Any]) -> list[Any]:
-        """Like `run_subgraph`, but in a graph that is thrown away: to learn the outputs' specs."""
-        scope = dataclasses.replace(self, source=dataclasses.replace(self.source, trainer=None))
-        with Graph().as_default():
-            return scope.run_subgraph(graph, [map_tensors(stand_in, value) for value in inputs])
+    def without_variables(self) -> "Scope":
+        """This scope, for trying a subgraph out in a graph that is then thrown away."""
+        return dataclasses.replace(self, source=dataclasses.replace(self.source, trainer=None))
 
     def run_graph(self, graph: GraphProto) -> list[Any]:
         """Convert a graph whose inputs are in `values`, and return its outputs."""
@@ -167,9 +164,7 @@ class Scope:
         if op_type in CONVERTERS:
             plain = {name: _plain(attribute) for name, attribute in attributes.items()}
             call = Call(op_type, schema.since_version, plain, len(node.output), self)
-            result = CONVERTERS[op_type](call, *inputs)
-            if result is not NotImplemented:
-                return result
+            return CONVERTERS[op_type](call, *inputs)
         body = schemas.standard_body(node, schema, self.opsets, inputs)
         return self._call(body, attributes, inputs, len(node.output))
 
@@ -224,7 +219,7 @@ def _plain(attribute: AttributeProto) -> Any:
 
 def _named(result: Tensor, name: str, start: int) -> Tensor:
     """Give the ONNX node's name to the node that makes its first output."""
-    if result.op._id < start:
+    if result.op._id < start or result.op._op.stateful:
         return identity(result, f"{name}/")
     graph, operation = result.graph, result.op
     with graph._lock:
@@ -236,7 +231,7 @@ def _named(result: Tensor, name: str, start: int) -> Tensor:
 def _learn_value(operation: Operation) -> None:
     """Work out a small result from constants, so that later ops can take it as an attribute."""
     op, inputs = operation._op, [tensor._spec for tensor in operation.inputs]
-    has_kernel = op.type not in ("Merge", "Exit", "LoopVariable", "PlaceholderWithDefault")
+    has_kernel = type(op).kernel is not Op.kernel
     if len(operation.outputs) == 1 and inputs and has_kernel and not op.stateful:
         output = operation.outputs[0]
         if output._spec.value is None:

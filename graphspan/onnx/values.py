@@ -14,7 +14,7 @@ import numpy as np
 
 from graphspan.graph import dtypes
 from graphspan.graph.tensor import Tensor
-from graphspan.ops import arithmetic, shapes
+from graphspan.ops import arithmetic, ranges, shapes
 from graphspan.ops.casting import cast
 from graphspan.ops.core import constant, convert_to_tensor, placeholder
 from graphspan.ops.rules import normalize_axis
@@ -26,7 +26,7 @@ Dim = Any
 def known(x: Tensor) -> Any:
     """The array of a small tensor that follows from constants, or else None."""
     value = x._spec.value
-    return None if value is None or (value.dtype == object and x.dtype.is_integer) else value
+    return None if value is None or value.dtype != x.dtype.numpy else value
 
 
 def required(x: Tensor, what: str) -> Any:
@@ -164,3 +164,8 @@ def stand_in(x: Tensor) -> Tensor:
     result = placeholder(x.dtype)
     result._spec = x._spec
     return result
+
+
+def counting(count: Dim) -> Tensor:
+    """The int64 numbers from 0 up to `count`."""
+    return ranges.range(as_tensor(count))

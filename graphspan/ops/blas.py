@@ -7,7 +7,7 @@ import numpy as np
 from graphspan.graph.op import Array, ArrayModule
 
 # Every whole number up to these is a float32, or a float64.
-_EXACT_FLOAT32, _EXACT_FLOAT64 = 2**24, 2**53
+EXACT_FLOAT32, _EXACT_FLOAT64 = 2**24, 2**53
 # Cutting the sums into shorter runs than this, to stay in float32, is slower than float64.
 _SHORTEST_RUN = 128
 # Below this many multiply-adds, NumPy's own loop beats converting.
@@ -60,9 +60,10 @@ def _magnitude(x: Array) -> int:
 def whole_product(xp: ArrayModule, a: Array, b: Array, largest_term: int, dtype: type) -> Array:
     """The exact product of whole numbers, as the integer `dtype`. The operands may be floats.
 
-    No product of two elements exceeds `largest_term` in magnitude, nor may a sum of them 2**53.
+    No product of two elements exceeds `largest_term` in magnitude. If that keeps whole sums within
+    `EXACT_FLOAT32`, it need only hold on average. No sum may exceed 2**53.
     """
-    terms, longest = a.shape[-1], _EXACT_FLOAT32 // max(largest_term, 1)
+    terms, longest = a.shape[-1], EXACT_FLOAT32 // max(largest_term, 1)
     if longest < min(terms, _SHORTEST_RUN):
         total = _float_product(xp, a.astype(np.float64), b.astype(np.float64))
         return total.astype(np.int64).astype(dtype, copy=False)

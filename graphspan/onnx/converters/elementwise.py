@@ -10,17 +10,35 @@ from graphspan.graph.tensor import Tensor
 from graphspan.onnx.converting import Call, converts
 from graphspan.onnx.values import known, scalar
 from graphspan.onnx.weights import dtype_of
-from graphspan.ops import activations, arithmetic, division, logic, strings, transcendental
+from graphspan.ops import (
+    activations,
+    arithmetic,
+    bits,
+    division,
+    inverse_hyperbolic,
+    logic,
+    strings,
+    transcendental,
+)
 from graphspan.ops.casting import cast
+from graphspan.ops.core import emit
 from graphspan.ops.erf import erf
 from graphspan.ops.selection import where_v2
+from graphspan.ops.truncation import truncatediv, truncatemod
 
 _SAME_AS_OURS: dict[str, Callable[..., Tensor]] = {
     "Acos": transcendental.acos,
+    "Acosh": inverse_hyperbolic.acosh,
     "Add": arithmetic.add,
     "And": logic.logical_and,
     "Asin": transcendental.asin,
+    "Asinh": inverse_hyperbolic.asinh,
     "Atan": transcendental.atan,
+    "Atanh": inverse_hyperbolic.atanh,
+    "BitwiseAnd": functools.partial(emit, bits.BitwiseAnd()),
+    "BitwiseNot": functools.partial(emit, bits.Invert()),
+    "BitwiseOr": functools.partial(emit, bits.BitwiseOr()),
+    "BitwiseXor": functools.partial(emit, bits.BitwiseXor()),
     "Ceil": arithmetic.ceil,
     "Cos": transcendental.cos,
     "Cosh": transcendental.cosh,
@@ -73,7 +91,7 @@ def _mean(call: Call, *inputs: Tensor) -> Tensor:
 
 
 @converts("Abs")
-def absolute(call: Call, x: Tensor) -> Tensor:
+def _absolute(call: Call, x: Tensor) -> Tensor:
     return x if x.dtype.is_unsigned else arithmetic.abs(x)
 
 
@@ -89,7 +107,22 @@ def _erf(call: Call, x: Tensor) -> Tensor:
 
 @converts("Div")
 def _divide(call: Call, x: Tensor, y: Tensor) -> Tensor:
-    return x / y
+    return truncatediv(x, y) if x.dtype.is_integer else x / y
+
+
+@converts("Mod")
+def _remainder(call: Call, x: Tensor, y: Tensor) -> Tensor:
+    return truncatemod(x, y) if call["fmod"] else x % y
+
+
+@converts("BitShift")
+def _shift(call: Call, x: Tensor, count: Tensor) -> Tensor:
+    return emit(bits.Shift(call.choice("direction", "LEFT", "RIGHT") == "LEFT"), x, count)
+
+
+@converts("BitCast")
+def _reinterpret(call: Call, x: Tensor) -> Tensor:
+    return emit(bits.Bitcast(dtype_of(call["to"])), x)
 
 
 @converts("Pow")
@@ -143,24 +176,25 @@ def _clip(call: Call, x: Tensor, low: Any = None, high: Any = None) -> Tensor:
     return x if high is None else arithmetic.minimum(x, high)
 
 
-# Each takes the input, alpha and beta. The recurrent ops name these too.
-ACTIVATIONS: dict[str, Callable[[Tensor, Any, Any], Tensor]] = {
-    "Celu": lambda x, a, _: activations.elu(x / a) * a,
-    "Elu": lambda x, a, _: _elu(x, a),
-    "HardSigmoid": lambda x, a, b: arithmetic.clip_by_value(x * a + b, 0, 1),
-    "LeakyRelu": lambda x, a, _: activations.leaky_relu(x, a),
-    "ThresholdedRelu": lambda x, a, _: where_v2(x > a, x, 0),
-}
-
-
 def _elu(x: Tensor, alpha: float) -> Tensor:
     y = activations.elu(x)
     return y if alpha == 1 else where_v2(x > 0, y, y * alpha)
 
 
+# Each takes the input, alpha and perhaps beta. The recurrent ops name these too.
+ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
+    "Celu": lambda x, alpha: activations.elu(x / alpha) * alpha,
+    "Elu": _elu,
+    "HardSigmoid": lambda x, alpha, beta: arithmetic.clip_by_value(x * alpha + beta, 0, 1),
+    "LeakyRelu": activations.leaky_relu,
+    "ThresholdedRelu": lambda x, alpha: where_v2(x > alpha, x, 0),
+}
+
+
 @converts(*ACTIVATIONS)
 def _activate(call: Call, x: Tensor) -> Tensor:
-    return ACTIVATIONS[call.op_type](x, call["alpha"], call.get("beta"))
+    parameters = [call[key] for key in ("alpha", "beta") if key in call.attributes]
+    return ACTIVATIONS[call.op_type](x, *parameters)
 
 
 @converts("Selu")

@@ -17,6 +17,7 @@ from graphspan.onnx.values import (
     known,
     product,
     rank,
+    scalar,
     shape,
 )
 from graphspan.ops import joining, shapes
@@ -25,6 +26,7 @@ from graphspan.ops.creation import fill
 from graphspan.ops.gathering import gather, scatter_nd
 from graphspan.ops.keeping_reshape import keeping_reshape
 from graphspan.ops.logic import equal
+from graphspan.ops.padding import pad_or_crop
 from graphspan.ops.rules import normalize_axes
 from graphspan.ops.selection import where_v2
 from graphspan.ops.slicing import subscript
@@ -193,3 +195,20 @@ def _space_to_depth(call: Call, x: Tensor) -> Tensor:
     order = [0, 3, 5, 1, 2, 4] if call.choice("mode", "DCR", "CRD") == "DCR" else [0, 1, 3, 5, 2, 4]
     x = shapes.transpose(shapes.reshape(x, [batch, depth, height, size, width, size]), order)
     return shapes.reshape(x, [batch, depth * size * size, height, width])
+
+
+@converts("Pad")
+def _pad(call: Call, x: Tensor, pads: Any = None, value: Any = None, axes: Any = None) -> Tensor:
+    amounts = call["pads"] if pads is None else items(pads)
+    sides = [amounts[: len(amounts) // 2], amounts[len(amounts) // 2 :]]
+    if axes is not None:
+        sides = [spread(side, items(axes), rank(x), 0) for side in sides]
+    pairs: Any = list(zip(*sides, strict=True))
+    if not is_static(sides[0] + sides[1]):
+        pairs = shapes.reshape(as_tensor([amount for pair in pairs for amount in pair]), [-1, 2])
+    if call.version < 11:
+        value = as_tensor(call["value"], x.dtype)
+    mode = call.choice("mode", "constant", "reflect", "edge", "wrap")
+    return pad_or_crop(
+        x, pairs, mode, 0 if value is None or value._spec.size == 0 else scalar(value)
+    )

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from graphspan.graph.tensor import Tensor
 from graphspan.onnx.converting import Call, converts
 from graphspan.ops import shapes
+from graphspan.ops.einsum import einsum
 from graphspan.ops.matmul import matmul
 
 
@@ -31,3 +32,8 @@ def _scaled(x: Tensor, factor: float) -> Tensor:
     if x.dtype.is_integer and not factor.is_integer():
         raise ValueError(f"integers cannot be scaled by {factor}")
     return x if factor == 1 else x * (int(factor) if x.dtype.is_integer else factor)
+
+
+@converts("Einsum")
+def _einsum(call: Call, *operands: Tensor) -> Tensor:
+    return einsum(call["equation"].replace(" ", ""), *operands)

@@ -7,10 +7,11 @@ from graphspan.graph import dtypes
 from graphspan.graph.tensor import Tensor
 from graphspan.onnx.converters.layout import as_matrix
 from graphspan.onnx.converting import Call, converts
-from graphspan.onnx.values import axis_of, dim, flat, known, rank, shape, widened
+from graphspan.onnx.values import axis_of, dim, flat, items, known, rank, shape, widened
 from graphspan.ops import arithmetic, joining, ranges, ranking, reductions, shapes, softmax
 from graphspan.ops.casting import cast
 from graphspan.ops.logic import equal
+from graphspan.ops.scans import cumprod, cumsum
 from graphspan.ops.transcendental import log, sqrt
 
 
@@ -83,3 +84,9 @@ def _distribution(call: Call, x: Tensor) -> Tensor:
         return cast(normalize(widened(x), axis), x.dtype)
     # Older opsets count all the axes from `axis` on as one.
     return shapes.reshape(cast(normalize(widened(as_matrix(x, axis)), 1), x.dtype), shape(x))
+
+
+@converts("CumSum", "CumProd")
+def _accumulate(call: Call, x: Tensor, axis: Tensor) -> Tensor:
+    scan = cumsum if call.op_type == "CumSum" else cumprod
+    return scan(x, items(axis)[0], bool(call["exclusive"]), bool(call["reverse"]))

@@ -8,7 +8,7 @@ from graphspan.graph import dtypes
 from graphspan.graph.tensor import Tensor
 from graphspan.onnx import weights
 from graphspan.onnx.converting import Call, converts
-from graphspan.onnx.values import as_tensor, dims, known, scalar, shape, widened
+from graphspan.onnx.values import as_tensor, counting, dims, known, scalar, shape, widened
 from graphspan.ops import arithmetic, random, ranges, shapes
 from graphspan.ops.casting import cast
 from graphspan.ops.core import constant
@@ -68,7 +68,7 @@ def _range(call: Call, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
 
 def diagonals(rows: Any, columns: Any) -> Tensor:
     """A matrix that says how far above the main diagonal each element is."""
-    return ranges.range(as_tensor(columns)) - ranges.range(as_tensor(rows))[:, None]
+    return counting(columns) - counting(rows)[:, None]
 
 
 @converts("EyeLike")

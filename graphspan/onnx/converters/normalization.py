@@ -1,0 +1,99 @@
+"""Normalisation, as plain reductions and arithmetic. Other kinds come from ONNX's own bodies."""
+
+from graphspan.graph.tensor import Tensor
+from graphspan.onnx.converting import Call, converts
+from graphspan.onnx.values import along, dims, product, rank, widened
+from graphspan.onnx.weights import dtype_of
+from graphspan.ops import arithmetic, shapes
+from graphspan.ops.casting import cast
+from graphspan.ops.logic import equal
+from graphspan.ops.pooling import pool_average
+from graphspan.ops.reductions import reduce_mean, reduce_sum
+from graphspan.ops.selection import where_v2
+from graphspan.ops.transcendental import sqrt
+
+
+def _standardized(x: Tensor, axes: list[int], epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
+    """`x` with mean 0 and variance 1 along `axes`, and the mean and deviation that it had."""
+    wide = widened(x)
+    mean = reduce_mean(wide, axes, True)
+    centred = wide - mean
+    deviation = sqrt(reduce_mean(arithmetic.square(centred), axes, True) + epsilon)
+    return cast(centred / deviation, x.dtype), mean, deviation
+
+
+def _trailing_axes(x: Tensor, axis: int) -> list[int]:
+    return list(range(axis if axis < 0 else axis - rank(x), 0))
+
+
+@converts("LayerNormalization")
+def _layer_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor | None = None) -> list[Tensor]:
+    y, mean, deviation = _standardized(x, _trailing_axes(x, call["axis"]), call["epsilon"])
+    y = y * scale if bias is None else y * scale + bias
+    if call.output_count == 1:
+        return [y]
+    dtype = dtype_of(call["stash_type"])
+    return [y, cast(mean, dtype), cast(1 / deviation, dtype)]
+
+
+@converts("RMSNormalization")
+def _rms_norm(call: Call, x: Tensor, scale: Tensor) -> Tensor:
+    wide = widened(x)
+    power = reduce_mean(arithmetic.square(wide), _trailing_axes(x, call["axis"]), True)
+    return cast(wide / sqrt(power + call["epsilon"]), scale.dtype) * scale
+
+
+@converts("InstanceNormalization")
+def _instance_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+    count = rank(x)
+    y = _standardized(x, list(range(2, count)), call["epsilon"])[0]
+    return y * along(scale, 1, count) + along(bias, 1, count)
+
+
+@converts("GroupNormalization")
+def _group_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+    lengths, groups = dims(x), call["num_groups"]
+    grouped = shapes.reshape(x, [lengths[0], groups, product(lengths[1:]) // groups])
+    y = _standardized(grouped, [2], call["epsilon"])[0]
+    if call.version < 21:  # One scale and bias for each group.
+        return shapes.reshape(y * scale[:, None] + bias[:, None], lengths)
+    return shapes.reshape(y, lengths) * along(scale, 1, rank(x)) + along(bias, 1, rank(x))
+
+
+@converts("BatchNormalization")
+def _batch_norm(call: Call, x: Tensor, *given: Tensor) -> list[Tensor]:
+    wide, count = widened(x), max(rank(x), 2)
+    scale, bias, mean, variance = (cast(vector, wide.dtype) for vector in given)
+    statistics = []
+    if call.get("training_mode", call.output_count > 1):
+        axes, momentum = [0, *range(2, rank(x))], call["momentum"]
+        new_mean = reduce_mean(wide, axes)
+        new_variance = reduce_mean(arithmetic.square(wide - along(new_mean, 1, count)), axes)
+        for old, new in (mean, new_mean), (variance, new_variance):
+            statistics.append(cast(old * momentum + new * (1 - momentum), given[2].dtype))
+        mean, variance = new_mean, new_variance
+    # All but the last multiplication and addition folds to constants.
+    factor = scale / sqrt(variance + call["epsilon"])
+    y = wide * along(factor, 1, count) + along(bias - mean * factor, 1, count)
+    return [cast(y, x.dtype), *statistics]
+
+
+@converts("LpNormalization")
+def _unit_norm(call: Call, x: Tensor) -> Tensor:
+    if call["p"] not in (1, 2):
+        raise ValueError(f"p must be 1 or 2; got {call['p']}")
+    wide, is_sum = widened(x), call["p"] == 1
+    total = reduce_sum((arithmetic.abs if is_sum else arithmetic.square)(wide), call["axis"], True)
+    total = where_v2(equal(total, 0), 1, total)
+    return cast(wide / (total if is_sum else sqrt(total)), x.dtype)
+
+
+@converts("LRN")
+def _local_response(call: Call, x: Tensor) -> Tensor:
+    lengths, size = dims(x), call["size"]
+    squares = shapes.reshape(
+        arithmetic.square(x), [lengths[0], 1, lengths[1], product(lengths[2:])]
+    )
+    padding = [((size - 1) // 2, size // 2), (0, 0)]
+    mean = pool_average(squares, [size, 1], padding=padding, count_include_pad=True)
+    return x / (shapes.reshape(mean, lengths) * call["alpha"] + call["bias"]) ** call["beta"]

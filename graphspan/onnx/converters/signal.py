@@ -1,0 +1,83 @@
+"""Fourier transforms and mel filters. A last axis holds real parts, or also imaginary ones."""
+
+from typing import Any
+
+from graphspan.graph import dtypes
+from graphspan.graph.tensor import Tensor
+from graphspan.onnx.converting import Call, converts
+from graphspan.onnx.values import Dim, as_tensor, counting, dim, items, rank, scalar
+from graphspan.onnx.weights import dtype_of
+from graphspan.ops import arithmetic, shapes
+from graphspan.ops.casting import cast
+from graphspan.ops.fourier import fourier
+from graphspan.ops.gathering import gather
+from graphspan.ops.logic import equal
+from graphspan.ops.padding import pad_or_crop
+from graphspan.ops.selection import where_v2
+from graphspan.ops.transcendental import exp, log
+
+
+def _fitted(x: Tensor, length: Dim) -> Tensor:
+    """`x` as `length` complex numbers, cut off or filled up with zeros."""
+    amounts = [0] * (2 * rank(x) - 3) + [length - dim(x, -2), 0, 2 - dim(x, -1)]
+    return pad_or_crop(x, shapes.reshape(as_tensor(amounts), [-1, 2]), "constant", 0)
+
+
+def _forward(x: Tensor, length: Dim, onesided: bool) -> Tensor:
+    y = fourier(_fitted(x, length))
+    return y[..., : length // 2 + 1, :] if onesided else y
+
+
+def _inverse(x: Tensor, length: Dim, onesided: bool) -> Tensor:
+    x = _fitted(x, length // 2 + 1 if onesided else length)
+    if onesided:
+        # The frequencies that are left out would add as much again as their mirror images.
+        twice = counting(length // 2 + 1) * 2
+        own_mirror = equal(twice, 0) | equal(twice, length)
+        x = _fitted(where_v2(own_mirror[:, None], x, x * 2), length)
+    y = fourier(x, inverse=True) / as_tensor(length, x.dtype)
+    return y[..., :1] if onesided else y
+
+
+@converts("DFT")
+def _dft(call: Call, x: Tensor, given_length: Any = None, given_axis: Any = None) -> Tensor:
+    count, onesided = rank(x), bool(call["onesided"])
+    axis = (call.get("axis", -2) if given_axis is None else items(given_axis)[0]) % count
+    axes, target = counting(count), as_tensor(count - 2)
+    swap = where_v2(equal(axes, axis), target, where_v2(equal(axes, target), axis, axes))
+    order = (
+        swap
+        if isinstance(axis, Tensor)
+        else [{axis: count - 2, count - 2: axis}.get(other, other) for other in range(count)]
+    )
+    x = shapes.transpose(x, order)
+    length = 2 * (dim(x, -2) - 1) if onesided and call["inverse"] else dim(x, -2)
+    length = length if given_length is None else items(given_length)[0]
+    return shapes.transpose((_inverse if call["inverse"] else _forward)(x, length, onesided), order)
+
+
+@converts("STFT")
+def _short_time(call: Call, x: Tensor, step: Tensor, window: Any = None, size: Any = None) -> Any:
+    x = x[..., None] if rank(x) == 2 else x
+    hop, total = items(step)[0], dim(x, 1)
+    length = items(size)[0] if size is not None else total if window is None else dim(window, 0)
+    starts = counting((total - length) // hop + 1) * hop
+    frames = gather(x, starts[:, None] + counting(length), axis=1)
+    frames = frames if window is None else frames * window[:, None]
+    return _forward(frames, length, bool(call["onesided"]))
+
+
+@converts("MelWeightMatrix")
+def _mel_weights(call: Call, *inputs: Tensor) -> Tensor:
+    count, length = (items(x)[0] for x in inputs[:2])
+    rate, lowest, highest = (cast(scalar(x), dtypes.float64) for x in inputs[2:])
+    low, high = (log(1 + hertz / 700) for hertz in (lowest, highest))
+    steps = cast(counting(count + 2), dtypes.float64) / as_tensor(count + 2, dtypes.float64)
+    hertz = 700 * (exp(low + steps * (high - low)) - 1)
+    edges = arithmetic.floor(as_tensor(length + 1, dtypes.float64) * hertz / rate)
+    left, centre, right = edges[:-2], edges[1:-1], edges[2:]
+    bins = cast(counting(length // 2 + 1), dtypes.float64)[:, None]
+    rising = (bins - left) / arithmetic.maximum(centre - left, 1)
+    falling = (right - bins) / arithmetic.maximum(right - centre, 1)
+    weights = where_v2(equal(bins, centre), 1, where_v2(bins < centre, rising, falling))
+    return cast(arithmetic.maximum(weights, 0), dtype_of(call["output_datatype"]))

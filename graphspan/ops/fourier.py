@@ -1,0 +1,34 @@
+"""The discrete Fourier transform."""
+
+import numpy as np
+
+from graphspan.graph.op import Array, ArrayModule, Op, register_op
+from graphspan.graph.spec import Spec
+from graphspan.graph.tensor import Operation, Tensor
+from graphspan.ops.arguments import Gradients
+from graphspan.ops.core import emit
+from graphspan.ops.rules import FLOAT, check_kind, check_min_rank
+
+
+@register_op("Fourier")
+class Fourier(Op):
+    """The input is `[..., length, 2]`: real and imaginary parts. Neither direction scales."""
+
+    inverse: bool
+
+    def infer(self, x: Spec) -> Spec:
+        check_min_rank(x.shape, 2, "the signal")
+        return Spec(check_kind(FLOAT, x.dtype), x.shape)
+
+    def kernel(self, xp: ArrayModule, x: Array) -> Array:
+        signal = xp.ascontiguousarray(x, np.float64).view(np.complex128)[..., 0]
+        y = xp.fft.ifft(signal, norm="forward") if self.inverse else xp.fft.fft(signal)
+        return xp.stack([y.real, y.imag], -1).astype(x.dtype, copy=False)
+
+    def gradient(self, node: Operation, dy: Tensor) -> Gradients:
+        return [fourier(dy, not self.inverse)]
+
+
+def fourier(x: Tensor, inverse: bool = False) -> Tensor:
+    """The transform along the last axis but one. See `Fourier`."""
+    return emit(Fourier(inverse), x)

@@ -1,0 +1,129 @@
+"""Ops on the rows of a tensor: its slices along the first axis."""
+
+import math
+import weakref
+from typing import Any
+
+import numpy as np
+
+from graphspan.graph import dtypes
+from graphspan.graph.op import Array, ArrayModule, Kernel, KernelContext, Op, register_op
+from graphspan.graph.spec import Spec, format_shape
+from graphspan.graph.tensor import Operation, Tensor
+from graphspan.ops import shapes
+from graphspan.ops.arguments import Gradients
+from graphspan.ops.core import emit
+from graphspan.ops.creation import zeros_like
+from graphspan.ops.gathering import check_indices, gather
+from graphspan.ops.rules import ANY, INDEX, check_kind, check_rank, common_dtype
+
+
+@register_op("AppendRows")
+class AppendRows(Op):
+    """Concatenation for loops: over all iterations, each row is copied about twice.
+
+    A first input without rows may have any shape. The result is the front of a longer buffer, so
+    the next call can write behind it, where no view reaches. Only one call may: `tips` holds the
+    results that nothing was appended to yet.
+    """
+
+    def infer(self, rows: Spec, more: Spec) -> Spec:
+        return Spec(common_dtype(ANY, rows, more), more.shape and (None, *more.shape[1:]))
+
+    def bind(self, context: KernelContext) -> Kernel:
+        tips: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+        return lambda rows, more: self.kernel(context.xp, rows, more, tips)
+
+    def kernel(self, xp: ArrayModule, rows: Array, more: Array, tips: Any = None) -> Array:
+        count = rows.shape[0]
+        if not count:
+            return more
+        if rows.shape[1:] != more.shape[1:]:
+            raise ValueError(
+                f"each iteration must give one shape, but got {format_shape(rows.shape[1:])} "
+                f"and then {format_shape(more.shape[1:])}"
+            )
+        if tips is None:
+            return xp.concatenate([rows, more])
+        total = count + more.shape[0]
+        if tips.pop(id(rows), None) is rows and rows.base.shape[0] >= total:
+            buffer = rows.base
+        else:
+            buffer = xp.empty((2 * total, *rows.shape[1:]), rows.dtype)
+            buffer[:count] = rows
+        buffer[count:total] = more
+        result = buffer[:total]
+        tips[id(result)] = result
+        return result
+
+    def gradient(self, node: Operation, dy: Tensor) -> Gradients:
+        count = shapes.shape(dy)[0] - shapes.shape(node.inputs[1])[0]
+        return [dy[:count], dy[count:]]
+
+
+def append_rows(rows: Tensor, more: Tensor) -> Tensor:
+    """The rows of `rows` and then those of `more`."""
+    return emit(AppendRows(), rows, more)
+
+
+@register_op("PutRows")
+class PutRows(Op):
+    """`combine` names the ufunc that joins a row with each of its updates; None replaces it."""
+
+    combine: str | None
+
+    def infer(self, x: Spec, indices: Spec, updates: Spec) -> Spec:
+        check_kind(INDEX, indices.dtype, "indices")
+        check_rank(indices.shape, 1, "indices")
+        return Spec(common_dtype(ANY, x, updates), x.shape)
+
+    def kernel(self, xp: ArrayModule, x: Array, indices: Array, updates: Array) -> Array:
+        if updates.shape != (expected := (indices.size, *x.shape[1:])):
+            raise ValueError(
+                f"updates must have shape {format_shape(expected)}, "
+                f"not {format_shape(updates.shape)}"
+            )
+        check_indices(indices, x.shape[0])
+        result = x.copy()
+        if self.combine is None:
+            result[indices] = updates
+        else:
+            getattr(xp, self.combine).at(result, indices, updates)
+        return result
+
+    def gradient(self, node: Operation, dy: Tensor) -> Gradients:
+        if self.combine not in (None, "add"):
+            raise LookupError(f"{node.name!r} scatters by {self.combine}, which has no gradient")
+        indices = node.inputs[1]
+        picked = gather(dy, indices)
+        return [dy if self.combine else put_rows(dy, indices, zeros_like(picked)), None, picked]
+
+
+def put_rows(x: Tensor, indices: Tensor, updates: Tensor, combine: str | None = None) -> Tensor:
+    """A copy of `x` with `updates[i]` at row `indices[i]`."""
+    return emit(PutRows(combine), x, indices, updates)
+
+
+@register_op("DistinctRows")
+class DistinctRows(Op):
+    """Where each distinct row first is, which of them each row is, and how often each occurs.
+
+    The distinct rows are in ascending order if `sorted`, and otherwise as they first appear.
+    """
+
+    sorted: bool
+
+    cpu_only = True
+
+    def infer(self, x: Spec) -> list[Spec]:
+        lengths = None, x.shape[0] if x.shape else None, None
+        return [Spec(dtypes.int64, (length,)) for length in lengths]
+
+    def kernel(self, xp: ArrayModule, x: Array) -> list[Array]:
+        matrix = x.reshape(len(x), math.prod(x.shape[1:]))
+        keys, axis = (matrix[:, 0], None) if matrix.shape[1] == 1 else (matrix, 0)
+        _, first, which, counts = np.unique(keys, True, True, True, axis)
+        if not self.sorted:
+            order = first.argsort()
+            first, which, counts = first[order], order.argsort()[which], counts[order]
+        return [part.astype(np.int64).reshape(-1) for part in (first, which, counts)]
