@@ -3,7 +3,7 @@
 import collections
 import html
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from graphspan import errors
@@ -14,6 +14,7 @@ from graphspan.cluster.request import Request
 from graphspan.cluster.settings import ClusterSettings, OpModule, checked_ray_address
 from graphspan.cluster.status import TaskInfo
 from graphspan.graph.device_spec import DeviceSpec
+from graphspan.protocol.inventory import VariableInfo, cluster_variables
 from graphspan.wire.address import Address
 from graphspan.wire.heartbeat import DEFAULT_TIMEOUT_S
 
@@ -42,6 +43,17 @@ class _OwnedCluster:
     def tasks(self) -> list[TaskInfo]:
         """Every task, as the master sees it now."""
         return status.list_tasks(self._master())
+
+    def variables(self) -> list[VariableInfo]:
+        """The shared variables that the tasks hold, with their bytes, largest first."""
+        return cluster_variables(str(self._master()))
+
+    def free_variables(self, names: Iterable[Any] | None = None) -> list[VariableInfo]:
+        """Free these shared variables, or all, and return those that were freed.
+
+        `names` are variables or their names. Each must be initialised again before its next use.
+        """
+        return cluster_variables(str(self._master()), names, free=True)
 
     def _master(self) -> Address:
         if not self._finalizer.alive:

@@ -92,6 +92,8 @@ class WorkerServer:
             allow_py_func=allow_py_func,
             gpus=task_gpus(task.gpus, tuple(task.gpu_memory_limits)),
             restarted=restarted,
+            threads=task.threads,
+            memory_limit=task.memory_limit,
         )
         self._address = self._listen(task.name, host, ports)
         self._loop.call_soon(self._rejoin)

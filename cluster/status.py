@@ -71,7 +71,7 @@ def _process(
         port,
         pid or 0,
         "alive" if up else "down",
-        held.get("restarts", {}).get(name),
+        held["restarts"].get(name),
         own.get("memory_bytes"),
         own.get("variable_bytes"),
         own.get("sessions"),
