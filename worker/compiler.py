@@ -10,7 +10,7 @@ import itertools
 import sys
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -33,6 +33,9 @@ from graphspan.worker.kernels import (
 )
 from graphspan.worker.source import Source
 from graphspan.worker.transfers import Outlet
+
+if TYPE_CHECKING:
+    from graphspan.worker.gpu.device import Gpu
 
 _CHECK_TIME = "if not step.alive or clock() > run.slice_end: yield"
 # Only a loop gives up its device's thread: steps that took turns would travel in convoy.
@@ -75,6 +78,9 @@ class Environment(Protocol):
     def hosted(self, node: Node) -> Hosted | None:
         """What runs the node in place of a kernel, if anything does."""
 
+    def gpu(self, device: str) -> "Gpu | None":
+        """The GPU of this name; None for a CPU."""
+
 
 class Program(NamedTuple):
     """A compiled partition. `start` takes the run, its step and the step's inbox."""
@@ -82,24 +88,27 @@ class Program(NamedTuple):
     device: str
     start: Callable[..., Generator[Any, None, None]]
     source: Source
+    gpu: "Gpu | None" = None
 
 
 def compile_partition(
     partition: Partition, environment: Environment, instrument: Instrument | None = None
 ) -> Program:
     """Generate and load the code, with each node's statement passed through `instrument`."""
-    compiler = _Compiler(partition.nodes, environment, instrument)
-    name, _ = compiler.function(compiler.statements(None, ()), ())
-    return Program(partition.device, compiler.source.load(name), compiler.source)
+    compiler = Compiler(partition.nodes, environment, instrument)
+    return Program(partition.device, compiler.load(), compiler.source)
 
 
-class _Compiler:
+class Compiler:
+    """For a CPU. The compiler for a GPU overrides the statements that touch tensors."""
+
     def __init__(
         self, nodes: Sequence[Node], environment: Environment, instrument: Instrument | None
     ) -> None:
         self._instrument = instrument
         self.source = Source(refs=sys.getrefcount, clock=time.perf_counter)
         self._environment = environment
+        self._pool = environment.pool
         self._by_id = {node.id: node for node in nodes}
         self._blocks: dict[ArmId | None, list[Node]] = collections.defaultdict(list)
         self._results: dict[int, list[Node]] = collections.defaultdict(list)  # By If or While.
@@ -109,6 +118,12 @@ class _Compiler:
             self._blocks[node.arm].append(node)
             self._survey(node)
         self._followed = set().union(*map(transfers.sends_with_more_to_come, self._blocks.values()))
+
+    def load(self) -> Callable[..., Generator[Any, None, None]]:
+        """Generate the code, and return the function for the whole partition."""
+        name, _ = self.function(self.statements(None, ()), ())
+        start: Callable[..., Generator[Any, None, None]] = self.source.load(name)
+        return start
 
     def _survey(self, node: Node) -> None:
         op, refer, environment = node.op, self.source.refer, self._environment
@@ -138,10 +153,7 @@ class _Compiler:
                 statements += [self._statement(node, counters) for node in nodes]
             else:
                 exits = [(node, self._outlet(node)) for node in group]
-                pool = self._environment.pool
-                statements.append(
-                    transfers.send_statement(exits, self._spec(sent), counters, self.source, pool)
-                )
+                statements.append(self._send_statement(exits, sent, counters))
         if self._instrument is not None:
             statements = [self._instrument(statement, self.source) for statement in statements]
         checked = []
@@ -153,7 +165,7 @@ class _Compiler:
     def _statement(self, node: Node, counters: Sequence[str]) -> Statement:
         op, environment = node.op, self._environment
         if (hosted := environment.hosted(node)) is not None:
-            return hosted_statement(node, hosted, self.source)
+            return self._hosted_statement(node, hosted)
         if isinstance(op, PassThrough):
             return _lines(node, "{out} = {0}", inputs=node.inputs)
         if isinstance(op, Feed):
@@ -170,10 +182,21 @@ class _Compiler:
             return self._branch(node, counters)
         if isinstance(op, control_flow.While):
             return self._loop(node, counters)
+        return self._kernel_statement(node)
+
+    def _send_statement(
+        self, exits: Sequence[tuple[Node, Outlet]], sent: Ref, counters: Sequence[str]
+    ) -> Statement:
+        return transfers.send_statement(exits, self._spec(sent), counters, self.source, self._pool)
+
+    def _hosted_statement(self, node: Node, hosted: Hosted) -> Statement:
+        return hosted_statement(node, hosted, self.source)
+
+    def _kernel_statement(self, node: Node) -> Statement:
         specs = [self._spec(ref) for ref in node.inputs]
         shared = (node.id, 0) in self._bound_for_shared_memory
-        context = environment.context(node)
-        return kernel_statement(node, specs, self.source, context, environment.pool, shared)
+        context = self._environment.context(node)
+        return kernel_statement(node, specs, self.source, context, self._pool, shared)
 
     def function(
         self, statements: Sequence[Statement], counters: Sequence[str]

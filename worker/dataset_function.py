@@ -58,6 +58,9 @@ class _FunctionEnvironment:
     def outlet(self, node: Node) -> Outlet:
         return Outlet(remote=False, shares_memory=False)
 
+    def gpu(self, device: str) -> None:
+        return None
+
     def hosted(self, node: Node) -> Hosted | None:
         if not (node.op.stateful or isinstance(node.op, PythonCall)):
             return None

@@ -1,7 +1,7 @@
 """The statement that calls one node's kernel."""
 
 import logging
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -30,21 +30,25 @@ Hosted = Callable[..., Generator[Any, None, Sequence[Array]]]
 SMALL_WORK = 1 << 16
 
 LEAVE_LOOP = "if run.on_loop or not step.alive: yield"
-_CHECK_ALIVE = "if not step.alive: yield"
+CHECK_ALIVE = "if not step.alive: yield"
 
 
 class NodeContext:
     """See `KernelContext`."""
 
-    def __init__(self, xp: ArrayModule, states: dict[int, Any], node_id: int) -> None:
+    def __init__(self, xp: ArrayModule, states: dict[Any, Any], key: Hashable) -> None:
         self.xp = xp
         self._states = states
-        self._node_id = node_id
+        self._key = key
+
+    def on_numpy(self) -> "NodeContext":
+        """The context for a node in a GPU's partition that has no GPU kernel."""
+        return NodeContext(np, self._states, self._key)
 
     def state(self, create: Callable[[], _T]) -> _T:
-        if self._node_id not in self._states:
-            self._states[self._node_id] = create()
-        state: _T = self._states[self._node_id]
+        if self._key not in self._states:
+            self._states[self._key] = create()
+        state: _T = self._states[self._key]
         return state
 
 
@@ -70,7 +74,7 @@ def kernel_statement(
         target = f"{target[:-2] if len(names.outputs) == 1 else target} = " if target else ""
         call = f"{target}{source.refer('k', kernel)}({arguments})"
         if op.stateful:
-            yield _CHECK_ALIVE
+            yield CHECK_ALIVE
         if small:
             yield call
             return
@@ -100,7 +104,7 @@ def hosted_statement(node: Node, hosted: Hosted, source: Source) -> Statement:
     def render(names: Names) -> Iterator[str]:
         target = f"{', '.join(names.outputs)}, = " if names.outputs else ""
         arguments = ", ".join(["run", "step", *names.inputs])
-        yield _CHECK_ALIVE
+        yield CHECK_ALIVE
         yield f"{target}yield from {source.refer('h', hosted)}({arguments})"
 
     return Statement(node, node.inputs, [(node.id, i) for i in range(len(node.outputs))], render)

@@ -14,13 +14,15 @@ import numpy as np
 from graphspan.errors import OpError
 from graphspan.graph.node import Node
 from graphspan.graph.op import Array, Kernel
-from graphspan.ops.datasets import Element, Generated, Item, Items, Prefetch, Stage
+from graphspan.ops.datasets import Copy, Element, Generated, Item, Items, Prefetch, Stage
 from graphspan.ops.iterators import StartPipeline
 from graphspan.ops.py_func import PythonCall
 from graphspan.protocol.codec import decode_pipeline
 from graphspan.worker.compiler import Environment
 from graphspan.worker.dataset_function import Function
 from graphspan.worker.exports import Ticket
+from graphspan.worker.gpu.device import Gpu
+from graphspan.worker.gpu.kernels import is_light
 from graphspan.worker.imports import Imports
 from graphspan.worker.kernels import NodeContext, explain, fresh, outputs_of
 from graphspan.worker.producer import Producer
@@ -48,6 +50,9 @@ class CompiledPipeline:
         self.last = start.op.dataset
         self.services = services
         self.stages = {stage.id: stage for stage in stages}
+        # The pipeline runs on the host. If it was copied to a GPU, its elements are sent on there.
+        copied = any(isinstance(stage.op, Copy) for stage in stages)
+        self.gpu = plan.gpu(start.device) if copied else None
         self.python = {
             node.id: services.python(node)
             for node in itertools.chain(stages, arguments, *functions.values())
@@ -105,7 +110,9 @@ class RunningPipeline:
         if buffered and isinstance(last.op, Prefetch):
             scope.ahead = last.op.count(*inputs[last.id])
             last = self.compiled.stages[last.op.sources[0]]
-        yield from _Pass(self, inputs, last, scope).items()
+        final = _Pass(self, inputs, last, scope)
+        gpu = self.compiled.gpu
+        yield from final.prefetched(gpu) if buffered and gpu is not None else final.items()
 
     def run_stateful(self, node: Node, inputs: Sequence[Any], scope: Scope) -> Sequence[Array]:
         """See `RunStateful`."""
@@ -122,6 +129,10 @@ class RunningPipeline:
             if node.id not in self._kernels:
                 self._kernels[node.id] = node.op.bind(NodeContext(np, {}, node.id))
         return outputs_of(node, self._kernels[node.id](*inputs))
+
+
+def _stays(value: Array) -> bool:
+    return value.dtype.hasobject or is_light(value)
 
 
 def _op(node: Node) -> Stage:
@@ -160,6 +171,18 @@ class _Pass:
         else:
             return
         yield failure
+
+    def prefetched(self, gpu: Gpu) -> Items:
+        """Like `items`, with each element on its way to the GPU's memory."""
+        with contextlib.closing(self.items()) as items:
+            for item in items:
+                if not isinstance(item, OpError):
+                    try:
+                        item = tuple(x if _stays(x) else gpu.prefetch(x) for x in item)
+                    except Exception as error:
+                        item = self.explain(error)
+                yield item
+                del item
 
     def explain(self, error: Exception) -> OpError:
         return explain(error, self._node, self._compiled.start.device)

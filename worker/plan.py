@@ -9,14 +9,17 @@ import numpy as np
 from graphspan.graph.node import Node
 from graphspan.graph.op import Array
 from graphspan.protocol.messages import TENSOR
-from graphspan.protocol.partition import Fetch, Send, TaskPlan
+from graphspan.protocol.partition import Fetch, Partition, Send, TaskPlan
 from graphspan.protocol.settings import task_of
 from graphspan.wire.frames import Arrays, Message
 from graphspan.wire.link import Link
 from graphspan.wire.pool import BufferPool
 from graphspan.wire.threads import WorkThread
-from graphspan.worker.compiler import compile_partition
+from graphspan.worker.compiler import Instrument, Program, compile_partition
+from graphspan.worker.gpu.compiler import compile_for_gpu
+from graphspan.worker.gpu.device import Gpu
 from graphspan.worker.gpu.devices import Gpus
+from graphspan.worker.gpu.variables import GpuVariable
 from graphspan.worker.hosted import HostedNodes
 from graphspan.worker.kernels import Hosted, NodeContext
 from graphspan.worker.run import Step
@@ -35,8 +38,8 @@ class SessionState(NamedTuple):
     """What a session has on one task."""
 
     variables: VariableStore
-    # Random streams and the like, by node id.
-    node_states: dict[int, Any]
+    # Random streams and the like, by node id; on a GPU, by that and the device.
+    node_states: dict[Any, Any]
     hosted: HostedNodes
 
 
@@ -49,7 +52,7 @@ class TaskResources(NamedTuple):
     constants: weakref.WeakValueDictionary[bytes, Constant]
     # Like `Link.send`, for a TENSOR message to another device of this task.
     send_locally: Callable[[Message, Arrays, bool, bool], None]
-    gpus: Gpus = Gpus("", ())
+    gpus: Gpus
 
 
 class Binding:
@@ -77,10 +80,17 @@ class Binding:
         self._outlets: dict[str, Outlet] = {}
 
     def context(self, node: Node) -> NodeContext:
-        return NodeContext(np, self._session.node_states, node.id)
+        states, gpu = self._session.node_states, self.gpu(node.device)
+        if gpu is None or node.op.cpu_only:
+            return NodeContext(np, states, node.id)
+        return NodeContext(gpu.xp, states, (node.id, node.device))
+
+    def gpu(self, device: str) -> Gpu | None:
+        return self.task.gpus.get(device)
 
     def variable(self, node: Node) -> Variable:
-        return self._session.variables.variable(node)
+        store, gpu = self._session.variables, self.gpu(node.device)
+        return Variable(store, node) if gpu is None else GpuVariable(store, node, gpu)
 
     def constant(self, digest: bytes) -> Constant:
         self.constants[digest] = self.task.constants.setdefault(digest, Constant())
@@ -124,7 +134,7 @@ class Plan:
         )
         self.programs = [
             (
-                compile_partition(partition, binding, instrument),
+                _compile(partition, binding, instrument),
                 binding.task.device_threads[partition.device],
             )
             for partition in plan.partitions
@@ -134,3 +144,9 @@ class Plan:
         for program, _ in self.programs:
             # Each running step holds the plan, so this never pulls the code from under one.
             weakref.finalize(self, program.source.unload).atexit = False
+
+
+def _compile(partition: Partition, binding: Binding, instrument: Instrument | None) -> Program:
+    if (gpu := binding.gpu(partition.device)) is not None:
+        return compile_for_gpu(partition, binding, instrument, gpu)
+    return compile_partition(partition, binding, instrument)

@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import math
 import time
 import weakref
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ import numpy as np
 from graphspan.protocol.partition import Feed, Fetch, Recv, Send
 from graphspan.protocol.trace import DeviceTrace, Stamp, TaskTrace
 from graphspan.worker.function import Names, Statement
+from graphspan.worker.gpu.device import Gpu
 from graphspan.worker.run import THREAD_SLICE_S, Run, Step
 from graphspan.worker.source import Source
 
@@ -43,6 +45,8 @@ def with_stamp(statement: Statement, source: Source) -> Statement:
 
 
 class _DeviceLog:
+    _array_type: type = np.ndarray
+
     def __init__(self, started: float, inbox: "_TimedInbox") -> None:
         self._unclaimed = inbox.unclaimed
         self._unrecorded: dict[int, float] = collections.defaultdict(float)
@@ -63,17 +67,16 @@ class _DeviceLog:
         new_bytes = 0
         for value in values:
             tensors.append((value.shape, _nbytes(value)))
-            if memory != _NOT_NEW and type(value) is np.ndarray:
+            if memory != _NOT_NEW and type(value) is self._array_type:
                 # A kernel takes the memory for its result before it lets go of its inputs.
                 since = began if memory == _MADE else self._unclaimed.pop(id(value), began)
                 new_bytes += self._follow(value, memory, since)
         self._stamps.append((node_id, began, ended, tensors, new_bytes))
 
     def _follow(self, value: Any, memory: int, since: float) -> int:
-        owner = value.base if type(value.base) is np.ndarray else value
+        owner = value.base if type(value.base) is self._array_type else value
         key = id(owner)
-        # What a kernel returns read-only is a constant, or a view of one.
-        if key in self._live or (memory == _MADE and not owner.flags.writeable):
+        if key in self._live or (memory == _MADE and self._is_constant(owner)):
             return 0
         nbytes = 0 if memory == _VARIABLE else int(owner.nbytes)
 
@@ -87,9 +90,41 @@ class _DeviceLog:
             self._memory.append((since, nbytes))
         return nbytes
 
-    def finish(self) -> DeviceTrace:
+    def _is_constant(self, owner: Any) -> bool:
+        # What a kernel returns read-only is a constant, or a view of one.
+        return not owner.flags.writeable
+
+    def finish(self, ended: float) -> DeviceTrace:
         self._live.clear()
         return DeviceTrace(self._stamps, self._memory, list(self._unrecorded.items()))
+
+
+class _GpuLog(_DeviceLog):
+    """The host's clock only says when a kernel was launched. An event says when it ended."""
+
+    def __init__(self, started: float, inbox: "_TimedInbox", gpu: Gpu) -> None:
+        super().__init__(started, inbox)
+        self._array_type = gpu.array_type
+        self._gpu = gpu
+        self._events: list[Any] = []
+
+    def stamp(self, run: Run, node_id: int, memory: int, *values: Any) -> None:
+        if len(self._events) < MAX_STAMPS:
+            self._events.append(self._gpu.timestamp())
+        super().stamp(run, node_id, memory, *values)
+
+    def _is_constant(self, owner: Any) -> bool:
+        return self._gpu.is_constant(owner)
+
+    def finish(self, ended: float) -> DeviceTrace:
+        stamps, previous = [], -math.inf
+        for stamp, passed in zip(self._stamps, self._gpu.host_times(self._events), strict=True):
+            node_id, launched, _, tensors, new_bytes = stamp
+            # A kernel begins once it has been launched and the one before it has ended.
+            began = max(launched, previous)
+            previous = max(began, min(passed, ended))
+            stamps.append((node_id, began, previous, tensors, new_bytes))
+        return super().finish(ended)._replace(stamps=stamps)
 
 
 def _nbytes(value: Any) -> int:
@@ -118,9 +153,12 @@ class TracedStep(Step):
         self._logged = itertools.count(1)
 
     def start(self, feeds: list[Any]) -> None:
-        self._started = time.perf_counter()
+        self._started = started = time.perf_counter()
+        inbox = self._timed_inbox
         self.logs = {
-            program.device: _DeviceLog(self._started, self._timed_inbox)
+            program.device: _GpuLog(started, inbox, program.gpu)
+            if program.gpu
+            else _DeviceLog(started, inbox)
             for program, _ in self.plan.programs
         }
         super().start(feeds)
@@ -128,7 +166,7 @@ class TracedStep(Step):
     def finish_partition(self) -> None:
         if next(self._logged) == len(self.logs):
             ended = time.perf_counter()
-            devices = [log.finish() for log in self.logs.values()]
+            devices = [log.finish(ended) for log in self.logs.values()]
             arrivals = [(key[0], at) for key, at in sorted(self._timed_inbox.arrivals)]
             trace = TaskTrace(self._started, ended, devices, arrivals, self.plan.transports)
             self.fetches.append(trace.encode())

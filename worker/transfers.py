@@ -55,7 +55,7 @@ def recv_statement(node: Node, counters: Sequence[str]) -> Statement:
         lines.append(
             f"{names.outputs[0]} = inbox.pop({key})" if node.outputs else f"del inbox[{key}]"
         )
-        return _every(op.every, counters, lines)
+        return every(op.every, counters, lines)
 
     return Statement(node, (), [(node.id, 0)] if node.outputs else [], render)
 
@@ -68,7 +68,7 @@ def control_send_statement(
     assert isinstance(op, Send)
     key = _key(op.edge, counters)
     line = f"{source.refer('s', outlet.send)}(step.id, {key}, (), {outlet.more})"
-    return Statement(node, (), (), lambda names: _every(op.every, counters, [line]))
+    return Statement(node, (), (), lambda names: every(op.every, counters, [line]))
 
 
 def send_statement(
@@ -96,17 +96,18 @@ def send_statement(
         if not small:
             yield f"if {value}.size >= {SMALL_WORK}:"
             yield f"    {LEAVE_LOOP}"
-        yield f"staged = {source.refer('n', _Staging(narrowed, pool).narrow)}({value})"
+        yield f"staged = {source.refer('n', Staging(narrowed, pool).narrow)}({value})"
         yield from (leave(node, outlet, "staged") for node, outlet in narrowed)
         yield "del staged"
 
     def render_exact(value: str) -> Iterator[str]:
         staged = not small and any(outlet.remote for _, outlet in exact)
         if staged:
-            staging = source.refer("p", _Staging(exact, pool))
+            staging = source.refer("p", Staging(exact, pool))
             yield f"staged = {value}"
             yield f"if {staging}.must_copy(staged):"
-            yield f"    {LEAVE_LOOP}"
+            yield f"    if staged.size >= {SMALL_WORK}:"
+            yield f"        {LEAVE_LOOP}"
             yield f"    staged = {staging}.copy(staged)"
         for node, outlet in exact:
             # A device of this process gets the tensor itself, whatever the others' transport.
@@ -122,7 +123,7 @@ def send_statement(
     return Statement(exits[0][0], exits[0][0].inputs, (), render)
 
 
-class _Staging:
+class Staging:
     """Puts a tensor in the form in which it leaves through some outlets."""
 
     def __init__(self, exits: Sequence[tuple[Node, Outlet]], pool: BufferPool) -> None:
@@ -148,7 +149,8 @@ def _key(edge: int, counters: Sequence[str]) -> str:
     return f"({int(edge)}, {', '.join(counters)})" if counters else str(int(edge))
 
 
-def _every(period: int, counters: Sequence[str], lines: list[str]) -> Iterator[str]:
+def every(period: int, counters: Sequence[str], lines: list[str]) -> Iterator[str]:
+    """The lines, to run in every so-many-th iteration of the innermost loop."""
     if period == 1:
         yield from lines
     else:

@@ -91,8 +91,15 @@ def list_logical_devices(device_type: str | None = None) -> list[LogicalDevice]:
     After `experimental_connect_to_cluster`, those are the default task's under their short names,
     and then every device of the cluster under its full name.
     """
-    specs = [DeviceSpec(device_type="CPU", device_index=n) for n in range(runtime.start())]
-    if runtime.default_target:
+    cpus = runtime.start()
+    if not runtime.default_target:
+        counts = {"CPU": cpus, "GPU": len(runtime.usable(runtime.gpus()))}
+        specs = [
+            DeviceSpec(device_type=kind, device_index=index)
+            for kind, count in counts.items()
+            for index in range(count)
+        ]
+    else:
         names = _cluster_devices(runtime.default_target)
         home = default_task(list(map(task_of, names)))
         local = [f"/device:{n.rpartition('/device:')[2]}" for n in names if task_of(n) == home]

@@ -5,7 +5,10 @@ import functools
 import warnings
 from typing import NamedTuple
 
-from graphspan.worker.gpu import discovery
+from graphspan import errors
+from graphspan.graph.graph import _user_line
+from graphspan.worker.gpu import discovery, loading
+from graphspan.worker.gpu.spec import BYTES_PER_MB, GpuSpec
 
 
 class PhysicalDevice(NamedTuple):
@@ -58,15 +61,33 @@ class Runtime:
 
     def start(self) -> int:
         """Fix the configuration, and return the number of logical CPUs."""
-        cpu, *others = self.physical_devices
-        if not self.started and not self.hidden.issuperset(others):
-            warnings.warn(
-                "graphspan cannot run on GPUs yet, so they get no logical devices; "
-                'config.set_visible_devices([], "GPU") silences this',
-                stacklevel=3,
-            )
+        cpu = self.physical_devices[0]
         self.started = True
         return 0 if cpu in self.hidden else len(self.splits.get(cpu, [None]))
+
+    def gpus(self) -> list[GpuSpec]:
+        """The logical GPUs, whether or not CuPy can drive them."""
+        specs = []
+        for ordinal, card in enumerate(self.physical_devices[1:]):
+            if card not in self.hidden:
+                limits = [part.memory_limit or 0 for part in self.splits.get(card, ())]
+                parts = [GpuSpec(ordinal, int(limit * BYTES_PER_MB)) for limit in limits]
+                specs += parts or [GpuSpec(ordinal)]
+        return specs
+
+    def usable(self, gpus: list[GpuSpec]) -> list[GpuSpec]:
+        """These GPUs, or none if CuPy cannot drive them. That gets one warning."""
+        return gpus if gpus and self._has_cupy else []
+
+    @functools.cached_property
+    def _has_cupy(self) -> bool:
+        try:
+            loading.load_cupy()
+        except errors.FailedPreconditionError as error:
+            silence = 'Only the CPU is used; config.set_visible_devices([], "GPU") silences this.'
+            warnings.warn_explicit(f"{error.message}\n{silence}", UserWarning, *_user_line())
+            return False
+        return True
 
     def check_not_started(self, what: str) -> None:
         """Raise RuntimeError if it is too late to change `what`."""

@@ -27,6 +27,8 @@ class BroadcastTo(Op):
 
     shape: Ints | None
 
+    host_inputs = (1,)
+
     def infer(self, x: Spec, shape: Spec | None = None) -> Spec:
         return Spec(x.dtype, _stretched(x.shape, static_ints(self.shape, shape, "shape")))
 

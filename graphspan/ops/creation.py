@@ -32,6 +32,8 @@ _MAX_CONSTANT_SIZE = 1000
 class Fill(Op):
     dims: Ints | None
 
+    host_inputs = (1,)
+
     def infer(self, value: Spec, dims: Spec | None = None) -> Spec:
         shape = static_ints(self.dims, dims, "dims")
         check_dimensions(shape)

@@ -53,6 +53,9 @@ def _along(axis: int, entry: int | slice) -> tuple[Any, ...]:
 class Concat(Op):
     axis: int | None
 
+    def reads_on_host(self, position: int, count: int) -> bool:
+        return self.axis is None and position == count - 1
+
     def _parted(self, inputs: Sequence[Any]) -> tuple[Sequence[Any], Any]:
         """The inputs to join, and the input that holds the axis, if there is one."""
         return (inputs[:-1], inputs[-1]) if self.axis is None else (inputs, None)
@@ -123,6 +126,7 @@ class Cut(Op):
     num_split: int
 
     constant_time = True
+    host_inputs = (1, 2)
 
     def lengths(self, total: int | None, sizes: Shape) -> Sequence[Any]:
         """The length of each piece, as far as it is known. Raises ValueError if they cannot fit."""
@@ -274,6 +278,8 @@ def unstack(
 class Tile(Op):
     multiples: Ints | None
 
+    host_inputs = (1,)
+
     def infer(self, x: Spec, multiples: Spec | None = None) -> Spec:
         counts = static_ints(self.multiples, multiples, "multiples")
         if counts is None:
@@ -315,6 +321,8 @@ def _interleave(counts: Ints, dims: Ints) -> Ints:
 class TileGrad(Op):
     multiples: Ints | None
 
+    host_inputs = (1, 2)
+
     def infer(self, dy: Spec, shape: Spec, multiples: Spec | None = None) -> Spec:
         return Spec(dy.dtype, static_ints(None, shape, "shape"))
 
@@ -340,6 +348,7 @@ class Reverse(Op):
     axis: Ints | None
 
     constant_time = True
+    host_inputs = (1,)
 
     def infer(self, x: Spec, axis: Spec | None = None) -> Spec:
         axes = all_known(static_ints(self.axis, axis, "axis"))

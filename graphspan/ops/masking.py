@@ -51,6 +51,8 @@ def _mask_key(axis: int, rank: int, mask: Array) -> tuple[Any, ...]:
 class Unmask(Embed):
     axis: int
 
+    host_inputs = (1,)
+
     def kernel(self, xp: ArrayModule, dy: Array, shape: Array, mask: Array) -> Array:
         dx = xp.zeros(read_ints(None, shape, "shape"), dy.dtype)
         dx[_mask_key(self.axis, dx.ndim, mask)] = dy

@@ -47,6 +47,8 @@ from graphspan.ops.shapes import expand_dims, shape_of
 
 @register_op("Range")
 class Range(Op):
+    host_inputs = (0, 1, 2)
+
     def infer(self, *bounds: Spec) -> Spec:
         dtype = common_dtype(SIGNED, *bounds)
         for bound in bounds:
@@ -102,6 +104,8 @@ class LinSpace(Op):
     num: int | None
     axis: int
 
+    host_inputs = (2,)
+
     def infer(self, start: Spec, stop: Spec, num: Spec | None = None) -> Spec:
         ends, count = broadcast_shape(start.shape, stop.shape), static_int(self.num, num, "num")
         return Spec(common_dtype(FLOAT, start, stop), _with_new_axis(ends, self.axis, count))
@@ -148,6 +152,8 @@ def linspace(start: Any, stop: Any, num: Any, name: str | None = None, axis: int
 class OneHot(Op):
     depth: int | None
     axis: int
+
+    host_inputs = (3,)
 
     def infer(self, indices: Spec, on: Spec, off: Spec, depth: Spec | None = None) -> Spec:
         check_kind(INTEGER, indices.dtype, "indices")

@@ -31,6 +31,8 @@ class ArgExtreme(Op):
 
     method: ClassVar[str]
 
+    host_inputs = (1,)
+
     def infer(self, x: Spec, axis: Spec | None = None) -> Spec:
         check_kind(NOT_STRING, x.dtype)
         check_min_rank(x.shape, 1, "the input")
@@ -104,6 +106,8 @@ def _find(op: type[ArgExtreme], value: Any, axis: Any, dtype: Any, name: str | N
 @register_op("InTopKV2")
 class InTopK(Op):
     k: int | None
+
+    host_inputs = (2,)
 
     def infer(self, predictions: Spec, targets: Spec, k: Spec | None = None) -> Spec:
         check_kind(FLOAT, predictions.dtype, "predictions")

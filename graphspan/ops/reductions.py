@@ -47,6 +47,8 @@ class Reduction(Op):
 
     kinds: ClassVar[str] = NUMBER
 
+    host_inputs = (1,)
+
     def infer(self, x: Spec, axis: Spec | None = None) -> Spec:
         dtype = check_kind(self.kinds, x.dtype)
         listed = static_ints(self.axis, axis, "axis")
@@ -120,6 +122,8 @@ class Spread(Op):
     keep_dims: bool
     average: bool
     shape: Ints | None
+
+    host_inputs = (2,)
 
     def infer(self, dy: Spec, like: Spec | None = None, axis: Spec | None = None) -> Spec:
         return Spec(dy.dtype, self.shape if like is None else like.shape)

@@ -53,7 +53,7 @@ class ShapeOp(Measure):
         return Spec(dtype, (x.rank,), static_value(x.shape, dtype))
 
     def kernel(self, xp: ArrayModule, x: Array) -> Array:
-        return xp.array(x.shape, self.out_type.numpy)
+        return np.array(x.shape, self.out_type.numpy)
 
 
 def shape(input: Any, name: str | None = None, out_type: Any = dtypes.int32) -> Tensor:
@@ -70,7 +70,7 @@ class Size(Measure):
         return Spec(dtype, (), static_value(x.size, dtype))
 
     def kernel(self, xp: ArrayModule, x: Array) -> Array:
-        return xp.array(x.size, self.out_type.numpy)
+        return np.array(x.size, self.out_type.numpy)
 
 
 def size(input: Any, name: str | None = None, out_type: Any = dtypes.int32) -> Tensor:
@@ -84,7 +84,7 @@ class Rank(Measure):
         return Spec(dtypes.int32, (), static_value(x.rank, dtypes.int32))
 
     def kernel(self, xp: ArrayModule, x: Array) -> Array:
-        return xp.array(x.ndim, np.int32)
+        return np.array(x.ndim, np.int32)
 
 
 def rank(input: Any, name: str | None = None) -> Tensor:
@@ -113,6 +113,8 @@ class Reshape(Op):
     """Not constant-time: it has to copy an input that is not contiguous."""
 
     shape: Ints | None
+
+    host_inputs = (1,)
 
     def infer(self, x: Spec, shape: Spec | None = None) -> Spec:
         dims = static_ints(self.shape, shape, "shape")
@@ -175,6 +177,7 @@ class Transpose(Op):
     perm: Ints | None
 
     constant_time = True
+    host_inputs = (1,)
 
     def infer(self, x: Spec, perm: Spec | None = None) -> Spec:
         if perm is None and self.perm is None:
@@ -204,11 +207,13 @@ class Transpose(Op):
 
 @register_op("InvertPermutation")
 class InvertPermutation(Op):
+    host_inputs = (0,)
+
     def infer(self, perm: Spec) -> Spec:
         return with_value(self, Spec(perm.dtype, perm.shape), read=[perm])
 
     def kernel(self, xp: ArrayModule, perm: Array) -> Array:
-        return xp.array(_inverse(read_ints(None, perm, "perm")), perm.dtype)
+        return np.array(_inverse(read_ints(None, perm, "perm")), perm.dtype)
 
 
 def _inverse(perm: Ints) -> Ints:
@@ -230,6 +235,7 @@ class ExpandDims(Op):
     axis: int | None
 
     constant_time = True
+    host_inputs = (1,)
 
     def infer(self, x: Spec, axis: Spec | None = None) -> Spec:
         at = static_int(self.axis, axis, "axis")

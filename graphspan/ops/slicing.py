@@ -9,7 +9,15 @@ from typing import Any
 import numpy as np
 
 from graphspan.graph.defaults import name_scope
-from graphspan.graph.op import Array, ArrayModule, Kernel, KernelContext, Op, register_op
+from graphspan.graph.op import (
+    Array,
+    ArrayModule,
+    Kernel,
+    KernelContext,
+    Op,
+    inputs_from,
+    register_op,
+)
 from graphspan.graph.spec import Shape, Spec, format_shape
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.tensor_shape import Dimension
@@ -59,6 +67,7 @@ class StridedSlice(Op):
     index: Index
 
     constant_time = True
+    host_inputs = inputs_from(1)
 
     def infer(self, x: Spec, *scalars: Spec) -> Spec:
         for scalar in scalars:
@@ -115,6 +124,8 @@ class Embed(Op):
 @register_op("StridedSliceGrad")
 class StridedSliceGrad(Embed):
     index: Index
+
+    host_inputs = inputs_from(1)
 
     def kernel(self, xp: ArrayModule, dy: Array, shape: Array, *scalars: Array) -> Array:
         dx = xp.zeros(read_ints(None, shape, "shape"), dy.dtype)
@@ -205,6 +216,7 @@ def _items(vector: Any, name: str) -> list[Any]:
 @register_op("Slice")
 class Slice(Op):
     constant_time = True
+    host_inputs = (1, 2)
 
     def infer(self, x: Spec, begin: Spec, size: Spec) -> Spec:
         given = static_ints(None, begin, "begin"), static_ints(None, size, "size"), x.shape
@@ -250,6 +262,8 @@ def _box(starts: Ints, shape: tuple[Any, ...]) -> Index:
 
 @register_op("_SliceGrad")
 class SliceGrad(Embed):
+    host_inputs = (1, 2)
+
     def kernel(self, xp: ArrayModule, dy: Array, shape: Array, begin: Array) -> Array:
         dx = xp.zeros(read_ints(None, shape, "shape"), dy.dtype)
         dx[_box(read_ints(None, begin, "begin"), dy.shape)] = dy

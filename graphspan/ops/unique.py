@@ -2,8 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from graphspan.graph import dtypes
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Op, register_op
@@ -17,8 +15,6 @@ from graphspan.ops.rules import INDEX, check_kind, check_rank
 class UniqueOp(Op):
     out_idx: dtypes.DType
 
-    cpu_only = True
-
     def infer(self, x: Spec) -> list[Spec]:
         check_rank(x.shape, 1, "the input")
         check_kind(INDEX, self.out_idx, "out_idx")
@@ -26,7 +22,7 @@ class UniqueOp(Op):
 
     def kernel(self, xp: ArrayModule, x: Array) -> tuple[Array, Array]:
         check_rank(x.shape, 1, "the input")
-        _, first, inverse = np.unique(x, return_index=True, return_inverse=True, equal_nan=False)
+        _, first, inverse = xp.unique(x, return_index=True, return_inverse=True, equal_nan=False)
         order = first.argsort()  # From sorted order to that of appearance.
         return x[first[order]], order.argsort().astype(self.out_idx.numpy)[inverse]
 

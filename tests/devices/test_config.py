@@ -1,5 +1,7 @@
 """graphspan.config, on a runtime of each test's own."""
 
+import sys
+
 import pytest
 import threadpoolctl
 from support.clusters import WORKER1, partitions
@@ -47,7 +49,8 @@ def test_gpus_can_be_hidden_and_split(monkeypatch):
     for device, parts in [(first, [Part()]), (cpu, [Part(100)]), (cpu, []), ("cpu", [Part()])]:
         with pytest.raises(ValueError):
             gs.config.set_logical_device_configuration(device, parts)
-    with pytest.warns(UserWarning, match="cannot run on GPUs"):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    with pytest.warns(UserWarning, match="CuPy is not installed"):
         assert names(gs.config.list_logical_devices()) == ["/device:CPU:0"]
 
 

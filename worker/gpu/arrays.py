@@ -1,0 +1,98 @@
+"""The `xp` of GPU kernels: CuPy, mended where it quietly differs from NumPy."""
+
+import functools
+import math
+import types
+from typing import Any
+
+import numpy as np
+
+from graphspan.graph.op import Array
+
+# CuPy would keep over 10 MB for each generator on a large card, and its values would depend on the
+# card. It launches blocks of 256 threads with no bounds check, so this must be a multiple of that.
+_RANDOM_STATES = 1 << 16
+
+
+class DeviceArrays:
+    """Every name that is not defined here is CuPy's own."""
+
+    def __init__(self, cupy: Any) -> None:
+        self._cupy = cupy
+        self.add = _Scattering(cupy.add)
+        self.maximum = _Scattering(cupy.maximum)
+        self.minimum = _Scattering(cupy.minimum)
+        self.random = types.SimpleNamespace(default_rng=functools.partial(_Generator, cupy))
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(self._cupy, name)
+        setattr(self, name, value)
+        return value
+
+    def remainder(self, x: Array, y: Array, out: Array = None) -> Array:
+        """CuPy takes `x - floor(x / y) * y`, which makes 1.0 % 0.1 zero."""
+        cupy = self._cupy
+        if x.dtype.kind != "f":
+            return cupy.remainder(x, y, out=out)
+        rest = cupy.fmod(x, y)
+        rest = cupy.where((rest != 0) & ((rest < 0) != (y < 0)), rest + y, rest)
+        return cupy.copysign(rest, y, out=out)
+
+    mod = remainder
+
+    def power(self, x: Array, y: Array, out: Array = None) -> Array:
+        """CuPy lets integers have negative powers."""
+        result = self._cupy.power(x, y, out=out)
+        if result.dtype.kind == "i" and result.size:
+            negative = y < 0
+            if negative.any() if isinstance(negative, self._cupy.ndarray) else negative:
+                raise ValueError("Integers to negative integer powers are not allowed.")
+        return result
+
+
+class _Scattering:
+    """A ufunc whose `at` also takes the narrow dtypes, for which CUDA has no atomic operation."""
+
+    def __init__(self, ufunc: Any) -> None:
+        self._ufunc = ufunc
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Array:
+        return self._ufunc(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._ufunc, name)
+
+    def at(self, target: Array, indices: Any, values: Array) -> None:
+        if target.itemsize >= 4:
+            self._ufunc.at(target, indices, values)
+            return
+        wide = target.astype(np.float32 if target.dtype.kind == "f" else np.int32)
+        self._ufunc.at(wide, indices, values)
+        target[...] = wide.astype(target.dtype)
+
+
+class _Generator:
+    """As much of NumPy's `Generator` as kernels use. Its state is made by the first draw."""
+
+    def __init__(self, cupy: Any, seed: Any = None) -> None:
+        self._cupy = cupy
+        self._seed = seed
+
+    @functools.cached_property
+    def _own(self) -> Any:
+        random = self._cupy.random
+        return random.Generator(random.XORWOW(self._seed, size=_RANDOM_STATES))
+
+    def random(self, size: Any, dtype: Any = np.float64) -> Array:
+        return self._own.random(size, dtype)
+
+    def standard_normal(self, size: Any, dtype: Any = np.float64) -> Array:
+        return self._own.standard_normal(size, dtype)
+
+    def integers(self, low: int, high: int, size: tuple[int, ...], dtype: Any = np.int64) -> Array:
+        if not math.prod(size):
+            return self._cupy.empty(size, dtype)
+        return self._own.integers(low, high, size, dtype)
+
+    def permutation(self, count: int) -> Array:
+        return self._own.integers(0, 1 << 62, (count,), np.int64).argsort()

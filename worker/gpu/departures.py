@@ -1,0 +1,121 @@
+"""What leaves a GPU's partition: Sends, Fetches, and the news that the step has ended.
+
+Each waits for its kernels on the GPU's outbound thread, in order, while the partition goes on.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from graphspan.graph.device_spec import DeviceSpec
+from graphspan.graph.node import Node
+from graphspan.graph.op import Array
+from graphspan.protocol.partition import Fetch, Send
+from graphspan.wire.pool import BufferPool
+from graphspan.worker.gpu import bfloat16
+from graphspan.worker.gpu.device import Gpu, Offer
+from graphspan.worker.kernels import explain
+from graphspan.worker.transfers import Outlet, Staging
+
+if TYPE_CHECKING:
+    from graphspan.worker.run import Step
+
+_Exits = Sequence[tuple[Node, Outlet]]
+# The iteration of each enclosing loop.
+_Counters = tuple[int, ...]
+
+
+class Departure:
+    """The Send and Fetch nodes of one tensor, which is copied to the host once for each form."""
+
+    def __init__(self, exits: _Exits, gpu: Gpu, pool: BufferPool) -> None:
+        self._gpu = gpu
+        self._pool = pool
+        self._to_gpus = [exit for exit in exits if _is_to_own_gpu(*exit)]
+        others = [exit for exit in exits if not _is_to_own_gpu(*exit)]
+        self._narrowed = [(n, o) for n, o in others if isinstance(n.op, Send) and n.op.bfloat16]
+        self._exact = [(n, o) for n, o in others if not (isinstance(n.op, Send) and n.op.bfloat16)]
+
+    def __call__(self, step: "Step", counters: _Counters, value: Array) -> None:
+        gpu = self._gpu
+        if type(value) is not gpu.array_type:
+            self._from_host(step, counters, value)
+            return
+        if self._narrowed:
+            bits = gpu.offer(bfloat16.narrow(gpu.xp, value))
+            self._download_soon(self._narrowed, step, counters, bits)
+        if self._to_gpus or self._exact:
+            offer = gpu.offer(value)
+            _deliver(self._to_gpus, step, counters, offer)
+            if self._exact:
+                self._download_soon(self._exact, step, counters, offer)
+
+    def _from_host(self, step: "Step", counters: _Counters, value: Array) -> None:
+        if self._narrowed:
+            bits = Staging(self._narrowed, self._pool).narrow(value)
+            _deliver(self._narrowed, step, counters, bits)
+        _deliver(self._to_gpus, step, counters, value)
+        if any(outlet.remote for _, outlet in self._exact):
+            staging = Staging(self._exact, self._pool)
+            value = staging.copy(value) if staging.must_copy(value) else value
+        _deliver(self._exact, step, counters, value)
+
+    def _download_soon(
+        self, exits: _Exits, step: "Step", counters: _Counters, offer: Offer
+    ) -> None:
+        def job() -> None:
+            shared = any(outlet.shares_memory for _, outlet in exits)
+            _deliver(exits, step, counters, self._gpu.download(offer, self._pool, shared))
+
+        node = exits[0][0]
+        self._gpu.soon(functools.partial(_for_step, step, node, node.device, job))
+
+
+def send_control(node: Node, outlet: Outlet, gpu: Gpu, step: "Step", counters: _Counters) -> None:
+    """A Send without a tensor says that the kernels before it have run, not just been launched."""
+    wait = gpu.fence()
+
+    def job() -> None:
+        wait()
+        _deliver([(node, outlet)], step, counters)
+
+    gpu.soon(functools.partial(_for_step, step, None, node.device, job))
+
+
+def await_end(step: "Step", gpu: Gpu, device: str) -> object:
+    """Return a key that arrives once the step's kernels have run and its tensors have left."""
+    key, wait = object(), gpu.fence()
+
+    def job() -> None:
+        wait()
+        step.inbox[key] = None
+        if (run := step.waiting.pop(key, None)) is not None:
+            run.advance()
+
+    gpu.soon(functools.partial(_for_step, step, None, device, job))
+    return key
+
+
+def _for_step(step: "Step", node: Node | None, device: str, job: Callable[[], None]) -> None:
+    try:
+        if step.alive:
+            job()
+    except Exception as error:
+        if step.alive:
+            step.fail(explain(error, node, device))
+
+
+def _is_to_own_gpu(node: Node, outlet: Outlet) -> bool:
+    if outlet.remote or not isinstance(node.op, Send):
+        return False
+    return DeviceSpec.from_string(node.op.to).device_type == "GPU"
+
+
+def _deliver(exits: _Exits, step: "Step", counters: _Counters, *value: Array) -> None:
+    for node, outlet in exits:
+        if isinstance(node.op, Fetch):
+            [step.fetches[node.op.index]] = value
+        else:
+            assert isinstance(node.op, Send) and outlet.send is not None
+            key = (node.op.edge, *counters) if counters else node.op.edge
+            outlet.send(step.id, key, value, False)

@@ -1,0 +1,51 @@
+"""Importing CuPy, and saying what to install if it cannot drive this host's GPUs."""
+
+import ctypes
+import importlib
+from typing import Any
+
+from graphspan import errors
+
+_OLDEST_CUPY = 14
+_OLDEST_CUDA, _NEWEST_CUDA = 12, 13
+
+
+def load_cupy() -> Any:
+    """Return a CuPy that can reach the driver and compile kernels.
+
+    Raises FailedPreconditionError. It makes no CUDA context.
+    """
+    try:
+        cupy = importlib.import_module("cupy")
+        if int(cupy.__version__.partition(".")[0]) < _OLDEST_CUPY:
+            raise RuntimeError(f"version {cupy.__version__} is older than {_OLDEST_CUPY}")
+        # A build for another CUDA imports well enough, and fails at one of these.
+        cupy.cuda.runtime.getDeviceCount()
+        cupy.cuda.nvrtc.getVersion()
+    except Exception as error:
+        raise errors.FailedPreconditionError(message=_advice(error)) from None
+    return cupy
+
+
+def _advice(error: Exception) -> str:
+    cuda = driver_cuda_version() or _OLDEST_CUDA
+    extra = f"pip install 'graphspan[cuda{min(max(cuda, _OLDEST_CUDA), _NEWEST_CUDA)}]'"
+    if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
+        problem, fix = "is not installed", extra
+    else:
+        lines = [line.strip() for line in str(error).splitlines() if line.strip("= ")]
+        problem = f"cannot use it ({lines[0] if lines else type(error).__name__})"
+        fix = f"uninstall every cupy package, then {extra}; it needs that CUDA's libraries too"
+    if cuda < _OLDEST_CUDA:
+        fix = f"update the driver, which has CUDA {cuda}; then {fix}"
+    return f"this host has a GPU, but CuPy {problem}.\n  fix:        {fix}."
+
+
+def driver_cuda_version() -> int | None:
+    """The newest major version of CUDA that the driver runs."""
+    version = ctypes.c_int()
+    try:
+        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    except OSError:
+        return None
+    return version.value // 1000 or None
