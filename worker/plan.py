@@ -15,6 +15,7 @@ from graphspan.wire.frames import Arrays, Message
 from graphspan.wire.link import Link
 from graphspan.wire.pool import BufferPool
 from graphspan.wire.threads import WorkThread
+from graphspan.worker.budget import Budget
 from graphspan.worker.compiler import Instrument, Program, compile_partition
 from graphspan.worker.gpu.compiler import compile_for_gpu
 from graphspan.worker.gpu.device import Gpu
@@ -53,6 +54,7 @@ class TaskResources(NamedTuple):
     # Like `Link.send`, for a TENSOR message to another device of this task.
     send_locally: Callable[[Message, Arrays, bool, bool], None]
     gpus: Gpus
+    budget: Budget | None = None
 
 
 class Binding:

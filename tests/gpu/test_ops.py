@@ -131,4 +131,5 @@ def test_every_op_is_cpu_only_or_has_a_case():
     graphs = [*map(gradient_graph, op_gradient_cases.CASES)]
     graphs += map(case_graph, gpu_cases.CASES.values())
     tried = set().union(*(types_run_by(*graph) for graph in graphs))
-    assert sorted(n for n, op in OPS.items() if needs_a_gpu_kernel(op) and n not in tried) == []
+    missing = [name for name, op in OPS.items() if needs_a_gpu_kernel(op) and name not in tried]
+    assert not missing, f"no case runs {', '.join(missing)}"
