@@ -1,6 +1,9 @@
 """Checks on the values in a step, and the log of placement, as in `tf.debugging`."""
 
+from typing import TYPE_CHECKING
+
 from graphspan.config.runtime import runtime
+from graphspan.ops.absent import explainer
 from graphspan.ops.checks import (
     Assert,
     assert_equal,
@@ -52,3 +55,7 @@ def get_log_device_placement() -> bool:
 def set_log_device_placement(enabled: bool) -> None:
     """Set `log_device_placement` for later sessions that are given no `ConfigProto`."""
     runtime.log_placement = bool(enabled)
+
+
+if not TYPE_CHECKING:
+    __getattr__ = explainer(__name__)

@@ -1,17 +1,49 @@
 """Matrix operations, as in `tf.linalg`."""
 
+from typing import TYPE_CHECKING
+
+from graphspan.ops.absent import explainer
+from graphspan.ops.clipping import global_norm
+from graphspan.ops.decompositions import cholesky, eigh, eigvalsh, logdet, qr, svd
 from graphspan.ops.einsum import einsum
 from graphspan.ops.matmul import matmul, tensordot
 from graphspan.ops.matrices import matrix_transpose, trace
+from graphspan.ops.matrix_parts import band_part, matvec
+from graphspan.ops.matrix_parts import matrix_diag as diag
+from graphspan.ops.matrix_parts import matrix_diag_part as diag_part
+from graphspan.ops.norms import norm
 from graphspan.ops.ranges import eye
+from graphspan.ops.solvers import cholesky_solve, det, inv, lstsq, slogdet, solve, triangular_solve
 from graphspan.ops.statistics import l2_normalize
 
 __all__ = [
+    "band_part",
+    "cholesky",
+    "cholesky_solve",
+    "det",
+    "diag",
+    "diag_part",
+    "eigh",
+    "eigvalsh",
     "einsum",
     "eye",
+    "global_norm",
+    "inv",
     "l2_normalize",
+    "logdet",
+    "lstsq",
     "matmul",
     "matrix_transpose",
+    "matvec",
+    "norm",
+    "qr",
+    "slogdet",
+    "solve",
+    "svd",
     "tensordot",
     "trace",
+    "triangular_solve",
 ]
+
+if not TYPE_CHECKING:
+    __getattr__ = explainer(__name__)

@@ -1,5 +1,8 @@
 """Weighted losses, and the total loss of a graph, as in `tf.losses`."""
 
+from typing import TYPE_CHECKING
+
+from graphspan.ops.absent import explainer
 from graphspan.ops.losses import (
     absolute_difference,
     mean_squared_error,
@@ -31,3 +34,7 @@ __all__ = [
     "softmax_cross_entropy",
     "sparse_softmax_cross_entropy",
 ]
+
+
+if not TYPE_CHECKING:
+    __getattr__ = explainer(__name__)

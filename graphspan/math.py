@@ -1,5 +1,8 @@
 """Elementwise functions and reductions, as in `tf.math`."""
 
+from typing import TYPE_CHECKING
+
+from graphspan.ops.absent import explainer
 from graphspan.ops.activations import log_sigmoid, sigmoid, softplus, softsign
 from graphspan.ops.arithmetic import (
     abs,
@@ -19,6 +22,7 @@ from graphspan.ops.arithmetic import (
     squared_difference,
     subtract,
 )
+from graphspan.ops.counting import bincount
 from graphspan.ops.division import divide, floordiv, floormod, mod, reciprocal, truediv
 from graphspan.ops.erf import erf
 from graphspan.ops.gathering import unsorted_segment_sum
@@ -37,6 +41,8 @@ from graphspan.ops.logic import (
     logical_xor,
     not_equal,
 )
+from graphspan.ops.nn_helpers import zero_fraction
+from graphspan.ops.no_nan import div_no_nan as divide_no_nan
 from graphspan.ops.no_nan import multiply_no_nan
 from graphspan.ops.ranking import argmax, argmin, in_top_k
 from graphspan.ops.reductions import (
@@ -83,6 +89,7 @@ __all__ = [
     "asin",
     "atan",
     "atan2",
+    "bincount",
     "ceil",
     "cos",
     "cosh",
@@ -90,6 +97,7 @@ __all__ = [
     "cumprod",
     "cumsum",
     "divide",
+    "divide_no_nan",
     "equal",
     "erf",
     "exp",
@@ -152,4 +160,8 @@ __all__ = [
     "top_k",
     "truediv",
     "unsorted_segment_sum",
+    "zero_fraction",
 ]
+
+if not TYPE_CHECKING:
+    __getattr__ = explainer(__name__)

@@ -1,6 +1,8 @@
 """Activations and losses for neural networks, as in `tf.nn`."""
 
-from graphspan.ops import padding as _padding  # noqa: F401
+from typing import TYPE_CHECKING
+
+from graphspan.ops.absent import explainer
 from graphspan.ops.activations import (
     bias_add,
     elu,
@@ -13,6 +15,7 @@ from graphspan.ops.activations import (
     softsign,
 )
 from graphspan.ops.dropout import dropout
+from graphspan.ops.embedding import embedding_lookup
 from graphspan.ops.nn_convolution import (
     atrous_conv2d,
     conv1d,
@@ -21,6 +24,13 @@ from graphspan.ops.nn_convolution import (
     conv3d,
     depthwise_conv2d,
     separable_conv2d,
+)
+from graphspan.ops.nn_helpers import (
+    relu_layer,
+    swish,
+    weighted_cross_entropy_with_logits,
+    xw_plus_b,
+    zero_fraction,
 )
 from graphspan.ops.nn_pooling import (
     avg_pool,
@@ -32,7 +42,19 @@ from graphspan.ops.nn_pooling import (
     max_pool2d,
     max_pool3d,
 )
+from graphspan.ops.normalization import (
+    batch_normalization,
+    fused_batch_norm,
+    local_response_normalization,
+)
+from graphspan.ops.normalization import local_response_normalization as lrn
 from graphspan.ops.ranking import in_top_k
+from graphspan.ops.sampled_losses import nce_loss, sampled_softmax_loss
+from graphspan.ops.sampling import (
+    fixed_unigram_candidate_sampler,
+    log_uniform_candidate_sampler,
+    uniform_candidate_sampler,
+)
 from graphspan.ops.softmax import (
     log_softmax,
     sigmoid_cross_entropy_with_logits,
@@ -51,6 +73,7 @@ __all__ = [
     "avg_pool1d",
     "avg_pool2d",
     "avg_pool3d",
+    "batch_normalization",
     "bias_add",
     "conv1d",
     "conv2d",
@@ -59,18 +82,27 @@ __all__ = [
     "depthwise_conv2d",
     "dropout",
     "elu",
+    "embedding_lookup",
+    "fixed_unigram_candidate_sampler",
+    "fused_batch_norm",
     "in_top_k",
     "l2_loss",
     "l2_normalize",
     "leaky_relu",
+    "local_response_normalization",
     "log_softmax",
+    "log_uniform_candidate_sampler",
+    "lrn",
     "max_pool",
     "max_pool1d",
     "max_pool2d",
     "max_pool3d",
     "moments",
+    "nce_loss",
     "relu",
     "relu6",
+    "relu_layer",
+    "sampled_softmax_loss",
     "selu",
     "separable_conv2d",
     "sigmoid",
@@ -81,6 +113,14 @@ __all__ = [
     "softplus",
     "softsign",
     "sparse_softmax_cross_entropy_with_logits",
+    "swish",
     "tanh",
     "top_k",
+    "uniform_candidate_sampler",
+    "weighted_cross_entropy_with_logits",
+    "xw_plus_b",
+    "zero_fraction",
 ]
+
+if not TYPE_CHECKING:
+    __getattr__ = explainer(__name__)

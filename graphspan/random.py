@@ -1,8 +1,32 @@
 """Random tensors, as in `tf.random`."""
 
+from typing import TYPE_CHECKING
+
+from graphspan.ops.absent import explainer
 from graphspan.ops.random import random_normal as normal
 from graphspan.ops.random import random_shuffle as shuffle
 from graphspan.ops.random import random_uniform as uniform
 from graphspan.ops.random import set_random_seed, truncated_normal
+from graphspan.ops.sampling import (
+    categorical,
+    fixed_unigram_candidate_sampler,
+    log_uniform_candidate_sampler,
+    multinomial,
+    uniform_candidate_sampler,
+)
 
-__all__ = ["normal", "set_random_seed", "shuffle", "truncated_normal", "uniform"]
+__all__ = [
+    "categorical",
+    "fixed_unigram_candidate_sampler",
+    "log_uniform_candidate_sampler",
+    "multinomial",
+    "normal",
+    "set_random_seed",
+    "shuffle",
+    "truncated_normal",
+    "uniform",
+    "uniform_candidate_sampler",
+]
+
+if not TYPE_CHECKING:
+    __getattr__ = explainer(__name__)

@@ -1,5 +1,8 @@
 """Operations on string tensors, as in `tf.strings`."""
 
+from typing import TYPE_CHECKING
+
+from graphspan.ops.absent import explainer
 from graphspan.ops.strings import as_string, join, length, to_number
 
 __all__ = [
@@ -8,3 +11,7 @@ __all__ = [
     "length",
     "to_number",
 ]
+
+
+if not TYPE_CHECKING:
+    __getattr__ = explainer(__name__)

@@ -1,5 +1,7 @@
 """Input pipelines that run on the workers, as in `tf.data`."""
 
+from typing import TYPE_CHECKING
+
 from graphspan.data import experimental
 from graphspan.data.dataset import (
     Dataset,
@@ -9,6 +11,7 @@ from graphspan.data.dataset import (
     make_one_shot_iterator,
 )
 from graphspan.data.iterator import Iterator
+from graphspan.ops.absent import explainer
 from graphspan.ops.datasets import AUTOTUNE
 
 __all__ = [
@@ -21,3 +24,7 @@ __all__ = [
     "make_initializable_iterator",
     "make_one_shot_iterator",
 ]
+
+
+if not TYPE_CHECKING:
+    __getattr__ = explainer(__name__)

@@ -87,9 +87,19 @@ class TensorLike:
         return (self[index] for index in range(shape[0]))
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TypeError(
-            f"{self.name!r} has no value until a step runs, so NumPy cannot take it; "
-            "use a graphspan op, or fetch it with Session.run"
+        raise self._not_an_array("NumPy")
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        # Some functions, such as `array_equal`, would swallow the error of `__array__`.
+        if function.__name__ == "shape":
+            return self.shape
+        raise self._not_an_array(f"{function.__module__}.{function.__name__}")
+
+    def _not_an_array(self, taker: str) -> TypeError:
+        return TypeError(
+            f"{self.name!r} has no value until a step runs, so {taker} cannot take it; use a "
+            "graphspan op, run the NumPy code in the step with py_func, or fetch the value first "
+            "with Session.run"
         )
 
     __add__, __radd__ = _operator("add"), _reflected("add")

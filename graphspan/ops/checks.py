@@ -35,13 +35,16 @@ class AssertOp(Op):
         if condition.shape != (1,):
             check_rank(condition.shape, 0, "the condition")
         if not condition:
-            raise ValueError(" ".join(["assertion failed:", *map(self._summary, data)]))
+            shown = [summarized(x, self.summarize) for x in data]
+            raise ValueError(" ".join(["assertion failed:", *shown]))
         return ()
 
-    def _summary(self, x: Array) -> str:
-        shown = x.flat[: self.summarize if self.summarize >= 0 else None]
-        words = [v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in shown]
-        return f"[{' '.join(words)}{'...' if len(words) < x.size else ''}]"
+
+def summarized(x: Array, count: int) -> str:
+    """The first `count` elements in brackets, or all if it is negative."""
+    shown = x.flat[: count if count >= 0 else None]
+    words = [v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in shown]
+    return f"[{' '.join(words)}{'...' if len(words) < x.size else ''}]"
 
 
 def Assert(

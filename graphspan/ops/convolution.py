@@ -13,7 +13,7 @@ from graphspan.ops import shapes
 from graphspan.ops.arguments import Gradients, Ints, convert_indices, read_ints, static_ints
 from graphspan.ops.core import convert_alike, emit
 from graphspan.ops.patches import Patches
-from graphspan.ops.rules import FLOAT, check_dimensions, check_rank, common_dtype
+from graphspan.ops.rules import NUMBER, check_dimensions, check_rank, common_dtype
 from graphspan.ops.windows import Windowed, geometry, widened
 
 # With the copying of patches, about this many multiply-adds take as long as one ufunc element.
@@ -93,7 +93,7 @@ class Convolving(Windowed):
 @register_op("Conv")
 class Convolution(Convolving):
     def infer(self, x: Spec, filters: Spec) -> Spec:
-        return Spec(common_dtype(FLOAT, x, filters), self._convolved(x.shape, filters.shape))
+        return Spec(common_dtype(NUMBER, x, filters), self._convolved(x.shape, filters.shape))
 
     def result_shape(self, x: Array, filters: Array) -> Ints:
         return self._convolved(x.shape, filters.shape)
@@ -126,7 +126,7 @@ class ConvolutionTranspose(Convolving):
     def infer(self, y: Spec, filters: Spec, shape: Spec) -> Spec:
         dims = self._wanted(static_ints(None, shape, "output_shape"), y.shape)
         self._check_result(dims, filters.shape, y.shape)
-        return Spec(common_dtype(FLOAT, y, filters), dims)
+        return Spec(common_dtype(NUMBER, y, filters), dims)
 
     def _wanted(self, dims: Shape, y: Shape) -> tuple[Any, ...]:
         """The output's shape, where a batch size that is -1 or unknown is that of the input."""

@@ -15,6 +15,7 @@ from graphspan.graph.op import Array, ArrayModule, Cost, Op, estimated_size, reg
 from graphspan.graph.spec import Shape, Spec, format_shape
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.ops.arguments import Gradients, convert_all
+from graphspan.ops.blas import product
 from graphspan.ops.core import emit
 from graphspan.ops.rules import NUMBER, common_dtype
 from graphspan.ops.windows import widened
@@ -100,8 +101,8 @@ def _product(xp: ArrayModule, first: Labelled, second: Labelled, wanted: set[Any
     lengths = dict(zip(left + right, a.shape + b.shape, strict=True))
     a, b = _arranged(a, left, [batch, rows, inner]), _arranged(b, right, [batch, inner, columns])
     labels = (*batch, *rows, *columns)
-    product = xp.matmul(a, b) if inner else a * b
-    return product.reshape([lengths[label] for label in labels]), labels
+    result = product(xp, a, b) if inner else a * b
+    return result.reshape([lengths[label] for label in labels]), labels
 
 
 def _contract(xp: ArrayModule, operands: Sequence[Labelled], result: Labels) -> Array:

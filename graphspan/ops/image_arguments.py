@@ -10,11 +10,16 @@ from graphspan.ops.arguments import Ints
 _SPATIAL = ("W", "HW", "DHW")
 
 
+def data_format_for(rank: int, channels_last: bool) -> str:
+    """The name of a layout, such as "NHWC"."""
+    return f"N{_SPATIAL[rank - 1]}C" if channels_last else f"NC{_SPATIAL[rank - 1]}"
+
+
 def is_channels_last(data_format: str | None, rank: int) -> bool:
     """Read a `data_format` such as "NHWC" for `rank` spatial axes. None is channels last."""
     if not 1 <= rank <= len(_SPATIAL):
         raise ValueError(f"there must be 1 to 3 spatial axes, not {rank}")
-    last, first = f"N{_SPATIAL[rank - 1]}C", f"NC{_SPATIAL[rank - 1]}"
+    last, first = data_format_for(rank, True), data_format_for(rank, False)
     if rank == 1:
         data_format = {"NHWC": last, "NCHW": first}.get(data_format or "", data_format)
     if data_format not in (None, last, first):

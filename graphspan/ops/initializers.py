@@ -11,13 +11,19 @@ from typing import Any, Self
 import numpy as np
 
 from graphspan.graph import dtypes
+from graphspan.graph.defaults import device
 from graphspan.graph.dtypes import DType
 from graphspan.graph.tensor import Tensor
 from graphspan.graph.tensor_shape import TensorShape
 from graphspan.graph.values import constant_array
+from graphspan.ops.arithmetic import sign
 from graphspan.ops.core import _fill_shape, constant
 from graphspan.ops.creation import fill, ones, zeros
+from graphspan.ops.decompositions import qr
+from graphspan.ops.matrix_parts import matrix_diag_part
 from graphspan.ops.random import random_normal, random_uniform, truncated_normal
+from graphspan.ops.ranges import eye
+from graphspan.ops.shapes import reshape, transpose
 
 # The standard deviation of a standard normal that is cut off at -2 and 2.
 _TRUNCATED_STDDEV = 0.87962566103423978
@@ -215,6 +221,78 @@ class GlorotNormal(VarianceScaling):
 
     def __init__(self, seed: int | None = None, dtype: Any = dtypes.float32) -> None:
         super().__init__(1.0, "fan_avg", "truncated_normal", seed, dtype)
+
+
+class UniformUnitScaling(VarianceScaling):
+    """Uniform, with variance `factor² / fan_in`."""
+
+    def __init__(
+        self, factor: float = 1.0, seed: int | None = None, dtype: Any = dtypes.float32
+    ) -> None:
+        super().__init__(factor**2, "fan_in", "uniform", seed, dtype)
+
+
+class _WholeMatrix(Initializer):
+    """Its elements depend on their place, so a shard is cut from the whole."""
+
+    def _build_shard(
+        self, shape: list[int], dtype: DType, whole: list[int], offsets: list[int]
+    ) -> Tensor:
+        return self._build(whole, dtype)[_box(shape, offsets)]
+
+
+class Identity(_WholeMatrix):
+    """`gain` times the identity matrix."""
+
+    def __init__(self, gain: float = 1.0, dtype: Any = dtypes.float32) -> None:
+        super().__init__(dtype)
+        self.gain = gain
+
+    def _build(self, shape: Any, dtype: DType) -> Tensor:
+        dims = TensorShape(shape).as_list()
+        if len(dims) != 2:
+            raise ValueError(f"the identity initializer makes matrices, not shape {dims}")
+        return eye(dims[0], dims[1], dtype=dtype) * self.gain
+
+
+class Orthogonal(_WholeMatrix):
+    """`gain` times a random matrix with orthonormal rows or columns, which are the last axis."""
+
+    def __init__(
+        self, gain: float = 1.0, seed: int | None = None, dtype: Any = dtypes.float32
+    ) -> None:
+        super().__init__(dtype)
+        self.gain, self.seed = gain, seed
+
+    def _build(self, shape: Any, dtype: DType) -> Tensor:
+        dims = [int(dim) for dim in TensorShape(shape)]
+        if len(dims) < 2:
+            raise ValueError(f"the orthogonal initializer needs two axes or more; got shape {dims}")
+        rows, columns = math.prod(dims[:-1]), dims[-1]
+        tall = [max(rows, columns), min(rows, columns)]
+        # A GPU has no kernel for `qr`.
+        with device("/cpu:0"):
+            q, r = qr(random_normal(tall, dtype=dtype, seed=self.seed))
+        # With the signs that `qr` chooses, some matrices would be likelier than others.
+        q *= sign(matrix_diag_part(r)) * self.gain
+        return reshape(q if rows >= columns else transpose(q), dims)
+
+    def _build_shard(
+        self, shape: list[int], dtype: DType, whole: list[int], offsets: list[int]
+    ) -> Tensor:
+        if self.seed is None:
+            raise ValueError("the shards of an orthogonal matrix need a seed, to agree on it")
+        return super()._build_shard(shape, dtype, whole, offsets)
+
+
+def lecun_normal(seed: int | None = None) -> VarianceScaling:
+    """Truncated normal, with variance `1 / fan_in`."""
+    return VarianceScaling(1.0, "fan_in", "truncated_normal", seed)
+
+
+def lecun_uniform(seed: int | None = None) -> VarianceScaling:
+    """Uniform, with variance `1 / fan_in`."""
+    return VarianceScaling(1.0, "fan_in", "uniform", seed)
 
 
 def he_normal(seed: int | None = None) -> VarianceScaling:

@@ -12,6 +12,7 @@ import numpy as np
 
 from graphspan.graph.op import Array, ArrayModule
 from graphspan.ops.arguments import Ints
+from graphspan.ops.blas import product
 from graphspan.ops.windows import Axis, Slices, taps, zero_padded
 
 # The elements in one block of patches. A CPU's should stay in cache; a GPU's must fill the GPU.
@@ -55,7 +56,7 @@ class Patches:
             if self._last or target.shape[2] == 1:
                 self._multiply(weights, columns, _matrices(target))
             else:
-                target[...] = self._xp.matmul(weights, columns).reshape(target.shape)
+                target[...] = self._multiply(weights, columns).reshape(target.shape)
 
     def filter_gradient(self, x: Array, dy: Array, shape: Ints) -> Array:
         """The gradient for filters of `shape`."""
@@ -96,9 +97,17 @@ class Patches:
         if out is not None:
             transposed = self._last
         if not transposed:
-            return self._xp.matmul(a, b, out=out)
+            return self._product(a, b, out)
         out = None if out is None else out.swapaxes(1, 2)
-        return self._xp.matmul(b.swapaxes(1, 2), a.swapaxes(1, 2), out=out).swapaxes(1, 2)
+        return self._product(b.swapaxes(1, 2), a.swapaxes(1, 2), out).swapaxes(1, 2)
+
+    def _product(self, a: Array, b: Array, out: Array) -> Array:
+        if a.dtype.kind == "f":
+            return self._xp.matmul(a, b, out=out)  # Unlike `product`, it takes a strided `out`.
+        if out is None:
+            return product(self._xp, a, b)
+        out[...] = product(self._xp, a, b)
+        return out
 
     def _blocks(self) -> Iterator[Slices]:
         """Cut the pixels into blocks that are each a run in row-major order."""

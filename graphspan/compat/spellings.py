@@ -1,0 +1,81 @@
+"""Names that TensorFlow 1 later replaced, and its switches for what graphspan always does."""
+
+from typing import Any
+
+from graphspan import linalg
+from graphspan.graph import dtypes
+from graphspan.graph.tensor import Tensor
+from graphspan.ops import variable_lists
+from graphspan.ops.casting import cast
+from graphspan.ops.ranking import argmax, argmin
+
+cholesky = linalg.cholesky
+cholesky_solve = linalg.cholesky_solve
+matrix_band_part = linalg.band_part
+matrix_determinant = linalg.det
+matrix_diag = linalg.diag
+matrix_diag_part = linalg.diag_part
+matrix_inverse = linalg.inv
+matrix_solve = linalg.solve
+matrix_solve_ls = linalg.lstsq
+matrix_triangular_solve = linalg.triangular_solve
+qr = linalg.qr
+self_adjoint_eig = linalg.eigh
+self_adjoint_eigvals = linalg.eigvalsh
+svd = linalg.svd
+
+all_variables = variable_lists.global_variables
+initialize_all_variables = variable_lists.global_variables_initializer
+initialize_local_variables = variable_lists.local_variables_initializer
+initialize_variables = variable_lists.variables_initializer
+
+
+def disable_v2_behavior() -> None:
+    """Ask for TensorFlow 1's behaviour. graphspan has no other, so there is nothing to switch."""
+
+
+def disable_resource_variables() -> None:
+    """Ask for variables that are read where they are used, as graphspan's always are."""
+
+
+def disable_eager_execution() -> None:
+    """Ask for graph mode. graphspan has no other, so there is nothing to switch."""
+
+
+def executing_eagerly() -> bool:
+    """False: an op function always adds a node to a graph."""
+    return False
+
+
+def to_float(x: Any, name: str | None = "ToFloat") -> Tensor:
+    """`x` as float32."""
+    return cast(x, dtypes.float32, name)
+
+
+def to_double(x: Any, name: str | None = "ToDouble") -> Tensor:
+    """`x` as float64."""
+    return cast(x, dtypes.float64, name)
+
+
+def to_int32(x: Any, name: str | None = "ToInt32") -> Tensor:
+    """`x` as int32."""
+    return cast(x, dtypes.int32, name)
+
+
+def to_int64(x: Any, name: str | None = "ToInt64") -> Tensor:
+    """`x` as int64."""
+    return cast(x, dtypes.int64, name)
+
+
+def arg_max(
+    input: Any, dimension: Any, output_type: Any = dtypes.int64, name: str | None = None
+) -> Tensor:
+    """`argmax`, with its arguments in their older order."""
+    return argmax(input, dimension, name, output_type=output_type)
+
+
+def arg_min(
+    input: Any, dimension: Any, output_type: Any = dtypes.int64, name: str | None = None
+) -> Tensor:
+    """`argmin`, with its arguments in their older order."""
+    return argmin(input, dimension, name, output_type=output_type)

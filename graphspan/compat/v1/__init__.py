@@ -1,0 +1,14 @@
+"""Every name of `graphspan`, for programs that say `import tensorflow.compat.v1 as tf`."""
+
+import sys
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from graphspan import *  # noqa: F403
+else:
+    # `graphspan` is still being imported when this runs, so its names are looked up on use.
+    def __getattr__(name):
+        return getattr(sys.modules["graphspan"], name)
+
+    def __dir__():
+        return dir(sys.modules["graphspan"])

@@ -1,0 +1,81 @@
+"""The errors for TensorFlow names that graphspan does not have."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+_PAGE = "docs/porting.md lists what is absent and what to use instead"
+
+# What to do instead, and the names that it is for, without the leading `tf.`.
+_ADVICE = {
+    "there is no contrib; layers, nn and data have most of what programs took from it": "contrib",
+    "there is no Keras or Estimator; use layers and train.MonitoredTrainingSession": """
+        keras estimator feature_column distribute tpu""",
+    "there are no input queues or readers; use data.Dataset, or feed arrays": """
+        FIFOQueue PaddingFIFOQueue PriorityQueue RandomShuffleQueue queue TFRecordReader
+        TextLineReader FixedLengthRecordReader WholeFileReader train.string_input_producer
+        train.input_producer train.slice_input_producer train.range_input_producer train.batch
+        train.batch_join train.shuffle_batch train.shuffle_batch_join train.QueueRunner
+        train.add_queue_runner train.start_queue_runners train.queue_runner
+        train.match_filenames_once""",
+    "there are no file or record ops; read files in Python, with data.Dataset.from_generator": """
+        io python_io read_file decode_csv decode_raw parse_example parse_single_example
+        FixedLenFeature VarLenFeature train.Example train.Feature train.Features
+        data.TFRecordDataset data.TextLineDataset data.FixedLengthRecordDataset""",
+    "there are no bundled data sets; load arrays with NumPy or scikit-learn": "examples",
+    "there are no image ops; prepare images with NumPy, in a dataset's py_func": """
+        image random_crop""",
+    "there are no RNN cells; write the cell with matmul, in a while_loop or unrolled": """
+        nn.rnn_cell nn.dynamic_rnn nn.static_rnn nn.bidirectional_dynamic_rnn nn.raw_rnn
+        nn.static_bidirectional_rnn nn.ctc_loss""",
+    "write the loop with while_loop": "TensorArray map_fn scan foldl foldr vectorized_map",
+    "TensorFlow's file formats are not read or written; use train.Saver, or import_onnx": """
+        saved_model import_graph_def graph_util lite train.import_meta_graph
+        train.export_meta_graph train.write_graph train.Checkpoint
+        train.CheckpointManager train.init_from_checkpoint""",
+    "graph mode is the only mode; build a graph, and run it in a Session": """
+        enable_eager_execution enable_v2_behavior function GradientTape Module autograph
+        compat.v2""",
+    "there are no sparse or ragged tensors; use gather, scatter_nd and unsorted_segment_sum": """
+        SparseTensor sparse sparse_placeholder sparse_to_dense sparse_tensor_dense_matmul
+        RaggedTensor ragged nn.embedding_lookup_sparse""",
+    "there are no lookup tables; map words to ids in Python": "lookup tables_initializer",
+    "there are no complex numbers": "complex complex64 complex128 linalg.eig",
+    "TensorFlow's private modules have no counterpart; use the public names": "python core",
+}
+
+ABSENT = {name: advice for advice, names in _ADVICE.items() for name in names.split()}
+
+
+def _advice(path: str) -> str | None:
+    return ABSENT.get(path.removeprefix("graphspan.").removeprefix("compat.v1."))
+
+
+def explainer(module: str) -> Callable[[str], NoReturn]:
+    """A `__getattr__` for a public module, whose AttributeError points to the porting page."""
+
+    def explain(name: str) -> NoReturn:
+        missing, advice = (
+            f"module {module!r} has no attribute {name!r}",
+            _advice(f"{module}.{name}"),
+        )
+        if advice is not None:
+            raise AttributeError(f"{missing}: {advice}. {_PAGE}")
+        if name.startswith("_"):
+            raise AttributeError(missing)
+        raise AttributeError(f"{missing}. If it is TensorFlow's, {_PAGE}")
+
+    return explain
+
+
+class _AbsentModules:
+    """The last finder on `sys.meta_path`: it explains `import graphspan.contrib` and the like."""
+
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> None:
+        if name.startswith("graphspan.") and (advice := _advice(name)):
+            # Given `name=`, Python would replace this with its own error in a `from` import.
+            raise ModuleNotFoundError(f"No module named {name!r}: {advice}. {_PAGE}")
+
+
+sys.meta_path.append(_AbsentModules)

@@ -1,0 +1,37 @@
+"""Summing many rows into few, as k-means does."""
+
+import numpy as np
+
+from graphspan.graph.op import Array
+
+# One product for each sum pays when a sum has this many elements on average, in rows this wide.
+_MIN_ELEMENTS, _MIN_WIDTH = 4096, 4
+# Rows are gathered in pieces of this many elements, which stay in cache until they are summed.
+_PIECE = 1 << 16
+
+
+def few_long_sums(count: int, width: int, updates: Array) -> bool:
+    """Whether `sum_rows` beats adding each element on its own."""
+    return (
+        isinstance(updates, np.ndarray)
+        and updates.dtype.char in "fd"
+        and width >= _MIN_WIDTH
+        and 0 < count <= min(updates.size // _MIN_ELEMENTS, np.iinfo(np.uint16).max)
+    )
+
+
+def sum_rows(total: Array, rows: Array, updates: Array) -> None:
+    """Add each row of `updates` to the row of the matrix `total` that `rows` names."""
+    count, width = total.shape
+    rows, updates = rows.reshape(-1), np.ascontiguousarray(updates).reshape(-1, width)
+    # NumPy sorts such narrow integers by radix, in linear time.
+    order = rows.astype(np.min_scalar_type(count)).argsort(kind="stable")
+    ones = np.ones(max(_PIECE // width, 1), updates.dtype)
+    start = 0
+    for target, stop in zip(
+        total, np.bincount(rows, minlength=count).cumsum().tolist(), strict=True
+    ):
+        while start < stop:
+            picks = order[start : min(stop, start + len(ones))]
+            target += ones[: len(picks)] @ updates.take(picks, 0)
+            start += len(picks)
