@@ -56,6 +56,8 @@ class HostedNodes:
         self._iterators: dict[int, Producer[Item]] = {}
         self._tickets: dict[int, Ticket] = {}
         self._closed = False
+        # Why what it held is gone, as the end of a sentence.
+        self.loss = ""
 
     @property
     def iterator_count(self) -> int:
@@ -116,7 +118,7 @@ class HostedNodes:
             raise _error(
                 errors.FailedPreconditionError,
                 node,
-                "the iterator is not initialised.\n"
+                f"the iterator is not initialised{self.loss}.\n"
                 "  fix:        run its initializer first, and again after its task has restarted.",
             )
         alarm = Alarm(self._host.loop, step)

@@ -7,6 +7,7 @@ from typing import Any
 from graphspan.graph.device_spec import DeviceSpec
 from graphspan.graph.tensor import Operation
 from graphspan.ops.state import VariableOp
+from graphspan.train.cluster_spec import ClusterSpec
 
 
 def replica_device_setter(
@@ -14,16 +15,16 @@ def replica_device_setter(
     ps_device: str = "/job:ps",
     worker_device: str = "/job:worker",
     merge_devices: bool = True,
-    cluster: Mapping[str, Any] | None = None,
+    cluster: ClusterSpec | Mapping[str, Any] | None = None,
     ps_ops: Collection[str] | None = None,
     ps_strategy: Callable[[Operation], int] | None = None,
 ) -> Callable[[Operation], str] | None:
     """Return a function for `device` that puts variables on `ps_device`, the rest on the worker.
 
     Variables, or the op types in `ps_ops`, go to the `ps_tasks` tasks in turn, or to the task that
-    `ps_strategy(operation)` returns. `cluster` gives the number of tasks instead: it maps each job
-    to its addresses, or to what `LocalCluster` takes. Inner device scopes override single fields,
-    or everything if `merge_devices` is False. With no such tasks the result is None.
+    `ps_strategy(operation)` returns. `cluster` gives the number of tasks instead: a `ClusterSpec`,
+    or a dict that it or `LocalCluster` takes. Inner device scopes override single fields, or
+    everything if `merge_devices` is False. With no such tasks the result is None.
     """
     ps_spec = DeviceSpec.from_string(ps_device or "")
     worker_spec = DeviceSpec.from_string(worker_device or "")
@@ -52,8 +53,10 @@ def replica_device_setter(
     return choose_device
 
 
-def _count_tasks(cluster: Mapping[str, Any], job: str | None) -> Any:
+def _count_tasks(cluster: ClusterSpec | Mapping[str, Any], job: str | None) -> Any:
+    if isinstance(cluster, ClusterSpec):
+        cluster = cluster.as_dict()
     if not isinstance(cluster, Mapping):
-        raise TypeError(f"cluster must be a dict such as {{'ps': 2, 'worker': 4}}; got {cluster!r}")
+        raise TypeError(f"cluster must be a ClusterSpec, or a dict of jobs; got {cluster!r}")
     tasks = cluster.get(job or "") or 0
     return len(tasks) if isinstance(tasks, Sized) else getattr(tasks, "tasks", tasks)

@@ -2,13 +2,14 @@
 
 import collections
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from graphspan import errors
 from graphspan.checkpoint.manifest import Box, Manifest, Piece, any_overlap, whole
 from graphspan.graph.spec import Spec, compatible
 from graphspan.graph.tensor import Tensor
+from graphspan.ops.partitioned import PartitionedVariable
 from graphspan.ops.state import variable_tensor
 
 
@@ -53,7 +54,7 @@ def saveables(var_list: Any) -> list[Saveable]:
             if not isinstance(name, str) or name == "__metadata__":
                 raise TypeError(f"the keys of var_list must be names for variables; got {name!r}")
         found = [item for name, value in var_list.items() for item in _parts(value, name)]
-    elif isinstance(var_list, list | tuple | set | Iterator) or hasattr(var_list, "__len__"):
+    elif isinstance(var_list, Collection | Iterator | PartitionedVariable):
         found = [item for value in var_list for item in _parts(value, None)]
     else:
         raise TypeError(f"var_list must be a list or a dict of variables; got {var_list!r}")
@@ -77,10 +78,7 @@ def saveables(var_list: Any) -> list[Saveable]:
 
 def _parts(value: Any, name: str | None) -> Iterator[Saveable]:
     """A variable gives one; a partitioned variable, or a list of its parts, gives one for each."""
-    if hasattr(value, "_get_variable_list"):
-        value = value._get_variable_list()
-    members: Iterable[Any] = value if isinstance(value, list | tuple) else [value]
-    for member in members:
+    for member in value if isinstance(value, list | tuple | PartitionedVariable) else [value]:
         variable = variable_tensor(member)
         info = getattr(member, "_save_slice_info", None)
         if info is None:

@@ -1,0 +1,68 @@
+"""Adding summaries to a graph."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from graphspan.graph.defaults import GraphKeys, get_collection, name_scope
+from graphspan.graph.tensor import Tensor
+from graphspan.ops.core import convert_to_tensor, emit
+from graphspan.ops.summaries import HistogramSummary, MergeSummary, ScalarSummary
+
+
+def scalar(
+    name: str, tensor: Any, collections: Iterable[Any] | None = None, family: str | None = None
+) -> Tensor:
+    """A string tensor for `FileWriter.add_summary`, which plots one number under the tag `name`.
+
+    It joins `collections`, by default the one that `merge_all` reads. `family` prefixes the tag.
+    """
+    return _summary(ScalarSummary, name, tensor, collections, family)
+
+
+def histogram(
+    name: str, values: Any, collections: Iterable[Any] | None = None, family: str | None = None
+) -> Tensor:
+    """Like `scalar`, for the distribution of a tensor's elements. They must be finite."""
+    return _summary(HistogramSummary, name, values, collections, family)
+
+
+def _summary(
+    op: type[ScalarSummary | HistogramSummary],
+    name: str,
+    values: Any,
+    collections: Iterable[Any] | None,
+    family: str | None,
+) -> Tensor:
+    prefix = f"{_as_tag(family)}/" if family else ""
+    with name_scope(prefix + _as_tag(name), values=[values]) as scope:
+        summary = emit(op(prefix + scope[:-1]), convert_to_tensor(values), name=scope)
+    keys = [GraphKeys.SUMMARIES] if collections is None else collections
+    summary.graph.add_to_collections(keys, summary)
+    return summary
+
+
+def _as_tag(name: str) -> str:
+    """Programs name summaries after variables, as in "weights:0", and in words."""
+    if not isinstance(name, str) or not name.strip("/"):
+        raise TypeError(f"a summary takes its name first; got {name!r}")
+    return re.sub(r"[^-/\w.]", "_", name, flags=re.ASCII).lstrip("/")
+
+
+def merge(
+    inputs: Iterable[Any], collections: Iterable[Any] | None = None, name: str | None = None
+) -> Tensor:
+    """One summary that holds all these."""
+    summaries = list(inputs)
+    with name_scope(name, "Merge", summaries):
+        merged = emit(MergeSummary(), *map(convert_to_tensor, summaries))
+    merged.graph.add_to_collections(collections or (), merged)
+    return merged
+
+
+def merge_all(
+    key: Any = GraphKeys.SUMMARIES, scope: str | None = None, name: str | None = None
+) -> Tensor | None:
+    """One summary for all those of the default graph, or None if it has none."""
+    summaries = get_collection(key, scope)
+    return merge(summaries, name=name) if summaries else None

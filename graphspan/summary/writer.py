@@ -1,0 +1,163 @@
+"""Writing TensorBoard's event files."""
+
+import os
+import socket
+import threading
+import time
+import warnings
+import weakref
+from typing import Any, ClassVar, Self
+
+from graphspan.graph.graph import Graph
+from graphspan.graph.graph_def import GraphDef
+from graphspan.summary.messages import Summary, library
+
+
+class FileWriter:
+    """Writes a new event file in `logdir`, which is made if need be. Safe on any thread.
+
+    It needs the `summaries` extra. A reader sees each event within `flush_secs`, or once
+    `max_queue` are waiting. With `graph`, TensorBoard also draws that.
+    """
+
+    def __init__(
+        self,
+        logdir: str | os.PathLike[str],
+        graph: Graph | GraphDef | None = None,
+        max_queue: int = 10,
+        flush_secs: float = 120,
+        graph_def: GraphDef | None = None,
+        filename_suffix: str | None = None,
+        session: Any = None,
+    ) -> None:
+        if session is not None:
+            warnings.warn("session has no effect: a FileWriter writes by itself", stacklevel=2)
+        self._events = library("proto.event_pb2")
+        self._logdir = os.fspath(logdir)
+        if "://" in self._logdir:
+            raise ValueError(f"cannot write to {self._logdir!r}; give the path of a folder")
+        self._suffix = filename_suffix or ""
+        self._max_queue = max_queue
+        self._flush_s = flush_secs
+        self._lock = threading.RLock()
+        self._records: Any = None
+        self._waiting = 0
+        self._timer: threading.Timer | None = None
+        self.reopen()
+        if (drawn := graph or graph_def) is not None:
+            self.add_graph(drawn)
+
+    def get_logdir(self) -> str:
+        """The folder."""
+        return self._logdir
+
+    def add_summary(self, summary: Any, global_step: Any = None) -> None:
+        """Record a fetched summary, or a `Summary`, for this step."""
+        if isinstance(summary, bytes):
+            summary = Summary.FromString(summary)
+        elif not hasattr(summary, "SerializeToString"):
+            raise TypeError(
+                f"expected what Session.run returns for a summary, or a Summary; got {summary!r}"
+            )
+        self._add(global_step, summary=summary)
+
+    def add_graph(self, graph: Graph | GraphDef, global_step: Any = None) -> None:
+        """Record the nodes of a graph, with their inputs and devices."""
+        if not isinstance(graph, Graph | GraphDef):
+            raise TypeError(f"expected a Graph, such as session.graph; got {graph!r}")
+        message = library("proto.graph_pb2").GraphDef()
+        for node in (graph.as_graph_def() if isinstance(graph, Graph) else graph).node:
+            message.node.add(name=node.name, op=node.op, input=node.input, device=node.device)
+        self._add(global_step, graph_def=message.SerializeToString())
+
+    def add_run_metadata(self, run_metadata: Any, tag: str, global_step: Any = None) -> None:
+        """Warns: graphspan shows a traced step in a report of its own, not in TensorBoard."""
+        warnings.warn(
+            "add_run_metadata has no effect; look at the step with "
+            "timeline.Timeline(run_metadata.step_stats)",
+            stacklevel=2,
+        )
+
+    def _start_at(self, global_step: int) -> None:
+        """Have TensorBoard drop what an earlier run wrote for this step and later ones."""
+        log = self._events.SessionLog
+        self._add(global_step, session_log=log(status=log.START))
+
+    def _add(self, step: Any, **content: Any) -> None:
+        step = None if step is None else int(step)
+        self.add_event(self._events.Event(wall_time=time.time(), step=step, **content))
+
+    def add_event(self, event: Any) -> None:
+        """Record an `Event` message."""
+        with self._lock:
+            if self._records is None:
+                warnings.warn("this FileWriter is closed; call reopen() first", stacklevel=2)
+                return
+            self._records.write(event.SerializeToString())
+            self._waiting += 1
+            if self._waiting > self._max_queue:
+                self.flush()
+            elif self._timer is None:
+                self._timer = threading.Timer(self._flush_s, self.flush)
+                self._timer.daemon = True
+                self._timer.start()
+
+    def flush(self) -> None:
+        """Write all events so far to the disk."""
+        with self._lock:
+            if self._timer is not None:
+                self._timer.cancel()
+            self._timer, self._waiting = None, 0
+            if self._records is not None:
+                self._records.flush()
+
+    def close(self) -> None:
+        """Flush, and close the file. Safe to call twice."""
+        with self._lock:
+            self.flush()
+            self._records = None
+            self._close_file()
+
+    def reopen(self) -> None:
+        """After `close`, go on in a new file."""
+        with self._lock:
+            if self._records is not None:
+                return
+            os.makedirs(self._logdir, exist_ok=True)
+            # TensorBoard reads a folder's files in the order of their names.
+            seconds, rest = divmod(time.time_ns(), 10**9)
+            name = f"events.out.tfevents.{seconds}.{rest:09d}.{socket.gethostname()}{self._suffix}"
+            path = os.path.abspath(os.path.join(self._logdir, name))
+            self._records = library("record_writer").RecordWriter(path)
+            self._close_file = weakref.finalize(self, self._records.close)
+            self._add(None, file_version="brain.Event:2")
+            self.flush()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class FileWriterCache:
+    """Shares one `FileWriter` for each folder, since TensorBoard follows only its newest file."""
+
+    _writers: ClassVar[weakref.WeakValueDictionary[str, FileWriter]] = weakref.WeakValueDictionary()
+    _lock = threading.Lock()
+
+    @classmethod
+    def get(cls, logdir: str | os.PathLike[str]) -> FileWriter:
+        """The folder's writer, which lasts for as long as anyone holds it."""
+        with cls._lock:
+            writer = cls._writers.get(key := os.path.abspath(logdir))
+            if writer is None:
+                writer = cls._writers[key] = FileWriter(logdir)
+            return writer
+
+    @classmethod
+    def clear(cls) -> None:
+        """Close and forget all the writers."""
+        with cls._lock:
+            while cls._writers:
+                cls._writers.popitem()[1].close()

@@ -1,0 +1,55 @@
+"""Telling an error that a lost task caused from a fault of the program's."""
+
+from typing import NamedTuple
+
+from graphspan import errors
+from graphspan.ops.replicas import Arrive
+from graphspan.protocol import messages
+from graphspan.protocol.client import ask_once
+
+_STATUS_TIMEOUT_S = 30.0
+
+
+class Processes(NamedTuple):
+    """The master's process id, and the address, id and state of each task's."""
+
+    master: int
+    tasks: dict[str, tuple[object, ...]]
+
+
+def processes(target: str) -> Processes:
+    """Ask the master. Raises UnavailableError."""
+    try:
+        pid, tasks, *_ = ask_once(target, (messages.STATUS, False), _STATUS_TIMEOUT_S)
+    except errors.DeadlineExceededError as error:
+        raise errors.UnavailableError(message=error.message) from None
+    return Processes(pid, {name: tuple(rest[:3]) for name, *rest in tasks})
+
+
+class RestartWatch:
+    """Notices that a process of a cluster has been lost since now.
+
+    One that restarts between two steps fails neither as unavailable: its state is just gone.
+    """
+
+    def __init__(self, target: str) -> None:
+        """The empty target is this process. Raises UnavailableError."""
+        self._target = target
+        self._before = processes(target) if target else None
+
+    def saw_loss(self) -> bool:
+        """Whether the master or a task is not the process that it was."""
+        try:
+            return self._before is not None and processes(self._target) != self._before
+        except errors.UnavailableError:
+            return True
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether the error says that a task or the master is down, which the cluster will mend.
+
+    Nothing restarts the client of a lost replica.
+    """
+    return isinstance(error, errors.UnavailableError | errors.AbortedError) and not (
+        error.op is not None and isinstance(error.op._op, Arrive)
+    )

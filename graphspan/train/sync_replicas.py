@@ -1,0 +1,291 @@
+"""`SyncReplicasOptimizer`: one update from the mean gradient of several clients."""
+
+import contextlib
+import operator
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from graphspan import errors
+from graphspan.graph import dtypes
+from graphspan.graph.defaults import GraphKeys, name_scope
+from graphspan.graph.indexed_slices import IndexedSlices
+from graphspan.graph.tensor import Operation, Tensor
+from graphspan.ops import accumulators, replicas
+from graphspan.ops.casting import cast
+from graphspan.ops.core import add_node, constant, convert_to_tensor, emit, group, identity
+from graphspan.ops.replica_barrier import Rules
+from graphspan.ops.slices import without_duplicates
+from graphspan.ops.state import variable_tensor
+from graphspan.ops.variable_lists import global_variables, report_uninitialized_variables
+from graphspan.ops.variables import Variable
+from graphspan.session.options import RunOptions
+from graphspan.session.session import Session
+from graphspan.train.coordinator import Coordinator
+from graphspan.train.optimizer import Optimizer, _pairs_with_gradients
+from graphspan.train.run_hook import SessionRunHook
+
+# See `Rules`.
+_LOST_WAIT_S = 10.0
+_ABSENT_WAIT_S = 600.0
+_NOTICE_TIMEOUT_MS = 5000
+
+
+class SyncReplicasOptimizer(Optimizer):
+    """Has `opt` apply the mean of `replicas_to_aggregate` gradients of the same global step.
+
+    Each of `total_num_replicas` clients builds one, and passes `make_session_run_hook` to its
+    session. A gradient of an earlier global step is dropped. If too few replicas are left, the
+    others' steps raise UnavailableError, or OutOfRangeError if those had finished. After each
+    update, `variable_averages` is applied to `variables_to_average`.
+
+    For a `Supervisor`, `apply_gradients` sets `ready_for_local_init_op`, and a local init op for
+    the chief, `chief_init_op`, and for the others, `local_step_init_op`.
+    """
+
+    def __init__(
+        self,
+        opt: Optimizer,
+        replicas_to_aggregate: int,
+        total_num_replicas: int | None = None,
+        variable_averages: Any = None,
+        variables_to_average: Iterable[Variable] | None = None,
+        use_locking: bool = False,
+        name: str = "sync_replicas",
+    ) -> None:
+        super().__init__(use_locking, name)
+        if not isinstance(opt, Optimizer):
+            raise TypeError(f"opt must be the optimizer that applies the updates; got {opt!r}")
+        total = replicas_to_aggregate if total_num_replicas is None else total_num_replicas
+        counts = operator.index(replicas_to_aggregate), operator.index(total)
+        if min(counts) < 1:
+            raise ValueError(f"the numbers of replicas must be positive; got {counts}")
+        self._opt = opt
+        self._rules = Rules(*counts, _LOST_WAIT_S, _ABSENT_WAIT_S)
+        self._averages = variable_averages, variables_to_average
+        self._replica: _Replica | None = None
+
+    def compute_gradients(self, *args: Any, **kwargs: Any) -> list[tuple[Any, Any]]:
+        """This replica's gradients, as `opt` computes them."""
+        return self._opt.compute_gradients(*args, **kwargs)
+
+    def apply_gradients(
+        self,
+        grads_and_vars: Iterable[tuple[Any, Variable]],
+        global_step: Any = None,
+        name: str | None = None,
+    ) -> Any:
+        """A tensor that hands in this replica's gradients, and waits for the update or a token.
+
+        Its value is the global step that the replica goes on with. `global_step` is required.
+        """
+        pairs = _pairs_with_gradients(grads_and_vars)
+        if global_step is None:
+            raise ValueError("SyncReplicasOptimizer needs global_step, to tell stale gradients")
+        if self._replica is not None:
+            raise ValueError("a SyncReplicasOptimizer can apply gradients only once in a graph")
+        step = variable_tensor(global_step)
+        with step.graph.as_default():
+            self._replica = replica = _Replica(step, self._rules)
+            with name_scope(name, self._name):
+                added = [replica.add_gradient(grad, variable) for grad, variable in pairs]
+                with step.graph.control_dependencies(added):
+                    train_op = replica.note(replica.meet(replicas.Arrive, replica.round))
+            with replica.apart(), name_scope(None, f"{self._name}_chief"):
+                self._runner = _UpdateRunner(self._add_update(replica, pairs), replica)
+                self.chief_init_op = replica.note(replica.meet(replicas.Open, step)).op
+                self.local_step_init_op = replica.join(wait_for_chief=False)
+                self.ready_for_local_init_op = report_uninitialized_variables(global_variables())
+        return train_op
+
+    def _add_update(self, replica: "_Replica", pairs: list[tuple[Any, Variable]]) -> Operation:
+        step, graph = replica.global_step, replica.global_step.graph
+        complete = replica.meet(replicas.AwaitGradients, step)
+        means = [(_mean_gradient(grad, var, complete.outputs[0]), var) for grad, var in pairs]
+        # On the global step's task, so that the update needs no replica's.
+        with graph.device(step.device or None), graph.control_dependencies([complete]):
+            done = self._opt.apply_gradients(means, step)
+            averages, averaged = self._averages
+            if averages is not None:
+                with graph.name_scope(None), graph.control_dependencies([done]):
+                    done = averages.apply(averaged)
+        with graph.control_dependencies([done]):
+            return replica.meet(replicas.NextRound, step)
+
+    def _applied(self) -> "_Replica":
+        if self._replica is None:
+            raise ValueError("call apply_gradients or minimize on the SyncReplicasOptimizer first")
+        return self._replica
+
+    def make_session_run_hook(self, is_chief: bool, num_tokens: int = -1) -> SessionRunHook:
+        """The hook that every replica needs. On the chief, its thread applies the updates.
+
+        See `get_init_tokens_op` for `num_tokens`.
+        """
+        return _SyncReplicasHook(self, is_chief, num_tokens)
+
+    def get_init_tokens_op(self, num_tokens: int = -1) -> Operation:
+        """An operation that the chief runs once, to let that many steps return before an update.
+
+        The default is `replicas_to_aggregate`. With 0, and as many replicas as that, all go in
+        lockstep, and each update has exactly one gradient from each.
+        """
+        replica, rules = self._applied(), self._rules
+        count = rules.to_aggregate if num_tokens == -1 else operator.index(num_tokens)
+        if count < (needed := max(rules.to_aggregate - rules.total, 0)):
+            raise ValueError(f"Too few tokens to finish the first step: {count}, not {needed}")
+        with replica.apart():
+            return replica.meet(replicas.AddTokens, constant(count), replica.global_step)
+
+    def get_chief_queue_runner(self) -> Any:
+        """What the chief passes to `Supervisor.start_queue_runners`, to apply the updates."""
+        self._applied()
+        return self._runner
+
+    def get_slot(self, var: Variable, name: str) -> Variable | None:
+        """The slot of `opt`."""
+        return self._opt.get_slot(var, name)
+
+    def get_slot_names(self) -> list[str]:
+        """The slot names of `opt`."""
+        return self._opt.get_slot_names()
+
+    def variables(self) -> list[Variable]:
+        """The variables of `opt`."""
+        return self._opt.variables()
+
+
+def _mean_gradient(like: Any, variable: Variable, round_id: Tensor) -> Any:
+    inputs = [variable.value(), round_id]
+    with variable.graph.colocate_with(variable, ignore_existing=True):
+        if isinstance(like, IndexedSlices):
+            return IndexedSlices(*add_node(accumulators.TakeRows(), inputs).outputs)
+        return emit(accumulators.TakeGradient(), *inputs)
+
+
+class _Replica:
+    """This client's part in the graph: what it last heard of, and how it meets the others."""
+
+    def __init__(self, global_step: Tensor, rules: Rules) -> None:
+        self.global_step = global_step
+        self._graph = global_step.graph
+        # A variable would go to a parameter server; it belongs where the gradients are computed.
+        with self._graph.control_dependencies(None):
+            anchor = constant(0, name="sync_rep_anchor").op
+        self._attributes = os.urandom(8).hex(), anchor.device or "its default task", tuple(rules)
+        with self._graph.colocate_with(anchor, ignore_existing=True):
+            self._step = _local_counter(global_step.dtype, "sync_rep_local_step")
+            self._round = _local_counter(dtypes.int64, "sync_rep_local_round")
+        self.round = identity(self._round, "sync_rep_round")
+        with self.apart():
+            states = "finished", "recovering", "halted"
+            self.leave = {state: self.meet(replicas.Leave, state=state) for state in states}
+
+    @contextlib.contextmanager
+    def apart(self) -> Iterator[None]:
+        """Leave the control dependencies that the program made for its training step."""
+        with self._graph.as_default(), self._graph.control_dependencies(None):
+            yield
+
+    def meet(self, op: Any, *inputs: Tensor, **attributes: Any) -> Operation:
+        with self._graph.colocate_with(self.global_step, ignore_existing=True):
+            return add_node(op(*self._attributes, **attributes), [self.global_step, *inputs])
+
+    def note(self, meeting: Operation) -> Tensor:
+        """Keep the round and the global step that a meeting returned, and return the latter."""
+        round_id, step = meeting.outputs
+        with self._graph.colocate_with(self._step, ignore_existing=True):
+            noted = self._round.assign(round_id)
+            with self._graph.control_dependencies([noted]):
+                return self._step.assign(cast(step, self._step.dtype))  # type: ignore[no-any-return]
+
+    def join(self, wait_for_chief: bool) -> Operation:
+        with self.apart():
+            return group(self.note(self.meet(replicas.Join, wait_for_chief=wait_for_chief)))
+
+    def add_gradient(self, grad: Any, variable: Variable) -> Operation:
+        op: Any = accumulators.AddGradient()
+        if isinstance(grad, IndexedSlices):
+            grad = without_duplicates(grad)
+            op, parts = accumulators.AddRows(), [grad.values, grad.indices]
+        else:
+            parts = [convert_to_tensor(grad, dtype_hint=variable.dtype)]
+        with self._graph.colocate_with(variable, ignore_existing=True):
+            return add_node(op, [variable.value(), self.round, *parts])
+
+
+def _local_counter(dtype: dtypes.DType, name: str) -> Variable:
+    return Variable(0, False, [GraphKeys.LOCAL_VARIABLES], name=name, dtype=dtype)
+
+
+class _UpdateRunner:
+    """Has the threads of TensorFlow's queue runner: one applies updates, and one stops it."""
+
+    def __init__(self, update: Operation, replica: _Replica) -> None:
+        self._update = update
+        self._halt = replica.leave["halted"]
+
+    def create_threads(
+        self,
+        sess: Session,
+        coord: Coordinator | None = None,
+        daemon: bool = False,
+        start: bool = False,
+    ) -> list[threading.Thread]:
+        """Return the threads, which end when `coord` stops or the session closes."""
+        owner = coord or Coordinator()
+
+        def update() -> None:
+            try:
+                while True:
+                    sess.run(self._update)
+            except Exception as error:
+                ended = sess._closed or isinstance(error, errors.OutOfRangeError)
+                owner.request_stop(None if ended else error)
+                if coord is None and not ended:
+                    raise
+
+        def halt() -> None:
+            owner.wait_for_stop()
+            with contextlib.suppress(errors.OpError, RuntimeError):  # The session may be closed.
+                sess.run(self._halt, options=RunOptions(timeout_in_ms=_NOTICE_TIMEOUT_MS))
+
+        threads = [
+            threading.Thread(target=job, name=f"graphspan-chief-{job.__name__}", daemon=daemon)
+            for job in (update, halt)
+        ]
+        for thread in threads:
+            owner.register_thread(thread)
+            if start:
+                thread.start()
+        return threads
+
+
+class _SyncReplicasHook(SessionRunHook):
+    def __init__(self, optimizer: SyncReplicasOptimizer, is_chief: bool, num_tokens: int) -> None:
+        self._optimizer = optimizer
+        self._is_chief = is_chief
+        self._num_tokens = num_tokens
+
+    def begin(self) -> None:
+        optimizer = self._optimizer
+        self._replica = optimizer._applied()
+        if self._is_chief:
+            self._start = [optimizer.chief_init_op, optimizer.get_init_tokens_op(self._num_tokens)]
+        else:
+            self._start = [self._replica.join(wait_for_chief=True)]
+
+    def after_create_session(self, session: Session, coord: Coordinator) -> None:
+        for step in self._start:
+            session.run(step)
+        if self._is_chief:
+            runner = self._optimizer.get_chief_queue_runner()
+            runner.create_threads(session, coord, daemon=True, start=True)
+
+    def end(self, session: Session) -> None:
+        session.run(self._replica.leave["finished"])
+
+    def _before_recovery(self, session: Session) -> None:
+        options = RunOptions(timeout_in_ms=_NOTICE_TIMEOUT_MS)
+        session.run(self._replica.leave["recovering"], options=options)
