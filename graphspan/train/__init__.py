@@ -1,5 +1,8 @@
 """Training: optimizers, checkpoints, monitored sessions, and replicas on parameter servers."""
 
+from typing import TYPE_CHECKING
+
+from graphspan.ops.absent import explainer
 from graphspan.train.checkpoint_hook import CheckpointSaverHook, CheckpointSaverListener
 from graphspan.train.checkpoint_reader import (
     NewCheckpointReader,
@@ -141,3 +144,6 @@ __all__ = [
     "replica_device_setter",
     "update_checkpoint_state",
 ]
+
+if not TYPE_CHECKING:
+    __getattr__ = explainer(__name__)
