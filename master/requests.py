@@ -19,7 +19,7 @@ from graphspan.placement.devices import DeviceSet
 from graphspan.protocol import messages
 from graphspan.protocol.codec import decode_nodes
 from graphspan.protocol.collector import collector_paused
-from graphspan.protocol.placement import FeedShapes, Profile, TaskTraits
+from graphspan.protocol.placement import FeedShapes, Profile
 from graphspan.protocol.settings import SessionSettings, default_task
 from graphspan.wire import limits
 from graphspan.wire.frames import Arrays, Message, ProtocolError, unpacked
@@ -54,9 +54,7 @@ class Requests:
         self._steps = steps
         self._plans = plans
         self._planning = planning
-        self._site = Site(
-            lambda: {name: getattr(task, "traits", TaskTraits()) for name, task in tasks.items()}
-        )
+        self._site = Site(lambda: {name: task.traits for name, task in tasks.items()})
         self._sessions: dict[int, Session] = {}
         self._openers: dict[Session, Link] = {}
         self._handlers: dict[int, Callable[..., _Reply | Task[_Reply]]] = {

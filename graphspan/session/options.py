@@ -36,6 +36,8 @@ class OptimizerOptions(Options):
     """Merging and folding. `L1` does both; `L0` does only what the two flags ask for.
 
     do_function_inlining: optimise across the calls of an ONNX model's functions.
+    global_jit_level: `ON_1`, which `DEFAULT` means, runs chains of elementwise ops tile by tile, and
+        compiles nothing. `ON_2` also moves them to native code, once that repays its loading.
     max_folded_constant_in_bytes: fold nothing into a larger constant; 0 means 10 MiB.
     """
 
@@ -102,7 +104,14 @@ class GraphOptions(Options):
 
 @dataclass(kw_only=True)
 class GPUOptions(Options):
-    """Accepted so that TensorFlow programs run. None has an effect, and a session warns of that."""
+    """The GPUs of an in-process session.
+
+    allow_growth: memory is always taken as it is needed.
+    per_process_gpu_memory_fraction: the share of each card's memory that may be used.
+    visible_device_list: the cards to use, in order, such as "1,0".
+
+    The others have no effect, and a session warns of that.
+    """
 
     allocator_type: str = option("", text)
     allow_growth: bool = option(False, flag)
@@ -120,9 +129,10 @@ class ConfigProto(Options):
 
     allow_soft_placement: give a node whose device cannot be had a CPU of the same task.
     auto_placement: place the nodes from their costs, within what they asked for.
-    device_count: how many devices an in-process session has, such as `{"CPU": 2}`.
+    device_count: how many devices an in-process session has, such as `{"CPU": 2}`. For "GPU"
+        it is an upper bound.
     device_filters: use only the default task and the devices that match one of these names.
-    gpu_options, inter_op_parallelism_threads: no effect; a session warns if they are set.
+    inter_op_parallelism_threads: no effect; a session warns if it is set.
     intra_op_parallelism_threads: the BLAS threads of this process while an in-process session is
         open; 0 leaves them alone.
     isolate_session_state: keep this session's variables apart from those shared on the cluster.

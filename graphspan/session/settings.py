@@ -8,13 +8,20 @@ from graphspan.graph.graph import _user_line
 from graphspan.protocol.client import ClusterEndpoint, Endpoint, split_target
 from graphspan.protocol.settings import Optimizations, SessionSettings
 from graphspan.session.auto_placement import goal_of
-from graphspan.session.in_process import InProcessEndpoint
+from graphspan.session.in_process import InProcessEndpoint, session_gpus
 from graphspan.session.options import (
     ConfigProto,
-    GPUOptions,
     GraphOptions,
     OptimizerOptions,
     RewriterConfig,
+)
+
+_IDLE_GPU_OPTIONS = (
+    "allocator_type",
+    "deferred_deletion_bytes",
+    "force_gpu_compatible",
+    "polling_active_delay_usecs",
+    "polling_inactive_delay_msecs",
 )
 
 # What `warnings` has shown, so that each appears once for each line of the user's.
@@ -38,7 +45,7 @@ def endpoint(target: str, config: ConfigProto) -> Endpoint:
                 "an in-process session needs a CPU, but config.set_visible_devices or "
                 "ConfigProto.device_count leaves it none"
             )
-        return InProcessEndpoint(cpus, config.intra_op_parallelism_threads)
+        return InProcessEndpoint(cpus, config.intra_op_parallelism_threads, session_gpus(config))
     if config.device_count:
         _warn("ConfigProto.device_count does not apply on a cluster; use JobSpec(cpu_devices=...)")
     if config.intra_op_parallelism_threads:
@@ -46,22 +53,23 @@ def endpoint(target: str, config: ConfigProto) -> Endpoint:
             "ConfigProto.intra_op_parallelism_threads does not apply on a cluster; "
             "use JobSpec(cpus=...)"
         )
+    if config.gpu_options.visible_device_list or config.gpu_options.per_process_gpu_memory_fraction:
+        _warn(
+            "ConfigProto.gpu_options does not apply on a cluster; "
+            "use JobSpec(gpus=..., gpu_memory_limits=...)"
+        )
     return ClusterEndpoint(target, share_memory=config.transport == "auto")
 
 
 def session_settings(target: str, config: ConfigProto) -> SessionSettings:
     """What the master is told. Warns of the options that graphspan cannot act on."""
     options = config.graph_options
-    optimizer = options.optimizer_options
-    unsupported = {
-        "global_jit_level": optimizer.global_jit_level > OptimizerOptions.DEFAULT,
-    }
-    for name in filter(unsupported.get, unsupported):
-        _warn(f"{name} is not supported yet, and has no effect")
+    jit_level = options.optimizer_options.global_jit_level or OptimizerOptions.ON_1
     if config.inter_op_parallelism_threads:
         _warn("ConfigProto.inter_op_parallelism_threads has no effect: each device has one thread")
-    if config.gpu_options != GPUOptions():
-        _warn("ConfigProto.gpu_options has no effect: graphspan cannot run on GPUs yet")
+    for name in _IDLE_GPU_OPTIONS:
+        if getattr(config.gpu_options, name):
+            _warn(f"ConfigProto.gpu_options.{name} has no effect")
     return SessionSettings(
         isolate=config.isolate_session_state,
         share_memory=config.transport == "auto",
@@ -73,6 +81,7 @@ def session_settings(target: str, config: ConfigProto) -> SessionSettings:
         optimizations=_optimizations(options),
         default_task=split_target(target)[1],
         auto_placement=goal_of(config.auto_placement),
+        jit_level=max(jit_level, 0),
     )
 
 

@@ -50,7 +50,7 @@ def test_options_with_constants_can_be_copied_from():
     [
         {},
         {"inter_op_parallelism_threads": -1},
-        {"gpu_options": gs.GPUOptions(allow_growth=True, per_process_gpu_memory_fraction=0.5)},
+        {"gpu_options": gs.GPUOptions(allocator_type="BFC")},
     ],
 )
 def test_an_option_without_effect_warns_once(new_runtime, fields):
