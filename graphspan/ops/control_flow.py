@@ -7,7 +7,7 @@ these ops has a kernel: the compiler turns them into `if` and `while`.
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 from graphspan.graph import dtypes, nest
 from graphspan.graph.arm import BODY, CONDITION, ELSE, THEN, Arm
@@ -27,6 +27,23 @@ from graphspan.ops.core import (
     stop_gradient,
 )
 from graphspan.ops.unsupported import warn_if_set
+
+
+class Flowing:
+    """A handle on one tensor of any shape, which branches and loops carry in its place."""
+
+    _flow: Tensor
+
+    def _with_flow(self, flow: Tensor) -> Self:
+        raise NotImplementedError
+
+
+def _flow_of(value: Any) -> Any:
+    return value._flow if isinstance(value, Flowing) else value
+
+
+def _like(original: Any, tensor: Tensor) -> Any:
+    return original._with_flow(tensor) if isinstance(original, Flowing) else tensor
 
 
 def _check_predicate(predicate: Spec) -> None:
@@ -145,7 +162,7 @@ def cond(
             merge_any({arms[ELSE]: no, arms[THEN]: yes})
             for no, yes in zip(false_leaves, true_leaves, strict=True)
         ]
-        return nest.pack_as(when_true, merged)
+        return nest.pack_as(when_true, map(_like, nest.flatten(when_true), merged))
 
 
 def _build_branch(
@@ -164,7 +181,7 @@ def _branch_result(leaf: Any, arm: Arm) -> Any:
     if isinstance(leaf, IndexedSlices):
         return leaf
     if not isinstance(leaf, Operation):
-        return convert_to_tensor(leaf)
+        return convert_to_tensor(_flow_of(leaf))
     # As in TensorFlow, an operation's result is the predicate, once the operation has run.
     with leaf.graph.control_dependencies([leaf]):
         return constant(arm.index == THEN, name="done")
@@ -250,20 +267,23 @@ def while_loop(
     if not leaves:
         raise ValueError("while_loop needs at least one loop variable")
 
+    def pack(values: Sequence[Tensor]) -> Any:
+        return nest.pack_as(arguments, map(_like, leaves, values))
+
     def step(*values: Tensor) -> list[Any]:
-        result = body(*nest.pack_as(arguments, values))
+        result = body(*pack(values))
         if not nest.same_structure(arguments, result):
             result = [result]
         if not nest.same_structure(arguments, result):
             raise ValueError(f"body must return the structure of {loop_vars}; got {result[0]}")
-        return nest.flatten(result)
+        return [_flow_of(leaf) for leaf in nest.flatten(result)]
 
     def test(*values: Tensor) -> Tensor:
-        return convert_to_tensor(cond(*nest.pack_as(arguments, values)))
+        return convert_to_tensor(cond(*pack(values)))
 
     with name_scope(name, "while", leaves):
-        initial = [convert_to_tensor(leaf) for leaf in leaves]
-        shapes = _invariants(initial, shape_invariants)
+        initial = [convert_to_tensor(_flow_of(leaf)) for leaf in leaves]
+        shapes = _invariants(leaves, initial, shape_invariants)
         if maximum_iterations is None:
             results = _loop(test, step, initial, shapes, parallel_iterations)
         else:
@@ -279,18 +299,21 @@ def while_loop(
             )[1:]
         if not back_prop:
             results = [stop_gradient(result) for result in results]
-    packed = nest.pack_as(arguments, results)
+    packed = pack(results)
     unpack = arguments is not loop_vars or (len(arguments) == 1 and not return_same_structure)
     return packed[0] if unpack else packed
 
 
-def _invariants(initial: list[Tensor], shape_invariants: Any) -> list[Shape]:
-    if shape_invariants is None:
-        return [tensor._spec.shape for tensor in initial]
-    given = nest.flatten(shape_invariants)
+def _invariants(leaves: list[Any], initial: list[Tensor], shape_invariants: Any) -> list[Shape]:
+    given = (
+        [t.shape for t in initial] if shape_invariants is None else nest.flatten(shape_invariants)
+    )
     if len(given) != len(initial) or not all(isinstance(s, TensorShape | None) for s in given):
         raise ValueError("shape_invariants must hold one TensorShape for each loop variable")
-    shapes = [as_shape(shape) for shape in given]
+    shapes = [
+        None if isinstance(leaf, Flowing) else as_shape(shape)
+        for leaf, shape in zip(leaves, given, strict=True)
+    ]
     for tensor, shape in zip(initial, shapes, strict=True):
         _check_invariant(tensor, shape)
     return shapes

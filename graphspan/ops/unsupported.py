@@ -8,8 +8,10 @@ from graphspan.graph.graph import _user_line
 _REASONS = {
     "aggregation": "it belongs to distribution strategies, which graphspan does not have",
     "caching_device": "a step already sends each read once to each device that uses it",
+    "clear_after_read": "a TensorArray is freed as a whole, after its last use",
     "swap_memory": "the values that a gradient needs stay on the device that made them",
     "synchronization": "it belongs to distribution strategies, which graphspan does not have",
+    "tensor_array_name": "a TensorArray is a plain tensor, which no name shares",
     "trainable": "get_local_variable never makes a trainable variable",
     "use_resource": "graphspan has one kind of variable, whose reads and updates are atomic",
 }

@@ -1,10 +1,11 @@
-"""Sharded lookups, and clipping by norm."""
+"""Sharded lookups, clipping by norm, and TensorArray."""
 
 from support.op_checks import ints, sample
 from support.op_gradient_cases import case
 
 from graphspan.ops.clipping import clip_by_global_norm, clip_by_norm
 from graphspan.ops.embedding import embedding_lookup
+from graphspan.ops.tensor_array import TensorArray
 
 SHARDS, IDS = (sample(3, 2), sample(2, 2)), ints([[4, 1], [1, 2]])
 
@@ -17,3 +18,11 @@ case(
 )
 case("clip_by_norm", lambda x: clip_by_norm(x, 1.2, axes=[1]), sample(3, 2))
 case("clip_by_global_norm", lambda a, b: clip_by_global_norm([a, b], 0.5)[0], *SHARDS)
+
+
+def _through_an_array(rows, row):
+    array = TensorArray(rows.dtype, 2, dynamic_size=True).unstack(rows).write(3, row)
+    return array.write(0, array.read(1) * row).stack()
+
+
+case("tensor_array", _through_an_array, sample(3, 2), sample(2))
