@@ -123,6 +123,8 @@ class Convolution(Convolving):
 
 @register_op("ConvBackpropInput")
 class ConvolutionTranspose(Convolving):
+    host_inputs = (2,)
+
     def infer(self, y: Spec, filters: Spec, shape: Spec) -> Spec:
         dims = self._wanted(static_ints(None, shape, "output_shape"), y.shape)
         self._check_result(dims, filters.shape, y.shape)
@@ -155,6 +157,8 @@ class ConvolutionTranspose(Convolving):
 
 @register_op("ConvBackpropFilter")
 class ConvolutionFilterGrad(Convolving):
+    host_inputs = (2,)
+
     def infer(self, x: Spec, dy: Spec, shape: Spec) -> Spec:
         return Spec(x.dtype, static_ints(None, shape, "the filters' shape"))
 

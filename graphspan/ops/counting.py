@@ -23,6 +23,8 @@ _NO_LIMIT = np.iinfo(np.int32).max
 class Bincount(Op):
     dtype: dtypes.DType
 
+    host_inputs = (1, 2)
+
     def infer(self, arr: Spec, least: Spec, most: Spec, weights: Spec | None = None) -> Spec:
         check_kind(INDEX, arr.dtype, "arr")
         _check_weights(arr, weights)

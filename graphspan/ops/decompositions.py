@@ -99,15 +99,21 @@ class QrOp(MatrixOp):
     def gradient(self, node: Operation, dq: Tensor, dr: Tensor) -> Gradients:
         _require_thin(node, self.full_matrices)
         [a], (q, r) = node.inputs, node.outputs
+        dims = a._spec.shape or (None, None)
+        if dims[-1] is not None and dims[-1] == _shorter_side(dims):
+            return [_tall_qr_gradient(q, r, dq, dr)]
         # The columns of a wide matrix beyond its square part are only multiplied by qᵀ.
         side = shape(r)[-2]
         dq += matmul(a[..., side:], dr[..., side:], False, True)
-        r, dr, rest = r[..., :side], dr[..., :side], q @ dr[..., side:]
-        inner = _mirrored(matmul(r, dr, False, True) - matmul(dq, q, True))
-        square = triangular_solve(r, matrix_transpose(dq + q @ inner), lower=False)
-        da = concat([matrix_transpose(square), rest], -1)
+        square = _tall_qr_gradient(q, r[..., :side], dq, dr[..., :side])
+        da = concat([square, q @ dr[..., side:]], -1)
         da.set_shape(a.shape)
         return [da]
+
+
+def _tall_qr_gradient(q: Tensor, r: Tensor, dq: Tensor, dr: Tensor) -> Tensor:
+    inner = _mirrored(matmul(r, dr, False, True) - matmul(dq, q, True))
+    return matrix_transpose(triangular_solve(r, matrix_transpose(dq + q @ inner), lower=False))
 
 
 class Qr(NamedTuple):

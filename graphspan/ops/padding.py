@@ -108,6 +108,8 @@ def _overlap(shape: Ints, amounts: Pads) -> tuple[tuple[slice, ...], tuple[slice
 
 @register_op("Pad")
 class Pad(Padding):
+    host_inputs = (2,)
+
     def infer(self, x: Spec, value: Spec, paddings: Spec | None = None) -> Spec:
         dtype = common_dtype(x.dtype.numpy.kind, x, value)
         check_rank(value.shape, 0, "constant_values")
@@ -155,6 +157,8 @@ class Pad(Padding):
 
 @register_op("_PadGrad")
 class PadGrad(Padding):
+    host_inputs = (1,)
+
     def infer(self, dy: Spec, paddings: Spec | None = None) -> Spec:
         return Spec(dy.dtype, unknown_dims(dy.rank))
 
@@ -219,6 +223,8 @@ class Roll(Op):
 
     shift: Ints | None
     axis: Ints | None
+
+    host_inputs = (1, 2)
 
     def infer(self, x: Spec, shift: Spec | None = None, axis: Spec | None = None) -> Spec:
         shifts, axes = static_ints(self.shift, shift, "shift"), static_ints(self.axis, axis, "axis")

@@ -162,6 +162,8 @@ class AvgPool(Averaging):
 
 @register_op("AvgPoolGrad")
 class AvgPoolGrad(Averaging):
+    host_inputs = (1,)
+
     def infer(self, dy: Spec, shape: Spec) -> Spec:
         return Spec(dy.dtype, static_ints(None, shape, "shape"))
 

@@ -78,6 +78,8 @@ class _StandardFloats(_Random):
     dtype: dtypes.DType
     shape: Ints | None
 
+    host_inputs = (0,)
+
     def infer(self, shape: Spec | None = None) -> Spec:
         dims = static_ints(self.shape, shape, "shape")
         check_dimensions(dims)
@@ -141,6 +143,8 @@ class TruncatedNormal(_StandardFloats):
 class RandomUniformInt(_Random):
     shape: Ints | None
     seed: Seed
+
+    host_inputs = (0, 1, 2)
 
     def infer(self, low: Spec, high: Spec, shape: Spec | None = None) -> Spec:
         dims = static_ints(self.shape, shape, "shape")
@@ -240,8 +244,6 @@ def _equals(value: Any, number: int) -> bool:
 @register_op("RandomShuffle")
 class RandomShuffle(_Random):
     seed: Seed
-
-    cpu_only = True
 
     def infer(self, value: Spec) -> Spec:
         return Spec(value.dtype, value.shape)

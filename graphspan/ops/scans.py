@@ -28,6 +28,8 @@ class Scan(Op):
     function: ClassVar[str]
     identity: ClassVar[int]
 
+    host_inputs = (1,)
+
     def infer(self, x: Spec, axis: Spec | None = None) -> Spec:
         at = static_int(self.axis, axis, "axis")
         if at is not None and x.rank is not None:

@@ -105,6 +105,8 @@ class TopK(Ordering):
     k: int | None
     index_type: dtypes.DType
 
+    host_inputs = (1,)
+
     def infer(self, x: Spec, k: Spec | None = None) -> list[Spec]:
         shape = self._kept(self._check(x), static_int(self.k, k, "k"))
         return [Spec(x.dtype, shape), Spec(check_kind(INDEX, self.index_type, "index_type"), shape)]
@@ -188,6 +190,8 @@ class PutAlong(Embed):
     """Zeros with `dy` at `indices` along `axis`, which are valid and distinct in each row."""
 
     axis: int
+
+    host_inputs = (1,)
 
     def kernel(self, xp: ArrayModule, dy: Array, shape: Array, indices: Array) -> Array:
         dx = xp.zeros(read_ints(None, shape, "shape"), dy.dtype)
