@@ -8,6 +8,7 @@ from graphspan.ops.decompositions import cholesky, eigh, eigvalsh, logdet, qr, s
 from graphspan.ops.einsum import einsum
 from graphspan.ops.matmul import matmul, tensordot
 from graphspan.ops.matrices import matrix_transpose, trace
+from graphspan.ops.matrices import matrix_transpose as transpose
 from graphspan.ops.matrix_parts import band_part, matvec
 from graphspan.ops.matrix_parts import matrix_diag as diag
 from graphspan.ops.matrix_parts import matrix_diag_part as diag_part
@@ -42,6 +43,7 @@ __all__ = [
     "svd",
     "tensordot",
     "trace",
+    "transpose",
     "triangular_solve",
 ]
 

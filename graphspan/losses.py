@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING
 from graphspan.ops.absent import explainer
 from graphspan.ops.losses import (
     absolute_difference,
+    hinge_loss,
+    huber_loss,
+    log_loss,
     mean_squared_error,
     sigmoid_cross_entropy,
     softmax_cross_entropy,
@@ -29,6 +32,9 @@ __all__ = [
     "get_regularization_loss",
     "get_regularization_losses",
     "get_total_loss",
+    "hinge_loss",
+    "huber_loss",
+    "log_loss",
     "mean_squared_error",
     "sigmoid_cross_entropy",
     "softmax_cross_entropy",

@@ -57,6 +57,7 @@ from graphspan.ops.reductions import (
     reduce_sum,
 )
 from graphspan.ops.scans import cumprod, cumsum
+from graphspan.ops.segments import confusion_matrix, unsorted_segment_mean
 from graphspan.ops.softmax import log_softmax, softmax
 from graphspan.ops.sorting import top_k
 from graphspan.ops.statistics import l2_normalize, reduce_std, reduce_variance
@@ -91,6 +92,7 @@ __all__ = [
     "atan2",
     "bincount",
     "ceil",
+    "confusion_matrix",
     "cos",
     "cosh",
     "count_nonzero",
@@ -159,6 +161,7 @@ __all__ = [
     "tanh",
     "top_k",
     "truediv",
+    "unsorted_segment_mean",
     "unsorted_segment_sum",
     "zero_fraction",
 ]

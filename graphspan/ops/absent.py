@@ -28,7 +28,11 @@ _ADVICE = {
     "there are no RNN cells; write the cell with matmul, in a while_loop or unrolled": """
         nn.rnn_cell nn.dynamic_rnn nn.static_rnn nn.bidirectional_dynamic_rnn nn.raw_rnn
         nn.static_bidirectional_rnn nn.ctc_loss""",
-    "write the loop with while_loop": "TensorArray map_fn scan foldl foldr vectorized_map",
+    "use map_fn": "vectorized_map",
+    "use boolean_mask, gather and scatter_nd": "dynamic_partition dynamic_stitch",
+    "use py_func": "py_function",
+    "use Print, or fetch the value": "print",
+    "use config.list_logical_devices(), and any test framework": "test",
     "TensorFlow's file formats are not read or written; use train.Saver, or import_onnx": """
         saved_model import_graph_def graph_util lite train.import_meta_graph
         train.export_meta_graph train.write_graph train.Checkpoint

@@ -7,10 +7,12 @@ from graphspan.graph.defaults import GraphKeys, name_scope
 from graphspan.graph.spec import compatible
 from graphspan.graph.tensor import Tensor
 from graphspan.ops import softmax
-from graphspan.ops.arithmetic import squared_difference
+from graphspan.ops.activations import relu
+from graphspan.ops.arithmetic import minimum, squared_difference
 from graphspan.ops.casting import cast
 from graphspan.ops.core import convert_to_tensor
 from graphspan.ops.shapes import rank, reshape, shape
+from graphspan.ops.transcendental import log
 from graphspan.ops.weighted_loss import Reduction, compute_weighted_loss
 
 
@@ -52,6 +54,55 @@ def absolute_difference(
     with name_scope(scope, "absolute_difference", [predictions, labels, weights]) as scope:
         labels, predictions = _convert_pair(labels, cast(predictions, dtypes.float32))
         losses = abs(predictions - labels)
+        return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
+
+
+def huber_loss(
+    labels: Any,
+    predictions: Any,
+    weights: Any = 1.0,
+    delta: Any = 1.0,
+    scope: str | None = None,
+    loss_collection: Any = GraphKeys.LOSSES,
+    reduction: str = Reduction.SUM_BY_NONZERO_WEIGHTS,
+) -> Tensor:
+    """The weighted loss of half the squared error, which grows only linearly beyond `delta`."""
+    with name_scope(scope, "huber_loss", [predictions, labels, weights]) as scope:
+        labels, predictions = _convert_pair(labels, cast(predictions, dtypes.float32))
+        distance = abs(predictions - labels)
+        near = minimum(distance, delta)
+        losses = near * (distance - near / 2)
+        return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
+
+
+def log_loss(
+    labels: Any,
+    predictions: Any,
+    weights: Any = 1.0,
+    epsilon: Any = 1e-7,
+    scope: str | None = None,
+    loss_collection: Any = GraphKeys.LOSSES,
+    reduction: str = Reduction.SUM_BY_NONZERO_WEIGHTS,
+) -> Tensor:
+    """The weighted cross-entropy of probabilities, with `epsilon` added inside the logarithms."""
+    with name_scope(scope, "log_loss", [predictions, labels, weights]) as scope:
+        labels, p = _convert_pair(labels, cast(predictions, dtypes.float32))
+        losses = -labels * log(p + epsilon) - (1 - labels) * log(1 - p + epsilon)
+        return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
+
+
+def hinge_loss(
+    labels: Any,
+    logits: Any,
+    weights: Any = 1.0,
+    scope: str | None = None,
+    loss_collection: Any = GraphKeys.LOSSES,
+    reduction: str = Reduction.SUM_BY_NONZERO_WEIGHTS,
+) -> Tensor:
+    """The weighted loss of `max(0, 1 - logit)` for label 1 and `max(0, 1 + logit)` for 0."""
+    with name_scope(scope, "hinge_loss", [logits, labels, weights]) as scope:
+        labels, logits = _convert_pair(labels, cast(logits, dtypes.float32))
+        losses = relu(1 - (2 * labels - 1) * logits)
         return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
 
 
