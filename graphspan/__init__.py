@@ -4,18 +4,23 @@ The public interface is `__all__`, here and in the modules that it lists. Every 
 internal and can change in any release.
 """
 
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 from graphspan import (
+    compat,
     config,
     data,
     debugging,
     errors,
     initializers,
+    layers,
     linalg,
     losses,
     math,
     nn,
     random,
     strings,
+    summary,
     timeline,
     train,
 )
@@ -24,6 +29,39 @@ from graphspan.autodiff import AggregationMethod, UnconnectedGradients, gradient
 from graphspan.cluster.clusters import Cluster, LocalCluster
 from graphspan.cluster.jobs import JobSpec
 from graphspan.cluster.status import TaskInfo
+from graphspan.compat import app, flags, gfile, logging, metrics
+from graphspan.compat.logging import get_logger
+from graphspan.compat.printing import Print
+from graphspan.compat.spellings import (
+    all_variables,
+    arg_max,
+    arg_min,
+    cholesky,
+    cholesky_solve,
+    disable_eager_execution,
+    disable_resource_variables,
+    disable_v2_behavior,
+    executing_eagerly,
+    initialize_all_variables,
+    initialize_local_variables,
+    initialize_variables,
+    matrix_band_part,
+    matrix_determinant,
+    matrix_diag,
+    matrix_diag_part,
+    matrix_inverse,
+    matrix_solve,
+    matrix_solve_ls,
+    matrix_triangular_solve,
+    qr,
+    self_adjoint_eig,
+    self_adjoint_eigvals,
+    svd,
+    to_double,
+    to_float,
+    to_int32,
+    to_int64,
+)
 from graphspan.errors import OpError
 from graphspan.graph.defaults import (
     GraphKeys,
@@ -69,6 +107,7 @@ from graphspan.graph.tensor_shape import Dimension, TensorShape
 from graphspan.graph.tensor_spec import TensorSpec
 from graphspan.onnx import OnnxModel, import_onnx
 from graphspan.ops import operators as _operators  # noqa: F401  (gives tensors their operators)
+from graphspan.ops.absent import explainer as _explainer
 from graphspan.ops.activations import log_sigmoid, sigmoid
 from graphspan.ops.arithmetic import (
     abs,
@@ -91,7 +130,7 @@ from graphspan.ops.arithmetic import (
 )
 from graphspan.ops.broadcast import broadcast_to
 from graphspan.ops.case import case
-from graphspan.ops.casting import cast, to_double, to_float, to_int32, to_int64
+from graphspan.ops.casting import cast
 from graphspan.ops.checks import (
     Assert,
     assert_equal,
@@ -123,6 +162,7 @@ from graphspan.ops.core import (
     placeholder_with_default,
     stop_gradient,
 )
+from graphspan.ops.counting import bincount
 from graphspan.ops.creation import fill, ones, ones_like, zeros, zeros_like
 from graphspan.ops.custom import apply_op
 from graphspan.ops.division import (
@@ -135,9 +175,9 @@ from graphspan.ops.division import (
     reciprocal,
     truediv,
 )
-from graphspan.ops.eager import disable_eager_execution, executing_eagerly
 from graphspan.ops.einsum import einsum
 from graphspan.ops.erf import erf
+from graphspan.ops.functional import foldl, foldr, map_fn, scan
 from graphspan.ops.gathering import (
     gather,
     gather_nd,
@@ -149,9 +189,11 @@ from graphspan.ops.initializers import Constant as constant_initializer
 from graphspan.ops.initializers import GlorotNormal as glorot_normal_initializer
 from graphspan.ops.initializers import GlorotUniform as glorot_uniform_initializer
 from graphspan.ops.initializers import Ones as ones_initializer
+from graphspan.ops.initializers import Orthogonal as orthogonal_initializer
 from graphspan.ops.initializers import RandomNormal as random_normal_initializer
 from graphspan.ops.initializers import RandomUniform as random_uniform_initializer
 from graphspan.ops.initializers import TruncatedNormal as truncated_normal_initializer
+from graphspan.ops.initializers import UniformUnitScaling as uniform_unit_scaling_initializer
 from graphspan.ops.initializers import VarianceScaling as variance_scaling_initializer
 from graphspan.ops.initializers import Zeros as zeros_initializer
 from graphspan.ops.joining import concat, reverse, split, stack, tile, unstack
@@ -173,7 +215,9 @@ from graphspan.ops.logic import (
 from graphspan.ops.masking import boolean_mask
 from graphspan.ops.matmul import matmul, tensordot
 from graphspan.ops.matrices import diag, matrix_transpose, trace
+from graphspan.ops.matrix_parts import diag_part
 from graphspan.ops.no_nan import div_no_nan
+from graphspan.ops.norms import norm
 from graphspan.ops.npy import load_npy
 from graphspan.ops.padding import pad, roll
 from graphspan.ops.partitioned import (
@@ -190,7 +234,7 @@ from graphspan.ops.random import (
     truncated_normal,
 )
 from graphspan.ops.ranges import eye, linspace, one_hot, range, sequence_mask
-from graphspan.ops.ranking import arg_max, arg_min, argmax, argmin
+from graphspan.ops.ranking import argmax, argmin
 from graphspan.ops.reductions import (
     count_nonzero,
     reduce_all,
@@ -202,6 +246,7 @@ from graphspan.ops.reductions import (
     reduce_prod,
     reduce_sum,
 )
+from graphspan.ops.sampling import multinomial
 from graphspan.ops.scans import cumprod, cumsum
 from graphspan.ops.scattering import (
     scatter_add,
@@ -215,6 +260,7 @@ from graphspan.ops.scattering import (
     scatter_sub,
     scatter_update,
 )
+from graphspan.ops.segments import confusion_matrix, unsorted_segment_mean
 from graphspan.ops.selection import where, where_v2
 from graphspan.ops.shapes import (
     ensure_shape,
@@ -231,6 +277,7 @@ from graphspan.ops.sorting import argsort, sort
 from graphspan.ops.state import assign, assign_add, assign_sub, is_variable_initialized
 from graphspan.ops.strings import as_string, string_join, string_to_number
 from graphspan.ops.template import make_template
+from graphspan.ops.tensor_array import TensorArray
 from graphspan.ops.transcendental import (
     acos,
     asin,
@@ -283,6 +330,7 @@ from graphspan.session.options import (
     RunOptions,
 )
 from graphspan.session.session import Session
+from graphspan.summary import Summary
 from graphspan.tracing.cost_model import CostModel
 from graphspan.tracing.plan import Plan
 from graphspan.train.moving_averages import moving_average_variables
@@ -315,13 +363,16 @@ __all__ = [
     "Operation",
     "OptimizerOptions",
     "Plan",
+    "Print",
     "RewriterConfig",
     "RunMetadata",
     "RunOptions",
     "Session",
     "Spec",
+    "Summary",
     "TaskInfo",
     "Tensor",
+    "TensorArray",
     "TensorShape",
     "TensorSpec",
     "UnconnectedGradients",
@@ -336,6 +387,8 @@ __all__ = [
     "add_to_collection",
     "add_to_collections",
     "all_reduce",
+    "all_variables",
+    "app",
     "apply_op",
     "arg_max",
     "arg_min",
@@ -364,6 +417,7 @@ __all__ = [
     "assign_sub",
     "atan",
     "atan2",
+    "bincount",
     "bool",
     "boolean_mask",
     "broadcast_to",
@@ -371,13 +425,17 @@ __all__ = [
     "cast",
     "ceil",
     "check_numerics",
+    "cholesky",
+    "cholesky_solve",
     "clip_by_global_norm",
     "clip_by_norm",
     "clip_by_value",
     "colocate_with",
+    "compat",
     "concat",
     "cond",
     "config",
+    "confusion_matrix",
     "constant",
     "constant_initializer",
     "container",
@@ -392,7 +450,10 @@ __all__ = [
     "debugging",
     "device",
     "diag",
+    "diag_part",
     "disable_eager_execution",
+    "disable_resource_variables",
+    "disable_v2_behavior",
     "div",
     "div_no_nan",
     "divide",
@@ -409,12 +470,15 @@ __all__ = [
     "eye",
     "fill",
     "fixed_size_partitioner",
+    "flags",
     "float16",
     "float32",
     "float64",
     "floor",
     "floordiv",
     "floormod",
+    "foldl",
+    "foldr",
     "gather",
     "gather_nd",
     "get_collection",
@@ -422,8 +486,10 @@ __all__ = [
     "get_default_graph",
     "get_default_session",
     "get_local_variable",
+    "get_logger",
     "get_variable",
     "get_variable_scope",
+    "gfile",
     "global_norm",
     "global_variables",
     "global_variables_initializer",
@@ -437,6 +503,9 @@ __all__ = [
     "identity_n",
     "import_onnx",
     "init_scope",
+    "initialize_all_variables",
+    "initialize_local_variables",
+    "initialize_variables",
     "initializers",
     "int8",
     "int16",
@@ -447,6 +516,7 @@ __all__ = [
     "is_nan",
     "is_tensor",
     "is_variable_initialized",
+    "layers",
     "less",
     "less_equal",
     "linalg",
@@ -457,37 +527,52 @@ __all__ = [
     "log",
     "log1p",
     "log_sigmoid",
+    "logging",
     "logical_and",
     "logical_not",
     "logical_or",
     "logical_xor",
     "losses",
     "make_template",
+    "map_fn",
     "math",
     "matmul",
+    "matrix_band_part",
+    "matrix_determinant",
+    "matrix_diag",
+    "matrix_diag_part",
+    "matrix_inverse",
+    "matrix_solve",
+    "matrix_solve_ls",
     "matrix_transpose",
+    "matrix_triangular_solve",
     "maximum",
+    "metrics",
     "min_max_variable_partitioner",
     "minimum",
     "mod",
     "moving_average_variables",
+    "multinomial",
     "multiply",
     "name_scope",
     "negative",
     "newaxis",
     "nn",
     "no_op",
+    "norm",
     "not_equal",
     "numpy_function",
     "one_hot",
     "ones",
     "ones_initializer",
     "ones_like",
+    "orthogonal_initializer",
     "pad",
     "placeholder",
     "placeholder_with_default",
     "pow",
     "py_func",
+    "qr",
     "random",
     "random_normal",
     "random_normal_initializer",
@@ -515,6 +600,7 @@ __all__ = [
     "round",
     "rsqrt",
     "scalar_mul",
+    "scan",
     "scatter_add",
     "scatter_div",
     "scatter_max",
@@ -526,6 +612,8 @@ __all__ = [
     "scatter_nd_update",
     "scatter_sub",
     "scatter_update",
+    "self_adjoint_eig",
+    "self_adjoint_eigvals",
     "sequence_mask",
     "set_random_seed",
     "shape",
@@ -550,6 +638,8 @@ __all__ = [
     "string_to_number",
     "strings",
     "subtract",
+    "summary",
+    "svd",
     "tan",
     "tanh",
     "tensordot",
@@ -571,7 +661,9 @@ __all__ = [
     "uint16",
     "uint32",
     "uint64",
+    "uniform_unit_scaling_initializer",
     "unique",
+    "unsorted_segment_mean",
     "unsorted_segment_sum",
     "unstack",
     "variable_axis_size_partitioner",
@@ -585,3 +677,6 @@ __all__ = [
     "zeros_initializer",
     "zeros_like",
 ]
+
+if not _TYPE_CHECKING:
+    __getattr__ = _explainer(__name__)

@@ -33,6 +33,8 @@ class GraphKeys:
     READY_FOR_LOCAL_INIT_OP = "ready_for_local_init_op"
     QUEUE_RUNNERS = "queue_runners"
     MOVING_AVERAGE_VARIABLES = "moving_average_variables"
+    METRIC_VARIABLES = "metric_variables"
+    VARIABLES = "variables"
     UPDATE_OPS = "update_ops"
 
 
