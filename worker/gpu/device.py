@@ -93,6 +93,8 @@ class Gpu:
             offer = value if value.gpu is self else self._copy_from_peer(value)
             self._compute.wait_event(offer.ready)
             return offer.array
+        if not isinstance(value, np.ndarray | np.generic):
+            return value  # A stack, which holds its arrays where they are.
         if id(value) not in self._constants:
             return self._upload(value)
         if self._constants[id(value)] is None:

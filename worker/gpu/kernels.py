@@ -14,6 +14,7 @@ from graphspan.graph import dtypes
 from graphspan.graph.node import Node
 from graphspan.graph.op import Array, Kernel, KernelContext
 from graphspan.graph.spec import Spec
+from graphspan.ops.stacks import Push
 from graphspan.protocol.partition import FromBfloat16
 from graphspan.wire.pool import BufferPool
 from graphspan.worker.gpu import bfloat16
@@ -55,9 +56,15 @@ def converters(node: Node, gpu: Gpu, pool: BufferPool, on_numpy: bool) -> list[C
     op, count = node.op, len(node.inputs)
     if on_numpy:
         return [to_host] * count
+    if isinstance(op, Push):
+        return [_as_it_is] * count
     rest = range(op.variable_inputs, count)
-    variables: list[Convert] = [lambda variable: variable] * op.variable_inputs
+    variables: list[Convert] = [_as_it_is] * op.variable_inputs
     return variables + [to_numbers if op.reads_on_host(i, count) else gpu.to_device for i in rest]
+
+
+def _as_it_is(value: Any) -> Any:
+    return value
 
 
 def bind(

@@ -88,3 +88,14 @@ rejected(
 rejected("division-by-zero", gs.floordiv, N, M)
 rejected("negative-power", gs.pow, M, N)
 rejected("check_numerics", lambda x: gs.check_numerics(x, "x"), ODD)
+
+
+def loop_gradient(x, table):
+    def body(i, y):
+        return i + 1, gs.tanh(y * x) + gs.gather(table, [i, 0])
+
+    _, y = gs.while_loop(lambda i, _: i < 2, body, [0, x])
+    return [gs.convert_to_tensor(slope) for slope in gs.gradients(y, [x, table])]
+
+
+case("while_loop-gradient", loop_gradient, X, Y)
