@@ -43,6 +43,7 @@ class Runtime:
 
     def __init__(self) -> None:
         self.started = False
+        self._has_cupy: bool | None = None
         self.soft_placement = False
         self.log_placement = False
         self.default_target = ""
@@ -77,10 +78,11 @@ class Runtime:
 
     def usable(self, gpus: list[GpuSpec]) -> list[GpuSpec]:
         """These GPUs, or none if CuPy cannot drive them. That gets one warning."""
-        return gpus if gpus and self._has_cupy else []
+        if gpus and self._has_cupy is None:
+            self._has_cupy = self._find_cupy()
+        return gpus if self._has_cupy else []
 
-    @functools.cached_property
-    def _has_cupy(self) -> bool:
+    def _find_cupy(self) -> bool:
         try:
             loading.load_cupy()
         except errors.FailedPreconditionError as error:

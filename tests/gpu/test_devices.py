@@ -14,6 +14,7 @@ from support.fake_cupy.memory import CARD_BYTES, pinned
 import graphspan as gs
 from graphspan.session.in_process import session_gpus
 from graphspan.worker.gpu import loading
+from graphspan.worker.gpu.devices import Gpus
 from graphspan.worker.gpu.spec import GpuSpec, task_gpus
 
 MB = 1 << 20
@@ -143,6 +144,8 @@ def test_a_gpu_that_cupy_cannot_drive_gets_one_message(
         assert devices() == devices() == ["CPU:0"]
         assert gs.config.list_logical_devices("GPU") == []
     assert [warning.filename for warning in caught] == [__file__]
+    with pytest.raises(gs.errors.FailedPreconditionError, match=message):
+        Gpus("/job:worker/replica:0/task:0", [GpuSpec(0)])
 
 
 def test_a_task_splits_each_of_its_cards_and_a_fraction_caps_memory():

@@ -98,19 +98,28 @@ def test_a_predicate_that_depends_on_the_device_waits_once_for_each_pass(stand_i
     assert stand_in["stalls"] == 5
 
 
-def test_a_variable_is_updated_in_place_unless_someone_holds_it(gpu):
+def test_a_variable_is_updated_in_place_and_its_initial_value_is_not_kept(gpu):
     first = gs.config.list_physical_devices("GPU")[0]
-    gs.config.set_logical_device_configuration(first, [gs.config.LogicalDeviceConfiguration(3)])
-    variable = gs.Variable(gs.zeros([1024, 256]))  # A third of the limit.
-    step = variable.assign_add(gs.ones([1024, 256]))
-    before = variable.read_value()
-    with gs.control_dependencies([before]):
-        after = variable.assign(before + 1)
+    gs.config.set_logical_device_configuration(first, [gs.config.LogicalDeviceConfiguration(2.5)])
+    ones = np.ones((1024, 256), np.float32)  # The limit holds two of these.
+    variable = gs.Variable(ones * 2)
+    step = variable.assign_add(ones)
     with gs.Session() as session:
         session.run(variable.initializer)
         for _ in range(3):
             session.run(step.op)
-        assert [np.unique(x).tolist() for x in session.run([before, after])] == [[3], [4]]
+        assert_array_equal(session.run(variable), ones * 5)
+
+
+def test_a_read_keeps_its_value_through_a_later_update(gpu):
+    variable = gs.Variable(LARGE)
+    before = variable.read_value()
+    with gs.control_dependencies([before]):
+        after = variable.assign_add(LARGE)
+    with gs.Session() as session:
+        session.run(variable.initializer)
+        assert_array_equal(session.run([before, before[1:] - after[1:]])[1], -LARGE[1:])
+        assert_array_equal(session.run([before, after]), [2 * LARGE, 3 * LARGE])
 
 
 @pytest.mark.parametrize("same_card", [True, False])
@@ -261,10 +270,12 @@ def traced(session, fetches, feeds):
 
 def test_a_timeline_has_the_gpus_kernels_in_order_within_the_step(gpu):
     x = gs.placeholder(gs.float32)
-    y = gs.tanh(gs.matmul(x, x, name="product"), name="squashed")
+    y = gs.tanh(x @ x)
     with gs.Session() as session:
         timeline = traced(session, y, {x: LARGE})
-    product, squashed = (span for span in timeline.spans if span.name in ("product", "squashed"))
+    product, squashed = (
+        span for span in timeline.spans if span.op.endswith(("MatMul", "MatMulV2", "Tanh"))
+    )
     assert product.device.endswith("GPU:0")
     assert product.new_bytes == LARGE.nbytes
     assert 0 < product.start_us < product.end_us <= squashed.start_us + 0.01
@@ -299,7 +310,7 @@ def test_times_come_from_events_rather_than_from_launches(stand_in, monkeypatch)
         slow, following = (
             s for s in traced(session, y, {x: [[1]]}).spans if s.op in ("Sin", "Tanh")
         )
-        [cost] = [node for node in session.cost_model.nodes if node.name == "slow"]
+        [cost] = [node for node in session.cost_model.node if node.name == "slow"]
     assert slow.end_us - slow.start_us > 25_000
     assert following.start_us + 0.01 >= slow.end_us
-    assert cost.compute_s > 0.025
+    assert cost.compute_cost > 25_000

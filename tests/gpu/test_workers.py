@@ -66,7 +66,8 @@ def test_only_the_tasks_that_asked_for_a_gpu_see_one(gpu_cluster, fresh_graph):
 def test_a_random_graph_equals_numpy_and_both_transports_agree(
     gpu_cluster, fresh_graph, seed, side
 ):
-    devices = [PS, f"{WORKER0}/cpu:0", f"{WORKER0}/gpu:0", f"{WORKER1}/gpu:0", f"{WORKER1}/gpu:1"]
+    devices = [f"{PS}/cpu:0", f"{WORKER0}/cpu:0", f"{WORKER0}/gpu:0", f"{WORKER1}/gpu:0"]
+    devices += [f"{WORKER1}/gpu:1"] * (side == 4)  # It has little memory.
     graph = RandomGraph(seed, devices, side)
     feeds, results = graph.random_feeds(), []
     for transport in ("auto", "tcp"):
@@ -143,6 +144,7 @@ def test_a_shared_variable_follows_the_device_that_each_graph_names(gpu_cluster)
                 assert (session.run(variable.assign_add(gs.ones([200, 100]))) == step + 1).all()
 
 
+@pytest.mark.slow
 def test_a_task_whose_gpu_has_no_cupy_stops_the_cluster_from_starting(monkeypatch, tmp_path):
     (tmp_path / "cupy.py").write_text("raise ModuleNotFoundError('no cupy', name='cupy')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from graphspan.graph.node import Node, Ref
 from graphspan.graph.op import Array
-from graphspan.ops import control_flow
+from graphspan.ops.control_flow import If, While
 from graphspan.ops.core import Const
 from graphspan.ops.iterators import InputOp
+from graphspan.ops.state import Assign
 from graphspan.ops.waiting import Waiting
 from graphspan.protocol.partition import Feed, Fetch, LargeConst, Partition, Recv, Send
 from graphspan.worker import transfers
@@ -62,22 +63,20 @@ class _GpuCompiler(Compiler):
         gpu: Gpu,
     ) -> None:
         self._gpu = gpu
+        self._operands = {ref for node in nodes for ref in _device_inputs(node)}
+        # A copy of a variable's initial value would only double the memory that it takes.
+        uses = (n for n in nodes if not (isinstance(n.op, Assign) and n.op.initializes))
+        self._reused = {ref for node in uses for ref in node.inputs}
         super().__init__(nodes, environment, instrument)
-        self._operands = {ref for node in nodes for ref in self._device_inputs(node)}
 
     def _on_numpy(self, node: Node) -> bool:
         specs = [self._spec(ref) for ref in node.inputs]
         return isinstance(node.op, InputOp) or kernels.needs_numpy(node, specs)
 
-    def _device_inputs(self, node: Node) -> list[Ref]:
-        op, count = node.op, len(node.inputs)
-        if isinstance(op, Send | Fetch | control_flow.If | control_flow.While):
-            return []
-        wanted = [ref for i, ref in enumerate(node.inputs) if not op.reads_on_host(i, count)]
-        return [] if op.cpu_only or isinstance(op, InputOp) else wanted
-
     def _survey(self, node: Node) -> None:
         super()._survey(node)
+        if (node.id, 0) not in self._reused:
+            return
         if isinstance(node.op, Const):
             self._gpu.keep(node.op.value)
         elif isinstance(node.op, LargeConst):
@@ -138,6 +137,13 @@ class _GpuCompiler(Compiler):
         return Statement(
             node, node.inputs, [(node.id, i) for i in range(len(node.outputs))], render
         )
+
+
+def _device_inputs(node: Node) -> list[Ref]:
+    op, count = node.op, len(node.inputs)
+    if op.cpu_only or isinstance(op, Send | Fetch | InputOp | If | While):
+        return []
+    return [ref for i, ref in enumerate(node.inputs) if not op.reads_on_host(i, count)]
 
 
 def _arrive(gpu: Gpu, operands: set[Ref], ref: Ref, value: Any) -> Array:
