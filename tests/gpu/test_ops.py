@@ -109,6 +109,8 @@ def needs_a_gpu_kernel(op):
     own_code = op.kernel is not Op.kernel or op.bind is not Op.bind or issubclass(op, WaitingOp)
     # The ops that a master adds to partitions are tried by the tests of transfers.
     in_graphs = op.__module__.startswith(("graphspan.ops.", "graphspan.onnx."))
+    # A master makes these of a gather from a variable, for which there are cases.
+    in_graphs &= op.type not in ("ResourceGather", "ResourceGatherNd")
     return own_code and in_graphs and not op.cpu_only and not issubclass(op, PassThrough)
 
 

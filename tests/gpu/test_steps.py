@@ -273,9 +273,7 @@ def test_a_timeline_has_the_gpus_kernels_in_order_within_the_step(gpu):
     y = gs.tanh(x @ x)
     with gs.Session() as session:
         timeline = traced(session, y, {x: LARGE})
-    product, squashed = (
-        span for span in timeline.spans if span.op.endswith(("MatMul", "MatMulV2", "Tanh"))
-    )
+    product, squashed = (span for span in timeline.spans if span.kind == "kernel")
     assert product.device.endswith("GPU:0")
     assert product.new_bytes == LARGE.nbytes
     assert 0 < product.start_us < product.end_us <= squashed.start_us + 0.01
@@ -307,9 +305,7 @@ def test_times_come_from_events_rather_than_from_launches(stand_in, monkeypatch)
     y = gs.tanh(gs.sin(x, name="slow"), name="next")
     config = gs.ConfigProto(graph_options=gs.GraphOptions(build_cost_model=1))
     with gs.Session(config=config) as session:
-        slow, following = (
-            s for s in traced(session, y, {x: [[1]]}).spans if s.op in ("Sin", "Tanh")
-        )
+        slow, following = (s for s in traced(session, y, {x: [[1]]}).spans if s.kind == "kernel")
         [cost] = [node for node in session.cost_model.node if node.name == "slow"]
     assert slow.end_us - slow.start_us > 25_000
     assert following.start_us + 0.01 >= slow.end_us
