@@ -30,6 +30,8 @@ class ShardIds(Op):
     shards: int
     strategy: str
 
+    host_inputs = (1,)
+
     def infer(self, ids: Spec, total: Spec) -> list[Spec]:
         check_kind(INDEX, ids.dtype, "ids")
         rows, places = Spec(ids.dtype, (None,)), Spec(dtypes.int32, (None,))

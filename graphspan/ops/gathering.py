@@ -33,6 +33,7 @@ from graphspan.ops.arguments import (
 )
 from graphspan.ops.core import convert_to_tensor, emit
 from graphspan.ops.joining import concat
+from graphspan.ops.row_sums import few_long_sums, sum_rows
 from graphspan.ops.rules import (
     INDEX,
     NUMBER,
@@ -49,7 +50,7 @@ from graphspan.ops.state import VariableOp
 
 def check_indices(indices: Array, limit: int, what: str = "index") -> None:
     """Raise IndexError unless every element is in `[0, limit)`."""
-    if indices.size and (indices.min() < 0 or indices.max() >= limit):
+    if indices.size and ((indices.min() < 0) | (indices.max() >= limit)):
         bad = indices.reshape(-1)[((indices < 0) | (indices >= limit)).argmax()]
         raise IndexError(f"{what} {int(bad)} is not in [0, {limit})")
 
@@ -57,7 +58,10 @@ def check_indices(indices: Array, limit: int, what: str = "index") -> None:
 def add_rows(xp: ArrayModule, shape: Ints, depth: int, rows: Array, updates: Array) -> Array:
     """Zeros of `shape` plus `updates` at `rows`, which count the first `depth` axes as one."""
     total = xp.zeros((math.prod(shape[:depth]), math.prod(shape[depth:])), updates.dtype)
-    ufunc_at_rows(xp, xp.add, total, rows, updates)
+    if few_long_sums(*total.shape, updates):
+        sum_rows(total, rows, updates)
+    else:
+        ufunc_at_rows(xp, xp.add, total, rows, updates)
     return total.reshape(shape)
 
 
@@ -98,6 +102,8 @@ class Pick(Op):
 class Gather(Pick):
     axis: int | None
     batch_dims: int
+
+    host_inputs = (2,)
 
     def infer(self, x: Spec, indices: Spec, axis: Spec | None = None) -> Spec:
         check_kind(INDEX, indices.dtype, "indices")
@@ -190,6 +196,8 @@ def _gathered_rows(xp: ArrayModule, shape: Ints, indices: Array, axis: int, batc
 class GatherGrad(Embed):
     axis: int | None
     batch_dims: int
+
+    host_inputs = (1, 3)
 
     def kernel(
         self, xp: ArrayModule, dy: Array, shape: Array, indices: Array, axis: Array = None
@@ -307,6 +315,8 @@ def gather_nd(params: Any, indices: Any, name: str | None = None, batch_dims: in
 class ScatterNd(Op):
     batch_dims: int
 
+    host_inputs = (2,)
+
     def infer(self, indices: Spec, updates: Spec, shape: Spec) -> Spec:
         check_kind(INDEX, indices.dtype, "indices")
         dims = static_ints(None, shape, "shape")
@@ -343,6 +353,8 @@ def scatter_nd(indices: Any, updates: Any, shape: Any, name: str | None = None) 
 @register_op("UnsortedSegmentSum")
 class UnsortedSegmentSum(Op):
     num_segments: int | None
+
+    host_inputs = (2,)
 
     def infer(self, data: Spec, ids: Spec, num_segments: Spec | None = None) -> Spec:
         check_kind(INDEX, ids.dtype, "segment_ids")

@@ -98,7 +98,7 @@ class ConcatStack(FromStack):
         return sum(int(value.size) for value in _values(stack))
 
     def kernel(self, xp: ArrayModule, stack: _Cell, start: Array) -> Array:
-        return xp.concatenate([start, *_values(stack)])
+        return xp.concatenate([start, *map(xp.asarray, _values(stack))])
 
 
 def _values(stack: _Cell) -> list[Array]:

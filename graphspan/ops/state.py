@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import numpy as np
+
 from graphspan.graph import dtypes
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.dtypes import DType
-from graphspan.graph.op import Array, ArrayModule, Op, VariableRef, register_op
+from graphspan.graph.op import Array, ArrayModule, Op, VariableRef, inputs_from, register_op
 from graphspan.graph.spec import Shape, Spec, compatible, format_shape, merge_shapes
 from graphspan.graph.tensor import Operation, Tensor, TensorLike
 from graphspan.ops.core import PassThrough, convert_to_tensor, emit, is_tensor
@@ -141,6 +143,8 @@ class AssignMul(_Accumulate):
 class StridedSliceAssign(Update):
     index: Index
 
+    host_inputs = inputs_from(2)
+
     def infer(self, variable: Spec, value: Spec, *scalars: Spec) -> Spec:
         check_dtype(variable, value, "value")
         return Spec(variable.dtype, variable.shape)
@@ -248,7 +252,7 @@ class IsVariableInitialized(Op):
         return Spec(dtypes.bool, ())
 
     def kernel(self, xp: ArrayModule, variable: VariableRef) -> Array:
-        return xp.asarray(variable.initialized)
+        return np.asarray(variable.initialized)
 
 
 def is_variable_initialized(variable: Any) -> Tensor:

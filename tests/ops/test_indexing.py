@@ -151,7 +151,7 @@ def test_indices_that_do_not_fit_the_shape_are_rejected(build, match):
         (lambda x, i: gs.gather_nd(x, [1, i]), -1),
         (lambda x, i: gs.scatter_nd([[0], [i]], x, [2, 3, 4]), -1),
         (lambda x, i: gs.unsorted_segment_sum(x, [0, i], 2), 2),
-        (lambda x, i: gs.gradients(gs.gather(x, i), x, grad_ys=CUBE[0]), -1),
+        (lambda x, i: gs.add_n(gs.gradients(gs.gather(x, i), x, grad_ys=CUBE[0])), -1),
     ],
 )
 def test_an_index_out_of_range_fails_the_step_and_is_named(build, bad):
