@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint wheel-demo bench clean
+.PHONY: demo test test-slow lint wheel-demo bench bench-gpu clean
 
 demo: .venv/.examples
 	$(BIN)/python examples/train_digits.py
@@ -37,6 +37,10 @@ ifndef ARGS
 	$(BIN)/python -m benchmarks.prefetch
 	$(BIN)/python -m benchmarks.tracing
 endif
+
+# Needs CuPy in .venv: the extra cuda12 or cuda13.
+bench-gpu: .venv/.dev
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
 clean:
 	rm -rf .venv build dist graphspan.egg-info

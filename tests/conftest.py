@@ -4,6 +4,9 @@ import pytest
 
 import graphspan as gs
 
+# Only tests/gpu, with runtimes of its own, uses a GPU.
+gs.config.set_visible_devices([], "GPU")
+
 
 @pytest.fixture(scope="session")
 def cluster():

@@ -61,7 +61,7 @@ class Budget:
         held[key] = value.nbytes, step_id, weakref.ref(value, lambda _: held.pop(key, None))
         return True
 
-    def before(self, step_id: int, op: Op, *inputs: Any) -> None:
+    def before(self, op: Op, *inputs: Any) -> None:
         """Refuse a kernel that would make much from little, before it takes the memory."""
         try:
             if op.work(*inputs) < _MIN_COUNTED_BYTES:
@@ -70,10 +70,12 @@ class Budget:
         except Exception:
             return  # The kernel will say what is wrong.
         outputs: Sequence[Spec] = [specs] if isinstance(specs, Spec) else specs
-        made = sum((spec.size or 0) * spec.dtype.size for spec in outputs)
-        # A result that is no larger than its inputs may be a view, or take their place.
-        if made > sum(value.nbytes for value in inputs):
-            self.admit(made, step_id)
+        self.admit_growth(sum((spec.size or 0) * spec.dtype.size for spec in outputs), inputs)
+
+    def admit_growth(self, nbytes: int, inputs: Sequence[Any]) -> None:
+        """Like `admit`. A result no larger than its inputs may be a view, or take their place."""
+        if nbytes > sum(value.nbytes for value in inputs):
+            self.admit(nbytes)
 
     def before_update(self, step_id: int, variable: Any, *inputs: Any) -> None:
         """Refuse a first value for a variable that has no room, so that it is not left there."""
@@ -102,7 +104,7 @@ class Budget:
             if op.updates_variables:
                 yield f"{budget}.before_update(step.id, {inputs})"
             elif type(op).kernel is not Op.kernel and not op.variable_inputs:
-                yield f"{budget}.before(step.id, {source.refer('o', op)}, {inputs})"
+                yield f"{budget}.before({source.refer('o', op)}, {inputs})"
             yield from statement.render(names)
             if op.updates_variables:
                 variables = ", ".join(names.inputs[: op.variable_inputs])

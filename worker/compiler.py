@@ -211,7 +211,7 @@ class Compiler:
         name = self.source.new_name("f")
         self.source.add(
             [
-                (f"def {_call(name, parameters)}:", None),
+                (f"def {call_of(name, parameters)}:", None),
                 *((f"    {line}", node) for line, node in body),
                 ("    return", None),
                 ("    yield", None),  # Makes it a generator even if it never waits.
@@ -231,9 +231,9 @@ class Compiler:
 
         def write(names: Names) -> Iterator[str]:
             predicate, *outer = names.inputs
-            yes = _call(when_true, [*counters, *outer[: len(true_outer)]])
-            no = _call(when_false, [*counters, *outer[len(true_outer) :]])
-            yield f"{_targets(names.outputs)}yield from ({yes} if {predicate} else {no})"
+            yes = call_of(when_true, [*counters, *outer[: len(true_outer)]])
+            no = call_of(when_false, [*counters, *outer[len(true_outer) :]])
+            yield f"{targets_of(names.outputs)}yield from ({yes} if {predicate} else {no})"
 
         inputs = [*owner.inputs, *true_outer, *false_outer]
         return Statement(owner, inputs, [(merge.id, 0) for merge in merges], write)
@@ -273,7 +273,7 @@ class Compiler:
             *self.statements((owner.id, BODY), counters),
             _lines(
                 owner,
-                f"{_targets(list(carried.values()))}{_slots(len(carried))}",
+                f"{targets_of(list(carried.values()))}{_slots(len(carried))}",
                 f"{counter} += 1",
                 inputs=[updates[node.id] for node in variables],
                 makes=False,
@@ -292,8 +292,8 @@ class Compiler:
         )
 
         def write(names: Names) -> Iterator[str]:
-            call = _call(name, [*outer_counters, *names.inputs])
-            yield f"{_targets(names.outputs)}yield from {call}"
+            call = call_of(name, [*outer_counters, *names.inputs])
+            yield f"{targets_of(names.outputs)}yield from {call}"
 
         inputs = [*(node.inputs[0] for node in variables), *outer]
         return Statement(owner, inputs, [(node.id, 0) for node in exits], write)
@@ -319,9 +319,11 @@ def _slots(count: int) -> str:
     return "(" + "".join(f"{{{index}}}, " for index in range(count)) + ")"
 
 
-def _targets(names: Sequence[str]) -> str:
+def targets_of(names: Sequence[str]) -> str:
+    """The start of a line that unpacks into these names."""
     return f"{', '.join(names)}, = " if names else ""
 
 
-def _call(function: str, arguments: Sequence[str]) -> str:
+def call_of(function: str, arguments: Sequence[str]) -> str:
+    """A call of a function that `Compiler.function` defined."""
     return f"{function}({', '.join([*_CONTEXT, *arguments])})"

@@ -16,7 +16,9 @@ from graphspan.wire.link import Link
 from graphspan.wire.pool import BufferPool
 from graphspan.wire.threads import WorkThread
 from graphspan.worker.budget import Budget
-from graphspan.worker.compiler import Instrument, Program, compile_partition
+from graphspan.worker.compiler import Program
+from graphspan.worker.function import Statement
+from graphspan.worker.fusion.compiler import FusingCompiler, Jit
 from graphspan.worker.gpu.compiler import compile_for_gpu
 from graphspan.worker.gpu.device import Gpu
 from graphspan.worker.gpu.devices import Gpus
@@ -24,6 +26,7 @@ from graphspan.worker.gpu.variables import GpuVariable
 from graphspan.worker.hosted import HostedNodes
 from graphspan.worker.kernels import Hosted, NodeContext
 from graphspan.worker.run import Step
+from graphspan.worker.source import Source
 from graphspan.worker.tracing import TracedStep, with_stamp
 from graphspan.worker.transfers import Outlet
 from graphspan.worker.variables import Variable, VariableStore
@@ -68,7 +71,9 @@ class Binding:
         session: SessionState,
         master: Link,
         peers: Mapping[str, Link],
+        jit_level: int = 0,
     ) -> None:
+        self.jit_level = jit_level
         self.plan_id = plan_id
         self.share = share
         self.task = task
@@ -126,7 +131,6 @@ class Plan:
 
     def __init__(self, plan: TaskPlan, binding: Binding, traced: bool) -> None:
         self.new_step = TracedStep if traced else Step
-        instrument = with_stamp if traced else None
         self.master = binding.master
         self.share = binding.share
         self.starts_on_tensor = plan.starts_on_tensor
@@ -136,7 +140,7 @@ class Plan:
         )
         self.programs = [
             (
-                _compile(partition, binding, instrument),
+                _compile(partition, binding, traced),
                 binding.task.device_threads[partition.device],
             )
             for partition in plan.partitions
@@ -148,7 +152,17 @@ class Plan:
             weakref.finalize(self, program.source.unload).atexit = False
 
 
-def _compile(partition: Partition, binding: Binding, instrument: Instrument | None) -> Program:
+def _compile(partition: Partition, binding: Binding, traced: bool) -> Program:
+    budget = binding.task.budget
+
+    def instrument(statement: Statement, source: Source) -> Statement:
+        if budget is not None:
+            statement = budget.instrument(statement, source)
+        return with_stamp(statement, source) if traced else statement
+
+    wrap = instrument if traced or budget is not None else None
     if (gpu := binding.gpu(partition.device)) is not None:
-        return compile_for_gpu(partition, binding, instrument, gpu)
-    return compile_partition(partition, binding, instrument)
+        return compile_for_gpu(partition, binding, wrap, gpu)
+    jit = Jit(binding.jit_level, traced, budget)
+    compiler = FusingCompiler(partition.nodes, binding, wrap, jit)
+    return Program(partition.device, compiler.load(), compiler.source)

@@ -13,6 +13,7 @@ import numpy as np
 from graphspan.protocol.partition import Feed, Fetch, Recv, Send
 from graphspan.protocol.trace import DeviceTrace, Stamp, TaskTrace
 from graphspan.worker.function import Names, Statement
+from graphspan.worker.fusion.fused import Fused, FusedOp
 from graphspan.worker.gpu.device import Gpu
 from graphspan.worker.run import THREAD_SLICE_S, Run, Step
 from graphspan.worker.source import Source
@@ -35,11 +36,15 @@ def with_stamp(statement: Statement, source: Source) -> Statement:
     arrives = isinstance(node.op, Recv | Feed)
     memory = _NOT_NEW if leaves else _ARRIVED if arrives else _MADE
     memory = _VARIABLE if node.op.variable_inputs else memory
-    stamp = f"step.logs[{source.refer('d', node.device)}].stamp(run, {int(node.id)}, {memory}"
+    log = f"step.logs[{source.refer('d', node.device)}]"
+    stamp = f"{log}.stamp(run, {int(node.id)}, {memory}"
 
     def render(names: Names) -> Iterator[str]:
         yield from statement.render(names)
-        yield ", ".join([stamp, *(names.inputs if leaves else names.outputs)]) + ")"
+        if isinstance(node.op, FusedOp):
+            yield f"if fused is not None: {log}.stamp_group(run, fused, {', '.join(names.outputs)})"
+        else:
+            yield ", ".join([stamp, *(names.inputs if leaves else names.outputs)]) + ")"
 
     return statement._replace(render=render)
 
@@ -52,6 +57,8 @@ class _DeviceLog:
         self._unrecorded: dict[int, float] = collections.defaultdict(float)
         self._last = started
         self._stamps: list[Stamp] = []
+        # Those of the stamps that stand for a fused group, by index.
+        self._groups: dict[int, Fused] = {}
         self._memory: list[tuple[float, int]] = []
         # The arrays that own the step's memory, by id. Views keep them alive, as do send queues.
         self._live: dict[int, weakref.ref[Any]] = {}
@@ -72,6 +79,31 @@ class _DeviceLog:
                 since = began if memory == _MADE else self._unclaimed.pop(id(value), began)
                 new_bytes += self._follow(value, memory, since)
         self._stamps.append((node_id, began, ended, tensors, new_bytes))
+
+    def stamp_group(self, run: Run, fused: Fused, *values: Any) -> None:
+        index = len(self._stamps)
+        self.stamp(run, fused.group.nodes[-1].id, _MADE, *values)
+        if len(self._stamps) > index:
+            self._groups[index] = fused
+
+    def _with_groups_split(self, stamps: list[Stamp]) -> list[Stamp]:
+        """Each group's time is shared among its nodes, and its memory goes to the last."""
+        split: list[Stamp] = []
+        for index, stamp in enumerate(stamps):
+            if index not in self._groups:
+                split.append(stamp)
+                continue
+            _, began, ended, _, new_bytes = stamp
+            start, shares = began, self._groups[index].shares()
+            for node_id, share, shape, nbytes in shares:
+                stop = min(start + share * (ended - began), ended)
+                own = new_bytes if node_id == shares[-1][0] else 0
+                split.append((node_id, start, stop, [(shape, nbytes)], own))
+                start = stop
+        return split
+
+    def _timed_stamps(self, ended: float) -> list[Stamp]:
+        return self._stamps
 
     def _follow(self, value: Any, memory: int, since: float) -> int:
         owner = value.base if type(value.base) is self._array_type else value
@@ -96,7 +128,8 @@ class _DeviceLog:
 
     def finish(self, ended: float) -> DeviceTrace:
         self._live.clear()
-        return DeviceTrace(self._stamps, self._memory, list(self._unrecorded.items()))
+        stamps = self._with_groups_split(self._timed_stamps(ended))
+        return DeviceTrace(stamps, self._memory, list(self._unrecorded.items()))
 
 
 class _GpuLog(_DeviceLog):
@@ -116,15 +149,15 @@ class _GpuLog(_DeviceLog):
     def _is_constant(self, owner: Any) -> bool:
         return self._gpu.is_constant(owner)
 
-    def finish(self, ended: float) -> DeviceTrace:
-        stamps, previous = [], -math.inf
+    def _timed_stamps(self, ended: float) -> list[Stamp]:
+        stamps, previous, host_previous = [], -math.inf, -math.inf
         for stamp, passed in zip(self._stamps, self._gpu.host_times(self._events), strict=True):
-            node_id, launched, _, tensors, new_bytes = stamp
-            # A kernel begins once it has been launched and the one before it has ended.
-            began = max(launched, previous)
-            previous = max(began, min(passed, ended))
+            node_id, launched, host_ended, tensors, new_bytes = stamp
+            # A kernel follows the one before it, unless its launch had to wait for the thread.
+            began = max(launched, previous) if launched > host_previous else previous
+            previous, host_previous = max(began, min(passed, ended)), host_ended
             stamps.append((node_id, began, previous, tensors, new_bytes))
-        return super().finish(ended)._replace(stamps=stamps)
+        return stamps
 
 
 def _nbytes(value: Any) -> int:

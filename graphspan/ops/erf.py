@@ -16,7 +16,7 @@ _SLOPE_AT_ZERO = 2 / math.sqrt(math.pi)
 
 # erf(x) = tanh(x * p(x * x)) to a relative error of 1e-7. This is p, highest power first: a minimax
 # fit on [0, 4]. Beyond that p keeps growing, so tanh gives 1.
-_POLYNOMIAL = (
+POLYNOMIAL = (
     1.4185315e-07,
     -5.66849241e-06,
     8.76374344e-05,
@@ -37,8 +37,8 @@ class Erf(Unary):
         if x.dtype == np.float64:
             return xp.copysign(_erf_of_magnitude(xp, x), x, out=out)
         squared = xp.square(x, dtype=np.float32)
-        total = squared * _POLYNOMIAL[0] + _POLYNOMIAL[1]
-        for coefficient in _POLYNOMIAL[2:]:
+        total = squared * POLYNOMIAL[0] + POLYNOMIAL[1]
+        for coefficient in POLYNOMIAL[2:]:
             total *= squared
             total += coefficient
         total *= x

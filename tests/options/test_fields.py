@@ -7,7 +7,6 @@ import graphspan as gs
 
 ON, OFF = gs.RewriterConfig.ON, gs.RewriterConfig.OFF
 L0 = gs.OptimizerOptions.L0
-JIT = gs.OptimizerOptions(global_jit_level=gs.OptimizerOptions.ON_1)
 
 
 @pytest.mark.parametrize(
@@ -94,7 +93,6 @@ def test_infer_shapes_annotates_every_node_of_every_partition(cluster, fresh_gra
     [
         ({"device_count": {"CPU": 2}}, r"JobSpec\(cpu_devices"),
         ({"intra_op_parallelism_threads": 2}, r"JobSpec\(cpus"),
-        ({"graph_options": gs.GraphOptions(optimizer_options=JIT)}, "global_jit_level"),
     ],
 )
 def test_an_option_without_effect_warns(cluster, fields, advice):

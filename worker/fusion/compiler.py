@@ -1,0 +1,212 @@
+"""The statements for groups. Each chooses, by the shapes that it meets, between fused and plain."""
+
+import collections
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from graphspan.graph.node import Node
+from graphspan.graph.op import Array, Op
+from graphspan.ops.core import Const
+from graphspan.ops.shapes import Measure
+from graphspan.wire.buffers import ONLY_LOCAL
+from graphspan.worker.budget import Budget
+from graphspan.worker.compiler import Compiler, Environment, Instrument, call_of, targets_of
+from graphspan.worker.function import Names, Statement
+from graphspan.worker.fusion import groups, tiles
+from graphspan.worker.fusion.fused import Fused, FusedOp
+from graphspan.worker.fusion.groups import Group
+from graphspan.worker.fusion.layout import Dims, Layout, lay_out
+from graphspan.worker.fusion.native import native
+from graphspan.worker.kernels import LEAVE_LOOP
+
+# How many combinations of input shapes each group remembers.
+MAX_SHAPES = 64
+# With fewer nodes, looking a result up takes as long as computing it.
+_MIN_FOLDED_NODES = 3
+_MAX_FOLDED_SIZE = 64
+# How many of a group's dying inputs are tried as the buffer of its result.
+_MAX_SPARES = 8
+
+# The fused form of a group for these inputs, or None to run its nodes one by one.
+Choose = Callable[..., Fused | None]
+
+
+class Jit(NamedTuple):
+    """What fusion has to know of a plan."""
+
+    # See `SessionSettings`.
+    level: int
+    traced: bool
+    budget: Budget | None
+
+
+class _FoldedOp(Op):
+    """Stands for a group of shape arithmetic."""
+
+    type = "_Folded"
+    constant_time = True
+
+
+class FusingCompiler(Compiler):
+    """At level 0 it is the plain compiler."""
+
+    def __init__(
+        self,
+        nodes: Sequence[Node],
+        environment: Environment,
+        instrument: Instrument | None,
+        jit: Jit,
+    ) -> None:
+        super().__init__(nodes, environment, instrument)
+        self._level, self._budget = jit.level, jit.budget
+        self._groups: dict[int, Group] = {}
+        if not self._level:
+            return
+        self._uses = collections.Counter(ref for node in nodes for ref in node.inputs)
+        # A traced step has to see each of these results being made.
+        folded = set() if jit.traced else groups.shape_arithmetic(nodes)
+        for arm, block in list(self._blocks.items()):
+            if len(folded) >= _MIN_FOLDED_NODES:
+                parts = groups.gather(block, lambda node: node.id in folded, lambda node: False)
+                block = self._joined(parts, _FoldedOp(), _MIN_FOLDED_NODES)
+            closes = functools.partial(groups.ends_a_group, specs=self._spec)
+            self._blocks[arm] = self._joined(
+                groups.gather(block, self._fuses, closes), FusedOp(), 2
+            )
+
+    def _joined(self, parts: Iterator[list[Node]], op: Op, least: int) -> list[Node]:
+        """The nodes, with one of `op` in the place of each group."""
+        nodes = []
+        for part in parts:
+            group = groups.make_group(part, self._spec, self._uses) if len(part) >= least else None
+            if group is None or not group.outputs:
+                nodes += part
+            else:
+                self._groups[part[-1].id] = group
+                outputs = tuple(map(self._spec, group.output_refs))
+                nodes.append(part[-1]._replace(op=op, inputs=group.inputs, outputs=outputs))
+        return nodes
+
+    def _fuses(self, node: Node) -> bool:
+        if not groups.can_fuse(node, self._spec):
+            return False
+        if self._level > 1:
+            return True
+        # Tiles do nothing for small tensors. But a small node may be in the middle of a pattern.
+        specs = node.outputs[0], *map(self._spec, node.inputs)
+        least = tiles.MIN_TILES * tiles.TILE_BYTES
+        return any(s.size is None or s.size * s.dtype.size >= least for s in specs) or any(
+            spec.rank and spec.rank > 1 and spec.shape[-1] == 1
+            for spec in specs  # type: ignore[index]
+        )
+
+    def _statement(self, node: Node, counters: Sequence[str]) -> Statement:
+        if not isinstance(node.op, FusedOp | _FoldedOp):
+            return super()._statement(node, counters)
+        group = self._groups[node.id]
+        plain = self._plain_call(node, group, counters)
+        write = self._write_fused if isinstance(node.op, FusedOp) else self._write_folded
+        return Statement(
+            node, group.inputs, group.output_refs, functools.partial(write, group, plain)
+        )
+
+    def _plain_call(
+        self, node: Node, group: Group, counters: Sequence[str]
+    ) -> Callable[[Names], str]:
+        """Define a function for the nodes one by one, in which errors and traces name each."""
+        arm = node.id, -1
+        self._blocks[arm] = list(group.nodes)
+        finish = Statement(
+            node, group.output_refs, (), lambda names: [f"return {', '.join(names.inputs)},"]
+        )
+        name, outer = self.function([*self.statements(arm, counters), finish], counters)
+
+        def call(names: Names) -> str:
+            known = dict(zip(group.inputs, names.inputs, strict=True))
+            return f"yield from {call_of(name, [*counters, *map(known.__getitem__, outer)])}"
+
+        return call
+
+    def _write_fused(
+        self, group: Group, plain: Callable[[Names], str], names: Names
+    ) -> Iterator[str]:
+        inputs, targets = ", ".join(names.inputs), targets_of(names.outputs)
+        spare = "".join(
+            f"{name} if refs({name}) == {ONLY_LOCAL} and {name}.size == fused.size else "
+            for name in names.dying[:_MAX_SPARES]
+        )
+        yield f"fused = {self.source.refer('j', self._chooser(group))}({inputs})"
+        yield f"if fused is None: {targets}{plain(names)}"
+        yield "else:"
+        yield "    if fused.is_large:"
+        yield f"        {LEAVE_LOOP}"
+        yield f"    {targets}fused({spare}None, {inputs})"
+
+    def _chooser(self, group: Group) -> Choose:
+        """The compiler for a GPU has its own."""
+        pool, wants_native, budget = self._pool, self._level > 1, self._budget
+        refs = zip(group.outputs, group.output_refs, strict=True)
+        shared = {value for value, ref in refs if ref in self._bound_for_shared_memory}
+
+        def specialise(layout: Layout) -> tuple[Any, Fused | None]:
+            tiled = tiles.tiled(group, layout, pool, shared)
+            return native(group, layout, pool, shared) if wants_native else None, tiled
+
+        forms = by_shapes(group, specialise)
+
+        def choose(*inputs: Array) -> Fused | None:
+            found = forms(tuple([value.shape for value in inputs]))
+            if found is None:
+                return None
+            best, tiled = found
+            if best is not None and best.loader.run is None:
+                best.loader.miss(best.gain_s)
+                best = None
+            chosen: Fused | None = best or tiled
+            if budget is not None and chosen is not None:
+                budget.admit_growth(sum(map(chosen.nbytes, group.outputs)), inputs)
+            return chosen
+
+        return choose
+
+    def _write_folded(
+        self, group: Group, plain: Callable[[Names], str], names: Names
+    ) -> Iterator[str]:
+        computed = {ref for n in group.nodes if not isinstance(n.op, Measure) for ref in n.inputs}
+        parts = [
+            f"{name}.shape, {name}.tobytes(), " if ref in computed else f"{name}.shape, "
+            for ref, name in zip(group.inputs, names.inputs, strict=True)
+            if not isinstance(self._by_id[ref[0]].op, Const)
+        ]
+        folded = self.source.refer("j", _Folded())
+        yield f"shapes = ({''.join(parts)})"
+        yield (
+            f"{targets_of(names.outputs)}{folded}.get(shapes) "
+            f"or {folded}.keep(shapes, ({plain(names)}))"
+        )
+
+
+def by_shapes(
+    group: Group, specialise: Callable[[Layout], Any]
+) -> Callable[[tuple[Dims, ...]], Any]:
+    """A function from the inputs' shapes to what `specialise` made for them, or else None."""
+
+    @functools.lru_cache(MAX_SHAPES)
+    def form(shapes: tuple[Dims, ...]) -> Any:
+        layout = lay_out(group, shapes)
+        return None if layout is None else specialise(layout)
+
+    return form
+
+
+class _Folded(dict[Any, Sequence[Array]]):
+    """The results of some shape arithmetic, by the shapes and sizes that it started from."""
+
+    def keep(self, key: tuple[Any, ...], results: Sequence[Array]) -> Sequence[Array]:
+        sizes = [value.size for value in results] + [len(part) // 8 for part in key]
+        if max(sizes) <= _MAX_FOLDED_SIZE:
+            if len(self) >= MAX_SHAPES:
+                self.clear()
+            self[key] = results
+        return results

@@ -1,0 +1,174 @@
+"""Finding the nodes of a partition that can run as one."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from graphspan.graph.dtypes import DType
+from graphspan.graph.node import Node, Ref
+from graphspan.graph.op import Op
+from graphspan.graph.spec import Spec
+from graphspan.ops.activations import BiasAdd
+from graphspan.ops.arithmetic import AddN
+from graphspan.ops.casting import Cast
+from graphspan.ops.core import Const, PassThrough
+from graphspan.ops.elementwise import Elementwise
+from graphspan.ops.reductions import Max, Mean, Min, Sum
+from graphspan.ops.selection import SelectV2
+from graphspan.ops.shapes import Measure
+from graphspan.ops.softmax import Normalizer
+from graphspan.ops.state import ReadVariable, VariableOp
+from graphspan.protocol.partition import Feed, Hold, LargeConst
+
+Specs = Callable[[Ref], Spec]
+
+REDUCTIONS = Sum, Mean, Max, Min
+# These wait for no pure node and change nothing, so they can move ahead of a group.
+_MOVABLE = Const, LargeConst, VariableOp, Feed, ReadVariable
+
+
+class Group(NamedTuple):
+    """Pure nodes with one output each, in an order in which they can run.
+
+    Its values are numbered: first the inputs, then the result of each node.
+    """
+
+    nodes: tuple[Node, ...]
+    inputs: tuple[Ref, ...]
+    # The values that each node takes.
+    operands: tuple[tuple[int, ...], ...]
+    # The values that other nodes use.
+    outputs: tuple[int, ...]
+    dtypes: tuple[DType, ...]
+
+    def members(self) -> Iterator[tuple[int, Op, tuple[int, ...]]]:
+        """Yield each node's value, op and operands."""
+        for index, node in enumerate(self.nodes):
+            yield len(self.inputs) + index, node.op, self.operands[index]
+
+    @property
+    def output_refs(self) -> list[Ref]:
+        """The outputs, as the partition knows them."""
+        return [(self.nodes[value - len(self.inputs)].id, 0) for value in self.outputs]
+
+
+def make_group(nodes: Sequence[Node], specs: Specs, uses: Mapping[Ref, int]) -> Group:
+    """`uses` counts the uses of each tensor in the whole partition."""
+    made = [(node.id, 0) for node in nodes]
+    outside = {ref: uses.get(ref, 0) for ref in made}
+    inputs: dict[Ref, None] = {}
+    for node in nodes:
+        for ref in node.inputs:
+            if ref in outside:
+                outside[ref] -= 1
+            else:
+                inputs[ref] = None
+    values = {ref: value for value, ref in enumerate([*inputs, *made])}
+    return Group(
+        tuple(nodes),
+        tuple(inputs),
+        tuple(tuple([values[ref] for ref in node.inputs]) for node in nodes),
+        tuple(values[ref] for ref in made if outside[ref]),
+        tuple(specs(ref).dtype for ref in values),
+    )
+
+
+def gather(
+    nodes: Sequence[Node], wanted: Callable[[Node], bool], closes: Callable[[Node], bool]
+) -> Iterator[list[Node]]:
+    """Cut one arm's nodes into lists, in an order in which they can run.
+
+    A list of several is a connected run of `wanted` nodes, of which none uses one that `closes`.
+    """
+    run: list[Node] = []
+    closed: set[int] = set()
+    for node in nodes:
+        joins = wanted(node)
+        if run and not isinstance(node.op, _MOVABLE):
+            if not joins or (closed and any(source in closed for source, _ in node.inputs)):
+                yield from _connected(run)
+                run, closed = [], set()
+        if not joins:
+            yield [node]
+            continue
+        run.append(node)
+        if closes(node):
+            closed.add(node.id)
+    yield from _connected(run)
+
+
+def _connected(run: Sequence[Node]) -> Collection[list[Node]]:
+    leaders: dict[int, int] = {}
+
+    def leader_of(member: int) -> int:
+        while leaders[member] != member:
+            leaders[member] = leaders[leaders[member]]
+            member = leaders[member]
+        return member
+
+    for node in run:
+        leaders[node.id] = node.id
+        for source, _ in node.inputs:
+            if source in leaders:
+                leaders[leader_of(node.id)] = leader_of(source)
+    parts: dict[int, list[Node]] = {}
+    for node in run:
+        parts.setdefault(leader_of(node.id), []).append(node)
+    return parts.values()
+
+
+def can_fuse(node: Node, specs: Specs) -> bool:
+    """Whether the kernel gives the same on a block of rows, and fails only for a wrong shape."""
+    op = node.op
+    if isinstance(op, Elementwise | SelectV2 | AddN):
+        # Integers can fail on a value, as in a division by zero.
+        floats = all(specs(ref).dtype.numpy.kind in "fb" for ref in node.inputs)
+        return floats and type(op).__module__.startswith("graphspan.")
+    if isinstance(op, REDUCTIONS):
+        if len(node.inputs) > 1 or node.outputs[0].dtype.numpy.char not in "fd":
+            return False
+        rank = specs(node.inputs[0]).rank
+        return is_total(op, rank) or {0, -(rank or 0)}.isdisjoint(op.axis or ())
+    if isinstance(op, Normalizer):
+        return len(node.inputs) == 1 and op.axis != 0
+    return isinstance(op, Cast) or (isinstance(op, BiasAdd) and op.axis == -1)
+
+
+def is_total(op: Op, rank: int | None) -> bool:
+    """Whether the op reduces a tensor of this rank to one element."""
+    return isinstance(op, REDUCTIONS) and (op.axis is None or len(op.axis) == rank)
+
+
+def ends_a_group(node: Node, specs: Specs) -> bool:
+    """Whether the result no longer lines up with the rows that it came from."""
+    op = node.op
+    return isinstance(op, REDUCTIONS) and (
+        not op.keep_dims or is_total(op, specs(node.inputs[0]).rank)
+    )
+
+
+def shape_arithmetic(nodes: Sequence[Node]) -> set[int]:
+    """The nodes whose few integers follow from constants and from the shapes of tensors."""
+    found: set[int] = set()
+    constants: set[int] = set()
+    for node in nodes:
+        op = node.op
+        if isinstance(op, Measure):
+            found.add(node.id)
+        elif isinstance(op, Const):
+            constants.add(node.id)
+        elif found and len(node.outputs) == 1 and _is_plain_kernel(op):
+            sources = {source for source, _ in node.inputs} - constants
+            spec = node.outputs[0]
+            if (
+                sources
+                and sources <= found
+                and spec.dtype.numpy.kind in "iub"
+                and spec.rank in (0, 1)
+            ):
+                found.add(node.id)
+    return found
+
+
+def _is_plain_kernel(op: Op) -> bool:
+    own = type(op).kernel is not Op.kernel and not isinstance(op, PassThrough | Hold)
+    return own and not op.stateful and not op.variable_inputs

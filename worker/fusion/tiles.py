@@ -1,0 +1,140 @@
+"""Running a group's own NumPy kernels on one cache-sized tile after another. Nothing is compiled."""
+
+import functools
+import itertools
+import math
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import numpy as np
+
+from graphspan.graph.op import Array, Kernel, Op
+from graphspan.ops.elementwise import Elementwise
+from graphspan.ops.reductions import Max, Mean, Min, Sum
+from graphspan.wire.pool import BufferPool
+from graphspan.worker.fusion.fused import HostFused
+from graphspan.worker.fusion.groups import REDUCTIONS, Group
+from graphspan.worker.fusion.layout import Layout
+
+# A few of these fit a level 2 cache, and each takes several times as long as a call into NumPy.
+TILE_BYTES = 128 << 10
+# A tensor of fewer tiles is in the cache anyway.
+MIN_TILES = 8
+
+_TOTALS = {Sum: np.add, Mean: np.add, Max: np.maximum, Min: np.minimum}
+
+
+def tiled(
+    group: Group, layout: Layout, pool: BufferPool, shared: Collection[int]
+) -> "Tiled | None":
+    """None unless tiles pay."""
+    tile_size = TILE_BYTES // max(dtype.size for dtype in group.dtypes)
+    full, axis = layout.full, 0
+    if layout.size < MIN_TILES * tile_size or not layout.free_axes:
+        return None
+    while axis + 1 < layout.free_axes and math.prod(full[axis + 1 :]) > tile_size:
+        axis += 1
+    row_size = math.prod(full[axis + 1 :])
+    if row_size > MIN_TILES * tile_size:
+        return None
+    count = math.ceil(full[axis] / max(1, tile_size // row_size))
+    return Tiled(group, layout, pool, shared, axis, math.ceil(full[axis] / count))
+
+
+class Tiled(HostFused):
+    """A tile has `height` places along `axis`, one along earlier axes, and all of the later."""
+
+    def __init__(
+        self,
+        group: Group,
+        layout: Layout,
+        pool: BufferPool,
+        shared: Collection[int],
+        axis: int,
+        height: int,
+    ) -> None:
+        super().__init__(group, layout, pool, shared)
+        self._axis, self._height = axis, height
+        self._calls = [(value, _kernel(op), operands) for value, op, operands in layout.fused]
+        self._totals = [(v, type(op)) for v, op, _ in layout.fused if v in layout.totals]
+        # The values that differ from tile to tile, each with the axes along which it does.
+        self._cut = [
+            (value, axes)
+            for value in layout.operands()
+            if (axes := self._varying_axes(value)) is not None
+        ]
+        self._written = [value for value in self.results if value not in layout.totals]
+        self._scratch, self._scratch_of = self._share_scratch()
+
+    def _varying_axes(self, value: int) -> list[int | None] | None:
+        """For each of the value's own axes up to `axis`: that of `full`, or None if broadcast."""
+        shape, missing = (
+            self.layout.shapes[value],
+            len(self.layout.full) - len(self.layout.shapes[value]),
+        )
+        axes = [a if shape[a - missing] > 1 else None for a in range(missing, self._axis + 1)]
+        return axes if any(axis is not None for axis in axes) else None
+
+    def _share_scratch(self) -> tuple[list[tuple[Any, ...]], dict[int, int]]:
+        """The shape and dtype of each buffer, and the buffer of each value that needs one."""
+        layout, forms, index_of = self.layout, [], {}
+        last_use = {operand: value for value, _, operands in layout.fused for operand in operands}
+        idle: list[int] = []
+        for value, op, operands in layout.fused:
+            freed = [index_of[v] for v in set(operands) if v in index_of and last_use[v] == value]
+            if value not in self.results and not isinstance(op, REDUCTIONS):
+                later = layout.shapes[value][self._axis + 1 :]
+                form = (1,) * self._axis + (self._height, *later), self.group.dtypes[value].numpy
+                usable = [i for i in freed * op.in_place + idle[::-1] if forms[i] == form]
+                index_of[value] = usable[0] if usable else len(forms)
+                forms += [form] * (not usable)
+            idle = [index for index in idle + freed if index != index_of.get(value)]
+        return forms, index_of
+
+    def _tiles(self) -> Iterator[tuple[slice, ...]]:
+        full, height = self.layout.full, self._height
+        earlier = [[slice(i, i + 1) for i in range(length)] for length in full[: self._axis]]
+        length = full[self._axis]
+        along = [slice(start, min(start + height, length)) for start in range(0, length, height)]
+        return itertools.product(*earlier, along)
+
+    def fill(self, values: dict[int, Array]) -> None:
+        buffers = [np.empty(*form) for form in self._scratch]
+        partial: dict[int, list[Array]] = {value: [] for value, _ in self._totals}
+        tile, outs, height, everything = dict(values), {}, 0, slice(None)
+        for index in self._tiles():
+            if index[-1].stop - index[-1].start != height:
+                height = index[-1].stop - index[-1].start
+                views = [
+                    buffer[(0,) * self._axis][:height][(None,) * self._axis] for buffer in buffers
+                ]
+                outs = {value: views[buffer] for value, buffer in self._scratch_of.items()}
+            for value, axes in self._cut:
+                tile[value] = values[value][*[everything if a is None else index[a] for a in axes]]
+            for value in self._written:
+                outs[value] = values[value][index]
+            for value, kernel, operands in self._calls:
+                tile[value] = kernel(*[tile[operand] for operand in operands], out=outs.get(value))
+            for value, results in partial.items():
+                weight = height / self._height if dict(self._totals)[value] is Mean else 1
+                results.append(tile[value].item() * weight)
+        for value, kind in self._totals:
+            total = _TOTALS[kind].reduce(np.array(partial[value]))
+            if kind is Mean:
+                total *= self._height / math.prod(self.layout.full[: self._axis + 1])
+            values[value][...] = total
+
+
+def _kernel(op: Op) -> Kernel:
+    """The op's kernel, in a form that takes `out=`."""
+    if isinstance(op, Elementwise) and op.ufunc:
+        ufunc: Kernel = getattr(np, op.ufunc)
+        return ufunc
+    return functools.partial(_reduce if isinstance(op, REDUCTIONS) else type(op).kernel, op, np)
+
+
+def _reduce(op: Op, xp: Any, x: Array, *, out: Array | None) -> Array:
+    result = op.kernel(xp, x)
+    if out is not None:
+        out[...] = result
+    return result
