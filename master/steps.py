@@ -59,7 +59,8 @@ class Steps:
         if not plan.tasks:
             self._finish(step)
         elif timeout_s is not None:
-            step.timer = self._loop.call_later(timeout_s, lambda: self._time_out(step))
+            delay_s = timeout_s if timeout_s > 0 else 0  # NaN would jam the loop.
+            step.timer = self._loop.call_later(delay_s, lambda: self._time_out(step))
         if plan.window is None:
             self._send_starts(plan, step_id, feeds)
         else:

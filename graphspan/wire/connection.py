@@ -1,7 +1,6 @@
 """A `Link` over a TCP or Unix socket."""
 
 import contextlib
-import functools
 import logging
 import socket
 import threading
@@ -44,8 +43,7 @@ class Connection:
         self._closed = False
         self._waiting_to_write = False
         self._writer = Writer(sock, pool, self._flush_soon)
-        allocate = functools.partial(pool.empty, shared=relays)
-        self._reader = Reader(sock, self._writer, self, allocate, relays=relays)
+        self._reader = Reader(sock, self._writer, self, pool, relays=relays)
         sock.setblocking(False)
         loop.watch(sock.fileno(), self._on_ready)
 

@@ -32,14 +32,16 @@ from graphspan.wire.frames import (
 )
 from graphspan.wire.limits import MAX_HEADER_BYTES
 from graphspan.wire.link import Handler, Offer
+from graphspan.wire.pool import BufferPool
 from graphspan.wire.writer import Writer
-
-Allocate = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]
 
 _BUFFER_BYTES = 64 * 1024
 _PREFIX_BYTES = PREFIX.size
 _ANCILLARY_BYTES = socket.CMSG_SPACE(16)
 _MAX_WAITING_DESCRIPTORS = 16
+# Shared memory is taken at once, and private memory only as bytes arrive. So this is the most that
+# a message can take by merely claiming to be large.
+_MAX_SHARED_AHEAD_BYTES = 64 << 20
 _MEMORY_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 # Plain integers: arithmetic on the enum members takes a microsecond.
 _RECEIVE_FLAGS = int(getattr(socket, "MSG_CMSG_CLOEXEC", 0))
@@ -69,7 +71,7 @@ class Reader:
         sock: socket.socket,
         writer: Writer,
         receiver: Receiver,
-        allocate: Allocate,
+        pool: BufferPool,
         *,
         relays: bool = False,
     ) -> None:
@@ -77,7 +79,7 @@ class Reader:
         self._socket = sock
         self._writer = writer
         self._receiver = receiver
-        self._allocate = allocate
+        self._pool = pool
         self._relays = relays
         self._local = sock.family == socket.AF_UNIX
         self._buffer = self._usual_buffer = memoryview(bytearray(_BUFFER_BYTES))
@@ -140,7 +142,9 @@ class Reader:
                     if type(data) is not bytes or code == STRINGS:
                         self._take_large_message(message, tensors)
                         break
-                    arrays.append(tensor if self._relays else _ndarray(shape, DTYPES[code], data))
+                    # A relay makes the array too: a bad one must not cost the next link.
+                    array = _ndarray(shape, DTYPES[code], data)
+                    arrays.append(tensor if self._relays else array)
                 else:
                     self._receiver.on_message(message, arrays)
         self._filled = end - start
@@ -158,9 +162,10 @@ class Reader:
 
     def _take_large_message(self, message: Message, tensors: tuple[Any, ...]) -> None:
         unfilled: list[memoryview] = []
-        if sum(map(_bytes_to_come, tensors)) > _MEMORY_BYTES:
+        if (nbytes := sum(map(_bytes_to_come, tensors))) > _MEMORY_BYTES:
             raise ProtocolError("a message is larger than this host's memory")
-        arrays = [self._array(t[2] if t[0] == STRINGS else t, unfilled) for t in tensors]
+        shared = self._relays and nbytes <= _MAX_SHARED_AHEAD_BYTES
+        arrays = [self._array(t[2] if t[0] == STRINGS else t, shared, unfilled) for t in tensors]
         if not unfilled:
             self._receiver.on_message(message, _with_strings(arrays, tensors))
         elif self._incomplete is not None:
@@ -170,13 +175,15 @@ class Reader:
             self._unfilled += unfilled
             self._receiver.note_progress()
 
-    def _array(self, tensor: tuple[Any, ...], unfilled: list[memoryview]) -> NDArray[Any]:
+    def _array(
+        self, tensor: tuple[Any, ...], shared: bool, unfilled: list[memoryview]
+    ) -> NDArray[Any]:
         code, shape, payload = tensor
         dtype = DTYPES[code]
         if type(payload) is bytes:
             return np.ndarray(shape, dtype, payload)
         if payload is None:
-            array = self._allocate(shape, dtype)
+            array = self._pool.empty(shape, dtype, shared=shared)
             if array.size:
                 unfilled.append(array.reshape(-1).view(np.uint8).data)
             return array

@@ -26,7 +26,7 @@ class SocketChannel:
         self._socket = sock
         self._pool = pool
         self._writer = Writer(sock, pool, self._note_notice)
-        self._reader = Reader(sock, self._writer, self, pool.empty)
+        self._reader = Reader(sock, self._writer, self, pool)
         self._reply: tuple[Message, list[Any]] | None = None
         self._has_notices = False
         self._pulse: heartbeat.Pulse | None = None

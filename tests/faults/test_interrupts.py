@@ -1,0 +1,71 @@
+"""Ctrl-C cancels one step, wherever it lands."""
+
+import os
+import signal
+import subprocess
+import sys
+
+PRELUDE = """
+import signal, sys, threading, time
+import numpy as np
+import graphspan as gs
+signal.signal(signal.SIGINT, signal.default_int_handler)
+"""
+
+TERMINAL = """
+with gs.device("/job:ps/task:0"):
+    passes = gs.Variable(0)
+with gs.device("/job:worker/task:0"):
+    loop = gs.while_loop(lambda n: n >= 0, lambda n: passes.assign_add(n * 0 + 1), [0])
+with gs.LocalCluster({"ps": 1, "worker": 1}) as cluster:
+    session = gs.Session(cluster.target, config=gs.ConfigProto(isolate_session_state=True))
+    session.run(passes.initializer)
+    tasks = cluster.tasks()
+
+    def announce():
+        while not session.run(passes):
+            pass
+        print(flush=True)
+
+    threading.Thread(target=announce).start()
+    try:
+        session.run(loop)
+    except KeyboardInterrupt:
+        while len({session.run(passes) for _ in range(50)}) > 1:
+            pass
+    assert session.run(passes) > 0 and cluster.tasks() == tasks
+    print("survived")
+"""
+
+IN_A_FINALISER = """
+from graphspan.wire.pool import BufferPool
+
+def interrupt_finaliser(frame, event, arg):
+    if event == "call" and frame.f_code.co_name == "__del__":
+        sys.setprofile(None)
+        signal.raise_signal(signal.SIGINT)
+
+array = BufferPool(share=False).empty((1 << 20,), np.dtype("u1"))
+try:
+    sys.setprofile(interrupt_finaliser)
+    del array
+    time.sleep(20)
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+
+
+def test_ctrl_c_in_a_terminal_spares_the_session_and_its_cluster():
+    command = [sys.executable, "-c", PRELUDE + TERMINAL]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as program:
+        try:
+            assert program.stdout.readline()
+            os.killpg(program.pid, signal.SIGINT)
+            assert program.communicate(timeout=60)[0] == b"survived\n"
+        finally:
+            program.kill()
+
+
+def test_ctrl_c_that_lands_in_a_finaliser_is_not_lost():
+    result = subprocess.run([sys.executable, "-c", PRELUDE + IN_A_FINALISER], capture_output=True)
+    assert (result.stdout, result.stderr) == (b"interrupted\n", b"")
