@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from graphspan.worker.run import Step
 
 MAX_UNASKED_BYTES = 128 << 20
+_SHARES_OF_A_LIMIT = 8
 
 _Transfer = tuple["Step", Any]
 
@@ -20,7 +21,10 @@ _Transfer = tuple["Step", Any]
 class Intake:
     """Used only on the loop, but for `wake`."""
 
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self, loop: Loop, memory_limit: int | None) -> None:
+        self._cap = MAX_UNASKED_BYTES
+        if memory_limit is not None:
+            self._cap = min(self._cap, memory_limit // _SHARES_OF_A_LIMIT)
         self._loop = loop
         self._offers: dict[_Transfer, Offer] = {}  # Oldest first.
         self._unasked: dict[_Transfer, int] = {}
@@ -63,7 +67,7 @@ class Intake:
         self._fill()
 
     def _fill(self) -> None:
-        room = MAX_UNASKED_BYTES - self.unasked_bytes
+        room = self._cap - self.unasked_bytes
         while self._offers:
             transfer, offer = next(iter(self._offers.items()))
             if offer.nbytes > room:

@@ -21,6 +21,7 @@ from graphspan.wire.link import Link, Offer
 from graphspan.wire.loop import Loop, Task
 from graphspan.wire.pool import BufferPool
 from graphspan.wire.threads import WorkThread
+from graphspan.worker.budget import Budget
 from graphspan.worker.exports import Exports
 from graphspan.worker.gpu.devices import Gpus
 from graphspan.worker.gpu.spec import GpuSpec
@@ -61,13 +62,20 @@ class Worker:
         self._compiling = WorkThread("graphspan-compiler")
         device_threads = {device: WorkThread(f"graphspan-{device}") for device in devices}
         constants: weakref.WeakValueDictionary[bytes, Constant] = weakref.WeakValueDictionary()
+        budget = None if memory_limit is None else Budget(task, memory_limit)
         self._task = TaskResources(
-            task, pool, device_threads, constants, self._send_locally, Gpus(task, gpus)
+            task,
+            pool,
+            device_threads,
+            constants,
+            self._send_locally,
+            Gpus(task, gpus),
+            budget=budget,
         )
-        self._traits = TaskTraits(threads=threads, memory_limit=memory_limit)
+        self._traits = TaskTraits("", threads, memory_limit, self._task.gpus.memory_limits)
         self._incarnation = secrets.randbits(63)
-        self._intake = Intake(loop)
-        self._uploads = Uploads(pool)
+        self._intake = Intake(loop, memory_limit)
+        self._uploads = Uploads(pool, budget)
         self._peers = Peers(task, connect, self._on_peer_lost)
         self._exports = Exports(loop, task)
         host = Host(loop, self._exports, Imports(loop, self._exports, connect), allow_py_func)

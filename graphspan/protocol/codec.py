@@ -98,7 +98,14 @@ def _plain_op(op_type: str) -> Op:
 
 @functools.lru_cache(maxsize=1024)
 def _specs(encoded: tuple[tuple[str, Shape], ...]) -> tuple[Spec, ...]:
-    return tuple(Spec(dtypes.as_dtype(dtype), _checked(shape)) for dtype, shape in encoded)
+    return tuple(Spec(_dtype(dtype), _checked(shape)) for dtype, shape in encoded)
+
+
+def _dtype(name: Any) -> dtypes.DType:
+    # NumPy would parse any other text as a little language of its own.
+    if type(name) is not str or not name.isidentifier():
+        raise ValueError(f"{name!r} is not a dtype")
+    return dtypes.as_dtype(name)
 
 
 def _checked(shape: Any) -> Shape:
@@ -133,9 +140,9 @@ def _encode_attribute(value: Any) -> Any:
 
 def _decode_attribute(code: int, data: bytes) -> Any:
     if code == _DTYPE:
-        return dtypes.as_dtype(data.decode())
+        return _dtype(data.decode())
     name, shape, content = msgpack.unpackb(data)
-    dtype = dtypes.as_dtype(name)
+    dtype = _dtype(name)
     flat = string_array(content) if dtype is dtypes.string else np.frombuffer(content, dtype.numpy)
     array = flat.reshape(shape)
     array.flags.writeable = False

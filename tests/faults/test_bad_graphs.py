@@ -70,10 +70,11 @@ def test_a_malformed_graph_is_an_invalid_argument(client, fresh_graph, changes, 
     ("data", "words"),
     [
         (msgpack.packb([(0, "x", "Teleport", {}, (), (), ())]), "'Teleport'"),
+        (msgpack.packb([(0, "x", "NoOp", {}, (), (), [("(,)f", ())])]), "not a dtype"),
         (b"\x91" * 100_000, "malformed"),
         (b"\xdd\xff\xff\xff\xff", "malformed"),
     ],
-    ids=["unknown op", "deep", "long"],
+    ids=["unknown op", "dtype", "deep", "long"],
 )
 def test_bytes_that_are_no_graph_are_an_invalid_argument(client, data, words):
     with pytest.raises(gs.errors.InvalidArgumentError, match=words):
