@@ -6,12 +6,17 @@ import sys
 
 import graphspan
 
+HEAVY = {
+    *("ray", "cupy", "numba", "onnx", "tensorflow", "absl"),
+    *("yaml", "typer", "rich", "safetensors"),
+}
+
 
 def public_names(module=graphspan):
     for name in module.__all__:
         value = getattr(module, name)
         yield f"{module.__name__}.{name}", value
-        if inspect.ismodule(value):
+        if inspect.ismodule(value) and name != "v1":  # That is graphspan over again.
             yield from public_names(value)
 
 
@@ -19,7 +24,7 @@ def test_import_loads_no_heavy_dependency():
     code = "import sys, graphspan; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "numpy" in loaded
-    assert loaded.isdisjoint({"ray", "cupy", "numba", "onnx", "tensorflow"})
+    assert loaded.isdisjoint(HEAVY)
 
 
 def test_every_public_function_class_and_module_has_a_docstring():

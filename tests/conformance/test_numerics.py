@@ -143,3 +143,9 @@ def test_einsum(tf, local):
 
 def test_an_array_times_a_tensor_is_a_tensor(tf, local):
     assert_allclose(local.run(TALL @ tf.constant(RHS)), TALL @ RHS)
+
+
+def test_unsorted_segment_mean(tf, local):
+    means = tf.unsorted_segment_mean([[1.0, 2.0], [3.0, 6.0], [5.0, 5.0]], [2, 2, 0], 3)
+    assert means.shape.as_list() == [3, 2]
+    assert_array_equal(local.run(means), [[5, 5], [0, 0], [2, 4]])

@@ -1,6 +1,7 @@
 """Old spellings, flags, logging, files and metrics."""
 
 import logging
+import math
 
 import pytest
 from numpy.testing import assert_allclose
@@ -101,3 +102,19 @@ def test_weighted_metrics(tf, local):
     ]
     local.run(tf.local_variables_initializer())
     assert_allclose(local.run(updates), [2.25, 2, 5])
+
+
+def test_more_losses(tf, local):
+    losses = [
+        tf.losses.huber_loss([0.0, 0.0], [1.0, -5.0], delta=2.0),
+        tf.losses.log_loss([1.0, 0.0], [0.5, 0.75]),
+        tf.losses.hinge_loss([1.0, 0.0], [2.0, 0.5]),
+    ]
+    assert_allclose(local.run(losses), [4.25, math.log(8) / 2, 0.75], 1e-5)
+
+
+def test_confusion_matrix(tf, local):
+    counts = tf.confusion_matrix([0, 1, 1], [1, 1, 1])
+    assert local.run(counts).tolist() == [[0, 1], [0, 2]]
+    weighted = tf.math.confusion_matrix([0], [0], num_classes=2, weights=[0.5], dtype=tf.float32)
+    assert local.run(weighted).tolist() == [[0.5, 0], [0, 0]]

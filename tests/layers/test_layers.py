@@ -165,3 +165,21 @@ def test_a_convolutional_network_learns(sess):
 def test_wrong_arguments_are_rejected(sess, build, match):
     with pytest.raises(ValueError, match=match):
         build()
+
+
+def test_shards_start_as_the_whole_variable_would(sess):
+    def sharded(name, initializer):
+        parts = tf.fixed_size_partitioner(4)
+        return tf.identity(tf.get_variable(name, [400, 8], None, initializer, partitioner=parts))
+
+    ramp = np.arange(3200).reshape(400, 8)
+    initializers = {
+        "fixed": tf.constant_initializer(ramp),
+        "scaled": tf.initializers.lecun_normal(seed=1),
+        "orthogonal": tf.orthogonal_initializer(seed=1),
+    }
+    fixed, scaled, q = run(sess, [sharded(*pair) for pair in initializers.items()])
+    assert_array_equal(fixed, ramp)
+    assert_allclose(scaled.std(), 1 / 20, 0.05)
+    assert (scaled[:100] != scaled[100:200]).all()
+    assert_allclose(q.T @ q, np.eye(8), atol=1e-5)

@@ -1,0 +1,94 @@
+"""Both ways to import, the errors for absent names, and a script's scaffolding."""
+
+import functools
+import importlib
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import graphspan as gs
+import graphspan.compat.v1 as tf
+from graphspan.ops.absent import ABSENT
+
+PAGE = Path(__file__).parents[2] / "docs" / "porting.md"
+
+SCRIPT = '''"""Trains a model."""
+import graphspan.compat.v1 as tf
+tf.disable_v2_behavior()
+tf.flags.DEFINE_integer("steps", 1, "how long to train")
+tf.flags.DEFINE_string("log_dir", None, "")
+tf.flags.mark_flag_as_required("log_dir")
+
+def main(_):
+    tf.logging.info("quiet")
+    tf.logging.set_verbosity(tf.logging.INFO)
+    tf.logging.info("%d steps", tf.flags.FLAGS.steps)
+
+tf.app.run()
+'''
+
+
+def test_compat_v1_has_every_name():
+    names = {}
+    exec("from graphspan.compat.v1 import *", names)
+    assert all(names[name] is getattr(gs, name) for name in gs.__all__)
+    assert tf.compat.v1 is tf
+    assert "Session" in dir(tf)
+
+
+@pytest.mark.parametrize("module", [gs, tf])
+def test_an_absent_name_says_what_to_do(module):
+    for path, advice in ABSENT.items():
+        *parents, name = path.split(".")
+        parent = functools.reduce(getattr, parents, module)
+        assert not hasattr(parent, name), path
+        with pytest.raises(AttributeError, match=r"docs/porting\.md") as caught:
+            getattr(parent, name)
+        assert advice in str(caught.value)
+
+
+def test_any_other_missing_name_points_to_the_page_too():
+    assert PAGE.exists()
+    for module in (gs, gs.nn, gs.math, gs.linalg, gs.layers, gs.losses, gs.train, gs.metrics):
+        with pytest.raises(AttributeError, match=r"no attribute 'unheard_of'.*porting\.md"):
+            _ = module.unheard_of
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "import graphspan.contrib.slim",
+        "from graphspan import keras",
+        "from graphspan.compat.v1 import keras",
+        "from graphspan.examples.tutorials.mnist import input_data",
+    ],
+)
+def test_importing_an_absent_module_says_what_to_do(statement):
+    with pytest.raises(ImportError, match=r"porting\.md"):
+        exec(statement)
+    assert importlib.util.find_spec("graphspan.unheard_of") is None
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "output"),
+    [
+        (["--steps=3", "--log_dir=x"], 0, "INFO:graphspan:3 steps\n"),
+        (["--help"], 0, "how long to train"),
+        (["--steps=many", "--log_dir=x"], 1, "--steps=many"),
+        ([], 1, "--log_dir must have a value"),
+    ],
+)
+def test_a_script_reads_its_flags(tmp_path, arguments, code, output):
+    (script := tmp_path / "train.py").write_text(SCRIPT)
+    result = subprocess.run([sys.executable, script, *arguments], capture_output=True, text=True)
+    text = result.stdout + result.stderr
+    assert (result.returncode, output in text) == (code, True), text
+    assert "Traceback" not in text
+    assert "quiet" not in text
+
+
+def test_gfile_says_that_it_has_no_remote_files():
+    with pytest.raises(gs.errors.UnimplementedError, match="only local files"):
+        gs.gfile.Exists("unknown://bucket/file")
