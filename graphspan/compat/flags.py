@@ -48,7 +48,7 @@ class _Flags:
         return _absl().FLAGS[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(_absl().FLAGS)
+        yield from _absl().FLAGS
 
     def __len__(self) -> int:
         return len(_absl().FLAGS)

@@ -53,7 +53,9 @@ def spatial_padding(padding: Any, rank: int, channels_last: bool) -> Any:
     return _spatial_part(tuple(map(tuple, padding)), (0, 0), channels_last, "padding")
 
 
-def _spatial_part(values: Any, neutral: Any, channels_last: bool, what: str) -> Any:
+def _spatial_part(
+    values: tuple[Any, ...], neutral: Any, channels_last: bool, what: str
+) -> tuple[Any, ...]:
     if values[0] != neutral or values[-1 if channels_last else 1] != neutral:
         raise ValueError(f"{what} must be {neutral} for the batch and the channels; got {values}")
     return values[1:-1] if channels_last else values[2:]

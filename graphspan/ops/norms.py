@@ -55,7 +55,8 @@ def _matrix_norm(x: Tensor, ord: Any, axes: Ints) -> Tensor:
     if ord != 2:
         raise ValueError(f"ord of a matrix must be 'euclidean', 'fro', 1, 2 or inf; got {ord!r}")
     if set(axes) == {-2, -1}:
-        return svd(x, compute_uv=False)[..., :1, None]
+        values: Tensor = svd(x, compute_uv=False)
+        return values[..., :1, None]
     if (rank := x._spec.rank) is None:
         raise ValueError("the 2-norm needs to know the rank; give it with set_shape()")
     axes = normalize_axes(axes, rank)
