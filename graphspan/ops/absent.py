@@ -28,6 +28,10 @@ _ADVICE = {
     "there are no RNN cells; write the cell with matmul, in a while_loop or unrolled": """
         nn.rnn_cell nn.dynamic_rnn nn.static_rnn nn.bidirectional_dynamic_rnn nn.raw_rnn
         nn.static_bidirectional_rnn nn.ctc_loss""",
+    "summaries are scalars and histograms": """
+        summary.image summary.audio summary.text summary.tensor_summary""",
+    "use TensorBoard's own reader": "train.summary_iterator",
+    "use a timeline; see docs/profiling.md": "profiler train.ProfilerHook",
     "use map_fn": "vectorized_map",
     "use boolean_mask, gather and scatter_nd": "dynamic_partition dynamic_stitch",
     "use py_func": "py_function",
@@ -36,7 +40,7 @@ _ADVICE = {
     "TensorFlow's file formats are not read or written; use train.Saver, or import_onnx": """
         saved_model import_graph_def graph_util lite train.import_meta_graph
         train.export_meta_graph train.write_graph train.Checkpoint
-        train.CheckpointManager train.init_from_checkpoint""",
+        train.CheckpointManager train.init_from_checkpoint train.warm_start""",
     "graph mode is the only mode; build a graph, and run it in a Session": """
         enable_eager_execution enable_v2_behavior function GradientTape Module autograph
         compat.v2""",

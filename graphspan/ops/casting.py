@@ -43,23 +43,3 @@ def cast(x: Any, dtype: Any, name: str | None = None) -> Tensor:
     with name_scope(name, "Cast", [x]) as scope:
         tensor = convert_to_tensor(x, name="x")
         return tensor if tensor.dtype is dtype else emit(Cast(dtype), tensor, name=scope)
-
-
-def to_float(x: Any, name: str | None = "ToFloat") -> Tensor:
-    """`x` as float32."""
-    return cast(x, dtypes.float32, name)
-
-
-def to_double(x: Any, name: str | None = "ToDouble") -> Tensor:
-    """`x` as float64."""
-    return cast(x, dtypes.float64, name)
-
-
-def to_int32(x: Any, name: str | None = "ToInt32") -> Tensor:
-    """`x` as int32."""
-    return cast(x, dtypes.int32, name)
-
-
-def to_int64(x: Any, name: str | None = "ToInt64") -> Tensor:
-    """`x` as int64."""
-    return cast(x, dtypes.int64, name)
