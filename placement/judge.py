@@ -36,6 +36,11 @@ class Judge:
         self.problem = problem
         self.pipelined = objective == "throughput"
         self.limits = limits
+        # Whether any placement could pass a limit.
+        held = (*problem.weights, *problem.resident.values())
+        weights = {key: weight.nbytes for own in held for key, weight in own.items()}
+        tensors = sum(value.max_bytes for value in problem.work.values)
+        self.tight = sum(weights.values()) + 2 * tensors > min(limits)
 
     def outcome(self, where: list[int], rival: Outcome | None = None) -> Outcome:
         """Try the urgent jobs first, and the user's order, which tends to need less memory.
@@ -43,21 +48,26 @@ class Judge:
         A placement that is slower than a `rival` that fits cannot win, so its memory is not judged.
         """
         work, hardware = self.problem.work, self.problem.hardware
-        plain = self._in_order(where, range(len(where)), rival)
-        if self.pipelined or len(set(where)) < 2:
-            return plain
-        urgent = self._in_order(where, urgent_first(work, hardware, where), rival)
-        return urgent if urgent.rank < plain.rank else plain
+        orders: list[Sequence[int]] = [range(len(where))]
+        if not self.pipelined and len(set(where)) > 1:
+            orders.append(urgent_first(work, hardware, where))
+        judged = []
+        for outcome in sorted((self._timed(where, o) for o in orders), key=lambda o: o.score):
+            if self.tight and (rival is None or outcome.rank < rival.rank):
+                starts = outcome.run.starts
+                used = usage(work, hardware, where, outcome.order, starts, self.problem.resident)
+                pairs = zip(used, self.limits, strict=True)
+                outcome = outcome._replace(excess=[max(u.peak_bytes - top, 0) for u, top in pairs])
+            if not any(outcome.excess):
+                return outcome
+            judged.append(outcome)
+        return min(judged, key=lambda outcome: outcome.rank)
 
-    def _in_order(self, where: list[int], order: Sequence[int], rival: Outcome | None) -> Outcome:
-        work, hardware = self.problem.work, self.problem.hardware
-        run = simulate(work, hardware, where, order)
+    def _timed(self, where: list[int], order: Sequence[int]) -> Outcome:
+        hardware = self.problem.hardware
+        run = simulate(self.problem.work, hardware, where, order)
         seconds = score = run.step_s
         if self.pipelined:
             extra_s = _CUT_WEIGHT * run.transfer_s + _LENGTH_WEIGHT * run.step_s
             seconds, score = run.interval_s, run.interval_s + extra_s / len(hardware.names)
-        excess = [0.0] * len(self.limits)
-        if hardware.limited and (rival is None or (0, score) < rival.rank):
-            used = usage(work, hardware, where, order, run.starts, self.problem.resident)
-            excess = [max(u.peak_bytes - top, 0) for u, top in zip(used, self.limits, strict=True)]
-        return Outcome(where, order, run, excess, seconds, score)
+        return Outcome(where, order, run, [0.0] * len(self.limits), seconds, score)

@@ -1,7 +1,7 @@
 """Choosing a placement: several algorithms propose, and the simulator decides."""
 
-import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 
 from graphspan.placement.judge import Judge, Outcome
 from graphspan.placement.lines import lines
@@ -14,6 +14,8 @@ from graphspan.placement.stages import Stages, device_orders
 _LEAST_GAIN = 0.04
 # A split fills no more of a memory than this unless it must: kernels need scratch space.
 _COMFORTABLE = 0.9
+# With less of the work free to move, stages have nothing to balance.
+_LEAST_MOVABLE = 0.25
 _ATTEMPTS = 3
 _WHOLE_TRIES = 4
 
@@ -38,7 +40,7 @@ def search(problem: Problem, objective: str, hint: list[int] | None = None) -> O
     for variant, share in rounds:
         trial = Judge(variant, objective, variant.limits(share))
         found = _split(trial, [whole.where, *([hint] if hint else [])])
-        outcome = judge.outcome(found.where) if problem.hardware.limited else found
+        outcome = judge.outcome(found.where) if trial.tight else found
         best = outcome if outcome.rank < best.rank else best
         if not any(found.excess):
             break
@@ -66,37 +68,56 @@ def _unsplit(judge: Judge) -> Outcome:
 
 def _split(judge: Judge, known: list[list[int]]) -> Outcome:
     problem = judge.problem
-    outcomes = {tuple(where): judge.outcome(where) for where in known}
-    for propose in _proposers(judge):
-        # The algorithms count memory roughly. Where they were wrong, they try again with less.
-        limits = list(judge.limits)
+    pool = _Pool(judge)
+    for where in known:
+        pool.add(where)
+    pool.ask(lambda limits: [list_schedule(problem, limits, cautious=True)])
+    if not judge.pipelined:
+        pool.ask(lambda limits: [list_schedule(problem, limits, cautious=False)])
+    orders = (
+        [] if pool.fits() and _movable_share(problem) < _LEAST_MOVABLE else device_orders(problem)
+    )
+    for positions, devices in itertools.product(lines(problem), orders):
+        stages = Stages(problem, positions, devices)
+        if judge.pipelined or devices is orders[0]:
+            pool.ask(stages.balanced)
+        if not judge.pipelined and judge.tight:
+            pool.ask(stages.quickest)
+        if not pool.fits():
+            pool.ask(stages.roomiest)
+    return refine(judge, pool.ranked())
+
+
+def _movable_share(problem: Problem) -> float:
+    seconds = [job.seconds[0] for job in problem.work.jobs]
+    free = (len(problem.allowed[group]) > 1 for group in problem.group_of)
+    return sum(itertools.compress(seconds, free)) / (sum(seconds) or 1)
+
+
+class _Pool:
+    """The placements so far."""
+
+    def __init__(self, judge: Judge) -> None:
+        self._judge = judge
+        self._outcomes: dict[tuple[int, ...], Outcome] = {}
+
+    def ranked(self) -> list[Outcome]:
+        return sorted(self._outcomes.values(), key=lambda outcome: outcome.rank)
+
+    def fits(self) -> bool:
+        return not any(self.ranked()[0].excess)
+
+    def add(self, where: list[int]) -> Outcome:
+        if (key := tuple(where)) not in self._outcomes:
+            self._outcomes[key] = self._judge.outcome(where, next(iter(self.ranked()), None))
+        return self._outcomes[key]
+
+    def ask(self, propose: Proposer) -> None:
+        """The algorithms count memory roughly. Where they were wrong, they try again with less."""
+        limits = self._judge.limits
         for _ in range(_ATTEMPTS):
-            tried = []
-            for where in map(problem.where, propose(limits)):
-                if (key := tuple(where)) not in outcomes:
-                    outcomes[key] = judge.outcome(where)
-                tried.append(outcomes[key])
+            tried = [self.add(self._judge.problem.where(homes)) for homes in propose(limits)]
             excess = min((outcome.excess for outcome in tried), key=sum, default=[])
             if not any(excess):
-                break
+                return
             limits = [limit - over for limit, over in zip(limits, excess, strict=True)]
-    return refine(judge, sorted(outcomes.values(), key=lambda outcome: outcome.rank))
-
-
-def _proposers(judge: Judge) -> Iterator[Proposer]:
-    problem, hardware = judge.problem, judge.problem.hardware
-
-    def scheduled(limits: Sequence[float], cautious: bool) -> list[list[int]]:
-        return [list_schedule(problem, limits, cautious=cautious)]
-
-    if not judge.pipelined:
-        yield functools.partial(scheduled, cautious=False)
-    yield functools.partial(scheduled, cautious=True)
-    for positions in lines(problem):
-        for devices in device_orders(problem):
-            stages = Stages(problem, positions, devices)
-            yield stages.balanced
-            if not judge.pipelined and (hardware.limited or len(hardware.kinds) > 1):
-                yield stages.quickest
-            if hardware.limited:
-                yield stages.roomiest

@@ -1,12 +1,15 @@
 """Cutting a line of groups into stages, one for each device, by dynamic programming."""
 
 import collections
+import functools
+import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from graphspan.placement.hardware import Link
 from graphspan.placement.problem import Problem
 from graphspan.placement.work import FED
 
@@ -16,10 +19,21 @@ Table = NDArray[np.float64]
 _PLACES, _PLACES_PER_DEVICE = 384, 8
 # A slowest stage that is so much slower than it has to be may buy much smaller cuts.
 _SLACKS = (1.001, 1.05)
+_AMPLE_BYTES = 1e14
+
+
+class _Stage(NamedTuple):
+    """What a stage's costs depend on. Most devices are alike in this, and share their tables."""
+
+    kind: int
+    base_s: float
+    room: float
+    before: Link
+    after: Link
 
 
 class Stages:
-    """Tables are indexed by the cut at which a stage begins, and the one at which it ends."""
+    """Tables are indexed by the cut at which a stage ends, and the one at which it begins."""
 
     def __init__(self, problem: Problem, positions: Sequence[int], devices: Sequence[int]) -> None:
         """`devices` take the stages in this order. Any of them may get none."""
@@ -45,8 +59,8 @@ class Stages:
         self._seconds, self._crossing = seconds[cuts], crossing[:, cuts]
         within = np.append(np.maximum.reduceat(live, cuts[:-1]), 0)
         widest = np.maximum.accumulate(np.triu(np.tile(within, (len(cuts), 1))), 1)
-        self._bytes = _spans(held[cuts]) + np.roll(widest, 1, 1)
-        self._backwards = np.tril(np.full(self._bytes.shape, np.inf))
+        self._bytes = _spans(held[cuts]) + np.roll(widest, 1, 1).T
+        self._backwards = np.triu(np.full(self._bytes.shape, np.inf))
 
     def _moves(self, group: int) -> bool:
         return len(self._problem.allowed[group]) > 1
@@ -107,58 +121,59 @@ class Stages:
     def balanced(self, limits: Sequence[float]) -> Iterator[list[int]]:
         """Placements whose slowest stage is about as quick as can be, with the smallest cuts."""
 
-        def stage_s(stage: int) -> Table:
-            (recv_s, wire_s), send_s = self._cut_s(stage - 1), self._cut_s(stage)[0]
-            times = self._compute_s(stage, limits) + self._base_s[self._devices[stage]]
-            return np.maximum(times + recv_s[:, None] + send_s, wire_s[:, None])
+        @functools.cache
+        def stage_s(stage: _Stage) -> Table:
+            (recv_s, wire_s), send_s = self._cut_s(stage.before), self._cut_s(stage.after)[0]
+            return np.maximum(
+                self._compute_s(stage) + stage.base_s + recv_s + send_s[:, None], wire_s
+            )
 
-        def cut_s(stage: int, allowed_s: float) -> Table:
-            end_s, wire_s = self._cut_s(stage - 1)
-            return np.where(stage_s(stage) <= allowed_s, (2 * end_s + wire_s)[:, None], np.inf)
+        def cut_s(allowed_s: float, stage: _Stage) -> Table:
+            end_s, wire_s = self._cut_s(stage.before)
+            return np.where(stage_s(stage) <= allowed_s, 2 * end_s + wire_s, np.inf)
 
-        slowest_s, _ = self._solve(stage_s, np.maximum)
+        slowest_s, _ = self._solve(stage_s, np.maximum, limits)
         if slowest_s < np.inf:
             for slack in _SLACKS:
-                allowed_s = slack * max(slowest_s, *self._base_s)
-                yield self._solve(lambda stage: cut_s(stage, allowed_s), np.add)[1]  # noqa: B023
+                cost = functools.partial(cut_s, slack * max(slowest_s, *self._base_s))
+                yield self._solve(cost, np.add, limits)[1]
 
     def quickest(self, limits: Sequence[float]) -> Iterator[list[int]]:
         """The placement, if any fits, whose stages and cuts take the least time in all."""
 
-        def total_s(stage: int) -> Table:
-            end_s, wire_s = self._cut_s(stage - 1)
-            return self._compute_s(stage, limits) + (2 * end_s + wire_s)[:, None]
+        def total_s(stage: _Stage) -> Table:
+            end_s, wire_s = self._cut_s(stage.before)
+            return self._compute_s(stage) + (2 * end_s + wire_s)
 
-        total, homes = self._solve(total_s, np.add)
+        total, homes = self._solve(total_s, np.add, limits)
         if total < np.inf:
             yield homes
 
     def roomiest(self, limits: Sequence[float]) -> Iterator[list[int]]:
         """The placement whose fullest memory has the most room, or lacks the least."""
 
-        def excess(stage: int) -> Table:
-            return self._bytes - min(self._room(stage, limits), 1e18) + self._backwards
+        def excess(stage: _Stage) -> Table:
+            return self._bytes - min(stage.room, _AMPLE_BYTES) + self._backwards
 
-        yield self._solve(excess, np.maximum, -np.inf)[1]
+        yield self._solve(excess, np.maximum, limits, -np.inf)[1]
 
-    def _room(self, stage: int, limits: Sequence[float]) -> float:
-        memory_of = self._problem.hardware.memory_of
-        memory = memory_of[self._devices[stage]]
-        sharing = sum(memory_of[device] == memory for device in self._devices)
-        return (limits[memory] - self._base_bytes[memory]) / sharing
+    def _stages(self, limits: Sequence[float]) -> Iterator[_Stage]:
+        hardware, devices = self._problem.hardware, self._devices
+        links = [hardware.links[source][target] for source, target in itertools.pairwise(devices)]
+        sharing = collections.Counter(hardware.memory_of[device] for device in devices)
+        for device, *ends in zip(devices, [links[0], *links], [*links, links[-1]], strict=True):
+            memory = hardware.memory_of[device]
+            room = (limits[memory] - self._base_bytes[memory]) / sharing[memory]
+            yield _Stage(hardware.kind_of[device], self._base_s[device], room, *ends)
 
-    def _compute_s(self, stage: int, limits: Sequence[float]) -> Table:
-        kind = self._problem.hardware.kind_of[self._devices[stage]]
-        times = _spans(self._seconds[:, kind]) + self._backwards
-        if (room := self._room(stage, limits)) < np.inf:
-            times[self._bytes > room] = np.inf
+    def _compute_s(self, stage: _Stage) -> Table:
+        times = _spans(self._seconds[:, stage.kind]) + self._backwards
+        if stage.room < np.inf:
+            times[self._bytes > stage.room] = np.inf
         return times
 
-    def _cut_s(self, stage: int) -> tuple[Table, Table]:
-        """What each cut after this stage would take of a device, and of the link."""
-        devices = self._devices
-        stage = min(max(stage, 0), len(devices) - 2)
-        link = self._problem.hardware.links[devices[stage]][devices[stage + 1]]
+    def _cut_s(self, link: Link) -> tuple[Table, Table]:
+        """What each cut would take of a device, and of the link."""
         nbytes = 1 << 30
         empty = np.array(link.cost(0, False))
         each = [(np.array(link.cost(nbytes, narrow)) - empty) / nbytes for narrow in (False, True)]
@@ -166,17 +181,23 @@ class Stages:
         return end_s, wire_s
 
     def _solve(
-        self, cost: Callable[[int], Table], combine: Any, nothing: float = 0.0
+        self,
+        cost: Callable[[_Stage], Table],
+        combine: np.ufunc,
+        limits: Sequence[float],
+        nothing: float = 0.0,
     ) -> tuple[float, list[int]]:
+        """The least that the stages' costs can `combine` to, and each group's device for that."""
+        cost = functools.cache(cost)
         count = len(self._cuts)
         ends = np.arange(count)
         best = np.full(count, np.inf)
         best[0] = nothing
         choices = []
-        for stage in range(len(self._devices)):
-            totals = combine(best[:, None], cost(stage))
-            begins = totals.argmin(0)
-            reached = totals[begins, ends]
+        totals = np.empty((count, count))
+        for stage in self._stages(limits):
+            begins = combine(best, cost(stage), out=totals).argmin(1)
+            reached = totals[ends, begins]
             choices.append(np.where(reached < best - 1e-12, begins, ends))
             best = np.minimum(best, reached)
         owners = [0] * len(self._positions)
@@ -213,7 +234,7 @@ def _permitted(device: int, allowed: tuple[int, ...]) -> int:
 
 
 def _spans(totals: Table) -> Table:
-    return totals[None, :] - totals[:, None]
+    return totals[:, None] - totals
 
 
 def _places(seconds: Table, held: Table, crossing: Table, devices: int) -> NDArray[np.intp]:

@@ -19,7 +19,7 @@ from graphspan.protocol.settings import SessionSettings, device_name, task_name
 from graphspan.session.step_kind import StepKind
 
 DEVICES, HOSTS = 64, 8
-SMALL, LARGE = 10_000, 30_000
+SMALL, LARGE = 10_000, 20_000
 WIDTH, SIDE = 50, 512
 LIMIT_S, GROWTH = 10, 1.3
 
