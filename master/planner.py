@@ -123,7 +123,8 @@ class Planner:
         check_signature(self._graph, signature)
         fed = fed_shapes(self._graph, signature.feeds, feed_shapes)
         feeds = tuple(dict.fromkeys([*signature.feeds, *placeholders(self._graph)]))
-        step = Step(signature._replace(feeds=feeds), fed)
+        fetches = tuple(ref for ref in signature.fetches if ref not in feeds)
+        step = Step(Signature(feeds, fetches, signature.targets), fed)
         new_ids = itertools.count(-1, -1)
         needed = prune(self._graph, step.signature, new_ids)
         automatic = self._automatic

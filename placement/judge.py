@@ -36,11 +36,12 @@ class Judge:
         self.problem = problem
         self.pipelined = objective == "throughput"
         self.limits = limits
-        # Whether any placement could pass a limit.
         held = (*problem.weights, *problem.resident.values())
         weights = {key: weight.nbytes for own in held for key, weight in own.items()}
         tensors = sum(value.max_bytes for value in problem.work.values)
-        self.tight = sum(weights.values()) + 2 * tensors > min(limits)
+        self.weight_bytes = sum(weights.values())
+        # Whether any placement could pass a limit.
+        self.tight = self.weight_bytes + 2 * tensors > min(limits)
 
     def outcome(self, where: list[int], rival: Outcome | None = None) -> Outcome:
         """Try the urgent jobs first, and the user's order, which tends to need less memory.

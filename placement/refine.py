@@ -19,8 +19,9 @@ def refine(judge: Judge, starts: Sequence[Outcome]) -> Outcome:
     problem = judge.problem
     tries = _BUDGET // len(problem.work.jobs)
     best = starts[0]
-    if tries < _LEAST_TRIES:
+    if tries < _LEAST_TRIES or judge.weight_bytes > sum(judge.limits):
         return best
+    tries //= 2 if judge.tight else 1  # Memory takes as long to simulate as time does.
     for current in starts:
         improved = True
         while improved and tries > 0:

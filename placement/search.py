@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 
+from graphspan.placement.hardware import STEP_S
 from graphspan.placement.judge import Judge, Outcome
 from graphspan.placement.lines import lines
 from graphspan.placement.list_scheduling import list_schedule
@@ -10,8 +11,8 @@ from graphspan.placement.problem import Problem, with_sources_tied
 from graphspan.placement.refine import refine
 from graphspan.placement.stages import Stages, device_orders
 
-# Estimates are rough, so a split has to promise this much.
-_LEAST_GAIN = 0.04
+# Estimates are rough, so a split has to promise this share of the time, and these seconds.
+_LEAST_GAIN, _LEAST_GAIN_S = 0.04, 1e-4
 # A split fills no more of a memory than this unless it must: kernels need scratch space.
 _COMFORTABLE = 0.9
 # With less of the work free to move, stages have nothing to balance.
@@ -30,12 +31,17 @@ def search(problem: Problem, objective: str, hint: list[int] | None = None) -> O
     """
     judge = Judge(problem, objective, problem.limits())
     whole = _unsplit(judge)
-    if all(len(allowed) == 1 for allowed in problem.allowed):
+    worth_s = min((1 - _LEAST_GAIN) * whole.seconds, whole.seconds - _LEAST_GAIN_S)
+    too_quick = worth_s < STEP_S and not any(whole.excess)
+    if too_quick or all(len(allowed) == 1 for allowed in problem.allowed):
         return whole
     tied = with_sources_tied(problem)
     rounds = [(tied, _COMFORTABLE)]
     if problem.hardware.limited:
         rounds += [(tied, 1.0), (problem, 1.0)]
+        rounds = [r for r in rounds if judge.weight_bytes <= r[1] * sum(judge.limits)] or rounds[
+            1:2
+        ]
     best = whole
     for variant, share in rounds:
         trial = Judge(variant, objective, variant.limits(share))
@@ -44,8 +50,7 @@ def search(problem: Problem, objective: str, hint: list[int] | None = None) -> O
         best = outcome if outcome.rank < best.rank else best
         if not any(found.excess):
             break
-    pays = best.seconds < (1 - _LEAST_GAIN) * whole.seconds
-    return best if pays or any(whole.excess) else whole
+    return best if best.seconds < worth_s or any(whole.excess) else whole
 
 
 def _unsplit(judge: Judge) -> Outcome:
