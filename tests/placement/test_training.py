@@ -41,7 +41,7 @@ def test_initialising_puts_variables_where_the_training_step_wants_them(objectiv
 
 
 def test_a_pipeline_keeps_each_layers_forward_and_backward_parts_together():
-    x, train = trainer([1024] * 13, rows=128)
+    _, train = trainer([1024] * 13, rows=128)
     plan = Described(workers(3), "throughput").explain(train)
     counts = collections.Counter(node.device for node in plan.nodes if node.op == "MatMul")
     assert sorted(counts.values()) == [11, 12, 12]
@@ -51,7 +51,7 @@ def test_a_pipeline_keeps_each_layers_forward_and_backward_parts_together():
 
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_variables_with_their_slots_are_spread_to_fit(objective):
-    x, train = trainer([1024] * 10, rows=8, optimizer=gs.train.AdamOptimizer)
+    _, train = trainer([1024] * 10, rows=8, optimizer=gs.train.AdamOptimizer)
     session = Described(workers(3, memory_limit=56 * MIB), objective)
     session.plan(gs.global_variables_initializer())
     plan = session.explain(train)
@@ -80,7 +80,7 @@ def test_variables_stay_when_the_graph_grows():
 
 
 def test_joining_variables_that_are_already_apart_is_an_error():
-    _, layers = perceptron([512] * 3, rows=512)
+    perceptron([512] * 3, rows=512)
     session = Described(workers(2), "throughput")
     session.plan(gs.global_variables_initializer())
     first, second = gs.global_variables()
