@@ -79,7 +79,8 @@ class _Reader:
         except (TypeError, ValueError) as error:
             # The checks name their field, which `key` has just done.
             leaf = key.rpartition(".")[2]
-            problem = str(error).removeprefix("a job's " + leaf + ": ").removeprefix(f"{leaf}: ")
+            problem = str(error).removeprefix(f"a job's {leaf}: ").removeprefix(f"{leaf}: ")
+            problem = problem.replace("a job's tasks: ", "tasks ")
             place = f"{self._path}, line {node.start_mark.line + 1}"
             raise _Located(": ".join(filter(None, (place, key, problem)))) from None
 

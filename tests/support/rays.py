@@ -27,14 +27,15 @@ from ray.cluster_utils import Cluster
 cluster = Cluster()
 common = {"num_cpus": 3, "num_gpus": 0, "object_store_memory": 80 << 20, "include_dashboard": False}
 os.environ["NODE"] = "head"
-cluster.add_node(temp_dir=sys.argv[1], resources={"head": 1}, **common)
+cluster.add_node(resources={"head": 1}, **common)
 os.environ["NODE"] = "other"
 cluster.add_node(resources={"ssd": 1}, **common)
 ray.init(cluster.address, logging_level=logging.ERROR, log_to_driver=False)
-print(json.dumps(cluster.address), file=open(int(sys.argv[2]), "w", closefd=False), flush=True)
+replies = open(int(sys.argv[1]), "w", buffering=1)
+print(json.dumps(cluster.address), file=replies)
 for _ in sys.stdin:
     free = list(available_resources_per_node().values())
-    print(json.dumps(free), file=open(int(sys.argv[2]), "w", closefd=False), flush=True)
+    print(json.dumps(free), file=replies)
 """
 
 
@@ -47,13 +48,14 @@ class RunningRay:
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
         environment = quiet_environment(folder / "home")
         environment |= {"RAY_AUTH_TOKEN": secrets.token_hex(16), "PYTHONPATH": ROOT}
+        environment["RAY_TMPDIR"] = str(folder)
         # What a process needs to join it.
         self.variables = {k: v for k, v in environment.items() if k.startswith("RAY_")}
         ours, theirs = os.pipe()
         self._replies = stack.enter_context(open(ours))  # noqa: SIM115
         with open(theirs, "w"):
             self._owner = subprocess.Popen(
-                [sys.executable, "-c", _OWNER, str(folder), str(theirs)],
+                [sys.executable, "-c", _OWNER, str(theirs)],
                 stdin=subprocess.PIPE,
                 bufsize=0,
                 pass_fds=[theirs],
