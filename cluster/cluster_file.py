@@ -63,6 +63,8 @@ def _syntax_error(path: Path, error: yaml.MarkedYAMLError) -> str:
         text += f" ({error.context} at line {error.context_mark.line + 1})"
     if "'\\t'" in text:
         text += "; use spaces, not tabs"
+    if "\N{NO-BREAK SPACE}" in (mark.buffer or ""):
+        text += "; the file has no-break spaces, as text copied from a web page does"
     return f"{text}\n{mark.get_snippet() or ''}".rstrip()
 
 

@@ -26,7 +26,7 @@ class Description:
 def checked_name(name: str) -> str:
     """Raise ValueError unless `name` can name a cluster, and so a file."""
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", name):
-        raise ValueError(f"a cluster's name is up to 64 letters, digits, _, . or -; got {name!r}")
+        raise ValueError(f"a cluster's name is up to 64 of a-z, A-Z, 0-9, _, . and -; got {name!r}")
     return name
 
 

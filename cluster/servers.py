@@ -18,7 +18,7 @@ from graphspan.master.master import Master
 from graphspan.wire.address import Address
 from graphspan.wire.heartbeat import DEFAULT_TIMEOUT_S
 from graphspan.wire.loop import Task
-from graphspan.wire.pool import BufferPool
+from graphspan.wire.pool import MAX_IDLE_BYTES, BufferPool
 from graphspan.wire.socket_loop import SocketLoop
 from graphspan.wire.station import Station
 from graphspan.worker.gpu.spec import task_gpus
@@ -81,7 +81,8 @@ class WorkerServer:
         threadpoolctl.threadpool_limits(task.threads)
         self._master_address = master
         self._loop = SocketLoop("graphspan-worker")
-        pool = BufferPool(share=True)
+        idle = min(MAX_IDLE_BYTES, task.memory_limit // 8) if task.memory_limit else MAX_IDLE_BYTES
+        pool = BufferPool(share=True, max_idle_bytes=idle)
         self._station = Station(self._loop, pool, token, heartbeat_timeout_s)
         self._worker = Worker(
             self._loop,

@@ -86,6 +86,7 @@ def test_every_key_is_read(saved, tmp_path):
         ("jobs:\nworker: 2", "line 2: unknown key 'worker'; "),
         ("jobs:\n\tworker: 2", "line 2: this is not valid YAML: .* use spaces, not tabs"),
         ("jobs: {worker: 2\nport: 1", "line 2: this is not valid YAML: .* at line 1"),
+        ("port:\N{NO-BREAK SPACE}1\nname: a", "line 2: this is not valid YAML: .* no-break spaces"),
         ("later: 1\nversion: 2", "line 2: version: this graphspan reads version 1, and not '2'"),
         ("\nport: 70000", "line 2: port: a port is between 1 and 65535"),
         ("worker_ports: 9-1", "line 1: worker_ports: must be the first and the last port"),
