@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 import shutil
 import socket
 import time
@@ -175,14 +176,16 @@ def _stop_private_ray(record: Record) -> bool:
         return False
     if (launcher := _launcher_of(record)) is not None:
         with contextlib.suppress(psutil.NoSuchProcess):
-            family = [launcher, *launcher.children(recursive=True)]
             launcher.terminate()
-            deadline = time.monotonic() + STOP_TIMEOUT_S
-            while _is_alive(launcher) and time.monotonic() < deadline:
-                time.sleep(0.02)
-            for process in filter(_is_alive, family):  # The launcher was stuck.
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    process.kill()
+        deadline = time.monotonic() + STOP_TIMEOUT_S
+        while _is_alive(launcher) and time.monotonic() < deadline:
+            time.sleep(0.02)
+    # What a launcher that was killed, or is stuck, has left: its session, working in its folder.
+    folder = os.path.realpath(record.folder) + os.sep
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error, OSError):
+            if os.getsid(process.pid) == record.pid and process.cwd().startswith(folder):
+                process.kill()
     shutil.rmtree(record.folder, ignore_errors=True)
     return launcher is not None
 

@@ -66,6 +66,7 @@ def test_a_cluster_outlives_up_and_ends_with_down(graphspan, tmp_path, fresh_gra
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(400)
 def test_two_ups_at_once_start_one_cluster_and_a_crashed_one_is_replaced(graphspan):
     up = ["up", "--job", "worker=1", "--json"]
     command = [sys.executable, "-m", "graphspan", *up]
@@ -76,8 +77,9 @@ def test_two_ups_at_once_start_one_cluster_and_a_crashed_one_is_replaced(graphsp
     launcher = psutil.Process(crashed.pid)
     family = [launcher, *launcher.children(recursive=True)]
     launcher.kill()
-    wait_until(lambda: all(map(is_gone, family)))
+    wait_until(lambda: is_gone(launcher))
     assert json.loads(graphspan(*up).stdout)["master"]["pid"] != first["master"]["pid"]
+    assert all(map(is_gone, family))
     assert not Path(crashed.folder).exists()
 
 

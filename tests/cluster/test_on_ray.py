@@ -18,6 +18,8 @@ import graphspan as gs
 from graphspan.cluster import records
 from graphspan.timeline import Timeline
 
+pytestmark = pytest.mark.timeout(300)
+
 
 def test_tasks_are_spread_reserved_and_given_back(running_ray, fresh_graph, tmp_path, request):
     ops = import_user_ops(tmp_path, request)
@@ -72,12 +74,17 @@ def test_a_shortage_names_each_task_and_what_it_lacks(running_ray):
     ],
     ids=["missing", "older", "edited"],
 )
-def test_nodes_with_another_graphspan_are_refused(running_ray, tmp_path, source, words):
+def test_nodes_with_another_graphspan_are_refused(
+    running_ray, tmp_path, monkeypatch, source, words
+):
     (tmp_path / "graphspan").mkdir()
     (tmp_path / "graphspan" / "__init__.py").write_text(source)
     environment = {"env_vars": {"PYTHONPATH": str(tmp_path)}}
+    # This is how `ray job submit` tells a job about its Ray and its environment.
+    monkeypatch.setenv("RAY_ADDRESS", running_ray.address)
+    monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", json.dumps({"runtime_env": environment}))
     with pytest.raises(gs.errors.FailedPreconditionError, match=words) as caught:
-        gs.Cluster({"worker": 1}, running_ray.address, runtime_env=environment)
+        gs.Cluster({"worker": 1})
     assert "pip install" in str(caught.value)
 
 
