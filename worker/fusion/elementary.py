@@ -1,4 +1,4 @@
-"""exp, tanh and erf for numba's loops. For float32 they have no branch or call, and so vectorise."""
+"""exp, tanh and erf for numba's loops. For float32 they neither branch nor call, so vectorise."""
 
 import math
 from typing import Any

@@ -83,10 +83,10 @@ def gather(
     closed: set[int] = set()
     for node in nodes:
         joins = wanted(node)
-        if run and not isinstance(node.op, _MOVABLE):
-            if not joins or (closed and any(source in closed for source, _ in node.inputs)):
-                yield from _connected(run)
-                run, closed = [], set()
+        apart = not joins or (closed and any(source in closed for source, _ in node.inputs))
+        if run and apart and not isinstance(node.op, _MOVABLE):
+            yield from _connected(run)
+            run, closed = [], set()
         if not joins:
             yield [node]
             continue

@@ -81,7 +81,7 @@ def _run(
     registers: Any,
     totals: Any,
 ) -> None:
-    """`dims` has two or more axes; `strides` counts elements. A tile is whole rows, or part of one."""
+    """`dims` has two axes or more; `strides` count elements. A tile is rows, or part of one."""
     size, columns, rows = registers.itemsize, dims[-1], 1
     for length in dims[:-1]:
         rows *= length

@@ -12,9 +12,9 @@ from graphspan.worker.fusion.layout import Layout, mixed_axes
 class Primitive(NamedTuple):
     """`result = name(*operands)`, for each element of the full shape.
 
-    "fill" gives `constant`. A "row_" primitive reduces the last axis, and gives that result at every
-    place along it. A "total_" one reduces everything, and nothing uses its result. Maxima and minima
-    pass NaN on. Values beyond those of the group are temporaries.
+    "fill" gives `constant`. A "row_" primitive reduces the last axis, and gives that result at
+    every place along it. A "total_" one reduces everything, and nothing uses its result. Maxima and
+    minima pass NaN on. Values beyond those of the group are temporaries.
     """
 
     name: str
@@ -86,9 +86,9 @@ def lower(group: Group, layout: Layout) -> list[Primitive] | None:
     rank = len(layout.full)
     for value, op, operands in layout.fused:
         total = value in layout.totals
-        if not total and (axes := mixed_axes(op, rank)):
-            if axes != (rank - 1,) or layout.shapes[operands[0]] != layout.full:
-                return None
+        axes = () if total else mixed_axes(op, rank)
+        if axes and (axes != (rank - 1,) or layout.shapes[operands[0]] != layout.full):
+            return None
         if op.type in _SAME:
             emit(_SAME[op.type], *operands)
         elif op.type in _REDUCTIONS and (total or axes):

@@ -1,4 +1,4 @@
-"""Running a group's own NumPy kernels on one cache-sized tile after another. Nothing is compiled."""
+"""Running a group's own NumPy kernels on one cache-sized tile after another, uncompiled."""
 
 import functools
 import itertools
