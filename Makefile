@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint wheel-demo bench bench-gpu clean
+.PHONY: demo test test-slow lint wheel-demo bench bench-gpu fuzz soak clean
 
 demo: .venv/.examples
 	$(BIN)/python examples/train_digits.py
@@ -41,6 +41,12 @@ endif
 # Needs CuPy in .venv: the extra cuda12 or cuda13.
 bench-gpu: .venv/.dev
 	$(BIN)/python -m benchmarks.gpu $(ARGS)
+
+fuzz: .venv/.dev .venv/.fuzz
+	$(BIN)/python -m tests.fuzz $(ARGS)
+
+soak: .venv/.dev
+	$(BIN)/python -m benchmarks.soak $(ARGS)
 
 clean:
 	rm -rf .venv build dist graphspan.egg-info

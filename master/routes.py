@@ -9,6 +9,7 @@ from graphspan.ops.core import Const
 from graphspan.ops.iterators import GetNext
 from graphspan.ops.py_func import PythonCall
 from graphspan.ops.state import VariableOp
+from graphspan.ops.waiting import WaitingOp
 from graphspan.protocol.partition import Feed, Fetch, LargeConst, Partition, Recv, Send, TaskPlan
 from graphspan.protocol.settings import task_of
 
@@ -54,7 +55,9 @@ def _route(task: str, partitions: list[Partition]) -> Route:
     ]
     simple = len(own) == 1 and bool(work)
     # What Python prints has to reach the master before the step ends, and a report ensures that.
-    prints = simple and any(isinstance(node.op, PythonCall | GetNext) for node in own[0].nodes)
+    prints = simple and any(
+        isinstance(node.op, PythonCall | GetNext | WaitingOp) for node in own[0].nodes
+    )
     plan = TaskPlan(
         own,
         starts_on_tensor=simple and not feeds and isinstance(work[0], Recv),
