@@ -230,7 +230,7 @@ class Worker:
         links = {}
         for peer, address in peers:
             links[peer] = yield from self._peers.link_to(peer, Address(*address), share)
-        binding = Binding(plan_id, share, task, session, master, links)
+        binding = Binding(plan_id, share, task, session, master, links, settings.jit_level)
 
         @collector_paused()
         def compile_plan() -> tuple[Plan, list[Node]]:
