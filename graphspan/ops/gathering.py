@@ -58,7 +58,7 @@ def check_indices(indices: Array, limit: int, what: str = "index") -> None:
 def add_rows(xp: ArrayModule, shape: Ints, depth: int, rows: Array, updates: Array) -> Array:
     """Zeros of `shape` plus `updates` at `rows`, which count the first `depth` axes as one."""
     total = xp.zeros((math.prod(shape[:depth]), math.prod(shape[depth:])), updates.dtype)
-    if few_long_sums(*total.shape, updates):
+    if few_long_sums(len(total), total.shape[1], updates):
         sum_rows(total, rows, updates)
     else:
         ufunc_at_rows(xp, xp.add, total, rows, updates)
@@ -71,6 +71,16 @@ def ufunc_at_rows(xp: ArrayModule, ufunc: Any, table: Array, rows: Array, update
     # `at` has a fast loop only for vectors, so address each element.
     elements = rows.reshape(-1, 1).astype(np.int64) * width + xp.arange(width)
     ufunc.at(table.reshape(-1), elements.reshape(-1), updates.reshape(-1))
+
+
+def put_rows(xp: ArrayModule, table: Array, rows: Array, values: Array) -> None:
+    """`table[rows] = values`, for a contiguous table and a vector of distinct rows."""
+    if xp is np and values.size and values.flags.c_contiguous and not values.dtype.hasobject:
+        # Copying each row as one item takes half the time.
+        row = np.dtype((np.void, values.nbytes // len(values)))
+        table.reshape(-1).view(row).put(rows, values.reshape(-1).view(row))
+    else:
+        table[rows] = values
 
 
 def has_duplicates(xp: ArrayModule, rows: Array) -> bool:
@@ -159,7 +169,7 @@ class GatherFromVariable(Gather):
 
     stateful = True
     variable_inputs = 1
-    gradient = Op.gradient  # type: ignore[assignment]  # No user's graph has this op.
+    gradient = Op.gradient  # No user's graph has this op.
 
     def work(self, x: VariableRef, indices: Array, axis: Array = None) -> int:
         return locked_work(x, indices.size) if self.axis == 0 else x.size
@@ -269,7 +279,7 @@ class GatherNdFromVariable(GatherNd):
 
     stateful = True
     variable_inputs = 1
-    gradient = Op.gradient  # type: ignore[assignment]  # No user's graph has this op.
+    gradient = Op.gradient  # No user's graph has this op.
 
     def work(self, x: VariableRef, indices: Array) -> int:
         return locked_work(x, indices.size) if indices.size else x.size

@@ -121,7 +121,7 @@ class PartitionedVariable(TensorLike):
         self, method: Callable[..., Any], value: Any, name: str | None, read_value: bool
     ) -> list[Any]:
         if isinstance(value, list | PartitionedVariable):
-            parts = list(value)
+            parts: list[Any] = list(value)
             if len(parts) != len(self):
                 raise ValueError(
                     f"{self.name!r} has {len(self)} shards, but the list has {len(parts)} values; "

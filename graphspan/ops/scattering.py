@@ -16,6 +16,7 @@ from graphspan.ops.gathering import (
     check_indices,
     has_duplicates,
     locked_work,
+    put_rows,
     ufunc_at_rows,
 )
 from graphspan.ops.rules import ANY, INDEX, NUMBER, check_kind, check_min_rank
@@ -88,7 +89,7 @@ class _Scatter(Update):
         if has_duplicates(xp, rows):
             self._combine_repeated(xp, table, rows, values)
         else:
-            table[rows] = self._pair(xp, table.take(rows, 0), values)
+            put_rows(xp, table, rows, self._pair(xp, table.take(rows, 0), values))
 
     def _pair(self, xp: ArrayModule, old: Array, values: Array) -> Array:
         return getattr(xp, self.ufunc)(old, values, out=old)
@@ -117,7 +118,7 @@ class ScatterUpdate(_Scatter):
         if has_duplicates(xp, rows):  # The last one wins, on every device.
             rows, from_end = xp.unique(rows[::-1], return_index=True)
             values = values[::-1][from_end]
-        table[rows] = values
+        put_rows(xp, table, rows, values)
 
 
 @register_op("ScatterAdd")

@@ -6,7 +6,13 @@ from typing import Any
 from graphspan.graph.op import OPS, Array, ArrayModule, Cost, VariableRef, register_op
 from graphspan.graph.spec import Spec
 from graphspan.ops import updates
-from graphspan.ops.gathering import check_indices, has_duplicates, locked_work, ufunc_at_rows
+from graphspan.ops.gathering import (
+    check_indices,
+    has_duplicates,
+    locked_work,
+    put_rows,
+    ufunc_at_rows,
+)
 from graphspan.ops.rules import INDEX, check_kind
 from graphspan.ops.scattering import check_rows, rows_shape
 from graphspan.ops.state import check_shape
@@ -49,7 +55,7 @@ class _SparseApply(updates.Apply):
             self.step(xp, factors, xp.empty_like(gradient), gradient, *in_place)
             self._other_rows(xp, factors, *buffers)
             for out, part in zip(buffers[1::2], parts, strict=True):
-                out[rows] = part
+                put_rows(xp, out, rows, part)
 
         updates.update_together(variables, compute)
         return ()

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support.training import CPU0, CPU1, check_gradient
 
 import graphspan as gs
+from graphspan.ops.tensor_array import Write
 
 POINT = [0.4, -0.7]
 
@@ -182,3 +183,33 @@ def test_a_second_derivative_that_needs_no_saved_value_is_right(sess):
     x = gs.constant(2.0)
     [y] = repeat(3, lambda i, a: [a + x**3], x)
     assert sess.run(gs.gradients(gs.gradients(y, x), x)) == [3 * 6 * 2]
+
+
+def test_a_loop_that_spans_tasks_has_a_gradient(cluster_session):
+    with gs.device("/job:ps"):
+        w = gs.Variable(np.full(10_000, 2.0))
+    x = gs.placeholder(gs.float64, [])
+
+    def body(i, a):
+        with gs.device("/job:worker/task:1"):
+            product = a * w
+        return [gs.cond(i > 0, lambda: product * x, lambda: product)]
+
+    [y] = repeat(3, body, gs.ones([10_000], gs.float64))  # w**3 * x**2
+    cluster_session.run(w.initializer)
+    dw, dx = cluster_session.run(gs.gradients(y, [w, x]), {x: 3})
+    assert (dw == 3 * 4 * 9).all() and dx == 8 * 6 * 10_000
+
+
+def test_a_loop_fills_a_large_array_in_place(sess, monkeypatch):
+    copied, kernel = [], Write.kernel
+
+    def recording(op, xp, flow, *inputs, out=None):
+        copied.append(out is not flow)
+        return kernel(op, xp, flow, *inputs, out=out)
+
+    monkeypatch.setattr(Write, "kernel", recording)
+    x, rows = gs.placeholder(gs.float64, [None, 4000]), np.arange(80_000.0).reshape(20, -1)
+    y = gs.map_fn(gs.square, x)
+    assert_array_equal(sess.run([y, *gs.gradients(y, x)], {x: rows}), [rows**2, 2 * rows])
+    assert len(copied) > 30 and sum(copied) <= 2
