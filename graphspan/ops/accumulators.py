@@ -6,6 +6,7 @@ from typing import Any
 from graphspan.graph import dtypes
 from graphspan.graph.op import Array, ArrayModule, Op, VariableRef, register_op
 from graphspan.graph.spec import Spec
+from graphspan.ops.gathering import check_indices
 from graphspan.ops.state import check_dtype, check_shape
 
 
@@ -37,6 +38,7 @@ class _AccumulatorOp(Op):
 
     stateful = True
     variable_inputs = 1
+    host_inputs = (1,)
 
 
 @register_op("AccumulatorApplyGradient")
@@ -86,8 +88,7 @@ class AddRows(_AccumulatorOp):
         # A bad gradient fails its own replica's step, and not the chief's update.
         shape = _shape(variable)
         check_shape((indices.size, *shape[1:]), values.shape, "gradient", "a part with those rows")
-        if indices.size and not 0 <= int(indices.min()) <= int(indices.max()) < shape[0]:
-            raise IndexError(f"the gradient has an index outside [0, {shape[0]})")
+        check_indices(indices, shape[0])
         rows = xp.array(values), xp.array(indices, dtypes.int64.numpy)
         own = _accumulator(variable)
         with own.lock:

@@ -24,6 +24,7 @@ class _BarrierOp(WaitingOp):
     rules: tuple[Any, ...]
 
     variable_inputs = 1
+    cpu_only = True
 
     def infer(self, *inputs: Spec) -> list[Spec]:
         return [Spec(dtypes.int64, ())] * 2

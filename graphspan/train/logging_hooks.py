@@ -169,7 +169,7 @@ class SummarySaverHook(_WritingHook):
             self._drawn = True
             self._writer.add_graph(session.graph)
         self._step = self._read_step(session)
-        self._writer._start_at(self._step)
+        self._writer._start_at(self._step + 1)
 
     def before_run(self, run_context: SessionRunContext) -> SessionRunArgs:
         summaries = self._summary_op if self._scaffold is None else self._scaffold.summary_op

@@ -1,0 +1,173 @@
+"""A monitored session outlasts the loss of any process, and ends with exactly the same weights."""
+
+import os
+import random
+import signal
+import threading
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from support.clusters import PS, WORKER0, WORKER1, wait_until
+
+import graphspan as gs
+
+PS1 = "/job:ps/task:1"
+BATCHES = np.random.default_rng(0).normal(size=(16, 8, 6)).astype(np.float32)
+
+
+@pytest.fixture(scope="module")
+def own_cluster():
+    with gs.LocalCluster({"ps": 2, "worker": 2}) as cluster:
+        yield cluster
+
+
+def kill(cluster, name, wait=False):
+    """Kill a task or the master once it is up; with `wait`, return when it is up again."""
+
+    def pid():
+        try:
+            up = {task.name: task.pid for task in cluster.tasks() if task.state == "alive"}
+            return {**up, "master": cluster.master_pid}.get(name)
+        except gs.errors.UnavailableError:
+            return None
+
+    wait_until(pid)
+    os.kill(victim := pid(), signal.SIGKILL)
+    if wait:
+        wait_until(lambda: pid() not in (None, victim))
+
+
+def model():
+    """Its batch is chosen by the global step, and each worker computes a layer."""
+    gs.set_random_seed(1)
+    with gs.container(uuid.uuid4().hex), gs.device(gs.train.replica_device_setter(2)):
+        step = gs.train.get_or_create_global_step()
+        layer = batch = gs.gather(BATCHES, step % len(BATCHES))
+        for task in (WORKER0, WORKER1):
+            weights = gs.get_variable(f"weights{task[-1]}", [6, 6])
+            with gs.device(task):
+                layer = gs.tanh(layer @ weights)
+        loss = gs.reduce_mean((layer - batch) ** 2)
+        return gs.train.AdamOptimizer(0.01).minimize(loss, step, colocate_gradients_with_ops=True)
+
+
+def train(cluster, folder, steps, *hooks):
+    """Return every variable, as the last checkpoint has it."""
+    with gs.Graph().as_default():
+        train_op = model()
+        with gs.train.MonitoredTrainingSession(
+            cluster.target,
+            checkpoint_dir=folder,
+            hooks=[gs.train.StopAtStepHook(steps), *hooks],
+            save_checkpoint_steps=7,
+            save_summaries_steps=None,
+        ) as session:
+            while not session.should_stop():
+                session.run(train_op)
+    return {n: gs.train.load_variable(folder, n) for n, _ in gs.train.list_variables(folder)}
+
+
+def assert_same(actual, expected):
+    assert actual.keys() == expected.keys()
+    for name in expected:
+        assert_array_equal(actual[name], expected[name], name, strict=True)
+
+
+class Killer(gs.train.SessionRunHook):
+    """Kills each victim a moment after some step begins: within a step, a save or a recovery."""
+
+    def __init__(self, cluster, rng, victims, steps):
+        moments = sorted(rng.sample(range(steps - 1), len(victims)))
+        self.plan = [(at, rng.uniform(0, 0.004), victims.pop()) for at in moments]
+        self.cluster, self.timers, self.runs, self.sessions = cluster, [], 0, 0
+        self.last = steps - 1
+
+    def after_create_session(self, session, coord):
+        self.sessions += 1
+
+    def before_run(self, run_context):
+        if self.plan and self.plan[0][0] == self.runs:
+            _, delay_s, victim = self.plan.pop(0)
+            self.timers.append(threading.Timer(delay_s, kill, (self.cluster, victim)))
+            self.timers[-1].start()
+        if self.runs == self.last:  # Every kill lands before training ends.
+            for timer in self.timers:
+                timer.join()
+        self.runs += 1
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(s, marks=pytest.mark.slow) for s in range(1, 9))]
+)
+def test_seeded_kills_change_no_bit_of_the_weights(own_cluster, tmp_path, seed):
+    rng = random.Random(seed)
+    victims = [PS, PS1, WORKER0, WORKER1, *["master"] * (seed % 2)]
+    rng.shuffle(victims)
+    expected = train(own_cluster, tmp_path / "calm", 60)
+    killer = Killer(own_cluster, rng, victims, 60)
+    assert_same(train(own_cluster, tmp_path / "disturbed", 60, killer), expected)
+    assert expected["global_step"] == 60
+    assert killer.plan == [] and killer.sessions > 1
+
+
+class KillAt(gs.train.SessionRunHook):
+    """Kills a parameter server, and lets it restart, at the `count`th call of one method."""
+
+    def __init__(self, cluster, method, count):
+        self.calls = 0
+
+        def call(*arguments):
+            self.calls += 1
+            if self.calls == count:
+                kill(cluster, PS1, wait=True)
+            if method == "end":
+                arguments[0].run(gs.global_variables())
+
+        setattr(self, method, call)
+
+
+@pytest.mark.timeout(600)
+def test_a_restart_between_steps_or_after_the_last_loses_nothing(own_cluster, tmp_path):
+    expected = train(own_cluster, tmp_path / "calm", 10)
+    moments = ("before_run", 9), ("after_run", 11), ("end", 1)
+    hooks = [KillAt(own_cluster, *moment) for moment in moments]
+    assert_same(train(own_cluster, tmp_path / "disturbed", 10, *hooks), expected)
+    # Both of the first two losses go back to the checkpoint of step 7.
+    assert [hook.calls for hook in hooks] == [15, 14, 2]
+
+
+@pytest.mark.timeout(600)
+def test_synchronous_replicas_recover_together(own_cluster, tmp_path):
+    def replica(index, run, *hooks):
+        setter = gs.train.replica_device_setter(2, worker_device=f"/job:worker/task:{index}")
+        with gs.Graph().as_default(), gs.container(run), gs.device(setter):
+            step = gs.train.get_or_create_global_step()
+            weights = gs.Variable(np.ones(6, np.float32), name="weights")
+            batch = gs.gather(BATCHES[:, index], step % len(BATCHES))
+            optimizer = gs.train.SyncReplicasOptimizer(gs.train.AdamOptimizer(0.1), 2)
+            train_op = optimizer.minimize(gs.reduce_sum((weights - batch) ** 2), step)
+            sync = optimizer.make_session_run_hook(index == 0, num_tokens=0)
+            with gs.train.MonitoredTrainingSession(
+                own_cluster.target,
+                index == 0,
+                tmp_path / run,
+                hooks=[sync, gs.train.StopAtStepHook(last_step=12), *hooks],
+                save_checkpoint_steps=5,
+            ) as session:
+                while not session.should_stop():
+                    session.run(train_op)
+
+    def weights_after(run, *hooks):
+        with ThreadPoolExecutor(2) as pool:
+            for running in [pool.submit(replica, 0, run), pool.submit(replica, 1, run, *hooks)]:
+                running.result()
+        assert gs.train.load_variable(tmp_path / run, "global_step") == 12
+        return gs.train.load_variable(tmp_path / run, "weights")
+
+    killer = KillAt(own_cluster, "before_run", 8)
+    assert_array_equal(weights_after("disturbed", killer), weights_after("calm"))
+    assert killer.calls > 12
