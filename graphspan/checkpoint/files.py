@@ -79,14 +79,7 @@ class Draft:
         self._path = path
         os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
         _sweep(path)
-        while True:
-            self.id = os.urandom(8).hex()
-            self._file = open(draft_path(path, self.id), "xb", buffering=0)  # noqa: SIM115
-            with contextlib.suppress(OSError):  # Without locks, nobody takes it for dead either.
-                fcntl.flock(self._file, fcntl.LOCK_EX)
-            if os.path.exists(self._file.name):  # Or another client swept it before the lock.
-                return
-            self._file.close()
+        self.id, self._file = _new_draft(path)
 
     def commit(self, manifest: Manifest) -> None:
         """Make this save the checkpoint at its path, in one atomic step. Raises OSError."""
@@ -104,12 +97,23 @@ class Draft:
 
 def replace_file(path: str, data: bytes) -> None:
     """Give a file new content, atomically and durably. Raises OSError."""
-    draft = f"{path}-{os.urandom(8).hex()}.tmp"
-    try:
-        with open(draft, "xb", buffering=0) as file:
-            _commit(file, data, path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
+    _, draft = _new_draft(path)
+    with draft:
+        try:
+            _commit(draft, data, path)
+        finally:
+            Path(draft.name).unlink(missing_ok=True)
+
+
+def _new_draft(path: str) -> tuple[str, BinaryIO]:
+    while True:
+        save_id = os.urandom(8).hex()
+        file = open(draft_path(path, save_id), "xb", buffering=0)  # noqa: SIM115
+        with contextlib.suppress(OSError):  # Without locks, nobody takes it for dead either.
+            fcntl.flock(file, fcntl.LOCK_EX)
+        if os.path.exists(file.name):  # Or another client swept it before the lock.
+            return save_id, file
+        file.close()
 
 
 def _commit(file: BinaryIO, data: bytes, path: str) -> None:

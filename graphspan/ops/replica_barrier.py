@@ -85,9 +85,9 @@ class Barrier:
             self._chief = None
 
     def leave(self, replica: str, state: str) -> None:
-        """Note why the replica stops arriving. The first reason stands."""
+        """Note why the replica stops arriving. Only "halted", which gives no reason, is replaced."""
         own = self._replicas.get(replica)
-        if own is not None and own.state == "training":
+        if own is not None and own.state in ("training", "halted"):
             own.state = state
             self._changed()
 

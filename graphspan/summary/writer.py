@@ -153,6 +153,7 @@ class FileWriterCache:
             writer = cls._writers.get(key := os.path.abspath(logdir))
             if writer is None:
                 writer = cls._writers[key] = FileWriter(logdir)
+            writer.reopen()
             return writer
 
     @classmethod

@@ -68,8 +68,9 @@ def update_checkpoint_state(
 
     def name(path: StrPath) -> str:
         # Relative, so that the folder can be moved.
-        folder, own = os.path.split(os.path.abspath(path))
-        return json.dumps(own if folder == os.path.abspath(save_dir) else os.path.abspath(path))
+        folder, own = os.path.split(path)
+        folder = os.path.abspath(folder)
+        return json.dumps(own if folder == os.path.abspath(save_dir) else os.path.join(folder, own))
 
     latest = name(model_checkpoint_path)
     kept = [own for own in map(name, all_model_checkpoint_paths or ()) if own != latest]

@@ -100,7 +100,7 @@ class Saver:
 
     def save(
         self,
-        sess: Session,
+        sess: Any,
         save_path: StrPath,
         global_step: Any = None,
         latest_filename: str | None = None,
@@ -116,7 +116,7 @@ class Saver:
         one at the same path. With `write_state`, `latest_checkpoint` finds the new one. Only values
         are saved, never a meta graph. A Saver without variables returns None.
         """
-        self._check_ready(sess)
+        sess = self._session(sess)
         warn_ignored(
             "graphspan writes no meta graph",
             meta_graph_suffix=meta_graph_suffix != "meta",
@@ -157,14 +157,14 @@ class Saver:
             else:
                 files.remove(old)
 
-    def restore(self, sess: Session, save_path: StrPath | None) -> None:
+    def restore(self, sess: Any, save_path: StrPath | None) -> None:
         """Give the variables their saved values, by name. They need not be initialised.
 
         Placement, partitioning and the number of tasks may differ from those of the save. No
         variable changes if this raises ValueError (no checkpoint there), NotFoundError (a variable
         or shard is missing), InvalidArgumentError (another shape or dtype) or DataLossError.
         """
-        self._check_ready(sess)
+        sess = self._session(sess)
         if self._steps is None:
             return
         if save_path is None:
@@ -177,14 +177,13 @@ class Saver:
             )
         self._steps.restore(sess, path, self._reshape)
 
-    def _check_ready(self, sess: Any) -> None:
+    def _session(self, sess: Any) -> Session:
         if not self._built:
             raise RuntimeError("this Saver was made with defer_build; call build() first")
-        if not isinstance(sess, Session):
-            raise TypeError(
-                f"sess must be a Session; got {sess!r}. Within a MonitoredSession, use the session "
-                "that a hook or run_step_fn is given."
-            )
+        plain = getattr(sess, "_sess", sess)  # That of a MonitoredSession, so no hook runs.
+        if not isinstance(plain, Session):
+            raise TypeError(f"sess must be a Session, or an open MonitoredSession; got {sess!r}")
+        return plain
 
     @property
     def last_checkpoints(self) -> list[str]:

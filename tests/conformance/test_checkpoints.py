@@ -64,17 +64,16 @@ def test_bad_savers_and_restores_are_refused(tf, local, tmp_path):
 
 
 def test_a_partitioned_variable_is_saved_as_one(tf, local, tmp_path):
-    value = np.arange(20, dtype=np.float32).reshape(5, 4)
-
     def table(name, initial, parts, axis):
         partitioner = tf.fixed_size_partitioner(parts, axis)
-        return tf.get_variable(name, initializer=initial, partitioner=partitioner)
+        return tf.get_variable(name, [5, 4], initializer=initial, partitioner=partitioner)
 
-    table("table", value, 3, 0)
+    rows = table("table", tf.random_uniform_initializer(), 3, 0)
     local.run(tf.global_variables_initializer())
     path = tf.train.Saver().save(local, str(tmp_path / "model"))
+    value = local.run(tf.convert_to_tensor(rows))
     assert tf.train.list_variables(path) == [("table", [5, 4])]
     with tf.Graph().as_default(), tf.Session() as sess:
-        columns = table("table", value * 0, 2, 1)
+        columns = table("table", tf.zeros_initializer(), 2, 1)
         tf.train.Saver().restore(sess, path)
         assert_array_equal(sess.run(tf.convert_to_tensor(columns)), value)

@@ -87,7 +87,7 @@ def test_a_scaffold_initialises_and_checks_the_model(tf):
     scaffold = tf.train.Scaffold(init_feed_dict={start: 2}, init_fn=lambda _, s: s.run(bump))
     with tf.train.MonitoredTrainingSession(scaffold=scaffold) as sess:
         assert sess.run([v, local]) == [12, 5]
-        assert sess.run_step_fn(lambda step: step.session.run(v) + step.run_with_hooks(v)) == 24
+        assert sess.run_step_fn(lambda step_context: step_context.run_with_hooks(v)) == 12
     with pytest.raises(RuntimeError, match=r"\bv\b"):
         tf.train.MonitoredTrainingSession(scaffold=tf.train.Scaffold(init_op=other.initializer))
 

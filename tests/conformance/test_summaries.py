@@ -8,14 +8,14 @@ def test_merged_summaries_hold_scalars_and_histograms(tf, local):
     assert tf.summary.merge_all() is None
     x = tf.placeholder(tf.float32)
     with tf.name_scope("layer"):
-        tf.summary.scalar("mean", tf.reduce_mean(x))
-        tf.summary.scalar("mean", 3)
+        tf.summary.scalar("average", tf.reduce_mean(x))
+        tf.summary.scalar("average", 3)
         tf.summary.histogram("w:0", x, family="weights")
     tf.summary.scalar("apart", 1.0, collections=["other"])
     merged = tf.summary.merge_all()
     mean, three, histogram = tf.Summary.FromString(local.run(merged, {x: [-1, 0, 2, 2]})).value
-    assert (mean.tag, mean.simple_value) == ("layer/mean", 0.75)
-    assert (three.tag, three.simple_value) == ("layer/mean_1", 3)
+    assert (mean.tag, mean.simple_value) == ("layer/average", 0.75)
+    assert (three.tag, three.simple_value) == ("layer/average_1", 3)
     assert histogram.tag == "weights/layer/weights/w_0"
     histo = histogram.histo
     assert (histo.min, histo.max, histo.num, histo.sum, histo.sum_squares) == (-1, 2, 4, 3, 9)

@@ -216,7 +216,7 @@ def test_a_crash_leaves_the_latest_checkpoint_and_the_next_save_tidies(
     assert gs.train.latest_checkpoint(tmp_path) == path
     assert gs.train.load_variable(path, "v") == 1
     saver.save(sess, tmp_path / "model", 1)
-    assert len(list(tmp_path.glob("model*"))) == 2 + 2 * renames
+    assert len(listing(tmp_path)) == 3 + 2 * renames
 
 
 def test_a_save_holds_up_neither_steps_nor_other_saves(sess, tmp_path, monkeypatch):
@@ -280,6 +280,15 @@ def test_old_checkpoints_go_with_all_their_files(sess, tmp_path, options, kept):
         saver.save(sess, tmp_path / "model", step)
     owners = [name.partition(".")[0] for name in listing(tmp_path)]
     assert owners == ["checkpoint", *(f"model-{step}" for step in kept for _ in range(2))]
+
+
+def test_a_path_may_end_in_a_slash_and_a_session_may_be_monitored(fresh_graph, tmp_path):
+    bump, saver = gs.Variable(5).assign_add(1), gs.train.Saver()
+    with gs.train.MonitoredSession() as session:
+        path = saver.save(session, f"{tmp_path}/")
+        assert session.run(bump) == 6
+        saver.restore(session, gs.train.latest_checkpoint(tmp_path))
+        assert (path, session.run(bump)) == (f"{tmp_path}/", 6)
 
 
 def test_bad_arguments_are_rejected(sess, tmp_path):

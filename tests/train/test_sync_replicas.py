@@ -167,7 +167,7 @@ def test_a_replica_that_finishes_ends_the_training_of_the_others(start, finished
 
 def test_a_failure_of_the_chiefs_update_reaches_its_step(start):
     chief = start(0, aggregate=1, total=1, rate=lambda: gs.placeholder(gs.float32, [], "rate"))
-    with pytest.raises(gs.errors.InvalidArgumentError, match="feed a value for .*'rate'"):
+    with pytest.raises(gs.errors.InvalidArgumentError, match=r"feed a value for .*'rate'"):
         chief.train(1)
 
 
