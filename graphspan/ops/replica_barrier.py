@@ -85,7 +85,7 @@ class Barrier:
             self._chief = None
 
     def leave(self, replica: str, state: str) -> None:
-        """Note why the replica stops arriving. Only "halted", which gives no reason, is replaced."""
+        """Note why the replica stops arriving. Only "halted", which says least, is replaced."""
         own = self._replicas.get(replica)
         if own is not None and own.state in ("training", "halted"):
             own.state = state

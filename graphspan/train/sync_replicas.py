@@ -96,7 +96,9 @@ class SyncReplicasOptimizer(Optimizer):
                 self._runner = _UpdateRunner(self._add_update(replica, pairs), replica)
                 self.chief_init_op = replica.note(replica.meet(replicas.Open, step)).op
                 self.local_step_init_op = replica.join(wait_for_chief=False)
-                self.ready_for_local_init_op = report_uninitialized_variables(global_variables())
+                with step.graph.device("/cpu:0"):
+                    ready = report_uninitialized_variables(global_variables())
+                self.ready_for_local_init_op = ready
         return train_op
 
     def _add_update(self, replica: "_Replica", pairs: list[tuple[Any, Variable]]) -> Operation:
