@@ -4,10 +4,17 @@ import sys
 
 import numpy as np
 import pytest
+import tensorboard.compat
 from support.clusters import WORKER1, wait_until
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import graphspan as gs
+
+
+@pytest.fixture(autouse=True)
+def without_tensorflow(monkeypatch):
+    """TensorBoard's switch for its own reader, which otherwise loads TensorFlow if it is there."""
+    monkeypatch.setattr(tensorboard.compat, "notf", True, raising=False)
 
 
 def read(folder):
