@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from graphspan.graph.tensor import Tensor
@@ -57,5 +58,7 @@ def import_onnx(
     """
     from graphspan.onnx import files, models
 
-    proto, folder = files.read_model(path)
-    return models.import_model(proto, folder, trainable, input_map or {}, name)
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"import_onnx takes the path of a .onnx file; got {type(path).__name__}")
+    file = Path(path).absolute()
+    return models.import_model(files.read_model(file), file, trainable, input_map or {}, name)

@@ -11,6 +11,10 @@ from google.protobuf.message import DecodeError
 
 from graphspan.wire.pool import SMALL_BYTES
 
+# The key that external data has in place of a location, if it lies in the model's own file.
+IN_MODEL_FILE = "graphspan.in_model_file"
+LFS_POINTER = b"version https://git-lfs"
+
 # A smaller file is read whole, and can then be moved or changed.
 _STREAMED_FILE_BYTES = 16 << 20
 
@@ -46,21 +50,18 @@ class _Field(NamedTuple):
     end: int
 
 
-def read_model(path: str | os.PathLike[str]) -> tuple[onnx.ModelProto, Path]:
-    """Return the model and its folder. Large weights of a large file become external data."""
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"import_onnx takes the path of a .onnx file; got {type(path).__name__}")
-    file = Path(path).absolute()
+def read_model(file: Path) -> onnx.ModelProto:
+    """Parse the model. The large weights of a large file stay there, as external data."""
     with file.open("rb") as stream:
         if os.fstat(stream.fileno()).st_size < _STREAMED_FILE_BYTES:
-            return _parse(stream.read(), file), file.parent
+            return _parse(stream.read(), file)
         with mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            return _parse(data, file), file.parent
+            return _parse(data, file)
 
 
 def _parse(data: _Bytes, file: Path) -> onnx.ModelProto:
     head = data[:64]
-    if head.startswith(b"version https://git-lfs"):
+    if head.startswith(LFS_POINTER):
         raise ValueError(
             f"{file} is a Git LFS pointer, not the model itself; run `git lfs pull` in its "
             "repository, or download the file"
@@ -78,7 +79,7 @@ def _parse(data: _Bytes, file: Path) -> onnx.ModelProto:
         if isinstance(data, bytes):
             list(_fields(data, 0, len(data)))
         else:
-            data = _without_weights(data, 0, len(data), "model", file.name)
+            data = _without_weights(data, 0, len(data), "model")
         model.ParseFromString(data)
     except EOFError:
         raise truncated if starts_like_a_model else _not_onnx(file, head) from None
@@ -133,9 +134,7 @@ def _varint(value: int) -> bytes:
     return bytes([group | 0x80 for group in groups[:-1]] + groups[-1:])
 
 
-def _without_weights(
-    data: _Bytes, start: int, end: int, kind: str, file_name: str, depth: int = 0
-) -> bytes:
+def _without_weights(data: _Bytes, start: int, end: int, kind: str, depth: int = 0) -> bytes:
     """Return a message in which each large tensor only says where in the file its bytes are."""
     if depth > _MAX_DEPTH:
         raise DecodeError
@@ -144,11 +143,11 @@ def _without_weights(
         large = field.wire_type == _BYTES and field.end - field.payload > SMALL_BYTES
         inner = _PATHS_TO_TENSORS.get(kind, {}).get(field.number)
         if large and inner:
-            message = _without_weights(data, field.payload, field.end, inner, file_name, depth + 1)
+            message = _without_weights(data, field.payload, field.end, inner, depth + 1)
             parts += [_varint(field.number * 8 + _BYTES), _varint(len(message)), message]
         elif large and kind == "tensor" and field.number == onnx.TensorProto.RAW_DATA_FIELD_NUMBER:
             where = onnx.TensorProto(data_location=onnx.TensorProto.EXTERNAL)
-            where.external_data.add(key="location", value=file_name)
+            where.external_data.add(key=IN_MODEL_FILE)
             where.external_data.add(key="offset", value=str(field.payload))
             where.external_data.add(key="length", value=str(field.end - field.payload))
             # Of a field that is given twice the last counts, and some writers spell out defaults.

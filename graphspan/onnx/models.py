@@ -18,12 +18,12 @@ from graphspan.ops.shapes import ensure_shape
 
 def import_model(
     model: onnx.ModelProto,
-    folder: Path | None,
+    file: Path | None,
     trainable: bool,
     input_map: Mapping[str, Any],
     name: str | None,
 ) -> OnnxModel:
-    """`import_onnx` for a parsed model. Without a `folder`, it can have no external data."""
+    """`import_onnx` for a parsed model. Without its `file`, it can have no external data."""
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
     schemas.check_supported(model, functions)
     graph = model.graph
@@ -48,7 +48,7 @@ def import_model(
         for key, spec in specs.items():
             if key not in inputs:
                 inputs[key] = placeholder(spec.dtype, spec.shape, node_name(key))
-        source = Source(folder, functions, trainer)
+        source = Source(file, functions, trainer)
         scope = Scope(source, schemas.opsets_of(model.opset_import), values=dict(inputs))
         outputs = dict(zip([i.name for i in graph.output], scope.run_graph(graph), strict=True))
     for key, value in outputs.items():

@@ -9,7 +9,7 @@ import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto, defs
 
 from graphspan.graph.tensor import Tensor
-from graphspan.onnx import converters  # noqa: F401  (fills the table)
+from graphspan.onnx import converters, weights  # noqa: F401  (converters fills the table)
 from graphspan.onnx.converting import CONVERTERS
 
 Opsets = Mapping[str, int]
@@ -136,6 +136,10 @@ def _problem(node: NodeProto, opsets: Opsets) -> str | None:
     api: Any = schema
     if name not in CONVERTERS and not (api.has_function or api.has_context_dependent_function):
         return name
+    for attribute in node.attribute:
+        is_type = attribute.name in ("to", "dtype", "output_dtype") and attribute.i
+        if is_type and not weights.has_dtype(attribute.i):
+            return f"{name} (to {weights.type_name(attribute.i)})"
     if not schema.domain and opsets[""] < 9:
         current = _schema(name, 9 if name == "Scan" else _OLDEST_OPSET, "")
         if current is not None and current.since_version > schema.since_version:

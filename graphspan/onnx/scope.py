@@ -15,6 +15,7 @@ from graphspan.graph.op import Op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.onnx import schemas, weights
 from graphspan.onnx.converting import CONVERTERS, Call
+from graphspan.onnx.ordering import in_order
 from graphspan.onnx.training import Trainer
 from graphspan.onnx.values import map_tensors, stand_in
 from graphspan.ops.core import constant, identity
@@ -33,7 +34,7 @@ class NodeError(ValueError):
 class Source:
     """What all scopes of one model share."""
 
-    folder: Path | None
+    file: Path | None
     functions: schemas.Functions
     trainer: Trainer | None
     # The widened weights, with the names of their types.
@@ -83,7 +84,7 @@ class Scope:
             for sparse in graph.sparse_initializer:
                 name = sparse.values.name
                 with _blame(f"the weight {name!r}"):
-                    dense = weights.sparse_array(sparse, self.source.folder)
+                    dense = weights.sparse_array(sparse, self.source.file)
                 self.values[name] = constant(dense, name=node_name(name))
         self._run_nodes(graph.node, [*graph.value_info, *graph.output])
         with _blame(f"the graph {graph.name!r}"):
@@ -91,7 +92,7 @@ class Scope:
 
     def stored(self, tensor: onnx.TensorProto, name: str = "Const") -> Tensor:
         """A constant for a stored tensor."""
-        value = weights.stored_constant(tensor, self.source.folder, name)
+        value = weights.stored_constant(tensor, self.source.file, name)
         if weights.is_narrow(tensor):
             self.source.narrow[value] = weights.type_name(tensor.data_type)
         return value
@@ -102,10 +103,10 @@ class Scope:
             return self.stored(tensor, name)
         return trainer.variable(tensor.name, lambda: self.stored(tensor, "initial_value"), name)
 
-    def _run_nodes(self, nodes: Iterable[NodeProto], infos: Iterable[onnx.ValueInfoProto]) -> None:
+    def _run_nodes(self, nodes: Sequence[NodeProto], infos: Iterable[onnx.ValueInfoProto]) -> None:
         # Declared lengths are often stale, after a batch dimension was opened up. Ranks are not.
         types = {info.name: info.type.tensor_type for info in infos}
-        for node in nodes:
+        for node in in_order(nodes):
             with _blame(f"{schemas.qualified_type(node)} node {schemas.label(node)!r}"):
                 results = self._run_node(node)
             for name, value in zip(node.output, results, strict=False):

@@ -1,4 +1,7 @@
-"""ONNX's element types, and turning its stored tensors into constants."""
+"""ONNX's element types, and turning its stored tensors into constants.
+
+`file` is the model's file, beside which its external data lies, or None if it has none.
+"""
 
 import math
 import os
@@ -11,6 +14,7 @@ from onnx import TensorProto, numpy_helper
 
 from graphspan.graph import dtypes
 from graphspan.graph.tensor import Tensor
+from graphspan.onnx.files import IN_MODEL_FILE, LFS_POINTER
 from graphspan.ops.core import constant
 from graphspan.ops.external import external_constant
 
@@ -23,9 +27,14 @@ def type_name(element_type: int) -> str:
     return TensorProto.DataType.Name(element_type).lower() if known else f"type {element_type}"
 
 
+def has_dtype(element_type: int) -> bool:
+    """Whether graphspan has tensors of this ONNX element type."""
+    return element_type in _DTYPES
+
+
 def dtype_of(element_type: int) -> dtypes.DType:
     """The dtype for an ONNX element type. Raises ValueError if there is none."""
-    if element_type not in _DTYPES:
+    if not has_dtype(element_type):
         raise ValueError(
             f"graphspan has no {type_name(element_type)} tensors; "
             "export the model with float32, float16 or 8-bit integers"
@@ -35,19 +44,19 @@ def dtype_of(element_type: int) -> dtypes.DType:
 
 def is_narrow(tensor: TensorProto) -> bool:
     """Whether the elements have a type that graphspan lacks, such as bfloat16 or int4."""
-    return tensor.data_type not in _DTYPES
+    return not has_dtype(tensor.data_type)
 
 
-def stored_array(tensor: TensorProto, folder: Path | None) -> NDArray[np.generic]:
+def stored_array(tensor: TensorProto, file: Path | None) -> NDArray[np.generic]:
     """The tensor's elements. Those of a narrow type are widened to float32, int8 or uint8."""
     kind = type_name(tensor.data_type)
     if is_narrow(tensor) and not kind.startswith(("float", "bfloat", "int", "uint")):
         dtype_of(tensor.data_type)
     if tensor.data_location == TensorProto.EXTERNAL:
-        path, offset, length = _external_range(tensor, folder)
-        with path.open("rb") as file:
-            file.seek(offset)
-            data = file.read(length)
+        path, offset, length = _external_range(tensor, file)
+        with path.open("rb") as stream:
+            stream.seek(offset)
+            data = stream.read(length)
         tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
     if tensor.data_type == TensorProto.STRING:
         return np.array(list(tensor.string_data), object).reshape(tuple(tensor.dims))
@@ -57,9 +66,9 @@ def stored_array(tensor: TensorProto, folder: Path | None) -> NDArray[np.generic
     return array
 
 
-def sparse_array(sparse: onnx.SparseTensorProto, folder: Path | None) -> NDArray[np.generic]:
+def sparse_array(sparse: onnx.SparseTensorProto, file: Path | None) -> NDArray[np.generic]:
     """The dense form of a sparse tensor."""
-    values, indices = stored_array(sparse.values, folder), stored_array(sparse.indices, folder)
+    values, indices = stored_array(sparse.values, file), stored_array(sparse.indices, file)
     dense = np.zeros(tuple(sparse.dims), values.dtype)
     if indices.ndim == 1:
         dense.reshape(-1)[indices] = values
@@ -68,18 +77,21 @@ def sparse_array(sparse: onnx.SparseTensorProto, folder: Path | None) -> NDArray
     return dense
 
 
-def stored_constant(tensor: TensorProto, folder: Path | None, name: str) -> Tensor:
+def stored_constant(tensor: TensorProto, file: Path | None, name: str) -> Tensor:
     """A constant with the tensor's elements. Large external data stays in its file."""
     if tensor.data_location != TensorProto.EXTERNAL or is_narrow(tensor):
-        return constant(stored_array(tensor, folder), name=name)
-    path, offset, _ = _external_range(tensor, folder)
+        return constant(stored_array(tensor, file), name=name)
+    path, offset, _ = _external_range(tensor, file)
     return external_constant(path, offset, dtype_of(tensor.data_type), tuple(tensor.dims), name)
 
 
-def _external_range(tensor: TensorProto, folder: Path | None) -> tuple[Path, int, int]:
+def _external_range(tensor: TensorProto, file: Path | None) -> tuple[Path, int, int]:
     """The file, offset and length of external data, checked against the folder and the file."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
-    path = _external_file(entries.get("location", ""), folder)
+    if file is None:
+        raise ValueError("it is external data, so the model must be imported from its file")
+    own = IN_MODEL_FILE in entries
+    path = file if own else _external_file(entries.get("location", ""), file.parent)
     size = path.stat().st_size
     numbers = entries.get("offset") or "0", entries.get("length") or "0"
     if not all(number.isdecimal() for number in numbers) or min(tensor.dims, default=0) < 0:
@@ -94,8 +106,8 @@ def _external_range(tensor: TensorProto, folder: Path | None) -> tuple[Path, int
     if length not in (0, needed):
         raise ValueError(f"shape {list(tensor.dims)} takes {needed:,} bytes, but it has {length:,}")
     if offset + needed > size:
-        with path.open("rb") as file:
-            pointer = file.read(64).startswith(b"version https://git-lfs")
+        with path.open("rb") as stream:
+            pointer = stream.read(64).startswith(LFS_POINTER)
         raise ValueError(
             f"{path} is a Git LFS pointer, not the weights; run `git lfs pull` in its repository"
             if pointer
@@ -105,13 +117,11 @@ def _external_range(tensor: TensorProto, folder: Path | None) -> tuple[Path, int
     return path, offset, needed
 
 
-def _external_file(location: str, folder: Path | None) -> Path:
-    if folder is None:
-        raise ValueError("it is external data, so the model must be imported from its file")
+def _external_file(location: str, folder: Path) -> Path:
     written = PurePosixPath(os.path.normpath(location.replace("\\", "/")))
     path, home = Path(os.path.realpath(folder / written)), Path(os.path.realpath(folder))
     escapes = written.is_absolute() or ".." in written.parts
-    if escapes or not (path.is_relative_to(home) or path.parent in _blob_folders(home)):
+    if escapes or not (path.is_relative_to(home) or _is_cached_blob(path, home)):
         raise ValueError(
             f"its external data, {location!r}, is outside the model's folder {folder}, and is "
             "refused; put the weights beside the model"
@@ -124,7 +134,14 @@ def _external_file(location: str, folder: Path | None) -> Path:
     return path
 
 
-def _blob_folders(folder: Path) -> list[Path]:
-    """Where the links of a Hugging Face cache lead: from `X/snapshots/...` to `X/blobs`."""
-    snapshots = [parent for parent in folder.parents if parent.name == "snapshots"]
-    return [parent.with_name("blobs") for parent in snapshots]
+def _is_cached_blob(path: Path, folder: Path) -> bool:
+    """Whether `folder` is in a Hugging Face cache, and `path` is where that cache's links lead.
+
+    From `cache/repository/snapshots/...` they lead to `cache/repository/blobs/hash`, and for a file
+    that repositories share, on to `cache/blobs/prefix/hash`.
+    """
+    repositories = [parent.parent for parent in folder.parents if parent.name == "snapshots"]
+    return any(
+        path.parent == home / "blobs" or path.parent == home.parent / "blobs" / path.name[:2]
+        for home in repositories
+    )

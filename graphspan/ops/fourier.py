@@ -21,7 +21,10 @@ class Fourier(Op):
         return Spec(check_kind(FLOAT, x.dtype), x.shape)
 
     def kernel(self, xp: ArrayModule, x: Array) -> Array:
-        signal = xp.ascontiguousarray(x, np.float64).view(np.complex128)[..., 0]
+        real, pair = (
+            (np.float64, np.complex128) if x.dtype.char == "d" else (np.float32, np.complex64)
+        )
+        signal = xp.ascontiguousarray(x, real).view(pair)[..., 0]
         y = xp.fft.ifft(signal, norm="forward") if self.inverse else xp.fft.fft(signal)
         return xp.stack([y.real, y.imag], -1).astype(x.dtype, copy=False)
 

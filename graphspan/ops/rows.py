@@ -12,9 +12,11 @@ from graphspan.graph.spec import Spec, format_shape
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.ops import shapes
 from graphspan.ops.arguments import Gradients
+from graphspan.ops.casting import cast
 from graphspan.ops.core import emit
 from graphspan.ops.creation import zeros_like
 from graphspan.ops.gathering import check_indices, gather
+from graphspan.ops.logic import equal
 from graphspan.ops.rules import ANY, INDEX, check_kind, check_rank, common_dtype
 
 
@@ -92,16 +94,30 @@ class PutRows(Op):
         return result
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
-        if self.combine not in (None, "add"):
-            raise LookupError(f"{node.name!r} scatters by {self.combine}, which has no gradient")
-        indices = node.inputs[1]
+        x, indices, updates = node.inputs
+        if self.combine in ("maximum", "minimum"):
+            # Those that tie share the gradient evenly.
+            y = node.outputs[0]
+            kept, won = (
+                cast(equal(*pair), dy.dtype) for pair in [(x, y), (updates, gather(y, indices))]
+            )
+            share = dy / put_rows(kept, indices, won, "add")
+            return [share * kept, None, gather(share, indices) * won]
         picked = gather(dy, indices)
         return [dy if self.combine else put_rows(dy, indices, zeros_like(picked)), None, picked]
 
 
+@register_op("MultiplyRows")
+class MultiplyRows(PutRows):
+    """CuPy has no `multiply.at`."""
+
+    cpu_only = True
+    gradient = Op.gradient
+
+
 def put_rows(x: Tensor, indices: Tensor, updates: Tensor, combine: str | None = None) -> Tensor:
     """A copy of `x` with `updates[i]` at row `indices[i]`."""
-    return emit(PutRows(combine), x, indices, updates)
+    return emit((MultiplyRows if combine == "multiply" else PutRows)(combine), x, indices, updates)
 
 
 @register_op("DistinctRows")

@@ -69,9 +69,8 @@ def _scan(call: Call, *inputs: Tensor) -> list[Any]:
 
     def settings(kind: str) -> Iterator[tuple[int, int]]:
         axes, directions = (call.get(f"scan_{kind}_{key}", ()) for key in ("axes", "directions"))
-        return zip(
-            *(itertools.chain(x, itertools.repeat(0)) for x in (axes, directions)), strict=False
-        )  # type: ignore[return-value]
+        yield from itertools.zip_longest(axes, directions, fillvalue=0)
+        yield from itertools.repeat((0, 0))
 
     sources = [
         joining.reverse(moved(x, axis, 0), [0]) if backward else moved(x, axis, 0)

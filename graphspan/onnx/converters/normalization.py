@@ -90,10 +90,10 @@ def _unit_norm(call: Call, x: Tensor) -> Tensor:
 
 @converts("LRN")
 def _local_response(call: Call, x: Tensor) -> Tensor:
-    lengths, size = dims(x), call["size"]
-    squares = shapes.reshape(
-        arithmetic.square(x), [lengths[0], 1, lengths[1], product(lengths[2:])]
-    )
+    wide, lengths, size = widened(x), dims(x), call["size"]
+    as_image = [lengths[0], 1, lengths[1], product(lengths[2:])]
+    squares = shapes.reshape(arithmetic.square(wide), as_image)
     padding = [((size - 1) // 2, size // 2), (0, 0)]
     mean = pool_average(squares, [size, 1], padding=padding, count_include_pad=True)
-    return x / (shapes.reshape(mean, lengths) * call["alpha"] + call["bias"]) ** call["beta"]
+    level = shapes.reshape(mean, lengths) * call["alpha"] + call["bias"]
+    return cast(wide / level ** call["beta"], x.dtype)

@@ -24,7 +24,8 @@ def _matmul(call: Call, a: Tensor, b: Tensor) -> Tensor:
 
 @converts("Gemm")
 def _gemm(call: Call, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
-    y = _scaled(matmul(a, b, call["transA"], call["transB"]), call["alpha"])
+    flips = call["transA"] and a._spec.rank != 1, call["transB"]
+    y = _scaled(with_vectors(lambda left, right: matmul(left, right, *flips), a, b), call["alpha"])
     return y if c is None or not call["beta"] else y + _scaled(c, call["beta"])
 
 

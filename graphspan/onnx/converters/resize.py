@@ -124,21 +124,21 @@ def _coordinates(call: Call, plan: _Axis) -> Tensor:
     """Where each output lies in the input."""
     dtype, transform = plan.grown.dtype, _transform(call)
     steps, length = cast(counting(plan.new_length), dtype), as_tensor(plan.length, dtype)
-    exact_length = length * plan.grown / plan.given
-    several = as_tensor(plan.new_length) > 1
+    new_length = as_tensor(plan.new_length, dtype)
+    several = new_length > 1
     if transform == "asymmetric":
         return steps * plan.given / plan.grown
     if transform == "align_corners":
-        return where_v2(several, steps * (length - 1) / (exact_length - 1), 0)
+        return where_v2(several, steps * (length - 1) / (new_length - 1), 0)
     if plan.region is not None:
         start, end = (cast(edge, dtype) for edge in plan.region)
-        progress = where_v2(several, steps / (exact_length - 1), 0.5)
+        progress = where_v2(several, steps / (new_length - 1), 0.5)
         return (start + progress * (end - start)) * (length - 1)
     centres = (steps + 0.5) * plan.given / plan.grown
     if transform == "tf_half_pixel_for_nn":
         return centres
     if transform == "half_pixel_symmetric":
-        centres += length / 2 * (1 - as_tensor(plan.new_length, dtype) / exact_length)
+        centres += (length - new_length * plan.given / plan.grown) / 2
     return where_v2(several, centres - 0.5, 0) if transform.startswith("pytorch") else centres - 0.5
 
 

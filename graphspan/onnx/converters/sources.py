@@ -29,7 +29,7 @@ def _constant(call: Call) -> Tensor:
     if key == "value":
         return call.scope.stored(value)
     if key == "sparse_value":
-        return constant(weights.sparse_array(value, call.scope.source.folder))
+        return constant(weights.sparse_array(value, call.scope.source.file))
     return constant(value, _LITERALS[key.removeprefix("value_").removesuffix("s")])
 
 
@@ -38,7 +38,7 @@ def _constant_of_shape(call: Call, lengths: Tensor) -> Tensor:
     value: Any = np.float32(0)
     if (stored := call.get("value")) is not None:
         weights.dtype_of(stored.data_type)
-        value = weights.stored_array(stored, call.scope.source.folder).reshape(())
+        value = weights.stored_array(stored, call.scope.source.file).reshape(())
     return fill(lengths, constant(value))
 
 

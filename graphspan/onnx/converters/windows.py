@@ -93,7 +93,7 @@ def _conv_transpose(call: Call, x: Tensor, filters: Tensor, bias: Tensor | None 
     return with_bias(y, bias)
 
 
-def _pooling(call: Call) -> tuple[Any, ...]:
+def _pooling(call: Call) -> tuple[list[int], list[int], list[int], Any, bool]:
     window = call["kernel_shape"]
     strides, dilations, padding = _geometry(call, len(window))
     return window, strides, dilations, padding, bool(call.get("ceil_mode"))
@@ -115,7 +115,7 @@ def _max_pool(call: Call, x: Tensor) -> list[Tensor]:
 
 @converts("AveragePool")
 def _average_pool(call: Call, x: Tensor) -> Tensor:
-    return pool_average(x, *_pooling(call), bool(call.get("count_include_pad")))  # type: ignore[call-arg]
+    return pool_average(x, *_pooling(call), bool(call.get("count_include_pad")))
 
 
 @converts("LpPool")
@@ -149,12 +149,9 @@ def _unpool(call: Call, x: Tensor, indices: Tensor, wanted: Tensor | None = None
     strides, pads = steps_of(call, len(window))[0], pads_of(call, len(window))
     for at, size in enumerate(window):
         lengths[at + 2] = (lengths[at + 2] - 1) * strides[at] + size - sum(pads[at])
+    lengths = lengths if wanted is None else items(wanted)
     y = put_rows(zeros([product(lengths)], x.dtype), flat(indices), flat(x))
-    y = shapes.reshape(y, lengths)
-    if wanted is None:
-        return y
-    extra = (wanted - as_tensor(lengths))[:, None] * as_tensor([0, 1])
-    return pad_or_crop(y, extra, "constant", 0)
+    return shapes.reshape(y, lengths)
 
 
 def window_places(call: Call, lengths: list[Dim], window: list[Dim]) -> list[Tensor]:

@@ -23,3 +23,10 @@ case("append_rows", append_rows, X, sample(1, 3))
 case("put_rows", put_rows, sample(3, 3), ints([2, 0]), X)
 case("put_rows-add", lambda *given: put_rows(*given, "add"), sample(3, 3), ints([2, 2]), X)
 case("fourier", fourier, sample(2, 3, 2))
+case(
+    "put_rows-maximum",
+    lambda *given: put_rows(*given, "maximum"),
+    sample(3, 3, seed=2),
+    ints([2, 2]),
+    X,
+)

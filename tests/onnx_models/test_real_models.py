@@ -1,0 +1,110 @@
+"""Published models give what onnxruntime gives."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from huggingface_hub import hf_hub_download
+from support.onnx_models import assert_agrees, feeds_for, normal, reference, run, save
+
+import graphspan as gs
+
+LIGHT = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
+
+
+def minilm(name="model"):
+    return hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx")
+
+
+def tokens(batch, length):
+    rng = np.random.default_rng(length)
+    ids = rng.integers(1000, 30000, (batch, length))
+    mask = np.arange(length) < rng.integers(length // 2 + 1, length + 1, (batch, 1))
+    return {"input_ids": ids, "attention_mask": mask * 1, "token_type_ids": ids * 0}
+
+
+def test_minilm_at_several_batch_sizes_and_lengths():
+    assert_agrees(minilm(), tokens(1, 1), tokens(1, 12), tokens(5, 33), tokens(2, 128))
+
+
+def test_quantized_minilm_is_as_near_to_the_float_model_as_on_onnxruntime():
+    # A last bit can round an activation to another integer, so elements cannot be compared.
+    inputs, quantized = tokens(3, 20), minilm("model_quantized")
+    [[exact]], [[theirs]] = reference(minilm(), inputs), reference(quantized, inputs)
+    [[ours]] = run(quantized, inputs)
+    assert ours.dtype == exact.dtype
+    assert np.linalg.norm(ours - exact) < 1.1 * np.linalg.norm(theirs - exact)
+    assert np.corrcoef(ours.ravel(), exact.ravel())[0, 1] > 0.97
+
+
+def test_minilm_keeps_its_names_and_shapes_and_can_be_fine_tuned(fresh_graph):
+    model = gs.import_onnx(minilm(), trainable=True)
+    hidden = model.outputs["last_hidden_state"]
+    assert hidden.shape.as_list() == [None, None, 384]
+    assert model.input_dims["input_ids"] == ("batch_size", "sequence_length")
+    assert (
+        fresh_graph.get_operation_by_name("encoder/layer.0/attention/self/Softmax").type
+        == "Softmax"
+    )
+    loss = gs.reduce_mean(gs.square(hidden[:, 0] - 1))
+    assert None not in gs.gradients(loss, list(model.variables.values()))
+    step, feeds = (
+        gs.train.GradientDescentOptimizer(0.01).minimize(loss),
+        feeds_for(model, tokens(2, 6)),
+    )
+    with gs.Session() as session:
+        session.run(gs.global_variables_initializer())
+        losses = [session.run([loss, step], feeds)[0] for _ in range(3)]
+    assert losses[2] < losses[1] < losses[0]
+
+
+def with_random_weights(name):
+    """The graph with seeded weights in place of its constant ones, and its logits as an output."""
+    model, rng = onnx.load(LIGHT / f"light_{name}.onnx"), np.random.default_rng(0)
+    graph = model.graph
+    stored = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    roles = {name: (n.op_type, at) for n in graph.node for at, name in enumerate(n.input)}
+    for node in [node for node in graph.node if node.op_type == "ConstantOfShape"]:
+        shape, role = stored[node.input[0]], roles[node.output[0]]
+        if role in [("BatchNormalization", 1), ("BatchNormalization", 4), ("Unsqueeze", 0)]:
+            value = rng.uniform(0.5, 1, shape)
+        else:
+            terms = max(shape[1:].prod(), 100 if len(shape) == 1 else 1)
+            value = rng.standard_normal(shape, np.float32) / np.sqrt(terms)
+        graph.initializer.append(onnx.numpy_helper.from_array(np.float32(value), node.output[0]))
+        graph.node.remove(node)
+    graph.output.add(name=graph.node[-1].input[0])
+    model.ir_version = 4
+    return model
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("resnet50", "inception_v1", "inception_v2"),
+        *(
+            pytest.param(name, marks=pytest.mark.slow)
+            for name in ("bvlc_alexnet", "densenet121", "shufflenet", "squeezenet")
+        ),
+    ],
+)
+def test_image_classifiers_with_random_weights(name, tmp_path):
+    model = with_random_weights(name)
+    path = save(model, tmp_path / "model.onnx")
+    stored = {tensor.name for tensor in model.graph.initializer}
+    [key] = [info.name for info in model.graph.input if info.name not in stored]
+    images = [{key: normal(1, 3, 224, 224, seed=seed) * (seed + 1)} for seed in range(2)]
+    assert_agrees(path, *images)
+    [_, first], [_, second] = reference(path, *images)
+    assert np.abs(first - second).max() > 1e-2, "the input hardly matters, so this proves little"
+
+
+@pytest.mark.slow
+def test_a_speech_synthesizer():
+    path = hf_hub_download(
+        "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    )
+    phonemes = np.random.default_rng(0).integers(1, 100, (1, 30))
+    without_noise = np.float32([0, 1, 0])
+    assert_agrees(path, {"input": phonemes, "input_lengths": [30], "scales": without_noise})

@@ -1,0 +1,33 @@
+"""The ops without gradients that only imported models use."""
+
+import functools
+
+import numpy as np
+from support.gpu_cases import case, rejected
+from support.op_checks import ints, sample
+
+import graphspan as gs
+from graphspan.ops import bits
+from graphspan.ops.core import emit
+from graphspan.ops.quantized_matmul import QuantizedMatMul
+from graphspan.ops.rows import put_rows
+from graphspan.ops.truncation import truncatediv, truncatemod
+
+M, N = ints([[7, -7, 0], [1, -1, 9]]), ints([2, -3, 40])
+BYTES = np.random.default_rng(0).integers(0, 256, (2, 40, 600), np.uint8)
+
+for op in [bits.BitwiseAnd(), bits.BitwiseOr(), bits.BitwiseXor()]:
+    case(op.type, functools.partial(emit, op), M, N)
+for left in (False, True):
+    case(f"Shift-{left}", functools.partial(emit, bits.Shift(left)), M, N)
+case("Invert", functools.partial(emit, bits.Invert()), M)
+case("Bitcast", functools.partial(emit, bits.Bitcast(gs.uint32)), M)
+case("truncatediv", truncatediv, M, N)
+case("truncatemod-integers", truncatemod, M, N)
+case(
+    "matmul-many-integers", gs.matmul, BYTES[0].astype(np.int64) << 40, BYTES[1].T.astype(np.int64)
+)
+for keep in (False, True):
+    build = functools.partial(emit, QuantizedMatMul(keep))
+    case(f"QuantizedMatMul-{keep}", build, BYTES, BYTES[0].T, np.uint8(3), BYTES[1, 0, :40])
+rejected("put_rows", put_rows, sample(2, 3), ints([2]), sample(1, 3))
