@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from graphspan.wire.pool import SMALL_BYTES
 
@@ -87,8 +87,13 @@ def _parse(data: _Bytes, file: Path) -> onnx.ModelProto:
         raise _not_onnx(file, head) from None
     if model.HasField("graph") and model.opset_import:
         return model
-    # These fields come last, so the file ends between two fields.
-    raise truncated if starts_like_a_model and model.ir_version > 2 else _not_onnx(file, head)
+    # These fields come last. So a model without foreign fields was cut between two of its own.
+    model.DiscardUnknownFields()
+    raise (
+        truncated
+        if starts_like_a_model and model.ByteSize() == len(data)
+        else _not_onnx(file, head)
+    )
 
 
 def _not_onnx(file: Path, head: bytes) -> ValueError:

@@ -85,7 +85,8 @@ def _spec(info: onnx.ValueInfoProto) -> Spec:
         dtype = weights.dtype_of(_tensor_type(info).elem_type)
     except ValueError as error:
         raise ValueError(f"cannot import the input {info.name!r}: {error}") from None
-    return Spec(dtype, dims and tuple(dim if isinstance(dim, int) else None for dim in dims))
+    shape = None if dims is None else tuple(n if isinstance(n, int) else None for n in dims)
+    return Spec(dtype, shape)
 
 
 def _bound(key: str, spec: Spec, value: Any) -> Tensor:

@@ -81,7 +81,8 @@ def standard_body(
         body = api.get_function_with_opset_version(version)
     if not body:
         raise ValueError("ONNX does not define the op for these attributes and input types")
-    return FunctionProto.FromString(body)
+    function: FunctionProto = FunctionProto.FromString(body)
+    return function
 
 
 def _type_of(value: Any) -> onnx.TypeProto:

@@ -1,6 +1,6 @@
 """Which of a model's weights become variables."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import onnx
 
@@ -50,7 +50,7 @@ class Trainer:
         return variable.value()
 
 
-def _inputs_at(graph: onnx.GraphProto, positions: dict[str, tuple[int, ...]]) -> set[str]:
+def _inputs_at(graph: onnx.GraphProto, positions: Mapping[str, tuple[int, ...]]) -> set[str]:
     return {
         name
         for node in all_nodes(graph.node)

@@ -6,6 +6,7 @@
 import math
 import os
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
 import onnx
@@ -18,7 +19,9 @@ from graphspan.onnx.files import IN_MODEL_FILE, LFS_POINTER
 from graphspan.ops.core import constant
 from graphspan.ops.external import external_constant
 
-_DTYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in dtypes.ALL}
+_DTYPES: dict[int, dtypes.DType] = {
+    onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in dtypes.ALL
+}
 
 
 def type_name(element_type: int) -> str:
@@ -47,7 +50,7 @@ def is_narrow(tensor: TensorProto) -> bool:
     return not has_dtype(tensor.data_type)
 
 
-def stored_array(tensor: TensorProto, file: Path | None) -> NDArray[np.generic]:
+def stored_array(tensor: TensorProto, file: Path | None) -> NDArray[Any]:
     """The tensor's elements. Those of a narrow type are widened to float32, int8 or uint8."""
     kind = type_name(tensor.data_type)
     if is_narrow(tensor) and not kind.startswith(("float", "bfloat", "int", "uint")):
@@ -66,7 +69,7 @@ def stored_array(tensor: TensorProto, file: Path | None) -> NDArray[np.generic]:
     return array
 
 
-def sparse_array(sparse: onnx.SparseTensorProto, file: Path | None) -> NDArray[np.generic]:
+def sparse_array(sparse: onnx.SparseTensorProto, file: Path | None) -> NDArray[Any]:
     """The dense form of a sparse tensor."""
     values, indices = stored_array(sparse.values, file), stored_array(sparse.indices, file)
     dense = np.zeros(tuple(sparse.dims), values.dtype)

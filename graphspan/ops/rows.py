@@ -112,7 +112,7 @@ class MultiplyRows(PutRows):
     """CuPy has no `multiply.at`."""
 
     cpu_only = True
-    gradient = Op.gradient
+    gradient = Op.gradient  # type: ignore[assignment]
 
 
 def put_rows(x: Tensor, indices: Tensor, updates: Tensor, combine: str | None = None) -> Tensor:

@@ -10,7 +10,8 @@ ONE = np.int64([1])
 
 GROWING = """g (float[N] x, int64 limit, float most) => (float[M] y, float[K] sums) {
     go = Less(zero, most)
-    y, sums = Loop(limit, go, x) <body = b (int64 i, bool c, float[P] v) => (bool on, float[Q] r, float s) {
+    y, sums = Loop(limit, go, x) <body = b (int64 i, bool c, float[P] v)
+            => (bool on, float[Q] r, float s) {
         odd = Mod(i, two)
         is_odd = Cast<to = 9>(odd)
         r = If(is_odd) <then_branch = t () => (float[Q] a) { a = Concat<axis = 0>(v, x) },
@@ -51,9 +52,11 @@ def test_gradients_pass_through_loops_and_branches(write):
 
 def test_nested_loops_read_every_level_around_them(write):
     text = """g (float[N] x, int64 n) => (float[N] y, float[A, B, N] all) {
-        y, all = Loop(n, "", x) <body = outer (int64 i, bool c, float[N] v) => (bool c2, float[N] r, float[B, N] rows) {
+        y, all = Loop(n, "", x) <body = outer (int64 i, bool c, float[N] v)
+                => (bool c2, float[N] r, float[B, N] rows) {
             c2 = Identity(c)
-            r, rows = Loop(n, "", v) <body = inner (int64 j, bool d, float[N] u) => (bool d2, float[N] s, float[N] row) {
+            r, rows = Loop(n, "", v) <body = inner (int64 j, bool d, float[N] u)
+                    => (bool d2, float[N] s, float[N] row) {
                 d2 = Identity(d)
                 k = Add(i, j)
                 f = Cast<to = 1>(k)
@@ -89,7 +92,8 @@ def test_sequences_of_any_length_pass_through_loops(write, axis):
         parts = SplitToSequence<axis = {axis}>(x, sizes)
         n = SequenceLength(parts)
         none = SequenceEmpty<dtype = 1>()
-        doubled = Loop(n, "", none) <body = b (int64 i, bool c, seq(float) s) => (bool d, seq(float) t) {{
+        doubled = Loop(n, "", none) <body = b (int64 i, bool c, seq(float) s)
+                => (bool d, seq(float) t) {{
             d = Identity(c)
             part = SequenceAt(parts, i)
             twice = Concat<axis = {axis}>(part, part)
@@ -109,7 +113,8 @@ def test_sequences_of_any_length_pass_through_loops(write, axis):
 
 def recurrent(write, op, gates, attributes=""):
     text = f"""g (float[T, N, 3] x, int32[N] lengths, float[2, N, 4] h) => (y, last) {{
-        y, last = {op}<hidden_size = 4, direction = "bidirectional" {attributes}>(x, w, r, b, lengths, h)
+        y, last = {op}<hidden_size = 4, direction = "bidirectional" {attributes}>
+            (x, w, r, b, lengths, h)
     }}"""
     shapes = {"w": (2, gates * 4, 3), "r": (2, gates * 4, 4), "b": (2, gates * 8)}
     return write(text, **{key: normal(*shape, seed=len(shape)) for key, shape in shapes.items()})

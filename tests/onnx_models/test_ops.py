@@ -54,7 +54,8 @@ SIZES = "front = Shape<end = 2>(x) sizes = Concat<axis = 0>(front, side)"
         (18, 'y = Conv<group = 2, auto_pad = "SAME_LOWER", strides = [2, 2]>(x, filters, gains)'),
         (
             18,
-            "y = ConvTranspose<strides = [2, 3], pads = [1, 0, 0, 2], output_padding = [1, 1]>(x, filters)",
+            "y = ConvTranspose<strides = [2, 3], pads = [1, 0, 0, 2], "
+            "output_padding = [1, 1]>(x, filters)",
         ),
         (18, 'y = ConvTranspose<group = 2, strides = [2, 2], auto_pad = "SAME_LOWER">(x, filters)'),
         (18, "y = LpPool<kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1>(x)"),

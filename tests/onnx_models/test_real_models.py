@@ -62,16 +62,17 @@ def test_minilm_keeps_its_names_and_shapes_and_can_be_fine_tuned(fresh_graph):
 def with_random_weights(name):
     """The graph with seeded weights in place of its constant ones, and its logits as an output."""
     model, rng = onnx.load(LIGHT / f"light_{name}.onnx"), np.random.default_rng(0)
-    graph = model.graph
+    # Residual sums grow by themselves. Elsewhere the weights make up for what each ReLU drops.
+    graph, gain = model.graph, 0.7 if name in ("resnet50", "shufflenet") else 2
     stored = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
     roles = {name: (n.op_type, at) for n in graph.node for at, name in enumerate(n.input)}
     for node in [node for node in graph.node if node.op_type == "ConstantOfShape"]:
         shape, role = stored[node.input[0]], roles[node.output[0]]
         if role in [("BatchNormalization", 1), ("BatchNormalization", 4), ("Unsqueeze", 0)]:
-            value = rng.uniform(0.5, 1, shape)
+            value = rng.uniform(0.8, 1.1, shape)
         else:
             terms = max(shape[1:].prod(), 100 if len(shape) == 1 else 1)
-            value = rng.standard_normal(shape, np.float32) / np.sqrt(terms)
+            value = rng.standard_normal(shape, np.float32) * np.sqrt(gain / terms)
         graph.initializer.append(onnx.numpy_helper.from_array(np.float32(value), node.output[0]))
         graph.node.remove(node)
     graph.output.add(name=graph.node[-1].input[0])

@@ -122,7 +122,7 @@ def _repeat(
     last = control_flow.while_loop(test, body, first, loose, return_same_structure=True)[1:]
     for stack in last[len(shapes) :]:
         if isinstance(length, int) and stack._spec.shape:
-            stack.set_shape((length, *stack._spec.shape[1:]))
+            stack.set_shape([length, *stack._spec.shape[1:]])
     return [*rebuilt(last), *last[len(shapes) :]]
 
 

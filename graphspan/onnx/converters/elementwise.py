@@ -212,5 +212,6 @@ def _gelu(call: Call, x: Tensor) -> Tensor:
     if call.choice("approximate", "none", "tanh") == "none":
         gate = erf(x * math.sqrt(0.5))
     else:
-        gate = transcendental.tanh((x + arithmetic.square(x) * x * 0.044715) * (2 / math.pi) ** 0.5)
+        cubic = x + arithmetic.square(x) * x * 0.044715
+        gate = transcendental.tanh(cubic * math.sqrt(2 / math.pi))
     return x * (gate + 1) * 0.5

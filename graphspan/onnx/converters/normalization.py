@@ -7,7 +7,7 @@ from graphspan.onnx.weights import dtype_of
 from graphspan.ops import arithmetic, shapes
 from graphspan.ops.casting import cast
 from graphspan.ops.logic import equal
-from graphspan.ops.pooling import pool_average
+from graphspan.ops.normalization import local_response
 from graphspan.ops.reductions import reduce_mean, reduce_sum
 from graphspan.ops.selection import where_v2
 from graphspan.ops.transcendental import sqrt
@@ -90,10 +90,6 @@ def _unit_norm(call: Call, x: Tensor) -> Tensor:
 
 @converts("LRN")
 def _local_response(call: Call, x: Tensor) -> Tensor:
-    wide, lengths, size = widened(x), dims(x), call["size"]
-    as_image = [lengths[0], 1, lengths[1], product(lengths[2:])]
-    squares = shapes.reshape(arithmetic.square(wide), as_image)
-    padding = [((size - 1) // 2, size // 2), (0, 0)]
-    mean = pool_average(squares, [size, 1], padding=padding, count_include_pad=True)
-    level = shapes.reshape(mean, lengths) * call["alpha"] + call["bias"]
-    return cast(wide / level ** call["beta"], x.dtype)
+    size = call["size"]
+    factors = call["bias"], call["alpha"] / size, call["beta"]
+    return cast(local_response(widened(x), (size - 1) // 2, size // 2, *factors, 1), x.dtype)

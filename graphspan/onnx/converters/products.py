@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matrix products and determinants."""
 
 from collections.abc import Callable
 
@@ -7,6 +7,7 @@ from graphspan.onnx.converting import Call, converts
 from graphspan.ops import shapes
 from graphspan.ops.einsum import einsum
 from graphspan.ops.matmul import matmul
+from graphspan.ops.solvers import det
 
 
 def with_vectors(multiply: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor) -> Tensor:
@@ -38,3 +39,8 @@ def _scaled(x: Tensor, factor: float) -> Tensor:
 @converts("Einsum")
 def _einsum(call: Call, *operands: Tensor) -> Tensor:
     return einsum(call["equation"].replace(" ", ""), *operands)
+
+
+@converts("Det")
+def _determinant(call: Call, x: Tensor) -> Tensor:
+    return det(x)

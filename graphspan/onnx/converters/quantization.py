@@ -104,7 +104,8 @@ def _conv(call: Call, x: Tensor, filters: Tensor, x_zero: Any = None, zero: Any 
 
 @converts("QLinearConv")
 def _scaled_conv(call: Call, *inputs: Any) -> Tensor:
-    x, x_scale, x_zero, filters, filter_scale, filter_zero, scale, zero, bias = [*inputs, None][:9]
+    x, x_scale, x_zero, filters, filter_scale, filter_zero, scale, zero, *rest = inputs
+    bias = rest[0] if rest else None
     total = with_bias(_conv(call, x, filters, x_zero, filter_zero), bias)
     factor = _per_axis(x_scale * filter_scale / scale, total, 1)
     return _saturated(cast(total, dtypes.float32) * factor, scalar(zero), zero.dtype)

@@ -1,6 +1,7 @@
 """RNN, GRU and LSTM: one product for all the inputs, and then a loop over time."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -98,8 +99,8 @@ def _recurrent(call: Call, x: Tensor, w: Tensor, r: Tensor, *optional: Any) -> l
     x = moved(x, 0, 1) if batch_first else x
     size, results = dim(r, 2), []
     for at, backward in enumerate(backwards):
-        functions = [next(available, None) for _ in _DEFAULTS[call.op_type]]
-        if None in functions:
+        functions = list(itertools.islice(available, len(_DEFAULTS[call.op_type])))
+        if len(functions) < len(_DEFAULTS[call.op_type]):
             raise ValueError("it names too few activations")
         f = [functools.partial(_clipped, call.get("clip"), function) for function in functions]
         bias = zeros([2 * dim(r, 1)], x.dtype) if biases is None else biases[at]
@@ -121,11 +122,11 @@ def _recurrent(call: Call, x: Tensor, w: Tensor, r: Tensor, *optional: Any) -> l
         projected = matmul(steps, w[at], transpose_b=True) + (for_input + for_state)
         y, *states = _unroll(cell, projected, states, lengths, size)
         results.append([reversed_in_time(y, lengths) if backward else y, *states])
-    y, *states = (list(parts) for parts in zip(*results, strict=True))
-    outputs = joining.stack(y, 1)
+    by_direction, *last_states = zip(*results, strict=True)
+    outputs = joining.stack(by_direction, 1)
     return [
         moved(outputs, 2, 0) if batch_first else outputs,
-        *(joining.stack(state, int(batch_first)) for state in states),
+        *(joining.stack(state, int(batch_first)) for state in last_states),
     ]
 
 

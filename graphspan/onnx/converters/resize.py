@@ -1,6 +1,7 @@
 """Resize, one axis at a time: each output is a weighted sum of gathered inputs."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from graphspan.graph import dtypes
@@ -21,6 +22,7 @@ from graphspan.onnx.values import (
 from graphspan.ops import arithmetic
 from graphspan.ops.casting import cast
 from graphspan.ops.control_flow import cond
+from graphspan.ops.core import identity
 from graphspan.ops.gathering import gather
 from graphspan.ops.logic import equal
 from graphspan.ops.reductions import reduce_max, reduce_min, reduce_sum
@@ -30,7 +32,7 @@ _TRANSFORMS = (
     *("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners"),
     *("asymmetric", "tf_crop_and_resize", "tf_half_pixel_for_nn"),
 )
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
     "round_prefer_floor": lambda x: arithmetic.ceil(x - 0.5),
     "round_prefer_ceil": lambda x: arithmetic.floor(x + 0.5),
     "floor": arithmetic.floor,
@@ -72,7 +74,9 @@ def _resize(call: Call, x: Tensor, *inputs: Tensor | None) -> Tensor:
         same = equal(plan.grown, plan.given)
         if known(same) is None:
             # Exporters list the batch size too, and it should cost nothing.
-            x = cond(same, lambda x=x: x, functools.partial(_resampled, call, x, plan))
+            x = cond(
+                same, functools.partial(identity, x), functools.partial(_resampled, call, x, plan)
+            )
             x.set_shape(_known_shape(x, plan))
         elif not known(same):
             x = _resampled(call, x, plan)

@@ -32,7 +32,7 @@ from graphspan.ops.selection import where_v2
 class _Tap(NamedTuple):
     """Along one axis: a pixel for each sample, and its weight."""
 
-    index: Tensor
+    pixel: Tensor
     weight: Tensor
 
 
@@ -65,7 +65,7 @@ def _terms(x: Tensor, images: Tensor, axes: list[list[_Tap]]) -> Iterator[Tensor
     for taps in itertools.product(*axes):
         index = images
         for length, tap in zip(lengths, taps, strict=True):
-            index = index * length + tap.index
+            index = index * length + tap.pixel
         weight = product([tap.weight for tap in taps])
         yield gather(pixels, index) * cast(weight, x.dtype)[..., None]
 

@@ -14,9 +14,8 @@ from graphspan.ops.casting import cast
 from graphspan.ops.core import constant
 from graphspan.ops.creation import fill, ones_like
 from graphspan.ops.logic import equal
-from graphspan.ops.ranking import argmax
+from graphspan.ops.sampling import categorical
 from graphspan.ops.selection import where_v2
-from graphspan.ops.transcendental import log
 
 _LITERALS = {"float": dtypes.float32, "int": dtypes.int64, "string": dtypes.string}
 
@@ -106,11 +105,7 @@ def _bernoulli(call: Call, p: Tensor) -> Tensor:
 
 @converts("Multinomial")
 def _multinomial(call: Call, logits: Tensor) -> Tensor:
-    rows, classes = dims(logits)
-    lengths = [rows, call["sample_size"], classes]
-    noise = random.random_uniform(lengths, 0, 1, dtypes.float64, _seed(call))
-    scores = cast(logits, dtypes.float64)[:, None] - log(-log(noise))
-    return argmax(scores, 2, output_type=_dtype(call, None))
+    return categorical(logits, call["sample_size"], _dtype(call, None), _seed(call))
 
 
 @converts("Dropout")
