@@ -94,7 +94,7 @@ def _external_range(tensor: TensorProto, file: Path | None) -> tuple[Path, int, 
     if file is None:
         raise ValueError("it is external data, so the model must be imported from its file")
     own = IN_MODEL_FILE in entries
-    path = file if own else _external_file(entries.get("location", ""), file.parent)
+    path = file if own else _external_file(entries.get("location", ""), file)
     size = path.stat().st_size
     numbers = entries.get("offset") or "0", entries.get("length") or "0"
     if not all(number.isdecimal() for number in numbers) or min(tensor.dims, default=0) < 0:
@@ -120,11 +120,13 @@ def _external_range(tensor: TensorProto, file: Path | None) -> tuple[Path, int, 
     return path, offset, needed
 
 
-def _external_file(location: str, folder: Path) -> Path:
+def _external_file(location: str, file: Path) -> Path:
+    folder = file.parent
     written = PurePosixPath(os.path.normpath(location.replace("\\", "/")))
     path, home = Path(os.path.realpath(folder / written)), Path(os.path.realpath(folder))
     escapes = written.is_absolute() or ".." in written.parts
-    if escapes or not (path.is_relative_to(home) or _is_cached_blob(path, home)):
+    beside = path.parent == Path(os.path.realpath(file)).parent
+    if escapes or not (beside or path.is_relative_to(home) or _is_cached_blob(path, home)):
         raise ValueError(
             f"its external data, {location!r}, is outside the model's folder {folder}, and is "
             "refused; put the weights beside the model"

@@ -44,7 +44,7 @@ def test_no_fewer_node_cases_pass_than_before():
     lines = Path(__file__).with_name("known_failures.txt").read_text().splitlines()
     known = "|".join(line for line in lines if line and not line.startswith("#"))
     assert [text for text in failures if not re.match(f"test_({known}):", text)] == []
-    assert len(cases) - len(failures) >= 1880
+    assert len(cases) - len(failures) >= 1886
 
 
 def test_the_backend_takes_inputs_in_every_standard_way():

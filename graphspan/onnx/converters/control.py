@@ -144,7 +144,9 @@ def _settle(
 
     Also returns the specs of the body's other outputs.
     """
-    invariants = [x._spec.shape if isinstance(x, Tensor) else x.common for x in initial]
+    invariants: list[_Invariant] = [
+        x._spec.shape if isinstance(x, Tensor) else x.common for x in initial
+    ]
     while True:
         with Graph().as_default():
             inputs = arguments(placeholder(dtypes.int64, []), list(map(_any, initial, invariants)))

@@ -199,7 +199,7 @@ def _activate(call: Call, x: Tensor) -> Tensor:
 
 @converts("Selu")
 def _selu(call: Call, x: Tensor) -> Tensor:
-    return _elu(x, call["alpha"]) * call["gamma"]
+    return arithmetic.multiply(_elu(x, call["alpha"]), call["gamma"])
 
 
 @converts("PRelu")
