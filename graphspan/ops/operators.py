@@ -7,15 +7,36 @@ from typing import Any
 import numpy as np
 
 from graphspan.graph import dtypes, hooks
+from graphspan.graph.defaults import name_scope
 from graphspan.graph.tensor import Tensor
 from graphspan.ops import arithmetic, division, logic, masking, matmul, slicing
-from graphspan.ops.core import is_tensor
+from graphspan.ops.arguments import holds_tensor
+from graphspan.ops.core import convert_alike, is_tensor
+from graphspan.ops.shapes import squeeze
 
 
 def _getitem(tensor: Any, key: Any) -> Tensor:
     if (is_tensor(key) or isinstance(key, np.ndarray)) and dtypes.bool == key.dtype:
         return masking.boolean_mask(tensor, key)
     return slicing.subscript(tensor, key)
+
+
+def _matmul(a: Any, b: Any, name: str) -> Tensor:
+    """As in NumPy, a vector is a row on the left and a column on the right."""
+    row, column = (_rank(x) == 1 for x in (a, b))
+    if not (row or column):
+        return matmul.matmul(a, b, name=name)
+    with name_scope(name, values=[a, b]) as scope:
+        a, b = convert_alike(a=a, b=b)
+        product = matmul.matmul(a[None] if row else a, b[:, None] if column else b)
+        return squeeze(product, [-2] * row + [-1] * column, scope)
+
+
+def _rank(x: Any) -> int | None:
+    if is_tensor(x):
+        rank: int | None = x.shape.rank
+        return rank
+    return None if holds_tensor(x) else np.ndim(x)
 
 
 # These name their node after the operator. The rest keep their function's default name.
@@ -27,7 +48,7 @@ _NAMED_AFTER_OPERATOR: dict[str, Callable[..., Tensor]] = {
     "floordiv": division.floordiv,
     "mod": division.floormod,
     "pow": arithmetic.pow,
-    "matmul": matmul.matmul,
+    "matmul": _matmul,
     "and": logic.logical_and,
     "or": logic.logical_or,
     "xor": logic.logical_xor,

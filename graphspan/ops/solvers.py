@@ -134,8 +134,9 @@ class LeastSquares(MatrixOp):
             raise ValueError(f"l2_regularizer must be one number, at least 0; got {regularizer}")
         check_finite(a)
         u, s, vt = np.linalg.svd(a.astype(np.float64), full_matrices=False)
-        # Smaller singular values are the rounding errors of the elements.
-        noise = s[..., :1] * np.finfo(a.dtype).eps * max(a.shape[-2:]) ** 0.5
+        # Smaller singular values are rounding errors: those of the elements, and of the SVD.
+        shorter, longer = sorted(a.shape[-2:])
+        noise = s[..., :1] * (np.finfo(a.dtype).eps * shorter**0.5 + np.finfo(s.dtype).eps * longer)
         kept = s > (0 if regularizer else noise)
         if self.fast and not regularizer and not kept.all():
             raise ValueError(

@@ -107,6 +107,18 @@ def test_an_array_times_a_tensor_or_variable_builds_a_node():
         assert (a @ gs.Variable(a.T)).op.type == "MatMul"
 
 
+@pytest.mark.parametrize(("left", "right"), [((2, 3), (3,)), ((3,), (4, 3, 2)), ((3,), (3,))])
+def test_the_operator_takes_vectors_as_numpy_does(left, right):
+    a, b = sample(*left), sample(*right)
+    check(lambda x: a @ x, a @ b, b, knowledge=("static", "rank"))
+    check(lambda x: x @ b, a @ b, a, knowledge=("static", "rank"))
+
+
+def test_lstsq_takes_columns_of_very_different_scales():
+    a = sample(20000, 2, dtype=np.float32) * np.float32([1, 1e5])
+    assert_allclose(evaluate(linalg.lstsq, a, a[:, :1]), [[1], [0]], atol=1e-6)
+
+
 @pytest.mark.parametrize(
     "function",
     [
