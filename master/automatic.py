@@ -13,7 +13,7 @@ from graphspan.master.estimates import Estimate, Estimator, Step
 from graphspan.master.prune import prune
 from graphspan.master.purpose import all_results
 from graphspan.master.reads import add_reads
-from graphspan.master.site import Site
+from graphspan.master.site import Identity, Site
 from graphspan.ops.state import Assign, VariableOp
 from graphspan.placement.colocation import colocation_groups
 from graphspan.placement.constraints import Constraints
@@ -62,7 +62,7 @@ class AutoPlacer:
         devices: DeviceSet,
         estimator: Estimator,
         related: Callable[[Sequence[Node]], Sequence[Node]],
-        default: Callable[[Sequence[Node]], Mapping[int, Choice]],
+        default: Callable[[Sequence[Node]], dict[int, Choice]],
         site: Site | None,
     ) -> None:
         """Given a step's nodes, `related` adds those that constrain them, and `default` is the
@@ -113,7 +113,7 @@ class AutoPlacer:
         for device, weights in placed.weights.items():
             self._weights[device].update(weights)
         if self._site is not None:
-            variables = (node for node in needed if isinstance(node.op, VariableOp))
+            variables = (self._graph[n.inputs[0][0]] for n in needed if isinstance(n.op, Assign))
             self._site.remember({_identity(node): self._homes[node.id] for node in variables})
 
     def resident(self, hardware: Hardware) -> Resident:
@@ -238,8 +238,10 @@ class AutoPlacer:
                         choices.setdefault(other, Choice(devices[node.id], chosen))
         turns = {}
         if len(set(outcome.where)) > 1:
-            turns = {nodes[index].name: turn for turn, index in enumerate(outcome.order)}
-        return Placed(collections.ChainMap(choices, dict(default)), turns, weights)
+            # A variable's node does nothing, and must not hold up its reads.
+            doing = (nodes[i] for i in outcome.order if not isinstance(nodes[i].op, VariableOp))
+            turns = {node.name: turn for turn, node in enumerate(doing)}
+        return Placed(collections.ChainMap(choices, default), turns, weights)
 
 
 def _first(
@@ -255,5 +257,7 @@ def _key(needed: Sequence[Node], step: Step) -> Hashable:
     return ids, frozenset(step.signature.fetches)
 
 
-def _identity(variable: Node) -> Hashable:
-    return variable.name, *variable.op.attrs().values()
+def _identity(variable: Node) -> Identity:
+    op = variable.op
+    assert isinstance(op, VariableOp)
+    return op.container, (variable.name, op.dtype, op.shape)

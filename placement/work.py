@@ -8,7 +8,8 @@ from graphspan.graph.node import Node, Ref
 from graphspan.ops.control_flow import Exit, If, LoopCond, Merge, NextIteration, While
 from graphspan.ops.core import Const
 from graphspan.ops.shapes import Measure, Reshape, Transpose
-from graphspan.ops.state import VariableOp
+from graphspan.ops.state import ReadVariable, VariableOp
+from graphspan.ops.waiting import BlockingOp, WaitingOp
 from graphspan.placement.hardware import Hardware
 from graphspan.placement.repeats import repeats
 from graphspan.placement.shapes import Shapes
@@ -173,13 +174,27 @@ def describe(
 
 
 class _Waits:
-    """Control edges, with those that a branch or loop implies."""
+    """Control edges, with those that a branch or loop implies.
+
+    A schedule also keeps the user's order where that is likely to matter: among the nodes that may
+    wait for each other, such as a queue's, and between a read and a later update.
+    """
 
     def __init__(self, nodes: Sequence[Node]) -> None:
         self._predicates: dict[int, int] = {}
         self._updates: dict[int, int] = {}
+        self._implied: dict[int, list[int]] = {}
+        reads: dict[int, list[int]] = {}
+        waiting: list[int] = []
         for node in nodes:
-            if isinstance(node.op, If):
+            held = [source for source, _ in node.inputs[: node.op.variable_inputs]]
+            if node.op.updates_variables:
+                self._implied[node.id] = [read for own in held for read in reads.pop(own, ())]
+            elif isinstance(node.op, ReadVariable):
+                reads.setdefault(held[0], []).append(node.id)
+            elif isinstance(node.op, WaitingOp) and not isinstance(node.op, BlockingOp):
+                self._implied[node.id], waiting = waiting, [node.id]
+            elif isinstance(node.op, If):
                 self._predicates[node.id] = node.inputs[0][0]
             elif isinstance(node.op, LoopCond) and node.arm is not None:
                 self._predicates[node.arm[0]] = node.id
@@ -187,7 +202,7 @@ class _Waits:
                 self._updates[node.op.variable] = node.id
 
     def of(self, node: Node) -> list[int]:
-        earlier = list(node.controls)
+        earlier = [*node.controls, *self._implied.get(node.id, ())]
         if node.arm is not None and node.arm[0] in self._predicates:
             earlier.append(self._predicates[node.arm[0]])
         if isinstance(node.op, Exit) and node.inputs[0][0] in self._updates:

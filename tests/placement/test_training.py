@@ -106,3 +106,16 @@ def test_a_part_that_cannot_be_placed_fails_only_its_own_steps_when_pruning():
         gs.sin(layers[-1])
     config = gs.ConfigProto(graph_options=gs.GraphOptions(place_pruned_graph=True))
     assert len(used(Described(workers(2), "throughput", config).explain(layers[-1]))) == 2
+
+
+def test_an_urgent_update_does_not_overtake_an_earlier_read():
+    x = gs.placeholder(gs.float32, [512, 512])
+    with gs.device(worker(0)):
+        v = gs.Variable(gs.zeros([512, 512]), name="v")
+        before = gs.identity(v)
+        other = x @ x
+        updated = v.assign_add(x, name="update")
+    with gs.device(worker(1)):
+        slow = updated @ updated
+    names = Described(workers(2)).plan([before, other, slow], {x: (512, 512)})[worker(0)]
+    assert names.index("v/_read_1") < names.index("update") < names.index(other.op.name)
