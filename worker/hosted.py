@@ -49,7 +49,7 @@ class HostedNodes:
     def __init__(self, host: Host, output: Output | None = None) -> None:
         self._host = host
         self._output = output
-        self._waiting = WaitingOps(host.loop, host.exports.task)
+        self._waiting = WaitingOps(host.loop, host.exports.task, output)
         self._threads = Threads("graphspan-python")
         self._python: dict[int, PythonCode] = {}
         self._lock = threading.Lock()

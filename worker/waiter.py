@@ -1,5 +1,6 @@
 """Running a `WaitingOp` within a step."""
 
+import contextlib
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -8,6 +9,7 @@ from graphspan import errors
 from graphspan.graph.op import Array, ArrayModule
 from graphspan.ops.waiting import Waiting, WaitingOp
 from graphspan.wire.loop import Loop
+from graphspan.worker.output import Output
 from graphspan.worker.waiting import Alarm, Threads
 
 if TYPE_CHECKING:
@@ -19,7 +21,9 @@ _T = TypeVar("_T")
 class WaitingOps:
     """What the waiting ops of one session share on one task."""
 
-    def __init__(self, loop: Loop, task: str) -> None:
+    def __init__(self, loop: Loop, task: str, output: Output | None = None) -> None:
+        """With `output`, what their calls print reaches the client."""
+        self.capturing = contextlib.nullcontext if output is None else output.capturing
         self.loop = loop
         self.task = task
         self.threads = Threads("graphspan-blocking")
@@ -65,7 +69,7 @@ class _Waiter:
             raise errors.CancelledError(message="the step was aborted")
 
     def call(self, function: Callable[..., _T], *args: Any) -> Waiting[_T]:
-        future = self.session.threads.submit(function, *args)
+        future = self.session.threads.submit(self._captured, function, *args)
         future.add_done_callback(self._alarm)
         while not future.done():
             yield from self._alarm.wait()
@@ -73,6 +77,10 @@ class _Waiter:
             return future.result()
         finally:
             del future  # An error's traceback holds this frame, and the future holds the error.
+
+    def _captured(self, function: Callable[..., _T], *args: Any) -> _T:
+        with self.session.capturing():
+            return function(*args)
 
     def leave_loop(self) -> Waiting[None]:
         if self._run.on_loop:
