@@ -29,7 +29,8 @@ REACH = "import socket, sys; print(socket.socket().connect_ex((sys.argv[1], int(
 FREE = """
 import json, ray
 ray.init("localhost:6379", logging_level="ERROR")
-print(json.dumps([ray.available_resources(), ray.cluster_resources(), ray.util.list_named_actors(True)]))
+named = ray.util.list_named_actors(all_namespaces=True)
+print(json.dumps([ray.available_resources(), ray.cluster_resources(), named]))
 """
 
 
