@@ -9,6 +9,8 @@ from graphspan.placement.simulator import Run, simulate, urgent_first
 
 # Beside the slowest stage, a pipeline is charged a little for its cuts and for its length.
 _CUT_WEIGHT, _LENGTH_WEIGHT = 0.25, 0.01
+# Stages that wait for each other within a step stall more than their loads show.
+_TWO_WAY_FACTOR = 1.05
 
 
 class Outcome(NamedTuple):
@@ -71,4 +73,5 @@ class Judge:
         if self.pipelined:
             extra_s = _CUT_WEIGHT * run.transfer_s + _LENGTH_WEIGHT * run.step_s
             seconds, score = run.interval_s, run.interval_s + extra_s / len(hardware.names)
+            score *= _TWO_WAY_FACTOR if run.two_way else 1
         return Outcome(where, order, run, [0.0] * len(self.limits), seconds, score)

@@ -19,6 +19,8 @@ class Run(NamedTuple):
     # By device, and by job.
     busy_s: list[float]
     starts: list[float]
+    # Whether any two devices send to each other.
+    two_way: bool
 
 
 def simulate(work: Work, hardware: Hardware, where: Sequence[int], order: Sequence[int]) -> Run:
@@ -59,7 +61,8 @@ def simulate(work: Work, hardware: Hardware, where: Sequence[int], order: Sequen
         busy[device] += spent
     client_s = STEP_S + (work.fed_bytes + work.fetched_bytes) / CLIENT_BYTES_PER_S
     interval_s = max(client_s, *busy, *link_busy.values())
-    return Run(client_s + max(free), interval_s, transfer_s, busy, starts)
+    two_way = any(ends[::-1] in link_busy for ends in link_busy)
+    return Run(client_s + max(free), interval_s, transfer_s, busy, starts, two_way)
 
 
 def urgencies(work: Work, seconds: Sequence[float], delays: Sequence[float]) -> list[float]:

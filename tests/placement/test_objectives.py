@@ -71,6 +71,12 @@ def test_throughput_cuts_where_the_tensor_is_small():
     assert [transfer.wire_bytes for transfer in plan.transfers] == [512 * 16 * 4]
 
 
+def test_throughput_does_not_send_back_and_forth_for_a_slightly_better_balance():
+    _, layers = perceptron([64, 64, 1024, 1024, 992, 16], rows=512)
+    plan = Described(workers(2), "throughput").explain(layers[-1])
+    assert [(cut.source, cut.target) for cut in plan.transfers] == [(worker(0), worker(1))]
+
+
 def test_throughput_gives_a_faster_device_more():
     _, layers = perceptron([1024] * 10, rows=512)
     plan = Described([TaskTraits(threads=1), TaskTraits(threads=2)], "throughput").explain(
