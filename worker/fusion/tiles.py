@@ -13,7 +13,7 @@ from graphspan.ops.elementwise import Elementwise
 from graphspan.ops.reductions import Max, Mean, Min, Sum
 from graphspan.wire.pool import BufferPool
 from graphspan.worker.fusion.fused import HostFused
-from graphspan.worker.fusion.groups import REDUCTIONS, Group
+from graphspan.worker.fusion.groups import Group
 from graphspan.worker.fusion.layout import Layout
 
 # A few of these fit a level 2 cache, and each takes several times as long as a call into NumPy.
@@ -56,7 +56,7 @@ class Tiled(HostFused):
         super().__init__(group, layout, pool, shared)
         self._axis, self._height = axis, height
         self._calls = [(value, _kernel(op), operands) for value, op, operands in layout.fused]
-        self._totals = [(v, type(op)) for v, op, _ in layout.fused if v in layout.totals]
+        self._totals = {v: type(op) for v, op, _ in layout.fused if v in layout.totals}
         # The values that differ from tile to tile, each with the axes along which it does.
         self._cut = [
             (value, axes)
@@ -82,7 +82,7 @@ class Tiled(HostFused):
         idle: list[int] = []
         for value, op, operands in layout.fused:
             freed = [index_of[v] for v in set(operands) if v in index_of and last_use[v] == value]
-            if value not in self.results and not isinstance(op, REDUCTIONS):
+            if value not in self.results and _takes_out(op):
                 later = layout.shapes[value][self._axis + 1 :]
                 form = (1,) * self._axis + (self._height, *later), self.group.dtypes[value].numpy
                 usable = [i for i in freed * op.in_place + idle[::-1] if forms[i] == form]
@@ -100,7 +100,7 @@ class Tiled(HostFused):
 
     def fill(self, values: dict[int, Array]) -> None:
         buffers = [np.empty(*form) for form in self._scratch]
-        partial: dict[int, list[Array]] = {value: [] for value, _ in self._totals}
+        partial: dict[int, list[Array]] = {value: [] for value in self._totals}
         tile, outs, height, everything = dict(values), {}, 0, slice(None)
         for index in self._tiles():
             if index[-1].stop - index[-1].start != height:
@@ -116,9 +116,9 @@ class Tiled(HostFused):
             for value, kernel, operands in self._calls:
                 tile[value] = kernel(*[tile[operand] for operand in operands], out=outs.get(value))
             for value, results in partial.items():
-                weight = height / self._height if dict(self._totals)[value] is Mean else 1
+                weight = height / self._height if self._totals[value] is Mean else 1
                 results.append(tile[value].item() * weight)
-        for value, kind in self._totals:
+        for value, kind in self._totals.items():
             total = _TOTALS[kind].reduce(np.array(partial[value]))
             if kind is Mean:
                 total *= self._height / math.prod(self.layout.full[: self._axis + 1])
@@ -130,11 +130,15 @@ def _kernel(op: Op) -> Kernel:
     if isinstance(op, Elementwise) and op.ufunc:
         ufunc: Kernel = getattr(np, op.ufunc)
         return ufunc
-    return functools.partial(_reduce if isinstance(op, REDUCTIONS) else type(op).kernel, op, np)
+    return functools.partial(type(op).kernel if _takes_out(op) else _copy_result, op, np)
 
 
-def _reduce(op: Op, xp: Any, x: Array, *, out: Array | None) -> Array:
-    result = op.kernel(xp, x)
+def _takes_out(op: Op) -> bool:
+    return type(op).result_shape is not Op.result_shape
+
+
+def _copy_result(op: Op, xp: Any, *inputs: Array, out: Array | None) -> Array:
+    result = op.kernel(xp, *inputs)
     if out is not None:
         out[...] = result
     return result
