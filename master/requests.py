@@ -182,6 +182,7 @@ class Requests:
 
     def _reset(self, client: Link, containers: tuple[str, ...]) -> Task[_Reply]:
         yield from wait_for(self._ask_live_tasks(messages.CLEAR, containers).values())
+        yield self._planning.submit(self._site.forget, containers)
         return _Reply()
 
     def _status(self, client: Link, ask_workers: bool) -> Task[_Reply]:
