@@ -19,8 +19,8 @@ from graphspan.placement.timing import Measured
 from graphspan.placement.work import Described, describe
 from graphspan.protocol.messages import node_error
 from graphspan.protocol.partition import Feed
-from graphspan.protocol.placement import FeedShapes, Forecast, Goal, Profile
-from graphspan.protocol.settings import SessionSettings
+from graphspan.protocol.placement import FeedShapes, Forecast, Goal, Profile, TaskTraits
+from graphspan.protocol.settings import SessionSettings, task_of
 
 
 class Step(NamedTuple):
@@ -93,9 +93,14 @@ class Estimator:
     def _hardware(
         self, measured: Measured, slowness: Mapping[str, float] | None = None
     ) -> Hardware:
+        traits = dict(self._site.traits())
+        if cap := self.goal.memory_limit:
+            for task in map(task_of, self._devices.names):
+                own = traits.get(task, TaskTraits())
+                traits[task] = own._replace(memory_limit=min(own.memory_limit or cap, cap))
         return Hardware(
             self._devices.preferred,
-            self._site.traits(),
+            traits,
             share_memory=self._settings.share_memory,
             bfloat16=self._settings.bfloat16,
             on_demand=self._settings.schedule_recvs,

@@ -34,7 +34,7 @@ def shortage(problem: Problem, best: Outcome) -> errors.OpError:
     largest = sorted(items, key=lambda item: (-item[0], item[1]))[:_LARGEST]
     lines += [
         f"  largest:    {'; '.join(f'{name}, {_size(nbytes)}' for nbytes, name in largest)}",
-        "  fix:        raise JobSpec.memory_limit, add tasks, pin fewer nodes, or use smaller "
+        "  fix:        raise the memory_limit, add tasks, pin fewer nodes, or use smaller "
         "batches or bounds.",
     ]
     return errors.ResourceExhaustedError(message="\n".join(lines))

@@ -38,6 +38,7 @@ class Goal(NamedTuple):
     # (tensor name, its largest shape)
     max_shapes: tuple[tuple[str, tuple[int | None, ...]], ...] = ()
     max_dimension: int = 0
+    memory_limit: int = 0
 
 
 class Forecast(NamedTuple):

@@ -43,12 +43,15 @@ class AutoPlacement(Options):
         Without one, a kind of step is planned for the feeds of its first run.
     max_dimension: the bound of each dimension that neither those nor the shape rules give; 0
         assumes 32.
+    memory_limit: plan as if no task could hold more bytes than this; 0 leaves it to
+        `JobSpec.memory_limit`, which is the only one that workers enforce.
     """
 
     objective: str = option("latency", one_of("latency", "throughput"))
     cost_model: CostModel | None = option(None, _cost_model)
     max_shapes: Mapping[Any, Any] = option({}, _shapes_by_name)
     max_dimension: int = option(0, count)
+    memory_limit: int = option(0, count)
 
 
 def optional_auto_placement(value: Any) -> AutoPlacement | None:
@@ -65,7 +68,8 @@ def goal_of(options: AutoPlacement | None) -> Goal | None:
     if options is None:
         return None
     shapes = tuple(_shapes_by_name(options.max_shapes).items())
-    return Goal(options.objective, profile_of(options.cost_model), shapes, options.max_dimension)
+    profile = profile_of(options.cost_model)
+    return Goal(options.objective, profile, shapes, options.max_dimension, options.memory_limit)
 
 
 def profile_of(model: CostModel | None) -> Profile:

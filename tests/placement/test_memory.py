@@ -58,6 +58,13 @@ def test_unequal_limits_are_each_honoured(objective):
     assert all(load.peak_bytes <= load.memory_limit for load in plan.devices)
 
 
+def test_a_session_can_lower_the_limits_but_not_raise_them():
+    _, layers = perceptron([1024] * 5, rows=8)
+    tasks = [TaskTraits(), TaskTraits(memory_limit=10 * MIB)]
+    plan = Described(tasks, memory_limit=14 * MIB).explain(layers[-1])
+    assert [load.memory_limit for load in plan.devices] == [14 * MIB, 10 * MIB]
+
+
 def test_a_gpu_has_a_limit_of_its_own():
     _, layers = perceptron([1024] * 7, rows=256)
     task = TaskTraits(device_memory=((worker(0, "GPU"), 20 * MIB),))
