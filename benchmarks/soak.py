@@ -24,6 +24,9 @@ import graphspan as gs
 STEPS, SESSIONS, KILLED_CLIENTS, KILLED_WORKERS = 100_000, 500, 50, 20
 ROUNDS = 10
 MEMORY_SLACK_MIB = 16
+# A pool keeps as many buffers as were ever in use at once, and that depends on timing. Each has a
+# descriptor. A leak of one for each fault would be well above this in a full run.
+SEGMENT_SLACK = 4
 
 # Tasks that are never killed can show a leak; a restart would hide one.
 PS, SURVIVOR, VICTIM = "/job:ps/task:0", "/job:worker/task:0", "/job:worker/task:1"
@@ -56,8 +59,15 @@ class Usage(NamedTuple):
     segments: int
 
     def exceeds(self, earlier: "Usage") -> bool:
-        allowed = earlier._replace(memory_mib=earlier.memory_mib + MEMORY_SLACK_MIB)
-        return any(now > limit for now, limit in zip(self, allowed, strict=True))
+        memory_mib, threads, descriptors, segments = (
+            now - then for now, then in zip(self, earlier, strict=True)
+        )
+        return (
+            memory_mib > MEMORY_SLACK_MIB
+            or threads > 0
+            or descriptors > max(segments, 0)
+            or segments > SEGMENT_SLACK
+        )
 
 
 def usage_of(processes: list[psutil.Process]) -> Usage:

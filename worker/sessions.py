@@ -62,7 +62,10 @@ class Sessions:
     def _note_restarts(self, restarts: int) -> None:
         self.restarts = restarts
         if restarts:
-            self.shared_variables.loss = _describe(_RESTARTED)
+            self.shared_variables.loss = self._describe(_RESTARTED)
+
+    def _describe(self, cause: str) -> str:
+        return f": {cause}, so the state on {self._task} is gone and must be restored"
 
     def _remember(self, session_id: int, loss: _Loss) -> None:
         self._losses[session_id] = loss
@@ -79,7 +82,7 @@ class Sessions:
             hosted = HostedNodes(self._host, output)
             loss = self._losses.get(session_id)
             if loss is not None:
-                private.loss = hosted.loss = _describe(loss.cause)
+                private.loss = hosted.loss = self._describe(loss.cause)
             variables = private if isolate else self.shared_variables
             self.states[session_id] = SessionState(variables, {}, hosted)
             self._hold(session_id, frozenset() if loss is None else loss.one_shots)
@@ -97,8 +100,8 @@ class Sessions:
                 raise messages.node_error(
                     errors.FailedPreconditionError,
                     node.id,
-                    f"the one-shot iterator on {self._task} has lost its place"
-                    f"{_describe(loss.cause)}.\n"
+                    f"the one-shot iterator has lost its place"
+                    f"{self._describe(loss.cause)}.\n"
                     "  fix:        make a new iterator or session, and skip what was read.",
                 )
         held, wanted = self._one_shots.get(session_id), {node.id for node in one_shots}
@@ -130,7 +133,3 @@ def one_shot_iterators(plan: TaskPlan) -> Iterator[Node]:
     """The nodes of a plan that start one."""
     for _, nodes in plan.partitions:
         yield from (node for node in nodes if isinstance(node.op, MakeIterator) and node.op.once)
-
-
-def _describe(cause: str) -> str:
-    return f": {cause}, so its variables and iterators are gone and must be restored"
