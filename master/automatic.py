@@ -80,7 +80,7 @@ class AutoPlacer:
         self._beside_constants: dict[int, str] = {}
         self._weights: dict[str, dict[Hashable, Weight]] = collections.defaultdict(dict)
         self._fed: dict[Ref, Shape] = {}
-        self._overall: tuple[Hashable, Mapping[int, str]] = None, {}
+        self._overall: tuple[object, Mapping[int, str]] = None, {}
 
     def place(self, needed: Sequence[Node], step: Step) -> Placed:
         """Raises ResourceExhaustedError or InvalidArgumentError. Only `keep` settles anything."""

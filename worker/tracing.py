@@ -106,7 +106,7 @@ class _DeviceLog:
         return self._stamps
 
     def _follow(self, value: Any, memory: int, since: float) -> int:
-        owner = value.base if type(value.base) is self._array_type else value
+        owner: Any = value.base if type(value.base) is self._array_type else value
         key = id(owner)
         if key in self._live or (memory == _MADE and self._is_constant(owner)):
             return 0

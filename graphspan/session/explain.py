@@ -40,7 +40,7 @@ def explain(
         )
     forecast = Forecast(*fields)
     loads = tuple(DeviceLoad(*device) for device in forecast.devices)
-    prediction = Prediction(*forecast)._replace(devices=loads)
+    prediction = Prediction(**{**forecast._asdict(), "devices": loads})
     return Plan(placements, [PlannedTransfer(*transfer) for transfer in transfers], prediction)
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from graphspan.graph.node import Node
 from graphspan.graph.op import Array, Op
+from graphspan.graph.spec import Spec
 from graphspan.ops.core import Const
 from graphspan.ops.shapes import Measure
 from graphspan.wire.buffers import ONLY_LOCAL
@@ -93,13 +94,7 @@ class FusingCompiler(Compiler):
             return False
         if self._level > 1:
             return True
-        # Tiles do nothing for small tensors. But a small node may be in the middle of a pattern.
-        specs = node.outputs[0], *map(self._spec, node.inputs)
-        least = tiles.MIN_TILES * tiles.TILE_BYTES
-        return any(s.size is None or s.size * s.dtype.size >= least for s in specs) or any(
-            spec.rank and spec.rank > 1 and spec.shape[-1] == 1
-            for spec in specs  # type: ignore[index]
-        )
+        return any(map(_may_be_tiled, (node.outputs[0], *map(self._spec, node.inputs))))
 
     def _statement(self, node: Node, counters: Sequence[str]) -> Statement:
         if not isinstance(node.op, FusedOp | _FoldedOp):
@@ -185,6 +180,14 @@ class FusingCompiler(Compiler):
             f"{targets_of(names.outputs)}{folded}.get(shapes) "
             f"or {folded}.keep(shapes, ({plain(names)}))"
         )
+
+
+def _may_be_tiled(spec: Spec) -> bool:
+    """Tiles do nothing for a small tensor, but a column may be the middle of a large pattern."""
+    if spec.shape is None or spec.size is None:
+        return True
+    is_column = len(spec.shape) > 1 and spec.shape[-1] == 1
+    return is_column or spec.size * spec.dtype.size >= tiles.MIN_TILES * tiles.TILE_BYTES
 
 
 def by_shapes(

@@ -21,7 +21,7 @@ TILE_BYTES = 128 << 10
 # A tensor of fewer tiles is in the cache anyway.
 MIN_TILES = 8
 
-_TOTALS = {Sum: np.add, Mean: np.add, Max: np.maximum, Min: np.minimum}
+_TOTALS: dict[type[Op], np.ufunc] = {Sum: np.add, Mean: np.add, Max: np.maximum, Min: np.minimum}
 
 
 def tiled(
@@ -77,7 +77,9 @@ class Tiled(HostFused):
 
     def _share_scratch(self) -> tuple[list[tuple[Any, ...]], dict[int, int]]:
         """The shape and dtype of each buffer, and the buffer of each value that needs one."""
-        layout, forms, index_of = self.layout, [], {}
+        layout = self.layout
+        forms: list[tuple[Any, ...]] = []
+        index_of: dict[int, int] = {}
         last_use = {operand: value for value, _, operands in layout.fused for operand in operands}
         idle: list[int] = []
         for value, op, operands in layout.fused:
