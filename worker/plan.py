@@ -153,7 +153,9 @@ class Plan:
 
 
 def _compile(partition: Partition, binding: Binding, traced: bool) -> Program:
-    budget = binding.task.budget
+    gpu = binding.gpu(partition.device)
+    # The budget is for host memory. A GPU has a limit of its own.
+    budget = binding.task.budget if gpu is None else None
 
     def instrument(statement: Statement, source: Source) -> Statement:
         if budget is not None:
@@ -161,8 +163,8 @@ def _compile(partition: Partition, binding: Binding, traced: bool) -> Program:
         return with_stamp(statement, source) if traced else statement
 
     wrap = instrument if traced or budget is not None else None
-    if (gpu := binding.gpu(partition.device)) is not None:
-        return compile_for_gpu(partition, binding, wrap, gpu)
     jit = Jit(binding.jit_level, traced, budget)
+    if gpu is not None:
+        return compile_for_gpu(partition, binding, wrap, jit, gpu)
     compiler = FusingCompiler(partition.nodes, binding, wrap, jit)
     return Program(partition.device, compiler.load(), compiler.source)

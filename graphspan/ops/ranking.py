@@ -82,20 +82,6 @@ def argmin(
     return _find(ArgMin, input, renamed("axis", axis, "dimension", dimension), output_type, name)
 
 
-def arg_max(
-    input: Any, dimension: Any, output_type: Any = dtypes.int64, name: str | None = None
-) -> Tensor:
-    """`argmax`, with its arguments in their older order."""
-    return argmax(input, dimension, name, output_type=output_type)
-
-
-def arg_min(
-    input: Any, dimension: Any, output_type: Any = dtypes.int64, name: str | None = None
-) -> Tensor:
-    """`argmin`, with its arguments in their older order."""
-    return argmin(input, dimension, name, output_type=output_type)
-
-
 def _find(op: type[ArgExtreme], value: Any, axis: Any, dtype: Any, name: str | None) -> Tensor:
     with name_scope(name, op.type, [value, axis]) as scope:
         x = convert_to_tensor(value, name="input")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from graphspan.graph.node import Node, Ref
-from graphspan.graph.op import Array
+from graphspan.graph.op import Array, Kernel
 from graphspan.ops.control_flow import If, While
 from graphspan.ops.core import Const
 from graphspan.ops.iterators import InputOp
@@ -14,9 +14,11 @@ from graphspan.ops.state import Assign
 from graphspan.ops.waiting import Waiting
 from graphspan.protocol.partition import Feed, Fetch, LargeConst, Partition, Recv, Send
 from graphspan.worker import transfers
-from graphspan.worker.compiler import Compiler, Environment, Instrument, Program
+from graphspan.worker.compiler import Environment, Instrument, Program
 from graphspan.worker.function import Names, Statement
-from graphspan.worker.gpu import departures, kernels
+from graphspan.worker.fusion import groups
+from graphspan.worker.fusion.compiler import Choose, FusingCompiler, Jit
+from graphspan.worker.gpu import departures, fused, kernels
 from graphspan.worker.gpu.device import Gpu, Offer
 from graphspan.worker.kernels import CHECK_ALIVE, Hosted
 from graphspan.worker.transfers import Outlet
@@ -28,11 +30,15 @@ _Generated = Callable[..., Generator[Any, None, None]]
 
 
 def compile_for_gpu(
-    partition: Partition, environment: Environment, instrument: Instrument | None, gpu: Gpu
+    partition: Partition,
+    environment: Environment,
+    instrument: Instrument | None,
+    jit: Jit,
+    gpu: Gpu,
 ) -> Program:
     """Like `compile_partition`."""
     with gpu.computing():
-        compiler = _GpuCompiler(partition.nodes, environment, instrument, gpu)
+        compiler = _GpuCompiler(partition.nodes, environment, instrument, jit, gpu)
         start = functools.partial(_drive, compiler.load(), gpu, partition.device)
     return Program(partition.device, start, compiler.source, gpu)
 
@@ -54,12 +60,13 @@ def _drive(
     yield key
 
 
-class _GpuCompiler(Compiler):
+class _GpuCompiler(FusingCompiler):
     def __init__(
         self,
         nodes: Sequence[Node],
         environment: Environment,
         instrument: Instrument | None,
+        jit: Jit,
         gpu: Gpu,
     ) -> None:
         self._gpu = gpu
@@ -67,7 +74,7 @@ class _GpuCompiler(Compiler):
         # A copy of a variable's initial value would only double the memory that it takes.
         uses = (n for n in nodes if not (isinstance(n.op, Assign) and n.op.initializes))
         self._reused = {ref for node in uses for ref in node.inputs}
-        super().__init__(nodes, environment, instrument)
+        super().__init__(nodes, environment, instrument, jit)
 
     def _on_numpy(self, node: Node) -> bool:
         specs = [self._spec(ref) for ref in node.inputs]
@@ -121,12 +128,21 @@ class _GpuCompiler(Compiler):
 
         return super()._hosted_statement(node, call)
 
-    def _kernel_statement(self, node: Node) -> Statement:
+    def _fuses(self, node: Node) -> bool:
+        return self._level > 1 and groups.can_fuse(node, self._spec) and not node.op.cpu_only
+
+    def _chooser(self, group: groups.Group) -> Choose:
+        return fused.chooser(group, [self._bind(node) for node in group.nodes], self._gpu)
+
+    def _bind(self, node: Node) -> Kernel:
         specs = [self._spec(ref) for ref in node.inputs]
         context = self._environment.context(node)
         if kernels.needs_numpy(node, specs):
             context = context.on_numpy()
-        kernel = self.source.refer("k", kernels.bind(node, specs, context, self._gpu, self._pool))
+        return kernels.bind(node, specs, context, self._gpu, self._pool)
+
+    def _kernel_statement(self, node: Node) -> Statement:
+        kernel = self.source.refer("k", self._bind(node))
 
         def render(names: Names) -> Iterator[str]:
             if node.op.stateful:

@@ -13,6 +13,7 @@ from graphspan.graph.op import Array
 from graphspan.wire.pool import SMALL_BYTES, BufferPool
 from graphspan.wire.threads import WorkThread
 from graphspan.worker.gpu.arrays import DeviceArrays
+from graphspan.worker.gpu.builds import Builds
 from graphspan.worker.gpu.memory import DeviceMemory
 from graphspan.worker.gpu.pinned import Registrations, Staging
 from graphspan.worker.gpu.spec import GpuSpec
@@ -41,6 +42,7 @@ class Gpu:
     def __init__(self, cupy: Any, spec: GpuSpec) -> None:
         self.xp = DeviceArrays(cupy)
         self.array_type = cupy.ndarray
+        self.builds = Builds(cupy, spec.ordinal)
         self._cupy = cupy
         self._ordinal = spec.ordinal
         with cupy.cuda.Device(spec.ordinal):
@@ -213,6 +215,7 @@ class Gpu:
         self._outbound_thread.submit(self._close)
         self._outbound_thread.stop()
         self._inbound_thread.stop()
+        self.builds.close()
 
     def _close(self) -> None:
         with self._on(self._idle):

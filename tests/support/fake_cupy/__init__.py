@@ -9,8 +9,9 @@ import types
 import numpy as np
 from support.fake_cupy import arrays, functions, memory, streams
 from support.fake_cupy.arrays import ndarray
+from support.fake_cupy.raw import RawKernel
 
-__all__ = ["cuda", "lib", "linalg", "ndarray", "random"]
+__all__ = ["RawKernel", "cuda", "lib", "linalg", "ndarray", "random"]
 __version__ = "14.3.0"
 
 cuda = types.SimpleNamespace(

@@ -1,0 +1,155 @@
+"""Fused CUDA kernels give what the separate kernels give, and are compiled only when that repays."""
+
+import shutil
+import subprocess
+import threading
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from support.clusters import wait_until
+from support.fake_cupy import raw
+from support.op_checks import as_list, fed, sample
+
+import graphspan as gs
+from graphspan.timeline import Timeline
+from graphspan.worker.gpu import builds, fused
+
+pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="the stand-in needs g++")
+
+
+def gelu(x):
+    return 0.5 * x * (1 + gs.erf(x * 0.70710678))
+
+
+def layer_norm(x, scale):
+    mean = gs.reduce_mean(x, -1, keepdims=True)
+    variance = gs.reduce_mean(gs.squared_difference(x, mean), -1, keepdims=True)
+    return [(x - mean) * gs.rsqrt(variance + 1e-5) * scale, variance]
+
+
+def many_functions(x, y):
+    a = gs.maximum(gs.sin(x), gs.cos(y * 2)) - gs.minimum(-x, gs.tanh(y))
+    return [a, gs.log(gs.abs(a) + 1) / gs.sqrt(gs.sigmoid(x)) + gs.nn.relu6(a)]
+
+
+def with_extremes(*shape, dtype=np.float32):
+    array = sample(*shape, dtype=dtype)
+    rows = array.reshape(-1, shape[-1])
+    rows[:3, -1] = np.nan, np.inf, -np.inf
+    return array
+
+
+CASES = {
+    "gelu-and-total": (lambda x: [y := gelu(x), gs.reduce_max(y[1:] * 2)], [with_extremes(5, 70)]),
+    "total": (lambda x: gs.reduce_mean(gelu(gs.transpose(x))), [sample(9, 40, dtype=np.float32)]),
+    "layer-norm": (layer_norm, [with_extremes(2, 3, 300), sample(300, dtype=np.float32)]),
+    "softmax": (
+        lambda x, mask: gs.nn.softmax(x * 30 + mask),
+        [with_extremes(2, 3, 2, 7, dtype=np.float64), sample(2, 1, 1, 7)],
+    ),
+    "row-without-its-axis": (
+        lambda x: gs.reduce_min(gs.nn.log_softmax(x) * 2, 1),
+        [with_extremes(6, 33)],
+    ),
+    "functions": (many_functions, [with_extremes(4, 5, 3, dtype=np.float64), sample(5, 1)]),
+}
+
+
+def session_at(level):
+    optimizer = gs.OptimizerOptions(global_jit_level=level)
+    options = gs.GraphOptions(optimizer_options=optimizer)
+    return gs.Session(config=gs.ConfigProto(graph_options=options))
+
+
+@pytest.fixture
+def fused_runs(monkeypatch):
+    """The first run of a group starts its build. The list gets an item for each fused run."""
+    monkeypatch.setattr(builds, "REPAYS_AFTER_S", 0)
+    runs, call = [], fused._CudaFused.__call__
+    monkeypatch.setattr(
+        fused._CudaFused, "__call__", lambda *arguments: (runs.append(1), call(*arguments))[1]
+    )
+    return runs
+
+
+def run_once_fused(session, fetches, feeds, fused_runs):
+    def is_fused():
+        fused_runs.clear()
+        results[:] = session.run(fetches, feeds)
+        return fused_runs
+
+    results = []
+    wait_until(is_fused)
+    return results
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_fused_and_unfused_agree_and_nvcc_takes_the_source(gpu, fused_runs, tmp_path, name):
+    build, arrays = CASES[name]
+    raw.sources.clear()
+    with fed(arrays, "rank") as (inputs, feeds):
+        fetches = as_list(build(*inputs))
+        with session_at(gs.OptimizerOptions.OFF) as session:
+            expected = session.run(fetches, feeds)
+        with session_at(gs.OptimizerOptions.ON_2) as session:
+            actual = run_once_fused(session, fetches, feeds, fused_runs)
+    for got, want in zip(actual, expected, strict=True):
+        tolerance = 1e-5 if want.dtype == np.float32 else 1e-12
+        assert_allclose(got, want, tolerance, tolerance, strict=True)
+        assert np.isfinite(want).any() or not want.ndim
+    if gpu == "stand-in" and shutil.which("nvcc") and name in ("layer-norm", "functions"):
+        (tmp_path / "kernel.cu").write_text(raw.sources[0])
+        command = ["nvcc", "--cubin", "-Werror=all-warnings", *builds.OPTIONS, "kernel.cu"]
+        subprocess.run(command, cwd=tmp_path, check=True)
+
+
+def test_one_kernel_serves_other_sizes_and_a_trace_lists_each_node(stand_in, fused_runs):
+    x = gs.placeholder(gs.float32, [None, None], name="secret")
+    y = gs.tanh(gs.exp(x, name="first") + x, name="last")
+    raw.sources.clear()
+    with session_at(gs.OptimizerOptions.ON_2) as session:
+        run_once_fused(session, [y], {x: sample(2, 3)}, fused_runs)
+        other, metadata = sample(9, 50, dtype=np.float32), gs.RunMetadata()
+        stand_in.clear()
+        options = gs.RunOptions(trace_level=gs.RunOptions.FULL_TRACE)
+        result = session.run(y, {x: other}, options, metadata)
+    assert_allclose(result, np.tanh(np.exp(other) + other), 1e-5, 1e-6)
+    assert stand_in["launches"] == stand_in["raw_launches"] == len(raw.sources) == 1
+    assert "secret" not in raw.sources[0]
+    spans = Timeline(metadata.step_stats).spans
+    assert [span.name for span in spans if span.kind == "kernel"] == ["first", "add", "last"]
+
+
+@pytest.mark.parametrize(("level", "repays_after_s"), [("ON_1", 0), ("ON_2", 0.25)])
+def test_nothing_is_compiled_by_default_or_before_it_repays(
+    stand_in, monkeypatch, level, repays_after_s
+):
+    monkeypatch.setattr(builds, "REPAYS_AFTER_S", repays_after_s)
+    x = gs.placeholder(gs.float32)
+    y = gelu(x)
+    before = set(threading.enumerate())
+    with session_at(getattr(gs.OptimizerOptions, level)) as session:
+        for _ in range(20):
+            session.run(y, {x: sample(4, 4)})
+        assert "graphspan-nvrtc" not in {t.name for t in set(threading.enumerate()) - before}
+
+
+def test_steps_go_on_while_a_kernel_compiles_and_after_that_fails(
+    stand_in, fused_runs, monkeypatch, caplog
+):
+    may_fail = threading.Event()
+
+    def fail(kernel):
+        assert may_fail.wait(60)
+        raise RuntimeError("no compiler")
+
+    monkeypatch.setattr(raw.RawKernel, "compile", fail)
+    x = gs.placeholder(gs.float32)
+    y = gs.exp(x) + x
+    with session_at(gs.OptimizerOptions.ON_2) as session:
+        assert [session.run(y, {x: [0, 0]}).tolist() for _ in range(3)] == [[1, 1]] * 3
+        may_fail.set()
+        wait_until(lambda: "did not compile: no compiler" in caplog.text)
+        assert session.run(y, {x: [0, 0]}).tolist() == [1, 1]
+    assert fused_runs == []
