@@ -1,4 +1,4 @@
-"""Fused CUDA kernels give what the separate kernels give, and are compiled only when that repays."""
+"""Fused CUDA kernels give what separate ones give, and are compiled only when that repays."""
 
 import shutil
 import subprocess

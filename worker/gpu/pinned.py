@@ -63,8 +63,8 @@ class Staging:
         with self._lock:
             self._stream.synchronize()
             self._chunks.clear()
-        for helper in self._helpers:
-            helper.stop()
+            while self._helpers:
+                self._helpers.pop().stop()
 
     def _next_chunk(self, size: int) -> tuple[Array, Any]:
         if len(self._chunks) < 2:
@@ -108,6 +108,7 @@ class Registrations:
         self._runtime = cupy.cuda.runtime
         self._lock = threading.Lock()
         self._pinned: list[Buffer] = []
+        self._closed = False
         # How often each buffer that is not pinned has come.
         self._seen: weakref.WeakKeyDictionary[Buffer, int] = weakref.WeakKeyDictionary()
 
@@ -122,7 +123,7 @@ class Registrations:
                 return True
             self._seen[buffer] = times = self._seen.get(buffer, 0) + 1
             self._unpin_unused()
-            return times == 2 and self._pin(buffer)
+            return times == 2 and not self._closed and self._pin(buffer)
 
     def trim(self) -> None:
         """Let go of the buffers that their pools have dropped."""
@@ -132,6 +133,7 @@ class Registrations:
     def close(self) -> None:
         """Unpin everything. No copy may be in flight."""
         with self._lock:
+            self._closed = True  # An aborted step may still be copying.
             while self._pinned:
                 self._runtime.hostUnregister(self._pinned[-1].address)
                 self._pinned.pop()
