@@ -18,6 +18,8 @@ from graphspan.worker.gpu import kernels
 from graphspan.worker.gpu.device import Gpu
 
 GPU, CPU = "/device:GPU:0", "/device:CPU:0"
+# Of the cases whose names differ only in their shapes, the default run takes the last.
+QUICK = set({name.partition("-(")[0]: name for name in op_gradient_cases.CASES}.values())
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +30,7 @@ def strict(monkeypatch):
 
     def noted(gpu, value):
         array = to_device(gpu, value)
-        return operands.setdefault(id(array), array)
+        return operands.setdefault(id(array), array) if isinstance(array, ndarray) else array
 
     def checked(read):
         def call(array):
@@ -75,8 +77,13 @@ def on_both(build, arrays, knowledge):
         return zip(run_on(GPU, fetches, feeds), run_on(CPU, fetches, feeds), strict=True)
 
 
-@pytest.mark.parametrize("level", [-1, pytest.param(0, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("name", op_gradient_cases.CASES)
+def gradient_runs():
+    for name in op_gradient_cases.CASES:
+        yield pytest.param(name, -1, marks=[] if name in QUICK else pytest.mark.slow)
+        yield pytest.param(name, 0, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize(("name", "level"), list(gradient_runs()))
 def test_derivatives_are_the_same_as_on_the_cpu(gpu, name, level):
     """By default with the least that the case can know of shapes, which takes the most ops."""
     for actual, expected in on_both(*gradient_graph(name, level)):
@@ -118,6 +125,8 @@ def types_run_by(build, arrays, knowledge):
     with fed(arrays, knowledge) as (inputs, feeds):
         waiting = [getattr(x, "op", x) for x in build(inputs, feeds)]
         waiting += [variable.initializer for variable in gs.global_variables()]
+        # No edge leads from a loop's results into its body.
+        waiting += [n for n in gs.get_default_graph().get_operations() if n.type == "NextIteration"]
     found = set()
     while waiting:
         if (node := waiting.pop()) not in found:
@@ -130,7 +139,7 @@ def test_every_op_is_cpu_only_or_has_a_case():
     """If this fails, add a case in tests/support/gpu_cases/, or say `cpu_only = True`."""
     for module in pkgutil.iter_modules(gs.ops.__path__, "graphspan.ops."):
         importlib.import_module(module.name)
-    graphs = [*map(gradient_graph, op_gradient_cases.CASES)]
+    graphs = [*map(gradient_graph, QUICK)]
     graphs += map(case_graph, gpu_cases.CASES.values())
     tried = set().union(*(types_run_by(*graph) for graph in graphs))
     missing = [name for name, op in OPS.items() if needs_a_gpu_kernel(op) and name not in tried]

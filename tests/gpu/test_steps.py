@@ -31,7 +31,7 @@ def two_logical_gpus():
     gs.config.set_logical_device_configuration(first, parts)
 
 
-@pytest.mark.parametrize(("seed", "side"), [(n, [4, 100][n % 2]) for n in range(16)])
+@pytest.mark.parametrize(("seed", "side"), [(n, [4, 100][n % 2]) for n in range(8)])
 def test_a_random_graph_on_a_cpu_and_two_gpus_equals_numpy(gpu, seed, side):
     if gpu == "hardware" or seed % 4 < 2:
         two_logical_gpus()

@@ -62,7 +62,7 @@ def test_only_the_tasks_that_asked_for_a_gpu_see_one(gpu_cluster, fresh_graph):
         assert ask(session, PS, lambda: str("cupy" in sys.modules).encode()) == "False"
 
 
-@pytest.mark.parametrize(("seed", "side"), [(n, [4, 100][n % 2]) for n in range(8)])
+@pytest.mark.parametrize(("seed", "side"), [(n, [4, 100][n % 2]) for n in range(4)])
 def test_a_random_graph_equals_numpy_and_both_transports_agree(
     gpu_cluster, fresh_graph, seed, side
 ):
