@@ -1,0 +1,17 @@
+"""Registering every op, for a process that meets ops by their names."""
+
+import functools
+import importlib
+import pkgutil
+
+from graphspan import ops
+
+_ELSEWHERE = ("graphspan.compat.printing", "graphspan.protocol.partition")
+
+
+@functools.cache
+def load_all_ops() -> None:
+    """Import each module that has one."""
+    own = [module.name for module in pkgutil.iter_modules(ops.__path__, f"{ops.__name__}.")]
+    for name in (*own, *_ELSEWHERE):
+        importlib.import_module(name)
