@@ -19,6 +19,7 @@ class _Hook:
         ):
             # From another thread, which has to wait for the GIL. From this one it would land here.
             main = threading.main_thread().ident
+            assert main is not None
             _thread.start_new_thread(signal.pthread_kill, (main, signal.SIGINT))
         else:
             self._previous(unraisable)
