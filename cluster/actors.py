@@ -1,10 +1,11 @@
 """The Ray actors. Ray gives them processes and restarts them; no step calls them."""
 
+import functools
 import importlib
 import os
 import sys
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import ray
@@ -18,20 +19,24 @@ from graphspan.wire.address import Address
 
 
 class _Actor:
-    def __init__(self, setup: Setup, name: str, gpus: float) -> None:
+    def __init__(self, setup: Setup, name: str, gpus: float, serve: Callable[..., Any]) -> None:
         self._name = name
-        self._options: dict[str, Any] = {
-            "heartbeat_timeout_s": setup.heartbeat_timeout_s,
-            "restarted": ray.get_runtime_context().was_current_actor_reconstructed,
-        }
+        self._failure: errors.OpError | None = None
+        restarted = ray.get_runtime_context().was_current_actor_reconstructed
         if not gpus:
             os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Ray leaves them all visible.
         if (caller := setup.caller) is not None:
             os.environ["HOME"] = caller.home  # Ray itself runs under a private one.
             # For the modules of a `py_func`. Last, so that none of them hides one that we import.
             sys.path += [entry for entry in caller.import_path if entry not in sys.path]
-        for module in setup.op_modules:
-            self._import_ops(module)
+        try:
+            for module in setup.op_modules:
+                self._import_ops(module)
+            self._server = serve(heartbeat_timeout_s=setup.heartbeat_timeout_s, restarted=restarted)
+        except errors.OpError as error:
+            if restarted:
+                raise
+            self._failure = error  # Of what a constructor raises, Ray keeps only a traceback.
 
     def _import_ops(self, module: str) -> None:
         try:
@@ -48,18 +53,19 @@ class _Actor:
                 message=f"{self._name} cannot import the op module {module!r}: {cause}"
             ) from None
 
-    def pid(self) -> int:
-        """Returns once the actor has started, or raises what stopped it."""
-        return os.getpid()
+    def failure(self) -> errors.OpError | None:
+        """What kept the actor from starting, if anything did."""
+        return self._failure
 
 
 class MasterActor(_Actor):
     """The master's process."""
 
     def __init__(self, setup: Setup, tasks: Sequence[TaskSpec], record: Mapping[str, Any]) -> None:
-        super().__init__(setup, "the master", 0)
         self._record = record
-        serve_master(Address(setup.bind, setup.master.port), setup.token, tasks, **self._options)
+        address = Address(setup.bind, setup.master.port)
+        serve = functools.partial(serve_master, address, setup.token, tasks)
+        super().__init__(setup, "the master", 0, serve)
 
     def record(self) -> Mapping[str, Any]:
         """What the launcher answered, for another that finds this cluster by its name."""
@@ -70,16 +76,16 @@ class WorkerActor(_Actor):
     """One task's process."""
 
     def __init__(self, setup: Setup, task: TaskSpec) -> None:
-        super().__init__(setup, task.name, task.gpus)
-        self._server = WorkerServer(
+        serve = functools.partial(
+            WorkerServer,
             task,
-            LOOPBACK if setup.caller else ray.util.get_node_ip_address(),
+            LOOPBACK if setup.caller else ray.util.get_node_ip_address(),  # type: ignore[no-untyped-call]
             setup.master,
             setup.token,
             ports=[port for port in setup.worker_ports if port != setup.master.port],
             allow_py_func=setup.allow_py_func,
-            **self._options,
         )
+        super().__init__(setup, task.name, task.gpus, serve)
 
 
 def demand(task: TaskSpec) -> dict[str, float]:
@@ -110,11 +116,8 @@ def create_worker(setup: Setup, task: TaskSpec, **options: Any) -> Any:
 
 def wait_until_started(actors: Sequence[Any]) -> None:
     """Raise the error of the first actor that fails to start."""
-    waiting = [actor.pid.remote() for actor in actors]
+    waiting = [actor.failure.remote() for actor in actors]
     while waiting:
         ready, waiting = ray.wait(waiting)
-        try:
-            ray.get(ready)
-        except ray.exceptions.ActorDiedError as error:
-            cause = getattr(getattr(error, "cause", None), "cause", None)
-            raise (cause if isinstance(cause, errors.OpError) else error) from None
+        if (failure := ray.get(ready[0])) is not None:
+            raise failure

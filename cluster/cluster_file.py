@@ -130,7 +130,7 @@ class _Reader:
             # These are Ray's keys, so YAML's types apply, except that variables are always text.
             typed = yaml.constructor.SafeConstructor()
             try:
-                built = typed.construct_object(node, deep=True)  # type: ignore[no-untyped-call]
+                built = typed.construct_object(node, deep=True)
             except yaml.YAMLError as error:
                 raise ValueError(getattr(error, "problem", error)) from None
             return built | ({"env_vars": value["env_vars"]} if "env_vars" in value else {})

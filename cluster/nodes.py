@@ -53,12 +53,13 @@ def check_installations(nodes: Sequence[Node]) -> dict[str, int]:
     # Nested, so that it travels as code and runs where graphspan is missing.
     def inspect() -> dict[str, Any]:
         import hashlib
+        import importlib
         import os
         import sys
 
         found: dict[str, Any] = {"python": sys.executable, "cores": len(os.sched_getaffinity(0))}
         try:
-            import graphspan
+            graphspan = importlib.import_module("graphspan")
         except Exception as error:
             return found | {"error": f"{type(error).__name__}: {error}"}
         root = next(iter(graphspan.__path__))

@@ -71,7 +71,9 @@ def find(timeout_s: float) -> Started | None:
     while _group() is not None:
         with contextlib.suppress(ValueError, ray.exceptions.RayError):
             master = ray.get_actor(_MASTER)
-            record = ray.get(master.record.remote(), timeout=max(1, deadline - time.monotonic()))
+            record: Any = ray.get(
+                master.record.remote(), timeout=max(1, deadline - time.monotonic())
+            )
             return Started.from_json(record)._replace(existed=True)
         if time.monotonic() > deadline:
             raise errors.UnavailableError(
@@ -84,9 +86,10 @@ def find(timeout_s: float) -> Started | None:
 
 def _group() -> PlacementGroup | None:
     try:
-        return ray.util.get_placement_group(_GROUP)
+        group: PlacementGroup = ray.util.get_placement_group(_GROUP)
     except ValueError:
         return None
+    return group
 
 
 class Deployment:
@@ -138,7 +141,7 @@ class Deployment:
         strategy = "PACK" if settings.pack else "SPREAD"
         with self._guard():
             try:
-                group = ray.util.placement_group(
+                group: PlacementGroup = ray.util.placement_group(
                     list(demands.values()), strategy, _GROUP, self._lifetime
                 )
             except ray.exceptions.RaySystemError:
@@ -207,7 +210,7 @@ def remove() -> bool:
     # A node lists resources named after the group until it has given the bundles back.
     deadline = time.monotonic() + _RELEASE_TIMEOUT_S
     while time.monotonic() < deadline:
-        if not any(group.id.hex() in name for name in ray.cluster_resources()):  # type: ignore[no-untyped-call]
+        if not any(group.id.hex() in name for name in ray.cluster_resources()):
             break
         time.sleep(_POLL_S)
     return True

@@ -86,7 +86,7 @@ def up(
 ) -> None:
     """Start a named cluster that outlives this command. One that is running is left as it is."""
     described = Description() if file is None else read_cluster_file(file)
-    flags = {
+    flags: dict[str, Any] = {
         "pack": pack,
         "timeout_s": timeout,
         "bind": bind,
