@@ -15,6 +15,7 @@ from graphspan.cluster.jobs import TaskSpec
 from graphspan.cluster.request import Setup
 from graphspan.cluster.servers import WorkerServer, serve_master
 from graphspan.cluster.settings import LOOPBACK
+from graphspan.ops.catalogue import load_all_ops
 from graphspan.wire.address import Address
 
 
@@ -29,6 +30,7 @@ class _Actor:
             os.environ["HOME"] = caller.home  # Ray itself runs under a private one.
             # For the modules of a `py_func`. Last, so that none of them hides one that we import.
             sys.path += [entry for entry in caller.import_path if entry not in sys.path]
+        load_all_ops()  # First, so that a name which is taken is blamed on the user's module.
         try:
             for module in setup.op_modules:
                 self._import_ops(module)

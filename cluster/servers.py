@@ -15,6 +15,7 @@ import threadpoolctl
 from graphspan import errors
 from graphspan.cluster.jobs import TaskSpec
 from graphspan.master.master import Master
+from graphspan.ops.catalogue import load_all_ops
 from graphspan.wire.address import Address
 from graphspan.wire.heartbeat import DEFAULT_TIMEOUT_S
 from graphspan.wire.loop import Task
@@ -127,6 +128,7 @@ class WorkerServer:
 
 def _tune_process() -> None:
     """Settings for the whole process, which a session must not make in its user's."""
+    load_all_ops()
     # Every shared buffer and every connection holds a descriptor.
     with contextlib.suppress(ValueError, OSError):
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
