@@ -3,6 +3,10 @@
 import pytest
 
 import graphspan as gs
+from graphspan.ops.catalogue import load_all_ops
+
+# For the tests that go through every op.
+load_all_ops()
 
 # Only tests/gpu, with runtimes of its own, uses a GPU.
 gs.config.set_visible_devices([], "GPU")

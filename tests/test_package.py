@@ -4,6 +4,8 @@ import inspect
 import subprocess
 import sys
 
+import pytest
+
 import graphspan
 
 HEAVY = {
@@ -20,9 +22,33 @@ def public_names(module=graphspan):
             yield from public_names(value)
 
 
+def printed_by(code):
+    """The words that the code prints in a new process."""
+    command = [sys.executable, "-c", f"import sys, graphspan as gs; {code}"]
+    return set(subprocess.check_output(command, text=True).split())
+
+
+def test_a_name_is_imported_at_its_first_use_with_all_that_it_needs():
+    assert "numpy" not in printed_by("print(*sys.modules)")
+    assert "graphspan.master" not in printed_by("gs.Session; print(*sys.modules)")
+    assert printed_by("x = gs.constant([2]); print(gs.Session().run(-x[0] + 5))") == {"3"}
+    with pytest.raises(subprocess.CalledProcessError) as failure:
+        subprocess.check_output(
+            [sys.executable, "-c", "import graphspan as gs; gs.constant(1).eval()"],
+            stderr=subprocess.STDOUT,
+        )
+    assert b"there is no default session" in failure.value.output
+
+
+def test_the_catalogue_finds_every_op():
+    show = "from graphspan.graph.op import OPS; print(*OPS)"
+    listed = printed_by(f"from graphspan.ops.catalogue import *; load_all_ops(); {show}")
+    assert "MatMul" in listed
+    assert printed_by(f"from graphspan import *; {show}") <= listed
+
+
 def test_import_loads_no_heavy_dependency():
-    code = "import sys, graphspan; print(*sys.modules)"
-    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    loaded = printed_by("from graphspan import *; print(*sys.modules)")
     assert "numpy" in loaded
     assert loaded.isdisjoint(HEAVY)
 

@@ -1,14 +1,29 @@
 """Functions from higher layers that tensors and operations call.
 
-Imports run one way, so the ops fill in `operators` and the session fills in `run`.
+Imports run one way, so the ops fill in `operators` and the session fills in `run`, when they are
+imported. If that has not happened by the first call, it happens then.
 """
 
+import importlib
 from collections.abc import Callable
 from typing import Any
 
+
+class _Operators(dict[str, Callable[..., Any]]):
+    def __missing__(self, name: str) -> Callable[..., Any]:
+        for provider in ("graphspan.ops.operators", "graphspan.ops.slices"):
+            importlib.import_module(provider)
+        return dict(self)[name]
+
+
+def _load_and_run(fetch: Any, feed_dict: Any, session: Any) -> Any:
+    importlib.import_module("graphspan.session.default")
+    return run(fetch, feed_dict, session)
+
+
 # By the name of the special method without underscores, such as "add" or "getitem". A reflected
 # operator calls the same function with the operands in their written order.
-operators: dict[str, Callable[..., Any]] = {}
+operators = _Operators()
 
 # (fetch, feed_dict, session or None for the default one) -> result
-run: Callable[[Any, Any, Any], Any]
+run: Callable[[Any, Any, Any], Any] = _load_and_run

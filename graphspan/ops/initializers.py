@@ -303,3 +303,17 @@ def he_normal(seed: int | None = None) -> VarianceScaling:
 def he_uniform(seed: int | None = None) -> VarianceScaling:
     """Uniform, with variance `2 / fan_in`."""
     return VarianceScaling(2.0, "fan_in", "uniform", seed)
+
+
+# Their names at the top level.
+constant_initializer = Constant
+glorot_normal_initializer = GlorotNormal
+glorot_uniform_initializer = GlorotUniform
+ones_initializer = Ones
+orthogonal_initializer = Orthogonal
+random_normal_initializer = RandomNormal
+random_uniform_initializer = RandomUniform
+truncated_normal_initializer = TruncatedNormal
+uniform_unit_scaling_initializer = UniformUnitScaling
+variance_scaling_initializer = VarianceScaling
+zeros_initializer = Zeros

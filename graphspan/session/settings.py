@@ -8,7 +8,6 @@ from graphspan.graph.graph import _user_line
 from graphspan.protocol.client import ClusterEndpoint, Endpoint, split_target
 from graphspan.protocol.settings import Optimizations, SessionSettings
 from graphspan.session.auto_placement import goal_of
-from graphspan.session.in_process import InProcessEndpoint, session_gpus
 from graphspan.session.options import (
     ConfigProto,
     GraphOptions,
@@ -38,6 +37,9 @@ def default_config() -> ConfigProto:
 def endpoint(target: str, config: ConfigProto) -> Endpoint:
     """Where the session runs. Warns of the options that do not apply there."""
     if not target:
+        # It brings in the master and the worker, which the client of a cluster does without.
+        from graphspan.session.in_process import InProcessEndpoint, session_gpus
+
         configured_cpus = runtime.start()
         cpus = config.device_count.get("CPU", configured_cpus) if configured_cpus else 0
         if not cpus:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from graphspan import *  # noqa: F403
 else:
-    # `graphspan` is still being imported when this runs, so its names are looked up on use.
+    # Like those of `graphspan`, the names are imported at their first use.
     def __getattr__(name):
         return getattr(sys.modules["graphspan"], name)
 

@@ -1,0 +1,382 @@
+# The public names. `__init__.py` reads this file, and imports each name at its first use.
+# isort: skip_file
+
+from . import (
+    compat as compat,
+    config as config,
+    data as data,
+    debugging as debugging,
+    errors as errors,
+    initializers as initializers,
+    layers as layers,
+    linalg as linalg,
+    losses as losses,
+    math as math,
+    nn as nn,
+    random as random,
+    strings as strings,
+    summary as summary,
+    timeline as timeline,
+    train as train,
+)
+from .autodiff import (
+    AggregationMethod as AggregationMethod,
+    UnconnectedGradients as UnconnectedGradients,
+    gradients as gradients,
+)
+from .cluster.clusters import Cluster as Cluster, LocalCluster as LocalCluster
+from .cluster.jobs import JobSpec as JobSpec
+from .cluster.status import TaskInfo as TaskInfo
+from .compat import (
+    app as app,
+    flags as flags,
+    gfile as gfile,
+    logging as logging,
+    metrics as metrics,
+)
+from .compat.logging import get_logger as get_logger
+from .compat.printing import Print as Print
+from .compat.spellings import (
+    all_variables as all_variables,
+    arg_max as arg_max,
+    arg_min as arg_min,
+    cholesky as cholesky,
+    cholesky_solve as cholesky_solve,
+    disable_eager_execution as disable_eager_execution,
+    disable_resource_variables as disable_resource_variables,
+    disable_v2_behavior as disable_v2_behavior,
+    executing_eagerly as executing_eagerly,
+    initialize_all_variables as initialize_all_variables,
+    initialize_local_variables as initialize_local_variables,
+    initialize_variables as initialize_variables,
+    matrix_band_part as matrix_band_part,
+    matrix_determinant as matrix_determinant,
+    matrix_diag as matrix_diag,
+    matrix_diag_part as matrix_diag_part,
+    matrix_inverse as matrix_inverse,
+    matrix_solve as matrix_solve,
+    matrix_solve_ls as matrix_solve_ls,
+    matrix_triangular_solve as matrix_triangular_solve,
+    qr as qr,
+    self_adjoint_eig as self_adjoint_eig,
+    self_adjoint_eigvals as self_adjoint_eigvals,
+    svd as svd,
+    to_double as to_double,
+    to_float as to_float,
+    to_int32 as to_int32,
+    to_int64 as to_int64,
+)
+from .errors import OpError as OpError
+from .graph.defaults import (
+    GraphKeys as GraphKeys,
+    add_to_collection as add_to_collection,
+    add_to_collections as add_to_collections,
+    colocate_with as colocate_with,
+    container as container,
+    control_dependencies as control_dependencies,
+    device as device,
+    exact_transfers as exact_transfers,
+    get_collection as get_collection,
+    get_collection_ref as get_collection_ref,
+    get_default_graph as get_default_graph,
+    init_scope as init_scope,
+    name_scope as name_scope,
+    reset_default_graph as reset_default_graph,
+)
+from .graph.device_spec import DeviceSpec as DeviceSpec
+from .graph.dtypes import (
+    DType as DType,
+    as_dtype as as_dtype,
+    bool as bool,
+    float16 as float16,
+    float32 as float32,
+    float64 as float64,
+    int8 as int8,
+    int16 as int16,
+    int32 as int32,
+    int64 as int64,
+    string as string,
+    uint8 as uint8,
+    uint16 as uint16,
+    uint32 as uint32,
+    uint64 as uint64,
+)
+from .graph.graph import Graph as Graph
+from .graph.graph_def import GraphDef as GraphDef, NodeDef as NodeDef
+from .graph.indexed_slices import (
+    IndexedSlices as IndexedSlices,
+    IndexedSlicesValue as IndexedSlicesValue,
+)
+from .graph.op import Op as Op, register_op as register_op
+from .graph.spec import Spec as Spec
+from .graph.tensor import Operation as Operation, Tensor as Tensor
+from .graph.tensor_shape import Dimension as Dimension, TensorShape as TensorShape
+from .graph.tensor_spec import TensorSpec as TensorSpec
+from .onnx import OnnxModel as OnnxModel, import_onnx as import_onnx
+from .ops.activations import log_sigmoid as log_sigmoid, sigmoid as sigmoid
+from .ops.arithmetic import (
+    abs as abs,
+    add as add,
+    add_n as add_n,
+    ceil as ceil,
+    clip_by_value as clip_by_value,
+    floor as floor,
+    maximum as maximum,
+    minimum as minimum,
+    multiply as multiply,
+    negative as negative,
+    pow as pow,
+    round as round,
+    scalar_mul as scalar_mul,
+    sign as sign,
+    square as square,
+    squared_difference as squared_difference,
+    subtract as subtract,
+)
+from .ops.broadcast import broadcast_to as broadcast_to
+from .ops.case import case as case
+from .ops.casting import cast as cast
+from .ops.checks import (
+    Assert as Assert,
+    assert_equal as assert_equal,
+    assert_greater as assert_greater,
+    assert_greater_equal as assert_greater_equal,
+    assert_less as assert_less,
+    assert_less_equal as assert_less_equal,
+    assert_near as assert_near,
+    assert_negative as assert_negative,
+    assert_non_negative as assert_non_negative,
+    assert_non_positive as assert_non_positive,
+    assert_none_equal as assert_none_equal,
+    assert_positive as assert_positive,
+    assert_rank as assert_rank,
+    assert_rank_at_least as assert_rank_at_least,
+    check_numerics as check_numerics,
+)
+from .ops.clipping import (
+    clip_by_global_norm as clip_by_global_norm,
+    clip_by_norm as clip_by_norm,
+    global_norm as global_norm,
+)
+from .ops.collectives import all_reduce as all_reduce
+from .ops.control_flow import cond as cond, while_loop as while_loop
+from .ops.core import (
+    constant as constant,
+    convert_to_tensor as convert_to_tensor,
+    group as group,
+    identity as identity,
+    is_tensor as is_tensor,
+    no_op as no_op,
+    placeholder as placeholder,
+    placeholder_with_default as placeholder_with_default,
+    stop_gradient as stop_gradient,
+)
+from .ops.counting import bincount as bincount
+from .ops.creation import (
+    fill as fill,
+    ones as ones,
+    ones_like as ones_like,
+    zeros as zeros,
+    zeros_like as zeros_like,
+)
+from .ops.custom import apply_op as apply_op
+from .ops.division import (
+    div as div,
+    divide as divide,
+    floordiv as floordiv,
+    floormod as floormod,
+    mod as mod,
+    realdiv as realdiv,
+    reciprocal as reciprocal,
+    truediv as truediv,
+)
+from .ops.einsum import einsum as einsum
+from .ops.erf import erf as erf
+from .ops.functional import foldl as foldl, foldr as foldr, map_fn as map_fn, scan as scan
+from .ops.gathering import (
+    gather as gather,
+    gather_nd as gather_nd,
+    scatter_nd as scatter_nd,
+    unsorted_segment_sum as unsorted_segment_sum,
+)
+from .ops.grouping import identity_n as identity_n, shape_n as shape_n, tuple as tuple
+from .ops.initializers import (
+    constant_initializer as constant_initializer,
+    glorot_normal_initializer as glorot_normal_initializer,
+    glorot_uniform_initializer as glorot_uniform_initializer,
+    ones_initializer as ones_initializer,
+    orthogonal_initializer as orthogonal_initializer,
+    random_normal_initializer as random_normal_initializer,
+    random_uniform_initializer as random_uniform_initializer,
+    truncated_normal_initializer as truncated_normal_initializer,
+    uniform_unit_scaling_initializer as uniform_unit_scaling_initializer,
+    variance_scaling_initializer as variance_scaling_initializer,
+    zeros_initializer as zeros_initializer,
+)
+from .ops.inverse_hyperbolic import acosh as acosh, asinh as asinh, atanh as atanh
+from .ops.joining import (
+    concat as concat,
+    reverse as reverse,
+    split as split,
+    stack as stack,
+    tile as tile,
+    unstack as unstack,
+)
+from .ops.logic import (
+    equal as equal,
+    greater as greater,
+    greater_equal as greater_equal,
+    is_finite as is_finite,
+    is_inf as is_inf,
+    is_nan as is_nan,
+    less as less,
+    less_equal as less_equal,
+    logical_and as logical_and,
+    logical_not as logical_not,
+    logical_or as logical_or,
+    logical_xor as logical_xor,
+    not_equal as not_equal,
+)
+from .ops.masking import boolean_mask as boolean_mask
+from .ops.matmul import matmul as matmul, tensordot as tensordot
+from .ops.matrices import diag as diag, matrix_transpose as matrix_transpose, trace as trace
+from .ops.matrix_parts import diag_part as diag_part
+from .ops.no_nan import div_no_nan as div_no_nan
+from .ops.norms import norm as norm
+from .ops.npy import load_npy as load_npy
+from .ops.padding import pad as pad, roll as roll
+from .ops.partitioned import (
+    fixed_size_partitioner as fixed_size_partitioner,
+    min_max_variable_partitioner as min_max_variable_partitioner,
+    variable_axis_size_partitioner as variable_axis_size_partitioner,
+)
+from .ops.py_func import numpy_function as numpy_function, py_func as py_func
+from .ops.random import (
+    random_normal as random_normal,
+    random_shuffle as random_shuffle,
+    random_uniform as random_uniform,
+    set_random_seed as set_random_seed,
+    truncated_normal as truncated_normal,
+)
+from .ops.ranges import (
+    eye as eye,
+    linspace as linspace,
+    one_hot as one_hot,
+    range as range,
+    sequence_mask as sequence_mask,
+)
+from .ops.ranking import argmax as argmax, argmin as argmin
+from .ops.reductions import (
+    count_nonzero as count_nonzero,
+    reduce_all as reduce_all,
+    reduce_any as reduce_any,
+    reduce_logsumexp as reduce_logsumexp,
+    reduce_max as reduce_max,
+    reduce_mean as reduce_mean,
+    reduce_min as reduce_min,
+    reduce_prod as reduce_prod,
+    reduce_sum as reduce_sum,
+)
+from .ops.sampling import multinomial as multinomial
+from .ops.scans import cumprod as cumprod, cumsum as cumsum
+from .ops.scattering import (
+    scatter_add as scatter_add,
+    scatter_div as scatter_div,
+    scatter_max as scatter_max,
+    scatter_min as scatter_min,
+    scatter_mul as scatter_mul,
+    scatter_nd_add as scatter_nd_add,
+    scatter_nd_sub as scatter_nd_sub,
+    scatter_nd_update as scatter_nd_update,
+    scatter_sub as scatter_sub,
+    scatter_update as scatter_update,
+)
+from .ops.segments import (
+    confusion_matrix as confusion_matrix,
+    unsorted_segment_mean as unsorted_segment_mean,
+)
+from .ops.selection import where as where, where_v2 as where_v2
+from .ops.shapes import (
+    ensure_shape as ensure_shape,
+    expand_dims as expand_dims,
+    rank as rank,
+    reshape as reshape,
+    shape as shape,
+    size as size,
+    squeeze as squeeze,
+    transpose as transpose,
+)
+from .ops.slicing import newaxis as newaxis, slice as slice, strided_slice as strided_slice
+from .ops.sorting import argsort as argsort, sort as sort
+from .ops.state import (
+    assign as assign,
+    assign_add as assign_add,
+    assign_sub as assign_sub,
+    is_variable_initialized as is_variable_initialized,
+)
+from .ops.strings import (
+    as_string as as_string,
+    string_join as string_join,
+    string_to_number as string_to_number,
+)
+from .ops.template import make_template as make_template
+from .ops.tensor_array import TensorArray as TensorArray
+from .ops.transcendental import (
+    acos as acos,
+    asin as asin,
+    atan as atan,
+    atan2 as atan2,
+    cos as cos,
+    cosh as cosh,
+    exp as exp,
+    expm1 as expm1,
+    log as log,
+    log1p as log1p,
+    rsqrt as rsqrt,
+    sin as sin,
+    sinh as sinh,
+    sqrt as sqrt,
+    tan as tan,
+    tanh as tanh,
+)
+from .ops.truncation import truncatediv as truncatediv, truncatemod as truncatemod
+from .ops.unique import unique as unique
+from .ops.variable_lists import (
+    assert_variables_initialized as assert_variables_initialized,
+    global_variables as global_variables,
+    global_variables_initializer as global_variables_initializer,
+    local_variables as local_variables,
+    local_variables_initializer as local_variables_initializer,
+    report_uninitialized_variables as report_uninitialized_variables,
+    trainable_variables as trainable_variables,
+    variables_initializer as variables_initializer,
+)
+from .ops.variable_scope import (
+    AUTO_REUSE as AUTO_REUSE,
+    VariableScope as VariableScope,
+    get_local_variable as get_local_variable,
+    get_variable as get_variable,
+    get_variable_scope as get_variable_scope,
+    variable_scope as variable_scope,
+)
+from .ops.variables import Variable as Variable
+from .protocol.inventory import VariableInfo as VariableInfo
+from .session.auto_placement import AutoPlacement as AutoPlacement
+from .session.default import get_default_session as get_default_session
+from .session.interactive import InteractiveSession as InteractiveSession
+from .session.options import (
+    ConfigProto as ConfigProto,
+    GPUOptions as GPUOptions,
+    GraphOptions as GraphOptions,
+    OptimizerOptions as OptimizerOptions,
+    RewriterConfig as RewriterConfig,
+    RunMetadata as RunMetadata,
+    RunOptions as RunOptions,
+)
+from .session.session import Session as Session
+from .summary import Summary as Summary
+from .tracing.cost_model import CostModel as CostModel
+from .tracing.plan import Plan as Plan
+from .train.moving_averages import moving_average_variables as moving_average_variables
+
+__version__: str
