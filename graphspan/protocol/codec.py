@@ -18,6 +18,7 @@ from graphspan.graph.node import Node
 from graphspan.graph.op import OPS, Op
 from graphspan.graph.spec import Shape, Spec
 from graphspan.graph.values import string_array
+from graphspan.ops.catalogue import load_all_ops
 from graphspan.protocol.partition import Partition, TaskPlan
 from graphspan.protocol.pipeline import Pipeline
 
@@ -79,6 +80,8 @@ def _node(
     specs: Any,
     *rest: Any,
 ) -> Node:
+    if op_type not in OPS:
+        load_all_ops()
     if op_type not in OPS:
         raise ValueError(
             f"node {name!r} has the op {op_type!r}, which this process does not know; start the "
