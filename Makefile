@@ -7,7 +7,7 @@ demo: .venv/.examples
 	$(BIN)/python examples/train_digits.py
 
 test: .venv/.dev
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
 
 test-slow: .venv/.dev
 	$(BIN)/python -m pytest -q -m slow
