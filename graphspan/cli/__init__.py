@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from graphspan._version import VERSION
-from graphspan.cli import clusters
+from graphspan.cli import clusters, models
 from graphspan.cli.failures import reporting_failures
 
 # In the order of `--help`. A function's name is its command's.
@@ -15,6 +15,9 @@ _COMMANDS: list[Callable[..., None]] = [
     clusters.status,
     clusters.devices,
     clusters.down,
+    models.run,
+    models.explain,
+    models.profile,
 ]
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
