@@ -23,6 +23,16 @@ _LFS_MAGIC = b"version https://git-lfs"
 # A zip member's own header, of which only the lengths of its name and its extra field matter.
 _LOCAL_HEADER = struct.Struct("<26xHH")
 _CHUNK_BYTES = 1 << 20
+# What NumPy's parser of headers and `zipfile` raise for bad bytes.
+_DAMAGE = (
+    ValueError,
+    SyntaxError,
+    tokenize.TokenError,
+    EOFError,
+    RuntimeError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 
 # The arrays of a file by name, each read when it is called for. That of a `.npy` file has none.
 Contents = dict[str | None, Callable[[], Array]]
@@ -60,10 +70,7 @@ def open_arrays(path: Path) -> Iterator[Contents]:
 def _naming_damage(what: str) -> Iterator[None]:
     try:
         yield
-    except (
-        *(ValueError, SyntaxError, tokenize.TokenError, EOFError, RuntimeError),
-        *(zipfile.BadZipFile, zlib.error),
-    ) as error:
+    except _DAMAGE as error:
         raise ValueError(f"{what} is truncated or damaged ({error}); write it again") from None
 
 

@@ -105,7 +105,8 @@ def _shape(
         raise model.mismatch(f"the input {port.name!r} has no rank; add --shape {port.name}=8,128")
     if port.dims is not None and len(dims) == len(port.dims):
         dims = tuple(own if dim is None else dim for dim, own in zip(dims, port.dims, strict=True))
-    shape, assumed = [], False
+    shape: list[int] = []
+    assumed = False
     for axis, dim in enumerate(dims):
         length = lengths.get(dim) if isinstance(dim, str) else dim
         if length is None:

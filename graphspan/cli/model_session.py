@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from graphspan import errors
-from graphspan.cli.clusters import _locate
 from graphspan.cli.progress import warn
 from graphspan.cli.signature import Model
-from graphspan.cluster import status
+from graphspan.cluster import detached, records, status
 from graphspan.cluster.clusters import LocalCluster
 from graphspan.cluster.jobs import JobSpec, checked_field
 from graphspan.protocol.client import split_target
@@ -44,7 +43,7 @@ class Runner:
             self._limit: int | None = checked_field("memory_limit", memory_limit)
         except ValueError as error:
             raise ValueError(f"--memory-limit:{str(error).partition(':')[2]}") from None
-        self._target = target if not target or "://" in target else _locate(target, None, None)[1]
+        self._target = target if not target or "://" in target else _target_of(target)
         # Only a worker process can be held to a limit.
         self._workers = workers or (1 if self._limit and not target else None)
         self.config = config = ConfigProto(allow_soft_placement=True)
@@ -89,6 +88,15 @@ def _in_model_terms(error: errors.OpError, *dropped: str) -> str:
     """The message without its line of Python, which here is never the user's."""
     lines = str(error).splitlines()
     return "\n".join(x for x in lines if not x.lstrip().startswith(("created at:", *dropped)))
+
+
+def _target_of(name: str) -> str:
+    if name not in records.names():
+        raise ValueError(
+            f"--target {name} is neither a cluster that `graphspan up` started from this account, "
+            "nor a target such as graphspan://host:7470"
+        )
+    return detached.find(name, None).target
 
 
 def _first_tasks(target: str, count: int) -> list[str]:

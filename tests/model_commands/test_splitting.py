@@ -42,6 +42,12 @@ def test_workers_counts_the_tasks_of_a_running_cluster(layers, run, cluster):
     assert "the cluster has only" in run(f"{flags} --workers 4", 2)
 
 
+def test_a_target_can_be_a_name(layers, run, cluster, monkeypatch):
+    monkeypatch.setattr(model_session.records, "names", lambda: ["mine"])
+    monkeypatch.setattr(model_session.detached, "find", lambda name, ray: {"mine": cluster}[name])
+    assert_allclose(run("-i x.npy --target mine")["h4"], layers, atol=1e-5)
+
+
 def test_profile_shows_each_worker(layers, command, cluster, tmp_path):
     command(f"profile m.onnx {SPLIT} --target {cluster.target}")
     page = (tmp_path / "profile.html").read_text()
@@ -51,6 +57,7 @@ def test_profile_shows_each_worker(layers, command, cluster, tmp_path):
 def test_flags_that_cannot_work_say_so(layers, run):
     assert "--memory-limit: 'lots' is not a size" in run("-i x.npy --memory-limit lots", 2)
     assert "--workers" in run("-i x.npy --workers 0", 2)
+    assert "graphspan://host" in run("-i x.npy --target localhost:7470", 2)
     run("-i x.npy --bfloat16")
     assert "--bfloat16 has no effect" in run.stderr
 
