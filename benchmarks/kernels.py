@@ -1,0 +1,243 @@
+"""The chain, fuse and minilm workloads at each `global_jit_level`, beside their peers.
+
+Run it as `python -m benchmarks.kernels`. Each level has a worker of its own, with one thread. The
+contenders take turns, so that a change in the machine's speed meets all alike. A wrong result ends
+the run with an error; a missed target does not change the exit status.
+"""
+
+import argparse
+import contextlib
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import graphspan as gs
+from benchmarks import isolation
+from benchmarks.perceptron import Array
+from benchmarks.placement import verdict
+from benchmarks.plan import FEED
+from benchmarks.timing import time_steps
+from benchmarks.workloads import Program, Relay, large_value, require_close
+from graphspan.worker.fusion.native import loader_for
+
+LEVELS = ("OFF", "DEFAULT", "ON_2")
+CHAIN_NODES = 10_000
+TURN_S, LOAD_LIMIT_S = 0.2, 30
+
+Step = Callable[[], Any]
+
+
+class Target(NamedTuple):
+    level: str
+    peer: str
+    must_reach: float
+    aim: float | None = None
+
+
+class Workload(NamedTuple):
+    # Adds to the default graph, and returns the fetch and the feeds.
+    build: Callable[[], tuple[gs.Tensor, dict[gs.Tensor, Array]]]
+    peers: dict[str, Step]
+    expected: Array
+    tolerance: float
+    targets: Sequence[Target]
+
+
+def alternate(xp: Any, x: Any) -> Any:
+    for _ in range(CHAIN_NODES // 2):
+        x = xp.sin(xp.tanh(x))
+    return x
+
+
+@contextlib.contextmanager
+def chain() -> Iterator[Workload]:
+    def build() -> tuple[gs.Tensor, dict[gs.Tensor, Array]]:
+        x = gs.placeholder(gs.float32, FEED.shape)
+        return alternate(gs, x), {x: FEED}
+
+    with tensorflow_chains() as peers:
+        expected = alternate(np, FEED.astype(np.float64)).astype(np.float32)
+        targets = [Target("OFF", "TensorFlow plain", 0.7), Target("ON_2", "TensorFlow", 1, 2)]
+        yield Workload(build, peers, expected, 2e-3, targets)
+
+
+@contextlib.contextmanager
+def tensorflow_chains() -> Iterator[dict[str, Step]]:
+    """Through a gRPC session, with its optimiser off and on."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")  # It logs a warning as each session closes.
+    from benchmarks.systems import graphs
+    from benchmarks.systems import tensorflow as system
+
+    tf = system.tf
+    plain, optimised = system._config(Relay(hops=2)), system._config(Relay(hops=2))
+    optimised.ClearField("graph_options")
+    with contextlib.ExitStack() as stack:
+        target = f"grpc://{stack.enter_context(system._servers(optimised))['worker'][0]}"
+        with tf.Graph().as_default() as graph, tf.device("/job:worker/task:0"):
+            x = tf.placeholder(tf.float32, FEED.shape)
+            endpoints = graphs.Endpoints(alternate(tf, x), [x])
+
+        def stepping(config: Any) -> Step:
+            session = stack.enter_context(contextlib.closing(tf.Session(target, graph, config)))
+            made: list[Callable[..., Any]] = []
+
+            def step() -> Any:
+                if not made:  # Planning is part of the first step, as it is of ours.
+                    made.append(system._callable(session, endpoints))
+                return made[0](FEED)
+
+            return step
+
+        yield {"TensorFlow plain": stepping(plain), "TensorFlow": stepping(optimised)}
+
+
+def gelu(xp: Any, x: Any) -> Any:
+    return 0.5 * x * (1 + xp.tanh(0.8 * (x + 0.04 * x * x * x)))
+
+
+@contextlib.contextmanager
+def fuse() -> Iterator[Workload]:
+    value = large_value()
+    expected = np.asarray(gelu(np, value).sum(dtype=np.float64), np.float32)
+    yield Workload(
+        lambda: (gs.reduce_sum(gelu(gs, gs.Variable(value))), {}),
+        {"NumPy": lambda: gelu(np, value).sum()},
+        expected,
+        1e-4,
+        [Target(level, "NumPy", 2.5, 5) for level in LEVELS[1:]],
+    )
+
+
+@contextlib.contextmanager
+def minilm() -> Iterator[Workload]:
+    from benchmarks.placement import models
+
+    path, batch = models.minilm(), models.minilm_batch(0)
+
+    def build() -> tuple[gs.Tensor, dict[gs.Tensor, Array]]:
+        model = gs.import_onnx(path)
+        return model.outputs["last_hidden_state"], {model.inputs[n]: batch[n] for n in batch}
+
+    [expected] = models.reference(path, threads=1).run(None, batch)
+    peer = models.reference(path, threads=1)
+    targets = [Target(level, "onnxruntime", 0.75, 1) for level in LEVELS[1:]]
+    yield Workload(
+        build, {"onnxruntime": lambda: peer.run(None, batch)[0]}, expected, 1e-4, targets
+    )
+
+
+WORKLOADS = {"chain": chain, "fuse": fuse, "minilm": minilm}
+
+
+def _has_native_loop() -> bool:
+    from graphspan.worker.fusion import native
+
+    return native.loader_for(np.dtype(np.float32)).run is not None
+
+
+@contextlib.contextmanager
+def ours(workload: Workload, target: str, level: str) -> Iterator[tuple[Step, Step]]:
+    """The step, and one that says whether its worker has loaded the native loop."""
+    config = gs.ConfigProto()
+    config.graph_options.optimizer_options.global_jit_level = getattr(gs.OptimizerOptions, level)
+    with gs.Graph().as_default() as graph, gs.device(f"/job:worker/task:{LEVELS.index(level)}"):
+        fetch, feeds = workload.build()
+        initializer = gs.global_variables_initializer()
+    # In a graph of its own, so that the first step still has to send and place its own.
+    with gs.Graph().as_default() as asking, gs.device(f"/job:worker/task:{LEVELS.index(level)}"):
+        loaded = gs.py_func(_has_native_loop, [], gs.bool)
+    with (
+        contextlib.closing(gs.Session(target, graph, config)) as session,
+        contextlib.closing(gs.Session(target, asking)) as observer,
+    ):
+        observer.run(loaded)
+        if initializer.control_inputs:
+            session.run(initializer)
+        yield lambda: session.run(fetch, feeds), lambda: observer.run(loaded)
+
+
+def measure(name: str, rounds: int) -> None:
+    with contextlib.ExitStack() as stack:
+        # Before the cluster and its threads, since TensorFlow's servers are forked.
+        workload = stack.enter_context(WORKLOADS[name]())
+        cluster = stack.enter_context(gs.LocalCluster({"worker": gs.JobSpec(len(LEVELS), cpus=1)}))
+        loader_for(np.dtype(np.float32)).load()  # Fills the disk cache, as an earlier run would.
+        steps, loaded = dict(workload.peers), {}
+        for level in LEVELS:
+            steps[level], loaded[level] = stack.enter_context(ours(workload, cluster.target, level))
+
+        def checked_s(who: str) -> float:
+            start = time.perf_counter()
+            result = steps[who]()
+            elapsed_s = time.perf_counter() - start
+            require_close(f"the result of {who}", result, workload.expected, workload.tolerance)
+            return elapsed_s
+
+        first_s = {who: checked_s(who) for who in steps}
+        start = time.perf_counter()
+        while not loaded["ON_2"]() and time.perf_counter() < start + LOAD_LIMIT_S:
+            steps["ON_2"]()
+        state = "was loaded" if loaded["ON_2"]() else "was STILL NOT loaded"
+        print(
+            f"{name}: ON_2's native loop {state} after {time.perf_counter() - start:.1f} s of steps"
+        )
+        times_s: dict[str, list[float]] = {who: [] for who in steps}
+        for who in steps:
+            checked_s(who)
+        for _ in range(rounds):
+            for who, step in steps.items():
+                times_s[who] += time_steps(Program(step), [()], TURN_S, 1)
+        for who in steps:
+            checked_s(who)
+    report(name, workload, first_s, {who: statistics.median(own) for who, own in times_s.items()})
+
+
+def report(
+    name: str, workload: Workload, first_s: dict[str, float], median_s: dict[str, float]
+) -> None:
+    for who, step_s in median_s.items():
+        speeds = "".join(
+            f", {median_s[peer] / step_s:.2f}x {peer}" for peer in workload.peers if who in LEVELS
+        )
+        print(f"{name}: {who:<16} {1e3 * step_s:8.2f} ms, first step {first_s[who]:.2f} s{speeds}")
+    for level, peer, must_reach, aim in workload.targets:
+        speed = median_s[peer] / median_s[level]
+        print(
+            f"{name}: {level} has {speed:.2f}x the speed of {peer} "
+            f"{verdict(speed, must_reach, at_most=False)}{f'; the aim is {aim:g}x' if aim else ''}"
+        )
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.kernels", description=__doc__)
+    parser.add_argument("workloads", nargs="*", help=f"of {', '.join(WORKLOADS)} (default: all)")
+    parser.add_argument("--rounds", type=int, choices=range(1, 100), default=7, metavar="N")
+    options = parser.parse_args()
+    if unknown := [name for name in options.workloads if name not in WORKLOADS]:
+        parser.error(f"no workload named {', '.join(unknown)}; choose from {', '.join(WORKLOADS)}")
+    names = options.workloads or list(WORKLOADS)
+    # TensorFlow's servers accept anyone on every interface, so they get a network of their own.
+    exposed = not isolation.has_only_loopback()
+    if "chain" in names and exposed and not isolation.can_isolate():
+        parser.error("chain needs `unshare --map-root-user --net --mount true` to succeed")
+    if len(names) == 1 and not (names == ["chain"] and exposed):
+        measure(names[0], options.rounds)
+        return 0
+    failed = False
+    for name in names:
+        command = [sys.executable, "-m", "benchmarks.kernels", name, f"--rounds={options.rounds}"]
+        private = name == "chain" and exposed
+        failed |= (
+            subprocess.run(isolation.isolated(command) if private else command).returncode != 0
+        )
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
