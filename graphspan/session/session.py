@@ -88,6 +88,11 @@ class Session:
         return self._target
 
     @property
+    def _sess(self) -> Self:
+        """TensorFlow programs peel a MonitoredSession's wrappers with a chain of `._sess`."""
+        return self
+
+    @property
     def timelines(self) -> list[Timeline]:
         """The latest 16 recorded steps, oldest first. See `trace_level` and `timeline_step`."""
         return list(self._runner.observer.timelines)
