@@ -20,6 +20,7 @@ from graphspan.ops.rules import (
     normalize_axis,
     unknown_dims,
 )
+from graphspan.ops.short_axes import find_extreme, has_short_axis
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -47,7 +48,9 @@ class ArgExtreme(Op):
         at = normalize_axis(read_int(self.axis, axis, "axis"), x.ndim)
         if not x.shape[at]:
             raise ValueError(f"axis {at} of shape {format_shape(x.shape)} has no element to pick")
-        return getattr(x, self.method)(at).astype(self.output_type.numpy, copy=False)
+        short = has_short_axis(x, at)
+        found = find_extreme(x, at, self.method) if short else getattr(x, self.method)(at)
+        return found.astype(self.output_type.numpy, copy=False)
 
 
 @register_op("ArgMax")

@@ -8,6 +8,8 @@ from graphspan.graph.op import Array
 _MIN_ELEMENTS, _MIN_WIDTH = 4096, 4
 # Rows are gathered in pieces of this many elements, which stay in cache until they are summed.
 _PIECE = 1 << 16
+# A product with a one-hot matrix wins while one element of every sum is no more bytes than this.
+_MAX_ONE_HOT_BYTES = 64
 
 
 def few_long_sums(count: int, width: int, updates: Array) -> bool:
@@ -24,6 +26,11 @@ def sum_rows(total: Array, rows: Array, updates: Array) -> None:
     """Add each row of `updates` to the row of the matrix `total` that `rows` names."""
     count, width = total.shape
     rows, updates = rows.reshape(-1), np.ascontiguousarray(updates).reshape(-1, width)
+    if count * total.itemsize <= _MAX_ONE_HOT_BYTES:
+        sums = _one_hot_product(count, rows, updates)
+        if np.isfinite(sums).all():  # Else 0 * inf may have spoilt other sums.
+            total += sums
+            return
     # NumPy sorts such narrow integers by radix, in linear time.
     order = rows.astype(np.min_scalar_type(count)).argsort(kind="stable")
     ones = np.ones(max(_PIECE // width, 1), updates.dtype)
@@ -35,3 +42,13 @@ def sum_rows(total: Array, rows: Array, updates: Array) -> None:
             picks = order[start : min(stop, start + len(ones))]
             target += ones[: len(picks)] @ updates.take(picks, 0)
             start += len(picks)
+
+
+def _one_hot_product(count: int, rows: Array, updates: Array) -> Array:
+    numbers, rows = np.arange(count, dtype=np.uint8)[:, None], rows.astype(np.uint8)
+    sums, step = np.zeros((count, updates.shape[1]), updates.dtype), _PIECE // count
+    with np.errstate(invalid="ignore", over="ignore"):
+        for start in range(0, len(rows), step):
+            one_hot = (numbers == rows[start : start + step]).astype(updates.dtype)
+            sums += one_hot @ updates[start : start + step]
+    return sums
