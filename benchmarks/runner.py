@@ -46,13 +46,20 @@ def run_trial(benchmark: str, entrant: str, settings: Settings) -> Outcome:
     `entrant` is a system, or for a comparison one of its variants.
     """
     system = GRAPHSPAN if benchmark in COMPARISONS else entrant
+    return run_module("benchmarks.trial", benchmark, entrant, system, settings)
+
+
+def run_module(
+    module: str, benchmark: str, entrant: str, system: str, settings: Settings
+) -> Outcome:
+    """`run_trial` for any module with the arguments of `benchmarks.trial`."""
     _adopt_orphans()
     # A short prefix: Ray makes Unix sockets in here, and their paths stop at 107 bytes.
     with tempfile.TemporaryDirectory(prefix="gsb") as name:
         scratch = Path(name)
         outcome_path, log_path = scratch / "outcome.json", scratch / "output.log"
         arguments = [benchmark, entrant, str(settings.seconds), str(outcome_path)]
-        command = [sys.executable, "-m", "benchmarks.trial", *arguments]
+        command = [sys.executable, "-m", module, *arguments]
         try:
             with log_path.open("wb") as log:
                 process = subprocess.Popen(

@@ -82,11 +82,12 @@ def start(workload: Workload, scratch: Path) -> Iterator[Program]:
 
 
 @contextmanager
-def _actors(scratch: Path) -> Iterator[tuple[Any, list[Any]]]:
+def private_dask(scratch: Path, workers: int) -> Iterator[Client]:
+    """Yield a client of that many worker processes, on loopback."""
     with (
         dask.config.set(SETTINGS | {"temporary-directory": str(scratch)}),
         LocalCluster(
-            n_workers=1 + WORKERS,
+            n_workers=workers,
             threads_per_worker=1,
             memory_limit=None,
             host="127.0.0.1",
@@ -95,6 +96,12 @@ def _actors(scratch: Path) -> Iterator[tuple[Any, list[Any]]]:
         ) as cluster,
         Client(cluster, direct_to_workers=True) as client,
     ):
+        yield client
+
+
+@contextmanager
+def _actors(scratch: Path) -> Iterator[tuple[Any, list[Any]]]:
+    with private_dask(scratch, 1 + WORKERS) as client:
         ps, *workers = [
             client.submit(DaskTask, actor=True, workers=[address], pure=False).result()
             for address in client.nthreads()

@@ -14,8 +14,8 @@ OBJECT_STORE_BYTES = 2**31
 
 
 @contextmanager
-def actors(workload: Workload, scratch: Path) -> Iterator[tuple[Any, list[Any]]]:
-    """Yield the ps and the workers, with the workload's variables in place."""
+def private_ray(scratch: Path) -> Iterator[None]:
+    """Run a Ray with room for three actors."""
     if Path.home().parent != scratch:
         raise RuntimeError("Ray must start in the quiet environment: run `python -m benchmarks`.")
     ray.init(
@@ -27,6 +27,15 @@ def actors(workload: Workload, scratch: Path) -> Iterator[tuple[Any, list[Any]]]
         _temp_dir=str(scratch),
     )
     try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def actors(workload: Workload, scratch: Path) -> Iterator[tuple[Any, list[Any]]]:
+    """Yield the ps and the workers, with the workload's variables in place."""
+    with private_ray(scratch):
         actor = ray.remote(num_cpus=1, enable_task_events=False)(NumpyTask)
         ps, *workers = tasks = [actor.remote() for _ in range(1 + WORKERS)]
         ray.get([task.read.remote() for task in tasks])
@@ -35,5 +44,3 @@ def actors(workload: Workload, scratch: Path) -> Iterator[tuple[Any, list[Any]]]
         elif isinstance(workload, Train):
             ray.get(ps.hold_weights.remote(workload))
         yield ps, workers
-    finally:
-        ray.shutdown()
