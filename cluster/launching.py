@@ -142,6 +142,8 @@ class Launcher:
     def _spawn(self, reply: int, private: bool) -> None:
         environment = quiet_environment(self.folder / "home") if private else dict(os.environ)
         environment.pop(_JOB_CONFIG, None)
+        # Each session's threads would take another malloc arena, and each keeps what is freed.
+        environment.setdefault("MALLOC_ARENA_MAX", "2")
         # The launcher and the actors of a private Ray must import this very graphspan.
         root = str(Path(errors.__file__).absolute().parents[1])
         paths = [] if root in (*site.getsitepackages(), site.getusersitepackages()) else [root]
