@@ -16,8 +16,6 @@ class Fourier(Op):
 
     inverse: bool
 
-    cpu_only = True
-
     def infer(self, x: Spec) -> Spec:
         check_min_rank(x.shape, 2, "the signal")
         return Spec(check_kind(FLOAT, x.dtype), x.shape)

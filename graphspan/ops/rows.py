@@ -18,6 +18,7 @@ from graphspan.ops.creation import zeros_like
 from graphspan.ops.gathering import check_indices, gather
 from graphspan.ops.logic import equal
 from graphspan.ops.rules import ANY, INDEX, check_kind, check_rank, common_dtype
+from graphspan.ops.scattering import combine_in_rounds
 
 
 @register_op("AppendRows")
@@ -89,6 +90,8 @@ class PutRows(Op):
         result = x.copy()
         if self.combine is None:
             result[indices] = updates
+        elif self.combine == "multiply" and xp is not np:  # CuPy has no `multiply.at`.
+            combine_in_rounds(xp, xp.multiply, result, indices, updates)
         else:
             getattr(xp, self.combine).at(result, indices, updates)
         return result
@@ -109,9 +112,8 @@ class PutRows(Op):
 
 @register_op("MultiplyRows")
 class MultiplyRows(PutRows):
-    """CuPy has no `multiply.at`."""
+    """`PutRows` with "multiply", which has no gradient."""
 
-    cpu_only = True
     gradient = Op.gradient  # type: ignore[assignment]
 
 
@@ -129,17 +131,24 @@ class DistinctRows(Op):
 
     sorted: bool
 
-    cpu_only = True
-
     def infer(self, x: Spec) -> list[Spec]:
         lengths = None, x.shape[0] if x.shape else None, None
         return [Spec(dtypes.int64, (length,)) for length in lengths]
 
     def kernel(self, xp: ArrayModule, x: Array) -> list[Array]:
         matrix = x.reshape(len(x), math.prod(x.shape[1:]))
-        keys, axis = (matrix[:, 0], None) if matrix.shape[1] == 1 else (matrix, 0)
-        _, first, which, counts = np.unique(keys, True, True, True, axis)
+        # Given an axis, CuPy's `unique` sorts in Python, and waits for each comparison.
+        places = xp.lexsort(matrix.T[::-1]) if matrix.size else xp.arange(len(x))
+        ordered = matrix[places]
+        differs = ordered[1:] != ordered[:-1]
+        if matrix.shape[1] == 1 and x.dtype.kind == "f":
+            differs &= ~xp.isnan(ordered[:-1])  # As in NumPy, lone NaNs are one value.
+        is_new = xp.ones(len(x), np.bool_)
+        is_new[1:] = differs.any(1)
+        which = xp.empty(len(x), np.int64)
+        which[places] = is_new.cumsum() - 1
+        first, counts = places[is_new], xp.bincount(which)
         if not self.sorted:
             order = first.argsort()
             first, which, counts = first[order], order.argsort()[which], counts[order]
-        return [part.astype(np.int64).reshape(-1) for part in (first, which, counts)]
+        return [part.astype(np.int64, copy=False) for part in (first, which, counts)]

@@ -26,7 +26,7 @@ class Multinomial(_Random):
     output_dtype: dtypes.DType
     seed: Seed
 
-    cpu_only = True
+    host_inputs = (1,)
 
     def infer(self, logits: Spec, count: Spec | None = None) -> Spec:
         check_kind(FLOAT, logits.dtype, "logits")
@@ -39,17 +39,19 @@ class Multinomial(_Random):
 
     def kernel(self, xp: ArrayModule, stream: Stream, logits: Array, count: Array = None) -> Array:
         shape = _samples_shape(logits.shape, read_int(self.num_samples, count, "num_samples"))
-        finite = np.isfinite(logits)
+        finite = xp.isfinite(logits)
         if not (usable := finite.any(1)).all():
-            raise ValueError(f"row {usable.argmin()} of logits has no finite value to draw")
-        wide = np.where(finite, logits, -np.inf).astype(np.float64)
-        totals = np.exp(wide - wide.max(1, keepdims=True, initial=-np.inf)).cumsum(1)
+            raise ValueError(f"row {int(usable.argmin())} of logits has no finite value to draw")
+        if not logits.size:
+            return xp.empty(shape, self.output_dtype.numpy)
+        wide = xp.where(finite, logits, -np.inf).astype(np.float64)
+        totals = xp.exp(wide - wide.max(1, keepdims=True)).cumsum(1)
         draws = stream.random(shape) * totals[:, -1:]
         if draws.shape[1] == 1:
             return (totals <= draws).sum(1, self.output_dtype.numpy, keepdims=True)
-        picks = np.empty(draws.shape, self.output_dtype.numpy)
+        picks = xp.empty(draws.shape, self.output_dtype.numpy)
         for row, total in enumerate(totals):
-            picks[row] = total.searchsorted(draws[row], "right")
+            picks[row] = xp.searchsorted(total, draws[row], "right")
         return picks
 
 

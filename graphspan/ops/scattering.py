@@ -1,6 +1,8 @@
 """Changing some rows or elements of a variable, in place."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -98,16 +100,21 @@ class _Scatter(Update):
         if xp is np:
             ufunc_at_rows(xp, getattr(xp, self.ufunc), table, rows, values)
         else:  # CuPy has `at` for only some ufuncs and dtypes.
-            self._combine_in_rounds(xp, table, rows, values)
+            combine_in_rounds(xp, functools.partial(self._pair, xp), table, rows, values)
 
-    def _combine_in_rounds(self, xp: ArrayModule, table: Array, rows: Array, values: Array) -> None:
-        """Round `n` applies the `n`th update of each row."""
-        order = xp.lexsort(xp.stack([xp.arange(len(rows)), rows.astype(np.int64)]))
-        ordered = rows[order]
-        rounds = xp.arange(len(rows)) - xp.searchsorted(ordered, ordered)
-        for number in range(int(rounds.max()) + 1):
-            chosen = order[rounds == number]
-            table[rows[chosen]] = self._pair(xp, table.take(rows[chosen], 0), values[chosen])
+
+def combine_in_rounds(
+    xp: ArrayModule, pair: Callable[[Array, Array], Array], table: Array, rows: Array, values: Array
+) -> None:
+    """`ufunc.at` for any function. Round `n` applies the `n`th update of each row."""
+    if not rows.size:
+        return
+    order = xp.lexsort(xp.stack([xp.arange(len(rows)), rows.astype(np.int64)]))
+    ordered = rows[order]
+    rounds = xp.arange(len(rows)) - xp.searchsorted(ordered, ordered)
+    for number in range(int(rounds.max()) + 1):
+        chosen = order[rounds == number]
+        table[rows[chosen]] = pair(table.take(rows[chosen], 0), values[chosen])
 
 
 @register_op("ScatterUpdate")
@@ -145,8 +152,8 @@ class ScatterDiv(_Scatter):
             super()._combine(xp, table, rows, values)
         elif not values.all():
             raise ZeroDivisionError("the updates of an integer variable must not hold 0")
-        elif rows.size:
-            self._combine_in_rounds(xp, table, rows, values)
+        else:
+            combine_in_rounds(xp, functools.partial(self._pair, xp), table, rows, values)
 
     def _pair(self, xp: ArrayModule, old: Array, values: Array) -> Array:
         if old.dtype.kind == "f":

@@ -27,7 +27,16 @@ def names(devices):
 
 @pytest.mark.parametrize(
     ("variable", "count"),
-    [("0,2", 2), ("-1", 0), ("1,7,2", 1), ("GPU-bb, GPU-aa2", 2), ("GPU-aa", 0), (None, 3)],
+    [
+        ("0,2", 2),
+        ("-1", 0),
+        ("1,7,2", 1),
+        ("GPU-bb, GPU-aa2", 2),
+        ("GPU-aa", 0),
+        (None, 3),
+        ("MIG-cc44", 1),
+        ("MIG-cc44,MIG-cc55", 1),
+    ],
 )
 def test_physical_gpus_follow_cuda_visible_devices(monkeypatch, variable, count):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")

@@ -4,6 +4,7 @@ import sys
 import threading
 import types
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -46,6 +47,24 @@ def test_hidden_gpus_are_skipped_and_the_rest_are_numbered_from_zero(stand_in):
     assert session_gpus(gs.ConfigProto()) == [GpuSpec(1)]
 
 
+def test_a_hidden_card_gets_no_context_and_the_caller_keeps_its_card(stand_in):
+    gs.config.set_visible_devices(gs.config.list_physical_devices("GPU")[1], "GPU")
+    x = gs.placeholder(gs.float32)
+    total = gs.reduce_sum(x * gs.constant([2.0]))
+    traced = gs.RunOptions(trace_level=gs.RunOptions.FULL_TRACE), gs.RunMetadata()
+    graph = gs.get_default_graph()
+
+    def on_a_new_thread():
+        with gs.Session(graph=graph) as session:
+            for options in ((), traced):
+                assert session.run(total, {x: np.ones(MB)}, *options) == 2 * MB
+        return fake_cupy.cuda.runtime.getDevice()
+
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(on_a_new_thread).result() == 0
+    assert stand_in["uses_of_card_0"] == 0 < stand_in["uses_of_card_1"]
+
+
 def test_options_narrow_a_sessions_gpus(stand_in):
     assert devices(device_count={"GPU": 0}) == ["CPU:0"]
     assert devices(device_count={"GPU": 1}) == ["CPU:0", "GPU:0"]
@@ -69,6 +88,22 @@ def test_a_memory_fraction_is_a_limit(stand_in):
         assert session.run(total, {size: 1000}) == 1000
         with pytest.raises(gs.errors.ResourceExhaustedError, match="of 1,048,576"):
             session.run(total, {size: MB})
+
+
+def test_a_limit_that_is_reached_through_fragmentation_does_not_blame_the_card(
+    stand_in, monkeypatch
+):
+    def refuse(pool, size):
+        raise fake_cupy.cuda.memory.OutOfMemoryError
+
+    split_first_gpu(4)
+    monkeypatch.setattr(fake_cupy.cuda.MemoryPool, "malloc", refuse)
+    x = gs.placeholder(gs.float32)
+    with gs.Session() as session:
+        for held, why in [(4 * MB, "the rest is in pieces"), (0, "the card is full")]:
+            monkeypatch.setattr(fake_cupy.cuda.MemoryPool, "total_bytes", lambda _, n=held: n)
+            with pytest.raises(gs.errors.ResourceExhaustedError, match=why):
+                session.run(gs.exp(x), {x: [1, 2]})
 
 
 def test_each_logical_gpu_has_its_own_limit_which_all_sessions_share(gpu):
@@ -127,7 +162,7 @@ TOO_OLD = types.SimpleNamespace(__version__="13.6.0", cuda=fake_cupy.cuda)
     ("cupy", "driver", "message"),
     [
         (None, 12, r"(?s)CuPy is not installed.*graphspan\[cuda12\]"),
-        (None, 13, r"(?s)CuPy is not installed.*graphspan\[cuda13\]"),
+        (None, 13, r"(?s)CuPy is not installed.*graphspan\[cuda13\].*cupy-cuda13x\[ctk\]"),
         (None, 11, r"(?s)update the driver.*graphspan\[cuda12\]"),
         (WRONG_BUILD, 12, r"(?s)InsufficientDriver.*uninstall.*graphspan\[cuda12\]"),
         (TOO_OLD, 14, r"(?s)13.6.0 is older.*graphspan\[cuda13\]"),

@@ -122,6 +122,16 @@ def test_a_read_keeps_its_value_through_a_later_update(gpu):
         assert_array_equal(session.run([before, after]), [2 * LARGE, 3 * LARGE])
 
 
+def test_a_strided_view_keeps_its_value_through_a_later_update(gpu):
+    variable = gs.Variable(LARGE)
+    diagonal = gs.einsum("ii->i", variable)
+    with gs.control_dependencies([diagonal]):
+        after = variable.assign_add(LARGE)
+    with gs.Session() as session:
+        session.run(variable.initializer)
+        assert_array_equal(session.run(after[0, 0] + diagonal), 2 * LARGE[0, 0] + LARGE.diagonal())
+
+
 @pytest.mark.parametrize("same_card", [True, False])
 def test_gpu_to_gpu_does_not_touch_the_host(stand_in, same_card):
     if same_card:

@@ -3,6 +3,7 @@
 import functools
 import math
 import types
+import weakref
 from typing import Any
 
 import numpy as np
@@ -20,14 +21,31 @@ class DeviceArrays:
     def __init__(self, cupy: Any) -> None:
         self._cupy = cupy
         self.add = _Scattering(cupy.add)
-        self.maximum = _Scattering(cupy.maximum)
-        self.minimum = _Scattering(cupy.minimum)
+        self.maximum = _Extreme(cupy, cupy.maximum)
+        self.minimum = _Extreme(cupy, cupy.minimum)
         self.random = types.SimpleNamespace(default_rng=functools.partial(_Generator, cupy))
+        stride_tricks = types.SimpleNamespace(as_strided=self._as_strided)
+        self.lib = types.SimpleNamespace(stride_tricks=stride_tricks)
 
     def __getattr__(self, name: str) -> Any:
         value = getattr(self._cupy, name)
         setattr(self, name, value)
         return value
+
+    def _as_strided(self, x: Array, shape: Any, strides: Any) -> Array:
+        """CuPy's view holds only the memory. But `x` may be overwritten once nothing holds it."""
+        view = self._cupy.lib.stride_tricks.as_strided(x, shape, strides)
+        weakref.finalize(view, id, x).atexit = False
+        return view
+
+    def fmod(self, x: Array, y: Array, out: Array = None) -> Array:
+        """CuPy takes integers through float64, which has too few bits for the widest."""
+        cupy = self._cupy
+        if x.dtype.kind == "f" or x.itemsize < 8:
+            return cupy.fmod(x, y, out=out)
+        rest = cupy.remainder(x, y)
+        too_far = (rest != 0) & ((x < 0) != (y < 0))
+        return cupy.subtract(rest, too_far.astype(x.dtype) * y, out=out)
 
     def remainder(self, x: Array, y: Array, out: Array = None) -> Array:
         """CuPy takes `x - floor(x / y) * y`, which makes 1.0 % 0.1 zero."""
@@ -69,6 +87,24 @@ class _Scattering:
         wide = target.astype(np.float32 if target.dtype.kind == "f" else np.int32)
         self._ufunc.at(wide, indices, values)
         target[...] = wide.astype(target.dtype)
+
+
+class _Extreme(_Scattering):
+    """`maximum` or `minimum`, whose `at` passes NaN on. CUDA's atomic operations drop it."""
+
+    def __init__(self, cupy: Any, ufunc: Any) -> None:
+        super().__init__(ufunc)
+        self._cupy = cupy
+
+    def at(self, target: Array, indices: Any, values: Array) -> None:
+        if target.dtype.kind != "f":
+            super().at(target, indices, values)
+            return
+        cupy = self._cupy
+        nans = cupy.isnan(target).astype(np.int32)
+        cupy.maximum.at(nans, indices, cupy.isnan(values).astype(np.int32))
+        super().at(target, indices, values)
+        target[...] = cupy.where(nans != 0, np.nan, target)
 
 
 class _Generator:

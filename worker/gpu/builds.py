@@ -5,6 +5,7 @@ import logging
 from typing import Any
 
 from graphspan.wire.threads import WorkThread
+from graphspan.worker.gpu.cards import on_card
 from graphspan.worker.gpu.cuda_source import KERNEL_NAME
 
 logger = logging.getLogger(__name__)
@@ -29,7 +30,7 @@ class Builds:
     def compile(self, source: str) -> Any:
         """Return the kernel, or None if it does not compile, which only costs speed."""
         try:
-            with self._cupy.cuda.Device(self._ordinal):
+            with on_card(self._cupy, self._ordinal):
                 kernel = self._cupy.RawKernel(source, KERNEL_NAME, OPTIONS)
                 kernel.compile()
         except Exception as error:

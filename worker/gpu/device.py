@@ -14,6 +14,7 @@ from graphspan.wire.pool import SMALL_BYTES, BufferPool
 from graphspan.wire.threads import WorkThread
 from graphspan.worker.gpu.arrays import DeviceArrays
 from graphspan.worker.gpu.builds import Builds
+from graphspan.worker.gpu.cards import on_card
 from graphspan.worker.gpu.memory import DeviceMemory
 from graphspan.worker.gpu.pinned import Registrations, Staging
 from graphspan.worker.gpu.spec import GpuSpec
@@ -45,7 +46,7 @@ class Gpu:
         self.builds = Builds(cupy, spec.ordinal)
         self._cupy = cupy
         self._ordinal = spec.ordinal
-        with cupy.cuda.Device(spec.ordinal):
+        with on_card(cupy, spec.ordinal):
             streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(4)]
             self._compute, self._inbound, self._outbound, self._idle = streams
             self._memory = DeviceMemory(cupy, spec, self._compute)
@@ -67,8 +68,8 @@ class Gpu:
 
     @contextlib.contextmanager
     def _on(self, stream: Any) -> Iterator[None]:
-        cuda = self._cupy.cuda
-        with cuda.Device(self._ordinal), stream, cuda.using_allocator(self._memory.allocate):
+        cupy = self._cupy
+        with on_card(cupy, self._ordinal), stream, cupy.cuda.using_allocator(self._memory.allocate):
             yield
 
     def _mark(self, stream: Any) -> Any:
@@ -137,7 +138,7 @@ class Gpu:
         return Offer(self, array, ready)
 
     def _wait(self, event: Any, *held: Array) -> None:
-        with self._cupy.cuda.Device(self._ordinal):
+        with on_card(self._cupy, self._ordinal):
             event.synchronize()
 
     # From the device
@@ -186,7 +187,7 @@ class Gpu:
     def host_times(self, timestamps: Sequence[Any]) -> list[float]:
         """When these events passed, on `time.perf_counter`. They must all have."""
         cuda = self._cupy.cuda
-        with cuda.Device(self._ordinal):
+        with on_card(self._cupy, self._ordinal):
             # On a stream with no work, an event passes between these two readings of our clock.
             anchor, before = cuda.Event(), time.perf_counter()
             self._idle.record(anchor).synchronize()

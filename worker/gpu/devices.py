@@ -3,6 +3,7 @@
 import collections
 import threading
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from graphspan import errors
 from graphspan.protocol.settings import device_name
@@ -30,7 +31,9 @@ class Gpus:
             try:
                 with _lock:
                     if key not in _open:
-                        _open[key] = Gpu(cupy, spec)
+                        # On another thread, since the caller's own CUDA code must keep its card.
+                        with ThreadPoolExecutor(1) as opener:
+                            _open[key] = opener.submit(Gpu, cupy, spec).result()
                     _users[key] += 1
             except RuntimeError as error:
                 self.close()

@@ -13,6 +13,9 @@ def count_visible_gpus() -> int:
     wanted = os.environ.get("CUDA_VISIBLE_DEVICES")
     if wanted is None:
         return len(uuids)
+    if wanted.lstrip().startswith("MIG-"):
+        # A slice of a card has a UUID of its own, and a process can count on only one slice.
+        return min(1, len(uuids))
     shown: set[int] = set()
     # As in CUDA, the list ends at the first entry that names no GPU.
     for entry in map(str.strip, wanted.split(",")):

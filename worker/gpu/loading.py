@@ -29,13 +29,17 @@ def load_cupy() -> Any:
 
 def _advice(error: Exception) -> str:
     cuda = driver_cuda_version() or _OLDEST_CUDA
-    extra = f"pip install 'graphspan[cuda{min(max(cuda, _OLDEST_CUDA), _NEWEST_CUDA)}]'"
+    build = min(max(cuda, _OLDEST_CUDA), _NEWEST_CUDA)
+    extra = (
+        f"pip install 'graphspan[cuda{build}]', "
+        f"and also 'cupy-cuda{build}x[ctk]' unless the CUDA {build} toolkit is installed"
+    )
     if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
         problem, fix = "is not installed", extra
     else:
         lines = [line.strip() for line in str(error).splitlines() if line.strip("= ")]
         problem = f"cannot use it ({lines[0] if lines else type(error).__name__})"
-        fix = f"uninstall every cupy package, then {extra}; it needs that CUDA's libraries too"
+        fix = f"uninstall every cupy package, then {extra}"
     if cuda < _OLDEST_CUDA:
         fix = f"update the driver, which has CUDA {cuda}; then {fix}"
     return f"this host has a GPU, but CuPy {problem}.\n  fix:        {fix}."

@@ -48,11 +48,14 @@ class DeviceMemory:
         try:
             return self._pool.malloc(size)
         except MemoryError:
-            used = self._pool.used_bytes()
-        full = "" if used + size > self.limit else ", but the card is full"
+            # The limit is on whole blocks, and one that holds any live array cannot be given back.
+            used, held = self._pool.used_bytes(), self._pool.total_bytes()
+        why = (
+            ", but the rest is in pieces" if held + size > self.limit else ", but the card is full"
+        )
         raise MemoryError(
             f"out of GPU memory: {size:,} more bytes are needed; {used:,} of {self.limit:,} are in "
-            f"use{full}.\n"
+            f"use{'' if used + size > self.limit else why}.\n"
             "  fix:        use smaller tensors, spread them over devices, or raise the limit."
         )
 

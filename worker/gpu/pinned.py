@@ -12,9 +12,10 @@ from graphspan.graph.op import Array
 from graphspan.wire.buffers import ONLY_LOCAL, Buffer, Lease
 from graphspan.wire.threads import WorkThread
 
-CHUNK_BYTES = 16 << 20
+CHUNK_BYTES = 32 << 20
 # One core copies more slowly than the bus does, so several share a chunk, in parts of this size.
 _PART_BYTES = 4 << 20
+_HELPERS = CHUNK_BYTES // _PART_BYTES - 1
 
 _MIN_REGISTERED_BYTES = 1 << 20
 _MAX_REGISTERED_BYTES = 4 << 30
@@ -34,7 +35,7 @@ class Staging:
         self._lock = threading.Lock()
         # Each with the event that follows its latest copy. The first has the next turn.
         self._chunks: list[tuple[Array, Any]] = []
-        self._helpers = [WorkThread("graphspan-memcpy") for _ in range(3)]
+        self._helpers = [WorkThread("graphspan-memcpy") for _ in range(_HELPERS)]
 
     def upload(self, host: Array, device: Array) -> None:
         """Queue the copy. `host` is not needed once this has returned."""

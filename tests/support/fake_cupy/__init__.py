@@ -11,7 +11,7 @@ from support.fake_cupy import arrays, functions, memory, streams
 from support.fake_cupy.arrays import ndarray
 from support.fake_cupy.raw import RawKernel
 
-__all__ = ["RawKernel", "cuda", "lib", "linalg", "ndarray", "random"]
+__all__ = ["RawKernel", "cuda", "fft", "lib", "linalg", "ndarray", "random"]
 __version__ = "14.3.0"
 
 cuda = types.SimpleNamespace(
@@ -24,15 +24,19 @@ cuda = types.SimpleNamespace(
     alloc_pinned_memory=memory.alloc_pinned_memory,
     using_allocator=memory.using_allocator,
     memory=types.SimpleNamespace(OutOfMemoryError=memory.OutOfMemoryError),
+    driver=types.SimpleNamespace(ctxGetCurrent=lambda: int(streams.current.has_context)),
     nvrtc=types.SimpleNamespace(getVersion=lambda: (12, 9)),
     runtime=types.SimpleNamespace(
         CUDARuntimeError=streams.CUDARuntimeError,
+        getDevice=lambda: streams.current.devices[-1],
+        setDevice=streams.set_device,
         getDeviceCount=streams.device_count,
         hostRegister=memory.host_register,
         hostUnregister=memory.host_unregister,
         memGetInfo=lambda: (memory.CARD_BYTES, memory.CARD_BYTES),
     ),
 )
+fft = types.SimpleNamespace(**functions.namespace("fft.", np.fft))
 linalg = types.SimpleNamespace(**functions.namespace("linalg.", np.linalg))
 lib = types.SimpleNamespace(
     stride_tricks=types.SimpleNamespace(

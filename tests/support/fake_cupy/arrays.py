@@ -30,6 +30,8 @@ class ndarray:
     itemsize = property(lambda self: self._host.itemsize)
     device = property(lambda self: Device(self.data.device_id))
     T = property(lambda self: ndarray(self._host.T, self))
+    real = property(lambda self: launch(np.real, (self,)))
+    imag = property(lambda self: launch(np.imag, (self,)))
     mT = property(lambda self: ndarray(self._host.mT, self))
 
     @property

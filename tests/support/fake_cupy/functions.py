@@ -33,7 +33,14 @@ def _power(x, y):
     return np.power(x, np.abs(y)) * ((y >= 0) | (np.abs(x) == 1))
 
 
+def _fmod(x, y):
+    if (dtype := np.result_type(x, y)).kind == "f":
+        return np.fmod(x, y)
+    return np.where(y == 0, 0, np.fmod(x, y, dtype=np.float64)).astype(dtype)
+
+
 _FORMULAS = {
+    "fmod": _fmod,
     "floor_divide": _floor_divide,
     "remainder": lambda x, y: x - _floor_divide(x, y) * y,
     "power": _power,
@@ -83,7 +90,8 @@ class ufunc:
             raise TypeError(f"cupy.{self.__name__}.at does not support {a.dtype}")
 
         def scatter(x, key, value):
-            self._numpys.at(x, wrapped(x, key), value)
+            atomic = {"maximum": np.fmax, "minimum": np.fmin}.get(self.__name__, self._numpys)
+            atomic.at(x, wrapped(x, key), value)
 
         launch(scatter, (a, indices, b), writes=[a])
 
@@ -123,13 +131,28 @@ def _nan_on_failure(function):
     return call
 
 
+def _unique(ar, *flags, **options):
+    if len(flags) > 3 or options.get("axis") is not None:
+        raise NotImplementedError("CuPy would sort in Python, and wait for each comparison")
+    return np.unique(ar, *flags, **options)
+
+
+def _as_strided(x, shape=None, strides=None):
+    """The view shares the memory of `x`, but does not hold `x`."""
+    view = launch(np.lib.stride_tricks.as_strided, (x, shape, strides))
+    view.base = None
+    return view
+
+
 _DIFFERENT = {
+    "unique": _unique,
     "take": _take,
     "take_along_axis": _take_along_axis,
     "argsort": _argsort,
     **{name: _nan_on_failure(getattr(np.linalg, name)) for name in ("inv", "solve", "cholesky")},
 }
 _OWN = {
+    "lib.stride_tricks.as_strided": _as_strided,
     "array": arrays.array,
     "asarray": lambda a, dtype=None, order=None: arrays.array(a, dtype, False, order),
     "empty": arrays.empty,

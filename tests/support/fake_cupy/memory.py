@@ -72,6 +72,10 @@ class MemoryPool:
                 free.append(block)
             return self._used
 
+    def total_bytes(self):
+        """Blocks are never split here, so none is partly in use when memory runs out."""
+        return self.used_bytes()
+
     def free_all_blocks(self):
         with lock:
             self.used_bytes()

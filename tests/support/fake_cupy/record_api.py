@@ -30,6 +30,7 @@ def describe(cupy):
     """A line for each name that NumPy has too."""
     spaces = {
         "": (cupy, np),
+        "fft.": (cupy.fft, np.fft),
         "linalg.": (cupy.linalg, np.linalg),
         "lib.stride_tricks.": (cupy.lib.stride_tricks, np.lib.stride_tricks),
         "ndarray.": (cupy.ndarray, np.ndarray),

@@ -41,6 +41,7 @@ def device_count():
 class _Current(threading.local):
     def __init__(self):
         self.devices = [0]
+        self.has_context = False
         self.streams = collections.defaultdict(list)
         self.allocator = None
 
@@ -48,18 +49,26 @@ class _Current(threading.local):
 current = _Current()
 
 
+def set_device(device):
+    """As since CUDA 12, this makes a context on the card."""
+    if device >= device_count():
+        raise CUDARuntimeError("cudaErrorInvalidDevice: invalid device ordinal")
+    current.devices[-1], current.has_context = device, True
+    counts[f"uses_of_card_{device}"] += 1
+
+
 class Device:
     def __init__(self, device=None):
         self.id = current.devices[-1] if device is None else device
 
     def __enter__(self):
-        if self.id >= device_count():
-            raise CUDARuntimeError("cudaErrorInvalidDevice: invalid device ordinal")
-        current.devices.append(self.id)
+        current.devices.append(current.devices[-1])
+        set_device(self.id)
         return self
 
     def __exit__(self, *exception):
         current.devices.pop()
+        set_device(current.devices[-1])
 
 
 def _merge(into, clock):

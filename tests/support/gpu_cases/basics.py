@@ -33,6 +33,7 @@ for dtype in (np.int8, np.uint8, np.int64, np.float16):
     )
 
 case("floormod-tenths", gs.floormod, np.array([1.0, -1.0, 1e20]), np.array([0.1, 0.1, -3.0]))
+case("reduce_mean-wide-integers", gs.reduce_mean, np.int64([(1 << 60) + 3, 0, 0, 0, 0, 1, 0]) * -1)
 case("pow-integers", gs.pow, M, abs(N))
 case("negative-zero", lambda x: 1 / (x * -0.0), abs(X))
 case("matmul-integers", gs.matmul, M, M.T)
@@ -51,6 +52,10 @@ for function in [gs.random_uniform, gs.random_normal, gs.truncated_normal]:
 for name, shape, high in [("random-integers", [4, 5], 9), ("no-random-integers", [0], 0)]:
     arrays = ints(shape), ints(0), ints(high)
     case(name, lambda *inputs: gs.random_uniform(*inputs, dtype=gs.int32), *arrays, random=True)
+CERTAIN = np.float32([[-np.inf, 2, -np.inf], [-np.inf, np.nan, 0]])
+for rows, count in [(2, 1), (2, 4), (0, 3)]:
+    case(f"categorical-{rows}-{count}", gs.random.categorical, CERTAIN[:rows], ints(count))
+rejected("categorical", gs.random.categorical, CERTAIN[:, :1], ints(1))
 case("random_shuffle", lambda x: gs.reduce_sum(gs.random_shuffle(x) ** 2, 0), sample(20, 2))
 
 for update in [gs.assign, gs.assign_add, gs.assign_sub]:

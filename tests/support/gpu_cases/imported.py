@@ -8,9 +8,9 @@ from support.op_checks import ints, sample
 
 import graphspan as gs
 from graphspan.ops import bits
-from graphspan.ops.core import emit
+from graphspan.ops.core import add_node, emit
 from graphspan.ops.quantized_matmul import QuantizedMatMul
-from graphspan.ops.rows import put_rows
+from graphspan.ops.rows import DistinctRows, put_rows
 from graphspan.ops.truncation import truncatediv, truncatemod
 
 M, N = ints([[7, -7, 0], [1, -1, 9]]), ints([2, -3, 40])
@@ -24,6 +24,9 @@ case("Invert", functools.partial(emit, bits.Invert()), M)
 case("Bitcast", functools.partial(emit, bits.Bitcast(gs.uint32)), M)
 case("truncatediv", truncatediv, M, N)
 case("truncatemod-integers", truncatemod, M, N)
+for divide in (truncatediv, truncatemod):
+    wide = np.int64([[1], [-1], [0]]) * ((1 << 62) + 5), np.int64([7, -7, 3, -(1 << 61) - 1])
+    case(f"{divide.__name__}-wide", divide, *wide)
 case(
     "matmul-many-integers", gs.matmul, BYTES[0].astype(np.int64) << 40, BYTES[1].T.astype(np.int64)
 )
@@ -31,3 +34,22 @@ for keep in (False, True):
     build = functools.partial(emit, QuantizedMatMul(keep))
     case(f"QuantizedMatMul-{keep}", build, BYTES, BYTES[0].T, np.uint8(3), BYTES[1, 0, :40])
 rejected("put_rows", put_rows, sample(2, 3), ints([2]), sample(1, 3))
+for combine in ("maximum", "minimum", "multiply"):
+    build = functools.partial(put_rows, combine=combine)
+    table, updates = np.float32([np.nan, 2, 3, 4]), np.float32([1, np.nan, 5, 6, -2])
+    case(f"put_rows-{combine}", build, table, ints([0, 1, 1, 2, 2]), updates)
+    case(f"put_rows-{combine}-none", build, table, ints([]), updates[:0])
+
+
+def distinct_rows(x):
+    return [part for flag in (False, True) for part in add_node(DistinctRows(flag), [x]).outputs]
+
+
+REPEATS = BYTES[0, :, :3] % 2
+for name, rows in {
+    "bytes": REPEATS,
+    "nans": np.float32([3, np.nan, 1, 3, np.nan]),
+    "no-rows": REPEATS[:0],
+    "no-columns": REPEATS[:, :0],
+}.items():
+    case(f"DistinctRows-{name}", distinct_rows, rows)
