@@ -378,5 +378,13 @@ from .summary import Summary as Summary
 from .tracing.cost_model import CostModel as CostModel
 from .tracing.plan import Plan as Plan
 from .train.moving_averages import moving_average_variables as moving_average_variables
+from .compat import dtypes as dtypes, nest as nest
+from .compat.spellings import (
+    VERSION as VERSION,
+    double as double,
+    half as half,
+    verify_tensor_all_finite as verify_tensor_all_finite,
+)
+from .ops.grids import meshgrid as meshgrid
 
 __version__: str
