@@ -74,7 +74,8 @@ class _Waiter:
         while not future.done():
             yield from self._alarm.wait()
         try:
-            return future.result()
+            result: _T = future.result()
+            return result
         finally:
             del future  # An error's traceback holds this frame, and the future holds the error.
 

@@ -127,7 +127,8 @@ class ShardReader:
                 held = Box(part.offset[:1] + held.offset[1:], part.shape[:1] + held.shape[1:])
             else:
                 flat = self._read_bytes(file, piece.extent, 0, size).view(dtype.numpy)
-        return flat.reshape(held.shape)[(*part.within(held), ...)]
+        index: Any = (*part.within(held), ...)
+        return flat.reshape(held.shape)[index]
 
     def _read_bytes(self, file: BinaryIO, extent: Extent, start: int, end: int) -> NDArray[Any]:
         first = start - start % BLOCK_BYTES

@@ -33,7 +33,7 @@ class SaveShard(WaitingOp):
         return Spec(dtypes.string, ())
 
     def run(self, waiter: Waiter, *inputs: Array) -> Waiting[Sequence[Array]]:
-        return waiter.call(self._write, waiter, *inputs)
+        return waiter.call(self._write, waiter, *inputs[self.variable_inputs :])
 
     def _write(self, waiter: Waiter, name: Array, save_id: Array, *values: Array) -> list[Array]:
         path, save = os.fsdecode(name.item()), save_id.item().decode()
@@ -65,11 +65,11 @@ class RestoreShard(WaitingOp):
 
     cpu_only = True
 
-    def infer(self, path: Spec, manifest: Spec) -> list[Spec]:
+    def infer(self, *inputs: Spec) -> list[Spec]:
         return list(map(Spec, self.output_types, self.output_shapes))
 
     def run(self, waiter: Waiter, *inputs: Array) -> Waiting[Sequence[Array]]:
-        return waiter.call(self._read, waiter, *inputs)
+        return waiter.call(self._read, waiter, *inputs[self.variable_inputs :])
 
     def _read(self, waiter: Waiter, name: Array, encoded: Array) -> list[Array]:
         path = os.fsdecode(name.item())
@@ -86,3 +86,26 @@ class RestoreShard(WaitingOp):
             known = [dim for dim in shape or () if dim is not None]
             values.append(value.reshape(known) if tuple(known) == shape else value)
         return values
+
+
+@register_op("SaveShardBeside")
+class SaveBeside(SaveShard):
+    """It first takes a variable, only to run wherever that is."""
+
+    index: int
+    count: int
+    keys: tuple[str, ...]
+
+    variable_inputs = 1
+
+
+@register_op("RestoreShardBeside")
+class RestoreBeside(RestoreShard):
+    """It first takes a variable, only to run wherever that is."""
+
+    names: tuple[str, ...]
+    boxes: tuple[tuple[tuple[int, ...], ...] | None, ...]
+    output_types: tuple[dtypes.DType, ...]
+    output_shapes: tuple[Shape, ...]
+
+    variable_inputs = 1

@@ -79,8 +79,8 @@ class Saver:
         self._max_to_keep = max_to_keep
         self._milestone_every_s = 3600 * keep_checkpoint_every_n_hours
         self._next_milestone = time.time() + self._milestone_every_s
-        # When each kept checkpoint was saved, oldest first.
-        self._kept: dict[str, float] = {}
+        # By absolute path, oldest first: the path as it was given, and the time of the save.
+        self._kept: dict[str, tuple[str, float]] = {}
         self._lock = threading.Lock()
         self._built = False
         self._steps: SaverSteps | None = None
@@ -144,15 +144,15 @@ class Saver:
         # The same checkpoint may have been saved under another spelling of its path.
         real = os.path.realpath(files.manifest_path(path))
         self._kept = {
-            own: when
-            for own, when in self._kept.items()
+            own: saved
+            for own, saved in self._kept.items()
             if os.path.realpath(files.manifest_path(own)) != real
-        } | {path: time.time()}
+        } | {os.path.join(os.getcwd(), path): (path, time.time())}
         paths = list(self._kept)
         first = max(len(paths) - (self._max_to_keep or len(paths)), 0)
         update_checkpoint_state(os.path.dirname(path), path, paths[first:], latest_filename)
         for old in paths[:first]:
-            if (when := self._kept.pop(old)) > self._next_milestone:
+            if (when := self._kept.pop(old)[1]) > self._next_milestone:
                 self._next_milestone = when + self._milestone_every_s
             else:
                 files.remove(old)
@@ -188,14 +188,21 @@ class Saver:
     @property
     def last_checkpoints(self) -> list[str]:
         """The paths of the checkpoints that count towards `max_to_keep`, oldest first."""
-        return list(self._kept)
+        return [path for path, _ in self._kept.values()]
 
     def set_last_checkpoints_with_time(
         self, last_checkpoints_with_time: Iterable[tuple[str, float]]
     ) -> None:
         """Replace `last_checkpoints` with these paths, each with the time of its save."""
         with self._lock:
-            self._kept = dict(last_checkpoints_with_time)
+            self._kept = {
+                os.path.join(os.getcwd(), path): (path, when)
+                for path, when in last_checkpoints_with_time
+            }
+
+    def set_last_checkpoints(self, last_checkpoints: Iterable[str]) -> None:
+        """Like `set_last_checkpoints_with_time`, as if these were saved long ago."""
+        self.set_last_checkpoints_with_time((path, 0.0) for path in last_checkpoints)
 
     def recover_last_checkpoints(self, checkpoint_paths: Iterable[str]) -> None:
         """Take over an earlier run's checkpoints, oldest first, so that `max_to_keep` holds."""

@@ -2,8 +2,10 @@
 
 import contextlib
 import logging
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -88,19 +90,11 @@ class SessionManager:
 
         Raises RuntimeError if the model is not ready then.
         """
-        if checkpoint_dir and checkpoint_filename_with_path:
-            raise ValueError("pass checkpoint_dir or checkpoint_filename_with_path, not both")
+        checkpoints = checkpoint_dir, checkpoint_filename_with_path
         with self._opening(master, config) as session:
-            path = checkpoint_filename_with_path
-            if saver is not None and checkpoint_dir:
-                patience = Patience(max_wait_secs * wait_for_checkpoint, self._recovery_wait_s)
-                path = _resume(saver, checkpoint_dir, patience)
-            if saver is not None and path:
-                logger.info("restoring %s", path)
-                saver.restore(session, path)
-            elif init_op is None and init_fn is None and self._local_init[0] is None:
-                raise RuntimeError("the model is not initialised; pass an init_op or an init_fn")
-            else:
+            if not self._restore(session, saver, *checkpoints, max_wait_secs * wait_for_checkpoint):
+                if init_op is None and init_fn is None and self._local_init[0] is None:
+                    raise RuntimeError("the model is not initialised; pass an init_op or init_fn")
                 if init_op is not None:
                     session.run(init_op, init_feed_dict)
                 if init_fn is not None:
@@ -111,6 +105,42 @@ class SessionManager:
                     "  fix:        cover them with the init_op and the Saver, or the local_init_op."
                 )
             return session
+
+    def recover_session(
+        self,
+        master: str,
+        saver: Saver | None = None,
+        checkpoint_dir: StrPath | None = None,
+        checkpoint_filename_with_path: StrPath | None = None,
+        wait_for_checkpoint: bool = False,
+        max_wait_secs: float = 7200,
+        config: ConfigProto | None = None,
+    ) -> tuple[Session, bool]:
+        """A session, and whether a checkpoint has made the model ready in it."""
+        checkpoints = checkpoint_dir, checkpoint_filename_with_path
+        with self._opening(master, config) as session:
+            wait_s = max_wait_secs * wait_for_checkpoint
+            restored = self._restore(session, saver, *checkpoints, wait_s)
+            return session, not self._finish(session) and restored
+
+    def _restore(
+        self,
+        session: Session,
+        saver: Saver | None,
+        folder: StrPath | None,
+        path: StrPath | None,
+        wait_s: float,
+    ) -> bool:
+        """Return whether there was a checkpoint."""
+        if folder and path:
+            raise ValueError("pass checkpoint_dir or checkpoint_filename_with_path, not both")
+        if saver is not None and folder:
+            path = _resume(saver, folder, Patience(wait_s, self._recovery_wait_s))
+        if saver is None or not path:
+            return False
+        logger.info("restoring %s", path)
+        saver.restore(session, path)
+        return True
 
     def wait_for_session(
         self, master: str, config: ConfigProto | None = None, max_wait_secs: float | None = None
@@ -182,5 +212,7 @@ def _resume(saver: Saver, folder: StrPath, patience: Patience) -> str | None:
     while (state := get_checkpoint_state(folder)) is None:
         if not patience.pause(f"{folder} has no checkpoint"):
             return None
-    saver.recover_last_checkpoints(state.all_model_checkpoint_paths)
+    # The list may name a checkpoint elsewhere to start from, which is not this run's to delete.
+    paths, inside = state.all_model_checkpoint_paths, os.path.realpath(folder)
+    saver.recover_last_checkpoints(p for p in paths if Path(p).resolve().is_relative_to(inside))
     return state.model_checkpoint_path

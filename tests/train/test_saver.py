@@ -110,12 +110,77 @@ def test_a_part_that_was_not_saved_is_not_found(sess, tmp_path):
 def test_each_task_writes_and_reads_its_own_variables(remote, saved, tmp_path):
     saver, path, values = saved
     assert [list(load_file(file)) for file in sorted(tmp_path.glob("*.data-*"))] == [["a"], ["b"]]
-    steps = saver._steps
-    feeds = {steps._path: path, steps._manifest: files.read_manifest(path).encode()}
-    plan = remote.explain([steps._restore, *steps._writes])
+    steps = saver._steps._layout(remote)
+    feeds = {steps.path: path, steps.manifest: files.read_manifest(path).encode()}
+    plan = remote.explain([steps.restore, *steps.writes])
     assert plan.transfers == []
-    assert len(partitions(remote, steps._restore, feeds)) == 2
+    assert len(partitions(remote, steps.restore, feeds)) == 2
     assert values() == [{1}, {1}]
+
+
+def test_each_task_writes_and_reads_what_automatic_placement_gave_it(
+    cluster, fresh_graph, tmp_path
+):
+    variables = [gs.Variable(gs.fill([1 << 18], n), name=f"v{n}") for n in range(3)]
+    for variable, task in zip(variables, (PS, WORKER0, WORKER1), strict=True):
+        with gs.device(task):
+            gs.negative(variable)
+    saver, initializer = gs.train.Saver(), gs.global_variables_initializer()
+    fresh_graph.finalize()
+    config = gs.ConfigProto(isolate_session_state=True, auto_placement=gs.AutoPlacement())
+    with gs.Session(cluster.target, config=config) as session:
+        session.run(initializer)
+        assert len({info.task for info in session.list_variables()}) == 3
+        path = saver.save(session, tmp_path / "model")
+        steps = saver._steps._layout(session)
+        assert session.explain([steps.restore, *steps.writes]).transfers == []
+    shards = sorted(tmp_path.glob("*.data-*"))
+    assert [list(load_file(file)) for file in shards] == [["v0"], ["v1"], ["v2"]]
+    with gs.Session(cluster.target, config=config) as session:
+        saver.restore(session, path)
+        assert len({info.task for info in session.list_variables()}) == 3
+        assert [set(value) for value in session.run(variables)] == [{0}, {1}, {2}]
+    assert fresh_graph.finalized
+
+
+def test_a_checkpoint_that_is_deleted_during_a_restore_is_not_blamed_on_the_path(
+    sess, tmp_path, monkeypatch
+):
+    sess.run(gs.Variable(1.0).initializer)
+    saver, parse = gs.train.Saver(), checkpoints.parse_manifest
+    path = saver.save(sess, tmp_path / "model")
+    monkeypatch.setattr(checkpoints, "parse_manifest", lambda *a: files.remove(path) or parse(*a))
+    with pytest.raises(gs.errors.NotFoundError, match="cannot read a shard"):
+        saver.restore(sess, path)
+
+
+def test_max_to_keep_deletes_nothing_of_another_working_directory(sess, tmp_path, monkeypatch):
+    sess.run(gs.Variable(1.0).initializer)
+    saver, mine, other = gs.train.Saver(max_to_keep=1), tmp_path / "mine", tmp_path / "other"
+    gs.train.Saver().save(sess, other / "model", 1)
+    mine.mkdir()
+    for step, folder in enumerate((mine, other), 1):
+        monkeypatch.chdir(folder)
+        assert saver.last_checkpoints == ["model-1"][: step - 1]
+        saver.save(sess, "model", step)
+    assert gs.train.checkpoint_exists(other / "model-1")
+    assert not gs.train.checkpoint_exists(mine / "model-1")
+
+
+def test_a_resumed_run_deletes_no_checkpoint_outside_its_folder(fresh_graph, tmp_path):
+    step = gs.train.get_or_create_global_step()
+    advance, saver = step.assign_add(1), gs.train.Saver(max_to_keep=1)
+    with gs.Session() as session:
+        session.run(step.initializer)
+        base = gs.train.Saver().save(session, tmp_path / "pretrained" / "model")
+    (tmp_path / "run").mkdir()
+    gs.train.update_checkpoint_state(tmp_path / "run", base)
+    with gs.train.MonitoredTrainingSession(
+        checkpoint_dir=tmp_path / "run", scaffold=gs.train.Scaffold(saver=saver)
+    ) as session:
+        session.run(advance)
+    assert gs.train.checkpoint_exists(base)
+    assert saver.last_checkpoints == [str(tmp_path / "run" / "model.ckpt-1")]
 
 
 def flip(file, position):
