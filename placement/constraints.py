@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from graphspan import errors
 from graphspan.graph.device_spec import DeviceSpec
 from graphspan.graph.node import Node
+from graphspan.ops.checkpoints import RestoreBeside, SaveBeside
 from graphspan.ops.iterators import InputOp
 from graphspan.ops.py_func import PythonCall
 from graphspan.ops.waiting import WaitingOp
@@ -70,7 +71,8 @@ class Constraints:
 
 def _stays(node: Node) -> bool:
     """Pipelines, queues and files are where the user expects them, whatever that costs."""
-    return isinstance(node.op, InputOp | WaitingOp) and not isinstance(node.op, PythonCall)
+    movable = PythonCall | SaveBeside | RestoreBeside
+    return isinstance(node.op, InputOp | WaitingOp) and not isinstance(node.op, movable)
 
 
 def _conflict(node: Node, home: str, wanted: str) -> errors.OpError:

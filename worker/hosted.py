@@ -64,7 +64,7 @@ class HostedNodes:
         """How many iterators have been started."""
         return len(self._iterators)
 
-    def close(self) -> None:
+    def close(self, master_lost: bool = False) -> None:
         """Free everything. A thread that is in the user's Python ends when that returns."""
         with self._lock:
             self._closed = True
@@ -74,7 +74,7 @@ class HostedNodes:
                 self._host.exports.withdraw(self._tickets.popitem()[1])
         self._python.clear()
         self._threads.close()
-        self._waiting.close()
+        self._waiting.close(master_lost)
 
     def bind(self, node: Node, plan: Environment, share: bool) -> Hosted | None:
         """Return what runs the node, if it is one of ours. Only on the compiling thread."""

@@ -121,7 +121,7 @@ class Sessions:
         if one_shots or cause is not None:
             self._remember(session_id, _Loss(cause or _DISCONNECTED, one_shots))
         if state is not None:
-            state.hosted.close()
+            state.hosted.close(master_lost=cause == _MASTER_RESTARTED)
         return state is not None
 
     def stores(self) -> set[VariableStore]:

@@ -28,7 +28,7 @@ class WaitingOps:
         self.task = task
         self.threads = Threads("graphspan-blocking")
         self._lock = threading.Lock()
-        self._on_close: dict[Hashable, Callable[[], None]] | None = {}
+        self._on_close: dict[Hashable, Callable[[bool], None]] | None = {}
 
     def run(
         self, op: WaitingOp, xp: ArrayModule, run: "Run", step: "Step", *inputs: Any
@@ -36,20 +36,20 @@ class WaitingOps:
         """See `kernels.Hosted`."""
         return op.run(_Waiter(self, xp, run, step), *inputs)
 
-    def on_close(self, key: Hashable, callback: Callable[[], None]) -> None:
+    def on_close(self, key: Hashable, callback: Callable[[bool], None]) -> None:
         """See `Waiter.on_session_close`."""
         with self._lock:
             if self._on_close is None:
-                self.loop.call_soon(callback)
+                self.loop.call_soon(lambda: callback(False))
             else:
                 self._on_close[key] = callback
 
-    def close(self) -> None:
+    def close(self, master_lost: bool) -> None:
         """Tell those who asked, and end each thread once its call has returned."""
         with self._lock:
             callbacks, self._on_close = self._on_close or {}, None
         for callback in callbacks.values():
-            callback()
+            callback(master_lost)
         self.threads.close()
 
 
@@ -101,5 +101,5 @@ class _Waiter:
     def wake(self) -> None:
         self._alarm()
 
-    def on_session_close(self, key: Hashable, callback: Callable[[], None]) -> None:
+    def on_session_close(self, key: Hashable, callback: Callable[[bool], None]) -> None:
         self.session.on_close(key, callback)

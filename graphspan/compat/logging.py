@@ -1,5 +1,6 @@
 """A program's log, as in `tf.logging`. It is the standard logger named "graphspan"."""
 
+import collections
 import logging
 import sys
 from collections.abc import Callable
@@ -18,6 +19,9 @@ __all__ = [
     "get_verbosity",
     "info",
     "log",
+    "log_every_n",
+    "log_first_n",
+    "log_if",
     "set_verbosity",
     "warn",
     "warning",
@@ -55,6 +59,33 @@ def get_verbosity() -> int:
 def log(level: int, msg: object, *args: object, **kwargs: Any) -> None:
     """Log `msg % args` at `level`."""
     get_logger().log(level, msg, *args, **{"stacklevel": 2, **kwargs})
+
+
+def log_if(level: int, msg: object, condition: object, *args: object) -> None:
+    """`log`, if the condition holds."""
+    if condition:
+        log(level, msg, *args, stacklevel=3)
+
+
+def log_every_n(level: int, msg: object, n: int, *args: object) -> None:
+    """`log`, at the first call from this line and then at every `n`th."""
+    if _earlier_calls() % n == 0:
+        log(level, msg, *args, stacklevel=3)
+
+
+def log_first_n(level: int, msg: object, n: int, *args: object) -> None:
+    """`log`, at the first `n` calls from this line."""
+    if _earlier_calls() < n:
+        log(level, msg, *args, stacklevel=3)
+
+
+_calls: collections.Counter[tuple[str, int]] = collections.Counter()
+
+
+def _earlier_calls() -> int:
+    caller = sys._getframe(2)
+    _calls[line := (caller.f_code.co_filename, caller.f_lineno)] += 1
+    return _calls[line] - 1
 
 
 def _at(level: int) -> Callable[..., None]:

@@ -2,12 +2,17 @@
 
 from typing import Any
 
-from graphspan import linalg
+from graphspan import _version, linalg
 from graphspan.graph import dtypes
 from graphspan.graph.tensor import Tensor
 from graphspan.ops import variable_lists
 from graphspan.ops.casting import cast
+from graphspan.ops.checks import check_numerics
 from graphspan.ops.ranking import argmax, argmin
+
+VERSION = _version.VERSION
+double = dtypes.float64
+half = dtypes.float16
 
 cholesky = linalg.cholesky
 cholesky_solve = linalg.cholesky_solve
@@ -45,6 +50,11 @@ def disable_eager_execution() -> None:
 def executing_eagerly() -> bool:
     """False: an op function always adds a node to a graph."""
     return False
+
+
+def verify_tensor_all_finite(t: Any, msg: str, name: str | None = None) -> Tensor:
+    """`check_numerics`, under its older name."""
+    return check_numerics(t, msg, name)
 
 
 def to_float(x: Any, name: str | None = "ToFloat") -> Tensor:

@@ -83,5 +83,5 @@ max_pool1d = _pooling("max_pool1d", pool_max, 1, "NWC")
 max_pool2d = _pooling("max_pool2d", pool_max, 2, "NHWC")
 max_pool3d = _pooling("max_pool3d", pool_max, 3, "NDHWC")
 avg_pool1d = _pooling("avg_pool1d", pool_average, 1, "NWC")
-avg_pool2d = _pooling("avg_pool2d", pool_average, 2, "NHWC")
+avg_pool2d = avg_pool  # In TensorFlow too, so it also takes `value`.
 avg_pool3d = _pooling("avg_pool3d", pool_average, 3, "NDHWC")

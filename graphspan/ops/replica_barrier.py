@@ -32,6 +32,10 @@ class _Replica:
     sessions: set[Hashable] = dataclasses.field(default_factory=set)
     # One of "training", "finished", "recovering" and "halted".
     state: str = "training"
+    # Whether it will say that it has finished. Only the hook does.
+    gives_notice: bool = False
+    # Whether it has gone on once without those who may only have finished.
+    excused: bool = False
 
     @property
     def present(self) -> bool:
@@ -55,6 +59,10 @@ class Barrier:
         self._applying = False
         # Each lets a replica go on within a round, and so add another gradient to it.
         self._tokens = 0
+        self._taken = 0
+        self._lockstep = True
+        # Whether a replica that was cut off may have left some of a gradient in this round.
+        self._doubtful = False
 
     def _changed(self) -> None:
         while self.wakers:
@@ -70,13 +78,34 @@ class Barrier:
             if chief is not None and chief.state == "finished":  # So this is another run.
                 self._forget([*gone, self._chief or ""])
             else:
-                self._forget([key for key, own in gone.items() if own.task == task][:1])
-            self._replicas[replica] = _Replica(task)
+                replaced = [key for key, own in gone.items() if own.task == task][:1]
+                self._doubtful |= any(gone[key].state != "finished" for key in replaced)
+                self._forget(replaced)
+            self._replicas[replica] = _Replica(task, {session})
+            self._changed()
         own = self._replicas[replica]
         if session not in own.sessions:
+            self._doubtful |= own.state != "finished"
             own.sessions.add(session)
             own.state = "training"
             self._changed()
+
+    def promise_notice(self, replica: str) -> None:
+        """Note that if this replica goes without a word, it has not finished."""
+        if replica in self._replicas:
+            self._replicas[replica].gives_notice = True
+
+    def clear_doubt(self) -> bool:
+        """Begin the round again if a replica has come back, or it would count twice in it.
+
+        Returns False while that has to wait for an update.
+        """
+        if self._doubtful and self.step is not None:
+            chief = self._replicas.get(self._chief or "")
+            if self._applying:
+                return chief is None or not chief.present
+            self.next_round(self.step, self._tokens + self._waiting + self._taken)
+        return True
 
     def _forget(self, replicas: list[str]) -> None:
         for key in replicas:
@@ -91,11 +120,13 @@ class Barrier:
             own.state = state
             self._changed()
 
-    def end_session(self, replica: str, session: Hashable) -> None:
-        """Note that a session has closed, or lost its client."""
+    def end_session(self, replica: str, session: Hashable, master_lost: bool) -> None:
+        """Note that a session has closed, or lost its client or its master."""
         with self.lock:
             if replica in self._replicas:
                 self._replicas[replica].sessions.discard(session)
+                if master_lost:  # Its client had no way to say so.
+                    self.leave(replica, "recovering")
                 self._changed()
 
     # The chief
@@ -107,7 +138,7 @@ class Barrier:
         self._chief = chief
         if self.step is not None:
             self.next_round(step, 0)
-        self.step = step
+        self.step, self._doubtful = step, False
         self._changed()
 
     def led_by(self, chief: str) -> bool:
@@ -117,6 +148,7 @@ class Barrier:
     def add_tokens(self, count: int) -> None:
         """Let replicas go on this many times without an update."""
         self._tokens += count
+        self._lockstep = not count
         self._changed()
 
     def start_update(self, chief: str, rules: Rules) -> bool:
@@ -131,8 +163,8 @@ class Barrier:
         self.round += 1
         self.step = step
         self._tokens = max(tokens - self._waiting, 0)
-        self._arrived = self._waiting = 0
-        self._applying = False
+        self._arrived = self._waiting = self._taken = 0
+        self._applying = self._doubtful = False
         self._changed()
 
     # A replica's step
@@ -165,6 +197,7 @@ class Barrier:
         lost = [own for own in away if own.state != "finished"]
         if self._tokens and not lost:
             self._tokens -= 1
+            self._taken += 1
             return True
         own = self._replicas.get(replica)
         if own is None or not own.present:
@@ -175,6 +208,10 @@ class Barrier:
             raise errors.OutOfRangeError(
                 message=f"training has ended, since {self._names(away)} has finished"
             )
+        if lost and not (self._lockstep or own.excused or any(o.gives_notice for o in lost)):
+            # They may have seen the last global step, and gone. This step sees it too.
+            own.excused = True
+            return True
         if waited_s < rules.lost_wait_s:
             return False
         silent = [own for own in lost if own.state != "recovering"]

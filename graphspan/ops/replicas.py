@@ -73,10 +73,13 @@ class Join(_BarrierOp):
     replica: str
     task: str
     rules: tuple[Any, ...]
-    wait_for_chief: bool
+    # Then it waits for the chief, and the replica will say when it has finished.
+    by_hook: bool
 
     def act(self, waiter: Waiter, barrier: Barrier) -> Waiting[None]:
-        if self.wait_for_chief:
+        if self.by_hook:
+            with barrier.lock:
+                barrier.promise_notice(self.replica)
             end = time.monotonic() + Rules(*self.rules).absent_wait_s
             yield from _until(
                 waiter,
@@ -84,6 +87,7 @@ class Join(_BarrierOp):
                 lambda: barrier.step is not None or time.monotonic() > end,
                 _LOOK_EVERY_S,
             )
+        yield from _until(waiter, barrier, barrier.clear_doubt)
 
 
 @register_op("LeaveReplicas")

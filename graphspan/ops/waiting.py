@@ -46,8 +46,11 @@ class Waiter(Protocol):
     def wake(self) -> None:
         """End the current or next `sleep`. Safe on any thread, and after the step has ended."""
 
-    def on_session_close(self, key: Hashable, callback: Callable[[], None]) -> None:
-        """Have `callback` called on the loop when the session ends. Each key keeps its latest."""
+    def on_session_close(self, key: Hashable, callback: Callable[[bool], None]) -> None:
+        """Have `callback` called on the loop when the session ends. Each key keeps its latest.
+
+        It is told whether a restart of the master ended it, and not its client.
+        """
 
 
 class WaitingOp(Op):

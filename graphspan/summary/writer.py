@@ -61,8 +61,14 @@ class FileWriter:
             )
         self._add(global_step, summary=summary)
 
-    def add_graph(self, graph: Graph | GraphDef, global_step: Any = None) -> None:
+    def add_graph(
+        self,
+        graph: Graph | GraphDef | None = None,
+        global_step: Any = None,
+        graph_def: GraphDef | None = None,
+    ) -> None:
         """Record the nodes of a graph, with their inputs and devices."""
+        graph = graph_def if graph is None else graph
         if not isinstance(graph, Graph | GraphDef):
             raise TypeError(f"expected a Graph, such as session.graph; got {graph!r}")
         message = library("proto.graph_pb2").GraphDef()

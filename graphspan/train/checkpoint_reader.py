@@ -25,6 +25,13 @@ class NewCheckpointReader:
         """The dtype of each variable, by name."""
         return {name: entry.dtype for name, entry in self._manifest.variables.items()}
 
+    def debug_string(self) -> bytes:
+        """A line for each variable, with its name, dtype and shape."""
+        return "".join(
+            f"{name} ({entry.dtype.name}) {list(entry.shape)}\n"
+            for name, entry in sorted(self._manifest.variables.items())
+        ).encode()
+
     def has_tensor(self, name: str) -> bool:
         """Whether the checkpoint has this variable."""
         return name in self._manifest.variables

@@ -133,6 +133,8 @@ class MonitoredSession:
             raise RuntimeError("Attempted to use a closed MonitoredSession.")
         return self._sess
 
+    _tf_sess = _session  # Programs reach for the plain session by this name.
+
     def _nothing_left_to_do(self) -> bool:
         return any(hook._nothing_left_to_do() for hook in self._own_hooks)
 

@@ -24,6 +24,7 @@ from graphspan.session.options import RunOptions
 from graphspan.session.session import Session
 from graphspan.train.coordinator import Coordinator
 from graphspan.train.optimizer import Optimizer, _pairs_with_gradients
+from graphspan.train.restarts import is_outage
 from graphspan.train.run_hook import SessionRunHook
 
 # See `Rules`.
@@ -95,7 +96,7 @@ class SyncReplicasOptimizer(Optimizer):
             with replica.apart(), name_scope(None, f"{self._name}_chief"):
                 self._runner = _UpdateRunner(self._add_update(replica, pairs), replica)
                 self.chief_init_op = replica.note(replica.meet(replicas.Open, step)).op
-                self.local_step_init_op = replica.join(wait_for_chief=False)
+                self.local_step_init_op = replica.join(by_hook=False)
                 with step.graph.device("/cpu:0"):
                     ready = report_uninitialized_variables(global_variables())
                 self.ready_for_local_init_op = ready
@@ -202,9 +203,9 @@ class _Replica:
             with self._graph.control_dependencies([noted]):
                 return self._step.assign(cast(step, self._step.dtype))  # type: ignore[no-any-return]
 
-    def join(self, wait_for_chief: bool) -> Operation:
+    def join(self, by_hook: bool) -> Operation:
         with self.apart():
-            return group(self.note(self.meet(replicas.Join, wait_for_chief=wait_for_chief)))
+            return group(self.note(self.meet(replicas.Join, by_hook=by_hook)))
 
     def add_gradient(self, grad: Any, variable: Variable) -> Operation:
         op: Any = accumulators.AddGradient()
@@ -236,7 +237,7 @@ class _UpdateRunner:
         start: bool = False,
     ) -> list[threading.Thread]:
         """Return the threads, which end when `coord` stops or the session closes."""
-        owner = coord or Coordinator()
+        owner, cut_off = coord or Coordinator(), threading.Event()
 
         def update() -> None:
             try:
@@ -244,12 +245,16 @@ class _UpdateRunner:
                     sess.run(self._update)
             except Exception as error:
                 ended = sess._closed or isinstance(error, errors.OutOfRangeError)
+                if is_outage(error):
+                    cut_off.set()
                 owner.request_stop(None if ended else error)
                 if coord is None and not ended:
                     raise
 
         def halt() -> None:
             owner.wait_for_stop()
+            if cut_off.is_set():  # No update is left to stop, and the chief may recover.
+                return
             with contextlib.suppress(errors.OpError, RuntimeError):  # The session may be closed.
                 sess.run(self._halt, options=RunOptions(timeout_in_ms=_NOTICE_TIMEOUT_MS))
 
@@ -273,10 +278,10 @@ class _SyncReplicasHook(SessionRunHook):
     def begin(self) -> None:
         optimizer = self._optimizer
         self._replica = optimizer._applied()
+        self._start = [self._replica.join(by_hook=True)]
         if self._is_chief:
-            self._start = [optimizer.chief_init_op, optimizer.get_init_tokens_op(self._num_tokens)]
-        else:
-            self._start = [self._replica.join(wait_for_chief=True)]
+            tokens = optimizer.get_init_tokens_op(self._num_tokens)
+            self._start[:0] = optimizer.chief_init_op, tokens
 
     def after_create_session(self, session: Session, coord: Coordinator) -> None:
         for step in self._start:

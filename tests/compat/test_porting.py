@@ -92,3 +92,27 @@ def test_a_script_reads_its_flags(tmp_path, arguments, code, output):
 def test_gfile_says_that_it_has_no_remote_files():
     with pytest.raises(gs.errors.UnimplementedError, match="only local files"):
         gs.gfile.Exists("unknown://bucket/file")
+
+
+def test_logging_can_skip_calls(caplog):
+    for n in range(5):
+        tf.logging.log_every_n(tf.logging.ERROR, "every %d", 3, n)
+        tf.logging.log_first_n(tf.logging.ERROR, "first %d", 1, n)
+        tf.logging.log_if(tf.logging.ERROR, "if %d", n == 4, n)
+    assert caplog.messages == ["every 0", "first 0", "every 3", "if 4"]
+
+
+def test_print_on_a_task_reaches_the_client(cluster, fresh_graph, capsys):
+    with tf.device("/job:ps"):
+        printed = tf.Print(1, [tf.range(2)], "seen: ")
+    with tf.Session(cluster.target) as session:
+        assert session.run(printed) == 1
+    assert "seen: [0 1]" in capsys.readouterr().err
+
+
+def test_programs_can_reach_the_plain_session_of_a_monitored_one(fresh_graph, tmp_path):
+    tf.Variable([1.0], name="v")
+    saver = tf.train.Saver()
+    with tf.train.MonitoredTrainingSession() as session:
+        path = saver.save(session._tf_sess(), tmp_path / "model")
+    assert tf.train.load_checkpoint(path).debug_string() == b"v (float32) [1]\n"

@@ -63,7 +63,7 @@ def test_a_sleep_ends_by_a_wake_its_timeout_or_its_session(fresh_graph):
     closed = threading.Event()
     with ThreadPoolExecutor(1) as pool, gs.Session() as session:
         assert session.run(brief) == 7
-        EVENTS.get()[0].on_session_close("key", closed.set)
+        EVENTS.get()[0].on_session_close("key", lambda master_lost: master_lost or closed.set())
         running = pool.submit(session.run, endless)
         EVENTS.get()[0].wake()
         assert running.result() == 7

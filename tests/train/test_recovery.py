@@ -3,6 +3,8 @@
 import os
 import random
 import signal
+import subprocess
+import sys
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +15,7 @@ from numpy.testing import assert_array_equal
 from support.clusters import PS, WORKER0, WORKER1, wait_until
 
 import graphspan as gs
+from graphspan.train import sync_replicas
 
 PS1 = "/job:ps/task:1"
 BATCHES = np.random.default_rng(0).normal(size=(16, 8, 6)).astype(np.float32)
@@ -140,34 +143,125 @@ def test_a_restart_between_steps_or_after_the_last_loses_nothing(own_cluster, tm
     assert [hook.calls for hook in hooks] == [15, 14, 2]
 
 
+def replica(target, folder, index, *hooks, steps=12, saver=gs.train.Saver):
+    """One of two clients in lockstep."""
+    setter = gs.train.replica_device_setter(2, worker_device=f"/job:worker/task:{index}")
+    container = uuid.uuid5(uuid.NAMESPACE_URL, str(folder)).hex
+    with gs.Graph().as_default(), gs.container(container), gs.device(setter):
+        step = gs.train.get_or_create_global_step()
+        weights = gs.Variable(np.ones(6, np.float32), name="weights")
+        batch = gs.gather(BATCHES[:, index], step % len(BATCHES))
+        optimizer = gs.train.SyncReplicasOptimizer(gs.train.AdamOptimizer(0.1), 2)
+        train_op = optimizer.minimize(gs.reduce_sum((weights - batch) ** 2), step)
+        sync = optimizer.make_session_run_hook(index == 0, num_tokens=0)
+        with gs.train.MonitoredTrainingSession(
+            target,
+            index == 0,
+            folder,
+            gs.train.Scaffold(saver=saver()),
+            hooks=[sync, gs.train.StopAtStepHook(last_step=steps), *hooks],
+            save_checkpoint_steps=5,
+            save_summaries_steps=None,
+        ) as session:
+            while not session.should_stop():
+                session.run(train_op)
+
+
+def weights_after(cluster, folder, *hooks, **options):
+    """The hooks are the second replica's."""
+    with ThreadPoolExecutor(2) as pool:
+        chief = pool.submit(replica, cluster.target, folder, 0, **options)
+        pool.submit(replica, cluster.target, folder, 1, *hooks, **options).result()
+        chief.result()
+    assert gs.train.load_variable(folder, "global_step") == options.get("steps", 12)
+    return gs.train.load_variable(folder, "weights")
+
+
+@pytest.fixture(scope="module")
+def calm_weights(own_cluster, tmp_path_factory):
+    return weights_after(own_cluster, tmp_path_factory.mktemp("calm"))
+
+
 @pytest.mark.timeout(600)
-def test_synchronous_replicas_recover_together(own_cluster, tmp_path):
-    def replica(index, run, *hooks):
-        setter = gs.train.replica_device_setter(2, worker_device=f"/job:worker/task:{index}")
-        with gs.Graph().as_default(), gs.container(run), gs.device(setter):
-            step = gs.train.get_or_create_global_step()
-            weights = gs.Variable(np.ones(6, np.float32), name="weights")
-            batch = gs.gather(BATCHES[:, index], step % len(BATCHES))
-            optimizer = gs.train.SyncReplicasOptimizer(gs.train.AdamOptimizer(0.1), 2)
-            train_op = optimizer.minimize(gs.reduce_sum((weights - batch) ** 2), step)
-            sync = optimizer.make_session_run_hook(index == 0, num_tokens=0)
-            with gs.train.MonitoredTrainingSession(
-                own_cluster.target,
-                index == 0,
-                tmp_path / run,
-                hooks=[sync, gs.train.StopAtStepHook(last_step=12), *hooks],
-                save_checkpoint_steps=5,
-            ) as session:
-                while not session.should_stop():
-                    session.run(train_op)
-
-    def weights_after(run, *hooks):
-        with ThreadPoolExecutor(2) as pool:
-            for running in [pool.submit(replica, 0, run), pool.submit(replica, 1, run, *hooks)]:
-                running.result()
-        assert gs.train.load_variable(tmp_path / run, "global_step") == 12
-        return gs.train.load_variable(tmp_path / run, "weights")
-
+def test_synchronous_replicas_recover_together(own_cluster, tmp_path, calm_weights):
     killer = KillAt(own_cluster, "before_run", 8)
-    assert_array_equal(weights_after("disturbed", killer), weights_after("calm"))
+    assert_array_equal(weights_after(own_cluster, tmp_path, killer), calm_weights)
     assert killer.calls > 12
+
+
+@pytest.mark.timeout(600)
+def test_a_chief_that_restores_slowly_after_a_master_restart_is_waited_for(
+    own_cluster, tmp_path, calm_weights, monkeypatch
+):
+    monkeypatch.setattr(sync_replicas, "_LOST_WAIT_S", 0.1)
+    # No notice gets through while the master is down.
+    monkeypatch.setattr(sync_replicas._SyncReplicasHook, "_before_recovery", lambda *_: None)
+    stepping = threading.Event()
+
+    class SlowSaver(gs.train.Saver):
+        def restore(self, *arguments):
+            assert stepping.wait(120)
+            threading.Event().wait(1.2)  # Longer than a replica waits for one that is lost.
+            super().restore(*arguments)
+
+    class Watch(gs.train.SessionRunHook):
+        runs = sessions = 0
+
+        def after_create_session(self, session, coord):
+            self.sessions += 1
+
+        def before_run(self, run_context):
+            self.runs += 1
+            if self.sessions > 1:
+                stepping.set()
+            if self.runs == 8:
+                kill(own_cluster, "master")
+
+    actual = weights_after(own_cluster, tmp_path, Watch(), saver=SlowSaver)
+    assert stepping.is_set()
+    assert_array_equal(actual, calm_weights)
+
+
+CLIENT = """
+import os, runpy, sys, threading
+import graphspan as gs
+from graphspan.train import sync_replicas
+
+file, target, folder, index, fatal_run, delay_s = sys.argv[1:]
+sync_replicas._LOST_WAIT_S = 120  # A busy machine starts a process slowly.
+
+class Die(gs.train.SessionRunHook):
+    runs = 0
+
+    def before_run(self, run_context):
+        self.runs += 1
+        if self.runs == int(fatal_run):
+            threading.Timer(float(delay_s), os.kill, (os.getpid(), 9)).start()
+        elif self.runs == int(fatal_run) + 2 > 2:
+            threading.Event().wait()
+
+runpy.run_path(file)["replica"](target, folder, int(index), Die())
+"""
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(s, marks=pytest.mark.slow) for s in range(1, 9))]
+)
+def test_seeded_kills_of_the_client_processes_change_no_bit_of_the_weights(
+    own_cluster, tmp_path, calm_weights, seed
+):
+    def client(index):
+        """Start it again after each death, as a job scheduler does."""
+        rng = random.Random(2 * seed + index)
+        moments = [(rng.randint(2, 8), rng.uniform(0, 0.004)), (0, 0)]
+        command = [sys.executable, "-c", CLIENT, __file__, own_cluster.target, tmp_path, str(index)]
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+        return [
+            subprocess.run([*command, *map(str, moment)], env=environment, timeout=280).returncode
+            for moment in moments
+        ]
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(client, (0, 1))) == [[-9, 0]] * 2
+    assert_array_equal(gs.train.load_variable(tmp_path, "weights"), calm_weights)

@@ -56,6 +56,7 @@ def start(cluster):
             return replica
 
         start.container = uuid.uuid4().hex
+        start.sessions = lambda: held(cluster, "sessions")
         yield start
 
 
@@ -147,8 +148,54 @@ def test_a_killed_client_is_an_error_until_another_takes_its_place(cluster, star
     wait_until(lambda: held(cluster, "sessions") <= sessions)
     with pytest.raises(gs.errors.UnavailableError, match=f"{WORKER1} is lost"):
         chief.train(1)
-    start(1).train(3)
+    other = start(1)
+    assert chief.train(1000) == 0  # The round has begun again, so this one is stale.
+    together([chief, other], [1, 3])
     wait_until(lambda: chief.read() == [1, -2])
+
+
+def test_a_replica_that_comes_back_counts_once_in_an_update(start):
+    chief, first = start(0), start(1)
+    with pytest.raises(gs.errors.DeadlineExceededError):  # After its gradient was added.
+        first.session.run(first.train_op, {first.x: 1000}, gs.RunOptions(timeout_in_ms=500))
+    sessions = start.sessions()
+    first.vanish()
+    wait_until(lambda: start.sessions() < sessions)
+    second = start(1)
+
+    def until_updated(replica, value):
+        while replica.train(value) == 0:
+            pass
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(until_updated, [chief, second], [1, 3]))
+    assert chief.read() == [1, -2]
+
+
+def test_a_chief_without_a_hook_may_leave_first_at_the_last_step(cluster):
+    container = uuid.uuid4().hex
+
+    def replica(index):
+        with gs.Graph().as_default(), gs.container(container):
+            with gs.device(gs.train.replica_device_setter(1)):
+                step, v = gs.train.get_or_create_global_step(), gs.Variable(0.0)
+                optimizer = gs.train.SyncReplicasOptimizer(gs.train.GradientDescentOptimizer(1), 2)
+                train = optimizer.minimize(v, step)
+            tokens = optimizer.get_init_tokens_op()
+            local = optimizer.local_step_init_op if index else optimizer.chief_init_op
+            supervisor = gs.train.Supervisor(is_chief=index == 0, local_init_op=local)
+            target = f"{cluster.target}/job:worker/task:{index}"
+            return supervisor.prepare_or_wait_for_session(target), train, tokens
+
+    (chief, chiefs_step, tokens), (other, train, _) = replica(0), replica(1)
+    with other:
+        with chief:
+            chief.run(tokens)
+            chief.run(chiefs_step)
+            chief.run(chiefs_step)
+        assert other.run(train) == 0
+        with pytest.raises(gs.errors.UnavailableError, match=r"chief .* is lost"):
+            other.run(train)
 
 
 def test_a_replica_that_never_starts_is_an_error(start, monkeypatch):
