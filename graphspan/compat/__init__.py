@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from graphspan.compat import app, flags, gfile, logging, metrics, v1  # noqa: F401
+from graphspan.compat import app, dtypes, flags, gfile, logging, metrics, nest, v1  # noqa: F401
 from graphspan.ops.absent import explainer
 
 __all__ = ["as_bytes", "as_str", "as_str_any", "as_text", "v1"]
