@@ -15,7 +15,11 @@ import graphspan as gs
 from graphspan.timeline import Timeline
 from graphspan.worker.gpu import builds, fused
 
-pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="the stand-in needs g++")
+
+@pytest.fixture(autouse=True)
+def compiler(request):
+    if not shutil.which("g++") and request.node.get_closest_marker("gpu") is None:
+        pytest.skip("the stand-in needs g++")
 
 
 def gelu(x):
