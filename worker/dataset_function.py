@@ -11,12 +11,13 @@ from graphspan.graph.node import Node
 from graphspan.graph.op import Array
 from graphspan.ops.datasets import Item
 from graphspan.ops.py_func import PythonCall
+from graphspan.ops.waiting import Waiting
 from graphspan.protocol.partition import Fetch, Partition
 from graphspan.protocol.pipeline import PIPELINE_DEVICE
 from graphspan.worker.compiler import Environment, compile_partition
 from graphspan.worker.kernels import Hosted, NodeContext, explain
 from graphspan.worker.transfers import Outlet
-from graphspan.worker.waiting import Scope, Stopped, Waiting
+from graphspan.worker.waiting import Scope, Stopped
 
 # Runs a node that has state: (node, its inputs, scope) -> its outputs. A variable is its node's id.
 RunStateful = Callable[[Node, Sequence[Any], Scope], Sequence[Array]]

@@ -2,9 +2,10 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from graphspan.compat import flags
+from graphspan.ops.absent import explainer
 
 __all__ = ["flags", "run"]
 
@@ -32,3 +33,7 @@ def run(
     except flags.Error as error:
         sys.exit(f"{arguments[0]}: {error}\nPass --help to list the flags.")
     sys.exit(main(rest))
+
+
+if not TYPE_CHECKING:
+    __getattr__ = explainer(__name__)

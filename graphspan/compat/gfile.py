@@ -5,9 +5,10 @@ import glob
 import os
 import shutil
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from graphspan import errors
+from graphspan.ops.absent import explainer
 
 __all__ = [
     "Copy",
@@ -124,3 +125,7 @@ def _vacant(path: str, overwrite: bool) -> str:
     if not overwrite and os.path.lexists(path):
         raise FileExistsError(f"{path!r} exists; pass overwrite=True to replace it")
     return path
+
+
+if not TYPE_CHECKING:
+    __getattr__ = explainer(__name__)

@@ -5,7 +5,9 @@ import logging
 import sys
 from collections.abc import Callable
 from logging import DEBUG, ERROR, FATAL, INFO, WARN
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from graphspan.ops.absent import explainer
 
 __all__ = [
     "DEBUG",
@@ -98,3 +100,7 @@ def _at(level: int) -> Callable[..., None]:
 
 debug, info, warning, error, fatal = map(_at, (DEBUG, INFO, WARN, ERROR, FATAL))
 warn = warning
+
+
+if not TYPE_CHECKING:
+    __getattr__ = explainer(__name__)

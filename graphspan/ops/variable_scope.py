@@ -63,6 +63,14 @@ class VariableScope:
         """Change the default partitioner."""
         self.partitioner = partitioner
 
+    def set_caching_device(self, caching_device: Any) -> None:
+        """Warn: a step fetches a variable once for each device that reads it, without a cache."""
+        warn_if_set(caching_device=caching_device)
+
+    def set_custom_getter(self, custom_getter: Callable[..., Any] | None) -> None:
+        """Change the function that `get_variable` goes through."""
+        self.custom_getter = custom_getter
+
     def set_dtype(self, dtype: Any) -> None:
         """Change the default dtype."""
         self.dtype = dtypes.as_dtype(dtype)

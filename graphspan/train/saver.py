@@ -5,9 +5,10 @@ import os
 import threading
 import time
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from graphspan.checkpoint import files
+from graphspan.ops.absent import explainer
 from graphspan.ops.core import is_tensor
 from graphspan.ops.variable_lists import global_variables
 from graphspan.session.session import Session
@@ -86,6 +87,13 @@ class Saver:
         self._steps: SaverSteps | None = None
         if not defer_build:
             self.build()
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            if name == "export_meta_graph":
+                explainer("graphspan.train")(name)
+            return object.__getattribute__(self, name)
 
     def build(self) -> None:
         """Add the nodes that save and restore, if that was deferred."""

@@ -236,6 +236,13 @@ class Supervisor:
         """Turn an exception in the block into `request_stop`."""
         return self.coord.stop_on_exception()
 
+    # The spellings of the oldest programs.
+    PrepareSession = prepare_or_wait_for_session
+    StartQueueRunners = start_queue_runners
+    RequestStop = request_stop
+    ShouldStop = should_stop
+    Stop = stop
+
 
 def _is_default(given: Any) -> bool:
     return isinstance(given, int) and given == Supervisor.USE_DEFAULT

@@ -51,7 +51,19 @@ def test_an_absent_name_says_what_to_do(module):
 
 def test_any_other_missing_name_points_to_the_page_too():
     assert PAGE.exists()
-    for module in (gs, gs.nn, gs.math, gs.linalg, gs.layers, gs.losses, gs.train, gs.metrics):
+    for module in (
+        gs,
+        gs.nn,
+        gs.math,
+        gs.linalg,
+        gs.layers,
+        gs.losses,
+        gs.train,
+        gs.metrics,
+        gs.gfile,
+        gs.logging,
+        gs.app,
+    ):
         with pytest.raises(AttributeError, match=r"no attribute 'unheard_of'.*porting\.md"):
             _ = module.unheard_of
 
@@ -116,3 +128,8 @@ def test_programs_can_reach_the_plain_session_of_a_monitored_one(fresh_graph, tm
     with tf.train.MonitoredTrainingSession() as session:
         path = saver.save(session._tf_sess(), tmp_path / "model")
     assert tf.train.load_checkpoint(path).debug_string() == b"v (float32) [1]\n"
+
+
+def test_a_saver_says_that_it_exports_no_meta_graph():
+    with pytest.raises(AttributeError, match=r"export_meta_graph.*porting\.md"):
+        tf.train.Saver(defer_build=True).export_meta_graph("model.meta")
