@@ -3,49 +3,73 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from graphspan.graph.node import Node
 from graphspan.master.routes import Route
+from graphspan.ops.waiting import BlockingOp, WaitingOp
 from graphspan.protocol.partition import Recv
 from graphspan.wire.limits import MAX_STEPS
 
-# What the running steps of one plan may send between tasks, going by the static shapes.
+# What the running steps of one plan may send between devices.
 MAX_BYTES_IN_FLIGHT = 256 << 20
 # Enough for the stages of a pipeline to overlap, however large its tensors.
 MIN_STEPS_IN_FLIGHT = 4
+# A guess, for what has no static shape.
+UNKNOWN_BYTES = 8 << 20
 
 
 class Window:
     """The steps of one plan. They begin in the order in which they came, on every task."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, static_bytes: int, unknown_tensors: int) -> None:
+        self._static_bytes = static_bytes
+        self._unknown_tensors = unknown_tensors
         # The feeds of each step that has not begun.
-        self.waiting: dict[int, list[Any]] = {}
-        self._room = size
+        self._waiting: dict[int, list[Any]] = {}
+        self._running = 0
+
+    def enter(self, step_id: int, feeds: list[Any]) -> bool:
+        """Return whether a step can begin now. If not, it waits for `admit`."""
+        if not self._waiting and (self._running < MIN_STEPS_IN_FLIGHT or self._fits(feeds)):
+            self._running += 1
+            return True
+        self._waiting[step_id] = feeds
+        return False
 
     def admit(self) -> Iterator[tuple[int, list[Any]]]:
-        """Yield each step that can begin now, with its feeds."""
-        while self.waiting and self._room:
-            self._room -= 1
-            step_id = next(iter(self.waiting))
-            yield step_id, self.waiting.pop(step_id)
+        """Yield each waiting step that can begin now, with its feeds."""
+        while self._waiting:
+            step_id = next(iter(self._waiting))
+            if self._running >= MIN_STEPS_IN_FLIGHT and not self._fits(self._waiting[step_id]):
+                return
+            self._running += 1
+            yield step_id, self._waiting.pop(step_id)
 
     def leave(self, step_id: int) -> bool:
-        """A step has ended. Return whether that lets another begin."""
-        if self.waiting.pop(step_id, None) is not None:
-            return False
-        self._room += 1
-        return bool(self.waiting)
+        """A step has ended. Return whether that may let another begin."""
+        if self._waiting.pop(step_id, None) is None:
+            self._running -= 1
+        return bool(self._waiting)
+
+    def _fits(self, feeds: list[Any]) -> bool:
+        nbytes = self._static_bytes
+        if self._unknown_tensors:
+            # Such shapes mostly follow from the feeds'. A small feed is still packed, as a tuple.
+            largest = max((getattr(feed, "nbytes", 0) for feed in feeds), default=0)
+            nbytes += max(largest * self._unknown_tensors, UNKNOWN_BYTES)
+        return (self._running + 1) * nbytes <= MAX_BYTES_IN_FLIGHT
 
 
 def window_for(routes: Iterable[Route]) -> Window | None:
-    """None if the plan sends too little to need one."""
-    nbytes = sum(
-        (spec.size or 0) * spec.dtype.size
-        for route in routes
-        for partition in route.plan.partitions
-        for node in partition.nodes
-        if isinstance(node.op, Recv)
-        for spec in node.outputs
-    )
-    if nbytes * MAX_STEPS <= MAX_BYTES_IN_FLIGHT:
+    """None if the plan sends too little to need one, or its steps may wait for each other."""
+    nodes = [node for route in routes for own in route.plan.partitions for node in own.nodes]
+    sent = [spec for node in nodes if isinstance(node.op, Recv) for spec in node.outputs]
+    nbytes = sum((spec.size or 0) * spec.dtype.size for spec in sent)
+    unknown = sum(spec.size is None for spec in sent)
+    if not unknown and nbytes * MAX_STEPS <= MAX_BYTES_IN_FLIGHT:
         return None
-    return Window(max(MAX_BYTES_IN_FLIGHT // nbytes, MIN_STEPS_IN_FLIGHT))
+    return None if any(map(may_wait_for_others, nodes)) else Window(nbytes, unknown)
+
+
+def may_wait_for_others(node: Node) -> bool:
+    """Whether it may wait for work that no edge names, which must then never be held back."""
+    return isinstance(node.op, WaitingOp) and not isinstance(node.op, BlockingOp)

@@ -10,6 +10,7 @@ from graphspan.master.estimates import Estimator, Step, fed_shapes, flattened, f
 from graphspan.master.narrow import narrow_transfers
 from graphspan.master.optimize import optimize
 from graphspan.master.order import Blocks, order
+from graphspan.master.pacing import pace_senders
 from graphspan.master.partition import partition
 from graphspan.master.prune import Signature, prune
 from graphspan.master.purpose import placeholders
@@ -109,6 +110,8 @@ class Planner:
         partitions = partition(blocks, new_ids)
         if settings.schedule_recvs:
             partitions = mark_requests(partitions, nodes)
+        else:
+            partitions = pace_senders(partitions, new_ids)
         if settings.bfloat16:
             partitions = narrow_transfers(partitions, nodes, new_ids)
         return blocks, partitions

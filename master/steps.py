@@ -61,11 +61,8 @@ class Steps:
         elif timeout_s is not None:
             delay_s = timeout_s if timeout_s > 0 else 0  # NaN would jam the loop.
             step.timer = self._loop.call_later(delay_s, lambda: self._time_out(step))
-        if plan.window is None:
+        if plan.window is None or plan.window.enter(step_id, feeds):
             self._send_starts(plan, step_id, feeds)
-        else:
-            plan.window.waiting[step_id] = feeds
-            self._admit(plan)
 
     def _send_starts(self, plan: Plan, step_id: int, feeds: list[Any]) -> None:
         message = (START, plan.id, step_id)

@@ -6,7 +6,7 @@ from support.clusters import PS, WORKER1, held, wait_until
 from support.faults import Gate, pid_of
 
 import graphspan as gs
-from graphspan.master.admission import MIN_STEPS_IN_FLIGHT
+from graphspan.master.admission import MAX_BYTES_IN_FLIGHT, MIN_STEPS_IN_FLIGHT, UNKNOWN_BYTES
 from graphspan.worker.intake import MAX_UNASKED_BYTES
 
 MIB = 1 << 20
@@ -47,6 +47,33 @@ def test_a_receiver_takes_only_so_much_ahead_of_need(breakable, background, tmp_
             assert isinstance(running.exception(), gs.errors.CancelledError)
             gate.open()
         wait_until(lambda: held(breakable, "leases") == held(breakable, "unasked_bytes") == 0)
+
+
+@pytest.mark.parametrize("transport", ["auto", "tcp"])
+def test_a_sender_waits_within_one_step(breakable, background, tmp_path, transport):
+    ahead = MAX_BYTES_IN_FLIGHT // UNKNOWN_BYTES
+    count = 2 * ahead
+    size = gs.placeholder(gs.int32, [])  # Unknown, so that small tensors stand for large ones.
+    with gs.device(PS):
+        made = gs.Variable(0)
+        tensors = [gs.fill([size], made.assign_add(0))]
+        for _ in range(count):
+            tensors.append(gs.fill([size], made.assign_add(tensors[-1][0] * 0 + 1)))
+    gate = Gate(tmp_path, WORKER1)
+    with gs.device(WORKER1):
+        total = gs.cast(gate.zero, gs.int32)
+        for tensor in tensors[1:]:
+            with gs.control_dependencies([total]):
+                total += gs.reduce_min(tensor)
+    config = gs.ConfigProto(transport=transport, isolate_session_state=True)
+    with gs.Session(breakable.target, config=config) as session:
+        session.run(made.initializer)
+        running = background(session.run, total, {size: MIB // 4})
+        gate.wait_until_reached()
+        wait_until(lambda: session.run(made) > ahead)
+        assert {session.run(made) for _ in range(50)} == {ahead + 1}
+        gate.open()
+        assert running.result() == sum(range(count + 1))
 
 
 def test_a_tensor_larger_than_the_cap_is_served(breakable):
