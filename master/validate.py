@@ -14,6 +14,15 @@ from graphspan.ops.core import Const
 from graphspan.ops.state import VariableOp
 from graphspan.wire import limits
 
+# A shape rule makes at least this many specs, so the attribute is checked before the rule runs.
+_OUTPUT_COUNTS = {
+    "Split": "num_split",
+    "SplitV": "num_split",
+    "Unpack": "num",
+    "ShareOut": "count",
+    "_ShardIds": "shards",
+}
+
 
 def check_node(graph: Sequence[Node], node: Node) -> None:
     """Raise InvalidArgumentError unless `node` can be the next one of `graph`.
@@ -25,7 +34,7 @@ def check_node(graph: Sequence[Node], node: Node) -> None:
         raise limits.refusal("nodes in one graph", limits.MAX_NODES, fix)
     try:
         problem = _edge_problem(graph, node) or _arm_problem(graph, node)
-        problem = problem or _shape_problem(graph, node)
+        problem = problem or _count_problem(node) or _shape_problem(graph, node)
         _parse_device(node.device)
     except Exception as error:  # A shape rule can raise anything at attributes that no op makes.
         problem = f"is not valid ({type(error).__name__}: {error})"
@@ -65,6 +74,14 @@ def _arm_problem(graph: Sequence[Node], node: Node) -> str | None:
         if (arm := graph[arm[0]].arm) is None:
             return None
     return f"is nested too deep: the limit is {MAX_NESTING}"
+
+
+def _count_problem(node: Node) -> str | None:
+    if (attribute := _OUTPUT_COUNTS.get(node.op.type)) is None:
+        return None
+    if (count := getattr(node.op, attribute)) <= len(node.outputs):
+        return None
+    return f"has {attribute}={count}, but claims only {len(node.outputs)} outputs"
 
 
 def _shape_problem(graph: Sequence[Node], node: Node) -> str | None:

@@ -101,7 +101,8 @@ def normalize_axes(axes: Iterable[int], rank: int) -> tuple[int, ...]:
 
 def unknown_dims(rank: int | None) -> Shape:
     """The shape of which at most the rank is known."""
-    return None if rank is None else (None,) * rank
+    # The length of a placeholder can be given as a rank, and must not cost memory.
+    return None if rank is None or rank > 1 << 16 else (None,) * rank
 
 
 def static_value(items: Any, dtype: DType) -> Any:

@@ -1,6 +1,8 @@
 """Graphs that no session would send, and requests beyond the limits, at a real master."""
 
 import contextlib
+import dataclasses
+import tracemalloc
 
 import msgpack
 import numpy as np
@@ -9,8 +11,11 @@ from support.clusters import held, wait_until
 from support.faults import Gate
 
 import graphspan as gs
-from graphspan.graph.node import MAX_NESTING
+from graphspan.graph.node import MAX_NESTING, Node
+from graphspan.graph.op import OPS
 from graphspan.graph.spec import Spec
+from graphspan.master.validate import check_node
+from graphspan.ops.joining import Split
 from graphspan.protocol import messages
 from graphspan.protocol.client import ClusterEndpoint, MasterClient
 from graphspan.protocol.codec import encode_nodes
@@ -52,6 +57,7 @@ def nodes_of(graph):
         ({2: {"outputs": ()}}, "claims to make nothing"),
         ({0: {"outputs": (Spec(gs.float32, (1 << 40,)),)}}, "claims to make"),
         ({0: {"outputs": (Spec(gs.float32, (-3, 3)),)}}, "not a shape"),
+        ({1: {"op": Split(num_split=1 << 31, axis=0)}}, "claims only 1 outputs"),
         ({1: {"op": Recv(0, "")}}, "not valid"),
         ({1: {"device": "nowhere"}}, "not valid"),
     ],
@@ -79,6 +85,31 @@ def test_a_malformed_graph_is_an_invalid_argument(client, fresh_graph, changes, 
 def test_bytes_that_are_no_graph_are_an_invalid_argument(client, data, words):
     with pytest.raises(gs.errors.InvalidArgumentError, match=words):
         extend(client, np.frombuffer(data, np.uint8))
+
+
+def test_no_large_number_in_a_small_node_takes_much_memory(fresh_graph):
+    large = 1 << 22
+    gs.placeholder(gs.float32)
+    gs.placeholder(gs.int32, [large])
+    graph, greedy = nodes_of(fresh_graph), set()
+    tracemalloc.start()
+    try:
+        for name, kind in OPS.items():
+            fields = dataclasses.fields(kind)
+            for values in ({int: large}, {int: 1}):
+                attributes = {field.name: values.get(field.type) for field in fields}
+                for sources in ([0], [1], [0, 1], [1, 0], [0, 1, 1]):
+                    inputs = tuple((source, 0) for source in sources)
+                    tracemalloc.reset_peak()
+                    with contextlib.suppress(Exception):  # Most of these make no sense.
+                        op = kind(**attributes)
+                        check_node(graph, Node(2, "n", op, inputs, outputs=graph[0].outputs))
+                    held_now, peak = tracemalloc.get_traced_memory()
+                    if peak - held_now > large:
+                        greedy.add(name)
+    finally:
+        tracemalloc.stop()
+    assert not greedy
 
 
 def test_a_shape_that_was_set_after_its_node_was_sent_is_no_lie(breakable):

@@ -151,6 +151,7 @@ def test_killed_client_leaves_nothing_and_others_notice_nothing(breakable, backg
         mine = gs.Variable(7.0)
         step = mine + gate.zero
     kinds = "steps", "sessions", "plans", "iterators", "leases", "variable_bytes"
+    wait_until(lambda: not any(held(breakable, kind) for kind in kinds))
     with gs.Session(breakable.target) as session:
         session.run(mine.initializer)
         running = background(session.run, step)
