@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from graphspan import errors
 from graphspan.cluster import status
+from graphspan.cluster.history import remember_weakly
 from graphspan.cluster.jobs import JobSpec
 from graphspan.cluster.launching import Launcher, start_request
 from graphspan.cluster.request import Request
@@ -76,6 +77,7 @@ class _OwnedCluster:
         return f"<{type(self).__name__} {place}: {jobs}>"
 
     def _repr_html_(self) -> str:
+        remember_weakly(self)
         title = repr(self)[1:-1]
         if not self._finalizer.alive:
             return f"<p>{html.escape(title)}</p>"
