@@ -14,7 +14,13 @@ import psutil
 from graphspan import errors
 from graphspan.cluster import records, status
 from graphspan.cluster.jobs import JobSpec
-from graphspan.cluster.launching import STOP_TIMEOUT_S, Launcher, resolve_ray, start_request
+from graphspan.cluster.launching import (
+    FOLDER_PREFIX,
+    STOP_TIMEOUT_S,
+    Launcher,
+    resolve_ray,
+    start_request,
+)
 from graphspan.cluster.records import Record
 from graphspan.cluster.request import Request, Started
 from graphspan.cluster.settings import ClusterSettings
@@ -51,12 +57,24 @@ def _start(name: str, request: Request) -> Started:
         started = launcher.start(request)
         private = request.ray is None
         owner = (launcher.pid, str(launcher.folder)) if private else (None, None)
+        _forget_others_at(started)
         records.save(Record.here(name, started, *owner))
     except BaseException:
         launcher.stop()
         raise
     launcher.detach(wait=not private)
     return started
+
+
+def _forget_others_at(started: Started) -> None:
+    """A cluster that went with its Ray must not be taken for the one that now has its address."""
+    for name in records.names():
+        with contextlib.suppress(errors.DataLossError, ValueError):
+            old = records.load(name)
+            if old is None or old.started.ray is None or old.host != socket.gethostname():
+                continue
+            if old.started.master == started.master:
+                records.forget(name)
 
 
 def _differences(running: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
@@ -84,8 +102,9 @@ def _is_running(record: Record) -> bool:
         return _launcher_of(record) is not None
     try:
         status.master_pid(record.started.master)
-    except errors.UnavailableError:
-        return False  # If it is only restarting, the launcher will find it in Ray.
+    except (errors.UnavailableError, errors.UnauthenticatedError):
+        # Its port may be somebody else's by now. If it is there, the launcher will find it in Ray.
+        return False
     return True
 
 
@@ -148,8 +167,16 @@ def down(name: str, ray: str | None) -> bool:
 
 
 def _remove_recorded(record: Record) -> bool:
+    name, started = record.name, record.started
     try:
-        return bool(_ask(Request("remove", record.started.ray, record.name)))
+        return bool(_ask(Request("remove", started.ray, name, claim=started.claim)))
+    except errors.AlreadyExistsError:
+        records.forget(name)
+        raise errors.FailedPreconditionError(
+            message=f"the cluster {name!r} that was started from here is gone. Its Ray now has "
+            "another of that name, which was left as it is.\n  fix:        if that is to go too, "
+            f"run `graphspan down {name} --ray {started.ray}`."
+        ) from None
     except errors.UnavailableError:
         if _is_running(record) or record.host != socket.gethostname():
             raise
@@ -172,22 +199,29 @@ def _launcher_of(record: Record) -> psutil.Process | None:
 
 
 def _stop_private_ray(record: Record) -> bool:
-    if record.folder is None:
-        return False
+    if record.folder is None or not os.path.basename(record.folder).startswith(FOLDER_PREFIX):
+        return False  # No launcher has made it.
     if (launcher := _launcher_of(record)) is not None:
         with contextlib.suppress(psutil.NoSuchProcess):
             launcher.terminate()
-        deadline = time.monotonic() + STOP_TIMEOUT_S
-        while _is_alive(launcher) and time.monotonic() < deadline:
-            time.sleep(0.02)
+        _wait_for_end([launcher])
     # What a launcher that was killed, or is stuck, has left: its session, working in its folder.
     folder = os.path.realpath(record.folder) + os.sep
+    killed = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error, OSError):
             if os.getsid(process.pid) == record.pid and process.cwd().startswith(folder):
                 process.kill()
+                killed.append(process)
+    _wait_for_end(killed)  # Until then they have their ports, and write to the folder.
     shutil.rmtree(record.folder, ignore_errors=True)
-    return launcher is not None
+    return launcher is not None or bool(killed)
+
+
+def _wait_for_end(processes: list[psutil.Process]) -> None:
+    deadline = time.monotonic() + STOP_TIMEOUT_S
+    while any(map(_is_alive, processes)) and time.monotonic() < deadline:
+        time.sleep(0.02)
 
 
 def _is_alive(process: psutil.Process) -> bool:

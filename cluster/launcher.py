@@ -53,7 +53,8 @@ class _Launch:
         except Exception as error:
             if type(error).__name__ == "RuntimeEnvSetupError":
                 return {"error": (errors.FAILED_PRECONDITION, str(error), None)}
-            return {"failure": traceback.format_exc()}
+            slow = isinstance(error, TimeoutError) or "timed out" in str(error).lower()
+            return {"failure": traceback.format_exc(), "slow": slow}
 
     def _act(self) -> Any:
         request = self._request
@@ -66,7 +67,7 @@ class _Launch:
 
         on_ray.connect(request)
         if request.action == "remove":
-            return on_ray.remove()
+            return on_ray.remove(request.claim)
         if request.action == "find":
             found = on_ray.find(request.settings.timeout_s)
             return found and found._asdict()

@@ -27,9 +27,11 @@ from graphspan.wire.token import load_or_create_token
 from graphspan.worker.gpu.discovery import count_visible_gpus
 
 DETACH = "detach\n"
+FOLDER_PREFIX = "graphspan-"
 STOP_TIMEOUT_S = 20.0
 
 _START_TIMEOUT_S = 180.0
+_RETRIES = 3
 _RUNTIME_ENV_TIMEOUT_S = 600.0  # What Ray gives itself to install packages.
 _JOIN_TIMEOUT_S = 30.0
 # Ray adds about 70 characters for its socket files, whose paths may have 107.
@@ -85,12 +87,16 @@ def _enclosing_runtime_env() -> dict[str, Any]:
     return dict(json.loads(os.environ.get(_JOB_CONFIG, "{}")).get("runtime_env") or {})
 
 
+def _new_folder() -> Path:
+    short = len(tempfile.gettempdir()) <= _LONGEST_TEMP_DIR
+    return Path(tempfile.mkdtemp(prefix=FOLDER_PREFIX, dir=None if short else "/tmp"))
+
+
 class Launcher:
     """One launcher process, for one request."""
 
     def __init__(self) -> None:
-        short = len(tempfile.gettempdir()) <= _LONGEST_TEMP_DIR
-        self.folder = Path(tempfile.mkdtemp(prefix="graphspan-", dir=None if short else "/tmp"))
+        self.folder = _new_folder()
         self._owner = os.getpid()
         self._process: subprocess.Popen[bytes] | None = None
 
@@ -121,6 +127,24 @@ class Launcher:
         timeout_s = _START_TIMEOUT_S + request.settings.timeout_s
         if request.settings.runtime_env or request.inherited_env:
             timeout_s += _RUNTIME_ENV_TIMEOUT_S
+        began = time.monotonic()
+        reply = self._exchange(request, timeout_s)
+        for _ in range(_RETRIES if request.ray is None else 0):
+            # Some of the limits that Ray sets on its own start cannot be raised.
+            if not reply.get("slow") or time.monotonic() - began > _START_TIMEOUT_S:
+                break
+            self.stop()
+            self.folder = _new_folder()
+            reply = self._exchange(request, timeout_s)
+        if "error" in reply:
+            raise decode_error(reply["error"])
+        if "refusal" in reply:
+            raise ValueError(reply["refusal"])
+        if "failure" in reply:
+            raise self._failure(reply["failure"])
+        return reply["result"]
+
+    def _exchange(self, request: Request, timeout_s: float) -> dict[str, Any]:
         ours, theirs = os.pipe()
         with open(ours) as replies:
             with open(theirs, "w"):
@@ -130,14 +154,7 @@ class Launcher:
             waiter.register(ours, select.POLLIN)
             if not waiter.poll(min(1000 * timeout_s, 2**31 - 1)):
                 raise self._failure(f"Ray was not ready after {timeout_s:.0f} s")
-            reply = json.loads(replies.readline() or '{"failure": "the launcher exited"}')
-        if "error" in reply:
-            raise decode_error(reply["error"])
-        if "refusal" in reply:
-            raise ValueError(reply["refusal"])
-        if "failure" in reply:
-            raise self._failure(reply["failure"])
-        return reply["result"]
+            return dict(json.loads(replies.readline() or '{"failure": "the launcher exited"}'))
 
     def _spawn(self, reply: int, private: bool) -> None:
         environment = quiet_environment(self.folder / "home") if private else dict(os.environ)

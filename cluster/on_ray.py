@@ -99,7 +99,7 @@ class Deployment:
         self._request = request
         self._guard = guard
         self._lifetime = "detached" if request.name else None
-        self._claimed = False
+        self._claim: str | None = None
         self._handles: list[Any] = []
 
     def start(self) -> Started:
@@ -122,6 +122,7 @@ class Deployment:
             master,
             ray.get_runtime_context().gcs_address,
             request.description,
+            claim=self._claim,
         )
         setup = request.setup(bind, master)
         with self._guard():
@@ -150,7 +151,7 @@ class Deployment:
                 raise errors.AlreadyExistsError(
                     message="somebody else is starting a cluster of this name on this Ray"
                 ) from None
-            self._claimed = True
+            self._claim = group.id.hex()
         deadline = time.monotonic() + settings.timeout_s
         while ray.util.placement_group_table(group)["state"] != "CREATED":
             if time.monotonic() > deadline:
@@ -169,8 +170,9 @@ class Deployment:
 
     def undo(self) -> None:
         """Remove whatever `start` has made so far."""
-        if self._claimed:
-            remove()
+        if self._claim is not None:
+            with contextlib.suppress(errors.AlreadyExistsError):
+                remove(self._claim)
 
 
 def _check_reach(
@@ -198,13 +200,19 @@ def _share_cores(
     ]
 
 
-def remove() -> bool:
-    """Take this namespace's cluster off Ray, and return whether there was one."""
+def remove(claim: str | None) -> bool:
+    """Take this namespace's cluster off Ray, and return whether there was one.
+
+    Raises AlreadyExistsError, and removes nothing, if it is another than the one with `claim`.
+    """
+    group = _group()
+    if group is not None and claim not in (None, group.id.hex()):
+        raise errors.AlreadyExistsError(message="another cluster has this name now")
     names = ray.util.list_named_actors()
     for name in names:
         with contextlib.suppress(ValueError):
             ray.kill(ray.get_actor(name))
-    if (group := _group()) is None:
+    if group is None:
         return bool(names)
     ray.util.remove_placement_group(group)
     # A node lists resources named after the group until it has given the bundles back.

@@ -4,6 +4,20 @@ import os
 import site
 from pathlib import Path
 
+# Ray's own limits suit an idle host, and on a busy one end a start that would have succeeded.
+_PATIENCE = {
+    "RAY_gcs_server_port_wait_time_s": "120",
+    "RAY_gcs_rpc_server_connect_timeout_s": "120",
+    "RAY_py_gcs_connect_timeout_s": "120",
+    "RAY_raylet_start_wait_time_s": "120",
+    "RAY_raylet_client_num_connect_attempts": "120",
+    "RAY_agent_register_timeout_ms": "120000",
+    "RAY_worker_register_timeout_seconds": "120",
+    "RAY_health_check_failure_threshold": "100",
+    # Ray would kill a task, with its variables, when other programs fill the host's memory.
+    "RAY_memory_monitor_refresh_ms": "0",
+}
+
 
 def quiet_environment(home: Path) -> dict[str, str]:
     """Return this process's environment, changed so that a Ray started under it stays private.
@@ -16,6 +30,7 @@ def quiet_environment(home: Path) -> dict[str, str]:
     # The caller's Ray settings describe some other cluster.
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
     return inherited | {
+        **_PATIENCE,
         "HOME": str(home),
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_USAGE_STATS_ENABLED": "0",

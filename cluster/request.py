@@ -30,6 +30,9 @@ class Setup(NamedTuple):
     op_modules: Sequence[str]
     caller: Caller | None
 
+    def __repr__(self) -> str:
+        return f"Setup(master={self.master})"  # Without the token.
+
 
 @dataclasses.dataclass(frozen=True)
 class Request:
@@ -48,6 +51,8 @@ class Request:
     # For a private Ray.
     caller: Caller | None = None
     host_gpus: int = 0
+    # Remove the cluster only if it has this `Started.claim`.
+    claim: str | None = None
 
     @property
     def description(self) -> dict[str, Any]:
@@ -97,6 +102,8 @@ class Started(NamedTuple):
     description: Mapping[str, Any]
     # It was running before the request.
     existed: bool = False
+    # On a running Ray, what tells it from any earlier or later cluster of its name.
+    claim: str | None = None
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Started":

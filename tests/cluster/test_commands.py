@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -17,7 +18,7 @@ import graphspan as gs
 from graphspan.cluster import records
 from graphspan.cluster.request import Started
 from graphspan.wire.address import Address
-from graphspan.wire.token import load_token
+from graphspan.wire.token import load_or_create_token, load_token
 
 
 def test_a_cluster_outlives_up_and_ends_with_down(graphspan, tmp_path, fresh_graph, request):
@@ -87,11 +88,56 @@ def test_down_spares_a_process_that_has_inherited_the_recorded_id(graphspan, tmp
     started = Started("graphspan://127.0.0.1:1", Address("127.0.0.1", 1), None, {})
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as bystander:
         with records.locked("old"):
-            records.save(records.Record.here("old", started, bystander.pid, str(tmp_path / "gone")))
+            records.save(
+                records.Record.here("old", started, bystander.pid, str(tmp_path / "graphspan-x"))
+            )
         assert "has stopped" in graphspan("status", status=1).stderr
         assert "Nothing to remove" in graphspan("down", "old").stdout
         assert bystander.poll() is None
     assert records.names() == []
+
+
+def test_down_removes_no_folder_that_a_launcher_has_not_made(graphspan, tmp_path):
+    started = Started("graphspan://127.0.0.1:1", Address("127.0.0.1", 1), None, {})
+    (tmp_path / "work").mkdir()
+    with records.locked("old"):
+        records.save(records.Record.here("old", started, os.getpid(), str(tmp_path / "work")))
+    assert "Nothing to remove" in graphspan("down", "old").stdout
+    assert (tmp_path / "work").exists()
+
+
+def test_down_forgets_a_cluster_whose_ray_is_gone_and_whose_port_is_anothers(cluster, graphspan):
+    load_or_create_token()  # Of the new home, so not the cluster's.
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        ray = f"127.0.0.1:{unused.getsockname()[1]}"
+        started = Started(cluster.target, Address.from_target(cluster.target), ray, {})
+        with records.locked("old"):
+            records.save(records.Record.here("old", started))
+        assert "Nothing to remove" in graphspan("down", "old").stdout
+    assert records.names() == []
+
+
+SLOW_RAY = """
+import pathlib, unittest.mock
+
+def init(**options):
+    tried = pathlib.Path(__file__).with_name("tried")
+    if tried.exists():
+        raise ValueError("the second attempt")
+    tried.write_text(options["_temp_dir"])
+    raise Exception("The current node timed out during startup.")
+
+remote = unittest.mock.Mock()
+"""
+
+
+def test_a_private_ray_that_times_out_is_started_again(tmp_path, monkeypatch):
+    (tmp_path / "ray.py").write_text(SLOW_RAY)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with pytest.raises(ValueError, match="the second attempt"):
+        gs.LocalCluster({"worker": 1})
+    assert not Path((tmp_path / "tried").read_text()).parent.exists()
 
 
 def test_a_record_of_a_later_version_is_kept_and_explained(graphspan, tmp_path):

@@ -123,9 +123,11 @@ def test_a_detached_cluster_is_found_restarted_and_removed(running_ray, graphspa
         session.run(v.initializer)
 
     os.kill(first["master"]["pid"], signal.SIGKILL)
+    records.save(records.load("mine")._replace(name="stale"))
     records.forget("mine")  # As on another host.
     wait_until(lambda: is_serving(first["target"]))
     again = json.loads(graphspan(*mine).stdout)
+    assert records.names() == ["mine", "theirs"], "one address has one cluster"
     assert again["target"] == first["target"]
     assert again["master"]["pid"] != first["master"]["pid"]
     assert again["tasks"][0]["pid"] == first["tasks"][0]["pid"]
@@ -135,7 +137,11 @@ def test_a_detached_cluster_is_found_restarted_and_removed(running_ray, graphspa
     processes = [psutil.Process(p["pid"]) for p in (again["master"], *again["tasks"])]
     assert "is down" in graphspan("down", "mine").stdout
     wait_until(lambda: all(map(is_gone, processes)), 10)
-    records.forget("theirs")
+    # A record of an earlier cluster of that name, as after a restart of Ray.
+    record = records.load("theirs")
+    records.save(record._replace(started=record.started._replace(claim="earlier")))
+    assert "left as it is" in graphspan("down", "theirs", status=1).stderr
+    assert records.names() == []
     left = json.loads(graphspan("status", "theirs", "--json", *ray).stdout)
     assert (left["target"], left["tasks"][0]["state"]) == (theirs["target"], "alive")
     assert "is down" in graphspan("down", "theirs", *ray).stdout
