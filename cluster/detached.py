@@ -99,7 +99,8 @@ def _check_same_ray(record: Record, request: Request) -> None:
 
 def _is_running(record: Record) -> bool:
     if record.started.ray is None:
-        return _launcher_of(record) is not None
+        launcher = _launcher_of(record)
+        return launcher is not None and _has_its_ray(launcher)
     try:
         status.master_pid(record.started.master)
     except (errors.UnavailableError, errors.UnauthenticatedError):
@@ -116,7 +117,7 @@ def find(name: str, ray: str | None) -> Started:
         return started
     if (record := records.load(name)) is None:
         raise errors.NotFoundError(message=not_recorded(name))
-    if record.started.ray is None and _launcher_of(record) is None:
+    if record.started.ray is None and not _is_running(record):
         raise errors.NotFoundError(
             message=f"the cluster {name!r} has stopped, perhaps with its host; "
             "`graphspan up` starts it afresh"
@@ -196,6 +197,16 @@ def _launcher_of(record: Record) -> psutil.Process | None:
             "~/.graphspan/clusters."
         )
     return None
+
+
+def _has_its_ray(launcher: psutil.Process) -> bool:
+    """Nothing restarts the node's own process, and all the actors end with it."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        for child in launcher.children():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if child.name() == "raylet" and _is_alive(child):
+                    return True
+    return False
 
 
 def _stop_private_ray(record: Record) -> bool:

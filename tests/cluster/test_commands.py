@@ -97,6 +97,18 @@ def test_down_spares_a_process_that_has_inherited_the_recorded_id(graphspan, tmp
     assert records.names() == []
 
 
+def test_a_launcher_whose_ray_has_died_counts_as_stopped(graphspan, tmp_path):
+    started = Started("graphspan://127.0.0.1:1", Address("127.0.0.1", 1), None, {})
+    folder = str(tmp_path / "graphspan-x")
+    with subprocess.Popen(["cat", "-", folder], stdin=subprocess.PIPE) as launcher:
+        wait_until(lambda: folder in psutil.Process(launcher.pid).cmdline())
+        with records.locked("old"):
+            records.save(records.Record.here("old", started, launcher.pid, folder))
+        assert "has stopped" in graphspan("status", status=1).stderr
+        assert "is down" in graphspan("down", "old").stdout
+        assert launcher.wait() == -signal.SIGTERM
+
+
 def test_down_removes_no_folder_that_a_launcher_has_not_made(graphspan, tmp_path):
     started = Started("graphspan://127.0.0.1:1", Address("127.0.0.1", 1), None, {})
     (tmp_path / "work").mkdir()
