@@ -11,7 +11,8 @@ from graphspan.wire.limits import MAX_STEPS
 
 # What the running steps of one plan may send between devices.
 MAX_BYTES_IN_FLIGHT = 256 << 20
-# Enough for the stages of a pipeline to overlap, however large its tensors.
+# Enough for the stages of a pipeline to overlap, however large its tensors. A longer one gets a
+# step for each device.
 MIN_STEPS_IN_FLIGHT = 4
 # A guess, for what has no static shape.
 UNKNOWN_BYTES = 8 << 20
@@ -20,7 +21,8 @@ UNKNOWN_BYTES = 8 << 20
 class Window:
     """The steps of one plan. They begin in the order in which they came, on every task."""
 
-    def __init__(self, static_bytes: int, unknown_tensors: int) -> None:
+    def __init__(self, static_bytes: int, unknown_tensors: int, devices: int) -> None:
+        self._least = max(MIN_STEPS_IN_FLIGHT, devices)
         self._static_bytes = static_bytes
         self._unknown_tensors = unknown_tensors
         # The feeds of each step that has not begun.
@@ -29,7 +31,7 @@ class Window:
 
     def enter(self, step_id: int, feeds: list[Any]) -> bool:
         """Return whether a step can begin now. If not, it waits for `admit`."""
-        if not self._waiting and (self._running < MIN_STEPS_IN_FLIGHT or self._fits(feeds)):
+        if not self._waiting and (self._running < self._least or self._fits(feeds)):
             self._running += 1
             return True
         self._waiting[step_id] = feeds
@@ -39,7 +41,7 @@ class Window:
         """Yield each waiting step that can begin now, with its feeds."""
         while self._waiting:
             step_id = next(iter(self._waiting))
-            if self._running >= MIN_STEPS_IN_FLIGHT and not self._fits(self._waiting[step_id]):
+            if self._running >= self._least and not self._fits(self._waiting[step_id]):
                 return
             self._running += 1
             yield step_id, self._waiting.pop(step_id)
@@ -61,13 +63,16 @@ class Window:
 
 def window_for(routes: Iterable[Route]) -> Window | None:
     """None if the plan sends too little to need one, or its steps may wait for each other."""
-    nodes = [node for route in routes for own in route.plan.partitions for node in own.nodes]
+    partitions = [own for route in routes for own in route.plan.partitions]
+    nodes = [node for own in partitions for node in own.nodes]
     sent = [spec for node in nodes if isinstance(node.op, Recv) for spec in node.outputs]
     nbytes = sum((spec.size or 0) * spec.dtype.size for spec in sent)
     unknown = sum(spec.size is None for spec in sent)
     if not unknown and nbytes * MAX_STEPS <= MAX_BYTES_IN_FLIGHT:
         return None
-    return None if any(map(may_wait_for_others, nodes)) else Window(nbytes, unknown)
+    return (
+        None if any(map(may_wait_for_others, nodes)) else Window(nbytes, unknown, len(partitions))
+    )
 
 
 def may_wait_for_others(node: Node) -> bool:

@@ -61,10 +61,14 @@ def test_a_sender_waits_unless_its_last_tensor_is_needed_first(receipts, reverse
 
 
 @pytest.mark.parametrize(
-    ("feed_bytes", "expected"), [(4, MAX_BYTES_IN_FLIGHT // UNKNOWN_BYTES), (16 << 20, 8)]
+    ("feed_bytes", "expected"),
+    [(4, MAX_BYTES_IN_FLIGHT // UNKNOWN_BYTES), (16 << 20, 8), (1 << 30, 6)],
 )
 def test_steps_of_unknown_size_are_admitted_by_their_feeds(feed_bytes, expected):
-    window, feeds = Window(0, unknown_tensors=2), [np.broadcast_to(np.uint8(0), feed_bytes)]
+    window, feeds = (
+        Window(0, unknown_tensors=2, devices=6),
+        [np.broadcast_to(np.uint8(0), feed_bytes)],
+    )
     assert sum(window.enter(step, feeds) for step in range(100)) == expected
     assert not window.enter(100, []), "no step overtakes another"
     assert window.leave(expected) and not list(window.admit())
