@@ -158,6 +158,12 @@ class Barrier:
         self._applying = self._arrived >= rules.to_aggregate
         return self._applying
 
+    def end_update(self, step: int, rules: Rules) -> None:
+        """Begin the next round, at this global step."""
+        # The token of a replica that has stopped waiting would let another give two gradients.
+        exact = self._lockstep and rules.to_aggregate == rules.total
+        self.next_round(step, 0 if exact else max(rules.to_aggregate, rules.total))
+
     def next_round(self, step: int, tokens: int) -> None:
         """Release all who wait, each with one of the tokens."""
         self.round += 1

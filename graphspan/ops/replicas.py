@@ -152,8 +152,7 @@ class NextRound(_BarrierOp):
     rules: tuple[Any, ...]
 
     def change(self, barrier: Barrier, step: int) -> None:
-        rules = Rules(*self.rules)
-        barrier.next_round(step, max(rules.to_aggregate, rules.total))
+        barrier.end_update(step, Rules(*self.rules))
 
 
 @register_op("AwaitUpdate")

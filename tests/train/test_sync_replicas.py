@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 from support.clusters import WORKER1, held, wait_until
 
 import graphspan as gs
+from graphspan.ops.replica_barrier import Barrier, Rules
 from graphspan.train import sync_replicas
 
 
@@ -170,6 +171,19 @@ def test_a_replica_that_comes_back_counts_once_in_an_update(start):
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(until_updated, [chief, second], [1, 3]))
     assert chief.read() == [1, -2]
+
+
+def test_a_wait_that_was_cut_short_does_not_break_the_lockstep():
+    barrier, rules = Barrier(), Rules(2, 2, 10, 600)
+    for name in ("chief", "other"):
+        barrier.join(name, name, name)
+    barrier.open("chief", 0)
+    barrier.add_tokens(0)
+    assert barrier.arrive(barrier.round, rules) and barrier.arrive(barrier.round, rules)
+    barrier.stop_waiting(barrier.round)
+    barrier.end_update(1, rules)
+    assert barrier.arrive(barrier.round, rules)
+    assert not barrier.may_go_on("chief", barrier.round, rules, 0)
 
 
 def test_a_chief_without_a_hook_may_leave_first_at_the_last_step(cluster):
