@@ -33,9 +33,9 @@ wheel-demo: .venv/.dev
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
 ifndef ARGS
-	$(BIN)/python -m benchmarks.plan
-	$(BIN)/python -m benchmarks.prefetch
-	$(BIN)/python -m benchmarks.tracing
+	failed=0; for name in kernels quantized placement iterative scale plan prefetch tracing startup; do \
+		$(BIN)/python -m benchmarks.$$name || failed=1; \
+	done; exit $$failed
 endif
 
 # Needs CuPy in .venv: the extra cuda12 or cuda13.
