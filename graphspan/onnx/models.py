@@ -40,7 +40,7 @@ def import_model(
         if info.type.WhichOneof("value") not in (None, "tensor_type", "optional_type"):
             raise ValueError(f"the output {info.name!r} is not a tensor, so it cannot be fetched")
 
-    trainer = Trainer(graph) if trainable else None
+    trainer = Trainer(graph, functions) if trainable else None
     target = graph_of(input_map.values())
     outer = target.get_name_scope()
     with target.as_default(), name_scope(name or (outer and f"{outer}/")):

@@ -1,11 +1,11 @@
 """Which of a model's weights become variables."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import onnx
 
 from graphspan.graph.tensor import Tensor
-from graphspan.onnx.schemas import all_nodes
+from graphspan.onnx.schemas import Functions, all_nodes, function_of
 from graphspan.ops.variables import Variable
 
 _FLOATS = (onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
@@ -27,15 +27,19 @@ _SETTINGS = {
 }
 # The inputs that hold running statistics, which no optimizer should change.
 _STATISTICS = {"BatchNormalization": (3, 4)}
+# Exporters put these between a stored tensor and its use, to share it or to change its precision.
+_COPIES = {"Cast", "CastLike", "Identity"}
+
+_Positions = Mapping[str, tuple[int, ...]]
 
 
 class Trainer:
     """Makes the variables of one model."""
 
-    def __init__(self, graph: onnx.GraphProto) -> None:
+    def __init__(self, graph: onnx.GraphProto, functions: Functions) -> None:
         self.variables: dict[str, Variable] = {}
-        self._settings = _inputs_at(graph, _SETTINGS)
-        self._statistics = _inputs_at(graph, _STATISTICS)
+        self._settings = _inputs_at(graph.node, _SETTINGS, functions)
+        self._statistics = _inputs_at(graph.node, _STATISTICS, functions)
 
     def is_weight(self, tensor: onnx.TensorProto) -> bool:
         """Whether this was learned. Exporters also store scalars here, such as each epsilon."""
@@ -50,10 +54,21 @@ class Trainer:
         return variable.value()
 
 
-def _inputs_at(graph: onnx.GraphProto, positions: Mapping[str, tuple[int, ...]]) -> set[str]:
-    return {
-        name
-        for node in all_nodes(graph.node)
-        for position, name in enumerate(node.input)
-        if position in positions.get(node.op_type, ())
-    }
+def _inputs_at(
+    nodes: Iterable[onnx.NodeProto], positions: _Positions, functions: Functions
+) -> set[str]:
+    """The names that reach these inputs of these ops, also by way of copies and of calls."""
+    found, sources = set(), {}
+    for node in all_nodes(nodes):
+        wanted = positions.get(node.op_type, ())
+        if (function := function_of(node, functions)) is not None:
+            others = {key: other for key, other in functions.items() if other is not function}
+            inner = _inputs_at(function.node, positions, others)
+            wanted = tuple(at for at, name in enumerate(function.input) if name in inner)
+        elif node.op_type in _COPIES and node.input and node.output:
+            sources[node.output[0]] = node.input[0]
+        found.update(name for at, name in enumerate(node.input) if at in wanted)
+    for name in list(found):
+        while name := sources.pop(name, ""):
+            found.add(name)
+    return found

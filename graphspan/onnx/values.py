@@ -14,9 +14,10 @@ import numpy as np
 
 from graphspan.graph import dtypes
 from graphspan.graph.tensor import Tensor
-from graphspan.ops import arithmetic, ranges, shapes
+from graphspan.ops import arithmetic, joining, ranges, shapes
 from graphspan.ops.casting import cast
 from graphspan.ops.core import constant, convert_to_tensor, placeholder
+from graphspan.ops.creation import ones_like
 from graphspan.ops.rules import normalize_axis
 from graphspan.ops.selection import where_v2
 
@@ -45,6 +46,18 @@ def rank(x: Tensor) -> int:
             "as onnx.shape_inference does"
         )
     return len(x._spec.shape)
+
+
+def of_rank(x: Tensor, count: int) -> Tensor:
+    """`x`, for an op that takes only this rank. If it was unknown, each step checks it."""
+    return shapes.ensure_shape(x, [None] * count) if x._spec.shape is None else x
+
+
+def axes_from(x: Tensor, first: int) -> Any:
+    """The axes of `x` from `first` on: a list, or a tensor if only a step knows their number."""
+    if first >= 0 and x._spec.shape is None:
+        return ranges.range(first, shapes.rank(x))
+    return list(range(first if first < 0 else first - rank(x), 0))
 
 
 def axis_of(x: Tensor, axis: int) -> int:
@@ -119,6 +132,14 @@ def along(vector: Tensor, axis: int, count: int) -> Tensor:
     """A vector shaped to broadcast along `axis` of a tensor with `count` dimensions."""
     trailing = count - 1 - normalize_axis(axis, count)
     return shapes.reshape(vector, [-1] + [1] * trailing) if trailing else vector
+
+
+def along_axis_of(vector: Tensor, axis: int, x: Tensor) -> Tensor:
+    """A vector shaped to broadcast along `axis` of `x`, whose rank need not be known."""
+    if x._spec.shape is not None:
+        return along(vector, axis, rank(x))
+    ones = ones_like(shape(x)[axis:][1:])
+    return shapes.reshape(vector, joining.concat([as_tensor([-1]), ones], 0))
 
 
 def moved(x: Tensor, source: int, target: int) -> Tensor:

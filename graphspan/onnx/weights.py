@@ -5,6 +5,7 @@
 
 import math
 import os
+import re
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -14,10 +15,15 @@ from numpy.typing import NDArray
 from onnx import TensorProto, numpy_helper
 
 from graphspan.graph import dtypes
+from graphspan.graph.defaults import name_scope
 from graphspan.graph.tensor import Tensor
 from graphspan.onnx.files import IN_MODEL_FILE, LFS_POINTER
+from graphspan.ops.casting import cast
 from graphspan.ops.core import constant
 from graphspan.ops.external import external_constant
+from graphspan.ops.gathering import gather
+from graphspan.ops.shapes import reshape
+from graphspan.wire.pool import SMALL_BYTES
 
 _DTYPES: dict[int, dtypes.DType] = {
     onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in dtypes.ALL
@@ -53,8 +59,7 @@ def is_narrow(tensor: TensorProto) -> bool:
 def stored_array(tensor: TensorProto, file: Path | None) -> NDArray[Any]:
     """The tensor's elements. Those of a narrow type are widened to float32, int8 or uint8."""
     kind = type_name(tensor.data_type)
-    if is_narrow(tensor) and not kind.startswith(("float", "bfloat", "int", "uint")):
-        dtype_of(tensor.data_type)
+    _bits(tensor)  # Refuses a type that cannot be widened.
     if tensor.data_location == TensorProto.EXTERNAL:
         path, offset, length = _external_range(tensor, file)
         with path.open("rb") as stream:
@@ -65,7 +70,8 @@ def stored_array(tensor: TensorProto, file: Path | None) -> NDArray[Any]:
         return np.array(list(tensor.string_data), object).reshape(tuple(tensor.dims))
     array = numpy_helper.to_array(tensor)
     if is_narrow(tensor):
-        return array.astype({"i": np.int8, "u": np.uint8}.get(kind[0], np.float32))
+        with np.errstate(invalid="ignore"):  # A signalling NaN.
+            return array.astype({"i": np.int8, "u": np.uint8}.get(kind[0], np.float32))
     return array
 
 
@@ -82,10 +88,36 @@ def sparse_array(sparse: onnx.SparseTensorProto, file: Path | None) -> NDArray[A
 
 def stored_constant(tensor: TensorProto, file: Path | None, name: str) -> Tensor:
     """A constant with the tensor's elements. Large external data stays in its file."""
-    if tensor.data_location != TensorProto.EXTERNAL or is_narrow(tensor):
-        return constant(stored_array(tensor, file), name=name)
-    path, offset, _ = _external_range(tensor, file)
-    return external_constant(path, offset, dtype_of(tensor.data_type), tuple(tensor.dims), name)
+    if tensor.data_location == TensorProto.EXTERNAL:
+        path, offset, length = _external_range(tensor, file)
+        if not is_narrow(tensor):
+            return external_constant(path, offset, dtype_of(tensor.data_type), tensor.dims, name)
+        # A model that is one file is small enough to be widened once, here.
+        if path != file and length > SMALL_BYTES and _bits(tensor) in (2, 4, 8, 16):
+            return _widened_by_each_step(tensor, path, offset, length, name)
+    return constant(stored_array(tensor, file), name=name)
+
+
+def _bits(tensor: TensorProto) -> int:
+    """The width of an element. Those of the narrow types are packed."""
+    if not is_narrow(tensor):
+        return 8 * dtype_of(tensor.data_type).size
+    match = re.match(r"(?:b?float|u?int)(\d+)", type_name(tensor.data_type))
+    return int(match[1]) if match else dtype_of(tensor.data_type).size
+
+
+def _widened_by_each_step(
+    tensor: TensorProto, path: Path, offset: int, length: int, name: str
+) -> Tensor:
+    """The stored words go to the task as they are, and index a table of what each one means."""
+    word = dtypes.uint16 if _bits(tensor) == 16 else dtypes.uint8
+    every_word = np.arange(word.max + 1).astype(word.numpy.newbyteorder("<"))
+    dims = len(every_word), 8 * word.size // _bits(tensor)
+    meanings = TensorProto(dims=dims, data_type=tensor.data_type, raw_data=every_word.tobytes())
+    with name_scope(name) as scope:
+        words = external_constant(path, offset, word, [length // word.size], "packed")
+        elements = gather(constant(stored_array(meanings, None)), cast(words, dtypes.int32))
+        return reshape(reshape(elements, [-1])[: math.prod(tensor.dims)], list(tensor.dims), scope)
 
 
 def _external_range(tensor: TensorProto, file: Path | None) -> tuple[Path, int, int]:
@@ -100,12 +132,9 @@ def _external_range(tensor: TensorProto, file: Path | None) -> tuple[Path, int, 
     if not all(number.isdecimal() for number in numbers) or min(tensor.dims, default=0) < 0:
         raise ValueError(f"its external data has a bad offset, length or shape: {entries}")
     offset, length = map(int, numbers)
-    if is_narrow(tensor):
-        needed = length or max(size - offset, 0)
-    elif tensor.data_type == TensorProto.STRING:
+    if tensor.data_type == TensorProto.STRING:
         raise ValueError("strings cannot be external data")
-    else:
-        needed = math.prod(tensor.dims) * dtype_of(tensor.data_type).size
+    needed = (math.prod(tensor.dims) * _bits(tensor) + 7) // 8
     if length not in (0, needed):
         raise ValueError(f"shape {list(tensor.dims)} takes {needed:,} bytes, but it has {length:,}")
     if offset + needed > size:

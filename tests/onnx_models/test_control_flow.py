@@ -141,3 +141,41 @@ def test_recurrent_ops_in_both_directions_over_uneven_lengths(write, op, gates, 
 
 def test_a_recurrent_op_can_be_trained(write):
     assert_gradients_match_differences(recurrent(write, "LSTM", 4), sequences(5, 2))
+
+
+def test_gradients_through_a_branch_in_a_function_in_a_loop_in_a_function(write):
+    text = """g (double[N, 3] x) => (y) { y = own.repeat<slope = 0.25>(x, w, count) }
+    <domain: "own", opset_import: ["": 18]>
+    activate <alpha> (a) => (b) {
+        total = ReduceSum<keepdims = 0>(a)
+        less = Neg(total)
+        positive = Greater(total, less)
+        b = If(positive) <
+            then_branch = yes () => (r) { r = Sin(a) },
+            else_branch = no () => (s) { s = LeakyRelu<alpha: float = @alpha>(a) }>
+    }
+    <domain: "own", opset_import: ["": 18, "own": 1]>
+    repeat <slope> (a, w, n) => (b) {
+        b = Loop(n, "", a) <body = step (int64 i, bool on, v) => (still, next) {
+            still = Identity(on)
+            product = MatMul(v, w)
+            next = own.activate<alpha: float = @slope>(product)
+        }>
+    }"""
+
+    def expected(x, w):
+        for _ in range(4):
+            x = x @ w
+            x = np.sin(x) if x.sum() > 0 else np.maximum(x, x / 4)
+        return x.sum()
+
+    w, direction = (np.float64(normal(3, 3, seed=seed)) for seed in (1, 2))
+    model = gs.import_onnx(write(text, w=w, count=4), trainable=True)
+    y = gs.reduce_sum(model.outputs["y"])
+    slope = gs.reduce_sum(gs.gradients(y, model.variables["w"])[0] * direction)
+    with gs.Session() as session:
+        session.run(gs.global_variables_initializer())
+        for x in normal(2, 3), -normal(2, 3), normal(5, 3, seed=3):
+            rise = expected(x, w + 1e-7 * direction) - expected(x, w - 1e-7 * direction)
+            actual = session.run([y, slope], {model.inputs["x"]: x})
+            np.testing.assert_allclose(actual, [expected(x, w), rise / 2e-7], 1e-5)

@@ -3,6 +3,7 @@
 import os
 import tracemalloc
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -86,6 +87,19 @@ def test_importing_reads_no_large_weight(tmp_path, inside):
     tracemalloc.stop()
     assert peak < LARGE.nbytes / 10
     assert_multiplies(path, LARGE)
+
+
+@pytest.mark.parametrize("kind", ["bfloat16", "float8_e4m3fn", "int4", "uint2"])
+def test_narrow_external_weights_are_widened_on_the_task(tmp_path, kind):
+    weight = (abs(normal(1001, 1001)) % 4).astype(getattr(ml_dtypes, kind))
+    model = build("g () => (y) { y = Cast<to = 1>(w) }", 25, w=weight)
+    path = save(model, tmp_path / "model.onnx", save_as_external_data=True)
+    np.testing.assert_array_equal(run(path, {})[0][0], weight.astype(np.float32), strict=True)
+    tracemalloc.start()
+    gs.import_onnx(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < weight.nbytes / 2
 
 
 def test_a_link_to_a_large_model_works(tmp_path):

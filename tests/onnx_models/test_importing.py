@@ -50,6 +50,21 @@ def test_trainable_weights_are_variables_but_settings_and_statistics_are_not_tra
     np.testing.assert_allclose(slope, expected, 1e-5)
 
 
+def test_settings_and_statistics_are_known_behind_copies_and_calls(write):
+    text = """g (float[N, 2, 1, 1] x) => (y) {
+        shared = Identity(variance)
+        wide = Cast<to = 1>(scales)
+        normed = own.norm(x, gain, mean, shared)
+        y = Resize(normed, "", wide)
+    }
+    <domain: "own", opset_import: ["": 18]>
+    norm (x, g, m, v) => (y) { y = BatchNormalization(x, g, g, m, v) }"""
+    ones = dict.fromkeys(["gain", "mean", "variance"], np.float32([1, 1]))
+    model = gs.import_onnx(write(text, scales=np.float16([1, 1, 2, 2]), **ones), trainable=True)
+    assert list(model.variables) == ["gain", "mean", "variance"]
+    assert gs.trainable_variables() == [model.variables["gain"]]
+
+
 def test_input_map_binds_tensors_and_checks_them(write):
     path, given = write(LAYER, **WEIGHTS), gs.placeholder(gs.float32)
     model = gs.import_onnx(path, input_map={"x": given * 2})

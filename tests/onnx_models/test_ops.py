@@ -9,6 +9,7 @@ import graphspan as gs
 WEIGHTS = {
     **{name: np.int64([value]) for name, value in [("zero", 0), ("one", 1), ("two", 2)]},
     "back": np.int64([-1]),
+    "minus_nine": np.int64([-9]),
     "far_back": np.int64([-(2**63) + 1]),
     "picks": np.int64([[-1, 0], [1, -2]]),
     "pads": np.int64([0, 0, 1, -1, 0, 0, 2, 1]),
@@ -18,6 +19,8 @@ WEIGHTS = {
     "none": np.float32([]),
     "filters": normal(4, 2, 3, 3),
     "gains": normal(4, seed=1),
+    "variances": abs(normal(4, seed=2)),
+    "cell": normal(1, 4, 4),
 }
 SIZES = "front = Shape<end = 2>(x) sizes = Concat<axis = 0>(front, side)"
 
@@ -42,6 +45,7 @@ SIZES = "front = Shape<end = 2>(x) sizes = Concat<axis = 0>(front, side)"
         (18, f'{SIZES} y = Resize<mode = "cubic">(x, "", "", sizes)'),
         (18, f'{SIZES} y = Resize<nearest_mode = "floor">(x, "", "", sizes)'),
         (18, "y = Slice(x, back, far_back, two, back)"),
+        (18, "y = Slice(x, minus_nine, far_back, two, back)"),
         (18, "y = Gather<axis = -1>(x, picks)"),
         (18, "y = GatherND(x, picks)"),
         (18, "s = Shape(x) a = ReduceMax(x, one) y = Expand(a, s)"),
@@ -70,6 +74,30 @@ def test_ops_on_open_dimensions(write, opset, body):
     weights = {name: value for name, value in WEIGHTS.items() if name in body}
     path = write(f"g (float[N, 4, H, W] x) => (y) {{ {body} }}", opset, **weights)
     assert_agrees(path, {"x": normal(2, 4, 5, 6)}, {"x": normal(3, 4, 8, 3)})
+
+
+@pytest.mark.parametrize(
+    ("opset", "body"),
+    [
+        (11, "y = Softmax<axis = 2>(x)"),
+        (18, "y = Flatten<axis = 2>(x)"),
+        (18, "y = Flatten<axis = -1>(x)"),
+        (18, "y = BatchNormalization(x, gains, gains, gains, variances)"),
+        (18, "y = InstanceNormalization(x, gains, gains)"),
+        (18, "y = LayerNormalization<axis = 2>(x, gains)"),
+        (18, "y = GlobalAveragePool(x)"),
+        (18, "y = ConvTranspose(x, filters)"),
+        (18, 'y = Resize(x, "", scales)'),
+        (18, "y = DepthToSpace<blocksize = 2>(x)"),
+        (18, "y = SpaceToDepth<blocksize = 2>(x)"),
+        (18, "q = QuantizeLinear(x, variances) y = DequantizeLinear(q, variances)"),
+        (18, "a = ReduceMax<keepdims = 0>(x, one) y = RNN<hidden_size = 4>(a, cell, cell)"),
+    ],
+)
+def test_ops_on_an_open_rank_as_after_an_exporters_branch(write, opset, body):
+    weights = {name: value for name, value in WEIGHTS.items() if name in body}
+    path = write(f"g (float[] x) => (y) {{ {body} }}", opset, **weights)
+    assert_agrees(path, {"x": normal(2, 4, 6, 4)})
 
 
 @pytest.mark.parametrize("extreme", [False, True])

@@ -15,6 +15,8 @@ from graphspan.onnx.values import (
     is_static,
     items,
     known,
+    larger,
+    of_rank,
     product,
     rank,
     scalar,
@@ -27,6 +29,7 @@ from graphspan.ops.gathering import gather, scatter_nd
 from graphspan.ops.keeping_reshape import keeping_reshape
 from graphspan.ops.logic import equal
 from graphspan.ops.padding import pad_or_crop
+from graphspan.ops.reductions import reduce_prod
 from graphspan.ops.rules import normalize_axes
 from graphspan.ops.selection import where_v2
 from graphspan.ops.slicing import subscript
@@ -55,6 +58,8 @@ def _flatten(call: Call, x: Tensor) -> Tensor:
 
 def as_matrix(x: Tensor, axis: int) -> Tensor:
     """`x` with the axes before `axis` merged into one, and the others too."""
+    if x._spec.shape is None:
+        return shapes.reshape(x, [reduce_prod(shape(x)[:axis]), reduce_prod(shape(x)[axis:])])
     if not -rank(x) <= axis <= rank(x):
         raise ValueError(f"axis {axis} is out of range for rank {rank(x)}")
     static = x._spec.shape or ()
@@ -141,10 +146,18 @@ def _slice(call: Call, x: Tensor, *given: Tensor | None) -> Tensor:
         axes = list(range(rank(x)))
     if x._spec.shape is not None:
         axes = list(normalize_axes(axes, rank(x)))
+    starts = [_first_index(x, *cut) for cut in zip(axes, starts, steps, strict=True)]
     cuts = dict(zip(axes, map(slice, starts, ends, steps), strict=True))
     front = [cuts.get(axis, slice(None)) for axis in range(max(axes, default=-1) + 1)]
     back = [cuts.get(axis, slice(None)) for axis in range(min(axes, default=0), 0)]
     return subscript(x, (*front, ..., *back))
+
+
+def _first_index(x: Tensor, axis: int, start: Dim, step: Dim) -> Dim:
+    """Going backwards from before the front, ONNX takes the first element, and Python none."""
+    if (is_static([step]) and step > 0) or (is_static([start]) and start >= -1):
+        return start
+    return larger(start, -dim(x, axis))
 
 
 @converts("Expand")
@@ -178,7 +191,7 @@ def _tile(call: Call, x: Tensor, repeats: Tensor) -> Tensor:
 
 @converts("DepthToSpace")
 def _depth_to_space(call: Call, x: Tensor) -> Tensor:
-    (batch, depth, height, width), size = dims(x), call["blocksize"]
+    (batch, depth, height, width), size = dims(of_rank(x, 4)), call["blocksize"]
     depth //= size * size
     if call.choice("mode", "DCR", "CRD") == "DCR":
         blocks, order = [size, size, depth], [0, 3, 4, 1, 5, 2]
@@ -190,7 +203,7 @@ def _depth_to_space(call: Call, x: Tensor) -> Tensor:
 
 @converts("SpaceToDepth")
 def _space_to_depth(call: Call, x: Tensor) -> Tensor:
-    (batch, depth, height, width), size = dims(x), call["blocksize"]
+    (batch, depth, height, width), size = dims(of_rank(x, 4)), call["blocksize"]
     height, width = height // size, width // size
     order = [0, 3, 5, 1, 2, 4] if call.choice("mode", "DCR", "CRD") == "DCR" else [0, 1, 3, 5, 2, 4]
     x = shapes.transpose(shapes.reshape(x, [batch, depth, height, size, width, size]), order)

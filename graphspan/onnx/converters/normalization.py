@@ -1,8 +1,10 @@
 """Normalisation, as plain reductions and arithmetic. Other kinds come from ONNX's own bodies."""
 
+from typing import Any
+
 from graphspan.graph.tensor import Tensor
 from graphspan.onnx.converting import Call, converts
-from graphspan.onnx.values import along, dims, product, rank, widened
+from graphspan.onnx.values import along_axis_of, axes_from, dims, product, rank, widened
 from graphspan.onnx.weights import dtype_of
 from graphspan.ops import arithmetic, shapes
 from graphspan.ops.casting import cast
@@ -13,7 +15,7 @@ from graphspan.ops.selection import where_v2
 from graphspan.ops.transcendental import sqrt
 
 
-def _standardized(x: Tensor, axes: list[int], epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
+def _standardized(x: Tensor, axes: Any, epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
     """`x` with mean 0 and variance 1 along `axes`, and the mean and deviation that it had."""
     wide = widened(x)
     mean = reduce_mean(wide, axes, True)
@@ -22,13 +24,9 @@ def _standardized(x: Tensor, axes: list[int], epsilon: float) -> tuple[Tensor, T
     return cast(centred / deviation, x.dtype), mean, deviation
 
 
-def _trailing_axes(x: Tensor, axis: int) -> list[int]:
-    return list(range(axis if axis < 0 else axis - rank(x), 0))
-
-
 @converts("LayerNormalization")
 def _layer_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor | None = None) -> list[Tensor]:
-    y, mean, deviation = _standardized(x, _trailing_axes(x, call["axis"]), call["epsilon"])
+    y, mean, deviation = _standardized(x, axes_from(x, call["axis"]), call["epsilon"])
     y = y * scale if bias is None else y * scale + bias
     if call.output_count == 1:
         return [y]
@@ -39,15 +37,18 @@ def _layer_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor | None = None
 @converts("RMSNormalization")
 def _rms_norm(call: Call, x: Tensor, scale: Tensor) -> Tensor:
     wide = widened(x)
-    power = reduce_mean(arithmetic.square(wide), _trailing_axes(x, call["axis"]), True)
+    power = reduce_mean(arithmetic.square(wide), axes_from(x, call["axis"]), True)
     return cast(wide / sqrt(power + call["epsilon"]), scale.dtype) * scale
 
 
 @converts("InstanceNormalization")
 def _instance_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
-    count = rank(x)
-    y = _standardized(x, list(range(2, count)), call["epsilon"])[0]
-    return y * along(scale, 1, count) + along(bias, 1, count)
+    y = _standardized(x, axes_from(x, 2), call["epsilon"])[0]
+    return y * _per_channel(scale, x) + _per_channel(bias, x)
+
+
+def _per_channel(vector: Tensor, x: Tensor) -> Tensor:
+    return vector if x._spec.rank == 1 else along_axis_of(vector, 1, x)
 
 
 @converts("GroupNormalization")
@@ -57,24 +58,24 @@ def _group_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
     y = _standardized(grouped, [2], call["epsilon"])[0]
     if call.version < 21:  # One scale and bias for each group.
         return shapes.reshape(y * scale[:, None] + bias[:, None], lengths)
-    return shapes.reshape(y, lengths) * along(scale, 1, rank(x)) + along(bias, 1, rank(x))
+    return shapes.reshape(y, lengths) * _per_channel(scale, x) + _per_channel(bias, x)
 
 
 @converts("BatchNormalization")
 def _batch_norm(call: Call, x: Tensor, *given: Tensor) -> list[Tensor]:
-    wide, count = widened(x), max(rank(x), 2)
+    wide = widened(x)
     scale, bias, mean, variance = (cast(vector, wide.dtype) for vector in given)
     statistics = []
     if call.get("training_mode", call.output_count > 1):
         axes, momentum = [0, *range(2, rank(x))], call["momentum"]
         new_mean = reduce_mean(wide, axes)
-        new_variance = reduce_mean(arithmetic.square(wide - along(new_mean, 1, count)), axes)
+        new_variance = reduce_mean(arithmetic.square(wide - _per_channel(new_mean, x)), axes)
         for old, new in (mean, new_mean), (variance, new_variance):
             statistics.append(cast(old * momentum + new * (1 - momentum), given[2].dtype))
         mean, variance = new_mean, new_variance
     # All but the last multiplication and addition folds to constants.
     factor = scale / sqrt(variance + call["epsilon"])
-    y = wide * along(factor, 1, count) + along(bias - mean * factor, 1, count)
+    y = wide * _per_channel(factor, x) + _per_channel(bias - mean * factor, x)
     return [cast(y, x.dtype), *statistics]
 
 

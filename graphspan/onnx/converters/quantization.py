@@ -7,7 +7,7 @@ from graphspan.graph.tensor import Tensor
 from graphspan.onnx.converters.products import with_vectors
 from graphspan.onnx.converters.windows import convolved, with_bias
 from graphspan.onnx.converting import Call, converts
-from graphspan.onnx.values import along, counting, dim, dims, is_static, product, rank, scalar
+from graphspan.onnx.values import along_axis_of, counting, dim, dims, is_static, product, scalar
 from graphspan.onnx.weights import dtype_of
 from graphspan.ops import arithmetic
 from graphspan.ops.blas import EXACT_FLOAT32
@@ -27,7 +27,7 @@ def _per_axis(parameter: Tensor, x: Tensor, axis: int, block: int = 0) -> Tensor
         return scalar(parameter)
     if block:
         return gather(parameter, counting(dim(x, axis)) // block, axis=axis)
-    return along(parameter, axis, rank(x)) if parameter._spec.rank == 1 else parameter
+    return along_axis_of(parameter, axis, x) if parameter._spec.rank == 1 else parameter
 
 
 def _saturated(x: Tensor, zero: Tensor | None, dtype: dtypes.DType) -> Tensor:

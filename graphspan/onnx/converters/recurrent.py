@@ -11,7 +11,7 @@ from graphspan.graph.tensor_shape import TensorShape
 from graphspan.onnx.converters.elementwise import ACTIVATIONS
 from graphspan.onnx.converters.indexing import reversed_in_time
 from graphspan.onnx.converting import Call, converts
-from graphspan.onnx.values import as_tensor, dim, moved
+from graphspan.onnx.values import as_tensor, dim, moved, of_rank
 from graphspan.ops import activations, arithmetic, joining, shapes
 from graphspan.ops.casting import cast
 from graphspan.ops.control_flow import while_loop
@@ -93,6 +93,8 @@ def _lstm_cell(call: Call, weights: Tensor, peepholes: Any, *functions: _Activat
 @converts("RNN", "GRU", "LSTM")
 def _recurrent(call: Call, x: Tensor, w: Tensor, r: Tensor, *optional: Any) -> list[Tensor]:
     biases, lengths, first_h, first_c, peepholes = [*optional, *[None] * 5][:5]
+    x, first_h, first_c = (t if t is None else of_rank(t, 3) for t in (x, first_h, first_c))
+    lengths = None if lengths is None else of_rank(lengths, 1)
     direction = call.choice("direction", "forward", "reverse", "bidirectional")
     backwards = {"forward": [False], "reverse": [True]}.get(direction, [False, True])
     batch_first, available = bool(call.get("layout")), _activations(call)

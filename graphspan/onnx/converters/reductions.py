@@ -7,7 +7,7 @@ from graphspan.graph import dtypes
 from graphspan.graph.tensor import Tensor
 from graphspan.onnx.converters.layout import as_matrix
 from graphspan.onnx.converting import Call, converts
-from graphspan.onnx.values import axis_of, dim, flat, items, known, rank, shape, widened
+from graphspan.onnx.values import axis_of, dim, flat, items, known, shape, widened
 from graphspan.ops import arithmetic, joining, ranges, ranking, reductions, shapes, softmax
 from graphspan.ops.casting import cast
 from graphspan.ops.logic import equal
@@ -80,7 +80,7 @@ _DISTRIBUTIONS: dict[str, Callable[[Tensor, int], Tensor]] = {
 @converts(*_DISTRIBUTIONS)
 def _distribution(call: Call, x: Tensor) -> Tensor:
     normalize, axis = _DISTRIBUTIONS[call.op_type], call["axis"]
-    if call.version >= 13 or axis == -1 or axis == rank(x) - 1:
+    if call.version >= 13 or axis == -1 or axis + 1 == x._spec.rank:
         return cast(normalize(widened(x), axis), x.dtype)
     # Older opsets count all the axes from `axis` on as one.
     return shapes.reshape(cast(normalize(widened(as_matrix(x, axis)), 1), x.dtype), shape(x))

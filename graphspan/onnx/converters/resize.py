@@ -16,6 +16,7 @@ from graphspan.onnx.values import (
     is_static,
     items,
     known,
+    of_rank,
     rank,
     widened,
 )
@@ -58,9 +59,11 @@ def _resize(call: Call, x: Tensor, *inputs: Tensor | None) -> Tensor:
     roi, scales, sizes = ([None] * (call.version < 11) + [*present, None, None, None])[:3]
     if call.get("scales"):
         scales = as_tensor(call["scales"], dtypes.float32)
-    axes = [axis_of(x, axis) for axis in call.get("axes") or range(rank(x))]
-    if sizes is None and scales is None:
+    if (given := scales if sizes is None else sizes) is None:
         raise ValueError("it needs scales or sizes")
+    if given._spec.size and not call.get("axes"):
+        x = of_rank(x, given._spec.size)
+    axes = [axis_of(x, axis) for axis in call.get("axes") or range(rank(x))]
     plans = _by_scales(x, axes, scales) if sizes is None else _by_sizes(call, x, axes, sizes)
     crops = _transform(call) == "tf_crop_and_resize"
     if crops and roi is None:

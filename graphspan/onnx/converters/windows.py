@@ -10,12 +10,14 @@ from graphspan.onnx.values import (
     Dim,
     along,
     as_tensor,
+    axes_from,
     counting,
     dims,
     flat,
     is_static,
     items,
     larger,
+    of_rank,
     product,
     rank,
     widened,
@@ -69,6 +71,7 @@ def _conv(call: Call, x: Tensor, filters: Tensor, bias: Tensor | None = None) ->
 @converts("ConvTranspose")
 def _conv_transpose(call: Call, x: Tensor, filters: Tensor, bias: Tensor | None = None) -> Tensor:
     _, depth, *window = dims(filters)
+    x = of_rank(x, rank(filters))
     lengths, count, groups = dims(x)[2:], len(window), call["group"]
     strides, dilations = steps_of(call, count)
     automatic = call.choice("auto_pad", *_PADDINGS)
@@ -106,7 +109,7 @@ def _max_pool(call: Call, x: Tensor) -> list[Tensor]:
         return [y]
     indices = pool_max_indices(y)
     if call["storage_order"]:
-        lengths = dims(x)
+        lengths = dims(of_rank(x, len(call["kernel_shape"]) + 2))
         order = [0, 1, *range(len(lengths) - 1, 1, -1)]
         places = shapes.reshape(counting(product(lengths)), [lengths[axis] for axis in order])
         indices = gather(flat(shapes.transpose(places, order)), indices)
@@ -135,7 +138,7 @@ def _norm_pool(call: Call, x: Tensor) -> Tensor:
 
 @converts("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
 def _global_pool(call: Call, x: Tensor) -> Tensor:
-    axes = list(range(2, rank(x)))
+    axes = axes_from(x, 2)
     if call.op_type == "GlobalLpPool":
         total = reductions.reduce_sum(arithmetic.abs(widened(x)) ** call["p"], axes, True)
         return cast(total ** (1 / call["p"]), x.dtype)
@@ -145,7 +148,8 @@ def _global_pool(call: Call, x: Tensor) -> Tensor:
 
 @converts("MaxUnpool")
 def _unpool(call: Call, x: Tensor, indices: Tensor, wanted: Tensor | None = None) -> Tensor:
-    window, lengths = call["kernel_shape"], dims(x)
+    window = call["kernel_shape"]
+    lengths = dims(of_rank(x, len(window) + 2))
     strides, pads = steps_of(call, len(window))[0], pads_of(call, len(window))
     for at, size in enumerate(window):
         lengths[at + 2] = (lengths[at + 2] - 1) * strides[at] + size - sum(pads[at])
@@ -176,7 +180,7 @@ def _columns_to_image(call: Call, x: Tensor, image: Tensor, block: Tensor) -> Te
     for length, places in zip(lengths, window_places(call, lengths, window), strict=True):
         index, inside = index * length + places, inside & (places >= 0) & (places < length)
     index = flat(where_v2(inside, index, -1))
-    batch, depth, steps = dims(x)
+    batch, depth, steps = dims(of_rank(x, 3))
     channels = depth // product(window)
     columns = shapes.transpose(shapes.reshape(x, [batch * channels, product(window) * steps]))
     total = unsorted_segment_sum(columns, index, product(lengths))
