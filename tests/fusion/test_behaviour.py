@@ -1,5 +1,6 @@
 """What fusion leaves as it is, what it remembers, and when it loads native code."""
 
+import inspect
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ from support.fusion import OFF, ON_1, ON_2, config_at, gelu, layer_norm, run_at
 
 import graphspan as gs
 from graphspan.ops.joining import Concat
+from graphspan.worker.fusion import interpreter
 from graphspan.worker.fusion.compiler import MAX_SHAPES
 
 
@@ -89,3 +91,15 @@ while native.loader_for(np.dtype("float32")).run is None:
 np.testing.assert_allclose(steps(2, 1), plain, 1e-4)
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("changed", ["elementary", "opcodes", "interpreter"])
+def test_the_disk_cache_is_apart_for_each_dtype_and_version_of_the_sources(monkeypatch, changed):
+    def name(dtype):
+        return interpreter._named_for_the_cache(np.dtype(dtype)).__qualname__
+
+    before, read = name("float32"), inspect.getsource
+    assert name("float32") == before != name("float64")
+    assert before in interpreter.compiled(np.dtype("float32"))._cache._impl.filename_base
+    monkeypatch.setattr(inspect, "getsource", lambda m: read(m) + "#" * (changed in m.__name__))
+    assert name("float32") != before

@@ -1,15 +1,20 @@
 """One native loop that runs any group's instructions, on tiles that fit the level 1 cache.
 
 So a group costs no compiling: numba compiles this once for each dtype, and keeps it on disk.
-numba renews that cache when this file changes, but not when `elementary` or `opcodes` does.
 """
 
+import hashlib
+import inspect
 import math
+import sys
+import types
 from typing import Any
 
 import numba
 from numba.extending import intrinsic
 
+from graphspan.ops.erf import POLYNOMIAL
+from graphspan.worker.fusion import elementary
 from graphspan.worker.fusion import opcodes as op
 from graphspan.worker.fusion.elementary import erf, exp, tanh
 
@@ -180,6 +185,19 @@ def _elementwise(kind: int, out: Any, x: Any, y: Any, n: int) -> None:
             out[i] = math.cos(x[i])
 
 
+def _named_for_the_cache(dtype: Any) -> Any:
+    """`_run`, under a name that stands for all that goes into its machine code.
+
+    numba names its files after the function, and watches only this file's time and size. Two
+    processes that save different dtypes under one name could also overwrite each other's code.
+    """
+    sources = [inspect.getsource(module) for module in (sys.modules[__name__], elementary, op)]
+    digest = hashlib.sha256(repr((sources, POLYNOMIAL)).encode()).hexdigest()
+    function = types.FunctionType(_run.__code__, globals())
+    function.__qualname__ = f"_run_{dtype.name}_{digest[:16]}"
+    return function
+
+
 def compiled(dtype: Any) -> Any:
     """The loop for one dtype. It takes seconds the first time on a machine."""
     number, whole = numba.from_dtype(dtype), numba.int64
@@ -187,6 +205,7 @@ def compiled(dtype: Any) -> Any:
     arguments = matrix, number[::1], vector, matrix, vector, whole, whole, number[:, ::1]
     signature = numba.void(*arguments, numba.float64[::1])
     try:
-        return numba.njit(signature, nogil=True, error_model="numpy", cache=True)(_run)
-    except RuntimeError:  # No folder for the cache can be written.
+        function = _named_for_the_cache(dtype)
+        return numba.njit(signature, nogil=True, error_model="numpy", cache=True)(function)
+    except Exception:  # The cache cannot be written, or is corrupt. Any other error comes again.
         return numba.njit(signature, nogil=True, error_model="numpy")(_run)

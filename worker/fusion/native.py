@@ -44,15 +44,13 @@ class Loader:
         self.run: Any = None
         self._dtype = dtype
         self._missed_s = 0.0
-        self._unstarted = [threading.Thread(target=self.load, name="graphspan-numba", daemon=True)]
+        self._started = threading.Lock()  # Taken once, and never released.
 
     def miss(self, gain_s: float) -> None:
         """Note a group that ran without the loop."""
         self._missed_s += gain_s
-        if self._missed_s >= REPAYS_AFTER_S:
-            for thread in self._unstarted[:1]:
-                self._unstarted = []
-                thread.start()
+        if self._missed_s >= REPAYS_AFTER_S and self._started.acquire(blocking=False):
+            threading.Thread(target=self.load, name="graphspan-numba", daemon=True).start()
 
     def load(self) -> None:
         """Block until the loop is there, or has failed to load, which only costs speed."""
@@ -165,7 +163,7 @@ class Native(HostFused):
         self._registers = len(idle), lines * _CACHE_LINE // self._dtype.itemsize
 
     def fill(self, values: dict[int, Array]) -> None:
-        arrays = [np.ascontiguousarray(values[value]) for value in self._loaded]
+        arrays = [_dense(values[value], self._dtype) for value in self._loaded]
         arrays += [values[value] for value in self._stored]
         addresses = np.array([array.__array_interface__["data"][0] for array in arrays], np.int64)
         constants = self._constants.copy()
@@ -177,6 +175,12 @@ class Native(HostFused):
         )
         for (value, count), total in zip(self._totals, totals.tolist(), strict=True):
             values[value][...] = total / count
+
+
+def _dense(array: Array, dtype: np.dtype[Any]) -> Array:
+    """The array as the loop takes it to be, which knows only an address."""
+    array = np.ascontiguousarray(array, dtype)
+    return array if array.flags.aligned else array.copy()
 
 
 def _collapse(layout: Layout, loaded: Sequence[int], by_rows: bool) -> tuple[Array, Array]:
