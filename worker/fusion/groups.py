@@ -14,7 +14,8 @@ from graphspan.ops.core import Const, PassThrough
 from graphspan.ops.elementwise import Elementwise
 from graphspan.ops.reductions import Max, Mean, Min, Sum
 from graphspan.ops.selection import SelectV2
-from graphspan.ops.shapes import Measure
+from graphspan.ops.shapes import Measure, Reshape
+from graphspan.ops.slicing import Slice, StridedSlice
 from graphspan.ops.softmax import Normalizer
 from graphspan.ops.state import ReadVariable, VariableOp
 from graphspan.protocol.partition import Feed, Hold, LargeConst
@@ -80,20 +81,30 @@ def gather(
     A list of several is a connected run of `wanted` nodes, of which none uses one that `closes`.
     """
     run: list[Node] = []
+    members: set[int] = set()
     closed: set[int] = set()
     for node in nodes:
         joins = wanted(node)
         apart = not joins or (closed and any(source in closed for source, _ in node.inputs))
-        if run and apart and not isinstance(node.op, _MOVABLE):
+        if run and apart and (joins or not _moves_ahead(node, members)):
             yield from _connected(run)
-            run, closed = [], set()
+            run, members, closed = [], set(), set()
         if not joins:
             yield [node]
             continue
         run.append(node)
+        members.add(node.id)
         if closes(node):
             closed.add(node.id)
     yield from _connected(run)
+
+
+def _moves_ahead(node: Node, members: set[int]) -> bool:
+    """A view does, unless it is of the group's own values: a stencil slices between its sums."""
+    op = node.op
+    if isinstance(op, StridedSlice | Slice | Reshape):
+        return all(source not in members for source, _ in node.inputs)
+    return isinstance(op, _MOVABLE)
 
 
 def _connected(run: Sequence[Node]) -> Collection[list[Node]]:

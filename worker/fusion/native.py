@@ -4,6 +4,7 @@ import functools
 import logging
 import math
 import threading
+import time
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from graphspan.worker.fusion.fused import HostFused
 from graphspan.worker.fusion.groups import Group
 from graphspan.worker.fusion.layout import Layout
 from graphspan.worker.fusion.lowering import Primitive, lower
+from graphspan.worker.fusion.own_loop import OwnLoop, loop_source, own_loop
 
 logger = logging.getLogger(__name__)
 
@@ -110,6 +112,7 @@ class Native(HostFused):
         if self._width < columns:
             self._height = 1
         self._assemble(primitives)
+        self._own = self._own_loop(primitives)
         slow = sum(p.name in _NOT_VECTORISED[dtype.char] for p in primitives)
         self.gain_s = (
             len(layout.fused) * (_CALL_S + layout.size * _GAIN_S)
@@ -118,6 +121,17 @@ class Native(HostFused):
         )
         if self._width > _MAX_ROW or (columns < _MIN_ROW and layout.size > _MIN_ROW * columns):
             self.gain_s = 0
+
+    def _own_loop(self, primitives: Sequence[Primitive]) -> OwnLoop | None:
+        whole = all(self.layout.shapes[value] == self.layout.full for value in self._stored)
+        if not (whole and self.is_large and math.prod(self._dims[:-2]) == 1):
+            return None
+        varies = self._strides[:, -2:].astype(bool).tolist()
+        self._matrices = np.where(varies, self._dims[-2:], 1).tolist()
+        self._matrices += [self._dims[-2:].tolist()] * len(self._stored)
+        loaded = [(value, *both) for value, both in zip(self._loaded, varies, strict=True)]
+        source = loop_source(primitives, self._scalars, loaded, self._stored)
+        return own_loop(source, self._dtype, len(loaded), len(self._stored)) if source else None
 
     def _assemble(self, primitives: Sequence[Primitive]) -> None:
         arrays = {value: index for index, value in enumerate(self._loaded + self._stored)}
@@ -165,9 +179,14 @@ class Native(HostFused):
     def fill(self, values: dict[int, Array]) -> None:
         arrays = [_dense(values[value], self._dtype) for value in self._loaded]
         arrays += [values[value] for value in self._stored]
-        addresses = np.array([array.__array_interface__["data"][0] for array in arrays], np.int64)
         constants = self._constants.copy()
         constants[: len(self._scalars)] = [values[value].item() for value in self._scalars]
+        own, start = self._own, time.perf_counter()
+        if own is not None and own.run is not None:
+            matrices = map(np.ndarray.reshape, arrays, self._matrices)
+            own.run(*self._matrices[-1], constants, *matrices)
+            return
+        addresses = np.array([array.__array_interface__["data"][0] for array in arrays], np.int64)
         totals = np.zeros(len(self._totals))
         self.loader.run(
             *(self._code, constants, addresses, self._strides, self._dims),
@@ -175,6 +194,8 @@ class Native(HostFused):
         )
         for (value, count), total in zip(self._totals, totals.tolist(), strict=True):
             values[value][...] = total / count
+        if own is not None:
+            own.miss(time.perf_counter() - start)
 
 
 def _dense(array: Array, dtype: np.dtype[Any]) -> Array:

@@ -20,6 +20,9 @@ from graphspan.worker.fusion.layout import Layout
 TILE_BYTES = 128 << 10
 # A tensor of fewer tiles is in the cache anyway.
 MIN_TILES = 8
+# NumPy copies an operand that is strided or broadcast through its buffer, unless a row fills that.
+# From this length on, a call for each row is quicker than the copy.
+_LONG_ROW = 256
 
 _TOTALS: dict[type[Op], np.ufunc] = {Sum: np.add, Mean: np.add, Max: np.maximum, Min: np.minimum}
 
@@ -65,6 +68,10 @@ class Tiled(HostFused):
         ]
         self._written = [value for value in self.results if value not in layout.totals]
         self._scratch, self._scratch_of = self._share_scratch()
+        # The buffer's size can change how a sum rounds.
+        self._unbuffered = layout.full[-1] >= _LONG_ROW and all(
+            isinstance(op, Elementwise) and op.ufunc for _, op, _ in layout.fused
+        )
 
     def _varying_axes(self, value: int) -> list[int | None] | None:
         """For each of the value's own axes up to `axis`: that of `full`, or None if broadcast."""
@@ -101,6 +108,12 @@ class Tiled(HostFused):
         return itertools.product(*earlier, along)
 
     def fill(self, values: dict[int, Array]) -> None:
+        with np.errstate():  # It restores the buffer's size.
+            if self._unbuffered:
+                np.setbufsize(_LONG_ROW)
+            self._fill(values)
+
+    def _fill(self, values: dict[int, Array]) -> None:
         buffers = [np.empty(*form) for form in self._scratch]
         partial: dict[int, list[Array]] = {value: [] for value in self._totals}
         tile, outs, height, everything = dict(values), {}, 0, slice(None)
