@@ -112,6 +112,12 @@ def test_a_quantized_product_is_exact_in_every_step(write, extreme):
         np.testing.assert_array_equal(y, expected, strict=True)
 
 
+def test_dynamic_quantization_gives_onnxruntimes_very_bits(write):
+    path = write("g (float[N] x) => (y, s, z) { y, s, z = DynamicQuantizeLinear(x) }")
+    values = normal(200_000)
+    assert_agrees(path, {"x": values}, {"x": abs(values)}, {"x": values * 30 - 7}, tolerance=0)
+
+
 def test_a_quantized_convolution_is_exact(write):
     x = np.random.default_rng(0).integers(250, 256, (1, 301, 3, 3), np.uint8)
     text = "g (uint8[N, 301, H, W] x) => (y) { y = ConvInteger(x, w) }"

@@ -96,8 +96,7 @@ def test_image_classifiers_with_random_weights(name, tmp_path):
     stored = {tensor.name for tensor in model.graph.initializer}
     [key] = [info.name for info in model.graph.input if info.name not in stored]
     images = [{key: normal(1, 3, 224, 224, seed=seed) * (seed + 1)} for seed in range(2)]
-    assert_agrees(path, *images)
-    [_, first], [_, second] = reference(path, *images)
+    [_, first], [_, second] = assert_agrees(path, *images)
     assert np.abs(first - second).max() > 1e-2, "the input hardly matters, so this proves little"
 
 

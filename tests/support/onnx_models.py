@@ -47,6 +47,9 @@ def reference(path, *all_inputs):
 
 
 def assert_agrees(path, *all_inputs, tolerance=1e-4):
-    for ours, theirs in zip(run(path, *all_inputs), reference(path, *all_inputs), strict=True):
+    """Returns onnxruntime's outputs."""
+    references = reference(path, *all_inputs)
+    for ours, theirs in zip(run(path, *all_inputs), references, strict=True):
         for actual, expected in zip(ours, theirs, strict=True):
             np.testing.assert_allclose(actual, expected, 0, tolerance, strict=True)
+    return references
