@@ -31,13 +31,15 @@ class OnnxModel:
 
     `inputs` are placeholders, or the tensors that `input_map` gave. `input_dims` are their declared
     dimensions: a length, a symbolic name or None each, or None in place of all if the rank is
-    open. `variables` is empty unless the import was `trainable`.
+    open. `output_dims` are the same for the outputs. `variables` is empty unless the import was
+    `trainable`.
     """
 
     inputs: dict[str, Tensor]
     outputs: dict[str, Tensor]
     input_dims: dict[str, tuple[int | str | None, ...] | None]
     variables: dict[str, Variable]
+    output_dims: dict[str, tuple[int | str | None, ...] | None]
 
 
 def import_onnx(

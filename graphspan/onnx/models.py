@@ -59,6 +59,7 @@ def import_model(
         outputs,
         {key: _dims(declared[key]) for key in specs},
         {} if trainer is None else trainer.variables,
+        {i.name: _dims(i) if i.type.HasField("tensor_type") else None for i in graph.output},
     )
 
 

@@ -103,3 +103,14 @@ def test_the_disk_cache_is_apart_for_each_dtype_and_version_of_the_sources(monke
     assert before in interpreter.compiled(np.dtype("float32"))._cache._impl.filename_base
     monkeypatch.setattr(inspect, "getsource", lambda m: read(m) + "#" * (changed in m.__name__))
     assert name("float32") != before
+
+
+def test_no_update_in_place_changes_a_folded_shape(fresh_graph):
+    x, variable = gs.placeholder(gs.float32, [None, None]), gs.Variable([0, 0])
+    y, feeds = -(gs.shape(x) * 2) + 1, {x: np.ones((2, 3))}
+    with gs.control_dependencies([variable.assign(y)]):
+        raised = variable.assign_add([1, 1])
+    with gs.Session() as session:
+        for _ in range(3):
+            results = session.run([y * gs.cast(x[0, 0], gs.int32), raised], feeds)
+            assert [result.tolist() for result in results] == [[-3, -5], [-2, -4]]

@@ -1,6 +1,7 @@
 """Fusion changes results only by rounding."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -99,3 +100,18 @@ def test_empty_and_single_tensors(ran, shape):
         run_at(ON_2, fetches, feeds), run_at(OFF, fetches, feeds), strict=True
     ):
         assert_allclose(actual, expected, 1e-6, strict=True)
+
+
+@pytest.mark.parametrize("level", [ON_1, ON_2])
+def test_steps_at_once_on_unaligned_and_strided_feeds(ran, level):
+    x = gs.placeholder(gs.float32, [None, 40])
+    y, feeds = gelu(layer_norm(x)), []
+    for rows in range(100, 112):
+        value = np.zeros(rows * 160 + 1, np.uint8)[1:].view(np.float32).reshape(rows, 40)
+        value[:] = np.random.default_rng(rows).normal(size=value.shape)
+        feeds.append({x: value[::-1] if rows % 2 else value})
+    with gs.Session(config=config_at(level)) as session, ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda feed: session.run(y, feed), feeds))
+    assert ran.total() == len(feeds)
+    for result, feed in zip(results, feeds, strict=True):
+        assert_allclose(result, run_at(OFF, y, feed), atol=1e-5)

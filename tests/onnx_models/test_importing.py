@@ -65,6 +65,13 @@ def test_settings_and_statistics_are_known_behind_copies_and_calls(write):
     assert gs.trainable_variables() == [model.variables["gain"]]
 
 
+def test_the_declared_dimensions_of_outputs(write):
+    model = gs.import_onnx(
+        write("g (float[N, 2] x) => (float[N, 2] y, z) { y = Neg(x) z = Abs(x) }")
+    )
+    assert model.output_dims == {"y": ("N", 2), "z": None}
+
+
 def test_input_map_binds_tensors_and_checks_them(write):
     path, given = write(LAYER, **WEIGHTS), gs.placeholder(gs.float32)
     model = gs.import_onnx(path, input_map={"x": given * 2})
