@@ -128,7 +128,7 @@ class ShardReader:
             else:
                 flat = self._read_bytes(file, piece.extent, 0, size).view(dtype.numpy)
         index: Any = (*part.within(held), ...)
-        return flat.reshape(held.shape)[index]
+        return np.asarray(flat.reshape(held.shape)[index])
 
     def _read_bytes(self, file: BinaryIO, extent: Extent, start: int, end: int) -> NDArray[Any]:
         first = start - start % BLOCK_BYTES

@@ -2,11 +2,10 @@
 
 import dataclasses
 import functools
-import warnings
 from typing import NamedTuple
 
 from graphspan import errors
-from graphspan.graph.graph import _user_line
+from graphspan.graph.user_code import warn
 from graphspan.worker.gpu import discovery, loading
 from graphspan.worker.gpu.spec import BYTES_PER_MB, GpuSpec
 
@@ -87,7 +86,7 @@ class Runtime:
             loading.load_cupy()
         except errors.FailedPreconditionError as error:
             silence = 'Only the CPU is used; config.set_visible_devices([], "GPU") silences this.'
-            warnings.warn_explicit(f"{error.message}\n{silence}", UserWarning, *_user_line())
+            warn(f"{error.message}\n{silence}")
             return False
         return True
 

@@ -2,15 +2,14 @@
 
 import contextlib
 import dataclasses
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from graphspan.graph import dtypes
 from graphspan.graph.defaults import get_default_graph, init_scope, name_scope
 from graphspan.graph.device_spec import DeviceSpec, merge_device_names
-from graphspan.graph.graph import _user_line
 from graphspan.graph.tensor import Operation, Tensor
+from graphspan.graph.user_code import warn
 from graphspan.ops.casting import cast
 from graphspan.ops.core import Const, convert_to_tensor, is_tensor
 from graphspan.ops.datasets import Stage
@@ -101,8 +100,3 @@ def within(scope: str, device: str) -> str:
     """`device`, completed from `scope` unless that is about another job."""
     jobs = {DeviceSpec.from_string(name).job for name in (scope, device)} - {None}
     return device if len(jobs) > 1 else merge_device_names(scope, device)
-
-
-def warn(message: str) -> None:
-    """Warn, pointing at the user's line."""
-    warnings.warn_explicit(message, UserWarning, *_user_line())

@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -17,6 +16,7 @@ from graphspan.graph.op import Op
 from graphspan.graph.scoping import DeviceFunction, Scopes, device_name
 from graphspan.graph.spec import Spec
 from graphspan.graph.tensor import Operation, Tensor, TensorLike
+from graphspan.graph.user_code import user_line
 
 
 class _DefaultGraphs(threading.local):
@@ -68,7 +68,7 @@ class Graph:
                 raise _escape_error(control, name)
         specs = _infer(op, inputs, name)
         node = Operation(
-            self, name, op, tuple(inputs), list(scopes.controls), specs, scopes.arm, _user_line()
+            self, name, op, tuple(inputs), list(scopes.controls), specs, scopes.arm, user_line()
         )
         node._exact = scopes.exact
         if beside is None:
@@ -298,11 +298,3 @@ def _escape_error(inner: Operation, user: str) -> ValueError:
         f"{user!r} cannot use {inner.name!r}, which was made inside another cond, while_loop or "
         "dataset function; return it from there, and use the result"
     )
-
-
-def _user_line() -> tuple[str, int]:
-    """The file and line of the innermost caller outside graphspan."""
-    frame = sys._getframe(2)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("graphspan."):
-        frame = frame.f_back
-    return frame.f_code.co_filename, frame.f_lineno

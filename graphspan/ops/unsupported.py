@@ -1,9 +1,8 @@
 """Warnings for TensorFlow options that graphspan accepts but cannot act on."""
 
 import functools
-import warnings
 
-from graphspan.graph.graph import _user_line
+from graphspan.graph.user_code import warn
 
 _REASONS = {
     "aggregation": "it belongs to distribution strategies, which graphspan does not have",
@@ -27,4 +26,4 @@ def warn_if_set(**options: object) -> None:
 @functools.cache
 def _warn_once(option: str) -> None:
     message = f"{option} has no effect: {_REASONS[option]}"
-    warnings.warn_explicit(message, UserWarning, *_user_line())
+    warn(message)

@@ -1,10 +1,7 @@
 """Working out what a `ConfigProto` means for the master and for this process."""
 
-import warnings
-from typing import Any
-
 from graphspan.config.runtime import runtime
-from graphspan.graph.graph import _user_line
+from graphspan.graph.user_code import warn
 from graphspan.protocol.client import ClusterEndpoint, Endpoint, split_target
 from graphspan.protocol.settings import Optimizations, SessionSettings
 from graphspan.session.auto_placement import goal_of
@@ -22,9 +19,6 @@ _IDLE_GPU_OPTIONS = (
     "polling_active_delay_usecs",
     "polling_inactive_delay_msecs",
 )
-
-# What `warnings` has shown, so that each appears once for each line of the user's.
-_shown: dict[Any, Any] = {}
 
 
 def default_config() -> ConfigProto:
@@ -49,14 +43,14 @@ def endpoint(target: str, config: ConfigProto) -> Endpoint:
             )
         return InProcessEndpoint(cpus, config.intra_op_parallelism_threads, session_gpus(config))
     if config.device_count:
-        _warn("ConfigProto.device_count does not apply on a cluster; use JobSpec(cpu_devices=...)")
+        warn("ConfigProto.device_count does not apply on a cluster; use JobSpec(cpu_devices=...)")
     if config.intra_op_parallelism_threads:
-        _warn(
+        warn(
             "ConfigProto.intra_op_parallelism_threads does not apply on a cluster; "
             "use JobSpec(cpus=...)"
         )
     if config.gpu_options.visible_device_list or config.gpu_options.per_process_gpu_memory_fraction:
-        _warn(
+        warn(
             "ConfigProto.gpu_options does not apply on a cluster; "
             "use JobSpec(gpus=..., gpu_memory_limits=...)"
         )
@@ -68,10 +62,10 @@ def session_settings(target: str, config: ConfigProto) -> SessionSettings:
     options = config.graph_options
     jit_level = options.optimizer_options.global_jit_level or OptimizerOptions.ON_1
     if config.inter_op_parallelism_threads:
-        _warn("ConfigProto.inter_op_parallelism_threads has no effect: each device has one thread")
+        warn("ConfigProto.inter_op_parallelism_threads has no effect: each device has one thread")
     for name in _IDLE_GPU_OPTIONS:
         if getattr(config.gpu_options, name):
-            _warn(f"ConfigProto.gpu_options.{name} has no effect")
+            warn(f"ConfigProto.gpu_options.{name} has no effect")
     return SessionSettings(
         isolate=config.isolate_session_state,
         share_memory=config.transport == "auto",
@@ -105,7 +99,3 @@ def _optimizations(options: GraphOptions) -> Optimizations:
         simplify_dependencies=rewrite(rewrites.dependency_optimization),
         inline_functions=optimizer.do_function_inlining,
     )
-
-
-def _warn(message: str) -> None:
-    warnings.warn_explicit(message, UserWarning, *_user_line(), registry=_shown)
