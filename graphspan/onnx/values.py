@@ -53,6 +53,18 @@ def of_rank(x: Tensor, count: int) -> Tensor:
     return shapes.ensure_shape(x, [None] * count) if x._spec.shape is None else x
 
 
+def of_one_rank(*tensors: Tensor) -> list[Tensor]:
+    """The inputs of an op that needs them to have one rank, so that any of them tells it."""
+    ranks = [rank(x) for x in tensors if x._spec.shape is not None]
+    return [of_rank(x, ranks[0]) if ranks else x for x in tensors]
+
+
+def of_length(vector: Tensor, count: int | None) -> Tensor:
+    """A vector whose length the op fixes, if `count` is given. Each step checks an unknown one."""
+    is_news = vector._spec.size is None and count is not None
+    return shapes.ensure_shape(vector, [count]) if is_news else vector
+
+
 def axes_from(x: Tensor, first: int) -> Any:
     """The axes of `x` from `first` on: a list, or a tensor if only a step knows their number."""
     if first >= 0 and x._spec.shape is None:

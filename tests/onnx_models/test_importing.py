@@ -202,3 +202,27 @@ def test_shapes_stay_known_through_shape_arithmetic(write):
     shapes = [y.shape.as_list() for y in gs.import_onnx(path).outputs.values()]
     assert shapes == [[None, None, 2, 4], [None, None, 8]]
     assert_agrees(path, {"x": normal(3, 5, 8)}, {"x": normal(1, 1, 8)})
+
+
+@pytest.mark.parametrize(("dtype", "declared"), [(np.float32, "float"), (np.float16, "float16")])
+def test_a_convolutional_net_with_batch_norm_learns(write, dtype, declared):
+    text = f"""g ({declared}[N, 2, H, W] x) => (y) {{
+        a = Conv<pads = [1, 1, 1, 1]>(x, filters)
+        b = BatchNormalization(a, scale, bias, mean, variance)
+        c = Relu(b)
+        d = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(c)
+        e = GlobalAveragePool(d)
+        f = Flatten(e)
+        y = Gemm<transB = 1>(f, w)
+    }}"""
+    weights = dict.fromkeys(["scale", "bias", "mean", "variance"], np.ones(4, dtype))
+    path = write(text, filters=dtype(normal(4, 2, 3, 3)), w=dtype(normal(3, 4)), **weights)
+    model = gs.import_onnx(path, trainable=True)
+    logits, feeds = model.outputs["y"], feeds_for(model, {"x": normal(3, 2, 6, 6)})
+    losses = gs.nn.sparse_softmax_cross_entropy_with_logits(labels=[0, 1, 2], logits=logits)
+    step = gs.train.MomentumOptimizer(0.01, 0.9).minimize(gs.reduce_mean(losses))
+    with gs.Session() as session:
+        session.run(gs.global_variables_initializer())
+        history = [session.run([losses, step], feeds)[0].mean() for _ in range(40)]
+        assert history[-1] < history[0] / 2
+        assert session.run(model.variables["mean"]).tolist() == [1] * 4

@@ -20,6 +20,9 @@ WEIGHTS = {
     "filters": normal(4, 2, 3, 3),
     "gains": normal(4, seed=1),
     "variances": abs(normal(4, seed=2)),
+    "pair": np.int64([1, 2]),
+    "square": normal(2, 2),
+    "four": np.int64([4]),
     "cell": normal(1, 4, 4),
 }
 SIZES = "front = Shape<end = 2>(x) sizes = Concat<axis = 0>(front, side)"
@@ -51,6 +54,7 @@ SIZES = "front = Shape<end = 2>(x) sizes = Concat<axis = 0>(front, side)"
         (18, "s = Shape(x) a = ReduceMax(x, one) y = Expand(a, s)"),
         (18, "s = Shape<start = -1>(x) y = Expand(x, s)"),
         (18, "y = Flatten<axis = -1>(x)"),
+        (18, "k = Cast<to = 9>(side) n = Compress(side, k) p = Tile(n, four) y = Pad(x, p)"),
         (18, 'y = Pad<mode = "reflect">(x, pads)'),
         (18, "a, y = Split<axis = 2, num_outputs = 2>(x)"),
         (18, "y = Trilu(x, one)"),
@@ -86,6 +90,9 @@ def test_ops_on_open_dimensions(write, opset, body):
         (18, "y = InstanceNormalization(x, gains, gains)"),
         (18, "y = LayerNormalization<axis = 2>(x, gains)"),
         (18, "y = GlobalAveragePool(x)"),
+        (18, "a = ReduceSum<keepdims = 0>(x, pair) y = GatherElements(a, picks)"),
+        (18, "a = ReduceSum<keepdims = 0>(x, pair) y = ScatterElements(a, picks, square)"),
+        (18, "s = Shape<start = -1>(x) y = Slice(x, one, s, back)"),
         (18, "y = ConvTranspose(x, filters)"),
         (18, 'y = Resize(x, "", scales)'),
         (18, "y = DepthToSpace<blocksize = 2>(x)"),
@@ -166,3 +173,10 @@ def test_random_ops_have_their_means(write, body, mean):
     assert run(path, {"x": np.full(9000, 0.25, np.float32)})[0][0].mean() == pytest.approx(
         mean, abs=0.02
     )
+
+
+def test_resize_takes_sizes_of_undeclared_length(write):
+    path = write('g (float[H, W] x, int64[K] sizes) => (y) { y = Resize(x, "", "", sizes) }')
+    assert run(path, {"x": [[1, 2]], "sizes": [2, 4]})[0][0].tolist() == [[1, 1, 2, 2]] * 2
+    with pytest.raises(gs.errors.InvalidArgumentError, match="Resize"):
+        run(path, {"x": [[1, 2]], "sizes": [2, 4, 1]})

@@ -16,6 +16,7 @@ from graphspan.onnx.values import (
     dims,
     flat,
     moved,
+    of_one_rank,
     product,
     rank,
     scalar,
@@ -47,6 +48,7 @@ def _gather_elements(call: Call, x: Tensor, indices: Tensor) -> Tensor:
 
 
 def _take_along(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    x, indices = of_one_rank(x, indices)
     picks = moved(wrapped(indices, lambda: dim(x, axis)), axis, -1)
     rows = moved(x, axis, -1)[tuple(slice(length) for length in dims(picks)[:-1])]
     return moved(gather(rows, picks, batch_dims=rank(picks) - 1), -1, axis)
@@ -69,6 +71,7 @@ def _places(lengths: list[Any]) -> Tensor:
 
 @converts("Scatter", "ScatterElements")
 def _scatter_elements(call: Call, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    x, indices, updates = of_one_rank(x, indices, updates)
     places = _take_along(_places(dims(x)), indices, call["axis"])
     return shapes.reshape(_put(call, flat(x), flat(places), flat(updates)), shape(x))
 

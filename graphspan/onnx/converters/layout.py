@@ -16,6 +16,7 @@ from graphspan.onnx.values import (
     items,
     known,
     larger,
+    of_length,
     of_rank,
     product,
     rank,
@@ -135,7 +136,10 @@ def _slice(call: Call, x: Tensor, *given: Tensor | None) -> Tensor:
         starts, ends, axes, steps = call["starts"], call["ends"], call.get("axes"), None
     else:
         vectors = [*given, None, None][:4]
-        starts, ends, axes, steps = (None if v is None else items(v) for v in vectors)
+        count = next((v._spec.size for v in given if v is not None and v._spec.size), None)
+        starts, ends, axes, steps = (
+            v if v is None else items(of_length(v, count)) for v in vectors
+        )
     axes = list(range(len(starts))) if axes is None else axes
     steps = steps or [1] * len(starts)
     if not is_static(axes):
@@ -212,6 +216,8 @@ def _space_to_depth(call: Call, x: Tensor) -> Tensor:
 
 @converts("Pad")
 def _pad(call: Call, x: Tensor, pads: Any = None, value: Any = None, axes: Any = None) -> Tensor:
+    count = x._spec.rank if axes is None else axes._spec.size
+    pads = pads if pads is None or count is None else of_length(pads, 2 * count)
     amounts = call["pads"] if pads is None else items(pads)
     sides = [amounts[: len(amounts) // 2], amounts[len(amounts) // 2 :]]
     if axes is not None:

@@ -16,6 +16,7 @@ from graphspan.onnx.values import (
     is_static,
     items,
     known,
+    of_length,
     of_rank,
     rank,
     widened,
@@ -117,7 +118,9 @@ def _by_sizes(call: Call, x: Tensor, axes: list[int], sizes: Tensor) -> list[_Ax
     if policy == "stretch":
         return [
             _Axis(axis, old, new, as_tensor(new, real), as_tensor(old, real))
-            for axis, old, new in zip(axes, lengths, items(sizes), strict=True)
+            for axis, old, new in zip(
+                axes, lengths, items(of_length(sizes, len(axes))), strict=True
+            )
         ]
     ratios = cast(sizes, real) / cast(as_tensor(lengths), real)
     scale = (reduce_min if policy == "not_larger" else reduce_max)(ratios)
