@@ -15,7 +15,6 @@ from graphspan.data.stages import (
     argument,
     scalar,
     stage_scope,
-    warn,
 )
 from graphspan.data.structure import ElementType, HasElements
 from graphspan.graph import dtypes, nest
