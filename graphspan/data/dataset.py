@@ -21,6 +21,7 @@ from graphspan.graph import dtypes, nest
 from graphspan.graph.spec import format_shape
 from graphspan.graph.tensor_shape import as_shape
 from graphspan.graph.tensor_spec import TensorSpec
+from graphspan.graph.user_code import warn
 from graphspan.ops import datasets
 from graphspan.ops.py_func import pickled
 from graphspan.ops.random import _node_seed
