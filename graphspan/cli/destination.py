@@ -3,12 +3,12 @@
 import contextlib
 import errno
 import os
-import secrets
-import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO
+
+from graphspan.checkpoint.drafts import replacing
 
 
 class Destination:
@@ -50,18 +50,8 @@ class Destination:
     @contextlib.contextmanager
     def writing(self) -> Iterator[IO[bytes]]:
         """What is written takes the file's place once the block has ended well."""
-        draft = self._real.with_name(f".graphspan-{secrets.token_hex(8)}.tmp")
-        try:
-            with self.naming_errors():
-                with draft.open("xb") as file:
-                    with contextlib.suppress(OSError):
-                        shutil.copymode(self._real, draft)
-                    yield file
-                    file.flush()
-                    os.fsync(file.fileno())
-                draft.replace(self._real)
-        finally:
-            draft.unlink(missing_ok=True)
+        with self.naming_errors(), replacing(self._real) as file:
+            yield file
 
     def write_text(self, text: str) -> None:
         """Make this the file's content."""

@@ -12,6 +12,7 @@ from graphspan.graph import dtypes
 from graphspan.graph.graph import Graph
 from graphspan.graph.op import Array
 from graphspan.graph.tensor import Tensor
+from graphspan.onnx import import_onnx
 
 Dim = int | str | None
 
@@ -53,16 +54,8 @@ class Model(NamedTuple):
 
 def load_model(path: Path, fetches: list[str] | None) -> Model:
     """Import a model, and keep the outputs that `fetches` names, or all."""
-    from graphspan.onnx import files, models
-
-    proto = files.read_model(path.absolute())
-    declared = {
-        info.name: models._dims(info)
-        for info in proto.graph.output
-        if info.type.HasField("tensor_type")
-    }
     with Graph().as_default() as graph:
-        imported = models.import_model(proto, path.absolute(), False, {}, None)
+        imported = import_onnx(path)
     if unknown := [name for name in fetches or () if name not in imported.outputs]:
         raise ValueError(
             f"the model has no output {quoted(unknown)}; it has {quoted(imported.outputs)}"
@@ -71,7 +64,7 @@ def load_model(path: Path, fetches: list[str] | None) -> Model:
         graph,
         {name: _port(name, x, imported.input_dims[name]) for name, x in imported.inputs.items()},
         {
-            name: _port(name, imported.outputs[name], declared.get(name))
+            name: _port(name, imported.outputs[name], imported.output_dims[name])
             for name in fetches or imported.outputs
         },
     )
@@ -156,5 +149,5 @@ def feeds_for(model: Model, arrays: Mapping[str, Array]) -> dict[Tensor, Array]:
     for name, array in arrays.items():
         tensor = model.inputs[name].tensor
         numeric = tensor.dtype is not dtypes.string
-        feeds[tensor] = np.require(array, tensor.dtype.numpy, "CA") if numeric else array
+        feeds[tensor] = np.require(array, tensor.dtype.numpy, ["C", "A"]) if numeric else array
     return feeds

@@ -3,13 +3,13 @@
 import dataclasses
 import json
 import os
-import secrets
 import sys
 import typing
 from pathlib import Path
 from typing import Any
 
 from graphspan import errors
+from graphspan.checkpoint.drafts import replacing
 from graphspan.tracing.cost_model import CostModel
 
 FORMAT = "graphspan-cost-model"
@@ -29,7 +29,8 @@ def save(model: CostModel, path: str | os.PathLike[str]) -> None:
         raise errors.InvalidArgumentError(message=message) from None
     text = json.dumps({"format": FORMAT, "version": VERSION, **fields}, indent=1) + "\n"
     try:
-        _replace(Path(os.path.realpath(path)), text)
+        with replacing(path) as file:
+            file.write(text.encode())
     except OSError as error:
         raise _file_error(f"cannot save a cost model to {os.fspath(path)}", error) from error
 
@@ -61,19 +62,6 @@ def load(path: str | os.PathLike[str]) -> CostModel:
         return _model(document)
     except ValueError as error:
         raise errors.DataLossError(message=f"{failed}: {error}. {_REMAKE}") from None
-
-
-def _replace(path: Path, text: str) -> None:
-    # Not `tempfile`, whose files only their owner can read.
-    draft = path.parent / f".{secrets.token_hex(8)}.tmp"
-    try:
-        with draft.open("x", encoding="utf-8") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _file_error(failed: str, error: OSError) -> errors.OpError:
