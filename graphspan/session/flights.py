@@ -5,7 +5,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from graphspan import errors
 from graphspan.wire.link import Channel
@@ -17,7 +17,7 @@ MAX_IN_FLIGHT = 32
 class Flight(Future[Any]):
     """A submitted step. It stays pending while it runs, so that `cancel` can still stop it.
 
-    See `protocol.client.Watch`.
+    That stops it on every task. Updates that it has made stay. See `protocol.client.Watch`.
     """
 
     def __init__(self) -> None:
@@ -25,21 +25,20 @@ class Flight(Future[Any]):
         # Set once the step after this one may be sent.
         self.departed = threading.Event()
         self._channel: Channel | None = None
-        self._channel_lock = threading.Lock()
+        # The collector may cancel a dropped `map` on the very thread that holds this.
+        self._channel_lock = threading.RLock()
+        # The first callback, so that none of the caller's can delay it.
+        self.add_done_callback(lambda flight: cast(Flight, flight)._stop())
 
-    def cancel(self) -> bool:
-        """Stop the step on every task, unless it has ended. Updates that it has made stay."""
-        if not super().cancel():
-            return False
+    def _stop(self) -> None:
         with self._channel_lock:
-            if self._channel is not None:
+            if self._channel is not None and self.cancelled():
                 self._channel.interrupt()
-        return True
 
     def begin(self, channel: Channel) -> None:
         with self._channel_lock:
-            self._check_wanted()
             self._channel = channel
+            self._check_wanted()
         channel.on_sent = self.departed.set
 
     def end(self, channel: Channel) -> None:

@@ -1,7 +1,10 @@
 """Several steps of one session in flight."""
 
+import asyncio
 import concurrent.futures
 import itertools
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -139,3 +142,48 @@ def test_bad_arguments_raise_at_once(fresh_graph):
             session.map(x + 1, {x: 1})
         with pytest.raises(ValueError, match="cannot fetch"):
             session.map("nothing:0", [])
+
+
+def test_a_slow_callback_does_not_keep_a_cancelled_step_running(fresh_graph):
+    loop, passes = endless_loop("/cpu:0")
+    ended = []
+    with gs.Session() as session:
+        session.run(passes.initializer)
+        endless = session.submit(loop)
+        wait_until(lambda: session.run(passes) > 0)
+        endless.add_done_callback(lambda done: ended.extend(concurrent.futures.wait([done], 20)[0]))
+        assert endless.cancel()
+    assert ended == [endless]
+
+
+def test_futures_work_with_asyncio_timeouts_and_a_dropped_session(fresh_graph):
+    x = gs.placeholder(gs.int32, [])
+    y = gs.while_loop(lambda n: n < 0, lambda n: gs.minimum(n, -1), [x])
+    assert gs.Session().submit(y, {x: 7}).result(60) == 7
+
+    async def main(session):
+        endless = session.submit(y, {x: -1})
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(asyncio.wrap_future(endless), 0.01)
+        limited = session.submit(y, {x: -1}, gs.RunOptions(timeout_in_ms=20))
+        assert await asyncio.wrap_future(session.submit(y, {x: 3})) == 3
+        return endless, limited
+
+    with gs.Session() as session:
+        endless, limited = futures = asyncio.run(main(session))
+        assert set(concurrent.futures.as_completed(futures, 60)) == set(futures)
+    assert endless.cancelled()
+    assert isinstance(limited.exception(), gs.errors.DeadlineExceededError)
+
+
+def test_python_exits_quietly_with_steps_in_flight():
+    script = """
+import graphspan as gs
+x = gs.ones([200, 200]) / 200
+y = gs.while_loop(lambda h: True, lambda h: h @ x, [x])
+session = gs.Session()
+futures = [session.submit(y) for _ in range(4)]
+print(session.submit(gs.constant(1) + 1).result())
+"""
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=120)
+    assert (ended.returncode, ended.stdout, ended.stderr) == (0, b"2\n", b"")
