@@ -9,7 +9,7 @@ from typing import NamedTuple
 from graphspan import errors
 from graphspan.graph.node import Node, Ref
 from graphspan.graph.spec import Shape
-from graphspan.master.estimates import Estimate, Estimator, Step
+from graphspan.master.estimates import Estimate, Estimator, Step, pausing
 from graphspan.master.prune import prune
 from graphspan.master.purpose import all_results
 from graphspan.master.reads import add_reads
@@ -20,7 +20,7 @@ from graphspan.placement.constraints import Constraints
 from graphspan.placement.devices import DeviceSet
 from graphspan.placement.hardware import Hardware
 from graphspan.placement.judge import Outcome
-from graphspan.placement.memory import Resident
+from graphspan.placement.memory import Resident, steps_that_fit
 from graphspan.placement.placer import Choice
 from graphspan.placement.problem import Problem
 from graphspan.placement.search import search
@@ -40,6 +40,8 @@ class Placed(NamedTuple):
     turns: Mapping[str, int]
     # By device.
     weights: Mapping[str, Mapping[Hashable, Weight]]
+    # How many may be in flight before a task runs out of memory.
+    max_steps: int | None = None
 
 
 class _Solved(NamedTuple):
@@ -51,6 +53,13 @@ class _Solved(NamedTuple):
     def devices(self) -> dict[int, str]:
         names = self.problem.hardware.names
         return {n.id: names[d] for n, d in zip(self.nodes, self.outcome.where, strict=True)}
+
+    def max_steps(self) -> int | None:
+        problem, (where, order, run, *_), nodes = self
+        if not problem.hardware.limited:
+            return None
+        work, hardware, resident = problem.work, problem.hardware, problem.resident
+        return steps_that_fit(work, hardware, where, order, run.starts, resident, pausing(nodes))
 
 
 class AutoPlacer:
@@ -241,7 +250,7 @@ class AutoPlacer:
             # A variable's node does nothing, and must not hold up its reads.
             doing = (nodes[i] for i in outcome.order if not isinstance(nodes[i].op, VariableOp))
             turns = {node.name: turn for turn, node in enumerate(doing)}
-        return Placed(collections.ChainMap(choices, default), turns, weights)
+        return Placed(collections.ChainMap(choices, default), turns, weights, solved.max_steps())
 
 
 def _first(

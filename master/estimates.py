@@ -9,10 +9,13 @@ from graphspan.graph.spec import Shape, compatible, format_shape
 from graphspan.master.order import Blocks
 from graphspan.master.prune import Signature
 from graphspan.master.site import Site
-from graphspan.ops.control_flow import If, While
+from graphspan.ops.control_flow import If, LoopCond, While
+from graphspan.ops.iterators import GetNext
+from graphspan.ops.py_func import PythonCall
+from graphspan.ops.waiting import WaitingOp
 from graphspan.placement.devices import DeviceSet
 from graphspan.placement.hardware import Hardware
-from graphspan.placement.memory import Resident, usage
+from graphspan.placement.memory import Resident, steps_that_fit, usage
 from graphspan.placement.shapes import Shapes, propagate
 from graphspan.placement.simulator import simulate
 from graphspan.placement.timing import Measured
@@ -90,6 +93,14 @@ class Estimator:
         named = [n._replace(name=names[n.name]) if isinstance(n.op, Feed) else n for n in nodes]
         return Estimate(describe(named, usual, largest, hardware, measured, setup), hardware, usual)
 
+    def max_steps(self, blocks: Blocks, step: Step) -> int | None:
+        """`steps_that_fit`, for a step that was placed by hand."""
+        if not any(own.memory_limit for own in self._site.traits().values()):
+            return None
+        (work, nodes, _), hardware, _ = self.estimate(as_run(blocks), step)
+        where, order = [hardware.index[node.device] for node in nodes], range(len(nodes))
+        return steps_that_fit(work, hardware, where, order, order, {}, pausing(nodes))
+
     def _hardware(
         self, measured: Measured, slowness: Mapping[str, float] | None = None
     ) -> Hardware:
@@ -150,6 +161,17 @@ def forecast(estimate: Estimate, resident: Resident) -> Forecast:
         for device in sorted(set(where))
     )
     return Forecast(run.step_s, run.interval_s, devices, measured, tuple(shapes.assumed))
+
+
+def pausing(nodes: Sequence[Node]) -> set[int]:
+    """The indices of the nodes at which a device may turn to another step."""
+    kinds = WaitingOp, PythonCall, GetNext, LoopCond
+    return {index for index, node in enumerate(nodes) if isinstance(node.op, kinds)}
+
+
+def as_run(blocks: Blocks) -> list[Node]:
+    """A node without a device has no inputs, and may be used before its place in the order."""
+    return sorted(flattened(blocks), key=lambda node: bool(node.device or node.inputs))
 
 
 def flattened(blocks: Blocks, arm: ArmId | None = None) -> Iterator[Node]:

@@ -1,8 +1,9 @@
 """Predicting the memory of a placed step."""
 
+import bisect
 import dataclasses
 import itertools
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from graphspan.placement.hardware import Hardware
@@ -23,6 +24,8 @@ class _Buffer:
     last: int
     # A kernel of this device made it, and so may write over it.
     own: bool
+    # The job after `last` does so.
+    overwritten: bool = False
 
 
 class Usage(NamedTuple):
@@ -59,6 +62,50 @@ def usage(
     for buffer in _buffers(work, hardware, where, sorted(order, key=starts.__getitem__)):
         buffers[owner_of[buffer.device]].append(buffer)
     return [_worst(held.values(), own) for held, own in zip(weights, buffers, strict=True)]
+
+
+def steps_that_fit(
+    work: Work,
+    hardware: Hardware,
+    where: Sequence[int],
+    order: Sequence[int],
+    starts: Sequence[float],
+    resident: Resident,
+    pausing: Container[int],
+) -> int | None:
+    """How many steps can be in flight within the limits, or None if any number can.
+
+    One is at its peak. Each other holds the results that nobody has taken yet, and what is live
+    where it waits: for another device, or at one of the `pausing` jobs. So, for a moment, may
+    one that has just ended.
+    """
+    memory_of, values = hardware.memory_of, work.values
+    timeline = sorted(order, key=starts.__getitem__)
+    waits: list[list[int]] = [[] for _ in hardware.memories]
+    leaving = set(work.fetched)
+    for moment, index in enumerate(timeline):
+        made = (value for value in work.jobs[index].inputs if values[value].producer != FED)
+        remote = [value for value in made if where[values[value].producer] != where[index]]
+        leaving.update(remote)
+        if remote or index in pausing:
+            waits[memory_of[where[index]]].append(moment)
+    waiting: list[list[_Buffer]] = [[] for _ in waits]
+    for buffer in _buffers(work, hardware, where, timeline):
+        memory = memory_of[buffer.device]
+        first = bisect.bisect_right(waits[memory], buffer.first)
+        last = bisect.bisect_right(waits[memory], buffer.last + buffer.overwritten) - 1
+        if buffer.own and first <= last:
+            waiting[memory].append(dataclasses.replace(buffer, first=first, last=last))
+    parked = [_worst((), own).peak_bytes for own in waiting]
+    for value in leaving:
+        parked[memory_of[where[values[value].producer]]] += values[value].max_bytes
+    used = usage(work, hardware, where, order, starts, resident)
+    counts = (
+        max((memory.limit - own.peak_bytes) // nbytes, 1)
+        for memory, own, nbytes in zip(hardware.memories, used, parked, strict=True)
+        if memory.limit and nbytes
+    )
+    return min(counts, default=None)
 
 
 def _worst(weights: Iterable[Weight], buffers: list[_Buffer]) -> Usage:
@@ -106,7 +153,7 @@ def _buffers(
             for buffer in behind[value, memory]:
                 buffer.last = moment
         for value in job.outputs:
-            if job.view_of is None:
+            if job.view_of is None or not values[value].max_bytes:  # A control edge holds nothing.
                 behind[value, memory] = new(value, device, moment, True)
             else:
                 behind[value, memory] = behind.get((job.view_of, memory), ())
@@ -115,12 +162,15 @@ def _buffers(
     for value in work.fetched:
         for buffer in behind[value, memory_of[where[values[value].producer]]]:
             buffer.last = len(timeline)
+    for buffer in buffers:
+        if values[buffer.value].producer == FED:  # A task keeps its feeds until the step ends.
+            buffer.last = len(timeline)
     for moment, job, memory in reusers:
         size = max(values[value].max_bytes for value in job.outputs)
         for value in job.inputs:
             spare = next(iter(behind[value, memory]), None)
             whole = spare is not None and spare.own and spare.value == value
             if spare and whole and (spare.last, spare.nbytes) == (moment, size):
-                spare.last -= 1
+                spare.last, spare.overwritten = moment - 1, True
                 break
     return buffers

@@ -9,8 +9,10 @@ import numpy as np
 from graphspan.graph import dtypes
 from graphspan.graph.node import Node, Ref
 from graphspan.graph.spec import Shape, Spec, compatible, merge_shapes
-from graphspan.ops.control_flow import LoopVariable
+from graphspan.ops.control_flow import Exit, LoopVariable, NextIteration
 from graphspan.ops.core import Const
+from graphspan.ops.stacks import Pop
+from graphspan.ops.tensor_array import Write
 from graphspan.protocol.partition import Feed
 
 _ASSUMED_DIMENSION = 32
@@ -41,14 +43,20 @@ def propagate(
     """
     shapes = Shapes({}, set(), [])
     specs, guessed = shapes.specs, shapes.guessed
+    updates: dict[int, Spec] = {}  # By loop variable.
     for node in nodes:
         inputs = [specs[ref] for ref in node.inputs]
+        if isinstance(node.op, NextIteration):
+            updates[node.op.variable] = inputs[0]
+        elif isinstance(node.op, Exit) and (last := updates.get(node.inputs[0][0])):
+            inputs = [max(inputs[0], last._replace(value=None), key=lambda spec: spec.size or 0)]
         follows_guess = bool(guessed) and not guessed.isdisjoint(node.inputs)
         for index, spec in enumerate(_outputs(node, inputs)):
             ref = node.id, index
             if follows_guess and node.outputs[index].size is None:
                 guessed.add(ref)
             if spec.size is None:
+                spec = spec._replace(shape=_filled(spec.shape, _carried(node, inputs, specs)))
                 for hint in hints:
                     spec = spec._replace(shape=_filled(spec.shape, hint.get(ref)))
             if spec.size is None:
@@ -78,6 +86,16 @@ def _outputs(node: Node, inputs: list[Spec]) -> Sequence[Spec]:
     except Exception:
         return claims  # A guess may not suit the op. If the real shapes do not, the step says so.
     return [_evaluated(node, inputs, specs[0])] if len(specs) == 1 else specs
+
+
+def _carried(node: Node, inputs: list[Spec], specs: Mapping[Ref, Spec]) -> Shape:
+    """The shape of what a loop saves for later, which no shape rule follows."""
+    if isinstance(node.op, Pop) and node.op.saved in specs:
+        return specs[node.op.saved].shape
+    if isinstance(node.op, Write):
+        flow, indices, rows = (spec.shape or () for spec in inputs[:3])
+        return (max((*flow[:1], 1), key=lambda dim: dim or 0), *rows[len(indices) :])
+    return None
 
 
 def _is_open(spec: Spec) -> bool:

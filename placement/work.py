@@ -13,6 +13,7 @@ from graphspan.ops.waiting import BlockingOp, WaitingOp
 from graphspan.placement.hardware import Hardware
 from graphspan.placement.repeats import repeats
 from graphspan.placement.shapes import Shapes
+from graphspan.placement.stacks import stacks_of
 from graphspan.placement.timing import Measured, node_times
 from graphspan.protocol.partition import Feed, Fetch, LargeConst
 
@@ -104,6 +105,10 @@ def describe(
     counts = repeats(nodes, usual.specs) | dict.fromkeys(setup, 0.0)
     own = [n for n in nodes if not is_copied(n) and not isinstance(n.op, If | While | Fetch)]
     views = {node.id for node in own if _is_view(node, by_id)}
+    stacks, saved_bytes = stacks_of(own, counts, largest)
+    # Whatever carries a stack shows the empty one, which stands for all that is pushed.
+    views |= {node for node, _ in stacks.keys() - saved_bytes.keys()}
+    views -= {n.id for n in own if isinstance(n.op, Exit) and _has_grown(n, largest)}
     times = node_times(own, usual.specs, counts, views, hardware, measured)
     job_of = {node.id: index for index, node in enumerate(own)}
     values: list[Value] = []
@@ -122,7 +127,7 @@ def describe(
             else:
                 nbytes = usual.nbytes(ref)
                 narrowable = node.outputs[ref[1]].dtype is dtypes.float32 and not node.exact
-                most = max(nbytes, largest.nbytes(ref))
+                most = max(nbytes, largest.nbytes(ref), saved_bytes.get(ref, 0))
                 values.append(Value(node.name, producer, nbytes, most, counts[node.id], narrowable))
         return value_of[ref]
 
@@ -171,6 +176,10 @@ def describe(
     fetched = list(map(value, results))
     jobs = [job._replace(outputs=tuple(made)) for job, made in zip(jobs, outputs, strict=True)]
     return Described(Work(jobs, values, fetched), own, times.measured)
+
+
+def _has_grown(node: Node, shapes: Shapes) -> bool:
+    return shapes.nbytes((node.id, 0)) > shapes.nbytes(node.inputs[0])
 
 
 class _Waits:

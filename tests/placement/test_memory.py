@@ -19,7 +19,7 @@ def test_the_peak_counts_weights_once_views_never_and_tensors_while_they_live():
         y = gs.identity(gs.reshape(y, [256, 1024]) @ weights)
     [load] = Described(workers(1), None).explain(y).devices
     assert load.weight_bytes == pytest.approx(4 * MIB, abs=100)
-    assert load.peak_bytes - load.weight_bytes == 2 * MIB
+    assert load.peak_bytes - load.weight_bytes == 3 * MIB  # The feed stays to the end.
 
 
 def test_tensors_that_are_sent_early_count_on_their_receiver():
