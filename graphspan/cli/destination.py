@@ -14,7 +14,7 @@ from graphspan.checkpoint.drafts import replacing
 class Destination:
     """Raises ValueError at once if the file cannot be written, or is one of `sources`."""
 
-    def __init__(self, path: Path, sources: Iterable[Path] = ()) -> None:
+    def __init__(self, path: Path, sources: Iterable[Path | None] = ()) -> None:
         self.path = path.expanduser()
         self._real = real = Path(os.path.realpath(self.path))  # A link stays a link.
         try:
@@ -30,9 +30,9 @@ class Destination:
             raise ValueError(f"cannot write {path}: {error.strerror}") from None
         self.spare(sources)
 
-    def spare(self, others: Iterable[Path]) -> None:
+    def spare(self, others: Iterable[Path | None]) -> None:
         """Raise ValueError if writing would replace one of these files."""
-        if self._real in (Path(os.path.realpath(other)) for other in others):
+        if self._real in (Path(os.path.realpath(other)) for other in others if other):
             raise ValueError(f"the command also uses {self.path}; write to another file")
 
     def scratch(self) -> IO[bytes]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import enum
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from graphspan import errors
@@ -11,6 +11,7 @@ from graphspan.cli.signature import Model
 from graphspan.cluster import detached, records, status
 from graphspan.cluster.clusters import LocalCluster
 from graphspan.cluster.jobs import JobSpec, checked_field
+from graphspan.graph.op import Array
 from graphspan.protocol.client import split_target
 from graphspan.session.auto_placement import AutoPlacement
 from graphspan.session.options import ConfigProto, OptimizerOptions
@@ -52,6 +53,9 @@ class Runner:
         config.graph_options.enable_bfloat16_sendrecv = bfloat16
         if bfloat16 and (self._workers == 1 or not self.distributed):
             warn("--bfloat16 has no effect: it applies between workers, and there is only one")
+        self._split_flags = ["--workers"] if (workers or 1) > 1 else []
+        if bfloat16 and self.distributed and self._workers != 1:
+            self._split_flags.append("--bfloat16")
         if self.distributed or cost_model:
             costs = None if cost_model is None else CostModel.load(cost_model)
             config.auto_placement = AutoPlacement("throughput", costs)
@@ -64,6 +68,17 @@ class Runner:
     def distributed(self) -> bool:
         """Whether the model runs outside this process."""
         return bool(self._target or self._workers)
+
+    def warn_if_whole(self, session: Session, model: Model, batch: Mapping[str, Array]) -> None:
+        """Name the flags that did nothing because the steps ran on one device."""
+        if self._split_flags:
+            feeds = {model.inputs[name].tensor: array for name, array in batch.items()}
+            plan = session.explain([port.tensor for port in model.outputs.values()], feeds)
+            if len(plan.devices) < 2:
+                warn(
+                    f"{' and '.join(self._split_flags)} had no effect: the model ran on one "
+                    "worker, since it fits there and a split would not be faster"
+                )
 
     @contextlib.contextmanager
     def session(self, model: Model) -> Iterator[Session]:

@@ -83,7 +83,7 @@ def run(
     cost_model: Costs = None,
 ) -> None:
     """Run an ONNX model on arrays, and write its outputs."""
-    destination = Destination(output, [model])
+    destination = Destination(output, [model, cost_model])
     runner = Runner(target, workers, memory_limit, bfloat16, jit_level, cost_model)
     loaded = _load(model, fetches, inputs, [destination])
     if holds_one_array(destination) and len(loaded.outputs) != 1:
@@ -99,6 +99,7 @@ def run(
         if batches.in_one_piece:
             with runner.session(loaded) as session:
                 values = session.run(_outputs(loaded), feeds_for(loaded, batches.first()))
+                runner.warn_if_whole(session, loaded, batches.first())
             results = {name: np.asarray(value) for name, value in values.items()}
         else:
             results = _run_batches(runner, loaded, batches, destination, scratch)
@@ -131,6 +132,7 @@ def _run_batches(
                 with destination.naming_errors():
                     joined[name].append(rows)
             advance(count)
+        runner.warn_if_whole(session, model, batches.first())
     return joined
 
 
@@ -155,7 +157,7 @@ def explain(
     cost_model: Costs = None,
 ) -> None:
     """Print how `run` would place a model, with the predicted time and memory, and the cuts."""
-    page = None if output is None else Destination(output, [model])
+    page = None if output is None else Destination(output, [model, cost_model])
     runner = Runner(target, workers, memory_limit, bfloat16, jit_level, cost_model)
     loaded = _load(model, fetches, inputs, [page])
     given = read_inputs(loaded, inputs or [], complete=False)
@@ -195,10 +197,9 @@ def profile(
     cost_model: Costs = None,
 ) -> None:
     """Trace one warm step of a model, and write the HTML report of where its time goes."""
-    report = Destination(output, [model])
-    trace_file = None if trace is None else Destination(trace, [model, output])
-    taken = [model, output, *([trace] if trace else [])]
-    costs_file = None if save_costs is None else Destination(save_costs, taken)
+    report = Destination(output, [model, cost_model])
+    trace_file = None if trace is None else Destination(trace, [model, cost_model, output])
+    costs_file = None if save_costs is None else Destination(save_costs, [model, output, trace])
     runner = Runner(target, workers, memory_limit, bfloat16, jit_level, cost_model)
     loaded = _load(model, fetches, inputs, [report, trace_file, costs_file])
     given = read_inputs(loaded, inputs or [], complete=False)

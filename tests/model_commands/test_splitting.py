@@ -1,6 +1,8 @@
 """`--workers`, `--target`, `--memory-limit`, `--bfloat16` and `--jit-level`."""
 
+import contextlib
 import re
+import types
 
 import numpy as np
 import pytest
@@ -75,3 +77,19 @@ def test_jit_level_reaches_the_session(layers, run, monkeypatch, flag, level):
     monkeypatch.setattr(model_session, "Session", recording)
     assert_allclose(run(f"-i x.npy {flag}")["h4"], layers, atol=1e-5)
     assert levels == [level]
+
+
+def test_a_model_that_stays_whole_says_which_flags_did_nothing(layers, run, monkeypatch):
+    one_device = contextlib.nullcontext(types.SimpleNamespace(target=""))
+    monkeypatch.setattr(model_session, "LocalCluster", lambda *args, **kwargs: one_device)
+    for batches in ("", "--batch-size 16"):
+        assert_allclose(run(f"-i x.npy --workers 2 --bfloat16 {batches}")["h4"], layers, atol=1e-5)
+        assert "--workers and --bfloat16 had no effect" in run.stderr
+
+
+def test_no_output_replaces_the_cost_model_but_new_costs(layers, command):
+    command("profile m.onnx -i x.npy --save-costs k.json")
+    for line in ("run -o", "explain -o", "profile -o", "profile --trace"):
+        refused = command(f"{line} k.json m.onnx -i x.npy --cost-model k.json", 2)
+        assert "also uses k.json" in refused.stderr
+    command("profile m.onnx -i x.npy --cost-model k.json --save-costs k.json")
