@@ -1,6 +1,6 @@
 """Holding back steps whose tensors would pile up between a fast task and a slow one."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from graphspan.graph.node import Node
@@ -21,8 +21,11 @@ UNKNOWN_BYTES = 8 << 20
 class Window:
     """The steps of one plan. They begin in the order in which they came, on every task."""
 
-    def __init__(self, static_bytes: int, unknown_tensors: int, devices: int) -> None:
-        self._least = max(MIN_STEPS_IN_FLIGHT, devices)
+    def __init__(
+        self, static_bytes: int, unknown_tensors: int, devices: int, most: int = MAX_STEPS
+    ) -> None:
+        self._most = most
+        self._least = min(max(MIN_STEPS_IN_FLIGHT, devices), most)
         self._static_bytes = static_bytes
         self._unknown_tensors = unknown_tensors
         # The feeds of each step that has not begun.
@@ -58,21 +61,22 @@ class Window:
             # Such shapes mostly follow from the feeds'. A small feed is still packed, as a tuple.
             largest = max((getattr(feed, "nbytes", 0) for feed in feeds), default=0)
             nbytes += max(largest * self._unknown_tensors, UNKNOWN_BYTES)
-        return (self._running + 1) * nbytes <= MAX_BYTES_IN_FLIGHT
+        return self._running < self._most and (self._running + 1) * nbytes <= MAX_BYTES_IN_FLIGHT
 
 
-def window_for(routes: Iterable[Route]) -> Window | None:
+def window_for(routes: Collection[Route]) -> Window | None:
     """None if the plan sends too little to need one, or its steps may wait for each other."""
     partitions = [own for route in routes for own in route.plan.partitions]
     nodes = [node for own in partitions for node in own.nodes]
     sent = [spec for node in nodes if isinstance(node.op, Recv) for spec in node.outputs]
     nbytes = sum((spec.size or 0) * spec.dtype.size for spec in sent)
     unknown = sum(spec.size is None for spec in sent)
-    if not unknown and nbytes * MAX_STEPS <= MAX_BYTES_IN_FLIGHT:
+    most = min([MAX_STEPS, *(route.max_steps for route in routes if route.max_steps)])
+    if most == MAX_STEPS and not unknown and nbytes * MAX_STEPS <= MAX_BYTES_IN_FLIGHT:
         return None
-    return (
-        None if any(map(may_wait_for_others, nodes)) else Window(nbytes, unknown, len(partitions))
-    )
+    if any(map(may_wait_for_others, nodes)):
+        return None
+    return Window(nbytes, unknown, len(partitions), most)
 
 
 def may_wait_for_others(node: Node) -> bool:

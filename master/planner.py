@@ -6,7 +6,7 @@ from typing import Any
 
 from graphspan.graph.node import Node, Ref
 from graphspan.master.automatic import AutoPlacer, Placed
-from graphspan.master.estimates import Estimator, Step, fed_shapes, flattened, forecast
+from graphspan.master.estimates import Estimator, Step, as_run, fed_shapes, forecast
 from graphspan.master.narrow import narrow_transfers
 from graphspan.master.optimize import optimize
 from graphspan.master.order import Blocks, order
@@ -83,16 +83,17 @@ class Planner:
         # Negative, so that they never meet the ids of nodes that the user adds later.
         new_ids = itertools.count(-1, -1)
         needed = prune(self._graph, signature, new_ids)
+        step = Step(signature, fed_shapes(self._graph, signature.feeds, feed_shapes))
         if self._automatic is None:
             placed = Placed(self._placement(needed), {}, {})
-            routes = route(self._partitions(needed, placed, costs, new_ids)[1])
+            blocks, partitions = self._partitions(needed, placed, costs, new_ids)
+            routes = route(partitions, self._estimator.max_steps(blocks, step))
             self._pinned.update(
                 (node.id, placed.choices[node.id].device) for node in needed if node.op.stateful
             )
             return routes
-        step = Step(signature, fed_shapes(self._graph, signature.feeds, feed_shapes))
         placed = self._automatic.place(needed, step)
-        routes = route(self._partitions(needed, placed, costs, new_ids)[1])
+        routes = route(self._partitions(needed, placed, costs, new_ids)[1], placed.max_steps)
         self._automatic.keep(needed, step, placed)
         return routes
 
@@ -136,9 +137,7 @@ class Planner:
         else:
             placed = automatic.place(needed, step)
         blocks, partitions = self._partitions(needed, placed, _NOT_MEASURED, new_ids)
-        # A node without a device has no inputs, and may be used before its place in the order.
-        nodes = sorted(flattened(blocks), key=lambda node: bool(node.device or node.inputs))
-        estimate = self._estimator.estimate(nodes, step, profile)
+        estimate = self._estimator.estimate(as_run(blocks), step, profile)
         resident = {} if automatic is None else automatic.resident(estimate.hardware)
         return (
             _rows(needed, placed.choices, feeds, automatic is not None),

@@ -23,14 +23,16 @@ class Route(NamedTuple):
     fetches: tuple[int, ...]
     # The other tasks that it sends to.
     peers: tuple[str, ...]
+    # How many of the plan's steps fit in memory at once, if that has a limit.
+    max_steps: int | None = None
 
 
-def route(partitions: Sequence[Partition]) -> dict[str, Route]:
+def route(partitions: Sequence[Partition], max_steps: int | None = None) -> dict[str, Route]:
     """Return the route of each task that has a partition."""
     by_task = collections.defaultdict(list)
     for partition in partitions:
         by_task[task_of(partition.device)].append(partition)
-    return {task: _route(task, own) for task, own in by_task.items()}
+    return {task: _route(task, own)._replace(max_steps=max_steps) for task, own in by_task.items()}
 
 
 def _route(task: str, partitions: list[Partition]) -> Route:

@@ -70,3 +70,24 @@ def test_steps_that_queue_do_not_fail_the_one_that_runs(session):
     fed = gs.placeholder(gs.float32, [None])
     feeds = ({fed: np.full(4 * MB, index, np.float32)} for index in range(12))
     assert list(session.map(gs.reduce_max(gs.sqrt(fed * fed)), feeds)) == list(range(12))
+
+
+@pytest.mark.parametrize("automatic", [None, gs.AutoPlacement("throughput")])
+@pytest.mark.parametrize("comes_back", [False, True])
+def test_steps_that_fit_one_by_one_are_held_back_and_not_refused(
+    limited, fresh_graph, automatic, comes_back
+):
+    x = gs.placeholder(gs.float32, [None])
+    with gs.device(LIMITED):
+        large = x[:, None] * gs.ones([2000])
+        sent = gs.reduce_max(large) if comes_back else large
+    with gs.device(FREE):
+        slow = gs.while_loop(lambda n: n < 20_000, lambda n: n + 1, [0])
+        with gs.control_dependencies([slow]):
+            result = gs.reduce_max(sent)
+    if comes_back:
+        with gs.device(LIMITED):
+            result = gs.reduce_min(gs.maximum(large, result))
+    feeds = ({x: np.full(2000, index)} for index in range(8))
+    with gs.Session(limited.target, config=gs.ConfigProto(auto_placement=automatic)) as session:
+        assert list(session.map(result, feeds)) == list(range(8))
