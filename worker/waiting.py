@@ -83,7 +83,7 @@ class Threads:
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # A finaliser may call `close` on any thread.
         self._idle: list[WorkThread] = []
         self._room = _MAX_IDLE_THREADS
 
