@@ -16,6 +16,8 @@ _PATIENCE = {
     "RAY_health_check_failure_threshold": "100",
     # Ray would kill a task, with its variables, when other programs fill the host's memory.
     "RAY_memory_monitor_refresh_ms": "0",
+    # At Ray's 15, any busy process on the host would starve the tasks and their heartbeats.
+    "RAY_worker_niceness": "0",
 }
 
 

@@ -1,9 +1,14 @@
 """Fixtures for all tests."""
 
+import signal
+
 import pytest
 
 import graphspan as gs
 from graphspan.ops.catalogue import load_all_ops
+
+# A shell starts a background job with Ctrl-C ignored, and many tests press it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # For the tests that go through every op.
 load_all_ops()
