@@ -4,7 +4,7 @@ import os
 import site
 from pathlib import Path
 
-# Ray's own limits suit an idle host, and on a busy one end a start that would have succeeded.
+# Ray's own settings suit an idle host. On a busy one they end a start that would have succeeded.
 _PATIENCE = {
     "RAY_gcs_server_port_wait_time_s": "120",
     "RAY_gcs_rpc_server_connect_timeout_s": "120",

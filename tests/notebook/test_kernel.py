@@ -177,8 +177,9 @@ def processes(kernel):
     return [psutil.Process(pid) for pid in (kernel.pid, *pids)]
 
 
+# Like 100 MB, the smaller size is above 32 MiB: glibc keeps a freed block under that in each arena.
 @pytest.mark.parametrize(
-    ("runs", "nbytes"), [(16, 12 * MB), pytest.param(50, 100 * MB, marks=pytest.mark.slow)]
+    ("runs", "nbytes"), [(16, 34 * MB), pytest.param(50, 100 * MB, marks=pytest.mark.slow)]
 )
 @pytest.mark.parametrize("style", STYLES)
 @pytest.mark.parametrize("source", SOURCES)

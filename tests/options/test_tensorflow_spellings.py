@@ -46,21 +46,21 @@ def test_options_with_constants_can_be_copied_from():
 
 
 @pytest.mark.parametrize(
-    "fields",
+    ("fields", "names"),
     [
-        {},
-        {"inter_op_parallelism_threads": -1},
-        {"gpu_options": gs.GPUOptions(allocator_type="BFC")},
+        ({}, []),
+        ({"inter_op_parallelism_threads": -1}, ["inter_op_parallelism_threads"]),
+        ({"gpu_options": gs.GPUOptions(allocator_type="BFC")}, ["gpu_options.allocator_type"]),
     ],
 )
-def test_an_option_without_effect_warns_once(new_runtime, fields):
+def test_an_option_without_effect_warns_once(new_runtime, fields, names):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("default")
         for _ in range(2):
             with gs.Session(config=gs.ConfigProto(**fields)) as session:
                 assert session.run(gs.constant(1)) == 1
     said = [str(warning.message).partition(":")[0] for warning in caught]
-    assert said == [f"ConfigProto.{name} has no effect" for name in fields]
+    assert said == [f"ConfigProto.{name} has no effect" for name in names]
 
 
 @pytest.mark.parametrize(

@@ -209,7 +209,7 @@ def test_in_a_notebook_styles_stay_on_their_side(show):
 
 
 def test_importing_graphspan_leaves_the_pages_out():
-    program = "import sys, graphspan.timeline; print(*sys.modules)"
+    program = "import sys; from graphspan import *; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "graphspan.tracing.plan" in modules
     assert "graphspan.tracing.report" not in modules
