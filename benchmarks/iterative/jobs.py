@@ -15,7 +15,7 @@ Array = NDArray[np.floating]
 
 # Sized so that an iteration of a half takes NumPy about 1 ms.
 POINTS, FEATURES, CENTRES = 2 * 8192, 32, 16
-HEIGHT, WIDTH = 2 * 384, 1024
+HEIGHT, WIDTH = 2 * 512, 1024
 
 
 class Half(Protocol):

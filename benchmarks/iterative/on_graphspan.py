@@ -7,15 +7,20 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import graphspan as gs
 from benchmarks.iterative import jobs
 from examples import heat
+from graphspan.worker.fusion.native import loader_for
 
 NOTEBOOK = Path(heat.__file__).with_name("kmeans.ipynb")
 
 
 @contextmanager
 def start(job: str, variant: str, scratch: Path) -> Iterator[jobs.Program]:
+    if variant == "ON_2":  # Fills the disk cache, as any earlier run on this machine has.
+        loader_for(np.dtype(np.float64 if job == "heat" else np.float32)).load()
     count = gs.placeholder(gs.int32, [])
     state, iterate = (
         heat.build(jobs.HEIGHT, jobs.WIDTH, 2, count) if job == "heat" else _kmeans(count)
