@@ -17,6 +17,8 @@ _LEAST_GAIN, _LEAST_GAIN_S = 0.04, 1e-4
 _COMFORTABLE = 0.9
 # With less of the work free to move, stages have nothing to balance.
 _LEAST_MOVABLE = 0.25
+# A hint comes from stages for the whole graph. With more jobs, they are not worked out again.
+_MANY_JOBS = 2000
 _ATTEMPTS = 3
 _WHOLE_TRIES = 4
 
@@ -45,7 +47,7 @@ def search(problem: Problem, objective: str, hint: list[int] | None = None) -> O
     best = whole
     for variant, share in rounds:
         trial = Judge(variant, objective, variant.limits(share))
-        found = _split(trial, [whole.where, *([hint] if hint else [])])
+        found = _split(trial, whole.where, hint)
         outcome = judge.outcome(found.where) if trial.tight else found
         best = outcome if outcome.rank < best.rank else best
         if not any(found.excess):
@@ -71,17 +73,16 @@ def _unsplit(judge: Judge) -> Outcome:
     return best
 
 
-def _split(judge: Judge, known: list[list[int]]) -> Outcome:
+def _split(judge: Judge, whole: list[int], hint: list[int] | None) -> Outcome:
     problem = judge.problem
     pool = _Pool(judge)
-    for where in known:
+    for where in filter(None, (whole, hint)):
         pool.add(where)
     pool.ask(lambda limits: [list_schedule(problem, limits, cautious=True)])
     if not judge.pipelined:
         pool.ask(lambda limits: [list_schedule(problem, limits, cautious=False)])
-    orders = (
-        [] if pool.fits() and _movable_share(problem) < _LEAST_MOVABLE else device_orders(problem)
-    )
+    settled = _movable_share(problem) < _LEAST_MOVABLE or len(hint or ()) > _MANY_JOBS
+    orders = [] if settled and pool.fits() else device_orders(problem)
     for positions, devices in itertools.product(lines(problem), orders):
         stages = Stages(problem, positions, devices)
         if judge.pipelined or devices is orders[0]:
