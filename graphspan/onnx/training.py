@@ -58,7 +58,8 @@ def _inputs_at(
     nodes: Iterable[onnx.NodeProto], positions: _Positions, functions: Functions
 ) -> set[str]:
     """The names that reach these inputs of these ops, also by way of copies and of calls."""
-    found, sources = set(), {}
+    found: set[str] = set()
+    sources = {}
     for node in all_nodes(nodes):
         wanted = positions.get(node.op_type, ())
         if (function := function_of(node, functions)) is not None:

@@ -129,7 +129,7 @@ class Native(HostFused):
         varies = self._strides[:, -2:].astype(bool).tolist()
         self._matrices = np.where(varies, self._dims[-2:], 1).tolist()
         self._matrices += [self._dims[-2:].tolist()] * len(self._stored)
-        loaded = [(value, *both) for value, both in zip(self._loaded, varies, strict=True)]
+        loaded = [(v, down, across) for v, (down, across) in zip(self._loaded, varies, strict=True)]
         source = loop_source(primitives, self._scalars, loaded, self._stored)
         return own_loop(source, self._dtype, len(loaded), len(self._stored)) if source else None
 

@@ -93,7 +93,8 @@ def _lstm_cell(call: Call, weights: Tensor, peepholes: Any, *functions: _Activat
 @converts("RNN", "GRU", "LSTM")
 def _recurrent(call: Call, x: Tensor, w: Tensor, r: Tensor, *optional: Any) -> list[Tensor]:
     biases, lengths, first_h, first_c, peepholes = [*optional, *[None] * 5][:5]
-    x, first_h, first_c = (t if t is None else of_rank(t, 3) for t in (x, first_h, first_c))
+    x = of_rank(x, 3)
+    first_h, first_c = (t if t is None else of_rank(t, 3) for t in (first_h, first_c))
     lengths = None if lengths is None else of_rank(lengths, 1)
     direction = call.choice("direction", "forward", "reverse", "bidirectional")
     backwards = {"forward": [False], "reverse": [True]}.get(direction, [False, True])
