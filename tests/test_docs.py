@@ -16,7 +16,14 @@ EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 WITH_EXAMPLES = [p for p in PAGES if EXAMPLE.search(p.read_text()) and p.name != "profiling.md"]
 
 
-@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
+def slow_if_it_starts_a_cluster(page):
+    slow = page.name != "README.md" and "LocalCluster(" in EXAMPLE.search(page.read_text())[1]
+    return pytest.param(page, marks=[pytest.mark.slow] * slow)
+
+
+@pytest.mark.parametrize(
+    "page", [*map(slow_if_it_starts_a_cluster, WITH_EXAMPLES)], ids=lambda page: page.name
+)
 def test_first_example_runs(page, tmp_path):
     script = tmp_path / "example.py"
     script.write_text(EXAMPLE.search(page.read_text())[1])

@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 from support.clusters import wait_until
+from support.speed import only_first
 
 import graphspan as gs
 
@@ -36,7 +37,9 @@ def is_gone(process):
         return True
 
 
-@pytest.mark.parametrize("ending", ["return", "raise", "ctrl-c", "kill", "ctrl-c while starting"])
+@pytest.mark.parametrize(
+    "ending", only_first(1, ["kill", "return", "raise", "ctrl-c", "ctrl-c while starting"])
+)
 def test_nothing_is_left_when_the_program_ends(ending, tmp_path):
     (tmp_path / "worker.py").write_text("raise ImportError('the wrong worker')")
     shared_before = set(os.listdir("/dev/shm"))
@@ -66,6 +69,7 @@ def test_nothing_is_left_when_the_program_ends(ending, tmp_path):
     assert set(os.listdir("/dev/shm")) <= shared_before
 
 
+@pytest.mark.slow
 def test_a_second_cluster_is_apart_and_can_have_more_tasks_than_cores(cluster, fresh_graph):
     count = min(os.cpu_count(), 8) + 2
     v = gs.Variable(1, name="apart")

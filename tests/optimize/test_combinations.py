@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support.clusters import DEVICES
 from support.random_graphs import RandomGraph
+from support.speed import only_first
 
 import graphspan as gs
 
@@ -15,7 +16,7 @@ def check(graph, feeds, actual, passes):
         )
 
 
-@pytest.mark.parametrize("seed", range(100, 112))
+@pytest.mark.parametrize("seed", only_first(6, range(100, 112)))
 def test_random_graph_in_process(fresh_graph, options, combinations, observe, seed):
     # With fewer devices, more neighbours share one, and more rewrites apply.
     graph = RandomGraph(seed, ["/cpu:0", "/cpu:1", "/cpu:2"][: 1 + seed % 3], 4)
@@ -34,7 +35,7 @@ def test_random_graph_in_process(fresh_graph, options, combinations, observe, se
     assert sizes[-1] < sizes[0]
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", only_first(6, range(16)))
 def test_random_graph_on_a_cluster(cluster, fresh_graph, options, combinations, seed):
     graph = RandomGraph(200 + seed, DEVICES, 200 if seed % 4 == 0 else 4)
     for index, passes in enumerate((combinations[seed], combinations[16 + seed], combinations[-1])):

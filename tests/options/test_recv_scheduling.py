@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from support.clusters import DEVICES, PS, WORKER1, held, partitions, wait_until
 from support.random_graphs import RandomGraph
+from support.speed import only_first
 
 import graphspan as gs
 
@@ -68,7 +69,7 @@ def test_both_sides_hold_only_a_few_of_many_sources(cluster, fresh_graph, transp
             assert memory_bytes(pid, "VmHWM") - idle < 7 * 4 * size
 
 
-@pytest.mark.parametrize("seed", range(100, 116))
+@pytest.mark.parametrize("seed", only_first(6, range(100, 116)))
 def test_random_graphs_with_steps_in_flight_finish_unchanged(cluster, fresh_graph, seed):
     graph = RandomGraph(seed, DEVICES, side=364, nodes=16)  # Just over 1 MiB for each tensor.
     steps = [graph.random_feeds() for _ in range(3)]
@@ -83,7 +84,7 @@ def test_random_graphs_with_steps_in_flight_finish_unchanged(cluster, fresh_grap
     assert results[0] == results[1]
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", only_first(12, range(40)))
 def test_dense_random_traffic_between_tasks_is_scheduled_without_deadlock(
     cluster, fresh_graph, seed
 ):

@@ -4,9 +4,12 @@ import json
 import re
 from pathlib import Path
 
+import pytest
+
 import graphspan as gs
 
 
+@pytest.mark.slow
 def test_the_example_writes_pages_a_trace_and_a_cost_model(tmp_path, monkeypatch, fresh_graph):
     page = (Path(__file__).parents[2] / "docs" / "profiling.md").read_text()
     example = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
