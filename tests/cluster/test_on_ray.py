@@ -21,6 +21,7 @@ from graphspan.timeline import Timeline
 pytestmark = pytest.mark.timeout(300)
 
 
+@pytest.mark.slow
 def test_tasks_are_spread_reserved_and_given_back(running_ray, fresh_graph, tmp_path, request):
     ops = import_user_ops(tmp_path, request)
     jobs = {"ps": gs.JobSpec(cpus=2, resources={"ssd": 1}), "worker": 2}

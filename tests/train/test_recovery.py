@@ -190,6 +190,7 @@ def test_synchronous_replicas_recover_together(own_cluster, tmp_path, calm_weigh
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.slow
 def test_a_chief_that_restores_slowly_after_a_master_restart_is_waited_for(
     own_cluster, tmp_path, calm_weights, monkeypatch
 ):
@@ -245,9 +246,8 @@ runpy.run_path(file)["replica"](target, folder, int(index), Die())
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(s, marks=pytest.mark.slow) for s in range(1, 9))]
-)
+@pytest.mark.parametrize("seed", range(9))
+@pytest.mark.slow
 def test_seeded_kills_of_the_client_processes_change_no_bit_of_the_weights(
     own_cluster, tmp_path, calm_weights, seed
 ):
