@@ -55,6 +55,7 @@ except KeyboardInterrupt:
 """
 
 
+@pytest.mark.slow
 def test_ctrl_c_in_a_terminal_spares_the_session_and_its_cluster():
     command = [sys.executable, "-c", PRELUDE + TERMINAL]
     with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as program:

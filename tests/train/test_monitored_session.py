@@ -172,6 +172,7 @@ def test_a_server_checks_its_spec_against_the_cluster(cluster, monkeypatch):
         gs.train.Server({"worker": ["b:1"]})
 
 
+@pytest.mark.slow
 def test_a_local_server_shares_variables_and_join_ends_with_it(fresh_graph, monkeypatch):
     monkeypatch.setattr(server, "_local_clusters", started := [])
     monkeypatch.setattr(server, "_POLL_S", 0.01)

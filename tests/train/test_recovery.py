@@ -134,6 +134,7 @@ class KillAt(gs.train.SessionRunHook):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.slow
 def test_a_restart_between_steps_or_after_the_last_loses_nothing(own_cluster, tmp_path):
     expected = train(own_cluster, tmp_path / "calm", 10)
     moments = ("before_run", 9), ("after_run", 11), ("end", 1)
