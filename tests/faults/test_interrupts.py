@@ -5,6 +5,8 @@ import signal
 import subprocess
 import sys
 
+import pytest
+
 PRELUDE = """
 import signal, sys, threading, time
 import numpy as np
