@@ -13,7 +13,7 @@ from graphspan.master.estimates import Estimate, Estimator, Step, pausing
 from graphspan.master.prune import prune
 from graphspan.master.purpose import all_results
 from graphspan.master.reads import add_reads
-from graphspan.master.site import Identity, Site
+from graphspan.master.site import Site
 from graphspan.ops.state import Assign, VariableOp
 from graphspan.placement.colocation import colocation_groups
 from graphspan.placement.constraints import Constraints
@@ -121,9 +121,6 @@ class AutoPlacer:
                 self._beside_constants[node.id] = placed.choices[node.id].device
         for device, weights in placed.weights.items():
             self._weights[device].update(weights)
-        if self._site is not None:
-            variables = (self._graph[n.inputs[0][0]] for n in needed if isinstance(n.op, Assign))
-            self._site.remember({_identity(node): self._homes[node.id] for node in variables})
 
     def resident(self, hardware: Hardware) -> Resident:
         """The weights that earlier steps left in each memory."""
@@ -133,15 +130,15 @@ class AutoPlacer:
         return resident
 
     def _shared_homes(self, needed: Sequence[Node]) -> dict[int, str]:
-        """Where other sessions put the variables that this step uses without initialising them."""
+        """Where other sessions have put the variables that have a bearing on this step."""
         if self._site is None:
             return {}
         fresh = {n.inputs[0][0] for n in needed if isinstance(n.op, Assign) and n.op.initializes}
-        variables = [n for n in needed if isinstance(n.op, VariableOp) and n.id not in fresh]
+        variables = [n for n in self._related(needed) if isinstance(n.op, VariableOp)]
         return {
             node.id: home
             for node in variables
-            if (home := self._site.homes.get(_identity(node), ""))
+            if (home := self._site.home_of(node, initializing=node.id in fresh))
             and self._devices.allows(node.device, home)
         }
 
@@ -264,9 +261,3 @@ def _key(needed: Sequence[Node], step: Step) -> Hashable:
     """The same for a step and for its explanation, which feeds every placeholder."""
     ids = tuple(node.id for node in needed if node.id >= 0)
     return ids, frozenset(step.signature.fetches)
-
-
-def _identity(variable: Node) -> Identity:
-    op = variable.op
-    assert isinstance(op, VariableOp)
-    return op.container, (variable.name, op.dtype, op.shape)

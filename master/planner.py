@@ -50,7 +50,7 @@ class Planner:
         self._placed: dict[int, Choice] = {}
         # A node with state stays where a plan first put it, whatever is added to the graph.
         self._pinned: dict[int, str] = {}
-        site = site or Site()
+        self._site = site = site or Site()
         self._estimator = Estimator(self._graph, devices, settings, site)
         self._automatic = None
         if settings.auto_placement is not None:
@@ -91,11 +91,17 @@ class Planner:
             self._pinned.update(
                 (node.id, placed.choices[node.id].device) for node in needed if node.op.stateful
             )
-            return routes
-        placed = self._automatic.place(needed, step)
-        routes = route(self._partitions(needed, placed, costs, new_ids)[1], placed.max_steps)
-        self._automatic.keep(needed, step, placed)
+        else:
+            placed = self._automatic.place(needed, step)
+            routes = route(self._partitions(needed, placed, costs, new_ids)[1], placed.max_steps)
+            self._automatic.keep(needed, step, placed)
+        if not self._settings.isolate:
+            self._site.note(self, needed, placed.choices)
         return routes
+
+    def close(self) -> None:
+        """Stop holding shared variables to the devices on which this session uses them."""
+        self._site.leave(self)
 
     def _partitions(
         self, needed: list[Node], placed: Placed, costs: MeasuredCosts, new_ids: Iterator[int]

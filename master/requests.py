@@ -129,6 +129,7 @@ class Requests:
         session = self._session(session_id)
         del self._sessions[session_id], self._openers[session]
         session.closed = True
+        self._planning.put(session.planner.close)
         closed = errors.CancelledError(message="the session was closed")
         self._plans.drop_where(lambda plan: plan.session is session, closed)
         for task in self._tasks.values():
@@ -162,7 +163,7 @@ class Requests:
     def _explain(
         self, client: Link, session_id: int, signature: Any, shapes: FeedShapes, profile: Any
     ) -> Task[_Reply]:
-        preview = self._session(session_id).planner.preview
+        preview = collector_paused()(self._session(session_id).planner.preview)
         return _Reply(
             (yield self._planning.submit(preview, Signature(*signature), shapes, Profile(*profile)))
         )

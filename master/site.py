@@ -1,30 +1,66 @@
 """What the planners of all sessions know about the cluster."""
 
-from collections.abc import Callable, Container, Hashable, Mapping
+import itertools
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 
+from graphspan.graph.node import Node
+from graphspan.ops.state import Assign, VariableOp
+from graphspan.placement.placer import Choice
 from graphspan.protocol.placement import TaskTraits
 
 # A variable's container, and what tells it from the others there.
-Identity = tuple[str, Hashable]
+_Identity = tuple[str, Hashable]
 
-_MAX_HOMES = 100_000
+_MAX_ASSIGNED = 100_000
 
 
 class Site:
-    """Used only on the master's planning thread."""
+    """Each task's traits, and each shared variable's device. Used only on the planning thread."""
 
     def __init__(self, traits: Callable[[], Mapping[str, TaskTraits]] = dict) -> None:
         """`traits` gives those of each task that has reported them."""
         self.traits = traits
-        # Where automatic placement put each shared variable, so that other sessions find it.
-        self.homes: dict[Identity, str] = {}
+        # Where each variable was last given a value, and where each open session looks for it.
+        self._assigned: dict[_Identity, str] = {}
+        self._used: dict[Hashable, dict[_Identity, str]] = {}
 
-    def remember(self, homes: Mapping[Identity, str]) -> None:
-        """Add to `homes`, forgetting the oldest if there are too many."""
-        self.homes.update(homes)
-        for key in list(self.homes)[:-_MAX_HOMES]:
-            del self.homes[key]
+    def note(self, session: Hashable, needed: Sequence[Node], placed: Mapping[int, Choice]) -> None:
+        """Record where a step of `session` uses and assigns variables."""
+        variables = {n.id: _identity(n) for n in needed if isinstance(n.op, VariableOp)}
+        if not variables:
+            return
+        used = self._used.setdefault(session, {})
+        used.update((identity, placed[node_id].device) for node_id, identity in variables.items())
+        for node in needed:
+            if isinstance(node.op, Assign):
+                identity = variables[node.inputs[0][0]]
+                self._assigned[identity] = used[identity]
+        excess = max(len(self._assigned) - _MAX_ASSIGNED, 0)
+        for oldest in list(itertools.islice(self._assigned, excess)):
+            del self._assigned[oldest]
+
+    def home_of(self, variable: Node, *, initializing: bool) -> str | None:
+        """The device that keeps the variable shared, or None if any will do.
+
+        One that is about to lose its value may move, unless an open session would be left behind.
+        """
+        identity = _identity(variable)
+        assigned = self._assigned.get(identity)
+        used = [own[identity] for own in self._used.values() if identity in own]
+        if assigned is not None and (assigned in used or not initializing):
+            return assigned
+        return used[0] if used else None
+
+    def leave(self, session: Hashable) -> None:
+        """Let the variables of a session that has closed move again."""
+        self._used.pop(session, None)
 
     def forget(self, containers: Container[str]) -> None:
-        """Drop the homes of the variables that a reset clears."""
-        self.homes = {key: home for key, home in self.homes.items() if key[0] not in containers}
+        """Record that a reset has cleared the variables of these containers."""
+        self._assigned = {k: home for k, home in self._assigned.items() if k[0] not in containers}
+
+
+def _identity(variable: Node) -> _Identity:
+    op = variable.op
+    assert isinstance(op, VariableOp)
+    return op.container, (variable.name, op.dtype, op.shape)

@@ -74,6 +74,63 @@ def test_a_session_with_another_graph_finds_the_shared_variables(cluster):
     gs.Session.reset(cluster.target, ["automatic"])
 
 
+def shared_session(cluster, container, objective, trains):
+    """A session of a graph of its own, and its variables. Only `trains` makes them worth moving."""
+    with gs.Graph().as_default(), gs.container(container):
+        if trains:
+            perceptron([512] * 4, rows=512)
+        else:
+            for index in range(3):
+                gs.Variable(gs.ones([512, 512]), name=f"l{index}/w")
+        config = objective and automatic(objective, isolate=False)
+        return gs.Session(cluster.target, config=config), gs.global_variables()
+
+
+def initialise(session, variables):
+    session.run([variable.initializer for variable in variables])
+
+
+@pytest.mark.parametrize(
+    ("objective", "trains"), [("throughput", True), ("throughput", False), (None, False)]
+)
+@pytest.mark.parametrize("first_step", ["initialises", "waits"])
+def test_an_open_session_sees_what_another_initialises(cluster, objective, trains, first_step):
+    first, ours = shared_session(cluster, "again", objective, trains)
+    second, theirs = shared_session(cluster, "again", "throughput", not trains)
+    with first, second:
+        if first_step == "initialises":
+            initialise(first, ours)
+        else:
+            assert not any(first.run(list(map(gs.is_variable_initialized, ours))))
+        initialise(second, theirs)
+        np.testing.assert_array_equal(first.run(ours), second.run(theirs))
+    gs.Session.reset(cluster.target, ["again"])
+
+
+def test_initialising_may_move_variables_that_no_open_session_uses(cluster):
+    for trains in (False, True):
+        session, variables = shared_session(cluster, "moved", "throughput", trains)
+        with session:
+            initialise(session, variables)
+            assert (len(used(session.explain(variables))) > 1) == trains
+    gs.Session.reset(cluster.target, ["moved"])
+
+
+def test_a_new_variable_joins_the_shared_one_that_it_must_sit_with(cluster):
+    first, ours = shared_session(cluster, "slots", "throughput", True)
+    second, theirs = shared_session(cluster, "slots", "latency", False)
+    slots = []
+    for variable in theirs:
+        with second.graph.as_default(), gs.container("slots"), gs.colocate_with(variable):
+            slots.append(gs.Variable(gs.zeros([512, 512])))
+    with first, second:
+        initialise(first, ours)
+        initialise(second, slots)
+        sums = [slot.assign_add(variable) for slot, variable in zip(slots, theirs, strict=True)]
+        np.testing.assert_array_equal(second.run(sums), first.run(ours))
+    gs.Session.reset(cluster.target, ["slots"])
+
+
 def test_input_pipelines_and_savers_work(cluster, tmp_path):
     rows = np.random.default_rng(0).standard_normal((3, 4, 4)).astype(np.float32)
     dataset = gs.data.Dataset.from_tensor_slices(rows).map(gs.tanh)
