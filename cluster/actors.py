@@ -5,6 +5,7 @@ import importlib
 import os
 import sys
 import traceback
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,18 +13,22 @@ import ray
 
 from graphspan import errors
 from graphspan.cluster.jobs import TaskSpec
-from graphspan.cluster.request import Setup
+from graphspan.cluster.request import Crashed, Setup
 from graphspan.cluster.servers import WorkerServer, serve_master
 from graphspan.cluster.settings import LOOPBACK
 from graphspan.ops.catalogue import load_all_ops
 from graphspan.wire.address import Address
+
+_CRASH_POLL_S = 0.5
+_MOST_CRASHES = 2
 
 
 class _Actor:
     def __init__(self, setup: Setup, name: str, gpus: float, serve: Callable[..., Any]) -> None:
         self._name = name
         self._failure: errors.OpError | None = None
-        restarted = ray.get_runtime_context().was_current_actor_reconstructed
+        with warnings.catch_warnings(action="ignore"):  # Ray warns of its own deprecated call.
+            restarted = ray.get_runtime_context().was_current_actor_reconstructed
         if not gpus:
             os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Ray leaves them all visible.
         if (caller := setup.caller) is not None:
@@ -116,10 +121,26 @@ def create_worker(setup: Setup, task: TaskSpec, **options: Any) -> Any:
     return _worker_class.options(**needs, **_POLICY, **options).remote(setup, task)
 
 
-def wait_until_started(actors: Sequence[Any]) -> None:
-    """Raise the error of the first actor that fails to start."""
-    waiting = [actor.failure.remote() for actor in actors]
+def wait_until_started(actors: Sequence[Any], tasks: Sequence[TaskSpec]) -> None:
+    """Raise the error of the first actor that fails to start. The master's handle comes first."""
+    names = ["the master", *(task.name for task in tasks)]
+    waiting = {a.failure.remote(): (name, a) for name, a in zip(names, actors, strict=True)}
     while waiting:
-        ready, waiting = ray.wait(waiting)
-        if (failure := ray.get(ready[0])) is not None:
-            raise failure
+        ready, _ = ray.wait(list(waiting), timeout=_CRASH_POLL_S)
+        for reply in ready:
+            del waiting[reply]
+            if (failure := ray.get(reply)) is not None:
+                raise failure
+        # Ray would restart one that crashes for ever, and not say so.
+        for name, actor in () if ready else waiting.values():
+            if _restarts(actor) >= _MOST_CRASHES:
+                raise Crashed(f"the process of {name} keeps crashing as it starts.")
+
+
+def _restarts(actor: Any) -> int:
+    try:
+        from ray._private.state import actors
+
+        return int(actors(actor._actor_id.hex())["NumRestarts"])
+    except (ImportError, AttributeError, KeyError):
+        return 0  # Ray's public way to ask needs its dashboard.

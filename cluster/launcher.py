@@ -23,8 +23,7 @@ from typing import Any, NoReturn
 import psutil
 
 from graphspan import errors
-from graphspan.cluster.launching import DETACH
-from graphspan.cluster.request import Request
+from graphspan.cluster.request import DETACH, Crashed, Request
 from graphspan.protocol.messages import encode_error
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -47,6 +46,9 @@ class _Launch:
             return {"result": self._act()}
         except errors.OpError as error:
             return {"error": encode_error(error)}
+        except Crashed as crash:
+            where = " See Ray's logs on its node." if self._request.ray else ""
+            return {"failure": f"{crash}{where}"}
         except (ValueError, TypeError) as error:
             traceback.print_exc()
             return {"refusal": str(error)}

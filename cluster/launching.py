@@ -17,8 +17,9 @@ from typing import Any
 
 from graphspan import errors
 from graphspan.cluster.jobs import JobSpec, task_specs
+from graphspan.cluster.last_words import last_words
 from graphspan.cluster.quiet import quiet_environment
-from graphspan.cluster.request import Caller, Request, Started
+from graphspan.cluster.request import DETACH, Caller, Request, Started
 from graphspan.cluster.settings import ClusterSettings, checked_ray_address
 from graphspan.cluster.shortage import explain_shortage
 from graphspan.cluster.status import list_tasks
@@ -26,7 +27,6 @@ from graphspan.protocol.messages import decode_error
 from graphspan.wire.token import load_or_create_token
 from graphspan.worker.gpu.discovery import count_visible_gpus
 
-DETACH = "detach\n"
 FOLDER_PREFIX = "graphspan-"
 STOP_TIMEOUT_S = 20.0
 
@@ -189,8 +189,7 @@ class Launcher:
                 data = data[self._process.stdin.write(data) :]
 
     def _failure(self, cause: str) -> errors.OpError:
-        log = self.folder / "launcher.log"
-        output = log.read_text(errors="replace")[-2000:] if log.exists() else ""
+        output = last_words(self.folder)
         return errors.UnavailableError(message=f"the cluster did not start: {cause}\n{output}")
 
     def detach(self, *, wait: bool) -> None:

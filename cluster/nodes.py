@@ -11,7 +11,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from graphspan import errors
-from graphspan.cluster.servers import listening_error
+from graphspan.cluster.ports import listening_error
 from graphspan.wire.address import Address
 
 # Between Ray's workers and the ports of outgoing connections, so that nothing takes the master's

@@ -134,7 +134,7 @@ class Deployment:
                 self._handles.append(
                     actors.create_worker(setup, task, scheduling_strategy=bundle, **options)
                 )
-        actors.wait_until_started(self._handles)
+        actors.wait_until_started(self._handles, tasks)
         return started
 
     def _reserve(self, tasks: Sequence[TaskSpec], settings: ClusterSettings) -> PlacementGroup:

@@ -9,6 +9,13 @@ from graphspan.cluster.jobs import TaskSpec
 from graphspan.cluster.settings import ClusterSettings
 from graphspan.wire.address import Address
 
+# The second line of a launcher's input, if the cluster is to stay.
+DETACH = "detach\n"
+
+
+class Crashed(Exception):
+    """A process ended while the cluster was starting. Only its log can say why."""
+
 
 class Caller(NamedTuple):
     """What the actors of a local cluster take over from the process that started it."""

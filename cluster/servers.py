@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import errno
 import gc
-import os
 import resource
 import sys
 import time
@@ -14,7 +13,7 @@ import threadpoolctl
 
 from graphspan import errors
 from graphspan.cluster.jobs import TaskSpec
-from graphspan.master.master import Master
+from graphspan.cluster.ports import listening_error
 from graphspan.ops.catalogue import load_all_ops
 from graphspan.wire.address import Address
 from graphspan.wire.heartbeat import DEFAULT_TIMEOUT_S
@@ -22,8 +21,6 @@ from graphspan.wire.loop import Task
 from graphspan.wire.pool import MAX_IDLE_BYTES, BufferPool
 from graphspan.wire.socket_loop import SocketLoop
 from graphspan.wire.station import Station
-from graphspan.worker.gpu.spec import task_gpus
-from graphspan.worker.worker import Worker
 
 _REDIAL_S = 0.1
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -38,6 +35,8 @@ def serve_master(
     restarted: bool = False,
 ) -> None:
     """Start the master's threads, and return."""
+    from graphspan.master.master import Master  # Here, so that a task does not pay for it.
+
     _tune_process()
     loop, pool = SocketLoop("graphspan-master"), BufferPool(share=True)
     station = Station(loop, pool, token, heartbeat_timeout_s)
@@ -51,16 +50,6 @@ def serve_master(
             if not (restarted and error.errno == errno.EADDRINUSE):
                 raise listening_error(address, error) from None
         time.sleep(_REDIAL_S)
-
-
-def listening_error(address: Address, error: OSError) -> errors.OpError:
-    """The error for a master that cannot have its address."""
-    cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-    fix = "port" if error.errno in (errno.EADDRINUSE, errno.EACCES) else "bind address"
-    return errors.FailedPreconditionError(
-        message=f"the master cannot listen on {address.host}:{address.port}: {cause}. "
-        f"Choose another {fix}."
-    )
 
 
 class WorkerServer:
@@ -78,6 +67,10 @@ class WorkerServer:
         heartbeat_timeout_s: float = DEFAULT_TIMEOUT_S,
         restarted: bool = False,
     ) -> None:
+        # Here, so that the master does not pay for them.
+        from graphspan.worker.gpu.spec import task_gpus
+        from graphspan.worker.worker import Worker
+
         _tune_process()
         threadpoolctl.threadpool_limits(task.threads)
         self._master_address = master
