@@ -10,7 +10,7 @@ from graphspan import errors
 from graphspan.graph.node import Node, Ref
 from graphspan.graph.spec import Shape
 from graphspan.master.estimates import Estimate, Estimator, Step, pausing
-from graphspan.master.prune import prune
+from graphspan.master.prune import new_node_ids, prune
 from graphspan.master.purpose import all_results
 from graphspan.master.reads import add_reads
 from graphspan.master.site import Site
@@ -151,9 +151,9 @@ class AutoPlacer:
             devices = {}
             # Under place_pruned_graph, a part that no step needs may be impossible to place.
             with contextlib.suppress(errors.InvalidArgumentError):
-                main = {n.id for n in prune(self._graph, signature, itertools.count(-1, -1))}
+                main = {n.id for n in prune(self._graph, signature, new_node_ids())}
                 signature = signature._replace(targets=(*signature.targets, *initializers))
-                needed = prune(self._graph, signature, itertools.count(-1, -1))
+                needed = prune(self._graph, signature, new_node_ids())
                 setup = {node.id for node in needed if node.id >= 0} - main
                 estimate = self._estimate(needed, Step(signature, self._fed), setup)
                 devices = self._solve(estimate, needed, homes, {}, {}).devices()

@@ -1,6 +1,5 @@
 """One session's graph, and the stages that turn a kind of step into a plan for each task."""
 
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ from graphspan.master.optimize import optimize
 from graphspan.master.order import Blocks, order
 from graphspan.master.pacing import pace_senders
 from graphspan.master.partition import partition
-from graphspan.master.prune import Signature, prune
+from graphspan.master.prune import Signature, new_node_ids, prune
 from graphspan.master.purpose import placeholders
 from graphspan.master.reads import add_reads
 from graphspan.master.routes import Route, route
@@ -80,8 +79,7 @@ class Planner:
     ) -> dict[str, Route]:
         """Prune, place, optimise, schedule and partition."""
         check_signature(self._graph, signature)
-        # Negative, so that they never meet the ids of nodes that the user adds later.
-        new_ids = itertools.count(-1, -1)
+        new_ids = new_node_ids()
         needed = prune(self._graph, signature, new_ids)
         step = Step(signature, fed_shapes(self._graph, signature.feeds, feed_shapes))
         if self._automatic is None:
@@ -135,7 +133,7 @@ class Planner:
         feeds = tuple(dict.fromkeys([*signature.feeds, *placeholders(self._graph)]))
         fetches = tuple(ref for ref in signature.fetches if ref not in feeds)
         step = Step(Signature(feeds, fetches, signature.targets), fed)
-        new_ids = itertools.count(-1, -1)
+        new_ids = new_node_ids()
         needed = prune(self._graph, step.signature, new_ids)
         automatic = self._automatic
         if automatic is None:

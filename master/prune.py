@@ -1,6 +1,7 @@
 """Keeping only the nodes that a step needs."""
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -20,6 +21,11 @@ class Signature(NamedTuple):
     feeds: tuple[Ref, ...]
     fetches: tuple[Ref, ...]
     targets: tuple[int, ...]
+
+
+def new_node_ids() -> Iterator[int]:
+    """Ids for the nodes that planning adds. Negative, so that they never meet the user's."""
+    return itertools.count(-1, -1)
 
 
 def prune(graph: Sequence[Node], signature: Signature, new_ids: Iterator[int]) -> list[Node]:

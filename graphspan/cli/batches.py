@@ -53,12 +53,12 @@ class Batches:
 
     def _find_axes(self, size: int, chosen: list[str] | None) -> dict[str, int]:
         model, arrays = self._model, self._arrays
-        if unknown := [
-            name for name in chosen or () if name not in arrays or not arrays[name].ndim
-        ]:
+        ignored = model.declared.keys() - model.inputs.keys()
+        names = [name for name in chosen if name not in ignored] if chosen else list(arrays)
+        if chosen and (unknown := [n for n in names if n not in arrays or not arrays[n].ndim]):
             raise model.mismatch(f"--batched: the model has no input {quoted(unknown)} with axes")
         axes = {}
-        for name in chosen or arrays:
+        for name in names:
             dims, shape = model.inputs[name].dims, arrays[name].shape
             if not shape or (dims is not None and len(dims) != len(shape)):
                 continue

@@ -10,7 +10,7 @@ from graphspan.graph.op import Array
 
 def split_input(model: Model, argument: str) -> tuple[str | None, Path]:
     """The name in `NAME=FILE`, if there is one, and the file. Either may have a "=" of its own."""
-    names = [name for name in model.inputs if argument.startswith(f"{name}=")]
+    names = [name for name in model.declared if argument.startswith(f"{name}=")]
     if name := max(names, key=len, default=None):
         argument = argument[len(name) + 1 :]
     elif "=" in argument and not Path(argument).expanduser().exists():
@@ -21,7 +21,7 @@ def split_input(model: Model, argument: str) -> tuple[str | None, Path]:
 
 
 def read_inputs(model: Model, arguments: list[str], *, complete: bool) -> dict[str, Array]:
-    """The arrays by input, in the model's order, with their dtypes checked.
+    """The arrays of the needed inputs, in the model's order, with their dtypes checked.
 
     One that is given by name overrides that in an `.npz`. Raises OSError or ValueError, with
     `complete` also if an input is left without an array.
@@ -38,8 +38,8 @@ def read_inputs(model: Model, arguments: list[str], *, complete: bool) -> dict[s
     loose: list[tuple[Path, Array]] = []
     for path in (path for name, path in given if name is None):
         with open_arrays(path) as contents:
-            found = {key: load for key, load in contents.items() if key and key in model.inputs}
-            if None in contents and path.stem in model.inputs.keys() - named:
+            found = {key: load for key, load in contents.items() if key and key in model.declared}
+            if None in contents and path.stem in model.declared.keys() - named:
                 found = {path.stem: contents[None]}
             elif not found and len(contents) == 1:
                 loose += [(path, load()) for load in contents.values()]
@@ -55,6 +55,8 @@ def read_inputs(model: Model, arguments: list[str], *, complete: bool) -> dict[s
     missing = [name for name in model.inputs if name not in arrays]
     if len(loose) == len(missing) == 1:
         arrays[missing.pop()] = loose[0][1]
+    elif len(loose) == len(model.declared) - len(arrays) == 1:
+        pass  # It is for the only input left, which is not needed.
     elif loose:
         path = loose[0][0]
         raise model.mismatch(f"cannot tell which input {path} is; write --input NAME={path}")
@@ -62,9 +64,10 @@ def read_inputs(model: Model, arguments: list[str], *, complete: bool) -> dict[s
         raise model.mismatch(
             f"nothing is given for {quoted(missing)}; add --input {missing[0]}=FILE.npy"
         )
-    for name, array in arrays.items():
+    needed = {name: arrays[name] for name in model.inputs if name in arrays}
+    for name, array in needed.items():
         check_dtype(model, model.inputs[name], array)
-    return {name: arrays[name] for name in model.inputs if name in arrays}
+    return needed
 
 
 def _named(model: Model, name: str, path: Path, contents: Contents) -> Array:

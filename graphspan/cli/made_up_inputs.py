@@ -27,7 +27,7 @@ def fill_in(
     asked, lengths = _parse(model, given, arguments)
     known = {**asked, **{name: array.shape for name, array in given.items()}}
     for name, dims in known.items():
-        for symbol, length in zip(model.inputs[name].dims or (), dims, strict=False):
+        for symbol, length in zip(model.declared[name].dims or (), dims, strict=False):
             if isinstance(symbol, str) and isinstance(length, int):
                 lengths.setdefault(symbol, length)
     batch = batch_symbol(model)
@@ -45,7 +45,7 @@ def _parse(
     model: Model, given: Mapping[str, Array], arguments: list[str]
 ) -> tuple[dict[str, tuple[Dim, ...]], dict[str, int]]:
     """The shapes that are asked for by input, and the lengths by symbol."""
-    symbols = {d for port in model.inputs.values() for d in port.dims or () if isinstance(d, str)}
+    symbols = {d for port in model.declared.values() for d in port.dims or () if isinstance(d, str)}
     asked: dict[str, tuple[Dim, ...]] = {}
     lengths: dict[str, int] = {}
     for argument in arguments:
@@ -53,7 +53,7 @@ def _parse(
         dims = _dims(model, argument, text, symbols)
         if name in asked or name in lengths or name in given:
             raise ValueError(f"{name!r} is given twice, the second time by --shape {argument}")
-        if not name or name in model.inputs:
+        if not name or name in model.declared:
             asked[name] = dims
         elif name not in symbols:
             raise model.mismatch(
@@ -64,7 +64,7 @@ def _parse(
         else:
             raise ValueError(f"--shape {argument}: a dimension takes one length, as in {name}=8")
     if (common := asked.pop("", None)) is not None:
-        rest = [port for name, port in model.inputs.items() if name not in {*asked, *given}]
+        rest = [port for name, port in model.declared.items() if name not in {*asked, *given}]
         alike = [port for port in rest if port.dims is None or len(port.dims) == len(common)]
         if not alike:
             raise model.mismatch(

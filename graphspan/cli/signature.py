@@ -12,7 +12,9 @@ from graphspan.graph import dtypes
 from graphspan.graph.graph import Graph
 from graphspan.graph.op import Array
 from graphspan.graph.tensor import Tensor
+from graphspan.master.prune import Signature, new_node_ids, prune
 from graphspan.onnx import import_onnx
+from graphspan.protocol.partition import Feed
 
 Dim = int | str | None
 
@@ -40,11 +42,15 @@ class Port(NamedTuple):
 
 
 class Model(NamedTuple):
-    """An imported model, in a graph of its own."""
+    """An imported model, in a graph of its own.
+
+    `inputs` are those that `outputs` need. The others in `declared` may be given, and are ignored.
+    """
 
     graph: Graph
     inputs: dict[str, Port]
     outputs: dict[str, Port]
+    declared: dict[str, Port]
 
     def mismatch(self, problem: str) -> ValueError:
         """The error for a wrong input: the problem, and then what the model expects."""
@@ -60,14 +66,22 @@ def load_model(path: Path, fetches: list[str] | None) -> Model:
         raise ValueError(
             f"the model has no output {quoted(unknown)}; it has {quoted(imported.outputs)}"
         )
+    declared = {n: _port(n, x, imported.input_dims[n]) for n, x in imported.inputs.items()}
+    outputs = {
+        name: _port(name, imported.outputs[name], imported.output_dims[name])
+        for name in fetches or imported.outputs
+    }
     return Model(
-        graph,
-        {name: _port(name, x, imported.input_dims[name]) for name, x in imported.inputs.items()},
-        {
-            name: _port(name, imported.outputs[name], imported.output_dims[name])
-            for name in fetches or imported.outputs
-        },
+        graph, _needed(graph, list(declared.values()), outputs.values()), outputs, declared
     )
+
+
+def _needed(graph: Graph, inputs: list[Port], outputs: Iterable[Port]) -> dict[str, Port]:
+    nodes = [operation._as_node() for operation in graph.get_operations()]
+    feeds, fetches = (tuple(port.tensor._ref for port in ports) for ports in (inputs, outputs))
+    step = prune(nodes, Signature(feeds, fetches, ()), new_node_ids())
+    fed = {node.op.index for node in step if isinstance(node.op, Feed)}
+    return {port.name: port for index, port in enumerate(inputs) if index in fed}
 
 
 def _port(name: str, tensor: Tensor, dims: tuple[Dim, ...] | None) -> Port:

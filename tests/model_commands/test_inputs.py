@@ -32,6 +32,39 @@ def test_an_npz_gives_all_inputs_and_a_named_file_overrides_it(model, run, savez
     assert_array_equal(run("-i other.npy -i b=all.npz")["y"], 3 * X - 2 * X)
 
 
+TWO_HEADS = """m (float[m, 2] b, float[n, 3] a) => (float[n, 3] y, float[m, 2] z) {
+    y = Neg(a) z = Abs(b)
+}"""
+
+
+@pytest.mark.parametrize(
+    "batches", ["", "--batch-size 2", "--batch-size 2 --batched a --batched b"]
+)
+@pytest.mark.parametrize(
+    "given", ["-i a=x.npy", "-i x.npy", "-i a.npy -i b.npy", "-i a.npy -i x.npy", "-i all.npz"]
+)
+def test_only_the_inputs_of_the_fetched_outputs_are_needed(model, run, given, batches):
+    model(TWO_HEADS, x=X, a=X, b=normal(7, 2))
+    np.savez("all", a=X, b=normal(7, 2))
+    assert_array_equal(run(f"--fetch y {given} {batches}")["y"], -X, strict=True)
+    assert "warning" not in run.stderr
+
+
+def test_an_input_that_a_fetched_output_needs_is_still_demanded(model, run):
+    model(TWO_HEADS, a=X)
+    assert "nothing is given for 'b'" in run("--fetch z -i a.npy", 2)
+    assert "nothing is given for 'b'" in run("-i a.npy", 2)
+
+
+@pytest.mark.parametrize("verb", ["explain", "profile"])
+@pytest.mark.parametrize("other", ["", "--shape b=7,2", "--shape m=7"])
+def test_an_input_that_is_not_needed_is_not_made_up(model, command, verb, other):
+    model(TWO_HEADS)
+    result = command(f"{verb} m.onnx --fetch y --shape a=4,3 {other}")
+    assert "Inputs of one step: a float32[4, 3]\n" in result.stdout
+    assert "assuming" not in result.stderr
+
+
 def test_an_input_can_come_through_a_pipe(model, run):
     model(NEGATE, x=X)
     reading, writing = os.pipe()
