@@ -118,6 +118,8 @@ def as_dtype(type_value: Any) -> DType:
     """Return the `DType` for a name, a NumPy type or a Python type. Raises TypeError."""
     if isinstance(type_value, DType):
         return type_value
+    if isinstance(type_value, np.dtype) and (known := _BY_NUMPY.get(type_value)) is not None:
+        return known
     if isinstance(type_value, str | type):
         known = _ALIASES.get(type_value) or _BY_NAME.get(str(type_value))
         if known is not None:

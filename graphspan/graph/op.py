@@ -21,7 +21,7 @@ _T = TypeVar("_T")
 _OpT = TypeVar("_OpT", bound="Op")
 
 # Cost estimates count an unknown dimension as this long.
-_ASSUMED_DIMENSION = 32
+ASSUMED_DIMENSION = 32
 
 
 class Cost(NamedTuple):
@@ -181,7 +181,7 @@ def estimated_size(spec: Spec) -> int:
     """The number of elements, with a guess for what is unknown."""
     size = 1
     for dim in (None,) if spec.shape is None else spec.shape:
-        size *= _ASSUMED_DIMENSION if dim is None else dim
+        size *= ASSUMED_DIMENSION if dim is None else dim
     return size
 
 

@@ -1,6 +1,7 @@
 """What is known about a tensor before it is computed."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from graphspan.graph.dtypes import DType
@@ -30,13 +31,24 @@ class Spec(NamedTuple):
         """The number of elements, if known."""
         if self.shape is None or None in self.shape:
             return None
-        return math.prod(dim or 0 for dim in self.shape)
+        return math.prod(self.shape)  # type: ignore[arg-type]
+
+    @property
+    def nbytes(self) -> int | None:
+        """The bytes of all elements, if known. A string counts as one pointer."""
+        size = self.size
+        return None if size is None else size * self.dtype.size
+
+    @property
+    def has_value(self) -> bool:
+        """Whether `value` is all known, and is numbers or bools."""
+        return self.value is not None and not self.value.dtype.hasobject
 
     def __str__(self) -> str:
         return f"{self.dtype.name}{format_shape(self.shape)}"
 
 
-def format_shape(shape: Shape) -> str:
+def format_shape(shape: Iterable[int | str | None] | None) -> str:
     """Write a shape as in error messages: `[?, 3]`, or `[...]` for an unknown rank."""
     if shape is None:
         return "[...]"

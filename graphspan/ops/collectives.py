@@ -69,9 +69,9 @@ def all_reduce(tensors: Sequence[Any], name: str | None = None) -> list[Tensor]:
                     results.append(build(index))
             return results
 
-        size = Spec(dtype, common).size
+        nbytes = Spec(dtype, common).nbytes
         # Between two devices, whole tensors are no more bytes than halves sent twice.
-        if len(inputs) <= 2 or (size is not None and size * dtype.size <= _MAX_EXCHANGED_BYTES):
+        if len(inputs) <= 2 or (nbytes is not None and nbytes <= _MAX_EXCHANGED_BYTES):
             own = on_each(lambda index: identity(inputs[index]))
             return on_each(lambda index: add_n(own))
         pieces = on_each(lambda index: add_node(ShareOut(len(inputs)), [inputs[index]]).outputs)

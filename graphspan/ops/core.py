@@ -14,9 +14,7 @@ from graphspan.graph.spec import Shape, Spec, merge_shapes
 from graphspan.graph.tensor import Operation, Tensor, TensorLike
 from graphspan.graph.tensor_shape import as_shape, truncate_floats
 from graphspan.graph.values import constant_array
-
-# Shape rules see the value of a constant with at most this many elements.
-_MAX_STATIC_VALUE_SIZE = 256
+from graphspan.ops.rules import MAX_VALUE_SIZE
 
 
 def add_node(op: Op, inputs: Sequence[Tensor], name: str | None = None) -> Operation:
@@ -43,8 +41,8 @@ class Const(Op):
         object.__setattr__(self, "dtype", dtypes.as_dtype(self.value.dtype))
 
     def infer(self) -> Spec:
-        known = self.value if self.value.size <= _MAX_STATIC_VALUE_SIZE else None
-        return Spec(dtypes.as_dtype(self.value.dtype), self.value.shape, known)
+        known = self.value if self.value.size <= MAX_VALUE_SIZE else None
+        return Spec(dtypes.as_dtype(self.dtype), self.value.shape, known)
 
 
 def constant(

@@ -25,8 +25,8 @@ _KIND_NAMES = {
     NOT_STRING: "numbers or bool",
 }
 
-# Shape rules work out the value of a tensor with at most this many elements.
-_MAX_VALUE_SIZE = 256
+# Shape rules see or work out the value of a tensor with at most this many elements.
+MAX_VALUE_SIZE = 256
 
 
 def check_kind(kinds: str, dtype: DType, what: str = "the input") -> DType:
@@ -122,12 +122,12 @@ def with_value(
     The inputs are `moved` followed by `read`. The kernel only rearranges the elements of the
     former, so those may be partly unknown. This is how arithmetic on shapes informs shape rules.
     """
-    if any(spec.value is None or spec.value.dtype == object for spec in read):
+    if not all(spec.has_value for spec in read):
         return result
     if moved and all(spec.value is None for spec in moved):
         return result
     sizes = [spec.size for spec in (result, *moved)]
-    if result.dtype.numpy.kind == STRING or any(n is None or n > _MAX_VALUE_SIZE for n in sizes):
+    if result.dtype.numpy.kind == STRING or any(n is None or n > MAX_VALUE_SIZE for n in sizes):
         return result
     values = [_partial_value(spec) for spec in moved] + [spec.value for spec in read]
     try:

@@ -96,9 +96,8 @@ def _measure(op: ShapeOp | Size | Rank, value: Any, name: str | None) -> Tensor:
     """Add the node, or a constant if the answer is known: then no step has to compute `value`."""
     with name_scope(name, op.type, [value]) as scope:
         x = convert_to_tensor(value, name="input")
-        known = op.infer(x._spec).value
-        if known is not None and known.dtype != object:
-            return constant(known, name=scope)
+        if (known := op.infer(x._spec)).has_value:
+            return constant(known.value, name=scope)
         return emit(op, x, name=scope)
 
 

@@ -46,13 +46,14 @@ newaxis = None
 
 def _resolve(index: Index, values: Iterator[Any]) -> Index:
     """Return the index as NumPy takes it. It has an ellipsis, so that it always gives a view."""
+    entries = index if _ELLIPSIS in index else (*index, _ELLIPSIS)
+    return tuple([_resolve_entry(entry, values) for entry in entries])
 
-    def resolve(entry: Any) -> Any:
-        if isinstance(entry, tuple):
-            return builtins.slice(*map(resolve, entry))
-        return next(values) if entry == _INPUT else ... if entry == _ELLIPSIS else entry
 
-    return tuple(map(resolve, index if _ELLIPSIS in index else (*index, _ELLIPSIS)))
+def _resolve_entry(entry: Any, values: Iterator[Any]) -> Any:
+    if isinstance(entry, tuple):
+        return builtins.slice(*[_resolve_entry(bound, values) for bound in entry])
+    return next(values) if entry == _INPUT else ... if entry == _ELLIPSIS else entry
 
 
 def read_key(index: Index, scalars: tuple[Array, ...]) -> Index:
