@@ -1,8 +1,7 @@
 """Looking at a traced step."""
 
-import warnings
-
 from graphspan.graph.graph import Graph
+from graphspan.graph.user_code import warn
 from graphspan.tracing.chrome import chrome_trace
 from graphspan.tracing.records import Span, Transfer
 from graphspan.tracing.step_stats import StepStats
@@ -62,8 +61,7 @@ class Timeline:
         if op_time not in ("schedule", "gpu", "all"):
             raise ValueError(f'op_time must be "schedule", "gpu" or "all"; got {op_time!r}')
         if op_time != "schedule":
-            message = f"op_time={op_time!r} has no effect: graphspan records one time for a kernel"
-            warnings.warn(message, stacklevel=2)
+            warn(f"op_time={op_time!r} has no effect: graphspan records one time for a kernel")
         return chrome_trace(self._stats._recording, flows=show_dataflow, memory=show_memory)
 
     def to_html(self) -> str:

@@ -58,3 +58,18 @@ def test_every_public_function_class_and_module_has_a_docstring():
     names = {name: v for name, v in public_names() if any(test(v) for test in described)}
     assert "graphspan.nn.relu" in names
     assert [name for name, value in names.items() if not value.__doc__] == []
+
+
+def test_every_public_method_and_property_has_a_docstring():
+    members = {
+        f"{name}.{attribute}": getattr(kind, attribute)
+        for name, kind in public_names()
+        if inspect.isclass(kind)
+        for base in kind.__mro__
+        if base.__module__.startswith("graphspan")
+        for attribute, member in vars(base).items()
+        if not attribute.startswith("_")
+        and (inspect.isroutine(member) or isinstance(member, property))
+    }
+    assert "graphspan.Tensor.shape" in members
+    assert [name for name, member in members.items() if not member.__doc__] == []

@@ -21,7 +21,7 @@ from graphspan.graph import dtypes, nest
 from graphspan.graph.spec import format_shape
 from graphspan.graph.tensor_shape import as_shape
 from graphspan.graph.tensor_spec import TensorSpec
-from graphspan.graph.user_code import warn
+from graphspan.graph.user_code import warn, warn_once
 from graphspan.ops import datasets
 from graphspan.ops.py_func import pickled
 from graphspan.ops.random import _node_seed
@@ -125,7 +125,7 @@ class Dataset(HasElements):
         kept, so `deterministic=False` only warns.
         """
         if deterministic is not None and not deterministic:
-            _warn_of_kept_order()
+            warn_once("deterministic=False has no effect: map always keeps the order of elements")
         with self._scope(name, "MapDataset") as scope:
             traced = trace(map_func, "map_func", self._element)
             parallel = 1 if num_parallel_calls is None else num_parallel_calls
@@ -313,11 +313,6 @@ def _zip(given: Any, name: str | None) -> Dataset:
 def _begin_pass(generator: Callable[..., Iterable[Any]], outline: Any, *args: Any) -> Any:
     """Runs on the worker. Returns the user's iterator, and what splits an item into its leaves."""
     return iter(generator(*args)), functools.partial(structure.leaves, outline)
-
-
-@functools.cache
-def _warn_of_kept_order() -> None:
-    warn("deterministic=False has no effect: map always keeps the order of the elements")
 
 
 def _checked(value: Any, role: str) -> Dataset:

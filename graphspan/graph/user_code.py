@@ -1,23 +1,41 @@
 """Pointing at the line of the user's program that graphspan is working for."""
 
+import functools
 import sys
 import warnings
-from typing import Any
+from types import FrameType
 
 # Our context managers are entered through the second.
 _OWN_MODULES = ("graphspan.", "contextlib")
-# What `warnings` has shown, so that each appears once for each line of the user's.
-_shown: dict[Any, Any] = {}
+
+
+def _user_frame() -> tuple[FrameType, int]:
+    """The innermost frame outside graphspan, and its `stacklevel` from the caller."""
+    frame, level = sys._getframe(2), 2
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_OWN_MODULES):
+        frame, level = frame.f_back, level + 1
+    return frame, level
 
 
 def user_line() -> tuple[str, int]:
     """The file and line of the innermost caller outside graphspan."""
-    frame = sys._getframe(2)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_OWN_MODULES):
-        frame = frame.f_back
+    frame, _ = _user_frame()
     return frame.f_code.co_filename, frame.f_lineno
 
 
-def warn(message: str) -> None:
-    """Warn at the user's line."""
-    warnings.warn_explicit(message, UserWarning, *user_line(), registry=_shown)
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the user's line. Python's default filter shows it once for each such line."""
+    warnings.warn(message, category, stacklevel=_user_frame()[1])
+
+
+@functools.cache
+def warn_once(message: str) -> None:
+    """`warn`, once in a process. For a fixed text, about what a program passes on many lines."""
+    warn(message)
+
+
+def warn_ignored(reason: str, **options: object) -> None:
+    """`warn` that each of these options that is true has no effect, and why."""
+    for option, value in options.items():
+        if value:
+            warn(f"{option} has no effect: {reason}")

@@ -1,7 +1,7 @@
 """Layers with a kernel and a bias."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from graphspan import nn
 from graphspan.graph.defaults import GraphKeys, add_to_collection
@@ -15,12 +15,18 @@ from graphspan.ops.matmul import matmul
 from graphspan.ops.rules import check_min_rank, check_rank
 
 
-class _Parts(NamedTuple):
-    kernel: Weight
-    bias: Weight | None
-    activation: Callable[[Tensor], Tensor]
-    activity_regularizer: Any
-    trainable: bool
+class _Parts:
+    """The kernel, bias and activation of a layer, from its function's arguments by name."""
+
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        self.kernel, bias = (
+            Weight(*(given[f"{name}_{field}"] for field in Weight._fields))
+            for name in ("kernel", "bias")
+        )
+        self.bias = bias if given["use_bias"] else None
+        self.activation = as_activation(given["activation"])
+        self.activity_regularizer = given["activity_regularizer"]
+        self.trainable = given["trainable"]
 
     def make_kernel(self, shape: list[int], x: Tensor) -> Any:
         if min(shape) < 1:
@@ -61,13 +67,7 @@ def dense(
     The regularizers' results join `GraphKeys.REGULARIZATION_LOSSES`; that of
     `activity_regularizer(output)` is divided by the batch size.
     """
-    parts = _Parts(
-        Weight(kernel_initializer, kernel_regularizer, kernel_constraint),
-        Weight(bias_initializer, bias_regularizer, bias_constraint) if use_bias else None,
-        as_activation(activation),
-        activity_regularizer,
-        trainable,
-    )
+    parts = _Parts(locals())
     with layer_scope(name, "dense", reuse, inputs):
         x = convert_to_tensor(inputs, name="inputs")
         check_min_rank(x._spec.shape, 2, "the input")
@@ -115,13 +115,7 @@ def conv1d(
     reuse: Any = None,
 ) -> Tensor:
     """As `dense`, with `nn.conv1d` to `filters` channels in place of the product."""
-    parts = _Parts(
-        Weight(kernel_initializer, kernel_regularizer, kernel_constraint),
-        Weight(bias_initializer, bias_regularizer, bias_constraint) if use_bias else None,
-        as_activation(activation),
-        activity_regularizer,
-        trainable,
-    )
+    parts = _Parts(locals())
     window = filters, kernel_size, strides, padding, data_format, dilation_rate
     with layer_scope(name, "conv1d", reuse, inputs):
         return _convolution(nn.conv1d, 1, inputs, window, parts)
@@ -149,13 +143,7 @@ def conv2d(
     reuse: Any = None,
 ) -> Tensor:
     """As `dense`, with `nn.conv2d` to `filters` channels in place of the product."""
-    parts = _Parts(
-        Weight(kernel_initializer, kernel_regularizer, kernel_constraint),
-        Weight(bias_initializer, bias_regularizer, bias_constraint) if use_bias else None,
-        as_activation(activation),
-        activity_regularizer,
-        trainable,
-    )
+    parts = _Parts(locals())
     window = filters, kernel_size, strides, padding, data_format, dilation_rate
     with layer_scope(name, "conv2d", reuse, inputs):
         return _convolution(nn.conv2d, 2, inputs, window, parts)
@@ -182,13 +170,7 @@ def conv2d_transpose(
     reuse: Any = None,
 ) -> Tensor:
     """As `dense`, with `nn.conv2d_transpose`, which makes images `strides` times as large."""
-    parts = _Parts(
-        Weight(kernel_initializer, kernel_regularizer, kernel_constraint),
-        Weight(bias_initializer, bias_regularizer, bias_constraint) if use_bias else None,
-        as_activation(activation),
-        activity_regularizer,
-        trainable,
-    )
+    parts = _Parts(locals())
     last, count = data_format == "channels_last", int(filters)
     padding, data_format = window_options(2, padding, data_format)
     size = spatial_ints(kernel_size, 2, last, "kernel_size")

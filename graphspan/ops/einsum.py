@@ -5,7 +5,6 @@ import functools
 import itertools
 import math
 import re
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +13,7 @@ from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Cost, Op, estimated_size, register_op
 from graphspan.graph.spec import Shape, Spec, format_shape
 from graphspan.graph.tensor import Operation, Tensor
+from graphspan.graph.user_code import warn
 from graphspan.ops.arguments import Gradients, convert_all
 from graphspan.ops.blas import product
 from graphspan.ops.core import emit
@@ -212,7 +212,7 @@ def einsum(
     Operands are multiplied in pairs, the smallest product first, which is `optimize="greedy"`.
     """
     if optimize not in ("greedy", "auto"):
-        warnings.warn(f"optimize={optimize!r} has no effect: einsum is greedy", stacklevel=2)
+        warn(f"optimize={optimize!r} has no effect: einsum is greedy")
     with name_scope(name, "einsum", inputs) as scope:
         op = Einsum(_spelled_out(equation, len(inputs)))
         return emit(op, *convert_all(inputs, "inputs"), name=scope)

@@ -1,7 +1,6 @@
 """Looking up rows of a table that may be sharded over devices."""
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from graphspan.graph.defaults import colocate_with, name_scope
 from graphspan.graph.op import Array, ArrayModule, Op, register_op
 from graphspan.graph.spec import Spec, format_shape, merge_shapes
 from graphspan.graph.tensor import Operation, Tensor
+from graphspan.graph.user_code import warn
 from graphspan.ops import shapes
 from graphspan.ops.arguments import Gradients, convert_all, convert_indices
 from graphspan.ops.arithmetic import add_n
@@ -106,7 +106,7 @@ def embedding_lookup(
     if partition_strategy not in ("mod", "div"):
         raise ValueError(f"partition_strategy must be 'mod' or 'div'; got {partition_strategy!r}")
     if not validate_indices:
-        warnings.warn("embedding_lookup always validates its ids", stacklevel=2)
+        warn("embedding_lookup always validates its ids")
     if params is None:
         raise ValueError("params must be a table or a list of its shards; got None")
     given = list(params) if isinstance(params, list | tuple | PartitionedVariable) else [params]

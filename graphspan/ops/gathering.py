@@ -6,7 +6,6 @@ Every index is checked here: NumPy would wrap a negative one, and CuPy any that 
 import contextlib
 import math
 import sys
-import warnings
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -18,6 +17,7 @@ from graphspan.graph.indexed_slices import IndexedSlices
 from graphspan.graph.op import Array, ArrayModule, Cost, Op, VariableRef, register_op
 from graphspan.graph.spec import Shape, Spec, compatible, format_shape, merge_shapes
 from graphspan.graph.tensor import Operation, Tensor
+from graphspan.graph.user_code import warn
 from graphspan.ops import shapes
 from graphspan.ops.arguments import (
     Gradients,
@@ -235,7 +235,7 @@ def gather(
     From a variable they are read on its device. Along axis 0 the gradient is an `IndexedSlices`.
     """
     if validate_indices is False:
-        warnings.warn("gather always validates its indices", stacklevel=2)
+        warn("gather always validates its indices")
     with name_scope(name, "GatherV2", [params, indices, axis]) as scope:
         x, picks = convert_to_tensor(params, name="params"), convert_indices(indices, "indices")
         at, inputs = int_argument(batch_dims if axis is None else axis, "axis")

@@ -6,12 +6,12 @@ one integer, one for each spatial axis, or one for each axis of the input. `padd
 """
 
 import functools
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.tensor import Tensor
+from graphspan.graph.user_code import warn
 from graphspan.ops import shapes
 from graphspan.ops.arguments import renamed
 from graphspan.ops.convolution import convolve, convolve_transposed
@@ -49,7 +49,7 @@ def _apply(
 
 def _note_cudnn(use_cudnn_on_gpu: bool | None) -> None:
     if use_cudnn_on_gpu is False:
-        warnings.warn("use_cudnn_on_gpu has no effect: graphspan never uses cuDNN", stacklevel=3)
+        warn("use_cudnn_on_gpu has no effect: graphspan never uses cuDNN")
 
 
 def conv1d(

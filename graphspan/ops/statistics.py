@@ -1,6 +1,5 @@
 """Norms and moments."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Op, register_op
 from graphspan.graph.spec import Spec
 from graphspan.graph.tensor import Operation, Tensor
+from graphspan.graph.user_code import warn
 from graphspan.ops.arguments import Gradients, apply, renamed
 from graphspan.ops.arithmetic import maximum, multiply, square, squared_difference
 from graphspan.ops.casting import cast
@@ -59,7 +59,7 @@ def moments(
 ) -> tuple[Tensor, Tensor]:
     """The mean and the variance of `x` along `axes`."""
     if shift is not None:
-        warnings.warn("shift has no effect: moments subtracts the mean itself", stacklevel=2)
+        warn("shift has no effect: moments subtracts the mean itself")
     keepdims = renamed("keepdims", keepdims, "keep_dims", keep_dims)
     with name_scope(name, "moments", [x, axes]):
         x = convert_to_tensor(x, name="x")

@@ -1,8 +1,6 @@
 """Warnings for TensorFlow options that graphspan accepts but cannot act on."""
 
-import functools
-
-from graphspan.graph.user_code import warn
+from graphspan.graph.user_code import warn_once
 
 _REASONS = {
     "aggregation": "it belongs to distribution strategies, which graphspan does not have",
@@ -20,10 +18,4 @@ def warn_if_set(**options: object) -> None:
     """Warn, once in a process, about each of these options that is not None."""
     for option, value in options.items():
         if value is not None:
-            _warn_once(option)
-
-
-@functools.cache
-def _warn_once(option: str) -> None:
-    message = f"{option} has no effect: {_REASONS[option]}"
-    warn(message)
+            warn_once(f"{option} has no effect: {_REASONS[option]}")

@@ -4,12 +4,12 @@ import os
 import socket
 import threading
 import time
-import warnings
 import weakref
 from typing import Any, ClassVar, Self
 
 from graphspan.graph.graph import Graph
 from graphspan.graph.graph_def import GraphDef
+from graphspan.graph.user_code import warn
 from graphspan.summary.messages import Summary, library
 
 
@@ -31,7 +31,7 @@ class FileWriter:
         session: Any = None,
     ) -> None:
         if session is not None:
-            warnings.warn("session has no effect: a FileWriter writes by itself", stacklevel=2)
+            warn("session has no effect: a FileWriter writes by itself")
         self._events = library("proto.event_pb2")
         self._logdir = os.fspath(logdir)
         if "://" in self._logdir:
@@ -78,10 +78,9 @@ class FileWriter:
 
     def add_run_metadata(self, run_metadata: Any, tag: str, global_step: Any = None) -> None:
         """Warns: graphspan shows a traced step in a report of its own, not in TensorBoard."""
-        warnings.warn(
+        warn(
             "add_run_metadata has no effect; look at the step with "
-            "timeline.Timeline(run_metadata.step_stats)",
-            stacklevel=2,
+            "timeline.Timeline(run_metadata.step_stats)"
         )
 
     def _start_at(self, global_step: int) -> None:
@@ -97,7 +96,7 @@ class FileWriter:
         """Record an `Event` message."""
         with self._lock:
             if self._records is None:
-                warnings.warn("this FileWriter is closed; call reopen() first", stacklevel=2)
+                warn("this FileWriter is closed; call reopen() first")
                 return
             self._records.write(event.SerializeToString())
             self._waiting += 1

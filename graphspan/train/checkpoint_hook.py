@@ -63,14 +63,17 @@ class CheckpointSaverHook(GlobalStepHook):
         self._listeners = list(listeners or ())
 
     def begin(self) -> None:
+        """Tell the listeners. Raises RuntimeError if the graph has no global step."""
         super().begin()
         for listener in self._listeners:
             listener.begin()
 
     def after_create_session(self, session: Session, coord: Coordinator) -> None:
+        """Save the model as the session finds it."""
         self._save(session, self._read_step(session))
 
     def after_run(self, run_context: SessionRunContext, run_values: SessionRunValues) -> None:
+        """Save if it is due, and stop training if a listener then asks for that."""
         step = self._due_step(self._timer, run_context, run_values.results)
         if step is not None and self._save(run_context.session, step):
             run_context.request_stop()
@@ -80,6 +83,7 @@ class CheckpointSaverHook(GlobalStepHook):
             self._save(session, step)
 
     def end(self, session: Session) -> None:
+        """Save, unless the last save was at this global step, and tell the listeners."""
         self._before_stop(session)
         for listener in self._listeners:
             listener.end(session, self._timer.last_triggered_step() or 0)

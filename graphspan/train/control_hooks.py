@@ -34,12 +34,14 @@ class StopAtStepHook(GlobalStepHook):
         self._reached = False
 
     def after_create_session(self, session: Session, coord: Coordinator) -> None:
+        """Read the global step. `num_steps` counts from the first session's."""
         step = self._read_step(session)
         if self._last_step is None:
             self._last_step = step + self._num_steps
         self._reached = step >= self._last_step
 
     def after_run(self, run_context: SessionRunContext, run_values: SessionRunValues) -> None:
+        """Ask to stop if the global step has reached the last one."""
         last = self._last_step
         assert last is not None
         if run_values.results + 1 >= last and self._read_step(run_context.session) >= last:
@@ -56,6 +58,7 @@ class GlobalStepWaiterHook(GlobalStepHook):
         self._awaited = wait_until_step
 
     def before_run(self, run_context: SessionRunContext) -> None:
+        """Before the first step, block without a limit until the global step is high enough."""
         if self._awaited > 0:
             patience = Patience(None)
             while (step := self._read_step(run_context.session)) < self._awaited:
@@ -75,9 +78,11 @@ class NanTensorHook(SessionRunHook):
         self._fail = fail_on_nan_loss
 
     def before_run(self, run_context: SessionRunContext) -> SessionRunArgs:
+        """Ask for the loss."""
         return SessionRunArgs(self._loss)
 
     def after_run(self, run_context: SessionRunContext, run_values: SessionRunValues) -> None:
+        """Raise, or log a warning and ask to stop, if any element of the loss is NaN."""
         if np.isnan(run_values.results).any():
             message = "NaN loss during training; lower the learning rate, or check the input"
             if self._fail:
@@ -93,6 +98,7 @@ class FeedFnHook(SessionRunHook):
         self.feed_fn = feed_fn
 
     def before_run(self, run_context: SessionRunContext) -> SessionRunArgs:
+        """Call `feed_fn`. A tensor that the program or another hook also feeds is a RuntimeError."""
         return SessionRunArgs(None, self.feed_fn())
 
 
@@ -106,5 +112,6 @@ class FinalOpsHook(SessionRunHook):
         self.final_ops_values: Any = None
 
     def end(self, session: Session) -> None:
+        """Run `final_ops` as a step of their own, unless they are None."""
         if self._step[0] is not None:
             self.final_ops_values = session.run(*self._step)

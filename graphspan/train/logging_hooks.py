@@ -50,6 +50,7 @@ class LoggingTensorHook(SessionRunHook):
         self._count = 0
 
     def begin(self) -> None:
+        """Look the tensors up in the default graph, and count steps from zero."""
         graph = get_default_graph()
         self._fetches = {
             label: graph.as_graph_element(
@@ -62,17 +63,20 @@ class LoggingTensorHook(SessionRunHook):
             self._timer.reset()
 
     def before_run(self, run_context: SessionRunContext) -> SessionRunArgs | None:
+        """Ask for the tensors if a line is due."""
         due = self._timer is not None and self._timer.should_trigger_for_step(self._count)
         # A list, since tensors cannot be sorted as the keys of a fetched dict are.
         return SessionRunArgs(list(self._fetches.values())) if due else None
 
     def after_run(self, run_context: SessionRunContext, run_values: SessionRunValues) -> None:
+        """Log the values, if they were asked for."""
         if self._timer is not None and run_values.results is not None:
             self._timer.update_last_triggered_step(self._count)
             self._log(run_values.results)
         self._count += 1
 
     def end(self, session: Session) -> None:
+        """With `at_end`, fetch the tensors in a step without feeds, and log them."""
         if self._at_end:
             self._log(session.run(list(self._fetches.values())))
 
@@ -96,14 +100,17 @@ class _WritingHook(GlobalStepHook):
         self._writer = writer
 
     def begin(self) -> None:
+        """Open the folder's writer. Raises RuntimeError if the graph has no global step."""
         super().begin()
         if self._writer is None and self._folder:
             self._writer = FileWriterCache.get(self._folder)
 
     def after_create_session(self, session: Session, coord: Coordinator) -> None:
-        self._timer.reset()  # A recovery takes the global step back.
+        """Begin the interval again, since a recovery takes the global step back."""
+        self._timer.reset()
 
     def end(self, session: Session) -> None:
+        """Flush the writer, which stays open."""
         if self._writer is not None:
             self._writer.flush()
 
@@ -121,6 +128,7 @@ class StepCounterHook(_WritingHook):
         super().__init__(SecondOrStepTimer(every_n_secs, every_n_steps), output_dir, summary_writer)
 
     def after_run(self, run_context: SessionRunContext, run_values: SessionRunValues) -> None:
+        """Report the rate if it is due. The first time only starts the clock."""
         if (step := self._due_step(self._timer, run_context, run_values.results)) is not None:
             report_rate(self._timer, step, self._global_step, self._writer)
 
@@ -163,6 +171,7 @@ class SummarySaverHook(_WritingHook):
         self._step = 0
 
     def after_create_session(self, session: Session, coord: Coordinator) -> None:
+        """Write the graph once, and have TensorBoard drop the summaries of later global steps."""
         super().after_create_session(session, coord)
         assert self._writer is not None
         if not self._drawn:
@@ -172,11 +181,13 @@ class SummarySaverHook(_WritingHook):
         self._writer._start_at(self._step + 1)
 
     def before_run(self, run_context: SessionRunContext) -> SessionRunArgs:
+        """Ask for the global step, and for the summaries if they are due."""
         summaries = self._summary_op if self._scaffold is None else self._scaffold.summary_op
         due = summaries is not None and self._timer.should_trigger_for_step(self._step)
         return SessionRunArgs([self._global_step, *(nest.flatten(summaries) if due else ())])
 
     def after_run(self, run_context: SessionRunContext, run_values: SessionRunValues) -> None:
+        """Write any summaries, under the global step that was fetched with them."""
         assert self._writer is not None
         step, *summaries = run_values.results
         if summaries:

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from graphspan.checkpoint import files
+from graphspan.graph.user_code import warn_ignored
 from graphspan.ops.absent import explainer
 from graphspan.ops.core import is_tensor
 from graphspan.ops.variable_lists import global_variables
@@ -18,7 +19,6 @@ from graphspan.train.checkpoint_state import (
     state_path,
     update_checkpoint_state,
 )
-from graphspan.train.ignored import warn_ignored
 from graphspan.train.saveables import saveables
 from graphspan.train.saver_steps import SaverSteps
 

@@ -4,17 +4,16 @@ import collections
 import contextlib
 import os
 import time
-import warnings
 from collections.abc import Mapping
 from typing import Any, Self
 
 from graphspan import errors
 from graphspan.cluster.clusters import LocalCluster
 from graphspan.graph.device_spec import DeviceSpec
+from graphspan.graph.user_code import warn, warn_ignored
 from graphspan.protocol.client import split_target
 from graphspan.protocol.settings import task_name
 from graphspan.train.cluster_spec import ClusterSpec
-from graphspan.train.ignored import warn_ignored
 from graphspan.train.restarts import processes
 
 _POLL_S = 1.0
@@ -114,8 +113,7 @@ def _check_against(master: str, spec: ClusterSpec) -> None:
         )
     for job, tasks in spec.as_dict().items():
         if isinstance(tasks, list) and len(tasks) < counts[job]:
-            message = f"the ClusterSpec uses {len(tasks)} of the {counts[job]} tasks of {job!r}"
-            warnings.warn(message, stacklevel=3)
+            warn(f"the ClusterSpec uses {len(tasks)} of the {counts[job]} tasks of {job!r}")
 
 
 def _summary(spec: ClusterSpec) -> dict[str, int]:

@@ -1,10 +1,10 @@
 """`MonitoredTrainingSession`: a `MonitoredSession` with the usual hooks."""
 
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
 from graphspan.graph.defaults import GraphKeys, get_collection
+from graphspan.graph.user_code import warn
 from graphspan.session.options import ConfigProto
 from graphspan.summary import messages
 from graphspan.train.checkpoint_hook import CheckpointSaverHook
@@ -67,7 +67,7 @@ def MonitoredTrainingSession(
 def can_write_summaries() -> bool:
     """Whether the `summaries` extra is installed. If not, warns if the graph has summaries."""
     if not messages.installed() and get_collection(GraphKeys.SUMMARIES):
-        warnings.warn("no summary is written without graphspan[summaries]", stacklevel=3)
+        warn("no summary is written without graphspan[summaries]")
     return messages.installed()
 
 
