@@ -46,6 +46,7 @@ from .compat.spellings import (
     disable_resource_variables as disable_resource_variables,
     disable_v2_behavior as disable_v2_behavior,
     executing_eagerly as executing_eagerly,
+    initialize_all_tables as initialize_all_tables,
     initialize_all_variables as initialize_all_variables,
     initialize_local_variables as initialize_local_variables,
     initialize_variables as initialize_variables,
@@ -348,6 +349,7 @@ from .ops.variable_lists import (
     local_variables as local_variables,
     local_variables_initializer as local_variables_initializer,
     report_uninitialized_variables as report_uninitialized_variables,
+    tables_initializer as tables_initializer,
     trainable_variables as trainable_variables,
     variables_initializer as variables_initializer,
 )

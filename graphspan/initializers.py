@@ -18,6 +18,7 @@ from graphspan.ops.initializers import Zeros as zeros
 from graphspan.ops.initializers import he_normal, he_uniform, lecun_normal, lecun_uniform
 from graphspan.ops.variable_lists import global_variables_initializer as global_variables
 from graphspan.ops.variable_lists import local_variables_initializer as local_variables
+from graphspan.ops.variable_lists import tables_initializer
 from graphspan.ops.variable_lists import variables_initializer as variables
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "orthogonal",
     "random_normal",
     "random_uniform",
+    "tables_initializer",
     "truncated_normal",
     "uniform_unit_scaling",
     "variables",

@@ -1,5 +1,7 @@
 """The dtypes and `cast`, as in `tf.dtypes`. All are at the top level too."""
 
+from typing import TYPE_CHECKING
+
 from graphspan.compat.spellings import double, half
 from graphspan.graph.dtypes import (
     DType,
@@ -18,6 +20,7 @@ from graphspan.graph.dtypes import (
     uint32,
     uint64,
 )
+from graphspan.ops.absent import explainer
 from graphspan.ops.casting import cast
 
 __all__ = [
@@ -40,3 +43,7 @@ __all__ = [
     "uint32",
     "uint64",
 ]
+
+
+if not TYPE_CHECKING:
+    __getattr__ = explainer(__name__)

@@ -1,10 +1,11 @@
 """Nested lists, tuples, named tuples and dicts, as in `tf.nest`. Anything else is a leaf."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from graphspan.graph import nest
 from graphspan.graph.nest import flatten
+from graphspan.ops.absent import explainer
 
 __all__ = ["assert_same_structure", "flatten", "is_nested", "map_structure", "pack_sequence_as"]
 
@@ -34,3 +35,7 @@ def map_structure(func: Callable[..., Any], *structure: Any) -> Any:
     for other in structure[1:]:
         assert_same_structure(structure[0], other)
     return nest.pack_as(structure[0], list(map(func, *map(flatten, structure))))
+
+
+if not TYPE_CHECKING:
+    __getattr__ = explainer(__name__)

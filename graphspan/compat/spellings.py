@@ -31,6 +31,7 @@ svd = linalg.svd
 
 all_variables = variable_lists.global_variables
 initialize_all_variables = variable_lists.global_variables_initializer
+initialize_all_tables = variable_lists.tables_initializer
 initialize_local_variables = variable_lists.local_variables_initializer
 initialize_variables = variable_lists.variables_initializer
 

@@ -2,11 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from graphspan.data.dataset import Dataset
 from graphspan.data.stages import add_stage, within
 from graphspan.graph.device_spec import DeviceSpec
 from graphspan.graph.scoping import device_name
+from graphspan.ops.absent import explainer
 from graphspan.ops.datasets import AUTOTUNE, Copy
 
 __all__ = ["AUTOTUNE", "copy_to_device", "prefetch_to_device"]
@@ -42,3 +44,7 @@ def prefetch_to_device(
     """Like `copy_to_device` and then `prefetch`. The pipeline before it stays where it is."""
     copy = copy_to_device(device, "")
     return lambda dataset: copy(dataset).prefetch(buffer_size)
+
+
+if not TYPE_CHECKING:
+    __getattr__ = explainer(__name__)

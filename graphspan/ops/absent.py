@@ -16,8 +16,7 @@ _ADVICE = {
         TextLineReader FixedLengthRecordReader WholeFileReader train.string_input_producer
         train.input_producer train.slice_input_producer train.range_input_producer train.batch
         train.batch_join train.shuffle_batch train.shuffle_batch_join train.QueueRunner
-        train.add_queue_runner train.start_queue_runners train.queue_runner
-        train.match_filenames_once""",
+        train.add_queue_runner train.queue_runner train.match_filenames_once""",
     "there are no file or record ops; read files in Python, with data.Dataset.from_generator": """
         io python_io read_file decode_csv decode_raw parse_example parse_single_example
         FixedLenFeature VarLenFeature train.Example train.Feature train.Features
@@ -47,7 +46,7 @@ _ADVICE = {
     "there are no sparse or ragged tensors; use gather, scatter_nd and unsorted_segment_sum": """
         SparseTensor sparse sparse_placeholder sparse_to_dense sparse_tensor_dense_matmul
         RaggedTensor ragged nn.embedding_lookup_sparse""",
-    "there are no lookup tables; map words to ids in Python": "lookup tables_initializer",
+    "there are no lookup tables; map words to ids in Python": "lookup",
     "there are no complex numbers": "complex complex64 complex128 linalg.eig",
     "TensorFlow's private modules have no counterpart; use the public names": "python core",
 }

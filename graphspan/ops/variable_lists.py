@@ -47,6 +47,15 @@ def local_variables_initializer() -> Operation:
     return variables_initializer(local_variables())
 
 
+def tables_initializer(name: str = "init_all_tables") -> Operation:
+    """An operation that runs those in `GraphKeys.TABLE_INITIALIZERS`, as a `Scaffold` does.
+
+    graphspan has no lookup tables, so it does nothing unless the program has added something
+    there, such as an iterator's `initializer`.
+    """
+    return group(get_collection(GraphKeys.TABLE_INITIALIZERS), name=name)
+
+
 def as_variables(var_list: Iterable[Any]) -> list[Variable]:
     """Return `var_list` as a list. Raises TypeError unless it holds only variables."""
     if isinstance(var_list, Variable):

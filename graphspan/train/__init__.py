@@ -52,6 +52,7 @@ from graphspan.train.optimizers import (
     MomentumOptimizer,
     RMSPropOptimizer,
 )
+from graphspan.train.queue_runners import start_queue_runners
 from graphspan.train.run_hook import (
     SecondOrStepTimer,
     SessionRunArgs,
@@ -142,6 +143,7 @@ __all__ = [
     "polynomial_decay",
     "remove_checkpoint",
     "replica_device_setter",
+    "start_queue_runners",
     "update_checkpoint_state",
 ]
 

@@ -4,11 +4,13 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from graphspan.graph.defaults import GraphKeys, get_default_graph
+from graphspan.ops.core import group
 from graphspan.ops.variable_lists import (
     global_variables,
     global_variables_initializer,
     local_variables_initializer,
     report_uninitialized_variables,
+    tables_initializer,
 )
 from graphspan.session.options import ConfigProto
 from graphspan.session.session import Session
@@ -25,7 +27,7 @@ DEFAULTS: dict[str, tuple[str, Callable[[], Any]]] = {
         GraphKeys.READY_FOR_LOCAL_INIT_OP,
         lambda: report_uninitialized_variables(global_variables()),
     ),
-    "local_init_op": (GraphKeys.LOCAL_INIT_OP, local_variables_initializer),
+    "local_init_op": (GraphKeys.LOCAL_INIT_OP, lambda: Scaffold.default_local_init_op()),
     "summary_op": (GraphKeys.SUMMARY_OP, merge_all),
     "saver": (GraphKeys.SAVERS, lambda: Saver(allow_empty=True)),
 }
@@ -100,8 +102,8 @@ class Scaffold:
 
     @staticmethod
     def default_local_init_op() -> Any:
-        """The operation that initialises the local variables."""
-        return local_variables_initializer()
+        """An operation that initialises the local variables, and runs `tables_initializer`."""
+        return group(local_variables_initializer(), tables_initializer())
 
     def _manager(self) -> SessionManager:
         self.finalize()

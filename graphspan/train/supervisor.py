@@ -15,6 +15,7 @@ from graphspan.summary import FileWriterCache
 from graphspan.train.checkpoint_state import StrPath
 from graphspan.train.coordinator import Coordinator, LooperThread
 from graphspan.train.logging_hooks import report_rate
+from graphspan.train.queue_runners import threads_of
 from graphspan.train.run_hook import SecondOrStepTimer
 from graphspan.train.scaffold import DEFAULTS, Scaffold
 from graphspan.train.session_manager import SessionManager
@@ -179,11 +180,7 @@ class Supervisor:
         """Start the threads of these runners, such as `get_chief_queue_runner()`."""
         if queue_runners is None:
             queue_runners = self._graph.get_collection(GraphKeys.QUEUE_RUNNERS)
-        return [
-            thread
-            for runner in queue_runners
-            for thread in runner.create_threads(sess, self.coord, daemon=True, start=True)
-        ]
+        return threads_of(queue_runners, sess, self.coord)
 
     def loop(
         self,

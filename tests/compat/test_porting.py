@@ -4,6 +4,7 @@ import functools
 import importlib
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import pytest
@@ -63,6 +64,9 @@ def test_any_other_missing_name_points_to_the_page_too():
         gs.gfile,
         gs.logging,
         gs.app,
+        gs.data.experimental,
+        gs.dtypes,
+        gs.nest,
     ):
         with pytest.raises(AttributeError, match=r"no attribute 'unheard_of'.*porting\.md"):
             _ = module.unheard_of
@@ -133,3 +137,54 @@ def test_programs_can_reach_the_plain_session_of_a_monitored_one(fresh_graph, tm
 def test_a_saver_says_that_it_exports_no_meta_graph():
     with pytest.raises(AttributeError, match=r"export_meta_graph.*porting\.md"):
         tf.train.Saver(defer_build=True).export_meta_graph("model.meta")
+
+
+def test_the_boilerplate_for_tables_and_queues_does_nothing(fresh_graph):
+    tables = tf.tables_initializer()
+    assert (tables.name, tables.type, tables.control_inputs) == ("init_all_tables", "NoOp", [])
+    with pytest.raises(ValueError, match="needs a session"):
+        tf.train.start_queue_runners()
+    with pytest.raises(TypeError, match="must be a Session"):
+        tf.train.start_queue_runners(tf.train.Coordinator())
+    with tf.Session() as session:
+        assert session.run([tables, tf.initialize_all_tables()]) == [None, None]
+        assert tf.train.start_queue_runners(coord=tf.train.Coordinator()) == []
+    with tf.train.MonitoredSession() as session:
+        assert tf.train.start_queue_runners(session) == []
+
+
+def test_a_monitored_session_runs_the_table_initializers(fresh_graph):
+    iterator = tf.data.Dataset.range(3, 5).make_initializable_iterator()
+    tf.add_to_collection(tf.GraphKeys.TABLE_INITIALIZERS, iterator.initializer)
+    element = iterator.get_next()
+    with tf.train.MonitoredSession() as session:
+        assert session.run(element) == 3
+
+
+def test_a_queue_runner_in_the_collection_is_started(fresh_graph):
+    weight, step = tf.Variable(4.0), tf.train.get_or_create_global_step()
+    optimizer = tf.train.SyncReplicasOptimizer(tf.train.GradientDescentOptimizer(1.0), 1)
+    train = optimizer.minimize(weight * 1, step)
+    tf.add_to_collection(tf.GraphKeys.QUEUE_RUNNERS, optimizer.get_chief_queue_runner())
+    coord = tf.train.Coordinator()
+    with tf.Session() as session:
+        session.run(tf.global_variables_initializer())
+        session.run(optimizer.chief_init_op)
+        threads = tf.train.start_queue_runners(session, coord)
+        session.run(train, options=tf.RunOptions(timeout_in_ms=60_000))
+        assert session.run([weight, step]) == [3, 1]
+        coord.request_stop()
+        coord.join(threads)
+
+
+def test_a_warning_names_the_users_line_in_each_file(fresh_graph):
+    source = "gs.nn.moments([1.0], [0], 0.0)\ngs.train.Saver(allow_empty=True, filename='a')"
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("default")
+        for file in ("a.py", "b.py"):
+            code, names = compile(source, file, "exec"), {"gs": gs, "__name__": "__main__"}
+            exec(code, names)
+            exec(code, names)
+    assert [(w.filename, w.lineno) for w in caught] == [
+        (file, line) for file in ("a.py", "b.py") for line in (1, 2)
+    ]
