@@ -98,7 +98,7 @@ class FeedFnHook(SessionRunHook):
         self.feed_fn = feed_fn
 
     def before_run(self, run_context: SessionRunContext) -> SessionRunArgs:
-        """Call `feed_fn`. A tensor that the program or another hook also feeds is a RuntimeError."""
+        """Call `feed_fn`. If anyone else feeds the same tensor, the step is a RuntimeError."""
         return SessionRunArgs(None, self.feed_fn())
 
 
