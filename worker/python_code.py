@@ -85,10 +85,7 @@ class PythonCode:
                 return function(*arguments)
         except BaseException as error:
             kinds = (kind for cause, kind in _ERROR_CLASSES.items() if isinstance(error, cause))
-            own = error.__traceback__ and error.__traceback__.tb_next
-            lines = "".join(traceback.format_exception(type(error), error, own)).splitlines()
-            report = "\n".join([_summary(error), *(f"  {line}" for line in lines)])
-            kind = next(kinds, errors.UnknownError)
+            kind, report = next(kinds, errors.UnknownError), _report(error)
         raise self._error(kind, report)
 
     def _result(self, value: Any, dtype: dtypes.DType) -> Array:
@@ -148,6 +145,13 @@ def _loading_fix(error: BaseException) -> str:
 
 def _summary(error: BaseException) -> str:
     return traceback.format_exception_only(error)[0].partition("\n")[0]
+
+
+def _report(error: BaseException) -> str:
+    # Not in the function that caught it, whose frame and the traceback would keep each other.
+    own = error.__traceback__ and error.__traceback__.tb_next
+    lines = "".join(traceback.format_exception(type(error), error, own)).splitlines()
+    return "\n".join([_summary(error), *(f"  {line}" for line in lines)])
 
 
 def _argument(value: Array) -> Any:

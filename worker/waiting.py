@@ -23,6 +23,8 @@ class Alarm:
     def __init__(self, loop: Loop, step: "Step") -> None:
         self._loop = loop
         self._step = step
+        # Not the alarm itself: a call that no wait follows would tie it and the step into a cycle.
+        self._key = object()
 
     def __call__(self, *unused: object) -> None:
         self._loop.call_soon(self._ring)
@@ -30,14 +32,14 @@ class Alarm:
     def _ring(self) -> None:
         step = self._step
         if step.alive:
-            step.inbox[self] = None
-            if (run := step.waiting.pop(self, None)) is not None:
+            step.inbox[self._key] = None
+            if (run := step.waiting.pop(self._key, None)) is not None:
                 run.advance(True)
 
     def wait(self) -> Waiting[None]:
         """Wait for a call since the last wait. If the step is aborted, this never returns."""
-        yield self
-        self._step.inbox.pop(self, None)
+        yield self._key
+        self._step.inbox.pop(self._key, None)
 
 
 class Stopped(BaseException):

@@ -31,7 +31,7 @@ from graphspan.wire.frames import (
     ProtocolError,
 )
 from graphspan.wire.limits import MAX_HEADER_BYTES
-from graphspan.wire.link import Handler, Offer
+from graphspan.wire.link import Handler, Offer, ignore
 from graphspan.wire.pool import BufferPool
 from graphspan.wire.writer import Writer
 
@@ -58,6 +58,17 @@ class Receiver(Protocol):
 
     def note_progress(self) -> None:
         """Part of a message has come."""
+
+
+class _Nobody:
+    """The receiver once the connection is closed."""
+
+    def __init__(self) -> None:
+        self.on_message: Handler = ignore
+        self.on_offer: Callable[[Offer], None] = ignore
+
+    def note_progress(self) -> None:
+        """See `Receiver`."""
 
 
 class Reader:
@@ -256,7 +267,8 @@ class Reader:
                 raise ProtocolError(f"an unexpected frame of kind {kind}")
 
     def close(self) -> None:
-        """Drop the peer's segments and any half-received message."""
+        """Drop the peer's segments, any half-received message, and the receiver."""
+        self._receiver = _Nobody()  # It refers to us, and a cycle would keep the buffers.
         while self._descriptors:
             os.close(self._descriptors.pop())
         self._segments.clear()

@@ -112,6 +112,7 @@ class SocketChannel:
         self._end_pulse()
         self._writer.close()
         self._reader.close()
+        self.on_message = ignore
 
 
 def _time_left_s(deadline: float | None) -> float:

@@ -32,6 +32,7 @@ from graphspan.wire.frames import (
     unpacked,
 )
 from graphspan.wire.limits import MAX_HEADER_BYTES, refusal
+from graphspan.wire.link import ignore
 from graphspan.wire.pool import SMALL_BYTES, BufferPool
 
 _Bytes = bytes | memoryview
@@ -239,6 +240,7 @@ class Writer:
 
     def close(self) -> None:
         """Drop what is queued, and end the peer's leases."""
+        self._notify = ignore  # Its owner refers to us, and a cycle would keep the buffers.
         for lease in list(self._leases):
             self.end_lease(lease, retire=True)
         for held in (self._announced, self._ready, self._streams, self._unannounced):
