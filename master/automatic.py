@@ -3,13 +3,14 @@
 import collections
 import contextlib
 import itertools
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from graphspan import errors
 from graphspan.graph.node import Node, Ref
 from graphspan.graph.spec import Shape
 from graphspan.master.estimates import Estimate, Estimator, Step, pausing
+from graphspan.master.ordinary import OrdinaryPlacer
 from graphspan.master.prune import new_node_ids, prune
 from graphspan.master.purpose import all_results
 from graphspan.master.reads import add_reads
@@ -70,18 +71,14 @@ class AutoPlacer:
         graph: Sequence[Node],
         devices: DeviceSet,
         estimator: Estimator,
-        related: Callable[[Sequence[Node]], Sequence[Node]],
-        default: Callable[[Sequence[Node]], dict[int, Choice]],
+        ordinary: OrdinaryPlacer,
         site: Site | None,
     ) -> None:
-        """Given a step's nodes, `related` adds those that constrain them, and `default` is the
-        ordinary placement of all these. Private variables need no `site`.
-        """
+        """Private variables need no `site`."""
         self._graph = graph
         self._devices = devices
         self._estimator = estimator
-        self._related = related
-        self._default = default
+        self._ordinary = ordinary
         self._site = site
         self._kept: dict[Hashable, Placed] = {}
         # Where steps have left state, where they use large constants, and all that they hold.
@@ -134,7 +131,7 @@ class AutoPlacer:
         if self._site is None:
             return {}
         fresh = {n.inputs[0][0] for n in needed if isinstance(n.op, Assign) and n.op.initializes}
-        variables = [n for n in self._related(needed) if isinstance(n.op, VariableOp)]
+        variables = [n for n in self._ordinary.related(needed) if isinstance(n.op, VariableOp)]
         return {
             node.id: home
             for node in variables
@@ -196,8 +193,8 @@ class AutoPlacer:
     ) -> _Solved:
         (work, nodes, _), hardware, _ = estimate
         graph = self._graph
-        related = self._related(needed)
-        constraints = Constraints(related, self._devices, self._default(related), homes)
+        related = self._ordinary.related(needed)
+        constraints = Constraints(related, self._devices, self._ordinary.place(related), homes)
         # Reads, and gathers that now take a variable itself, join that variable's group.
         members = {node.id: node for node in related} | {node.id: node for node in nodes}
         job_of = {node.id: index for index, node in enumerate(nodes)}
@@ -218,7 +215,7 @@ class AutoPlacer:
 
     def _placed(self, needed: Sequence[Node], solved: _Solved, homes: Mapping[int, str]) -> Placed:
         (problem, outcome, nodes), devices = solved, solved.devices()
-        default = self._default(needed)
+        default = self._ordinary.place(needed)
         chosen = f"chosen for {self._estimator.goal.objective}"
         choices = {}
         weights: dict[str, dict[Hashable, Weight]] = collections.defaultdict(dict)

@@ -1,15 +1,15 @@
 """Describing a session's steps to the algorithms of `placement`, and predicting them."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from graphspan import errors
-from graphspan.graph.node import ArmId, Node, Ref
+from graphspan.graph.node import Node, Ref
 from graphspan.graph.spec import Shape, compatible, format_shape
-from graphspan.master.order import Blocks
+from graphspan.master.order import Blocks, as_run
 from graphspan.master.prune import Signature
 from graphspan.master.site import Site
-from graphspan.ops.control_flow import If, LoopCond, While
+from graphspan.ops.control_flow import LoopCond
 from graphspan.ops.iterators import GetNext
 from graphspan.ops.py_func import PythonCall
 from graphspan.ops.waiting import WaitingOp
@@ -167,17 +167,3 @@ def pausing(nodes: Sequence[Node]) -> set[int]:
     """The indices of the nodes at which a device may turn to another step."""
     kinds = WaitingOp, PythonCall, GetNext, LoopCond
     return {index for index, node in enumerate(nodes) if isinstance(node.op, kinds)}
-
-
-def as_run(blocks: Blocks) -> list[Node]:
-    """A node without a device has no inputs, and may be used before its place in the order."""
-    return sorted(flattened(blocks), key=lambda node: bool(node.device or node.inputs))
-
-
-def flattened(blocks: Blocks, arm: ArmId | None = None) -> Iterator[Node]:
-    """The nodes in the order in which they run, with each branch or loop before its arms."""
-    for node in blocks.get(arm, ()):
-        yield node
-        if isinstance(node.op, If | While):
-            yield from flattened(blocks, (node.id, 0))
-            yield from flattened(blocks, (node.id, 1))

@@ -2,7 +2,7 @@
 
 import collections
 import heapq
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from graphspan import errors
 from graphspan.graph.node import ArmId, Node
@@ -11,6 +11,9 @@ from graphspan.protocol.messages import node_error
 
 # The ordered nodes of each arm, and under None those of the top level.
 Blocks = dict[ArmId | None, list[Node]]
+
+# The ops that own arms, and those that carry an owner's results out of them.
+OWNERS, RESULTS = (If, While), (Merge, Exit)
 
 
 def order(nodes: Sequence[Node], turns: Mapping[str, int] | None = None) -> Blocks:
@@ -21,6 +24,8 @@ def order(nodes: Sequence[Node], turns: Mapping[str, int] | None = None) -> Bloc
     order in which the user made them. With `turns`, by name, they come in those instead, and a
     node that has none comes as soon as it can.
     """
+    if not turns and _needs_no_sorting(nodes):
+        return collections.defaultdict(list, {None: list(nodes)})
     given = _turns(nodes, turns) if turns else None
     successors, blockers = edges(nodes)
     ready: dict[ArmId | None, list[tuple[int, int]]] = {}
@@ -29,7 +34,7 @@ def order(nodes: Sequence[Node], turns: Mapping[str, int] | None = None) -> Bloc
         if not blockers[index]:
             heap.append((given[index] if given else -1, index))
     # A branch or loop may span devices, so count it as remote to everything.
-    places = [node.id if isinstance(node.op, If | While) else node.device for node in nodes]
+    places = [node.id if isinstance(node.op, OWNERS) else node.device for node in nodes]
     arrival = [-1] * len(nodes)
     blocks: Blocks = collections.defaultdict(list)
     for arm, heap in ready.items():
@@ -47,6 +52,13 @@ def order(nodes: Sequence[Node], turns: Mapping[str, int] | None = None) -> Bloc
     if any(blockers):
         raise _cycle([node for node, count in zip(nodes, blockers, strict=True) if count])
     return blocks
+
+
+def _needs_no_sorting(nodes: Sequence[Node]) -> bool:
+    """Earlier stages keep each node after its sources, so only transfers and arms can move one."""
+    if len({node.device for node in nodes} - {""}) > 1:
+        return False
+    return not any(node.arm is not None or isinstance(node.op, OWNERS) for node in nodes)
 
 
 def _turns(nodes: Sequence[Node], turns: Mapping[str, int]) -> list[int]:
@@ -71,8 +83,9 @@ def edges(nodes: Sequence[Node]) -> tuple[list[list[int]], list[int]]:
     successors: list[list[int]] = [[] for _ in nodes]
     blockers = [0] * len(nodes)
     for index, node in enumerate(nodes):
-        sources = [*(source for source, _ in node.inputs), *node.controls]
-        if isinstance(node.op, Merge | Exit):
+        sources = [source for source, _ in node.inputs]
+        sources += node.controls
+        if isinstance(node.op, RESULTS):
             sources.append(node.op.owner)
         for source in sources:
             before, after = index_of[source], index
@@ -87,8 +100,22 @@ def edges(nodes: Sequence[Node]) -> tuple[list[list[int]], list[int]]:
     return successors, blockers
 
 
+def as_run(blocks: Blocks) -> list[Node]:
+    """All nodes in one list. Those without a device come first: a use may precede their turn."""
+    return sorted(_flattened(blocks), key=lambda node: bool(node.device or node.inputs))
+
+
+def _flattened(blocks: Blocks, arm: ArmId | None = None) -> Iterator[Node]:
+    """The nodes in the order in which they run, with each branch or loop before its arms."""
+    for node in blocks.get(arm, ()):
+        yield node
+        if isinstance(node.op, OWNERS):
+            yield from _flattened(blocks, (node.id, 0))
+            yield from _flattened(blocks, (node.id, 1))
+
+
 def _cycle(stuck: list[Node]) -> errors.OpError:
-    node = next((node for node in stuck if isinstance(node.op, If | While)), stuck[0])
+    node = next((node for node in stuck if isinstance(node.op, OWNERS)), stuck[0])
     return node_error(
         errors.InvalidArgumentError,
         node.id,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from graphspan.graph.arm import BODY, CONDITION, ELSE, THEN
 from graphspan.graph.node import ArmId, Node, Ref
-from graphspan.master.order import Blocks
+from graphspan.master.order import OWNERS, Blocks
 from graphspan.ops.control_flow import If, LoopCond, Merge, While
 from graphspan.protocol.partition import Partition, Recv, Send
 
@@ -23,16 +23,13 @@ def partition(blocks: Blocks, new_ids: Iterator[int]) -> list[Partition]:
     """
     cutter = _Cutter(blocks, new_ids)
     cutter.cut(None)
-    return [
-        Partition(device, tuple(n for node in own for n in (node, *cutter.sends.get(node.id, ()))))
-        for device, own in cutter.nodes.items()
-    ]
+    return [Partition(device, cutter.with_sends(own)) for device, own in cutter.nodes.items()]
 
 
 class _Cutter:
     def __init__(self, blocks: Blocks, new_ids: Iterator[int]) -> None:
         self.nodes: dict[str, list[Node]] = collections.defaultdict(list)
-        self.sends: dict[int, list[Node]] = collections.defaultdict(list)  # By producer.
+        self._sends: dict[int, list[Node]] = collections.defaultdict(list)  # By producer.
         self._blocks = blocks
         self._new_ids = new_ids
         self._edges = itertools.count()
@@ -43,10 +40,11 @@ class _Cutter:
         # The devices that have a part in each branch or loop, as ordered sets.
         self._members: dict[int, dict[str, None]] = collections.defaultdict(dict)
         for node in self._by_id.values():
-            self._enrol(node)
+            if node.arm is not None or isinstance(node.op, Merge):
+                self._enrol(node)
 
     def _enrol(self, node: Node) -> None:
-        if not node.device or isinstance(node.op, If | While):
+        if not node.device or isinstance(node.op, OWNERS):
             return
         if isinstance(node.op, Merge):
             self._merges[node.op.owner].append(node)
@@ -63,10 +61,17 @@ class _Cutter:
             elif isinstance(node.op, While):
                 self._cut_loop(node, node.op.window)
             elif node.device:
-                inputs = tuple(self._bring(ref, node.device) for ref in node.inputs)
+                inputs = tuple([self._bring(ref, node.device) for ref in node.inputs])
                 if node.controls or inputs != node.inputs:
                     node = node._replace(inputs=inputs, controls=self._bring_controls(node))
                 self.nodes[node.device].append(node)
+
+    def with_sends(self, own: list[Node]) -> tuple[Node, ...]:
+        nodes = []
+        for node in own:
+            nodes.append(node)
+            nodes += self._sends.get(node.id, ())
+        return tuple(nodes)
 
     def _cut_branch(self, owner: Node) -> None:
         self.cut((owner.id, THEN))
@@ -120,7 +125,7 @@ class _Cutter:
                 arrival = source._replace(device=device, arm=None)
             else:
                 send, arrival = self._pair(source, ref[1], device)
-                self.sends[source.id].append(send)
+                self._sends[source.id].append(send)
                 # A tensor's arrival also proves that its node has run.
                 self._brought.setdefault(((source.id, _CONTROL), device), (arrival.id, 0))
             self.nodes[device].append(arrival)

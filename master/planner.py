@@ -1,16 +1,18 @@
 """One session's graph, and the stages that turn a kind of step into a plan for each task."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
-from graphspan.graph.node import Node, Ref
+from graphspan.graph.node import Node
 from graphspan.master.automatic import AutoPlacer, Placed
-from graphspan.master.estimates import Estimator, Step, as_run, fed_shapes, forecast
+from graphspan.master.estimates import Estimator, Step, fed_shapes, forecast
 from graphspan.master.narrow import narrow_transfers
 from graphspan.master.optimize import optimize
-from graphspan.master.order import Blocks, order
+from graphspan.master.order import Blocks, as_run, order
+from graphspan.master.ordinary import OrdinaryPlacer
 from graphspan.master.pacing import pace_senders
 from graphspan.master.partition import partition
+from graphspan.master.preview import node_rows, transfer_rows
 from graphspan.master.prune import Signature, new_node_ids, prune
 from graphspan.master.purpose import placeholders
 from graphspan.master.reads import add_reads
@@ -18,18 +20,12 @@ from graphspan.master.routes import Route, route
 from graphspan.master.schedule import mark_requests, schedule_recvs
 from graphspan.master.site import Site
 from graphspan.master.validate import check_node, check_signature
-from graphspan.placement.colocation import anchors
 from graphspan.placement.devices import DeviceSet
-from graphspan.placement.placer import Choice, place
-from graphspan.placement.shapes import Shapes
+from graphspan.placement.placer import Choice
 from graphspan.placement.work import is_copied
 from graphspan.protocol.partition import (
-    Feed,
     Fetch,
     Partition,
-    Recv,
-    Send,
-    carried_name,
 )
 from graphspan.protocol.placement import FeedShapes, Forecast, Profile
 from graphspan.protocol.settings import MeasuredCosts, Optimizations, SessionSettings
@@ -46,9 +42,7 @@ class Planner:
         self.devices = devices
         self._settings = settings
         self._graph: list[Node] = []
-        self._placed: dict[int, Choice] = {}
-        # A node with state stays where a plan first put it, whatever is added to the graph.
-        self._pinned: dict[int, str] = {}
+        self._ordinary = OrdinaryPlacer(self._graph, devices, settings)
         self._site = site = site or Site()
         self._estimator = Estimator(self._graph, devices, settings, site)
         self._automatic = None
@@ -57,19 +51,20 @@ class Planner:
                 self._graph,
                 devices,
                 self._estimator,
-                self._related,
-                self._placement,
+                self._ordinary,
                 None if settings.isolate else site,
             )
 
     def extend(self, nodes: Sequence[Node], complete: bool) -> None:
         """Add nodes, skipping those already here. Once `complete`, place the whole graph."""
+        graph = self._graph
+        agreed: set[Hashable] = set()
         for node in nodes:
-            if node.id >= len(self._graph):
-                check_node(self._graph, node)
-                self._graph.append(node)
+            if node.id >= len(graph):
+                check_node(graph, node, agreed)
+                graph.append(node)
         if complete and not self._settings.place_pruned_graph:
-            self._placement(self._graph)
+            self._ordinary.place(self._graph)
 
     def plan(
         self,
@@ -83,12 +78,10 @@ class Planner:
         needed = prune(self._graph, signature, new_ids)
         step = Step(signature, fed_shapes(self._graph, signature.feeds, feed_shapes))
         if self._automatic is None:
-            placed = Placed(self._placement(needed), {}, {})
+            placed = Placed(self._ordinary.place(needed), {}, {})
             blocks, partitions = self._partitions(needed, placed, costs, new_ids)
             routes = route(partitions, self._estimator.max_steps(blocks, step))
-            self._pinned.update(
-                (node.id, placed.choices[node.id].device) for node in needed if node.op.stateful
-            )
+            self._ordinary.keep(needed, placed.choices)
         else:
             placed = self._automatic.place(needed, step)
             routes = route(self._partitions(needed, placed, costs, new_ids)[1], placed.max_steps)
@@ -104,10 +97,8 @@ class Planner:
     def _partitions(
         self, needed: list[Node], placed: Placed, costs: MeasuredCosts, new_ids: Iterator[int]
     ) -> tuple[Blocks, list[Partition]]:
-        settings, choices = self._settings, placed.choices
-        nodes = add_reads(
-            [node._replace(device=_device(node, choices)) for node in needed], new_ids
-        )
+        settings = self._settings
+        nodes = add_reads(_with_devices(needed, placed.choices), new_ids)
         nodes = optimize(nodes, Optimizations(*settings.optimizations), new_ids)
         if settings.schedule_recvs:
             nodes = schedule_recvs(nodes, costs, new_ids)
@@ -137,71 +128,25 @@ class Planner:
         needed = prune(self._graph, step.signature, new_ids)
         automatic = self._automatic
         if automatic is None:
-            placed = Placed(self._placement(needed), {}, {})
+            placed = Placed(self._ordinary.place(needed), {}, {})
         else:
             placed = automatic.place(needed, step)
         blocks, partitions = self._partitions(needed, placed, _NOT_MEASURED, new_ids)
         estimate = self._estimator.estimate(as_run(blocks), step, profile)
         resident = {} if automatic is None else automatic.resident(estimate.hardware)
         return (
-            _rows(needed, placed.choices, feeds, automatic is not None),
-            list(_transfers(partitions, estimate.shapes)),
+            node_rows(needed, placed.choices, feeds, automatic is not None),
+            list(transfer_rows(partitions, estimate.shapes)),
             forecast(estimate, resident),
         )
 
-    def _placement(self, needed: Sequence[Node]) -> dict[int, Choice]:
-        soft = self._settings.soft_placement
-        if self._settings.place_pruned_graph:
-            return place(self._related(needed), self.devices, self._pinned, soft=soft)
-        if len(self._placed) < len(self._graph):
-            self._placed = place(self._graph, self.devices, self._pinned, soft=soft)
-        return self._placed
 
-    def _related(self, needed: Sequence[Node]) -> list[Node]:
-        """The nodes whose requests count for a step."""
-        if not self._settings.place_pruned_graph:
-            return self._graph
-        found = set()
-        pending = [node.id for node in needed if node.id >= 0]
-        while pending:
-            if (node_id := pending.pop()) not in found:
-                found.add(node_id)
-                pending += anchors(self._graph[node_id])
-        return [self._graph[node_id] for node_id in sorted(found)]
-
-
-def _device(node: Node, placed: Mapping[int, Choice]) -> str:
+def _with_devices(needed: Sequence[Node], choices: Mapping[int, Choice]) -> list[Node]:
     """Feeds, and constants that asked for no device, get none: they go to whoever uses them."""
-    if isinstance(node.op, Fetch):
-        return placed[node.inputs[0][0]].device
-    return "" if is_copied(node) else placed[node.id].device
-
-
-def _rows(
-    needed: Sequence[Node], placed: Mapping[int, Choice], feeds: Sequence[Ref], automatic: bool
-) -> list[Any]:
-    first_users = {
-        source: node.id for node in reversed(needed) if node.id >= 0 for source, _ in node.inputs
-    }
-    rows = {}
+    nodes = []
     for node in needed:
-        if isinstance(node.op, Feed) and (source := feeds[node.op.index][0]) in placed:
-            beside = first_users.get(node.id, source) if automatic else source
-            rows[source] = placed[beside].device, "it is fed, straight to whoever uses it"
-        elif node.id >= 0:
-            device, reason = placed[node.id]
-            rows[node.id] = device, "a copy goes to whoever uses it" if is_copied(node) else reason
-    return [(node_id, *rows[node_id]) for node_id in sorted(rows)]
-
-
-def _transfers(
-    partitions: Sequence[Partition], shapes: Shapes
-) -> Iterator[tuple[str, str, str, int | None]]:
-    nodes = [node for partition in partitions for node in partition.nodes]
-    sent = {n.op.edge: n.inputs[0] for n in nodes if isinstance(n.op, Send) and n.inputs}
-    for node in nodes:
-        if isinstance(node.op, Recv) and node.outputs:
-            ref = sent[node.op.edge]
-            size = None if ref in shapes.guessed else shapes.specs[ref].size
-            nbytes = None if size is None else size * node.outputs[0].dtype.size
-            yield carried_name(node), node.op.source, node.device, nbytes
+        if not is_copied(node):
+            beside = node.inputs[0][0] if type(node.op) is Fetch else node.id
+            node = node._replace(device=choices[beside].device)
+        nodes.append(node)
+    return nodes

@@ -2,13 +2,14 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from graphspan import errors
 from graphspan.graph.node import Node, Ref
+from graphspan.master.order import RESULTS
 from graphspan.master.pipelines import embed_pipeline
-from graphspan.ops.control_flow import Exit, LoopCond, Merge, NextIteration
+from graphspan.ops.control_flow import LoopCond, NextIteration
 from graphspan.ops.core import NoOp, Placeholder
 from graphspan.ops.iterators import StartPipeline
 from graphspan.protocol.messages import node_error
@@ -65,29 +66,37 @@ def _select(
             continue
         if isinstance(node.op, Placeholder):
             raise _missing_feed(node)
-        inputs = list(node.inputs)
         for index, ref in enumerate(node.inputs):
             if ref in feeds and index >= node.op.variable_inputs:
-                inputs[index] = used_feeds.setdefault(ref, feeds[ref]).id, 0
-            else:
-                pending.append(ref[0])
-        controls = tuple(control for control in node.controls if control not in satisfied)
-        pending += controls
+                node = _with_inputs_fed(node, feeds, used_feeds)
+                break
+        pending += [source for source, _ in node.inputs if source >= 0]
+        if node.controls:
+            node = node._replace(controls=tuple([c for c in node.controls if c not in satisfied]))
+            pending += node.controls
         if node.arm is not None:
             pending.append(node.arm[0])
-        if isinstance(node.op, Merge | Exit):
+        if isinstance(node.op, RESULTS):
             pending.append(node.op.owner)
         if node.id in partners:
             pending.append(partners[node.id])
-        if (node.inputs, node.controls) != (tuple(inputs), controls):
-            node = node._replace(inputs=tuple(inputs), controls=controls)
         kept[node.id] = node
     fetches = []
     for index, ref in enumerate(fetched):
         if ref in feeds:
             ref = used_feeds.setdefault(ref, feeds[ref]).id, 0
         fetches.append(Node(next(new_ids), f"_fetch_{index}", Fetch(index), (ref,)))
-    return [*used_feeds.values(), *(kept[node_id] for node_id in sorted(kept)), *fetches]
+    return [*used_feeds.values(), *[kept[node_id] for node_id in sorted(kept)], *fetches]
+
+
+def _with_inputs_fed(node: Node, feeds: Mapping[Ref, Node], used: dict[Ref, Node]) -> Node:
+    """An op that takes a variable itself keeps it, even if the variable's value is fed."""
+    held = node.op.variable_inputs
+    values = [
+        (used.setdefault(ref, feeds[ref]).id, 0) if ref in feeds else ref
+        for ref in node.inputs[held:]
+    ]
+    return node._replace(inputs=(*node.inputs[:held], *values))
 
 
 def _loop_partners(graph: Sequence[Node]) -> dict[int, int]:

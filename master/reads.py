@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from graphspan.graph.node import ArmId, Node
 from graphspan.graph.op import Op
-from graphspan.ops.control_flow import Exit, Merge
+from graphspan.master.order import RESULTS
 from graphspan.ops.gathering import Gather, GatherFromVariable, GatherNd, GatherNdFromVariable
 from graphspan.ops.state import ReadVariable, Snapshot, VariableOp
 from graphspan.protocol.partition import Fetch
@@ -96,7 +96,7 @@ class _Updates:
         sources = [source for source, _ in node.inputs]
         for source in (*sources, *node.controls, *(node.arm or ())[:1]):
             earlier |= self._through.get(source, 0)
-        if isinstance(node.op, Merge | Exit):
+        if isinstance(node.op, RESULTS):
             earlier |= self._inside[node.op.owner]
         through = earlier
         if node.op.updates_variables:

@@ -13,6 +13,9 @@ from graphspan.ops.waiting import WaitingOp
 from graphspan.protocol.partition import Feed, Fetch, LargeConst, Partition, Recv, Send, TaskPlan
 from graphspan.protocol.settings import task_of
 
+_NO_WORK = (Const, LargeConst, VariableOp)
+_MAY_PRINT = (PythonCall, GetNext, WaitingOp)
+
 
 class Route(NamedTuple):
     """One task's part in a plan."""
@@ -41,25 +44,21 @@ def _route(task: str, partitions: list[Partition]) -> Route:
     destinations: dict[str, None] = {}
 
     def renumber(node: Node) -> Node:
-        if isinstance(node.op, Feed):
+        if type(node.op) is Feed:
             return node._replace(op=Feed(feeds.setdefault(node.op.index, len(feeds))))
-        if isinstance(node.op, Fetch):
+        if type(node.op) is Fetch:
             return node._replace(op=Fetch(fetches.setdefault(node.op.index, len(fetches))))
-        if isinstance(node.op, Send):
+        if type(node.op) is Send:
             destinations[node.op.to] = None
         return node
 
     own = tuple(Partition(device, tuple(map(renumber, nodes))) for device, nodes in partitions)
     work = [
-        node.op
-        for node in own[0].nodes
-        if node.arm is None and not isinstance(node.op, Const | LargeConst | VariableOp)
+        node.op for node in own[0].nodes if node.arm is None and not isinstance(node.op, _NO_WORK)
     ]
     simple = len(own) == 1 and bool(work)
     # What Python prints has to reach the master before the step ends, and a report ensures that.
-    prints = simple and any(
-        isinstance(node.op, PythonCall | GetNext | WaitingOp) for node in own[0].nodes
-    )
+    prints = simple and any(isinstance(node.op, _MAY_PRINT) for node in own[0].nodes)
     plan = TaskPlan(
         own,
         starts_on_tensor=simple and not feeds and isinstance(work[0], Recv),

@@ -1,16 +1,18 @@
 """Refusing graphs and steps that a client of ours would never send."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from graphspan import errors
 from graphspan.graph.device_spec import DeviceSpec
 from graphspan.graph.graph import infer_outputs
 from graphspan.graph.node import MAX_NESTING, Node, Ref
 from graphspan.graph.spec import Spec, compatible
+from graphspan.master.order import RESULTS
 from graphspan.master.prune import Signature
-from graphspan.ops.control_flow import Exit, If, Merge, While
+from graphspan.ops.control_flow import If, Merge, While
 from graphspan.ops.core import Const
+from graphspan.ops.elementwise import Elementwise
 from graphspan.ops.state import VariableOp
 from graphspan.wire import limits
 
@@ -24,17 +26,18 @@ _OUTPUT_COUNTS = {
 }
 
 
-def check_node(graph: Sequence[Node], node: Node) -> None:
+def check_node(graph: Sequence[Node], node: Node, agreed: set[Hashable] | None = None) -> None:
     """Raise InvalidArgumentError unless `node` can be the next one of `graph`.
 
-    Every edge must point at an earlier node, which also rules out cycles.
+    Every edge must point at an earlier node, which also rules out cycles. Calls for one
+    graph may share `agreed`, so that a shape rule runs once for all the nodes that are alike.
     """
     if len(graph) >= limits.MAX_NODES:
         fix = "build the graph once, outside any loop over steps, or use while_loop"
         raise limits.refusal("nodes in one graph", limits.MAX_NODES, fix)
     try:
         problem = _edge_problem(graph, node) or _arm_problem(graph, node)
-        problem = problem or _count_problem(node) or _shape_problem(graph, node)
+        problem = problem or _count_problem(node) or _shape_problem(graph, node, agreed)
         _parse_device(node.device)
     except Exception as error:  # A shape rule can raise anything at attributes that no op makes.
         problem = f"is not valid ({type(error).__name__}: {error})"
@@ -61,7 +64,7 @@ def _edge_problem(graph: Sequence[Node], node: Node) -> str | None:
 
 
 def _arm_problem(graph: Sequence[Node], node: Node) -> str | None:
-    if isinstance(node.op, Merge | Exit):
+    if isinstance(node.op, RESULTS):
         owner, kind = node.op.owner, If if isinstance(node.op, Merge) else While
         if not 0 <= owner < len(graph) or not isinstance(graph[owner].op, kind):
             return f"belongs to no {kind.type} node"
@@ -84,8 +87,21 @@ def _count_problem(node: Node) -> str | None:
     return f"has {attribute}={count}, but claims only {len(node.outputs)} outputs"
 
 
-def _shape_problem(graph: Sequence[Node], node: Node) -> str | None:
-    inputs = [_known(graph[source], index) for source, index in node.inputs]
+def _shape_problem(graph: Sequence[Node], node: Node, agreed: set[Hashable] | None) -> str | None:
+    if not isinstance(node.op, Elementwise):
+        return _disagreement(node, [_known(graph[source], index) for source, index in node.inputs])
+    # No value changes its shape. Like specs are decoded to one object, which the graph keeps alive.
+    inputs = [graph[source].outputs[index] for source, index in node.inputs]
+    key = node.op, id(node.outputs), *map(id, inputs)
+    if agreed is not None and key in agreed:
+        return None
+    problem = _disagreement(node, inputs)
+    if agreed is not None and problem is None:
+        agreed.add(key)
+    return problem
+
+
+def _disagreement(node: Node, inputs: Sequence[Spec]) -> str | None:
     try:
         made = infer_outputs(node.op, inputs)
     except ValueError:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from graphspan.graph.disjoint_sets import DisjointSets
 from graphspan.graph.node import Node
 
 
@@ -14,19 +15,12 @@ def anchors(node: Node) -> Iterator[int]:
 
 def colocation_groups(nodes: Sequence[Node]) -> list[list[Node]]:
     """Split `nodes`, which include all their anchors, into groups. The order is kept."""
-    leaders = {node.id: node.id for node in nodes}
-
-    def leader_of(member: int) -> int:
-        while leaders[member] != member:
-            leaders[member] = leaders[leaders[member]]
-            member = leaders[member]
-        return member
-
+    sets = DisjointSets()
     for node in nodes:
         if node.colocate or node.op.variable_inputs:
             for anchor in anchors(node):
-                leaders[leader_of(node.id)] = leader_of(anchor)
+                sets.join(node.id, anchor)
     groups: dict[int, list[Node]] = {}
     for node in nodes:
-        groups.setdefault(leader_of(node.id), []).append(node)
+        groups.setdefault(sets.leader_of(node.id), []).append(node)
     return list(groups.values())

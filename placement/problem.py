@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Hashable, Sequence
 
+from graphspan.graph.disjoint_sets import DisjointSets
 from graphspan.placement.hardware import Hardware
 from graphspan.placement.memory import Resident
 from graphspan.placement.work import Weight, Work
@@ -40,16 +41,8 @@ def with_sources_tied(problem: Problem) -> Problem:
 
     A source takes no time and is ready at once, so on its own nothing would say where it belongs.
     """
-    work, group_of = problem.work, problem.group_of
-    leaders = list(range(len(problem.allowed)))
-    allowed = list(problem.allowed)
-
-    def leader_of(group: int) -> int:
-        while leaders[group] != group:
-            leaders[group] = leaders[leaders[group]]
-            group = leaders[group]
-        return group
-
+    work, group_of, allowed = problem.work, problem.group_of, problem.allowed
+    sets = DisjointSets()
     for group, members in enumerate(problem.members):
         uses = [
             (bool(made.repeats), not job.source or job.view_of is not None, made.nbytes, -user)
@@ -61,9 +54,9 @@ def with_sources_tied(problem: Problem) -> Problem:
             if not ((job := work.jobs[user]).source and group_of[user] == group)
         ]
         if uses:
-            own, other = leader_of(group), leader_of(group_of[-max(uses)[-1]])
+            own, other = sets.leader_of(group), sets.leader_of(group_of[-max(uses)[-1]])
             if allowed[own] is allowed[other] or set(allowed[other]) <= set(allowed[own]):
-                leaders[own] = other
+                sets.join(own, other)
     numbers: dict[int, int] = {}
-    joined = [numbers.setdefault(leader_of(group), len(numbers)) for group in group_of]
+    joined = [numbers.setdefault(sets.leader_of(group), len(numbers)) for group in group_of]
     return dataclasses.replace(problem, group_of=joined, allowed=[allowed[g] for g in numbers])

@@ -19,6 +19,7 @@ from graphspan.protocol.partition import Feed, Fetch, LargeConst
 
 FED = -1  # In place of a tensor's producer.
 _CONTROL = -1  # In place of an output's index.
+_CONSTANTS = (Const, LargeConst)
 
 
 class Weight(NamedTuple):
@@ -87,7 +88,7 @@ class Described(NamedTuple):
 
 def is_copied(node: Node) -> bool:
     """Whether the node has no device of its own, and goes to whoever uses it."""
-    if isinstance(node.op, Const | LargeConst):
+    if isinstance(node.op, _CONSTANTS):
         return not node.device and not node.controls
     return isinstance(node.op, Feed)
 

@@ -33,7 +33,7 @@ def encode_nodes(nodes: Iterable[Node]) -> NDArray[np.uint8]:
 def decode_nodes(data: NDArray[np.uint8]) -> list[Node]:
     """Raises InvalidArgumentError for an unknown op, or for bytes that are not nodes."""
     try:
-        return [_node(*row) for row in _unpack(data)]
+        return list(map(_node, _unpack(data)))
     except (TypeError, ValueError, AttributeError, LookupError, OverflowError) as error:
         raise errors.InvalidArgumentError(message=f"the graph is malformed: {error}") from None
 
@@ -47,7 +47,7 @@ def encode_task_plan(plan: TaskPlan) -> NDArray[np.uint8]:
 def decode_task_plan(data: NDArray[np.uint8]) -> TaskPlan:
     """The reverse of `encode_task_plan`."""
     encoded, *flags = _unpack(data)
-    partitions = (Partition(device, tuple(_node(*row) for row in rows)) for device, rows in encoded)
+    partitions = (Partition(device, tuple(map(_node, rows))) for device, rows in encoded)
     return TaskPlan(tuple(partitions), *flags)
 
 
@@ -61,25 +61,18 @@ def encode_pipeline(pipeline: Pipeline) -> bytes:
 def decode_pipeline(data: bytes) -> Pipeline:
     """The reverse of `encode_pipeline`."""
     owners, groups = _unpack(np.frombuffer(data, np.uint8))
-    stages, arguments, *functions = (tuple(_node(*row) for row in rows) for rows in groups)
+    stages, arguments, *functions = (tuple(map(_node, rows)) for rows in groups)
     return Pipeline(stages, arguments, dict(zip(owners, functions, strict=True)))
 
 
 def _row(node: Node) -> tuple[Any, ...]:
-    specs = [(spec.dtype.name, spec.shape) for spec in node.outputs]
-    return node.id, node.name, node.op.type, node.op.attrs(), *node[3:5], specs, *node[6:]
+    node_id, name, op, inputs, controls, outputs, device, colocate, arm, exact = node
+    specs = [(spec.dtype.name, spec.shape) for spec in outputs]
+    return node_id, name, op.type, op.attrs(), inputs, controls, specs, device, colocate, arm, exact
 
 
-def _node(
-    node_id: int,
-    name: str,
-    op_type: str,
-    attrs: dict[str, Any],
-    inputs: Any,
-    controls: Any,
-    specs: Any,
-    *rest: Any,
-) -> Node:
+def _node(row: tuple[Any, ...]) -> Node:
+    node_id, name, op_type, attrs, inputs, controls, specs, device, colocate, arm, exact = row
     if op_type not in OPS:
         load_all_ops()
     if op_type not in OPS:
@@ -90,7 +83,7 @@ def _node(
     if type(node_id) is not int or type(name) is not str:
         raise TypeError("a node needs an id and a name")
     op = OPS[op_type](**attrs) if attrs else _plain_op(op_type)
-    return Node(node_id, name, op, inputs, controls, _specs(specs), *rest)
+    return Node(node_id, name, op, inputs, controls, _specs(specs), device, colocate, arm, exact)
 
 
 # Most nodes of a large graph repeat a few ops and shapes.
@@ -104,6 +97,7 @@ def _specs(encoded: tuple[tuple[str, Shape], ...]) -> tuple[Spec, ...]:
     return tuple(Spec(_dtype(dtype), _checked(shape)) for dtype, shape in encoded)
 
 
+@functools.lru_cache(maxsize=64)
 def _dtype(name: Any) -> dtypes.DType:
     # NumPy would parse any other text as a little language of its own.
     if type(name) is not str or not name.isidentifier():
@@ -131,7 +125,7 @@ def _unpack(data: NDArray[np.uint8]) -> Any:
 
 def _encode_attribute(value: Any) -> Any:
     if isinstance(value, dtypes.DType):
-        return msgpack.ExtType(_DTYPE, value.name.encode())
+        return _encoded_dtype(value.name)
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, np.ndarray):
@@ -139,6 +133,11 @@ def _encode_attribute(value: Any) -> Any:
         content = value.reshape(-1).tolist() if dtype is dtypes.string else value.tobytes()
         return msgpack.ExtType(_ARRAY, msgpack.packb((dtype.name, value.shape, content)))
     raise TypeError(f"an op attribute cannot be {value!r}")
+
+
+@functools.cache
+def _encoded_dtype(name: str) -> Any:
+    return msgpack.ExtType(_DTYPE, name.encode())
 
 
 def _decode_attribute(code: int, data: bytes) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from graphspan.graph.node import Node, Ref
 from graphspan.master.optimize.kinds import IDENTITIES, fetched_ids
-from graphspan.ops.control_flow import If, While
+from graphspan.master.order import OWNERS
 from graphspan.ops.core import NoOp
 
 # A NoOp hands on no more control edges than this, or they would pile up along a chain of groups.
@@ -50,7 +50,7 @@ def _user_devices(nodes: Sequence[Node], wanted: set[int]) -> dict[int, list[str
         if node.controls:
             sources += wanted.intersection(node.controls)
         for source in sources:
-            users[source].append(None if isinstance(node.op, If | While) else node.device)
+            users[source].append(None if isinstance(node.op, OWNERS) else node.device)
     return users
 
 

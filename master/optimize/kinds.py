@@ -1,5 +1,6 @@
 """Which nodes the passes may touch."""
 
+import functools
 from collections.abc import Iterable
 
 from graphspan.graph.node import Node
@@ -11,6 +12,7 @@ from graphspan.protocol.partition import Fetch
 IDENTITIES = frozenset({Identity, PlaceholderWithDefault, StopGradient})
 
 
+@functools.cache
 def is_pure(op: type[Op]) -> bool:
     """Whether the op is just a kernel, whose result depends on its inputs and attributes alone."""
     if issubclass(op, PassThrough):

@@ -33,6 +33,14 @@ def op_types(route):
     return [node.op.type for node in route.plan.partitions[0].nodes]
 
 
+def test_a_false_shape_is_refused_after_like_nodes_have_passed():
+    gs.tanh(gs.tanh(gs.tanh(gs.placeholder(gs.float32, [4]))))
+    *nodes, last = (op._as_node() for op in gs.get_default_graph().get_operations())
+    lie = last._replace(outputs=(last.outputs[0]._replace(shape=(5,)),))
+    with pytest.raises(gs.errors.InvalidArgumentError, match=r"claims to make float32\[5\]"):
+        planner().extend(decode_nodes(encode_nodes([*nodes, lie])), True)
+
+
 def test_a_relay_needs_one_start_and_one_report():
     x = y = gs.placeholder(gs.float32)
     for task in (WORKER0, PS, WORKER1):
