@@ -1,7 +1,9 @@
 """What it costs to import graphspan and to start a `LocalCluster`, against NumPy and a bare Ray.
 
 Run it as `python -m benchmarks.startup`. Each figure is from a new process, and is the best of
-several that take turns. It exits with 1 if a target is missed.
+several that take turns. A start counts from before the import, until each of Ray's actors has
+answered a call, or each task has run its part of a first step. It exits with 1 if a target is
+missed.
 """
 
 import argparse
@@ -33,7 +35,15 @@ class Bare:
 actors = [Bare.remote() for _ in range({TASKS + 1})]
 ray.get([actor.ready.remote() for actor in actors])
 """,
-    "LocalCluster": f"import graphspan as gs; cluster = gs.LocalCluster({{'worker': {TASKS}}})",
+    "LocalCluster": f"""
+import graphspan as gs
+cluster = gs.LocalCluster({{"worker": {TASKS}}})
+draws = []
+for task in cluster.tasks():
+    with gs.device(task.name):
+        draws.append(gs.random_uniform([]))
+gs.Session(cluster.target).run(draws)
+""",
 }
 
 

@@ -1,0 +1,46 @@
+"""Every link in the manual leads somewhere, and every file that it names is there."""
+
+import re
+
+import pytest
+from support.manual import FENCED, PAGES, ROOT
+
+each_page = pytest.mark.parametrize("page", PAGES.values(), ids=PAGES)
+
+
+def prose(page):
+    return FENCED.sub("", page.read_text())
+
+
+def anchors(page):
+    """As GitHub makes them."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@each_page
+def test_links_lead_to_files_and_headings(page):
+    broken = []
+    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", re.sub("`.*?`", "", prose(page))):
+        file, _, anchor = link.partition("#")
+        target = page.parent / file if file else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(link)
+    assert broken == []
+
+
+@each_page
+def test_the_files_that_a_page_names_exist(page):
+    folders = [ROOT, ROOT / "graphspan"]
+    missing = [
+        path
+        for path in re.findall(r"`(\w+/[\w/]*(?:/|\.py|\.txt)|\w+/)`", prose(page))
+        if not any(any(folder.glob(f"{inner}{path}")) for folder in folders for inner in ("", "*/"))
+    ]
+    assert missing == []
+
+
+def test_the_readme_lists_every_page():
+    assert set(re.findall(r"\(docs/([\w-]+\.md)", prose(ROOT / "README.md"))) >= {*PAGES} - {
+        "README.md"
+    }
