@@ -18,7 +18,8 @@ from graphspan.ops.catalogue import load_all_ops
 from graphspan.wire.address import Address
 from graphspan.wire.heartbeat import DEFAULT_TIMEOUT_S
 from graphspan.wire.loop import Task
-from graphspan.wire.pool import MAX_IDLE_BYTES, BufferPool
+from graphspan.wire.pool import MAX_IDLE_BYTES
+from graphspan.wire.server_pool import ServerPool
 from graphspan.wire.socket_loop import SocketLoop
 from graphspan.wire.station import Station
 
@@ -38,7 +39,8 @@ def serve_master(
     from graphspan.master.master import Master  # Here, so that a task does not pay for it.
 
     _tune_process()
-    loop, pool = SocketLoop("graphspan-master"), BufferPool(share=True)
+    loop = SocketLoop("graphspan-master")
+    pool = ServerPool(loop)
     station = Station(loop, pool, token, heartbeat_timeout_s)
     master = Master(loop, pool, {task.name: task.devices for task in tasks}, station.watch)
     while True:
@@ -76,7 +78,7 @@ class WorkerServer:
         self._master_address = master
         self._loop = SocketLoop("graphspan-worker")
         idle = min(MAX_IDLE_BYTES, task.memory_limit // 8) if task.memory_limit else MAX_IDLE_BYTES
-        pool = BufferPool(share=True, max_idle_bytes=idle)
+        pool = ServerPool(self._loop, idle)
         self._station = Station(self._loop, pool, token, heartbeat_timeout_s)
         self._worker = Worker(
             self._loop,
