@@ -72,7 +72,7 @@ def _row(node: Node) -> tuple[Any, ...]:
 
 
 def _node(row: tuple[Any, ...]) -> Node:
-    node_id, name, op_type, attrs, inputs, controls, specs, device, colocate, arm, exact = row
+    node_id, name, op_type, attrs, inputs, controls, specs, *rest = row
     if op_type not in OPS:
         load_all_ops()
     if op_type not in OPS:
@@ -83,7 +83,7 @@ def _node(row: tuple[Any, ...]) -> Node:
     if type(node_id) is not int or type(name) is not str:
         raise TypeError("a node needs an id and a name")
     op = OPS[op_type](**attrs) if attrs else _plain_op(op_type)
-    return Node(node_id, name, op, inputs, controls, _specs(specs), device, colocate, arm, exact)
+    return Node(node_id, name, op, inputs, controls, _specs(specs), *rest)
 
 
 # Most nodes of a large graph repeat a few ops and shapes.
