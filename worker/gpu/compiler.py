@@ -131,6 +131,9 @@ class _GpuCompiler(FusingCompiler):
     def _fuses(self, node: Node) -> bool:
         return self._level > 1 and groups.can_fuse(node, self._spec) and not node.op.cpu_only
 
+    def _pays(self, part: list[Node]) -> bool:
+        return True  # A launch costs so much that every group does.
+
     def _chooser(self, group: groups.Group) -> Choose:
         return fused.chooser(group, [self._bind(node) for node in group.nodes], self._gpu)
 
