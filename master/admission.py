@@ -5,6 +5,9 @@ from typing import Any
 
 from graphspan.graph.node import Node
 from graphspan.master.routes import Route
+from graphspan.ops.checkpoints import RestoreShard, SaveShard
+from graphspan.ops.replica_barrier import Rules
+from graphspan.ops.replicas import Arrive
 from graphspan.ops.waiting import BlockingOp, WaitingOp
 from graphspan.protocol.partition import Recv
 from graphspan.wire.limits import MAX_STEPS
@@ -22,10 +25,16 @@ class Window:
     """The steps of one plan. They begin in the order in which they came, on every task."""
 
     def __init__(
-        self, static_bytes: int, unknown_tensors: int, devices: int, most: int = MAX_STEPS
+        self,
+        static_bytes: int,
+        unknown_tensors: int,
+        devices: int,
+        most: int = MAX_STEPS,
+        together: int = 1,
     ) -> None:
+        """`together` steps may wait for each other, and so are let in whatever they take."""
         self._most = most
-        self._least = min(max(MIN_STEPS_IN_FLIGHT, devices), most)
+        self._least = max(min(max(MIN_STEPS_IN_FLIGHT, devices), most), together)
         self._static_bytes = static_bytes
         self._unknown_tensors = unknown_tensors
         # The feeds of each step that has not begun.
@@ -65,7 +74,7 @@ class Window:
 
 
 def window_for(routes: Collection[Route]) -> Window | None:
-    """None if the plan sends too little to need one, or its steps may wait for each other."""
+    """None if the plan sends too little to need one, or any of its steps may wait for any other."""
     partitions = [own for route in routes for own in route.plan.partitions]
     nodes = [node for own in partitions for node in own.nodes]
     sent = [spec for node in nodes if isinstance(node.op, Recv) for spec in node.outputs]
@@ -74,11 +83,18 @@ def window_for(routes: Collection[Route]) -> Window | None:
     most = min([MAX_STEPS, *(route.max_steps for route in routes if route.max_steps)])
     if most == MAX_STEPS and not unknown and nbytes * MAX_STEPS <= MAX_BYTES_IN_FLIGHT:
         return None
-    if any(map(may_wait_for_others, nodes)):
+    together = max(map(_steps_that_meet, filter(may_wait_for_others, nodes)), default=1)
+    if together >= MAX_STEPS:
         return None
-    return Window(nbytes, unknown, len(partitions), most)
+    return Window(nbytes, unknown, len(partitions), most, together)
+
+
+def _steps_that_meet(node: Node) -> int:
+    """One client may give all the gradients of an update, each from a step of its own."""
+    return Rules(*node.op.rules).to_aggregate if isinstance(node.op, Arrive) else MAX_STEPS
 
 
 def may_wait_for_others(node: Node) -> bool:
     """Whether it may wait for work that no edge names, which must then never be held back."""
-    return isinstance(node.op, WaitingOp) and not isinstance(node.op, BlockingOp)
+    only_blocks = isinstance(node.op, BlockingOp | SaveShard | RestoreShard)
+    return isinstance(node.op, WaitingOp) and not only_blocks

@@ -6,6 +6,7 @@ receiver's Recvs. No node moves, and a plan that sends little is left as it is.
 This cannot deadlock. The edges come from a dry run of the partitions, in which each receipt is sent
 before it is waited for, so that run is one order in which every edge points forward. Where the dry
 run would stall, because a receiver first needs what its sender makes later, the sender goes on.
+The dry run never passes a node that waits for other steps, so no receipt depends on one.
 """
 
 import collections
@@ -53,18 +54,18 @@ def pace_senders(partitions: list[Partition], new_ids: Iterator[int]) -> list[Pa
     recvs = {node.op.edge: node for node in nodes if isinstance(node.op, Recv)}
     if sum(map(_bytes_of, recvs.values())) <= MAX_BYTES_IN_FLIGHT:
         return partitions
-    if any(map(may_wait_for_others, nodes)):
-        return partitions
     arms: dict[ArmId | None, dict[str, list[Node]]] = collections.defaultdict(dict)
     for device, own in partitions:
         for node in own:
             arms[node.arm].setdefault(device, []).append(node)
+    if barriers := _barriers(nodes):
+        arms = {None: arms[None]}  # A device may enter an arm only after one.
     made = _made_for_others(nodes, recvs)
     before: dict[int, list[Node]] = collections.defaultdict(list)
     after: dict[int, list[Node]] = collections.defaultdict(list)
     edges = itertools.count(max(recvs) + 1)
     for blocks in arms.values():
-        for waiter, recv in _DryRun(blocks, made).receipts():
+        for waiter, recv in _DryRun(blocks, made, barriers).receipts():
             edge, name = next(edges), carried_name(recv)
             send = Node(next(new_ids), f"{name}/_send_{edge}", Send(edge, waiter.device))
             wait = Node(next(new_ids), f"{name}/_recv_{edge}", Recv(edge, recv.device))
@@ -89,6 +90,17 @@ def _bytes_of(recv: Node) -> int:
     return nbytes if nbytes > SMALL_BYTES else 0
 
 
+def _barriers(nodes: Sequence[Node]) -> set[int]:
+    """The nodes that may wait for other steps, and the branches and loops around them."""
+    arm_of = {node.id: node.arm for node in nodes}
+    found = set()
+    for node in filter(may_wait_for_others, nodes):
+        found.add(node_id := node.id)
+        while (arm := arm_of[node_id]) is not None:
+            found.add(node_id := arm[0])
+    return found
+
+
 def _made_for_others(nodes: Sequence[Node], recvs: dict[int, Node]) -> dict[int, list[Node]]:
     """The Recvs of each node's large tensors, but for those that their device holds anyway."""
     stored = set()
@@ -107,7 +119,10 @@ def _made_for_others(nodes: Sequence[Node], recvs: dict[int, Node]) -> dict[int,
 class _DryRun:
     """Runs each device's nodes of one arm. A branch or loop waits for all its devices."""
 
-    def __init__(self, blocks: dict[str, list[Node]], made: dict[int, list[Node]]) -> None:
+    def __init__(
+        self, blocks: dict[str, list[Node]], made: dict[int, list[Node]], barriers: set[int]
+    ) -> None:
+        self._barriers = barriers
         self._left = {device: collections.deque(nodes) for device, nodes in blocks.items()}
         self._made = made
         self._absent = collections.Counter(
@@ -125,11 +140,11 @@ class _DryRun:
             for device in self._left:
                 while self._step(device, force=False):
                     pass
-        return [] if any(self._left.values()) else self._receipts
+        return self._receipts
 
     def _step(self, device: str, force: bool) -> bool:
         """Return whether the device got on. With `force` it goes beyond the bound."""
-        if not (left := self._left[device]):
+        if not (left := self._left[device]) or left[0].id in self._barriers:
             return False
         node = left[0]
         if isinstance(node.op, If | While):
