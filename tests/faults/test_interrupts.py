@@ -5,8 +5,6 @@ import signal
 import subprocess
 import sys
 
-import pytest
-
 PRELUDE = """
 import signal, sys, threading, time
 import numpy as np
@@ -57,7 +55,6 @@ except KeyboardInterrupt:
 """
 
 
-@pytest.mark.slow
 def test_ctrl_c_in_a_terminal_spares_the_session_and_its_cluster():
     command = [sys.executable, "-c", PRELUDE + TERMINAL]
     with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as program:

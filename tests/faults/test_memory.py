@@ -48,7 +48,6 @@ with gs.LocalCluster({"worker": 2}) as cluster, gs.Session(cluster.target) as se
 """
 
 
-@pytest.mark.slow
 def test_a_small_dev_shm_limits_nothing():
     mount = "mount -t tmpfs -o size=64m none /dev/shm"
     private = ["unshare", "--mount", "sh", "-c"]

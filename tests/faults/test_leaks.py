@@ -1,0 +1,121 @@
+"""What a step, a connection or a session leaves behind.
+
+Python starts its collector by counting objects, so a cycle can keep megabytes for a long time.
+"""
+
+import collections
+import contextlib
+import gc
+import socket
+import sys
+import weakref
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from support.clusters import PS, WORKER0, wait_until
+from support.faults import pid_of
+
+import graphspan as gs
+from graphspan.wire.connection import Connection
+from graphspan.wire.pool import BufferPool
+from graphspan.wire.server_pool import ServerPool
+from graphspan.wire.socket_loop import SocketLoop
+
+MIB = 1 << 20
+
+
+@contextlib.contextmanager
+def no_cycles():
+    """Nothing that the block drops may need the collector."""
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        yield
+        gc.collect()
+        assert not collections.Counter(type(dropped).__name__ for dropped in gc.garbage)
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+
+
+@pytest.fixture
+def loop():
+    made = SocketLoop("test")
+    yield made
+    made.stop()
+
+
+def test_a_closed_connection_is_freed_at_once(loop):
+    near, far = socket.socketpair()
+    link = Connection(loop, near, BufferPool(share=True))
+    gone = weakref.ref(link)
+    with no_cycles():
+        del link
+        far.close()
+        wait_until(lambda: gone() is None, 10)
+
+
+def test_a_closed_session_leaves_its_client_no_cycles(breakable):
+    x = gs.placeholder(gs.uint8)
+    y = x + 1
+
+    def use():
+        with gs.Session(breakable.target) as session:
+            assert session.run(y, {x: np.zeros(MIB, np.uint8)}).all()
+
+    use()
+    with no_cycles():
+        use()
+
+
+def test_steps_leave_no_cycles(fresh_graph):
+    x = gs.placeholder(gs.float32, [None])
+    numbers = gs.data.Dataset.range(1000).prefetch(2)
+    element = gs.data.make_one_shot_iterator(numbers).get_next()
+    good = [element, gs.py_func(np.negative, [x], gs.float32), x[1:]]
+    bad = [gs.py_func(lambda value: 1 / 0, [x], gs.float32), gs.reshape(x, [gs.size(x) + 1])]
+
+    def use():
+        for _ in range(20):
+            session.run(good, {x: [1, 2]})
+        for fetch in bad:
+            with contextlib.suppress(gs.errors.OpError):
+                session.run(fetch, {x: [1, 2]})
+                pytest.fail("the step should fail")
+
+    with gs.Session() as session:
+        use()
+        with no_cycles():
+            use()
+
+
+def test_a_buffer_that_comes_back_just_after_a_trim_is_freed(loop):
+    pool = ServerPool(loop)
+    leased = [pool.empty((MIB,), np.dtype(np.uint8), shared=True)]
+    gone = weakref.ref(leased[0].base.buffer)
+    # On the loop, so that the second look cannot come between the two.
+    loop.call_soon(lambda: (pool.trim(), leased.clear()))
+    wait_until(lambda: gone() is None, 10)
+
+
+def test_a_task_gives_back_what_a_closed_session_used(breakable):
+    def churn():
+        arrays = [np.ones(MIB, np.uint8) for _ in range(40)]
+        sys.kept_by_a_test = arrays[-1]  # The others become a hole in the heap.
+        return np.float32(len(arrays))
+
+    with gs.device(PS):
+        table = gs.Variable(gs.ones([MIB]))
+    with gs.device(WORKER0):
+        doubled = table * 2 + gs.py_func(churn, [], gs.float32)
+    tasks = [psutil.Process(pid_of(breakable, name)) for name in ("master", PS, WORKER0)]
+    config = gs.ConfigProto(isolate_session_state=True)
+    with gs.Session(breakable.target, config=config) as session:
+        session.run(table.initializer)
+        assert (session.run(doubled) == 42).all()
+        busy = tasks[-1].memory_info().rss
+    wait_until(lambda: tasks[-1].memory_info().rss < busy - 30 * MIB, 10)
+    maps = [Path(f"/proc/{task.pid}/maps") for task in tasks]
+    wait_until(lambda: not any("memfd:graphspan" in own.read_text() for own in maps), 10)
