@@ -101,6 +101,8 @@ def main() -> NoReturn:
     os.set_inheritable(reply, False)
     # Orphans of Ray's processes become our children, so that none escapes the clean-up.
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    # A group that loses its caller while a member is stopped gets this, and has yet to clean up.
+    signal.signal(signal.SIGHUP, lambda *_: None)
     # Unbuffered, so that what follows the request is left for `watch` to see.
     with open(0, "rb", buffering=0, closefd=False) as requests:
         line = requests.readline()

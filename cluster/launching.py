@@ -148,7 +148,7 @@ class Launcher:
         ours, theirs = os.pipe()
         with open(ours) as replies:
             with open(theirs, "w"):
-                self._spawn(theirs, private=request.ray is None)
+                self._spawn(theirs, private=request.ray is None, stays=request.name is not None)
             self._write(request.to_json() + "\n")
             waiter = select.poll()
             waiter.register(ours, select.POLLIN)
@@ -156,7 +156,7 @@ class Launcher:
                 raise self._failure(f"Ray was not ready after {timeout_s:.0f} s")
             return dict(json.loads(replies.readline() or '{"failure": "the launcher exited"}'))
 
-    def _spawn(self, reply: int, private: bool) -> None:
+    def _spawn(self, reply: int, private: bool, stays: bool) -> None:
         environment = quiet_environment(self.folder / "home") if private else dict(os.environ)
         environment.pop(_JOB_CONFIG, None)
         # Each session's threads would take another malloc arena, and each keeps what is freed.
@@ -178,7 +178,10 @@ class Launcher:
                 # Ray puts this on every actor's import path, so no other user may write there.
                 cwd=self.folder / "home" if private else "/",
                 env=environment,
-                start_new_session=True,  # Ctrl-C in a terminal is for the caller alone.
+                # Either keeps Ctrl-C for the caller alone. But Linux schedules each session apart,
+                # so a caller that yields its core while it polls would not yield it to the tasks.
+                start_new_session=stays,
+                process_group=None if stays else 0,
             )
 
     def _write(self, text: str) -> None:

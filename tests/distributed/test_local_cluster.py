@@ -38,9 +38,11 @@ def is_gone(process):
         return True
 
 
-@pytest.mark.parametrize(
-    "ending", only_first(1, ["kill", "return", "raise", "ctrl-c", "ctrl-c while starting"])
-)
+SIGNALS = {"kill": signal.SIGKILL, "hang-up": signal.SIGHUP}
+ENDINGS = ["kill", "ctrl-c", "ctrl-c while starting", "hang-up", "return", "raise"]
+
+
+@pytest.mark.parametrize("ending", only_first(5, ENDINGS))
 def test_nothing_is_left_when_the_program_ends(ending, tmp_path):
     (tmp_path / "worker.py").write_text("raise ImportError('the wrong worker')")
     shared_before = set(os.listdir("/dev/shm"))
@@ -51,7 +53,9 @@ def test_nothing_is_left_when_the_program_ends(ending, tmp_path):
         text=True,
         cwd=tmp_path,
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=lambda: [
+            signal.signal(s, signal.SIG_DFL) for s in (signal.SIGINT, signal.SIGHUP)
+        ],
     ) as program:
         family = psutil.Process(program.pid).children
         if ending == "ctrl-c while starting":
@@ -60,17 +64,20 @@ def test_nothing_is_left_when_the_program_ends(ending, tmp_path):
             assert program.stdout.readline() == "ready\n"
         folder, started = launcher_folder(family()[0]), family(recursive=True)
         assert folder.is_dir()
+        assert os.getsid(started[0].pid) == program.pid
+        if ending == "hang-up":
+            # With a stopped member, the launcher's group gets a SIGHUP of its own.
+            next(process for process in started if process.name() == "raylet").suspend()
         if ending in ("return", "raise"):
             program.communicate(f"{ending}\n")
         else:
-            os.killpg(program.pid, signal.SIGKILL if ending == "kill" else signal.SIGINT)
+            os.killpg(program.pid, SIGNALS.get(ending, signal.SIGINT))
         assert (program.wait() == 0) == (ending == "return")
     # Only a killed program cannot wait for the clean-up itself.
-    wait_until(lambda: all(map(is_gone, started)) and not folder.exists(), 30 * (ending == "kill"))
+    wait_until(lambda: all(map(is_gone, started)) and not folder.exists(), 30 * (ending in SIGNALS))
     assert set(os.listdir("/dev/shm")) <= shared_before
 
 
-@pytest.mark.slow
 def test_a_second_cluster_is_apart_and_can_have_more_tasks_than_cores(cluster, fresh_graph):
     count = min(os.cpu_count(), 8) + 2
     v = gs.Variable(1, name="apart")
