@@ -29,14 +29,16 @@ from .cluster.jobs import JobSpec as JobSpec
 from .cluster.status import TaskInfo as TaskInfo
 from .compat import (
     app as app,
+    dtypes as dtypes,
     flags as flags,
     gfile as gfile,
     logging as logging,
     metrics as metrics,
+    nest as nest,
 )
 from .compat.logging import get_logger as get_logger
-from .compat.printing import Print as Print
 from .compat.spellings import (
+    VERSION as VERSION,
     all_variables as all_variables,
     arg_max as arg_max,
     arg_min as arg_min,
@@ -45,7 +47,9 @@ from .compat.spellings import (
     disable_eager_execution as disable_eager_execution,
     disable_resource_variables as disable_resource_variables,
     disable_v2_behavior as disable_v2_behavior,
+    double as double,
     executing_eagerly as executing_eagerly,
+    half as half,
     initialize_all_tables as initialize_all_tables,
     initialize_all_variables as initialize_all_variables,
     initialize_local_variables as initialize_local_variables,
@@ -66,6 +70,7 @@ from .compat.spellings import (
     to_float as to_float,
     to_int32 as to_int32,
     to_int64 as to_int64,
+    verify_tensor_all_finite as verify_tensor_all_finite,
 )
 from .errors import OpError as OpError
 from .graph.defaults import (
@@ -172,7 +177,7 @@ from .ops.core import (
     placeholder_with_default as placeholder_with_default,
     stop_gradient as stop_gradient,
 )
-from .ops.counting import bincount as bincount
+from .ops.counting import bincount as bincount, confusion_matrix as confusion_matrix
 from .ops.creation import (
     fill as fill,
     ones as ones,
@@ -190,16 +195,14 @@ from .ops.division import (
     realdiv as realdiv,
     reciprocal as reciprocal,
     truediv as truediv,
+    truncatediv as truncatediv,
+    truncatemod as truncatemod,
 )
 from .ops.einsum import einsum as einsum
 from .ops.erf import erf as erf
 from .ops.functional import foldl as foldl, foldr as foldr, map_fn as map_fn, scan as scan
-from .ops.gathering import (
-    gather as gather,
-    gather_nd as gather_nd,
-    scatter_nd as scatter_nd,
-    unsorted_segment_sum as unsorted_segment_sum,
-)
+from .ops.gathering import gather as gather, gather_nd as gather_nd, scatter_nd as scatter_nd
+from .ops.grids import meshgrid as meshgrid
 from .ops.grouping import identity_n as identity_n, shape_n as shape_n, tuple as tuple
 from .ops.initializers import (
     constant_initializer as constant_initializer,
@@ -214,15 +217,7 @@ from .ops.initializers import (
     variance_scaling_initializer as variance_scaling_initializer,
     zeros_initializer as zeros_initializer,
 )
-from .ops.inverse_hyperbolic import acosh as acosh, asinh as asinh, atanh as atanh
-from .ops.joining import (
-    concat as concat,
-    reverse as reverse,
-    split as split,
-    stack as stack,
-    tile as tile,
-    unstack as unstack,
-)
+from .ops.joining import concat as concat, split as split, stack as stack, unstack as unstack
 from .ops.logic import (
     equal as equal,
     greater as greater,
@@ -240,17 +235,22 @@ from .ops.logic import (
 )
 from .ops.masking import boolean_mask as boolean_mask
 from .ops.matmul import matmul as matmul, tensordot as tensordot
-from .ops.matrices import diag as diag, matrix_transpose as matrix_transpose, trace as trace
-from .ops.matrix_parts import diag_part as diag_part
+from .ops.matrices import (
+    diag as diag,
+    diag_part as diag_part,
+    matrix_transpose as matrix_transpose,
+    trace as trace,
+)
 from .ops.no_nan import div_no_nan as div_no_nan
 from .ops.norms import norm as norm
 from .ops.npy import load_npy as load_npy
-from .ops.padding import pad as pad, roll as roll
+from .ops.padding import pad as pad
 from .ops.partitioned import (
     fixed_size_partitioner as fixed_size_partitioner,
     min_max_variable_partitioner as min_max_variable_partitioner,
     variable_axis_size_partitioner as variable_axis_size_partitioner,
 )
+from .ops.printing import Print as Print
 from .ops.py_func import numpy_function as numpy_function, py_func as py_func
 from .ops.random import (
     random_normal as random_normal,
@@ -267,6 +267,7 @@ from .ops.ranges import (
     sequence_mask as sequence_mask,
 )
 from .ops.ranking import argmax as argmax, argmin as argmin
+from .ops.rearranging import reverse as reverse, roll as roll, tile as tile
 from .ops.reductions import (
     count_nonzero as count_nonzero,
     reduce_all as reduce_all,
@@ -293,8 +294,8 @@ from .ops.scattering import (
     scatter_update as scatter_update,
 )
 from .ops.segments import (
-    confusion_matrix as confusion_matrix,
     unsorted_segment_mean as unsorted_segment_mean,
+    unsorted_segment_sum as unsorted_segment_sum,
 )
 from .ops.selection import where as where, where_v2 as where_v2
 from .ops.shapes import (
@@ -306,6 +307,10 @@ from .ops.shapes import (
     size as size,
     squeeze as squeeze,
     transpose as transpose,
+)
+from .ops.shared_variables import (
+    get_local_variable as get_local_variable,
+    get_variable as get_variable,
 )
 from .ops.slicing import newaxis as newaxis, slice as slice, strided_slice as strided_slice
 from .ops.sorting import argsort as argsort, sort as sort
@@ -324,9 +329,12 @@ from .ops.template import make_template as make_template
 from .ops.tensor_array import TensorArray as TensorArray
 from .ops.transcendental import (
     acos as acos,
+    acosh as acosh,
     asin as asin,
+    asinh as asinh,
     atan as atan,
     atan2 as atan2,
+    atanh as atanh,
     cos as cos,
     cosh as cosh,
     exp as exp,
@@ -340,7 +348,6 @@ from .ops.transcendental import (
     tan as tan,
     tanh as tanh,
 )
-from .ops.truncation import truncatediv as truncatediv, truncatemod as truncatemod
 from .ops.unique import unique as unique
 from .ops.variable_lists import (
     assert_variables_initialized as assert_variables_initialized,
@@ -356,8 +363,6 @@ from .ops.variable_lists import (
 from .ops.variable_scope import (
     AUTO_REUSE as AUTO_REUSE,
     VariableScope as VariableScope,
-    get_local_variable as get_local_variable,
-    get_variable as get_variable,
     get_variable_scope as get_variable_scope,
     variable_scope as variable_scope,
 )
@@ -380,13 +385,5 @@ from .summary import Summary as Summary
 from .tracing.cost_model import CostModel as CostModel
 from .tracing.plan import Plan as Plan
 from .train.moving_averages import moving_average_variables as moving_average_variables
-from .compat import dtypes as dtypes, nest as nest
-from .compat.spellings import (
-    VERSION as VERSION,
-    double as double,
-    half as half,
-    verify_tensor_all_finite as verify_tensor_all_finite,
-)
-from .ops.grids import meshgrid as meshgrid
 
 __version__: str

@@ -7,11 +7,10 @@ from graphspan.ops.clipping import global_norm
 from graphspan.ops.decompositions import cholesky, eigh, eigvalsh, logdet, qr, svd
 from graphspan.ops.einsum import einsum
 from graphspan.ops.matmul import matmul, tensordot
-from graphspan.ops.matrices import matrix_transpose, trace
+from graphspan.ops.matrices import band_part, matrix_transpose, matvec, trace
+from graphspan.ops.matrices import matrix_diag as diag
+from graphspan.ops.matrices import matrix_diag_part as diag_part
 from graphspan.ops.matrices import matrix_transpose as transpose
-from graphspan.ops.matrix_parts import band_part, matvec
-from graphspan.ops.matrix_parts import matrix_diag as diag
-from graphspan.ops.matrix_parts import matrix_diag_part as diag_part
 from graphspan.ops.norms import norm
 from graphspan.ops.ranges import eye
 from graphspan.ops.solvers import cholesky_solve, det, inv, lstsq, slogdet, solve, triangular_solve

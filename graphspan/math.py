@@ -22,10 +22,9 @@ from graphspan.ops.arithmetic import (
     squared_difference,
     subtract,
 )
-from graphspan.ops.counting import bincount
+from graphspan.ops.counting import bincount, confusion_matrix
 from graphspan.ops.division import divide, floordiv, floormod, mod, reciprocal, truediv
 from graphspan.ops.erf import erf
-from graphspan.ops.gathering import unsorted_segment_sum
 from graphspan.ops.logic import (
     equal,
     greater,
@@ -57,7 +56,7 @@ from graphspan.ops.reductions import (
     reduce_sum,
 )
 from graphspan.ops.scans import cumprod, cumsum
-from graphspan.ops.segments import confusion_matrix, unsorted_segment_mean
+from graphspan.ops.segments import unsorted_segment_mean, unsorted_segment_sum
 from graphspan.ops.softmax import log_softmax, softmax
 from graphspan.ops.sorting import top_k
 from graphspan.ops.statistics import l2_normalize, reduce_std, reduce_variance

@@ -83,10 +83,6 @@ class _Waiter:
         with self.session.capturing():
             return function(*args)
 
-    def leave_loop(self) -> Waiting[None]:
-        if self._run.on_loop:
-            yield None
-
     def sleep(self, timeout_s: float | None = None) -> Waiting[None]:
         if timeout_s is None:
             yield from self._alarm.wait()

@@ -15,7 +15,7 @@ from graphspan.ops.ancestry import next_iteration, prerequisites
 from graphspan.ops.control_flow import LoopCond, add_loop_variable, end_loop_variable
 from graphspan.ops.core import Const, constant, emit, identity
 from graphspan.ops.creation import zeros_like
-from graphspan.ops.slices import no_slices
+from graphspan.ops.indexed_slices import no_slices
 from graphspan.ops.stacks import ConcatStack, EmptyStack, Pop, Push
 
 

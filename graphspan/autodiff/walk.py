@@ -19,7 +19,7 @@ from graphspan.ops.arithmetic import AddN, add_n
 from graphspan.ops.control_flow import Exit, LoopVariable, Merge, merge_any
 from graphspan.ops.core import Identity, convert_to_tensor, group, identity
 from graphspan.ops.creation import ones_like, zeros_like
-from graphspan.ops.slices import join_slices, no_slices
+from graphspan.ops.indexed_slices import join_slices, no_slices
 from graphspan.ops.stacks import FromStack
 
 # A tensor or an `IndexedSlices`.
@@ -200,8 +200,7 @@ def _apply_rule(node: Operation, output_gradients: list[Tensor | None]) -> Seque
     except LookupError as error:
         if type(error) is not LookupError:
             raise
-        file, line = node._origin
         raise LookupError(
-            f"{error}\n  created at: {file}:{line}\n"
+            f"{error}\n  created at: {node._origin_text}\n"
             "  fix:        pass its result through stop_gradient to treat it as a constant"
         ) from None

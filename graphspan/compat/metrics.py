@@ -24,7 +24,7 @@ from graphspan.ops.variables import Variable
 
 __all__ = ["accuracy", "mean", "mean_absolute_error", "mean_squared_error"]
 
-_COLLECTIONS = (GraphKeys.LOCAL_VARIABLES, "metric_variables")
+_COLLECTIONS = (GraphKeys.LOCAL_VARIABLES, GraphKeys.METRIC_VARIABLES)
 _Keys = Iterable[str] | None
 
 

@@ -8,23 +8,14 @@ from typing import Any
 from graphspan.data import structure
 from graphspan.data.function import Traced, trace
 from graphspan.data.iterator import Iterator
-from graphspan.data.stages import (
-    Argument,
-    StageNode,
-    add_stage,
-    argument,
-    scalar,
-    stage_scope,
-)
+from graphspan.data.stages import Argument, StageNode, add_stage, argument, scalar, stage_scope
 from graphspan.data.structure import ElementType, HasElements
 from graphspan.graph import dtypes, nest
 from graphspan.graph.spec import format_shape
-from graphspan.graph.tensor_shape import as_shape
-from graphspan.graph.tensor_spec import TensorSpec
 from graphspan.graph.user_code import warn, warn_once
 from graphspan.ops import datasets
 from graphspan.ops.py_func import pickled
-from graphspan.ops.random import _node_seed
+from graphspan.ops.random import node_seed
 
 
 class Dataset(HasElements):
@@ -74,9 +65,9 @@ class Dataset(HasElements):
         if not callable(generator):
             raise TypeError(f"generator must be a function that makes one; got {generator!r}")
         if output_signature is None:
-            element = _from_types(output_types, output_shapes)
+            element = structure.from_types(output_types, output_shapes)
         elif output_types is None and output_shapes is None:
-            element = _from_signature(output_signature)
+            element = structure.from_signature(output_signature)
         else:
             raise TypeError("give either output_signature, or output_types and output_shapes")
         values = [] if args is None else list(args)
@@ -137,9 +128,7 @@ class Dataset(HasElements):
             traced = trace(predicate, "predicate", self._element)
             outline, types, shapes = traced.result
             if outline is not None or types[0] is not dtypes.bool or shapes[0]:
-                raise ValueError(
-                    f"predicate must return one scalar bool; got {_describe(traced.result)}"
-                )
+                raise ValueError(f"predicate must return one scalar bool; got {traced.result}")
             return Dataset(self._call(datasets.Filter, scope, traced, 1), self._element)
 
     def batch(
@@ -182,7 +171,7 @@ class Dataset(HasElements):
         """
         with self._scope(name, "ShuffleDataset") as scope:
             reshuffle = reshuffle_each_iteration is None or bool(reshuffle_each_iteration)
-            op = datasets.Shuffle(self._ids, _node_seed(seed), reshuffle)
+            op = datasets.Shuffle(self._ids, node_seed(seed), reshuffle)
             return Dataset(self._add(op, scope, scalar(buffer_size, "buffer_size")), self._element)
 
     def repeat(self, count: Any = None, name: str | None = None) -> "Dataset":
@@ -236,7 +225,7 @@ class Dataset(HasElements):
         )
 
     def __repr__(self) -> str:
-        return f"<graphspan.data.Dataset {self._stage.node.name!r} {_describe(self._element)}>"
+        return f"<graphspan.data.Dataset {self._stage.node.name!r} {self._element}>"
 
     @property
     def _ids(self) -> tuple[int]:
@@ -266,34 +255,7 @@ def _from_values(op: datasets.Stage, tensors: Any, name: str | None) -> Dataset:
     with stage_scope(name, op.type, values) as scope:
         arguments = [argument(value, "component") for value in values]
         stage = add_stage(op, scope, [], arguments)
-    specs = [tensor._spec for tensor, _ in arguments]
-    element = ElementType(outline, tuple(s.dtype for s in specs), tuple(s.shape for s in specs))
-    return Dataset(stage, element)
-
-
-def _from_types(output_types: Any, output_shapes: Any) -> ElementType:
-    if output_types is None:
-        raise TypeError("from_generator needs output_signature or output_types")
-    if isinstance(output_types, list):
-        output_types = tuple(output_types)
-    outline, types = structure.split(output_types, "output_types")
-    try:
-        given = [None] * len(types)
-        given = given if output_shapes is None else structure.leaves(outline, output_shapes)
-    except TypeError as error:
-        raise TypeError(f"output_shapes must be nested like output_types: {error}") from None
-    return ElementType(outline, tuple(map(dtypes.as_dtype, types)), tuple(map(as_shape, given)))
-
-
-def _from_signature(signature: Any) -> ElementType:
-    outline, specs = structure.split(signature, "output_signature")
-    for spec in specs:
-        if not isinstance(spec, TensorSpec):
-            raise TypeError(
-                f"output_signature must nest TensorSpecs in tuples and dicts; got {spec!r}"
-            )
-    shapes = tuple(as_shape(spec.shape) for spec in specs)
-    return ElementType(outline, tuple(spec.dtype for spec in specs), shapes)
+    return Dataset(stage, structure.from_tensors(outline, [tensor for tensor, _ in arguments]))
 
 
 def _zip(given: Any, name: str | None) -> Dataset:
@@ -319,12 +281,6 @@ def _checked(value: Any, role: str) -> Dataset:
     if not isinstance(value, Dataset):
         raise TypeError(f"{role} must be a Dataset; got {value!r}")
     return value
-
-
-def _describe(element: ElementType) -> str:
-    specs = zip(element.dtypes, element.shapes, strict=True)
-    described = nest.pack_as(element.structure, [f"{t.name}{format_shape(s)}" for t, s in specs])
-    return str(described)
 
 
 def make_one_shot_iterator(dataset: Dataset) -> Iterator:

@@ -61,9 +61,7 @@ def trace(function: Callable[..., Any], role: str, element: ElementType) -> Trac
     effects = tuple(node._id for node in inside if node._op.stateful)
     return Traced(
         (arm.owner._id, _refs(parameters), _refs(results), effects),
-        ElementType(
-            outline, tuple(t.dtype for t in results), tuple(t._spec.shape for t in results)
-        ),
+        structure.from_tensors(outline, results),
         [Argument(tensor, False) for tensor in outer if not isinstance(tensor.op._op, VariableOp)],
         variables,
     )

@@ -1,12 +1,13 @@
 """The structure of elements: tuples, named tuples and dicts. Here a list is a value, as in TF."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from graphspan.graph import nest
+from graphspan.graph import dtypes, nest
 from graphspan.graph.dtypes import DType
-from graphspan.graph.spec import Shape
-from graphspan.graph.tensor_shape import TensorShape
+from graphspan.graph.spec import Shape, Spec
+from graphspan.graph.tensor import Tensor
+from graphspan.graph.tensor_shape import TensorShape, as_shape
 from graphspan.graph.tensor_spec import TensorSpec
 
 
@@ -42,7 +43,7 @@ def _leaves(structure: Any, value: Any) -> Iterator[Any]:
     elif isinstance(structure, Mapping):
         if not isinstance(value, Mapping) or value.keys() != structure.keys():
             raise TypeError(f"expected a dict of {list(structure)}; got {_kind_of(value)}")
-        for key in nest._keys(structure):
+        for key in nest.ordered_keys(structure):
             yield from _leaves(structure[key], value[key])
     else:
         yield value
@@ -73,6 +74,44 @@ class ElementType(NamedTuple):
     def reshaped(self, change: Callable[[tuple[int | None, ...]], Shape]) -> "ElementType":
         """Change each shape whose rank is known."""
         return self._replace(shapes=tuple(None if s is None else change(s) for s in self.shapes))
+
+    def __str__(self) -> str:
+        specs = map(Spec, self.dtypes, self.shapes)
+        return str(nest.pack_as(self.structure, map(str, specs)))
+
+
+def from_tensors(structure: Any, tensors: Sequence[Tensor]) -> ElementType:
+    """The type of elements that have these tensors as their leaves."""
+    return ElementType(
+        structure, tuple(t.dtype for t in tensors), tuple(t._spec.shape for t in tensors)
+    )
+
+
+def from_types(output_types: Any, output_shapes: Any) -> ElementType:
+    """Read these arguments of `Dataset.from_generator`. Raises TypeError."""
+    if output_types is None:
+        raise TypeError("from_generator needs output_signature or output_types")
+    if isinstance(output_types, list):
+        output_types = tuple(output_types)
+    structure, types = split(output_types, "output_types")
+    try:
+        given = [None] * len(types)
+        given = given if output_shapes is None else leaves(structure, output_shapes)
+    except TypeError as error:
+        raise TypeError(f"output_shapes must be nested like output_types: {error}") from None
+    return ElementType(structure, tuple(map(dtypes.as_dtype, types)), tuple(map(as_shape, given)))
+
+
+def from_signature(signature: Any) -> ElementType:
+    """Read its `output_signature`. Raises TypeError."""
+    structure, specs = split(signature, "output_signature")
+    for spec in specs:
+        if not isinstance(spec, TensorSpec):
+            raise TypeError(
+                f"output_signature must nest TensorSpecs in tuples and dicts; got {spec!r}"
+            )
+    shapes = tuple(as_shape(spec.shape) for spec in specs)
+    return ElementType(structure, tuple(spec.dtype for spec in specs), shapes)
 
 
 class HasElements:

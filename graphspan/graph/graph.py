@@ -5,7 +5,7 @@ import re
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, TypeVar
 
 from graphspan.graph.arm import scopes_of, sees
 from graphspan.graph.device_spec import DeviceSpec
@@ -17,6 +17,8 @@ from graphspan.graph.scoping import DeviceFunction, Scopes, device_name
 from graphspan.graph.spec import Spec
 from graphspan.graph.tensor import Operation, Tensor, TensorLike
 from graphspan.graph.user_code import user_line
+
+_T = TypeVar("_T")
 
 
 class _DefaultGraphs(threading.local):
@@ -36,6 +38,7 @@ class Graph:
         self._by_name: dict[str, Operation] = {}
         self._names = NameTable()
         self._collections: dict[Any, list[Any]] = {}
+        self._states: dict[type[Any], Any] = {}
         self._scopes = Scopes()
         self._lock = threading.Lock()
         self._finalized = False
@@ -213,13 +216,18 @@ class Graph:
         return [item for item in items if hasattr(item, "name") and re.match(scope, item.name)]
 
     def get_all_collection_keys(self) -> list[Any]:
-        """The names of the collections."""
-        return list(self._collections)
+        """The names of the collections. As in TensorFlow, only those that are strings."""
+        return [name for name in self._collections if isinstance(name, str)]
 
     def clear_collection(self, name: Any) -> None:
         """Empty a collection."""
         self._check_not_finalized()
         self._collections.pop(name, None)
+
+    def _state(self, kind: type[_T]) -> _T:
+        """This graph's one instance of `kind`, made on first use. Higher layers keep state so."""
+        state: _T | None = self._states.get(kind)
+        return self._states.setdefault(kind, kind()) if state is None else state
 
     # Scopes
 

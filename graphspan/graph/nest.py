@@ -12,7 +12,7 @@ def map_structure(function: Callable[[Any], Any], structure: Any) -> Any:
         kind: Any = type(structure)
         return kind(*items) if hasattr(structure, "_fields") else kind(items)
     if isinstance(structure, Mapping):
-        mapped = {key: map_structure(function, structure[key]) for key in _keys(structure)}
+        mapped = {key: map_structure(function, structure[key]) for key in ordered_keys(structure)}
         pairs = [(key, mapped[key]) for key in structure]
         if isinstance(structure, collections.defaultdict):
             return collections.defaultdict(structure.default_factory, pairs)
@@ -42,7 +42,8 @@ def same_structure(a: Any, b: Any) -> bool:
     return not any(isinstance(item, list | tuple | Mapping) for item in (a, b))
 
 
-def _keys(mapping: Mapping[Any, Any]) -> list[Any]:
+def ordered_keys(mapping: Mapping[Any, Any]) -> list[Any]:
+    """The keys in the order in which a dict is walked: sorted, if they can be."""
     try:
         return sorted(mapping)
     except TypeError:

@@ -185,6 +185,13 @@ def estimated_size(spec: Spec) -> int:
     return size
 
 
+@dataclass_transform(frozen_default=True, eq_default=False)
+def op_base(cls: type[_OpT]) -> type[_OpT]:
+    """Make the class a frozen dataclass, whose fields come first in each op that is based on it."""
+    # Each generated method is compiled at import, so make only those that ops need.
+    return dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
+
+
 OPS: dict[str, type[Op]] = {}
 
 
@@ -197,7 +204,6 @@ def register_op(type_name: str) -> Callable[[type[_OpT]], type[_OpT]]:
             raise ValueError(f"an op named {type_name!r} is already registered")
         cls.type = type_name
         OPS[type_name] = cls
-        # Each generated method is compiled at import, so make only those that ops need.
-        return dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
+        return op_base(cls)
 
     return register

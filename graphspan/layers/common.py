@@ -9,7 +9,8 @@ from graphspan.graph.tensor import Tensor
 from graphspan.ops.control_flow import cond
 from graphspan.ops.core import identity, is_tensor
 from graphspan.ops.image_arguments import data_format_for
-from graphspan.ops.variable_scope import VariableScope, get_variable, variable_scope
+from graphspan.ops.shared_variables import get_variable
+from graphspan.ops.variable_scope import VariableScope, variable_scope
 
 _ACTIVATIONS = (
     "elu",

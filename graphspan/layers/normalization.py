@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 
 from graphspan import nn
-from graphspan.graph import dtypes
 from graphspan.graph.defaults import GraphKeys, add_to_collection
 from graphspan.graph.tensor import Tensor
 from graphspan.layers.common import Weight, by_mode, known_length, layer_scope
 from graphspan.ops import shapes
-from graphspan.ops.casting import cast
+from graphspan.ops.casting import cast, widen
 from graphspan.ops.core import convert_to_tensor, identity, is_tensor
 from graphspan.ops.normalization import unbiased
 from graphspan.ops.rules import normalize_axes
@@ -51,7 +50,7 @@ def batch_normalization(
         raise ValueError("batch renormalisation is not supported; leave out renorm")
     with layer_scope(name, "batch_normalization", reuse, inputs):
         given = convert_to_tensor(inputs, name="inputs")
-        x = cast(given, dtypes.float32) if given.dtype is dtypes.float16 else given
+        x = widen(given)
         known = {each: known_length(x, each) for each in np.ravel(axis).tolist()}
         rank = x._spec.rank or 0
         kept = dict(zip(normalize_axes(known, rank), known.values(), strict=True))

@@ -6,7 +6,7 @@ from typing import Any
 from graphspan.graph import dtypes
 from graphspan.graph.op import Array, ArrayModule, Op, VariableRef, register_op
 from graphspan.graph.spec import Spec
-from graphspan.ops.gathering import check_indices
+from graphspan.ops.row_kernels import check_indices
 from graphspan.ops.state import check_dtype, check_shape
 
 

@@ -37,7 +37,7 @@ class Relu(Unary):
     def kernel(self, xp: ArrayModule, x: Array, *, out: Array = None) -> Array:
         if x.size >= _MIN_CLIP_SIZE and x.dtype.kind == "f":
             return x.clip(0, math.inf, out=out)
-        return xp.maximum(x, 0, out=out)
+        return xp.maximum(0, x, out=out)  # In this order -0.0 stays, as it does in `clip`.
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         # Going by the output lets the kernel overwrite its input.

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from graphspan.graph import dtypes
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Op, register_op
@@ -43,3 +45,13 @@ def cast(x: Any, dtype: Any, name: str | None = None) -> Tensor:
     with name_scope(name, "Cast", [x]) as scope:
         tensor = convert_to_tensor(x, name="x")
         return tensor if tensor.dtype is dtype else emit(Cast(dtype), tensor, name=scope)
+
+
+def widen(x: Tensor) -> Tensor:
+    """`x`, as float32 if it is float16, whose sums are slow and lose digits."""
+    return cast(x, dtypes.float32) if x.dtype is dtypes.float16 else x
+
+
+def widened(x: Array) -> Array:
+    """For kernels: `widen` for an array."""
+    return x.astype(np.float32) if x.dtype == np.float16 else x

@@ -6,12 +6,13 @@ import pkgutil
 
 from graphspan import ops
 
-_ELSEWHERE = ("graphspan.compat.printing", "graphspan.protocol.partition")
+# It has the ops that the master adds, such as Send and Recv.
+_PARTITION_OPS = "graphspan.protocol.partition"
 
 
 @functools.cache
 def load_all_ops() -> None:
     """Import each module that has one."""
     own = [module.name for module in pkgutil.iter_modules(ops.__path__, f"{ops.__name__}.")]
-    for name in (*own, *_ELSEWHERE):
+    for name in (*own, _PARTITION_OPS):
         importlib.import_module(name)

@@ -92,20 +92,11 @@ class RestoreShard(WaitingOp):
 class SaveBeside(SaveShard):
     """It first takes a variable, only to run wherever that is."""
 
-    index: int
-    count: int
-    keys: tuple[str, ...]
-
     variable_inputs = 1
 
 
 @register_op("RestoreShardBeside")
 class RestoreBeside(RestoreShard):
     """It first takes a variable, only to run wherever that is."""
-
-    names: tuple[str, ...]
-    boxes: tuple[tuple[tuple[int, ...], ...] | None, ...]
-    output_types: tuple[dtypes.DType, ...]
-    output_shapes: tuple[Shape, ...]
 
     variable_inputs = 1

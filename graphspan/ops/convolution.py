@@ -1,26 +1,26 @@
 """Convolution over any number of spatial axes, its transpose, and their gradients."""
 
-import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any
 
 from graphspan.graph.defaults import name_scope
-from graphspan.graph.op import Array, ArrayModule, Cost, estimated_size, register_op
+from graphspan.graph.op import Array, ArrayModule, Cost, estimated_size, op_base, register_op
 from graphspan.graph.spec import Shape, Spec, compatible, format_shape
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.ops import shapes
 from graphspan.ops.arguments import Gradients, Ints, convert_indices, read_ints, static_ints
+from graphspan.ops.casting import widened
 from graphspan.ops.core import convert_alike, emit
 from graphspan.ops.patches import Patches
 from graphspan.ops.rules import NUMBER, check_dimensions, check_rank, common_dtype
-from graphspan.ops.windows import Windowed, geometry, widened
+from graphspan.ops.windows import Windowed, geometry
 
 # With the copying of patches, about this many multiply-adds take as long as one ufunc element.
 _MULTIPLY_ADDS_PER_ELEMENT = 8
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@op_base
 class Convolving(Windowed):
     """Filters are `[out, depth, *window]`, or with `channels_last` `[*window, depth, out]`.
 

@@ -55,12 +55,13 @@ def constant(
     """A tensor that holds a copy of `value`. With `shape`, the last element fills any rest."""
     array = constant_array(value, None if dtype is None else dtypes.as_dtype(dtype))
     if shape is not None:
-        array = _fill_shape(array, as_shape(truncate_floats(shape)), verify_shape)
+        array = filled_array(array, as_shape(truncate_floats(shape)), verify_shape)
     array.flags.writeable = False
     return emit(Const(array), name=name)
 
 
-def _fill_shape(array: NDArray[Any], shape: Shape, verify_shape: bool) -> NDArray[Any]:
+def filled_array(array: NDArray[Any], shape: Shape, verify_shape: bool) -> NDArray[Any]:
+    """A new array of `shape` with the elements of `array`, whose last one fills any rest."""
     dims = [dim for dim in shape or () if dim is not None]
     if shape is None or len(dims) < len(shape):
         raise ValueError(f"the shape of a constant must be fully known; got {shape}")

@@ -1,4 +1,4 @@
-"""Counting how often each integer occurs."""
+"""Counting how often each integer, or each pair of them, occurs."""
 
 from typing import Any
 
@@ -9,10 +9,17 @@ from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Op, register_op
 from graphspan.graph.spec import Spec, compatible, format_shape
 from graphspan.graph.tensor import Operation, Tensor
+from graphspan.ops import shapes
 from graphspan.ops.arguments import Gradients, convert_indices, read_int, static_int
+from graphspan.ops.casting import cast
 from graphspan.ops.core import convert_to_tensor, emit
-from graphspan.ops.gathering import SegmentSumGrad, add_rows
+from graphspan.ops.creation import ones_like
+from graphspan.ops.gathering import scatter_nd
+from graphspan.ops.joining import stack
+from graphspan.ops.reductions import reduce_max
+from graphspan.ops.row_kernels import add_rows
 from graphspan.ops.rules import INDEX, NUMBER, check_kind
+from graphspan.ops.segments import SegmentSumGrad
 from graphspan.ops.selection import where_v2
 from graphspan.ops.shapes import size
 
@@ -92,3 +99,20 @@ def bincount(
             inputs.append(convert_to_tensor(weights, name="weights"))
             dtype = inputs[-1].dtype
         return emit(Bincount(dtypes.as_dtype(dtype)), *inputs, name=scope)
+
+
+def confusion_matrix(
+    labels: Any,
+    predictions: Any,
+    num_classes: Any = None,
+    dtype: Any = dtypes.int32,
+    name: str | None = None,
+    weights: Any = None,
+) -> Tensor:
+    """Element `[i, j]` counts, or sums the `weights` of, the labels `i` predicted as `j`."""
+    with name_scope(name, "confusion_matrix", [labels, predictions, weights]) as scope:
+        true, guessed = (shapes.reshape(cast(x, dtypes.int64), [-1]) for x in (labels, predictions))
+        pairs = stack([true, guessed], 1)
+        side = reduce_max(pairs) + 1 if num_classes is None else num_classes
+        counts = ones_like(true, dtype) if weights is None else cast(weights, dtype)
+        return scatter_nd(pairs, counts, [side, side], scope)

@@ -7,7 +7,7 @@ import numpy as np
 
 from graphspan.graph import dtypes
 from graphspan.graph.defaults import name_scope
-from graphspan.graph.op import Array, ArrayModule, Op, register_op
+from graphspan.graph.op import Array, ArrayModule, Op, op_base, register_op
 from graphspan.graph.spec import Spec
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.tensor_shape import truncate_floats
@@ -96,6 +96,7 @@ def _uniform(shape: Any, value: Array, scope: str) -> Tensor:
     return emit(Fill(dims), constant(value), *inputs, name=scope)
 
 
+@op_base
 class FillLike(Op):
     """Gives `number` in the shape of its input."""
 
@@ -121,8 +122,6 @@ class FillLike(Op):
 
 @register_op("ZerosLike")
 class ZerosLike(FillLike):
-    dtype: dtypes.DType
-
     number = 0
 
 
@@ -136,8 +135,6 @@ def zeros_like(
 
 @register_op("OnesLike")
 class OnesLike(FillLike):
-    dtype: dtypes.DType
-
     number = 1
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from graphspan.errors import OpError, OutOfRangeError
 from graphspan.graph.dtypes import DType
 from graphspan.graph.node import Ref
-from graphspan.graph.op import Array, register_op
+from graphspan.graph.op import Array, op_base, register_op
 from graphspan.graph.spec import Shape, Spec, format_shape
 from graphspan.ops.core import NoOp, Placeholder
 from graphspan.ops.random import Seed
@@ -68,6 +68,7 @@ class DatasetArgument(Placeholder):
     """In that arm, one component of the element."""
 
 
+@op_base
 class Stage(NoOp):
     """One dataset. `sources` are the ids of the stages that it reads."""
 
@@ -98,16 +99,12 @@ def _tunable(value: Array, name: str, least: int) -> int:
 
 @register_op("TensorDataset")
 class Tensors(Stage):
-    sources: tuple[int, ...]
-
     def items(self, context: StageContext, *components: Array) -> Items:
         yield components
 
 
 @register_op("TensorSliceDataset")
 class TensorSlices(Stage):
-    sources: tuple[int, ...]
-
     def check(self, *components: Array) -> None:
         lengths = {component.shape[:1] for component in components}
         if len(lengths) > 1 or () in lengths:
@@ -121,7 +118,6 @@ class TensorSlices(Stage):
 
 @register_op("RangeDataset")
 class Range(Stage):
-    sources: tuple[int, ...]
     dtype: DType
 
     def check(self, start: Array, stop: Array, step: Array) -> None:
@@ -139,7 +135,6 @@ class Range(Stage):
 class Generated(Stage):
     """Its inputs are a pickled generator function and that function's arguments."""
 
-    sources: tuple[int, ...]
     output_types: tuple[DType, ...]
     output_shapes: tuple[Shape, ...]
 
@@ -149,8 +144,6 @@ class Generated(Stage):
 
 @register_op("ZipDataset")
 class Zip(Stage):
-    sources: tuple[int, ...]
-
     def items(self, context: StageContext) -> Items:
         with contextlib.ExitStack() as stack:
             passes = [
@@ -172,6 +165,7 @@ def _all_elements(items: list[Item]) -> list[Element] | OpError:
     return elements
 
 
+@op_base
 class FunctionStage(Stage):
     """A stage with a function, which is the arm of the DatasetFunction node `function`.
 
@@ -193,12 +187,6 @@ class FunctionStage(Stage):
 
 @register_op("MapDataset")
 class Map(FunctionStage):
-    sources: tuple[int, ...]
-    function: int
-    parameters: tuple[Ref, ...]
-    results: tuple[Ref, ...]
-    effects: tuple[int, ...]
-
     def items(self, context: StageContext, *inputs: Array) -> Items:
         with contextlib.closing(context.apply(self._parallel(*inputs))) as pairs:
             for _, result in pairs:
@@ -209,12 +197,6 @@ class Map(FunctionStage):
 
 @register_op("FilterDataset")
 class Filter(FunctionStage):
-    sources: tuple[int, ...]
-    function: int
-    parameters: tuple[Ref, ...]
-    results: tuple[Ref, ...]
-    effects: tuple[int, ...]
-
     def items(self, context: StageContext, *inputs: Array) -> Items:
         with contextlib.closing(context.apply(self._parallel(*inputs))) as pairs:
             for element, result in pairs:
@@ -229,8 +211,6 @@ class Filter(FunctionStage):
 
 @register_op("BatchDataset")
 class Batch(Stage):
-    sources: tuple[int, ...]
-
     def check(self, size: Array, drop_remainder: Array) -> None:
         _whole(size, "batch_size", 1)
         _whole(drop_remainder, "drop_remainder")
@@ -258,7 +238,6 @@ def _stacked(elements: list[Element], context: StageContext) -> Item:
 
 @register_op("ShuffleDataset")
 class Shuffle(Stage):
-    sources: tuple[int, ...]
     seed: Seed
     reshuffle: bool
 
@@ -297,8 +276,6 @@ class _Counted(Stage):
 
 @register_op("RepeatDataset")
 class Repeat(_Counted):
-    sources: tuple[int, ...]
-
     def items(self, context: StageContext, count: Array) -> Items:
         for _ in itertools.count() if count < 0 else range(int(count)):
             with contextlib.closing(context.read()) as source:
@@ -313,8 +290,6 @@ class Repeat(_Counted):
 
 @register_op("TakeDataset")
 class Take(_Counted):
-    sources: tuple[int, ...]
-
     def items(self, context: StageContext, count: Array) -> Items:
         left = int(count)
         with contextlib.closing(context.read()) as source:
@@ -325,8 +300,6 @@ class Take(_Counted):
 
 @register_op("SkipDataset")
 class Skip(_Counted):
-    sources: tuple[int, ...]
-
     def items(self, context: StageContext, count: Array) -> Items:
         if count >= 0:
             with contextlib.closing(context.read()) as source:
@@ -337,8 +310,6 @@ class Skip(_Counted):
 
 @register_op("ShardDataset")
 class Shard(Stage):
-    sources: tuple[int, ...]
-
     def check(self, shards: Array, index: Array) -> None:
         if _whole(shards, "num_shards", 1) <= _whole(index, "index", 0):
             raise ValueError(f"index must be less than num_shards, {shards}; got {index}")
@@ -353,8 +324,6 @@ class Shard(Stage):
 
 @register_op("PrefetchDataset")
 class Prefetch(Stage):
-    sources: tuple[int, ...]
-
     def check(self, size: Array) -> None:
         self.count(size)
 
@@ -369,8 +338,6 @@ class Prefetch(Stage):
 @register_op("CopyToDeviceDataset")
 class Copy(Stage):
     """Cuts the pipeline. It has no sources: what comes before it is a pipeline of its own."""
-
-    sources: tuple[int, ...]
 
     def items(self, context: StageContext) -> Items:
         return context.receive()

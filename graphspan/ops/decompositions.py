@@ -14,8 +14,7 @@ from graphspan.ops.core import add_node, convert_to_tensor
 from graphspan.ops.joining import concat
 from graphspan.ops.lapack import Matrices, MatrixOp, check_finite, square_side, which_matrix
 from graphspan.ops.matmul import matmul
-from graphspan.ops.matrices import matrix_transpose
-from graphspan.ops.matrix_parts import band_part, matrix_diag, matrix_diag_part
+from graphspan.ops.matrices import band_part, matrix_diag, matrix_diag_part, matrix_transpose
 from graphspan.ops.no_nan import div_no_nan
 from graphspan.ops.reductions import reduce_sum
 from graphspan.ops.shapes import shape

@@ -1,4 +1,4 @@
-"""The kinds of division, and the remainder."""
+"""The kinds of division, and their remainders."""
 
 from typing import Any
 
@@ -6,12 +6,13 @@ from graphspan.graph import dtypes
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, register_op
 from graphspan.graph.tensor import Operation, Tensor
+from graphspan.ops import arithmetic
 from graphspan.ops.arguments import Gradients, apply, leading
 from graphspan.ops.casting import cast
 from graphspan.ops.core import convert_alike, emit
 from graphspan.ops.elementwise import Binary, Unary, unbroadcast_pair
 from graphspan.ops.no_nan import multiply_no_nan
-from graphspan.ops.rules import NUMBER
+from graphspan.ops.rules import INTEGER, NUMBER
 
 
 @register_op("RealDiv")
@@ -109,3 +110,36 @@ class Reciprocal(Unary):
 def reciprocal(x: Any, name: str | None = None) -> Tensor:
     """`1 / x` for each element."""
     return apply(Reciprocal(), name, x=x)
+
+
+@register_op("TruncateDiv")
+class TruncateDiv(Binary):
+    kinds = INTEGER
+
+    def kernel(self, xp: ArrayModule, x: Array, y: Array, *, out: Array = None) -> Array:
+        _check_divisor(x, y)
+        return xp.floor_divide(x - xp.fmod(x, y), y, out=out)
+
+
+def truncatediv(x: Any, y: Any, name: str | None = None) -> Tensor:
+    """`x / y` rounded towards zero, for integers. Dividing by zero fails the step."""
+    return apply(TruncateDiv(), name, x=x, y=y)
+
+
+@register_op("TruncateMod")
+class TruncateMod(Binary):
+    kinds = NUMBER
+
+    def kernel(self, xp: ArrayModule, x: Array, y: Array, *, out: Array = None) -> Array:
+        if x.dtype.kind != "f":
+            _check_divisor(x, y)
+        return xp.fmod(x, y, out=out)
+
+    def gradient(self, node: Operation, dz: Tensor) -> Gradients:
+        x, y = node.inputs
+        return unbroadcast_pair(node, dz, dz * arithmetic.round((node.outputs[0] - x) / y))
+
+
+def truncatemod(x: Any, y: Any, name: str | None = None) -> Tensor:
+    """The remainder of a division that rounds towards zero, which has the sign of `x`."""
+    return apply(TruncateMod(), name, x=x, y=y)

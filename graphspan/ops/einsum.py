@@ -1,6 +1,5 @@
 """Sums of products in Einstein's notation, as a series of matrix products."""
 
-import dataclasses
 import functools
 import itertools
 import math
@@ -10,15 +9,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphspan.graph.defaults import name_scope
-from graphspan.graph.op import Array, ArrayModule, Cost, Op, estimated_size, register_op
+from graphspan.graph.op import Array, ArrayModule, Cost, Op, estimated_size, op_base, register_op
 from graphspan.graph.spec import Shape, Spec, format_shape
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.user_code import warn
 from graphspan.ops.arguments import Gradients, convert_all
 from graphspan.ops.blas import product
+from graphspan.ops.casting import widened
 from graphspan.ops.core import emit
 from graphspan.ops.rules import NUMBER, common_dtype
-from graphspan.ops.windows import widened
 
 _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 
@@ -126,7 +125,7 @@ def _contract(xp: ArrayModule, operands: Sequence[Labelled], result: Labels) -> 
     return _arranged(*terms[0], [[label] for label in result])
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@op_base
 class Contraction(Op):
     """`equation` has no spaces, and spells out its result."""
 

@@ -16,10 +16,11 @@ from graphspan.ops.arguments import Gradients, convert_all, convert_indices
 from graphspan.ops.arithmetic import add_n
 from graphspan.ops.clipping import clip_by_norm
 from graphspan.ops.core import add_node, constant, emit, identity
-from graphspan.ops.gathering import check_indices, gather
+from graphspan.ops.gathering import gather
 from graphspan.ops.joining import concat
 from graphspan.ops.partitioned import PartitionedVariable
 from graphspan.ops.ranges import range as range_of
+from graphspan.ops.row_kernels import check_indices
 from graphspan.ops.rules import ANY, INDEX, check_kind, check_min_rank, common_dtype
 
 

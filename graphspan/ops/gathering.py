@@ -1,11 +1,7 @@
-"""Picking elements by indices, and adding elements up by indices.
-
-Every index is checked here: NumPy would wrap a negative one, and CuPy any that is out of range.
-"""
+"""Picking elements by indices, and `scatter_nd`, which is the inverse."""
 
 import contextlib
 import math
-import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -33,7 +29,7 @@ from graphspan.ops.arguments import (
 )
 from graphspan.ops.core import convert_to_tensor, emit
 from graphspan.ops.joining import concat
-from graphspan.ops.row_sums import few_long_sums, sum_rows
+from graphspan.ops.row_kernels import add_rows, check_indices, locked_work, take_rows
 from graphspan.ops.rules import (
     INDEX,
     NUMBER,
@@ -46,59 +42,6 @@ from graphspan.ops.rules import (
 )
 from graphspan.ops.slicing import Embed
 from graphspan.ops.state import VariableOp
-
-
-def check_indices(indices: Array, limit: int, what: str = "index") -> None:
-    """Raise IndexError unless every element is in `[0, limit)`."""
-    if indices.size and ((indices.min() < 0) | (indices.max() >= limit)):
-        bad = indices.reshape(-1)[((indices < 0) | (indices >= limit)).argmax()]
-        raise IndexError(f"{what} {int(bad)} is not in [0, {limit})")
-
-
-def add_rows(xp: ArrayModule, shape: Ints, depth: int, rows: Array, updates: Array) -> Array:
-    """Zeros of `shape` plus `updates` at `rows`, which count the first `depth` axes as one."""
-    total = xp.zeros((math.prod(shape[:depth]), math.prod(shape[depth:])), updates.dtype)
-    if few_long_sums(len(total), total.shape[1], updates):
-        sum_rows(total, rows, updates)
-    else:
-        ufunc_at_rows(xp, xp.add, total, rows, updates)
-    return total.reshape(shape)
-
-
-def ufunc_at_rows(xp: ArrayModule, ufunc: Any, table: Array, rows: Array, updates: Array) -> None:
-    """Combine each of the `rows` of a contiguous table with its update in turn, in place."""
-    width = math.prod(table.shape[1:])
-    # `at` has a fast loop only for vectors, so address each element.
-    elements = rows.reshape(-1, 1).astype(np.int64) * width + xp.arange(width)
-    ufunc.at(table.reshape(-1), elements.reshape(-1), updates.reshape(-1))
-
-
-def put_rows(xp: ArrayModule, table: Array, rows: Array, values: Array) -> None:
-    """`table[rows] = values`, for a contiguous table and a vector of distinct rows."""
-    if xp is np and values.size and values.flags.c_contiguous and not values.dtype.hasobject:
-        # Copying each row as one item takes half the time.
-        row = np.dtype((np.void, values.nbytes // len(values)))
-        table.reshape(-1).view(row).put(rows, values.reshape(-1).view(row))
-    else:
-        table[rows] = values
-
-
-def has_duplicates(xp: ArrayModule, rows: Array) -> bool:
-    """Whether a vector holds some number twice."""
-    ordered = xp.sort(rows)
-    return bool((ordered[1:] == ordered[:-1]).any())
-
-
-def locked_work(variable: VariableRef, rows: int) -> int:
-    """The `Op.work` of touching some rows of a variable. Waiting for its lock counts as large."""
-    shape = variable.shape_if_idle
-    return sys.maxsize if shape is None else rows * math.prod(shape[1:])
-
-
-def _take_rows(x: Array, depth: int, rows: Array) -> Array:
-    """The inverse of `add_rows`: an array of the shape of `rows` and then that of one row."""
-    flat = x.reshape(math.prod(x.shape[:depth]), *x.shape[depth:])
-    return flat.take(rows.reshape(-1), 0).reshape(rows.shape + x.shape[depth:])
 
 
 class Pick(Op):
@@ -136,7 +79,7 @@ class Gather(Pick):
         if not self.batch_dims:
             check_indices(indices, x.shape[at])
             return x.take(indices, at)
-        return _take_rows(x, at + 1, _gathered_rows(xp, x.shape, indices, at, self.batch_dims))
+        return take_rows(x, at + 1, _gathered_rows(xp, x.shape, indices, at, self.batch_dims))
 
     def gradient(self, node: Operation, dy: Tensor) -> Sequence[Any]:
         x, *position = node.inputs
@@ -264,7 +207,7 @@ class GatherNd(Pick):
         return int(indices.size + math.prod(shape))
 
     def kernel(self, xp: ArrayModule, x: Array, indices: Array) -> Array:
-        return _take_rows(x, *addressed_rows(xp, x.shape, indices, self.batch_dims))
+        return take_rows(x, *addressed_rows(xp, x.shape, indices, self.batch_dims))
 
     def gradient(self, node: Operation, dy: Tensor) -> Sequence[Any]:
         x, indices = node.inputs
@@ -360,74 +303,11 @@ def scatter_nd(indices: Any, updates: Any, shape: Any, name: str | None = None) 
         return emit(ScatterNd(0), picks, x, convert_indices(shape, "shape"), name=scope)
 
 
-@register_op("UnsortedSegmentSum")
-class UnsortedSegmentSum(Op):
-    num_segments: int | None
+def __getattr__(name: str) -> Any:  # For imports that are still to be moved.
+    from importlib import import_module
 
-    host_inputs = (2,)
-
-    def infer(self, data: Spec, ids: Spec, num_segments: Spec | None = None) -> Spec:
-        check_kind(INDEX, ids.dtype, "segment_ids")
-        count = static_int(self.num_segments, num_segments, "num_segments")
-        shape = _segments_shape(data.shape, ids.shape, count)
-        return Spec(check_kind(NUMBER, data.dtype, "data"), shape)
-
-    def work(self, data: Array, ids: Array, num_segments: Array = None) -> int:
-        count = read_int(self.num_segments, num_segments, "num_segments")
-        return int(data.size + count * math.prod(data.shape[ids.ndim :]))
-
-    def kernel(self, xp: ArrayModule, data: Array, ids: Array, num_segments: Array = None) -> Array:
-        count = read_int(self.num_segments, num_segments, "num_segments")
-        shape = _segments_shape(data.shape, ids.shape, count)
-        if ids.size and ids.min() < 0:
-            kept = ids >= 0
-            data, ids = data[kept], ids[kept]
-        check_indices(ids, count, "segment id")
-        return add_rows(xp, shape, 1, ids, data)
-
-    def gradient(self, node: Operation, dy: Tensor) -> Gradients:
-        return leading(node, emit(SegmentSumGrad(), dy, node.inputs[1], name="segment_sum_grad"))
-
-
-def _segments_shape(data: Shape, ids: Shape, count: int | None) -> Any:
-    check_dimensions((count,))
-    if data is None or ids is None:
-        return None
-    if not compatible(data[: len(ids)], ids):
-        raise ValueError(
-            f"the shape of data, {format_shape(data)}, "
-            f"must start with that of segment_ids, {format_shape(ids)}"
-        )
-    return (count, *data[len(ids) :])
-
-
-@register_op("_SegmentSumGrad")
-class SegmentSumGrad(Pick):
-    """A gather in which a negative index gives zeros."""
-
-    def infer(self, dy: Spec, ids: Spec) -> Spec:
-        known = dy.shape is not None and ids.shape is not None
-        return Spec(dy.dtype, (*(ids.shape or ()), *(dy.shape or ())[1:]) if known else None)
-
-    def work(self, dy: Array, ids: Array) -> int:
-        return int(ids.size * math.prod(dy.shape[1:]))
-
-    def kernel(self, xp: ArrayModule, dy: Array, ids: Array) -> Array:
-        dx = xp.zeros(ids.shape + dy.shape[1:], dy.dtype)
-        kept = ids >= 0
-        dx[kept] = dy[ids[kept]]
-        return dx
-
-    def gradient(self, node: Operation, dz: Tensor) -> Gradients:
-        dy, ids = node.inputs
-        return [unsorted_segment_sum(dz, ids, shapes.shape(dy)[0]), None]
-
-
-def unsorted_segment_sum(
-    data: Any, segment_ids: Any, num_segments: Any, name: str | None = None
-) -> Tensor:
-    """Row `i` is the sum of the slices of `data` whose id is `i`. Negative ids are left out."""
-    with name_scope(name, "UnsortedSegmentSum", [data, segment_ids, num_segments]) as scope:
-        x, ids = convert_to_tensor(data, name="data"), convert_indices(segment_ids, "segment_ids")
-        count, inputs = int_argument(num_segments, "num_segments")
-        return emit(UnsortedSegmentSum(count), x, ids, *inputs, name=scope)
+    if name in ("unsorted_segment_sum",):
+        return getattr(import_module("graphspan.ops.segments"), name)
+    if name in ("has_duplicates", "put_rows", "ufunc_at_rows"):
+        return getattr(import_module("graphspan.ops.row_kernels"), name)
+    raise AttributeError(name)

@@ -17,10 +17,10 @@ from graphspan.graph.tensor import Tensor
 from graphspan.graph.tensor_shape import TensorShape
 from graphspan.graph.values import constant_array
 from graphspan.ops.arithmetic import sign
-from graphspan.ops.core import _fill_shape, constant
+from graphspan.ops.core import constant, filled_array
 from graphspan.ops.creation import fill, ones, zeros
 from graphspan.ops.decompositions import qr
-from graphspan.ops.matrix_parts import matrix_diag_part
+from graphspan.ops.matrices import matrix_diag_part
 from graphspan.ops.random import random_normal, random_uniform, truncated_normal
 from graphspan.ops.ranges import eye
 from graphspan.ops.shapes import reshape, transpose
@@ -102,7 +102,7 @@ class Constant(Initializer):
     ) -> Tensor:
         if np.isscalar(self.value):
             return self._build(shape, dtype)
-        array = _fill_shape(constant_array(self.value, dtype), tuple(whole), self._verify_shape)
+        array = filled_array(constant_array(self.value, dtype), tuple(whole), self._verify_shape)
         return constant(array[_box(shape, offsets)])
 
 

@@ -7,7 +7,7 @@ that a dataset function uses is exported in the same way.
 
 from graphspan.graph import dtypes
 from graphspan.graph.node import Ref
-from graphspan.graph.op import Op, register_op
+from graphspan.graph.op import Op, op_base, register_op
 from graphspan.graph.spec import Shape, Spec
 
 _HANDLE = Spec(dtypes.int64, ())
@@ -28,6 +28,7 @@ class IteratorOp(InputOp):
         return _HANDLE
 
 
+@op_base
 class StartPipeline(InputOp):
     """Starts the pipeline that ends in the stage `dataset`.
 
@@ -41,18 +42,12 @@ class StartPipeline(InputOp):
     # Only the first run in a session acts.
     once: bool
     # The encoded `Pipeline`, which the master fills in.
-    body: bytes
+    body: bytes = b""
 
 
 @register_op("MakeIterator")
 class MakeIterator(StartPipeline):
     """Its first input is the iterator, which it also returns."""
-
-    dataset: int
-    captured: tuple[Ref, ...]
-    imports: tuple[int, ...]
-    once: bool
-    body: bytes = b""
 
     def infer(self, *inputs: Spec) -> Spec:
         return _HANDLE
@@ -61,12 +56,6 @@ class MakeIterator(StartPipeline):
 @register_op("ExportDataset")
 class ExportDataset(StartPipeline):
     """Returns a ticket, and ends what it exported before."""
-
-    dataset: int
-    captured: tuple[Ref, ...]
-    imports: tuple[int, ...]
-    once: bool
-    body: bytes = b""
 
     def infer(self, *inputs: Spec) -> Spec:
         return _TICKET

@@ -1,7 +1,6 @@
-"""Joining tensors, cutting them apart, repeating and reversing them."""
+"""Joining tensors, and cutting them apart."""
 
 import itertools
-import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -9,19 +8,17 @@ from typing import Any
 import numpy as np
 
 from graphspan.graph.defaults import name_scope
-from graphspan.graph.op import Array, ArrayModule, Op, register_op
+from graphspan.graph.op import Array, ArrayModule, Op, op_base, register_op
 from graphspan.graph.spec import Shape, Spec, compatible, format_shape, merge_shapes
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.ops import shapes
 from graphspan.ops.arguments import (
     Gradients,
-    Ints,
     all_known,
     as_given,
     convert_all,
     convert_indices,
     int_argument,
-    ints_argument,
     leading,
     read_int,
     read_ints,
@@ -33,7 +30,6 @@ from graphspan.ops.rules import (
     ANY,
     check_min_rank,
     common_dtype,
-    normalize_axes,
     normalize_axis,
     static_value,
     unknown_dims,
@@ -119,6 +115,7 @@ def concat(values: Any, axis: Any, name: str | None = "concat") -> Tensor:
         return emit(Concat(at), *parts, *inputs, name=scope)
 
 
+@op_base
 class Cut(Op):
     """Cuts its first input into `num_split` views."""
 
@@ -154,9 +151,6 @@ class Cut(Op):
 
 @register_op("Split")
 class Split(Cut):
-    axis: int | None
-    num_split: int
-
     def lengths(self, total: int | None, sizes: Shape) -> Sequence[Any]:
         if total is not None and total % self.num_split:
             raise ValueError(f"a length of {total} does not split evenly in {self.num_split}")
@@ -171,9 +165,6 @@ class Split(Cut):
 
 @register_op("SplitV")
 class SplitV(Cut):
-    axis: int | None
-    num_split: int
-
     def lengths(self, total: int | None, sizes: Shape) -> Sequence[Any]:
         sizes = (None,) * self.num_split if sizes is None else sizes
         given = [size for size in sizes if size is not None and size != -1]
@@ -274,99 +265,9 @@ def unstack(
         return list(add_node(op, [x], scope).outputs)
 
 
-@register_op("Tile")
-class Tile(Op):
-    multiples: Ints | None
+def __getattr__(name: str) -> Any:  # For imports that are still to be moved.
+    from importlib import import_module
 
-    host_inputs = (1,)
-
-    def infer(self, x: Spec, multiples: Spec | None = None) -> Spec:
-        counts = static_ints(self.multiples, multiples, "multiples")
-        if counts is None:
-            return Spec(x.dtype, unknown_dims(x.rank))
-        dims = (None,) * len(counts) if x.shape is None else x.shape
-        return Spec(x.dtype, _tiled_shape(dims, counts))
-
-    def work(self, x: Array, multiples: Array = None) -> int:
-        return int(x.size) * math.prod(read_ints(self.multiples, multiples, "multiples"))
-
-    def kernel(self, xp: ArrayModule, x: Array, multiples: Array = None) -> Array:
-        counts = read_ints(self.multiples, multiples, "multiples")
-        out = xp.empty(_tiled_shape(x.shape, counts), x.dtype)
-        copies = out.reshape(_interleave(counts, x.shape))
-        copies[...] = x.reshape(_interleave((1,) * x.ndim, x.shape))
-        return out
-
-    def gradient(self, node: Operation, dy: Tensor) -> Gradients:
-        x, *multiples = node.inputs
-        op = TileGrad(self.multiples)
-        return leading(node, emit(op, dy, shapes.shape(x), *multiples, name="tile_grad"))
-
-
-def _tiled_shape(dims: tuple[int | None, ...], counts: tuple[int | None, ...]) -> Shape:
-    if len(counts) != len(dims) or any(count is not None and count < 0 for count in counts):
-        raise ValueError(
-            f"multiples must be a count of 0 or more for each axis of {format_shape(dims)}; "
-            f"got {format_shape(counts)}"
-        )
-    pairs = zip(dims, counts, strict=True)
-    return tuple([None if dim is None or count is None else dim * count for dim, count in pairs])
-
-
-def _interleave(counts: Ints, dims: Ints) -> Ints:
-    return tuple(itertools.chain.from_iterable(zip(counts, dims, strict=True)))
-
-
-@register_op("_TileGrad")
-class TileGrad(Op):
-    multiples: Ints | None
-
-    host_inputs = (1, 2)
-
-    def infer(self, dy: Spec, shape: Spec, multiples: Spec | None = None) -> Spec:
-        return Spec(dy.dtype, static_ints(None, shape, "shape"))
-
-    def kernel(self, xp: ArrayModule, dy: Array, shape: Array, multiples: Array = None) -> Array:
-        counts = read_ints(self.multiples, multiples, "multiples")
-        copies = dy.reshape(_interleave(counts, read_ints(None, shape, "shape")))
-        return xp.add.reduce(copies, tuple(range(0, copies.ndim, 2)))
-
-    def gradient(self, node: Operation, dy: Tensor) -> Gradients:
-        return leading(node, tile(dy, as_given(node, self.multiples)))
-
-
-def tile(input: Any, multiples: Any, name: str | None = None) -> Tensor:
-    """`input` repeated `multiples[i]` times along each axis `i`."""
-    with name_scope(name, "Tile", [input, multiples]) as scope:
-        x = convert_to_tensor(input, name="input")
-        counts, inputs = ints_argument(multiples, "multiples")
-        return emit(Tile(counts), x, *inputs, name=scope)
-
-
-@register_op("ReverseV2")
-class Reverse(Op):
-    axis: Ints | None
-
-    constant_time = True
-    host_inputs = (1,)
-
-    def infer(self, x: Spec, axis: Spec | None = None) -> Spec:
-        axes = all_known(static_ints(self.axis, axis, "axis"))
-        if axes is not None and x.shape is not None:
-            normalize_axes(axes, len(x.shape))
-        return with_value(self, Spec(x.dtype, x.shape), moved=[x], read=[axis] if axis else [])
-
-    def kernel(self, xp: ArrayModule, x: Array, axis: Array = None) -> Array:
-        axes = normalize_axes(read_ints(self.axis, axis, "axis"), x.ndim)
-        return x[(*[slice(None, None, -1 if at in axes else 1) for at in range(x.ndim)], ...)]
-
-    def gradient(self, node: Operation, dy: Tensor) -> Gradients:
-        return leading(node, reverse(dy, as_given(node, self.axis)))
-
-
-def reverse(tensor: Any, axis: Any, name: str | None = None) -> Tensor:
-    """`tensor` with its elements in the opposite order along each of the listed axes."""
-    with name_scope(name, "ReverseV2", [tensor, axis]) as scope:
-        x = convert_to_tensor(tensor, name="tensor")
-        axes, inputs = ints_argument(axis, "axis")
-        return emit(Reverse(axes), x, *inputs, name=scope)
+    if name in ("Tile", "tile", "reverse", "Reverse"):
+        return getattr(import_module("graphspan.ops.rearranging"), name)
+    raise AttributeError(name)

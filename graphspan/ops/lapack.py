@@ -7,8 +7,8 @@ import numpy as np
 
 from graphspan.graph.op import Array, ArrayModule, Cost, Op, estimated_size
 from graphspan.graph.spec import Shape, Spec, compatible, format_shape
+from graphspan.ops.casting import widened
 from graphspan.ops.rules import FLOAT, check_min_rank, common_dtype
-from graphspan.ops.windows import widened
 
 # A shape whose rank is known to be at least 2.
 Matrices = tuple[Any, ...]

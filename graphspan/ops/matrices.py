@@ -1,4 +1,4 @@
-"""Diagonals and transposes of matrices."""
+"""The diagonals, bands and transposes of matrices, and their products with vectors."""
 
 from typing import Any
 
@@ -6,13 +6,18 @@ from graphspan.graph import dtypes
 from graphspan.graph.defaults import control_dependencies, name_scope
 from graphspan.graph.tensor import Tensor
 from graphspan.ops import ranges
+from graphspan.ops.arithmetic import minimum
+from graphspan.ops.casting import cast
 from graphspan.ops.checks import assert_rank_at_least
 from graphspan.ops.core import convert_to_tensor, identity
+from graphspan.ops.creation import zeros
+from graphspan.ops.einsum import einsum
 from graphspan.ops.joining import concat
+from graphspan.ops.matmul import matmul
 from graphspan.ops.reductions import reduce_sum
-from graphspan.ops.rules import NUMBER, check_kind, check_min_rank
+from graphspan.ops.rules import NUMBER, check_kind, check_min_rank, check_rank
 from graphspan.ops.selection import where_v2
-from graphspan.ops.shapes import rank, reshape, shape, size, transpose
+from graphspan.ops.shapes import expand_dims, rank, reshape, shape, size, squeeze, transpose
 
 
 def _with_min_rank(value: Any, least: int, name: str) -> Tensor:
@@ -55,3 +60,49 @@ def matrix_transpose(
             return transpose(x, [*range(known - 2), known - 1, known - 2], scope)
         count = rank(x)
         return transpose(x, concat([ranges.range(count - 2), [count - 1, count - 2]], 0), scope)
+
+
+def band_part(input: Any, num_lower: Any, num_upper: Any, name: str | None = None) -> Tensor:
+    """Zero all but the main diagonal, `num_lower` below it and `num_upper` above; -1 keeps all."""
+    with name_scope(name, "MatrixBandPart", [input, num_lower, num_upper]) as scope:
+        x = _with_min_rank(input, 2, "input")
+        lower, upper = cast(num_lower, dtypes.int32), cast(num_upper, dtypes.int32)
+        below = ranges.range(shape(x)[-2])[:, None] - ranges.range(shape(x)[-1])
+        kept = ((lower < 0) | (below <= lower)) & ((upper < 0) | (-below <= upper))
+        result = where_v2(kept, x, zeros([], x.dtype), scope)
+        result.set_shape(x.shape)
+        return result
+
+
+def matrix_diag(diagonal: Any, name: str | None = "diag") -> Tensor:
+    """A diagonal matrix for each vector along the last axis."""
+    with name_scope(name, "diag", [diagonal]) as scope:
+        x = _with_min_rank(diagonal, 1, "diagonal")
+        on_diagonal = ranges.eye(shape(x)[-1], dtype=dtypes.bool)
+        return where_v2(on_diagonal, expand_dims(x, -1), zeros([], x.dtype), scope)
+
+
+def matrix_diag_part(input: Any, name: str | None = "diag_part") -> Tensor:
+    """The main diagonal of each matrix in the last two axes."""
+    with name_scope(name, "diag_part", [input]) as scope:
+        x = _with_min_rank(input, 2, "input")
+        side = minimum(shape(x)[-2], shape(x)[-1])
+        return einsum("...ii->...i", x[..., :side, :side], name=scope)
+
+
+def diag_part(input: Any, name: str | None = None) -> Tensor:
+    """The diagonal of one square matrix."""
+    with name_scope(name, "DiagPart", [input]) as scope:
+        x = convert_to_tensor(input, name="input")
+        check_rank(x._spec.shape, 2, "input")
+        return einsum("ii->i", x, name=scope)
+
+
+def matvec(
+    a: Any, b: Any, transpose_a: bool = False, adjoint_a: bool = False, *, name: str | None = None
+) -> Tensor:
+    """The product of each matrix of `a` with the vector of `b`."""
+    with name_scope(name, "MatVec", [a, b]) as scope:
+        a = convert_to_tensor(a, name="a")
+        column = expand_dims(convert_to_tensor(b, name="b", dtype_hint=a.dtype), -1)
+        return squeeze(matmul(a, column, transpose_a, adjoint_a=adjoint_a), -1, scope)

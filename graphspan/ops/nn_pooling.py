@@ -9,7 +9,7 @@ from graphspan.ops.image_arguments import is_channels_last, spatial_ints, spatia
 from graphspan.ops.pooling import pool_average, pool_max
 
 
-def pool_by(
+def _pool_by(
     function: Callable[..., Tensor],
     rank: int,
     x: Any,
@@ -42,7 +42,7 @@ def max_pool(
 ) -> Tensor:
     """The largest element of each `ksize` window of images. The first one gets the gradient."""
     x = renamed("input", input, "value", value)
-    return pool_by(pool_max, 2, x, ksize, strides, padding, data_format, name)
+    return _pool_by(pool_max, 2, x, ksize, strides, padding, data_format, name)
 
 
 def avg_pool(
@@ -56,7 +56,7 @@ def avg_pool(
 ) -> Tensor:
     """The mean of each `ksize` window of images. Padding is not counted."""
     x = renamed("input", input, "value", value)
-    return pool_by(pool_average, 2, x, ksize, strides, padding, data_format, name)
+    return _pool_by(pool_average, 2, x, ksize, strides, padding, data_format, name)
 
 
 def _pooling(
@@ -70,7 +70,7 @@ def _pooling(
         data_format: str = default_format,
         name: str | None = None,
     ) -> Tensor:
-        return pool_by(function, rank, input, ksize, strides, padding, data_format, name)
+        return _pool_by(function, rank, input, ksize, strides, padding, data_format, name)
 
     pool.__name__ = pool.__qualname__ = name
     pool.__doc__ = (

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from graphspan.graph import dtypes
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Op, register_op
 from graphspan.graph.spec import Spec
@@ -10,7 +9,7 @@ from graphspan.graph.tensor import Operation, Tensor
 from graphspan.ops import shapes
 from graphspan.ops.arguments import Gradients
 from graphspan.ops.arithmetic import add, maximum, multiply
-from graphspan.ops.casting import cast
+from graphspan.ops.casting import cast, widen
 from graphspan.ops.core import convert_to_tensor, emit, identity
 from graphspan.ops.image_arguments import is_channels_last
 from graphspan.ops.rules import FLOAT, check_kind, check_rank, normalize_axis
@@ -65,7 +64,7 @@ def fused_batch_norm(
     with name_scope(name, "FusedBatchNorm", [x, scale, offset, mean, variance]):
         x = convert_to_tensor(x, name="x")
         check_rank(x._spec.shape, rank, "x")
-        wide = cast(x, dtypes.float32) if x.dtype is dtypes.float16 else x
+        wide = widen(x)
         axes = [axis for axis in range(rank) if axis != (rank - 1 if last else 1)]
         used = moments(wide, axes) if is_training else (mean, variance)
         vectors = [convert_to_tensor(v, wide.dtype) for v in (*used, offset, scale)]

@@ -1,40 +1,23 @@
-"""Padding a tensor's edges, and rolling its elements around."""
+"""Padding or cropping a tensor's edges."""
 
-import dataclasses
 import math
 from typing import Any
 
 import numpy as np
 
 from graphspan.graph.defaults import name_scope
-from graphspan.graph.op import Array, ArrayModule, Op, register_op
+from graphspan.graph.op import Array, ArrayModule, Op, op_base, register_op
 from graphspan.graph.spec import Shape, Spec, format_shape, merge_shapes
 from graphspan.graph.tensor import Operation, Tensor
-from graphspan.ops.arguments import (
-    Gradients,
-    Ints,
-    holds_tensor,
-    ints_argument,
-    leading,
-    read_ints,
-    static_ints,
-)
+from graphspan.ops.arguments import Gradients, Ints, holds_tensor, ints_argument, leading
 from graphspan.ops.core import convert_to_tensor, emit
-from graphspan.ops.rules import (
-    INDEX,
-    STRING,
-    check_kind,
-    check_rank,
-    common_dtype,
-    normalize_axis,
-    unknown_dims,
-)
+from graphspan.ops.rules import INDEX, STRING, check_kind, check_rank, common_dtype, unknown_dims
 from graphspan.ops.windows import Pads
 
 _MODES = ("CONSTANT", "REFLECT", "SYMMETRIC", "EDGE", "WRAP")
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@op_base
 class Padding(Op):
     """`paddings` is None if it is the last input.
 
@@ -215,48 +198,3 @@ def pad_or_crop(
             flat = ints_argument(np.ravel(paddings), "paddings")[0] or ()
             amounts = tuple(zip(flat[::2], flat[1::2], strict=True))
         return emit(Pad(amounts, mode.upper(), strict), *inputs, name=scope)
-
-
-@register_op("Roll")
-class Roll(Op):
-    """Both attributes are None if they are inputs."""
-
-    shift: Ints | None
-    axis: Ints | None
-
-    host_inputs = (1, 2)
-
-    def infer(self, x: Spec, shift: Spec | None = None, axis: Spec | None = None) -> Spec:
-        shifts, axes = static_ints(self.shift, shift, "shift"), static_ints(self.axis, axis, "axis")
-        if shifts is not None and axes is not None:
-            _check_roll(x.rank, shifts, axes)
-        return Spec(x.dtype, x.shape)
-
-    def kernel(self, xp: ArrayModule, x: Array, shift: Array = None, axis: Array = None) -> Array:
-        shifts, axes = read_ints(self.shift, shift, "shift"), read_ints(self.axis, axis, "axis")
-        _check_roll(x.ndim, shifts, axes)
-        return xp.roll(x, shifts, axes) if axes and x.size else x
-
-    def gradient(self, node: Operation, dy: Tensor) -> Gradients:
-        if self.shift is None:
-            return leading(node, roll(dy, -node.inputs[1], node.inputs[2]))
-        return [roll(dy, [-shift for shift in self.shift], self.axis)]
-
-
-def _check_roll(rank: int | None, shifts: tuple[Any, ...], axes: tuple[Any, ...]) -> None:
-    if len(shifts) != len(axes):
-        raise ValueError(f"roll needs one shift for each axis; got {len(shifts)} and {len(axes)}")
-    for axis in axes:
-        if rank is not None and axis is not None:
-            normalize_axis(axis, rank)
-
-
-def roll(input: Any, shift: Any, axis: Any, name: str | None = None) -> Tensor:
-    """`input` moved `shift` places towards the end of `axis`, and around. Both may be lists."""
-    with name_scope(name, "Roll", [input, shift, axis]) as scope:
-        x = convert_to_tensor(input, name="input")
-        if holds_tensor([shift, axis]):
-            given = convert_to_tensor(shift, name="shift"), convert_to_tensor(axis, name="axis")
-            return emit(Roll(None, None), x, *given, name=scope)
-        op = Roll(ints_argument(shift, "shift")[0], ints_argument(axis, "axis")[0])
-        return emit(op, x, name=scope)

@@ -81,6 +81,8 @@ class PartitionedVariable(TensorLike):
     def _as_tensor(self) -> Tensor:
         return self.as_tensor()
 
+    # TensorFlow programs call these two, private as they are.
+
     def _get_variable_list(self) -> list[Variable]:
         return list(self._shards)
 

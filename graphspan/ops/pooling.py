@@ -1,6 +1,5 @@
 """Maximum and average pooling over any number of spatial axes, and their gradients."""
 
-import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -8,19 +7,20 @@ from typing import Any
 import numpy as np
 
 from graphspan.graph import dtypes
-from graphspan.graph.op import Array, ArrayModule, Cost, estimated_size, register_op
+from graphspan.graph.op import Array, ArrayModule, Cost, estimated_size, op_base, register_op
 from graphspan.graph.spec import Shape, Spec
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.ops import shapes
 from graphspan.ops.arguments import Gradients, Ints, apply, read_ints, static_ints
+from graphspan.ops.casting import widened
 from graphspan.ops.core import emit
 from graphspan.ops.rules import FLOAT, NUMBER, check_kind
-from graphspan.ops.windows import Axis, Slices, Windowed, geometry, positive_ints, taps, widened
+from graphspan.ops.windows import Axis, Slices, Windowed, geometry, positive_ints, taps
 
 _ALL = slice(None)
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@op_base
 class Pooling(Windowed):
     """With `ceil_mode`, a last window may hang over the padding, unless it would start in it."""
 
@@ -128,7 +128,7 @@ class MaxPoolIndices(MaxPoolPick):
         return super().kernel(xp, x, y, xp.arange(x.size, dtype=np.int64).reshape(x.shape))
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@op_base
 class Averaging(Pooling):
     count_include_pad: bool
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from graphspan.graph import dtypes
 from graphspan.graph.defaults import get_default_graph, name_scope
-from graphspan.graph.op import Op, register_op
+from graphspan.graph.op import Op, op_base, register_op
 from graphspan.graph.spec import Spec
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.ops.core import Const, add_node, convert_to_tensor
@@ -26,6 +26,7 @@ class PythonMismatchError(Exception):
     """A function comes from another minor version of Python."""
 
 
+@op_base
 class PythonCall(Op):
     """Calls its first input, a pickled function, with the others. The worker runs it."""
 
@@ -42,14 +43,12 @@ class PythonCall(Op):
 
 @register_op("PyFunc")
 class PyFunc(PythonCall):
-    output_types: tuple[dtypes.DType, ...]
-
     stateful = True
 
 
 @register_op("PyFuncStateless")
 class PyFuncStateless(PythonCall):
-    output_types: tuple[dtypes.DType, ...]
+    """A dataset function runs it only if its result is used."""
 
 
 class _Shipment:

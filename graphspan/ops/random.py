@@ -13,7 +13,7 @@ import numpy as np
 
 from graphspan.graph import dtypes
 from graphspan.graph.defaults import get_default_graph, name_scope
-from graphspan.graph.op import Array, ArrayModule, Kernel, KernelContext, Op, register_op
+from graphspan.graph.op import Array, ArrayModule, Kernel, KernelContext, Op, op_base, register_op
 from graphspan.graph.spec import Spec
 from graphspan.graph.tensor import Tensor
 from graphspan.ops.arguments import Ints, ints_argument, read_ints, static_ints
@@ -49,8 +49,8 @@ def _as_seed(seed: Any) -> int:
     return int(seed)
 
 
-def _node_seed(seed: int | None) -> Seed:
-    """Without a seed of its own, a node goes by its position in the graph."""
+def node_seed(seed: int | None) -> Seed:
+    """The seed of the next node. Without one of its own, it goes by its position in the graph."""
     graph = get_default_graph()
     if seed is None and graph.seed is None:
         return None
@@ -60,7 +60,7 @@ def _node_seed(seed: int | None) -> Seed:
     return graph_seed % _SEED_RANGE, own % _SEED_RANGE
 
 
-class _Random(Op):
+class RandomOp(Op):
     """An op whose kernel takes its stream after the array module."""
 
     seed: Seed
@@ -72,11 +72,13 @@ class _Random(Op):
         return functools.partial(self.kernel, context.xp, stream)
 
 
-class _StandardFloats(_Random):
+@op_base
+class _StandardFloats(RandomOp):
     """Draws floats of a fixed distribution. If `shape` is None, it is the one input."""
 
     dtype: dtypes.DType
     shape: Ints | None
+    seed: Seed
 
     host_inputs = (0,)
 
@@ -102,10 +104,6 @@ class _StandardFloats(_Random):
 
 @register_op("RandomUniform")
 class RandomUniform(_StandardFloats):
-    dtype: dtypes.DType
-    shape: Ints | None
-    seed: Seed
-
     def draw(self, xp: ArrayModule, stream: Stream, count: int, dtype: Any) -> Array:
         values = stream.random(count, dtype)
         if self.dtype is dtypes.float16:  # Rounding to the nearest would sometimes give 1.
@@ -115,20 +113,12 @@ class RandomUniform(_StandardFloats):
 
 @register_op("RandomStandardNormal")
 class RandomStandardNormal(_StandardFloats):
-    dtype: dtypes.DType
-    shape: Ints | None
-    seed: Seed
-
     def draw(self, xp: ArrayModule, stream: Stream, count: int, dtype: Any) -> Array:
         return stream.standard_normal(count, dtype)
 
 
 @register_op("TruncatedNormal")
 class TruncatedNormal(_StandardFloats):
-    dtype: dtypes.DType
-    shape: Ints | None
-    seed: Seed
-
     def draw(self, xp: ArrayModule, stream: Stream, count: int, dtype: Any) -> Array:
         values = stream.standard_normal(count, dtype)
         outside = xp.flatnonzero((values <= -2) | (values >= 2))
@@ -140,7 +130,7 @@ class TruncatedNormal(_StandardFloats):
 
 
 @register_op("RandomUniformInt")
-class RandomUniformInt(_Random):
+class RandomUniformInt(RandomOp):
     shape: Ints | None
     seed: Seed
 
@@ -186,11 +176,11 @@ def random_uniform(
     with name_scope(name, "random_uniform", [shape, minval, maxval]) as scope:
         dims, inputs = ints_argument(shape, "shape")
         if dtype.is_floating and _equals(minval, 0) and _equals(maxval, 1):
-            return emit(RandomUniform(dtype, dims, _node_seed(seed)), *inputs, name=scope)
+            return emit(RandomUniform(dtype, dims, node_seed(seed)), *inputs, name=scope)
         low, high = convert_to_tensor(minval, dtype, "min"), convert_to_tensor(maxval, dtype, "max")
         if dtype.is_integer:
-            return emit(RandomUniformInt(dims, _node_seed(seed)), low, high, *inputs, name=scope)
-        unit = emit(RandomUniform(dtype, dims, _node_seed(seed)), *inputs)
+            return emit(RandomUniformInt(dims, node_seed(seed)), low, high, *inputs, name=scope)
+        unit = emit(RandomUniform(dtype, dims, node_seed(seed)), *inputs)
         return add(unit * (high - low), low, scope)
 
 
@@ -230,7 +220,7 @@ def _normal(
     scope: str,
 ) -> Tensor:
     dims, inputs = ints_argument(shape, "shape")
-    op = kind(dtypes.as_dtype(dtype), dims, _node_seed(seed))
+    op = kind(dtypes.as_dtype(dtype), dims, node_seed(seed))
     if _equals(mean, 0) and _equals(stddev, 1):
         return emit(op, *inputs, name=scope)
     scaled = emit(op, *inputs) * convert_to_tensor(stddev, op.dtype, "stddev")
@@ -242,7 +232,7 @@ def _equals(value: Any, number: int) -> bool:
 
 
 @register_op("RandomShuffle")
-class RandomShuffle(_Random):
+class RandomShuffle(RandomOp):
     seed: Seed
 
     def infer(self, value: Spec) -> Spec:
@@ -256,4 +246,4 @@ def random_shuffle(value: Any, seed: int | None = None, name: str | None = None)
     """`value` with its first dimension in a random order. It has no gradient."""
     with name_scope(name, "RandomShuffle", [value]) as scope:
         tensor = convert_to_tensor(value, name="value")
-        return emit(RandomShuffle(_node_seed(seed)), tensor, name=scope)
+        return emit(RandomShuffle(node_seed(seed)), tensor, name=scope)

@@ -1,11 +1,10 @@
 """Ops that say which elements are the largest or the smallest."""
 
-import dataclasses
 from typing import Any, ClassVar
 
 from graphspan.graph import dtypes
 from graphspan.graph.defaults import name_scope
-from graphspan.graph.op import Array, ArrayModule, Op, register_op
+from graphspan.graph.op import Array, ArrayModule, Op, op_base, register_op
 from graphspan.graph.spec import Shape, Spec, format_shape, merge_shapes
 from graphspan.graph.tensor import Tensor
 from graphspan.ops.arguments import convert_indices, int_argument, read_int, renamed, static_int
@@ -23,7 +22,7 @@ from graphspan.ops.rules import (
 from graphspan.ops.short_axes import find_extreme, has_short_axis
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@op_base
 class ArgExtreme(Op):
     """Finds the position of the element that the array method `method` picks."""
 

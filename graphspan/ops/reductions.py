@@ -1,6 +1,5 @@
 """Ops that combine the elements along some axes."""
 
-import dataclasses
 import math
 from typing import Any, ClassVar
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from graphspan.graph import dtypes
 from graphspan.graph.defaults import name_scope
-from graphspan.graph.op import Array, ArrayModule, Op, register_op
+from graphspan.graph.op import Array, ArrayModule, Op, op_base, register_op
 from graphspan.graph.spec import Shape, Spec
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.ops.arguments import (
@@ -22,23 +21,19 @@ from graphspan.ops.arguments import (
     static_ints,
 )
 from graphspan.ops.arithmetic import add
-from graphspan.ops.casting import cast
+from graphspan.ops.casting import cast, widened
 from graphspan.ops.core import convert_to_tensor, emit, stop_gradient
 from graphspan.ops.creation import zeros
 from graphspan.ops.logic import equal, is_finite, not_equal
-from graphspan.ops.rules import (
-    BOOL,
-    NUMBER,
-    check_kind,
-    normalize_axes,
-    unknown_dims,
-    with_value,
-)
+from graphspan.ops.rules import BOOL, NUMBER, check_kind, normalize_axes, unknown_dims, with_value
 from graphspan.ops.selection import where_v2
 from graphspan.ops.transcendental import exp, log
 
+# What a mean of integers is summed in, by NumPy's kind code.
+_ACCUMULATORS = {"i": np.int64, "u": np.uint64}
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+
+@op_base
 class Reduction(Op):
     """With neither the attribute `axis` nor a second input, it reduces every axis."""
 
@@ -146,7 +141,7 @@ class Spread(Op):
         if out is None:
             out = xp.empty(self.result_shape(dy, like), dy.dtype)
         if self.average and out.size:
-            dy = _widened(dy) / (out.size // dy.size)
+            dy = widened(dy) / (out.size // dy.size)
         if dy.ndim and not self.keep_dims:
             axes = read_ints(self.axis, axis, "axis")
             dy = dy.reshape(_reduced_shape(out.shape, axes, True))
@@ -156,11 +151,6 @@ class Spread(Op):
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         op = (Mean if self.average else Sum)(self.axis, self.keep_dims)
         return leading(node, emit(op, dy, *node.inputs[2:]))
-
-
-def _widened(x: Array) -> Array:
-    """float16 can neither count past 2048 nor hold a count over 65504, so work in float32."""
-    return x.astype(np.float32) if x.dtype.char == "e" else x
 
 
 @register_op("Sum")
@@ -202,9 +192,6 @@ class Mean(Reduction):
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return leading(node, self.spread(node, dy, average=True))
-
-
-_ACCUMULATORS = {"i": np.int64, "u": np.uint64}
 
 
 def reduce_mean(

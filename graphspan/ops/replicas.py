@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from graphspan.graph import dtypes
-from graphspan.graph.op import Array, VariableRef, register_op
+from graphspan.graph.op import Array, VariableRef, op_base, register_op
 from graphspan.graph.spec import Spec
 from graphspan.ops.replica_barrier import Barrier, Rules
 from graphspan.ops.waiting import Waiter, Waiting, WaitingOp
@@ -14,6 +14,7 @@ from graphspan.ops.waiting import Waiter, Waiting, WaitingOp
 _LOOK_EVERY_S = 0.5
 
 
+@op_base
 class _BarrierOp(WaitingOp):
     """Inputs: the global step itself, then integers. Returns the round, and its global step."""
 
@@ -70,9 +71,6 @@ def _until(
 
 @register_op("JoinReplicas")
 class Join(_BarrierOp):
-    replica: str
-    task: str
-    rules: tuple[Any, ...]
     # Then it waits for the chief, and the replica will say when it has finished.
     by_hook: bool
 
@@ -92,9 +90,6 @@ class Join(_BarrierOp):
 
 @register_op("LeaveReplicas")
 class Leave(_BarrierOp):
-    replica: str
-    task: str
-    rules: tuple[Any, ...]
     state: str
 
     def change(self, barrier: Barrier) -> None:
@@ -105,10 +100,6 @@ class Leave(_BarrierOp):
 class Open(_BarrierOp):
     """Takes the global step's value."""
 
-    replica: str
-    task: str
-    rules: tuple[Any, ...]
-
     def change(self, barrier: Barrier, step: int) -> None:
         barrier.open(self.replica, step)
 
@@ -116,10 +107,6 @@ class Open(_BarrierOp):
 @register_op("AddTokens")
 class AddTokens(_BarrierOp):
     """Takes their number, and the global step's value in case nothing has opened the rounds."""
-
-    replica: str
-    task: str
-    rules: tuple[Any, ...]
 
     def change(self, barrier: Barrier, count: int, step: int) -> None:
         if not barrier.led_by(self.replica):
@@ -130,10 +117,6 @@ class AddTokens(_BarrierOp):
 @register_op("AwaitGradients")
 class AwaitGradients(_BarrierOp):
     """Begins the chief's update. Takes the global step's value, as `AddTokens` does."""
-
-    replica: str
-    task: str
-    rules: tuple[Any, ...]
 
     def act(self, waiter: Waiter, barrier: Barrier, step: int) -> Waiting[None]:
         with barrier.lock:
@@ -147,10 +130,6 @@ class AwaitGradients(_BarrierOp):
 class NextRound(_BarrierOp):
     """Ends the chief's update. Takes the global step's new value."""
 
-    replica: str
-    task: str
-    rules: tuple[Any, ...]
-
     def change(self, barrier: Barrier, step: int) -> None:
         barrier.end_update(step, Rules(*self.rules))
 
@@ -158,10 +137,6 @@ class NextRound(_BarrierOp):
 @register_op("AwaitUpdate")
 class Arrive(_BarrierOp):
     """Ends a replica's step. Takes the round of the gradients that it has just added."""
-
-    replica: str
-    task: str
-    rules: tuple[Any, ...]
 
     def act(self, waiter: Waiter, barrier: Barrier, round_id: int) -> Waiting[None]:
         rules, complete_at = Rules(*self.rules), time.monotonic()

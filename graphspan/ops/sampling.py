@@ -1,6 +1,5 @@
 """Drawing classes at random: from logits, or as candidates from a fixed distribution."""
 
-import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,18 +9,18 @@ from numpy.typing import NDArray
 
 from graphspan.graph import dtypes
 from graphspan.graph.defaults import name_scope
-from graphspan.graph.op import Array, ArrayModule, register_op
+from graphspan.graph.op import Array, ArrayModule, op_base, register_op
 from graphspan.graph.spec import Shape, Spec, format_shape, merge_shapes
 from graphspan.graph.tensor import Tensor
 from graphspan.ops.arguments import int_argument, read_int, static_int
 from graphspan.ops.core import add_node, convert_to_tensor, emit
-from graphspan.ops.gathering import check_indices
-from graphspan.ops.random import Seed, Stream, _node_seed, _Random
+from graphspan.ops.random import RandomOp, Seed, Stream, node_seed
+from graphspan.ops.row_kernels import check_indices
 from graphspan.ops.rules import FLOAT, INDEX, check_dimensions, check_kind, check_rank
 
 
 @register_op("Multinomial")
-class Multinomial(_Random):
+class Multinomial(RandomOp):
     num_samples: int | None
     output_dtype: dtypes.DType
     seed: Seed
@@ -75,7 +74,7 @@ def categorical(
     with name_scope(name, "categorical", [logits, num_samples]) as scope:
         x = convert_to_tensor(logits, name="logits")
         count, inputs = int_argument(num_samples, "num_samples")
-        op = Multinomial(count, dtypes.as_dtype(dtype or dtypes.int64), _node_seed(seed))
+        op = Multinomial(count, dtypes.as_dtype(dtype or dtypes.int64), node_seed(seed))
         return emit(op, x, *inputs, name=scope)
 
 
@@ -98,8 +97,8 @@ class Candidates(NamedTuple):
     sampled_expected_count: Tensor
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Sampler(_Random):
+@op_base
+class Sampler(RandomOp):
     num_true: int
     num_sampled: int
     unique: bool
@@ -205,7 +204,7 @@ def _sample(
     with name_scope(name, op.type, [true_classes]) as scope:
         true = convert_to_tensor(true_classes, name="true_classes")
         fields = int(num_true), int(num_sampled), bool(unique), int(range_max)
-        return Candidates(*add_node(op(*fields, _node_seed(seed), **more), [true], scope).outputs)
+        return Candidates(*add_node(op(*fields, node_seed(seed), **more), [true], scope).outputs)
 
 
 def uniform_candidate_sampler(

@@ -1,23 +1,21 @@
 """Running sums and products."""
 
-import dataclasses
 from typing import Any, ClassVar
 
 from graphspan.graph.defaults import name_scope
-from graphspan.graph.op import Array, ArrayModule, Op, register_op
+from graphspan.graph.op import Array, ArrayModule, Op, op_base, register_op
 from graphspan.graph.spec import Spec
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.ops.arguments import Gradients, as_given, int_argument, leading, read_int, static_int
-from graphspan.ops.casting import cast
+from graphspan.ops.casting import cast, widened
 from graphspan.ops.core import convert_to_tensor, emit
 from graphspan.ops.logic import equal
 from graphspan.ops.no_nan import div_no_nan
 from graphspan.ops.rules import NUMBER, check_kind, normalize_axis
 from graphspan.ops.selection import where_v2
-from graphspan.ops.windows import widened
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@op_base
 class Scan(Op):
     """Applies the array function `function`, whose result for no elements is `identity`."""
 

@@ -2,42 +2,28 @@
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
 
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Cost, VariableRef, register_op
-from graphspan.graph.spec import Shape, Spec, compatible, format_shape
+from graphspan.graph.spec import Shape, Spec
 from graphspan.graph.tensor import Tensor
 from graphspan.ops.arguments import convert_indices
-from graphspan.ops.gathering import (
-    addressed_rows,
-    addressed_shape,
+from graphspan.ops.gathering import addressed_rows, addressed_shape
+from graphspan.ops.row_kernels import (
     check_indices,
+    check_rows,
+    combine_in_rounds,
     has_duplicates,
     locked_work,
     put_rows,
+    rows_shape,
     ufunc_at_rows,
 )
-from graphspan.ops.rules import ANY, INDEX, NUMBER, check_kind, check_min_rank
+from graphspan.ops.rules import ANY, INDEX, NUMBER, check_kind
 from graphspan.ops.state import Update, build_update, check_dtype, resolve
-
-
-def rows_shape(variable: Shape, indices: Shape) -> Shape:
-    """The shape of the rows `indices` of a variable."""
-    check_min_rank(variable, 1, "the variable")
-    return None if variable is None or indices is None else (*indices, *variable[1:])
-
-
-def check_rows(given: Shape, expected: Shape, role: str) -> None:
-    """Raise ValueError unless an operand has one row for each index."""
-    if not compatible(given, expected):
-        raise ValueError(
-            f"the {role} must have shape {format_shape(expected)}, to match the indices and the "
-            f"variable; got {format_shape(given)}"
-        )
 
 
 class _Scatter(Update):
@@ -101,20 +87,6 @@ class _Scatter(Update):
             ufunc_at_rows(xp, getattr(xp, self.ufunc), table, rows, values)
         else:  # CuPy has `at` for only some ufuncs and dtypes.
             combine_in_rounds(xp, functools.partial(self._pair, xp), table, rows, values)
-
-
-def combine_in_rounds(
-    xp: ArrayModule, pair: Callable[[Array, Array], Array], table: Array, rows: Array, values: Array
-) -> None:
-    """`ufunc.at` for any function. Round `n` applies the `n`th update of each row."""
-    if not rows.size:
-        return
-    order = xp.lexsort(xp.stack([xp.arange(len(rows)), rows.astype(np.int64)]))
-    ordered = rows[order]
-    rounds = xp.arange(len(rows)) - xp.searchsorted(ordered, ordered)
-    for number in range(int(rounds.max()) + 1):
-        chosen = order[rounds == number]
-        table[rows[chosen]] = pair(table.take(rows[chosen], 0), values[chosen])
 
 
 @register_op("ScatterUpdate")

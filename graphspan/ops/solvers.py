@@ -16,8 +16,7 @@ from graphspan.ops.casting import cast
 from graphspan.ops.core import add_node, convert_alike, convert_to_tensor, emit
 from graphspan.ops.lapack import Matrices, MatrixOp, check_finite, square_side, which_matrix
 from graphspan.ops.matmul import _batches, matmul
-from graphspan.ops.matrices import matrix_transpose
-from graphspan.ops.matrix_parts import band_part
+from graphspan.ops.matrices import band_part, matrix_transpose
 from graphspan.ops.reductions import reduce_sum
 from graphspan.ops.rules import broadcast_shape
 

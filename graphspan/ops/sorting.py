@@ -1,13 +1,12 @@
 """Sorting, and the largest elements. Equal elements keep their order, and NaN is the largest."""
 
-import dataclasses
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphspan.graph import dtypes
 from graphspan.graph.defaults import name_scope
-from graphspan.graph.op import Array, ArrayModule, Op, register_op
+from graphspan.graph.op import Array, ArrayModule, Op, op_base, register_op
 from graphspan.graph.spec import Shape, Spec, format_shape
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.ops import shapes
@@ -33,7 +32,7 @@ def _order(xp: ArrayModule, x: Array, axis: int, descending: bool) -> Array:
     return x.shape[axis] - 1 - xp.flip(xp.argsort(xp.flip(x, axis), axis, kind="stable"), axis)
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@op_base
 class Ordering(Op):
     axis: int
     descending: bool

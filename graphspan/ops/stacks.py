@@ -10,7 +10,7 @@ import numpy as np
 
 from graphspan.graph import dtypes
 from graphspan.graph.dtypes import DType
-from graphspan.graph.op import Array, ArrayModule, Op, register_op
+from graphspan.graph.op import Array, ArrayModule, Op, op_base, register_op
 from graphspan.graph.spec import Shape, Spec
 from graphspan.graph.tensor import Operation
 
@@ -55,6 +55,7 @@ class Push(Op):
         return _Cell(value, stack)
 
 
+@op_base
 class FromStack(Op):
     """Its first output holds values of the tensor `saved`, though no edge shows that."""
 
@@ -72,7 +73,6 @@ class FromStack(Op):
 class Pop(FromStack):
     """Gives the top value and the rest."""
 
-    saved: tuple[int, int]
     dtype: DType
     shape: Shape
 
@@ -88,8 +88,6 @@ class Pop(FromStack):
 @register_op("_StackConcat")
 class ConcatStack(FromStack):
     """Joins `start` and all values along axis 0."""
-
-    saved: tuple[int, int]
 
     def infer(self, stack: Spec, start: Spec) -> Spec:
         return Spec(start.dtype, start.shape and (None, *start.shape[1:]))

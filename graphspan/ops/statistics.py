@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from graphspan.graph import dtypes
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Op, register_op
 from graphspan.graph.spec import Spec
@@ -12,7 +11,7 @@ from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.user_code import warn
 from graphspan.ops.arguments import Gradients, apply, renamed
 from graphspan.ops.arithmetic import maximum, multiply, square, squared_difference
-from graphspan.ops.casting import cast
+from graphspan.ops.casting import cast, widen
 from graphspan.ops.core import convert_to_tensor
 from graphspan.ops.reductions import reduce_mean, reduce_sum
 from graphspan.ops.rules import FLOAT, check_kind
@@ -63,7 +62,7 @@ def moments(
     keepdims = renamed("keepdims", keepdims, "keep_dims", keep_dims)
     with name_scope(name, "moments", [x, axes]):
         x = convert_to_tensor(x, name="x")
-        wide = cast(x, dtypes.float32) if x.dtype is dtypes.float16 else x
+        wide = widen(x)
         mean = reduce_mean(wide, axes, keepdims=True, name="mean")
         variance = reduce_mean(squared_difference(wide, mean), axes, keepdims, name="variance")
         return cast(mean if keepdims else reduce_sum(mean, axes), x.dtype), cast(variance, x.dtype)

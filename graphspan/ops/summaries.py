@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphspan.graph import dtypes
-from graphspan.graph.op import Array, ArrayModule, Op, register_op
+from graphspan.graph.op import Array, ArrayModule, Op, op_base, register_op
 from graphspan.graph.spec import Spec, format_shape
 
 # TensorFlow's buckets: each is 10% wider than the last, on both sides of zero.
@@ -33,6 +33,7 @@ def _field(number: int, wire_type: int, payload: bytes) -> bytes:
     return bytes(head) + payload
 
 
+@op_base
 class _Describe(Op):
     """Makes a summary with one value, named `tag`."""
 
@@ -57,8 +58,6 @@ class _Describe(Op):
 
 @register_op("ScalarSummary")
 class ScalarSummary(_Describe):
-    tag: str
-
     def describe(self, values: Array) -> bytes:
         if values.shape:
             raise ValueError(
@@ -70,8 +69,6 @@ class ScalarSummary(_Describe):
 
 @register_op("HistogramSummary")
 class HistogramSummary(_Describe):
-    tag: str
-
     def describe(self, values: Array) -> bytes:
         flat = np.asarray(values, np.float64).reshape(-1)
         if not np.isfinite(flat).all():

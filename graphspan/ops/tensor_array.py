@@ -18,9 +18,10 @@ from graphspan.ops.arguments import Gradients, Ints, all_known, convert_indices,
 from graphspan.ops.control_flow import Flowing
 from graphspan.ops.core import convert_to_tensor, emit, identity
 from graphspan.ops.creation import zeros, zeros_like
-from graphspan.ops.gathering import Gather, check_indices, gather
+from graphspan.ops.gathering import Gather, gather
 from graphspan.ops.joining import concat
 from graphspan.ops.ranges import range as range_of
+from graphspan.ops.row_kernels import check_indices
 from graphspan.ops.rules import ANY, INDEX, check_kind, check_min_rank, check_rank, common_dtype
 from graphspan.ops.unsupported import warn_if_set
 

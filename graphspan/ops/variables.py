@@ -1,24 +1,23 @@
 """`Variable`: a value that stays on its task from one step to the next."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from graphspan.graph import hooks
-from graphspan.graph.defaults import GraphKeys, get_default_graph, init_scope, name_scope
-from graphspan.graph.graph import Graph
+from graphspan.graph.defaults import GraphKeys, init_scope, name_scope
 from graphspan.graph.indexed_slices import IndexedSlices
-from graphspan.graph.spec import Shape, compatible
 from graphspan.graph.tensor import Operation, Tensor, TensorLike
-from graphspan.graph.tensor_shape import as_shape
 from graphspan.ops import scattering, state
-from graphspan.ops.ancestry import downstream, prerequisites, upstream
-from graphspan.ops.control_flow import Enter, While, cond
-from graphspan.ops.core import convert_to_tensor, emit, identity
+from graphspan.ops.control_flow import cond
+from graphspan.ops.core import emit, identity
 from graphspan.ops.gathering import gather
-from graphspan.ops.rebuild import rebuild
+from graphspan.ops.initial_values import (
+    Registry,
+    build_initial_value,
+    guard_other_variables,
+    variable_shape,
+)
 from graphspan.ops.unsupported import warn_if_set
-
-_T = TypeVar("_T")
 
 
 class SaveSliceInfo(NamedTuple):
@@ -80,21 +79,21 @@ class Variable(TensorLike):
         self._initialized_value: Tensor | None = None
 
         with name_scope(name or None, "Variable", [initial_value]) as scope, init_scope():
-            value, made_here = _build_initial_value(initial_value, dtype, scope)
-            static_shape = _static_shape(value, scope[:-1], validate_shape, expected_shape, shape)
+            value, made_here = build_initial_value(initial_value, dtype, scope)
+            static_shape = variable_shape(value, scope[:-1], validate_shape, expected_shape, shape)
             op = state.VariableOp(value.dtype, static_shape, value.graph._scopes.container)
             self._tensor = emit(op, name=scope)
             for node in made_here:
                 node.device = self.device
             self._initial_value = value
-            self._guarded_initial_value = _guard_other_variables(value)
+            self._guarded_initial_value = guard_other_variables(value)
             with self.graph.colocate_with(self, ignore_existing=True):
                 self._initializer = state.initializer(self._tensor, self._guarded_initial_value)
 
         keys = [GraphKeys.GLOBAL_VARIABLES] if collections is None else list(collections)
         keys += [GraphKeys.TRAINABLE_VARIABLES] * self._trainable
         self.graph.add_to_collections(keys, self)
-        graph_state(self.graph, _Registry).variables[self.op] = self
+        self.graph._state(Registry).variables[self.op] = self
 
     def _as_tensor(self) -> Tensor:
         return self._tensor
@@ -141,7 +140,7 @@ class Variable(TensorLike):
                     self.read_value,
                     lambda: self._guarded_initial_value,
                 )
-            graph_state(graph, _Registry).guards.add(self._initialized_value.op)
+            graph._state(Registry).guards.add(self._initialized_value.op)
         return self._initialized_value
 
     def value(self) -> Tensor:
@@ -264,96 +263,3 @@ def _rows_of(delta: Any) -> tuple[Tensor, Tensor]:
 
 def _result(update: Tensor, read_value: bool) -> Tensor | Operation:
     return update if read_value else update.op
-
-
-def _build_initial_value(
-    initial_value: Any, dtype: Any, scope: str
-) -> tuple[Tensor, list[Operation]]:
-    """Return the tensor, and the nodes made for it that belong on the variable's device.
-
-    Those get no device yet: a device function chooses the variable's only once it sees its node.
-    """
-    graph = get_default_graph()
-    first = graph.version
-    with graph.device(None):
-        if callable(initial_value):
-            with graph.name_scope("Initializer"):
-                initial_value = initial_value()
-        value = convert_to_tensor(initial_value, dtype, "initial_value")
-    if value.op._arm is not None:
-        raise ValueError(
-            f"the initial value of {scope[:-1]!r} was made inside a cond or while_loop, but a "
-            "variable is initialised outside them; pass a function that builds the value"
-        )
-    made_here = [
-        node
-        for node in graph._nodes[first:]
-        if node.name.startswith(scope)
-        # Loops and colocated nodes follow other nodes.
-        and not (node.device or node._colocate or isinstance(node._op, Enter | While))
-    ]
-    return value, made_here
-
-
-def _static_shape(
-    value: Tensor, name: str, validate_shape: bool, expected_shape: Any, shape: Any
-) -> Shape:
-    for given in (expected_shape, shape):
-        if not compatible(as_shape(given), value._spec.shape):
-            raise ValueError(
-                f"the initial value of {name!r} is {value._spec}, which does not fit {given}"
-            )
-    if shape is not None:
-        return as_shape(shape)
-    if not validate_shape:
-        return None
-    if value._spec.size is None:
-        raise ValueError(
-            f"the initial value of {name!r} must have a known shape, but is {value._spec}; "
-            "use set_shape, or pass validate_shape=False"
-        )
-    return value._spec.shape
-
-
-def graph_state(graph: Graph, kind: type[_T]) -> _T:
-    """Return the graph's one instance of `kind`, which is made on first use."""
-    holder: list[_T] = graph.get_collection_ref(kind)
-    if not holder:
-        holder.append(kind())
-    return holder[0]
-
-
-class _Registry:
-    """The variables of one graph, whatever their collections."""
-
-    def __init__(self) -> None:
-        self.variables: dict[Operation, Variable] = {}
-        # The results of `initialized_value`.
-        self.guards: set[Operation] = set()
-
-
-def _guard_other_variables(value: Tensor) -> Tensor:
-    """Return `value`, rebuilt so that it can be computed before any variable has a value.
-
-    One step runs all initializers in no fixed order, so each variable that `value` reads is
-    replaced by its `initialized_value`.
-    """
-    registry = graph_state(value.graph, _Registry)
-    if value.op in registry.variables:
-        return registry.variables[value.op].initialized_value()
-    users = upstream([value.op], lambda n: () if n in registry.guards else prerequisites(n))
-    readers = []
-    replacements = {}
-    for node in sorted(users, key=lambda node: node._id):
-        if node not in registry.guards:
-            for tensor in node.inputs[node._op.variable_inputs :]:
-                if tensor.op in registry.variables:
-                    readers.append(node)
-                    replacements[tensor] = registry.variables[tensor.op].initialized_value()
-    if not readers:
-        return value
-    for node, dependants in users.items():
-        if node._arm is not None:  # A branch or loop is copied whole.
-            dependants.append(node._arm.owner)
-    copies = rebuild(downstream(readers, users), replacements)
-    return copies[value.op].outputs[value.value_index]

@@ -37,9 +37,6 @@ class Waiter(Protocol):
         If the step is aborted, the step ends at once and the function's result is dropped.
         """
 
-    def leave_loop(self) -> Waiting[None]:
-        """Move to the device's thread, before large work or a lock that others hold for long."""
-
     def sleep(self, timeout_s: float | None = None) -> Waiting[None]:
         """Wait, with no thread, for a `wake` since the last sleep. It may also end early."""
 

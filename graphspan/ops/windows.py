@@ -1,13 +1,10 @@
 """The geometry that convolution and pooling share: a window that slides over spatial axes."""
 
-import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from graphspan.graph.op import Array, ArrayModule, Op
+from graphspan.graph.op import Array, ArrayModule, Op, op_base
 from graphspan.graph.spec import Shape
 from graphspan.ops.arguments import Ints
 from graphspan.ops.rules import check_rank
@@ -45,7 +42,7 @@ def taps(axes: Sequence[Axis]) -> Iterator[tuple[Slices, Slices]]:
         yield tuple(pair[0] for pair in pairs), tuple(pair[1] for pair in pairs)
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@op_base
 class Windowed(Op):
     """An op over `[batch, channels, *spatial]`, or with `channels_last`, channels at the end.
 
@@ -132,11 +129,6 @@ def positive_ints(values: Any, rank: int, what: str) -> Ints:
     if len(ints) != rank or min(ints) < 1:
         raise ValueError(f"{what} must be {rank} positive integers; got {list(ints)}")
     return ints
-
-
-def widened(x: Array) -> Array:
-    """`x`, as float32 if it is float16, whose sums are slow and lose digits."""
-    return x.astype(np.float32) if x.dtype == np.float16 else x
 
 
 def zero_padded(xp: ArrayModule, x: Array, pads: Sequence[tuple[int, int]]) -> Array:

@@ -39,6 +39,12 @@ from graphspan.train.decay import (
     polynomial_decay,
 )
 from graphspan.train.device_setter import replica_device_setter
+from graphspan.train.global_steps import (
+    create_global_step,
+    get_global_step,
+    get_or_create_global_step,
+    global_step,
+)
 from graphspan.train.logging_hooks import LoggingTensorHook, StepCounterHook, SummarySaverHook
 from graphspan.train.monitored_session import MonitoredSession, SingularMonitoredSession
 from graphspan.train.moving_averages import ExponentialMovingAverage
@@ -69,12 +75,6 @@ from graphspan.train.scaffold import (
 )
 from graphspan.train.server import Server
 from graphspan.train.session_manager import SessionManager
-from graphspan.train.step_counter import (
-    create_global_step,
-    get_global_step,
-    get_or_create_global_step,
-    global_step,
-)
 from graphspan.train.supervisor import Supervisor
 from graphspan.train.sync_replicas import SyncReplicasOptimizer
 from graphspan.train.training_session import MonitoredTrainingSession

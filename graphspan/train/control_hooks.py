@@ -8,6 +8,7 @@ import numpy as np
 
 from graphspan.session.session import Session
 from graphspan.train.coordinator import Coordinator
+from graphspan.train.patience import Patience
 from graphspan.train.run_hook import (
     GlobalStepHook,
     SessionRunArgs,
@@ -15,7 +16,6 @@ from graphspan.train.run_hook import (
     SessionRunHook,
     SessionRunValues,
 )
-from graphspan.train.session_manager import Patience
 
 logger = logging.getLogger(__name__)
 

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from graphspan.graph import nest
-from graphspan.graph.defaults import get_default_graph
+from graphspan.graph.defaults import GraphKeys, get_collection, get_default_graph
+from graphspan.graph.user_code import warn
 from graphspan.session.session import Session
-from graphspan.summary import FileWriter, FileWriterCache, Summary
+from graphspan.summary import FileWriter, FileWriterCache, Summary, messages
 from graphspan.train.checkpoint_state import StrPath
 from graphspan.train.coordinator import Coordinator
 from graphspan.train.run_hook import (
@@ -87,6 +88,13 @@ class LoggingTensorHook(SessionRunHook):
 
 def _format_values(values: dict[Any, Any]) -> str:
     return ", ".join(f"{getattr(key, 'name', key)} = {value!s}" for key, value in values.items())
+
+
+def can_write_summaries() -> bool:
+    """Whether the `summaries` extra is installed. If not, warns if the graph has summaries."""
+    if not messages.installed() and get_collection(GraphKeys.SUMMARIES):
+        warn("no summary is written without graphspan[summaries]")
+    return messages.installed()
 
 
 class _WritingHook(GlobalStepHook):

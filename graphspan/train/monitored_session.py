@@ -13,6 +13,7 @@ from graphspan.session.options import ConfigProto, RunMetadata, RunOptions
 from graphspan.session.session import Session
 from graphspan.train.checkpoint_state import StrPath
 from graphspan.train.coordinator import Coordinator
+from graphspan.train.patience import Patience
 from graphspan.train.restarts import RestartWatch, is_outage, processes
 from graphspan.train.run_hook import (
     SessionRunArgs,
@@ -21,7 +22,7 @@ from graphspan.train.run_hook import (
     SessionRunValues,
 )
 from graphspan.train.scaffold import ChiefSessionCreator, Scaffold, SessionCreator
-from graphspan.train.session_manager import Patience, not_ready
+from graphspan.train.session_manager import not_ready
 
 logger = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ from graphspan.graph.indexed_slices import IndexedSlices, map_values
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.ops.core import constant, convert_to_tensor, group, identity, is_tensor
 from graphspan.ops.creation import fill, zeros_like
+from graphspan.ops.indexed_slices import without_duplicates
 from graphspan.ops.partitioned import shards_of
 from graphspan.ops.shapes import shape_of
-from graphspan.ops.slices import without_duplicates
 from graphspan.ops.state import assign_add, variable_tensor
 from graphspan.ops.variable_lists import as_variables
 from graphspan.ops.variable_scope import get_variable_scope
@@ -35,7 +35,7 @@ class Optimizer:
     def __init__(self, use_locking: bool, name: str) -> None:
         if not name:
             raise ValueError("an optimizer needs a name")
-        self._use_locking = use_locking
+        self._use_locking = use_locking  # Subclasses written for TensorFlow read it.
         self._name = name
         self._slots: dict[str, dict[Variable, Variable]] = {}
         self._own_variables: list[Variable] = []
@@ -121,7 +121,7 @@ class Optimizer:
         After that it adds 1 to `global_step`. Slots are made now, so build this before
         `global_variables_initializer`. Raises ValueError if every gradient is None.
         """
-        pairs = _pairs_with_gradients(grads_and_vars)
+        pairs = pairs_with_gradients(grads_and_vars)
         variables = [variable for _, variable in pairs]
         graph = variables[0].graph
         with graph.as_default():
@@ -252,7 +252,8 @@ class Optimizer:
         return own
 
 
-def _pairs_with_gradients(grads_and_vars: Iterable[tuple[Any, Any]]) -> list[tuple[Any, Variable]]:
+def pairs_with_gradients(grads_and_vars: Iterable[tuple[Any, Any]]) -> list[tuple[Any, Variable]]:
+    """The pairs whose gradient is not None. Raises TypeError, or ValueError if none is left."""
     pairs = list(grads_and_vars)
     if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
         raise TypeError("grads_and_vars must hold (gradient, variable) pairs")

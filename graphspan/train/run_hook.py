@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from graphspan.session.options import RunMetadata, RunOptions
 from graphspan.session.session import Session
 from graphspan.train.coordinator import Coordinator
-from graphspan.train.step_counter import get_global_step
+from graphspan.train.global_steps import get_global_step
 
 
 class SessionRunArgs(NamedTuple):

@@ -14,13 +14,12 @@ from graphspan.session.session import Session
 from graphspan.summary import FileWriterCache
 from graphspan.train.checkpoint_state import StrPath
 from graphspan.train.coordinator import Coordinator, LooperThread
-from graphspan.train.logging_hooks import report_rate
+from graphspan.train.global_steps import get_global_step
+from graphspan.train.logging_hooks import can_write_summaries, report_rate
 from graphspan.train.queue_runners import threads_of
 from graphspan.train.run_hook import SecondOrStepTimer
 from graphspan.train.scaffold import DEFAULTS, Scaffold
 from graphspan.train.session_manager import SessionManager
-from graphspan.train.step_counter import get_global_step
-from graphspan.train.training_session import can_write_summaries
 
 
 class Supervisor:

@@ -1,36 +1,28 @@
 """`SyncReplicasOptimizer`: one update from the mean gradient of several clients."""
 
-import contextlib
 import operator
-import os
-import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
-from graphspan import errors
-from graphspan.graph import dtypes
-from graphspan.graph.defaults import GraphKeys, name_scope
+from graphspan.graph.defaults import name_scope
 from graphspan.graph.indexed_slices import IndexedSlices
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.ops import accumulators, replicas
-from graphspan.ops.casting import cast
-from graphspan.ops.core import add_node, constant, convert_to_tensor, emit, group, identity
+from graphspan.ops.core import add_node, constant, emit
 from graphspan.ops.replica_barrier import Rules
-from graphspan.ops.slices import without_duplicates
 from graphspan.ops.state import variable_tensor
 from graphspan.ops.variable_lists import global_variables, report_uninitialized_variables
 from graphspan.ops.variables import Variable
 from graphspan.session.options import RunOptions
 from graphspan.session.session import Session
 from graphspan.train.coordinator import Coordinator
-from graphspan.train.optimizer import Optimizer, _pairs_with_gradients
-from graphspan.train.restarts import is_outage
+from graphspan.train.optimizer import Optimizer, pairs_with_gradients
+from graphspan.train.replica import NOTICE_TIMEOUT_MS, Replica, UpdateRunner
 from graphspan.train.run_hook import SessionRunHook
 
 # See `Rules`.
 _LOST_WAIT_S = 10.0
 _ABSENT_WAIT_S = 600.0
-_NOTICE_TIMEOUT_MS = 5000
 
 
 class SyncReplicasOptimizer(Optimizer):
@@ -65,7 +57,7 @@ class SyncReplicasOptimizer(Optimizer):
         self._opt = opt
         self._rules = Rules(*counts, _LOST_WAIT_S, _ABSENT_WAIT_S)
         self._averages = variable_averages, variables_to_average
-        self._replica: _Replica | None = None
+        self._replica: Replica | None = None
 
     def compute_gradients(self, *args: Any, **kwargs: Any) -> list[tuple[Any, Any]]:
         """This replica's gradients, as `opt` computes them."""
@@ -81,20 +73,20 @@ class SyncReplicasOptimizer(Optimizer):
 
         Its value is the global step that the replica goes on with. `global_step` is required.
         """
-        pairs = _pairs_with_gradients(grads_and_vars)
+        pairs = pairs_with_gradients(grads_and_vars)
         if global_step is None:
             raise ValueError("SyncReplicasOptimizer needs global_step, to tell stale gradients")
         if self._replica is not None:
             raise ValueError("a SyncReplicasOptimizer can apply gradients only once in a graph")
         step = variable_tensor(global_step)
         with step.graph.as_default():
-            self._replica = replica = _Replica(step, self._rules)
+            self._replica = replica = Replica(step, self._rules)
             with name_scope(name, self._name):
                 added = [replica.add_gradient(grad, variable) for grad, variable in pairs]
                 with step.graph.control_dependencies(added):
                     train_op = replica.note(replica.meet(replicas.Arrive, replica.round))
             with replica.apart(), name_scope(None, f"{self._name}_chief"):
-                self._runner = _UpdateRunner(self._add_update(replica, pairs), replica)
+                self._runner = UpdateRunner(self._add_update(replica, pairs), replica)
                 self.chief_init_op = replica.note(replica.meet(replicas.Open, step)).op
                 self.local_step_init_op = replica.join(by_hook=False)
                 with step.graph.device("/cpu:0"):
@@ -102,7 +94,7 @@ class SyncReplicasOptimizer(Optimizer):
                 self.ready_for_local_init_op = ready
         return train_op
 
-    def _add_update(self, replica: "_Replica", pairs: list[tuple[Any, Variable]]) -> Operation:
+    def _add_update(self, replica: Replica, pairs: list[tuple[Any, Variable]]) -> Operation:
         step, graph = replica.global_step, replica.global_step.graph
         complete = replica.meet(replicas.AwaitGradients, step)
         means = [(_mean_gradient(grad, var, complete.outputs[0]), var) for grad, var in pairs]
@@ -116,7 +108,7 @@ class SyncReplicasOptimizer(Optimizer):
         with graph.control_dependencies([done]):
             return replica.meet(replicas.NextRound, step)
 
-    def _applied(self) -> "_Replica":
+    def _applied(self) -> Replica:
         if self._replica is None:
             raise ValueError("call apply_gradients or minimize on the SyncReplicasOptimizer first")
         return self._replica
@@ -167,108 +159,6 @@ def _mean_gradient(like: Any, variable: Variable, round_id: Tensor) -> Any:
         return emit(accumulators.TakeGradient(), *inputs)
 
 
-class _Replica:
-    """This client's part in the graph: what it last heard of, and how it meets the others."""
-
-    def __init__(self, global_step: Tensor, rules: Rules) -> None:
-        self.global_step = global_step
-        self._graph = global_step.graph
-        # A variable would go to a parameter server; it belongs where the gradients are computed.
-        with self._graph.control_dependencies(None):
-            anchor = constant(0, name="sync_rep_anchor").op
-        self._attributes = os.urandom(8).hex(), anchor.device or "its default task", tuple(rules)
-        with self._graph.colocate_with(anchor, ignore_existing=True):
-            self._step = _local_counter(global_step.dtype, "sync_rep_local_step")
-            self._round = _local_counter(dtypes.int64, "sync_rep_local_round")
-        self.round = identity(self._round, "sync_rep_round")
-        with self.apart():
-            states = "finished", "recovering", "halted"
-            self.leave = {state: self.meet(replicas.Leave, state=state) for state in states}
-
-    @contextlib.contextmanager
-    def apart(self) -> Iterator[None]:
-        """Leave the control dependencies that the program made for its training step."""
-        with self._graph.as_default(), self._graph.control_dependencies(None):
-            yield
-
-    def meet(self, op: Any, *inputs: Tensor, **attributes: Any) -> Operation:
-        with self._graph.colocate_with(self.global_step, ignore_existing=True):
-            return add_node(op(*self._attributes, **attributes), [self.global_step, *inputs])
-
-    def note(self, meeting: Operation) -> Tensor:
-        """Keep the round and the global step that a meeting returned, and return the latter."""
-        round_id, step = meeting.outputs
-        with self._graph.colocate_with(self._step, ignore_existing=True):
-            noted = self._round.assign(round_id)
-            with self._graph.control_dependencies([noted]):
-                return self._step.assign(cast(step, self._step.dtype))  # type: ignore[no-any-return]
-
-    def join(self, by_hook: bool) -> Operation:
-        with self.apart():
-            return group(self.note(self.meet(replicas.Join, by_hook=by_hook)))
-
-    def add_gradient(self, grad: Any, variable: Variable) -> Operation:
-        op: Any = accumulators.AddGradient()
-        if isinstance(grad, IndexedSlices):
-            grad = without_duplicates(grad)
-            op, parts = accumulators.AddRows(), [grad.values, grad.indices]
-        else:
-            parts = [convert_to_tensor(grad, dtype_hint=variable.dtype)]
-        with self._graph.colocate_with(variable, ignore_existing=True):
-            return add_node(op, [variable.value(), self.round, *parts])
-
-
-def _local_counter(dtype: dtypes.DType, name: str) -> Variable:
-    return Variable(0, False, [GraphKeys.LOCAL_VARIABLES], name=name, dtype=dtype)
-
-
-class _UpdateRunner:
-    """Has the threads of TensorFlow's queue runner: one applies updates, and one stops it."""
-
-    def __init__(self, update: Operation, replica: _Replica) -> None:
-        self._update = update
-        self._halt = replica.leave["halted"]
-
-    def create_threads(
-        self,
-        sess: Session,
-        coord: Coordinator | None = None,
-        daemon: bool = False,
-        start: bool = False,
-    ) -> list[threading.Thread]:
-        """Return the threads, which end when `coord` stops or the session closes."""
-        owner, cut_off = coord or Coordinator(), threading.Event()
-
-        def update() -> None:
-            try:
-                while True:
-                    sess.run(self._update)
-            except Exception as error:
-                ended = sess._closed or isinstance(error, errors.OutOfRangeError)
-                if is_outage(error):
-                    cut_off.set()
-                owner.request_stop(None if ended else error)
-                if coord is None and not ended:
-                    raise
-
-        def halt() -> None:
-            owner.wait_for_stop()
-            if cut_off.is_set():  # No update is left to stop, and the chief may recover.
-                return
-            with contextlib.suppress(errors.OpError, RuntimeError):  # The session may be closed.
-                sess.run(self._halt, options=RunOptions(timeout_in_ms=_NOTICE_TIMEOUT_MS))
-
-        threads = [
-            threading.Thread(target=job, name=f"graphspan-chief-{job.__name__}", daemon=daemon)
-            for job in (update, halt)
-        ]
-        for thread in threads:
-            owner.register_thread(thread)
-            if start:
-                thread.start()
-        return threads
-
-
 class _SyncReplicasHook(SessionRunHook):
     def __init__(self, optimizer: SyncReplicasOptimizer, is_chief: bool, num_tokens: int) -> None:
         self._optimizer = optimizer
@@ -294,5 +184,5 @@ class _SyncReplicasHook(SessionRunHook):
         session.run(self._replica.leave["finished"])
 
     def _before_recovery(self, session: Session) -> None:
-        options = RunOptions(timeout_in_ms=_NOTICE_TIMEOUT_MS)
+        options = RunOptions(timeout_in_ms=NOTICE_TIMEOUT_MS)
         session.run(self._replica.leave["recovering"], options=options)

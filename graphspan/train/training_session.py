@@ -3,13 +3,10 @@
 from collections.abc import Iterable
 from typing import Any
 
-from graphspan.graph.defaults import GraphKeys, get_collection
-from graphspan.graph.user_code import warn
 from graphspan.session.options import ConfigProto
-from graphspan.summary import messages
 from graphspan.train.checkpoint_hook import CheckpointSaverHook
 from graphspan.train.checkpoint_state import StrPath
-from graphspan.train.logging_hooks import StepCounterHook, SummarySaverHook
+from graphspan.train.logging_hooks import StepCounterHook, SummarySaverHook, can_write_summaries
 from graphspan.train.monitored_session import MonitoredSession
 from graphspan.train.run_hook import SessionRunHook
 from graphspan.train.scaffold import ChiefSessionCreator, Scaffold, WorkerSessionCreator
@@ -62,13 +59,6 @@ def MonitoredTrainingSession(
         own.append(CheckpointSaverHook(checkpoint_dir, seconds, steps, scaffold=scaffold))
     chief = ChiefSessionCreator(scaffold, master, config, checkpoint_dir)
     return MonitoredSession(chief, [*own, *(hooks or ())], stop_grace_period_secs)
-
-
-def can_write_summaries() -> bool:
-    """Whether the `summaries` extra is installed. If not, warns if the graph has summaries."""
-    if not messages.installed() and get_collection(GraphKeys.SUMMARIES):
-        warn("no summary is written without graphspan[summaries]")
-    return messages.installed()
 
 
 def _interval(usual: Any, other: Any, default: int) -> tuple[Any, Any]:

@@ -5,7 +5,8 @@ import pytest
 from support.op_checks import check, check_rejected, ints, sample, texts
 
 import graphspan as gs
-from graphspan.ops.padding import pad, pad_or_crop, roll
+from graphspan.ops.padding import pad, pad_or_crop
+from graphspan.ops.rearranging import roll
 from graphspan.ops.sorting import argsort, extremes, sort
 
 einsum = gs.linalg.einsum

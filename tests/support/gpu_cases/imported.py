@@ -9,9 +9,9 @@ from support.op_checks import ints, sample
 import graphspan as gs
 from graphspan.ops import bits
 from graphspan.ops.core import add_node, emit
+from graphspan.ops.division import truncatediv, truncatemod
 from graphspan.ops.quantized_matmul import QuantizedMatMul
 from graphspan.ops.rows import DistinctRows, put_rows
-from graphspan.ops.truncation import truncatediv, truncatemod
 
 M, N = ints([[7, -7, 0], [1, -1, 9]]), ints([2, -3, 40])
 BYTES = np.random.default_rng(0).integers(0, 256, (2, 40, 600), np.uint8)

@@ -3,21 +3,21 @@
 from support.op_checks import ints, sample
 from support.op_gradient_cases import case
 
-from graphspan.ops import inverse_hyperbolic
+from graphspan.ops import transcendental
+from graphspan.ops.division import truncatemod
 from graphspan.ops.fourier import fourier
 from graphspan.ops.function_boundary import function_boundary
 from graphspan.ops.keeping_reshape import keeping_reshape
 from graphspan.ops.rows import append_rows, put_rows
-from graphspan.ops.truncation import truncatemod
 
 case("function_boundary", lambda x: function_boundary(x, "argument"), sample(2, 3))
 case("keeping_reshape", lambda x: keeping_reshape(x, [0, -1]), sample(2, 3, 2))
 case("keeping_reshape-tensor", keeping_reshape, sample(2, 3, 2), ints([-1, 0]))
 
 X = sample(2, 3)
-case("asinh", inverse_hyperbolic.asinh, X)
-case("acosh", inverse_hyperbolic.acosh, sample(2, 3, low=1.2, high=3))
-case("atanh", inverse_hyperbolic.atanh, X * 0.4)
+case("asinh", transcendental.asinh, X)
+case("acosh", transcendental.acosh, sample(2, 3, low=1.2, high=3))
+case("atanh", transcendental.atanh, X * 0.4)
 case("truncatemod", truncatemod, X * 3, sample(3, low=0.5, seed=1))
 case("append_rows", append_rows, X, sample(1, 3))
 case("put_rows", put_rows, sample(3, 3), ints([2, 0]), X)

@@ -4,7 +4,8 @@ from support.op_checks import ints, sample
 from support.op_gradient_cases import case
 
 import graphspan as gs
-from graphspan.ops.padding import pad, pad_or_crop, roll
+from graphspan.ops.padding import pad, pad_or_crop
+from graphspan.ops.rearranging import roll
 from graphspan.ops.sorting import sort
 
 X, IMAGE, FILTERS = sample(2, 3), sample(1, 3, 3, 2), sample(2, 2, 2, 1)

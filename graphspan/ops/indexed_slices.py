@@ -14,9 +14,10 @@ from graphspan.ops.arguments import convert_indices
 from graphspan.ops.casting import cast
 from graphspan.ops.core import constant, convert_to_tensor
 from graphspan.ops.creation import zeros
-from graphspan.ops.gathering import scatter_nd, unsorted_segment_sum
+from graphspan.ops.gathering import scatter_nd
 from graphspan.ops.joining import concat
 from graphspan.ops.rules import INDEX, check_kind, check_min_rank, check_rank
+from graphspan.ops.segments import unsorted_segment_sum
 from graphspan.ops.unique import unique
 
 

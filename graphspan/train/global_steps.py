@@ -7,7 +7,7 @@ from graphspan.graph.defaults import GraphKeys, get_default_graph
 from graphspan.graph.graph import Graph
 from graphspan.ops.core import is_tensor
 from graphspan.ops.initializers import Zeros
-from graphspan.ops.variable_scope import get_variable
+from graphspan.ops.shared_variables import get_variable
 
 
 def get_global_step(graph: Graph | None = None) -> Any:
