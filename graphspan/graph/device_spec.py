@@ -67,6 +67,8 @@ def _parse(spec: str) -> DeviceSpec:
         if match["device_type"] and "device_type" in fields:
             raise ValueError(f"the device name {spec!r} has more than one device type")
         fields |= {k: v for k, v in match.groupdict().items() if v not in (None, "*")}
+        if match["device_type"] and not part.startswith("device:"):
+            fields["device_type"] = match["device_type"].upper()
     return DeviceSpec(**fields)
 
 

@@ -75,6 +75,7 @@ class Dimension:
     __floordiv__ = _arithmetic(operator.floordiv)
     __rfloordiv__ = _arithmetic(lambda a, b: b // a)
     __mod__ = _arithmetic(operator.mod)
+    __rmod__ = _arithmetic(lambda a, b: b % a)
     __eq__ = _comparison(operator.eq)
     __ne__ = _comparison(operator.ne)
     __lt__ = _comparison(operator.lt)
@@ -108,6 +109,11 @@ def truncate_floats(dims: Any) -> Any:
     if not isinstance(dims, list | tuple):
         return dims
     return [math.floor(dim) if isinstance(dim, float | np.floating) else dim for dim in dims]
+
+
+def _bounded(key: slice) -> bool:
+    """Whether both ends count from the front, so that the slice's length needs no rank."""
+    return key.stop is not None and min(key.start or 0, key.stop, key.step or 1) >= 0
 
 
 class TensorShape:
@@ -196,7 +202,10 @@ class TensorShape:
     @overload
     def __getitem__(self, key: slice) -> "TensorShape": ...
     def __getitem__(self, key: int | slice) -> "Dimension | TensorShape":
-        found = None if self._dims is None else self._dims[key]
+        dims = self._dims
+        if dims is None and isinstance(key, slice) and _bounded(key):
+            dims = (None,) * key.stop
+        found = None if dims is None else dims[key]
         return TensorShape(found) if isinstance(key, slice) else Dimension(found)
 
     def __len__(self) -> int:

@@ -18,6 +18,14 @@ from graphspan.ops.selection import where_v2
 from graphspan.ops.transcendental import sqrt
 
 
+def euclidean_norm(x: Tensor, axes: Any, keepdims: bool, name: str | None = None) -> Tensor:
+    """The L2 norm along `axes`. Where that is zero, so is its gradient."""
+    squares = reduce_sum(square(x), axes, keepdims)
+    # The root's gradient is infinite at zero, and would turn into NaN.
+    positive = squares > 0
+    return where_v2(positive, sqrt(where_v2(positive, squares, 1)), squares, name)
+
+
 def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: str | None = None) -> Any:
     """`t`, scaled down if need be so that its L2 norm along `axes`, by default all, is `clip_norm`.
 
@@ -28,10 +36,7 @@ def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: str | None = No
         def clip(value: Any) -> Tensor:
             x = convert_to_tensor(value, name="t")
             check_kind(FLOAT, x.dtype, "t")
-            squares = reduce_sum(square(x), axes, keepdims=True)
-            # The root's gradient is infinite at zero, and would turn into NaN.
-            positive = squares > 0
-            norm = where_v2(positive, sqrt(where_v2(positive, squares, 1)), squares)
+            norm = euclidean_norm(x, axes, keepdims=True)
             scaled = x * clip_norm
             if not compatible(x._spec.shape, scaled._spec.shape):
                 raise ValueError(f"clip_norm must broadcast to {x.shape}, not to {scaled.shape}")

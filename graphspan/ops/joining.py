@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from graphspan.graph import nest
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Op, op_base, register_op
 from graphspan.graph.spec import Shape, Spec, compatible, format_shape, merge_shapes
@@ -215,7 +216,9 @@ def split(
 def stack(values: Any, axis: int = 0, name: str | None = "stack") -> Tensor:
     """The tensors in `values`, which have one shape, joined along a new `axis`."""
     with name_scope(name, "stack", [values]) as scope:
-        if axis == 0 and (not isinstance(values, list | tuple) or not values):
+        # Python numbers are converted together, so that `[1, 2.5]` is floats.
+        plain = all(type(leaf) in (int, float) for leaf in nest.flatten(values))
+        if axis == 0 and (plain or not isinstance(values, list | tuple)):
             return convert_to_tensor(values, name=scope)
         parts = convert_all(list(values), "values")
         return emit(Pack(operator.index(axis)), *parts, name=scope)

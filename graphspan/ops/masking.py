@@ -2,12 +2,14 @@
 
 from typing import Any
 
+from graphspan.graph import dtypes
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Op, register_op
 from graphspan.graph.spec import Shape, Spec, compatible, format_shape
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.ops import shapes
 from graphspan.ops.arguments import Gradients, int_argument, leading, read_ints
+from graphspan.ops.casting import cast
 from graphspan.ops.core import convert_to_tensor, emit
 from graphspan.ops.rules import BOOL, check_kind, check_min_rank, normalize_axis
 from graphspan.ops.slicing import Embed
@@ -65,10 +67,12 @@ class Unmask(Embed):
 def boolean_mask(
     tensor: Any, mask: Any, name: str | None = "boolean_mask", axis: int | None = None
 ) -> Tensor:
-    """The slices of `tensor` where `mask` is true. The mask covers the axes from `axis` on."""
+    """The slices of `tensor` where `mask`, which covers the axes from `axis` on, is not zero."""
     at, _ = int_argument(axis if axis is not None else 0, "axis")
     if at is None:
         raise TypeError("the axis of boolean_mask must be an integer, not a tensor")
     with name_scope(name, "boolean_mask", [tensor, mask]) as scope:
         x, flags = convert_to_tensor(tensor, name="tensor"), convert_to_tensor(mask, name="mask")
+        if flags.dtype.is_integer or flags.dtype.is_floating:
+            flags = cast(flags, dtypes.bool)
         return emit(BooleanMask(at), x, flags, name=scope)

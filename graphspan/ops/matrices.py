@@ -1,5 +1,6 @@
 """The diagonals, bands and transposes of matrices, and their products with vectors."""
 
+import string
 from typing import Any
 
 from graphspan.graph import dtypes
@@ -15,7 +16,7 @@ from graphspan.ops.einsum import einsum
 from graphspan.ops.joining import concat
 from graphspan.ops.matmul import matmul
 from graphspan.ops.reductions import reduce_sum
-from graphspan.ops.rules import NUMBER, check_kind, check_min_rank, check_rank
+from graphspan.ops.rules import NUMBER, check_kind, check_min_rank
 from graphspan.ops.selection import where_v2
 from graphspan.ops.shapes import expand_dims, rank, reshape, shape, size, squeeze, transpose
 
@@ -91,11 +92,14 @@ def matrix_diag_part(input: Any, name: str | None = "diag_part") -> Tensor:
 
 
 def diag_part(input: Any, name: str | None = None) -> Tensor:
-    """The diagonal of one square matrix."""
+    """The inverse of `diag`. An input of unknown rank must be one square matrix."""
     with name_scope(name, "DiagPart", [input]) as scope:
         x = convert_to_tensor(input, name="input")
-        check_rank(x._spec.shape, 2, "input")
-        return einsum("ii->i", x, name=scope)
+        half, odd = divmod(2 if x._spec.rank is None else x._spec.rank, 2)
+        if odd or not half:
+            raise ValueError(f"the input of diag_part must have rank 2, 4, 6...; got {x._spec}")
+        axes = string.ascii_letters[:half]
+        return einsum(f"{axes}{axes}->{axes}", x, name=scope)
 
 
 def matvec(

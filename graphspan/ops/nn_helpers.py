@@ -10,6 +10,7 @@ from graphspan.ops.arguments import renamed
 from graphspan.ops.arithmetic import add, multiply
 from graphspan.ops.casting import cast
 from graphspan.ops.core import convert_alike, convert_to_tensor
+from graphspan.ops.creation import zeros
 from graphspan.ops.logic import equal
 from graphspan.ops.matmul import matmul
 from graphspan.ops.reductions import reduce_mean
@@ -35,9 +36,10 @@ def swish(features: Any, beta: Any = 1.0) -> Tensor:
 
 
 def zero_fraction(value: Any, name: str | None = None) -> Tensor:
-    """The share of the elements that are zero, as float32."""
+    """The share of the elements that are zero, false or the empty string, as float32."""
     with name_scope(name, "zero_fraction", [value]) as scope:
-        return reduce_mean(cast(equal(value, 0), dtypes.float32), name=scope)
+        x = convert_to_tensor(value, name="value")
+        return reduce_mean(cast(equal(x, zeros([], x.dtype)), dtypes.float32), name=scope)
 
 
 def weighted_cross_entropy_with_logits(

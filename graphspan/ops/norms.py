@@ -8,11 +8,11 @@ from graphspan.graph.defaults import name_scope
 from graphspan.graph.tensor import Tensor
 from graphspan.ops import arithmetic, shapes
 from graphspan.ops.arguments import Ints, ints_argument, renamed
+from graphspan.ops.clipping import euclidean_norm
 from graphspan.ops.core import convert_to_tensor, identity
 from graphspan.ops.decompositions import svd
 from graphspan.ops.reductions import reduce_max, reduce_sum
 from graphspan.ops.rules import normalize_axes
-from graphspan.ops.transcendental import sqrt
 
 
 def norm(
@@ -38,7 +38,7 @@ def norm(
             result = _matrix_norm(x, ord, axes)
             return identity(result, scope) if keepdims else shapes.squeeze(result, axes, scope)
         if ord in ("euclidean", 2) or (ord == "fro" and len(axes or ()) == 2):
-            return sqrt(reduce_sum(arithmetic.square(x), axes, keepdims), scope)
+            return euclidean_norm(x, axes, keepdims, scope)
         if not (isinstance(ord, numbers.Real) and float(ord) > 0):
             raise ValueError(f"ord of a vector must be 'euclidean' or positive; got {ord!r}")
         sizes = arithmetic.abs(x)

@@ -59,7 +59,9 @@ def get_variable(
         raise ValueError(f"get_variable needs a name; got {name!r}")
     scope = get_variable_scope()
     initializer = scope.initializer if initializer is None else initializer
-    if dtype is None and (initializer is None or callable(initializer)):
+    partitioner = partitioner or scope.partitioner
+    # Shards are planned before a function has built its value, and so shown its dtype.
+    if dtype is None and (_takes_dtype(initializer) or (callable(initializer) and partitioner)):
         dtype = scope.dtype
     custom_getter = custom_getter or scope.custom_getter
     getter = _get if custom_getter is None else functools.partial(custom_getter, _get)
@@ -72,10 +74,17 @@ def get_variable(
         reuse=scope.reuse,
         trainable=trainable is None or trainable,
         collections=collections,
-        partitioner=partitioner or scope.partitioner,
+        partitioner=partitioner,
         validate_shape=validate_shape,
         constraint=constraint or scope.constraint,
     )
+
+
+def _takes_dtype(initializer: Any) -> bool:
+    """False for a value, and for a function without arguments: those have a dtype of their own."""
+    if initializer is None or isinstance(initializer, type):
+        return True
+    return callable(initializer) and bool(inspect.signature(initializer).parameters)
 
 
 def get_local_variable(

@@ -103,3 +103,24 @@ def test_loop_variables_nest_and_grow_under_invariants():
     )
     with gs.Session() as session:
         assert session.run(state)["v"].tolist() == [9, 0, 1, 2]
+
+
+def test_collection_keys_are_only_the_programs_strings():
+    with gs.Graph().as_default() as graph:
+        gs.get_variable("v", [1])
+        graph.add_to_collection(("private",), 1)
+    assert sorted(graph.get_all_collection_keys()) == ["trainable_variables", "variables"]
+
+
+def test_a_slice_from_the_front_of_an_unknown_shape_has_a_rank():
+    unknown = gs.TensorShape(None)
+    keys = slice(2), slice(1, 2), slice(3, 1), slice(1, None), slice(-1), slice(-3, 2)
+    assert [unknown[key].rank for key in keys] == [2, 1, 0, None, None, None]
+
+
+def test_a_dimension_can_be_a_modulus():
+    assert (7 % gs.Dimension(4)).value == 3
+
+
+def test_a_short_device_name_can_have_any_case():
+    assert gs.DeviceSpec.from_string("/Gpu:1").to_string() == "/device:GPU:1"

@@ -94,3 +94,18 @@ def test_a_program_can_ask_for_graph_mode_and_name_the_usual_types(fresh_graph):
     assert isinstance(fresh_graph.as_graph_def(), gs.GraphDef)
     with pytest.raises(gs.OpError):
         run(gs.placeholder(gs.float32))
+
+
+def test_stack_converts_python_numbers_together():
+    check(lambda: gs.stack([[1, 2], [2.5, 1]]), np.float32([[1, 2], [2.5, 1]]))
+    check(lambda: gs.stack([1, 2**40]), np.int64([1, 2**40]))
+
+
+@pytest.mark.parametrize("mask", [[2, 0, -1], [0.5, 0.0, 1.0]])
+def test_a_mask_of_numbers_keeps_what_is_not_zero(mask):
+    check(gs.boolean_mask, np.int32([4, 6]), np.int32([4, 5, 6]), np.array(mask), inferred=False)
+
+
+@pytest.mark.parametrize("values", [[True, False], ["a", ""], [3, 0]])
+def test_zero_fraction_takes_any_dtype(values):
+    check(lambda: gs.nn.zero_fraction(values), np.float32(0.5))

@@ -134,3 +134,15 @@ def test_a_numpy_function_of_a_tensor_points_to_py_func(function):
         for x in (gs.ones([2, 2]), gs.Variable([1.0, 2.0])):
             with pytest.raises(TypeError, match="py_func"):
                 function(x)
+
+
+def test_diag_part_undoes_diag_at_any_rank():
+    values = np.arange(6.0).reshape(2, 3)
+    check(lambda: gs.diag_part(gs.diag(values)), values)
+    with pytest.raises(ValueError, match="rank 2, 4, 6"):
+        gs.diag_part(np.ones((2, 2, 2)))
+
+
+def test_the_norm_of_zeros_has_a_gradient_of_zeros():
+    rows, slopes = np.float32([[0, 0], [3, 4]]), np.float32([[0, 0], [0.6, 0.8]])
+    check(lambda x: gs.gradients(gs.norm(x, axis=1), x), slopes, rows)

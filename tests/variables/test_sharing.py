@@ -71,3 +71,8 @@ def test_a_template_refuses_a_trainable_variable_that_it_cannot_share():
         template()
     with pytest.raises(ValueError, match="needs a name"):
         gs.make_template(None, layer)
+
+
+def test_a_function_without_arguments_decides_the_dtype_unless_one_is_given():
+    assert gs.get_variable("a", initializer=lambda: gs.constant(1)).dtype is gs.int32
+    assert gs.get_variable("b", dtype=gs.float64, initializer=lambda: 1).dtype is gs.float64
