@@ -61,7 +61,7 @@ def shard_path(path: str, save_id: str, index: int, count: int) -> str:
 
 
 def read_manifest(path: str) -> Manifest:
-    """Raises NotFoundError, and what `parse_manifest` does."""
+    """The manifest of a checkpoint. Raises NotFoundError, and what `parse_manifest` does."""
     with file_errors(f"cannot read the checkpoint {path!r}"):
         data = Path(manifest_path(path)).read_bytes()
     return parse_manifest(data, path)

@@ -10,7 +10,7 @@ _BY_NUMPY: dict[np.dtype[Any], "DType"] = {}
 
 
 class DType:
-    """An element type. There is one instance of each; `as_dtype` finds it."""
+    """An element type, with its `name` and its `numpy` dtype. `as_dtype` finds the one instance."""
 
     __slots__ = ("name", "numpy")
 

@@ -30,7 +30,10 @@ default_graphs = _DefaultGraphs()
 
 
 class Graph:
-    """A set of operations. It can grow at any time, also between the steps of a session."""
+    """A set of operations. It can grow at any time, also between the steps of a session.
+
+    `seed` is what `set_random_seed` sets. Threads may add to one graph, each in its own scopes.
+    """
 
     def __init__(self) -> None:
         self.seed: int | None = None
@@ -140,7 +143,7 @@ class Graph:
         return list(self._nodes)
 
     def get_operation_by_name(self, name: str) -> Operation:
-        """Raises KeyError if there is none, and ValueError for a tensor's name."""
+        """The node of this full name. Raises KeyError, or ValueError for a tensor's name."""
         if ":" in name:
             raise ValueError(f"{name!r} names a tensor; an operation's name has no colon")
         if name not in self._by_name:
@@ -148,7 +151,7 @@ class Graph:
         return self._by_name[name]
 
     def get_tensor_by_name(self, name: str) -> Tensor:
-        """Raises KeyError if there is none, and ValueError unless the name is `node:output`."""
+        """The tensor named `node:output`. Raises KeyError, or ValueError for another form."""
         node_name, _, index = name.partition(":")
         if not index.isdecimal():
             raise ValueError(f"{name!r} is not a tensor's name, which is like '{node_name}:0'")

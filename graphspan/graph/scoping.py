@@ -13,7 +13,7 @@ DeviceFunction = Callable[[Operation], "str | DeviceSpec | None"]
 
 
 class Scopes(threading.local):
-    """Each thread has its own values. Stacks are tuples, outermost first."""
+    """What new nodes get. Each thread has its own values. Tuples go outermost first."""
 
     name: str = ""
     devices: tuple[str | DeviceFunction, ...] = ()

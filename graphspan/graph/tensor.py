@@ -120,7 +120,7 @@ class TensorLike:
 
 
 class Tensor(TensorLike):
-    """One output of an `Operation`. Tensors compare and hash by identity."""
+    """Output number `value_index` of the `Operation` `op`. Tensors compare and hash by identity."""
 
     __slots__ = ("__weakref__", "_consumers", "_spec", "op", "value_index")
 
@@ -150,7 +150,11 @@ class Tensor(TensorLike):
 
 
 class Operation:
-    """A node of a `Graph`. The op functions make these; it is not constructed directly."""
+    """A node of a `Graph`. The op functions make these; it is not constructed directly.
+
+    Its attributes are for reading: its `graph`, its `name`, the tensors `inputs` and `outputs`, the
+    operations `control_inputs` that it waits for, and the `device` that it asks for.
+    """
 
     # Something of this process that the node's attributes refer to only by a key.
     _keeps_alive: object = None

@@ -6,7 +6,7 @@ from typing import Any
 
 
 def installed() -> bool:
-    """Whether the `summaries` extra is."""
+    """Whether the `summaries` extra is installed."""
     return importlib.util.find_spec("tensorboardX") is not None
 
 

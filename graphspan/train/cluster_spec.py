@@ -35,21 +35,21 @@ class ClusterSpec:
         return list(self._jobs)
 
     def num_tasks(self, job_name: str) -> int:
-        """How many tasks a job has. Like the next three, raises ValueError for an unknown job."""
+        """How many tasks a job has. Raises ValueError for an unknown job."""
         return len(self._tasks(job_name))
 
     def task_indices(self, job_name: str) -> list[int]:
-        """The indices of a job's tasks, in order."""
+        """The indices of a job's tasks, in order. Raises ValueError for an unknown job."""
         return list(self._tasks(job_name))
 
     def task_address(self, job_name: str, task_index: int) -> str:
-        """The address that was given for a task."""
+        """The address that was given for a task. Raises ValueError for an unknown one."""
         if task_index not in self._tasks(job_name):
             raise ValueError(f"the job {job_name!r} has no task {task_index!r}")
         return self._jobs[job_name][task_index]
 
     def job_tasks(self, job_name: str) -> list[str | None]:
-        """A job's addresses by index, with None where it has no task."""
+        """A job's addresses by index, with None for a gap. Raises ValueError for an unknown job."""
         tasks = self._tasks(job_name)
         return [tasks.get(index) for index in range(max(tasks, default=-1) + 1)]
 

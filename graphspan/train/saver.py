@@ -39,7 +39,8 @@ class Saver:
 
     It keeps its latest `max_to_keep` checkpoints (all, for None or 0), and one older one for each
     `keep_checkpoint_every_n_hours`. With `reshape`, a variable is restored from any shape with as
-    many elements. With `defer_build`, the variables are looked at only by `build`.
+    many elements. With `defer_build`, the variables are looked at only by `build`. A folder
+    can always be moved, as `save_relative_paths` asks.
     """
 
     def __init__(

@@ -39,6 +39,7 @@ def MonitoredTrainingSession(
     The chief restores from `checkpoint_dir` or initialises. It saves there every 600 s, and writes
     summaries to `summary_dir`, by default the same, every 100 steps; None for an interval turns
     that off. Any other client waits up to `max_wait_secs` for the chief, and runs only `hooks`.
+    Checkpoints hold only values, whatever `save_graph_def` says.
     """
     scaffold = scaffold or Scaffold()
     if not is_chief:
