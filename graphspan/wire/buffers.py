@@ -70,9 +70,9 @@ class Segment(Buffer):
             raise OSError(ctypes.get_errno(), "cannot map shared memory")
 
     @classmethod
-    def create(cls, size: int) -> "Segment":
+    def create(cls, size: int, label: str = "tensors") -> "Segment":
         """Raises OSError if there is no room, rather than SIGBUS at a later write."""
-        descriptor = os.memfd_create("graphspan")
+        descriptor = os.memfd_create(f"graphspan-{label}")
         try:
             os.posix_fallocate(descriptor, 0, size)
         except OSError:

@@ -102,8 +102,11 @@ class Connection:
             self._flush()
             if events == WRITABLE:
                 return
+        reader = self._reader
         try:
-            self._reader.read()
+            if not reader.mailbox_open and reader.mailbox is not None:
+                self._loop.poll_mailbox(self._socket.fileno(), reader)
+            reader.read()
         except BlockingIOError:
             pass
         except ConnectionError:

@@ -15,6 +15,7 @@ FORGET   Segments that their owner has freed.
 OFFER    msgpack `(offer, bytes, message)`, for a message whose chunks wait until they are wanted.
 WANT     Offers that the receiver takes now.
 DECLINE  Offers that it never will.
+MAILBOX  Nothing, and the descriptor of a `Mailbox` that later frames may come through.
 """
 
 import struct
@@ -29,7 +30,7 @@ from graphspan.wire.pool import SMALL_BYTES
 Message = tuple[Any, ...]
 Arrays = Sequence[Any]
 
-MESSAGE, CHUNK, SEGMENT, RELEASE, RETIRE, FORGET, OFFER, WANT, DECLINE = range(9)
+MESSAGE, CHUNK, SEGMENT, RELEASE, RETIRE, FORGET, OFFER, WANT, DECLINE, MAILBOX = range(10)
 
 PREFIX = struct.Struct("<BI")
 

@@ -2,6 +2,7 @@
 
 import array as stdlib_array
 import collections
+import contextlib
 import functools
 import math
 import os
@@ -19,6 +20,7 @@ from graphspan.wire.frames import (
     DECLINE,
     DTYPES,
     FORGET,
+    MAILBOX,
     MESSAGE,
     OFFER,
     PREFIX,
@@ -32,6 +34,7 @@ from graphspan.wire.frames import (
 )
 from graphspan.wire.limits import MAX_HEADER_BYTES
 from graphspan.wire.link import Handler, Offer, ignore
+from graphspan.wire.mailbox import POSTED, TAKEN, Mailbox
 from graphspan.wire.pool import BufferPool
 from graphspan.wire.writer import Writer
 
@@ -100,17 +103,37 @@ class Reader:
         self._incomplete: tuple[Message, list[Any], tuple[Any, ...]] | None = None
         self._unfilled: collections.deque[memoryview] = collections.deque()
         self._chunk_left = 0
+        self._taken = 0
+        self.mailbox: Mailbox | None = None
+        # If so, the caller must poll the mailbox too, and shut it before sleeping.
+        self.mailbox_open = False
 
     @property
     def mid_message(self) -> bool:
         """Whether a message has begun to arrive, and is not complete."""
         return bool(self._filled or self._unfilled)
 
+    def open_mailbox(self) -> None:
+        """Let the writer post, from now on. There must be a mailbox."""
+        assert self.mailbox is not None
+        self.mailbox_open = True
+        if not (self._filled or self._unfilled):
+            self.mailbox.counts[TAKEN] = self._taken
+
+    def shut_mailbox(self) -> bool:
+        """Return whether there is still mail to `read`."""
+        self.mailbox_open = False
+        return self.mailbox is not None and self.mailbox.shut(self._taken)
+
     def read(self) -> None:
         """Receive once, and deliver each message that this completes.
 
         Raises OSError when the connection ends, and other errors for what is not the protocol.
         """
+        box = self.mailbox
+        if box is not None and box.counts[POSTED] > self._taken:
+            self._take_mail(box, 0)
+            return
         into = buffer = self._buffer
         if self._chunk_left:
             into = self._unfilled[0][: self._chunk_left]
@@ -126,21 +149,43 @@ class Reader:
             count = self._socket.recv_into(into)
         if not count:
             raise ConnectionResetError("the connection was closed")
+        if box is not None and box.counts[POSTED] > self._taken:
+            self._take_mail(box, count)
+        else:
+            self._taken += count
         if self._chunk_left:
             self._chunk_advanced(count)
-            return
-        end = self._filled + count
-        start = needed = 0
+        else:
+            end = self._filled + count
+            start, needed = self._take_frames(buffer, end)
+            self._filled = end - start
+            if start != end or buffer is not self._usual_buffer:
+                self._keep_rest(buffer[start:end], needed)
+        if self.mailbox_open:
+            self.open_mailbox()
+
+    def _take_mail(self, box: Mailbox, later_bytes: int) -> None:
+        """`later_bytes` have come from the socket since."""
+        mail = box.mail(self._taken)
+        self._taken += len(mail)
+        if self.mailbox_open:
+            box.counts[TAKEN] = self._taken  # Before a handler answers, and that is answered.
+        self._taken += later_bytes
+        if self._filled or self._unfilled or self._take_frames(mail, len(mail))[0] != len(mail):
+            raise ProtocolError("a mailbox holds part of a message")
+
+    def _take_frames(self, buffer: bytes | memoryview, end: int) -> tuple[int, int]:
+        """Return where the first incomplete frame starts, and its length if that is known."""
+        start = 0
         while end - start >= _PREFIX_BYTES:
             kind, length = _unpack_prefix(buffer, start)
             body = start + _PREFIX_BYTES
             if kind == CHUNK:
                 start = body + self._start_chunk(length, buffer[body:end])
             elif body + length > end:
-                if length > MAX_HEADER_BYTES or kind > DECLINE:
+                if length > MAX_HEADER_BYTES or kind > MAILBOX:
                     raise ProtocolError(f"a frame of kind {kind} and {length} bytes")
-                needed = _PREFIX_BYTES + length
-                break
+                return start, _PREFIX_BYTES + length
             elif kind != MESSAGE:
                 start = body + length
                 self._take_other_frame(kind, _unpack(buffer[body:start], use_list=False))
@@ -158,9 +203,7 @@ class Reader:
                     arrays.append(tensor if self._relays else array)
                 else:
                     self._receiver.on_message(message, arrays)
-        self._filled = end - start
-        if start != end or buffer is not self._usual_buffer:
-            self._keep_rest(buffer[start:end], needed)
+        return start, 0
 
     def _keep_rest(self, rest: memoryview, needed: int) -> None:
         self._receiver.note_progress()
@@ -212,7 +255,7 @@ class Reader:
             ticket=(lease, segment),
         )
 
-    def _start_chunk(self, length: int, received: memoryview) -> int:
+    def _start_chunk(self, length: int, received: bytes | memoryview) -> int:
         """Take what of the chunk is already in our buffer; the rest goes straight to its array."""
         if not self._unfilled or length > len(self._unfilled[0]):
             raise ProtocolError("a chunk belongs to no tensor")
@@ -247,6 +290,11 @@ class Reader:
             number, nbytes, message = content
             answers = (functools.partial(self._writer.notice, k, number) for k in (WANT, DECLINE))
             self._receiver.on_offer(Offer(message, int(nbytes), *answers))
+        elif kind == MAILBOX and self._descriptors and self.mailbox is None:
+            with contextlib.suppress(OSError):  # Nothing is posted to one that is never opened.
+                segment = Segment(self._descriptors.popleft(), writable=True)
+                segment.close_descriptor()
+                self.mailbox = Mailbox(segment)
         else:
             self._take_notice(kind, content)
 
@@ -273,7 +321,8 @@ class Reader:
             os.close(self._descriptors.pop())
         self._segments.clear()
         self._unfilled.clear()
-        self._incomplete = None
+        self._incomplete = self.mailbox = None
+        self.mailbox_open = False
 
 
 def _bytes_to_come(tensor: tuple[Any, ...]) -> int:

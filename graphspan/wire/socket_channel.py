@@ -1,7 +1,6 @@
 """A `Channel` over a TCP or Unix socket. The caller's own thread writes and reads."""
 
 import contextlib
-import functools
 import math
 import select
 import socket
@@ -13,6 +12,7 @@ from graphspan.wire import heartbeat
 from graphspan.wire.dial import DialledSocket
 from graphspan.wire.frames import Arrays, Message
 from graphspan.wire.link import Handler, Offer, accept_offer, ignore
+from graphspan.wire.mailbox import POSTED, TAKEN
 from graphspan.wire.pool import BufferPool
 from graphspan.wire.reader import Reader
 from graphspan.wire.spin import Spinner
@@ -34,7 +34,7 @@ class SocketChannel:
         self._readable, self._writable = select.poll(), select.poll()
         self._readable.register(sock, select.POLLIN)
         self._writable.register(sock, select.POLLOUT)
-        self._spinner = Spinner(functools.partial(self._readable.poll, 0))
+        self._spinner = Spinner(self._has_input)
         self.on_message: Handler = self._take_reply
         self.on_offer: Callable[[Offer], None] = accept_offer
         self.on_sent: Callable[[], None] | None = None
@@ -45,20 +45,23 @@ class SocketChannel:
         self, message: Message, arrays: Arrays = (), timeout_s: float | None = None
     ) -> tuple[Message, list[Any]]:
         deadline = None if timeout_s is None else time.monotonic() + max(timeout_s, 1e-3)
+        reader = self._reader
+        if not (reader.mailbox_open or reader.mailbox is None or self._spinner.waits_to_skip):
+            reader.open_mailbox()
         if not self._writer.write(message, arrays, True, True):
             self._flush(deadline)
         if self.on_sent is not None:
             self.on_sent()
         if not self._spinner.spin():
-            self._wait(self._readable, deadline)
+            self._wait_for_input(deadline)
         while True:
             try:  # noqa: SIM105 - `suppress` takes as long as the read.
-                self._reader.read()
+                reader.read()
             except BlockingIOError:
                 pass
             if (reply := self._reply) is not None:
                 break
-            self._wait(self._readable, deadline)
+            self._wait_for_input(deadline)
         self._reply = None
         if self._has_notices:
             # Ends the leases on what was copied out, so a variable can be updated in place again.
@@ -67,6 +70,16 @@ class SocketChannel:
         if self._pulse is not None:
             self._end_pulse()
         return reply
+
+    def _has_input(self) -> object:
+        box = self._reader.mailbox
+        return (box is not None and box.counts[POSTED] > box.counts[TAKEN]) or self._readable.poll(
+            0
+        )
+
+    def _wait_for_input(self, deadline: float | None) -> None:
+        if not (self._reader.mailbox_open and self._reader.shut_mailbox()):
+            self._wait(self._readable, deadline)
 
     def note_progress(self) -> None:
         """See `Receiver`. Heartbeats tell whether the rest will come."""

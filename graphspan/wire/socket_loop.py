@@ -1,12 +1,13 @@
 """The event loop of a process that serves sockets. Linux only; clients need none."""
 
-import functools
 import os
 import select
 from collections.abc import Callable
 
 from graphspan.wire.link import ignore
 from graphspan.wire.loop import Loop
+from graphspan.wire.mailbox import POSTED, TAKEN
+from graphspan.wire.reader import Reader
 from graphspan.wire.spin import Spinner
 
 READABLE = select.POLLIN
@@ -14,6 +15,7 @@ WRITABLE = select.POLLOUT
 HUNG_UP = select.POLLHUP | select.POLLERR | select.POLLRDHUP
 _INPUT = READABLE | HUNG_UP
 _EVENTS_AT_ONCE = 16
+_MAX_OPEN_MAILBOXES = 16
 
 
 class SocketLoop(Loop):
@@ -21,7 +23,10 @@ class SocketLoop(Loop):
 
     def __init__(self, name: str) -> None:
         self._epoll = select.epoll()
-        self._spinner = Spinner(functools.partial(self._epoll.poll, 0, _EVENTS_AT_ONCE))
+        self._spinner = Spinner(self._look)
+        # By descriptor, the readers that have had input since the loop last slept.
+        self._polled: dict[int, Reader] = {}
+        self._counts: list[tuple[memoryview, tuple[int, int]]] = []
         self._wakeup = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         self._handlers: dict[int, Callable[[int], object]] = {}
         # What was sent while handling one event is written after it, so that messages for one peer
@@ -42,17 +47,42 @@ class SocketLoop(Loop):
     def unwatch(self, descriptor: int) -> None:
         """Stop calling its handler."""
         del self._handlers[descriptor]
+        if self._polled.pop(descriptor, None) is not None:
+            self._counts = [entry for entry in self._counts if entry[1][0] != descriptor]
         self._epoll.unregister(descriptor)
+
+    def poll_mailbox(self, descriptor: int, reader: Reader) -> None:
+        """Until the loop next sleeps, treat mail for `reader` as input on the descriptor."""
+        assert reader.mailbox is not None
+        if not self._spinner.waits_to_skip and len(self._polled) < _MAX_OPEN_MAILBOXES:
+            self._polled[descriptor] = reader
+            self._counts.append((reader.mailbox.counts, (descriptor, READABLE)))
+            reader.open_mailbox()
+
+    def _look(self) -> list[tuple[int, int]]:
+        """What is ready now. The sockets are asked last, so no mail goes before a hang-up."""
+        mail = []
+        for counts, event in self._counts:
+            if counts[POSTED] > counts[TAKEN]:
+                mail.append(event)
+        return self._epoll.poll(0, _EVENTS_AT_ONCE) + mail
+
+    def _sleep(self, timeout_s: float | None) -> list[tuple[int, int]]:
+        if not self._polled:
+            return self._epoll.poll(timeout_s, _EVENTS_AT_ONCE)
+        mail = [(fd, READABLE) for fd, reader in self._polled.items() if reader.shut_mailbox()]
+        self._polled, self._counts = {}, []
+        return self._epoll.poll(0 if mail else timeout_s, _EVENTS_AT_ONCE) + mail
 
     def _wake(self) -> None:
         os.eventfd_write(self._wakeup, 1)
 
     def _wait(self, timeout_s: float | None) -> None:
-        poll, spin, handler_of = self._epoll.poll, self._spinner.spin, self._handlers.get
+        spin, handler_of = self._spinner.spin, self._handlers.get
         if self.unflushed:
             self._flush()
         while not self._callbacks or timeout_s == 0:
-            ready = (timeout_s != 0 and spin()) or poll(timeout_s, _EVENTS_AT_ONCE)
+            ready = self._look() if timeout_s == 0 else spin() or self._sleep(timeout_s)
             if len(ready) > 1:
                 ready = self._hang_ups_first(ready)
             for descriptor, events in ready:
@@ -64,8 +94,8 @@ class SocketLoop(Loop):
 
     def _hang_ups_first(self, ready: list[tuple[int, int]]) -> list[tuple[int, int]]:
         """A worker that was frozen must learn that it has lost the master before it runs a step."""
-        if len(ready) == _EVENTS_AT_ONCE:
-            ready = self._epoll.poll(0, len(self._handlers))
+        if len(ready) >= _EVENTS_AT_ONCE:
+            ready = list((dict(ready) | dict(self._epoll.poll(0, len(self._handlers)))).items())
         for _, events in ready:
             if events & HUNG_UP:
                 return sorted(ready, key=lambda entry: not entry[1] & HUNG_UP)

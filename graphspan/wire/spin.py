@@ -22,12 +22,13 @@ class Spinner:
         """`poll` returns at once, with something true if there is input."""
         self._poll = poll
         self._backoff = 0
-        self._waits_to_skip = 0
+        # While it is above 0, `spin` does not poll.
+        self.waits_to_skip = 0
 
     def spin(self) -> Any:
         """Return what `poll` found, or None if the caller should sleep."""
-        if self._waits_to_skip:
-            self._waits_to_skip -= 1
+        if self.waits_to_skip:
+            self.waits_to_skip -= 1
             return None
         until = time.perf_counter() + _SPIN_S
         while not (ready := self._poll()):
@@ -35,7 +36,7 @@ class Spinner:
             if (late_s := time.perf_counter() - until) > 0:
                 # Far too late means that we gave way to long work, and only got in its way.
                 penalty = 4 if late_s < _FAR_TOO_LATE_S else 64
-                self._waits_to_skip = self._backoff = min(2 * self._backoff + penalty, _MAX_BACKOFF)
+                self.waits_to_skip = self._backoff = min(2 * self._backoff + penalty, _MAX_BACKOFF)
                 return None
         self._backoff = self._backoff * 3 // 4
         return ready

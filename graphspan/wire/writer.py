@@ -1,6 +1,7 @@
 """The sending half of a connection."""
 
 import collections
+import contextlib
 import itertools
 import socket
 import weakref
@@ -11,6 +12,7 @@ import msgpack
 import numpy as np
 from numpy.typing import NDArray
 
+from graphspan.wire import mailbox
 from graphspan.wire.bfloat16 import Narrowing
 from graphspan.wire.buffers import Segment, shareable_segment
 from graphspan.wire.frames import (
@@ -18,6 +20,7 @@ from graphspan.wire.frames import (
     CHUNK_BYTES,
     CODES,
     FORGET,
+    MAILBOX,
     MAX_INLINE_BYTES,
     MESSAGE,
     OFFER,
@@ -33,11 +36,16 @@ from graphspan.wire.frames import (
 )
 from graphspan.wire.limits import MAX_HEADER_BYTES, refusal
 from graphspan.wire.link import ignore
+from graphspan.wire.mailbox import CAPACITY, TAKEN, Mailbox
 from graphspan.wire.pool import SMALL_BYTES, BufferPool
 
 _Bytes = bytes | memoryview
 _Streamed = NDArray[Any] | Narrowing
 _MAX_PIECES_IN_ONE_WRITE = 512
+# A connection that is used for a few requests never repays the making of a mailbox.
+_WRITES_BEFORE_MAILBOX = 32
+# A frame that says nothing, to wake a reader.
+_DOORBELL = PREFIX.pack(RELEASE, 1) + msgpack.packb(())
 _pack_prefix = PREFIX.pack
 
 
@@ -64,6 +72,10 @@ class Writer:
         self._offer_ids = itertools.count()
         self._wanted: collections.deque[Iterator[list[_Bytes]]] = collections.deque()
         self._notices: collections.deque[tuple[int, int]] = collections.deque()
+        self._sent = 0
+        self._mailbox: Mailbox | None = None
+        wanted = self._local and pool.shares and mailbox.SUPPORTED
+        self._writes_to_mailbox = _WRITES_BEFORE_MAILBOX if wanted else 0
 
     @property
     def lease_count(self) -> int:
@@ -104,16 +116,39 @@ class Writer:
             self._queue_stream(message, frame, streamed)
         elif not now or self._ready or self._streams or self._notices:
             self._ready.append(frame)
-        else:
-            # The whole of a small step's cost is paths like this one, so it skips the queue.
-            try:
-                sent = self._socket.send(frame)
-            except BlockingIOError:
-                sent = 0
-            if sent == len(frame):
-                return True
-            self._ready.append(frame[sent:])
+        elif self._write_now(frame):
+            return True
         return now and self.flush()
+
+    def _write_now(self, frames: bytes) -> bool:
+        """With nothing queued, write whole frames or queue their rest. Return whether that is all.
+
+        The whole of a small step's cost is paths like this one.
+        """
+        box, length = self._mailbox, len(frames)
+        if box is not None and box.counts[TAKEN] == self._sent and length <= CAPACITY:
+            self._sent += length
+            if box.post(frames, self._sent):
+                return True
+            frames, length = _DOORBELL, len(_DOORBELL)
+        try:
+            sent = self._socket.send(frames)
+        except BlockingIOError:
+            sent = 0
+        self._sent += sent
+        if sent < length:
+            self._ready.append(frames[sent:])
+        if self._writes_to_mailbox:
+            self._writes_to_mailbox -= 1
+            if not self._writes_to_mailbox:
+                self._add_mailbox()
+        return not self._ready
+
+    def _add_mailbox(self) -> None:
+        with contextlib.suppress(OSError):  # The socket will do.
+            self._mailbox = Mailbox.create()
+            self._add_frame(MAILBOX, ())
+            self._unannounced.append((self._ready[-1], self._mailbox.segment))
 
     def _queue_stream(self, message: Message, frame: bytes, arrays: list[_Streamed]) -> None:
         if self.asks_first and (nbytes := sum(array.nbytes for array in arrays)) >= OFFERED_BYTES:
@@ -187,8 +222,13 @@ class Writer:
             self._add_notices()
         while self._wanted:
             self._streams.append(self._wanted.popleft())
-        if self._streams and not ready:
+        if self._streams:
             self._add_chunk()
+        elif ready and not self._unannounced and sum(map(len, ready)) <= CAPACITY:
+            frames = b"".join(ready)
+            ready.clear()
+            if self._write_now(frames):
+                return True
         try:
             while ready:
                 if self._unannounced:
@@ -226,9 +266,12 @@ class Writer:
         assert segment.descriptor is not None
         sent = socket.send_fds(self._socket, [frame], [segment.descriptor])
         self._unannounced.popleft()
+        if self._mailbox is not None and segment is self._mailbox.segment:
+            segment.close_descriptor()
         return sent
 
     def _advance(self, sent: int) -> None:
+        self._sent += sent
         ready = self._ready
         done = 0
         while done < len(ready) and sent >= len(ready[done]):
@@ -247,6 +290,7 @@ class Writer:
             held.clear()
         self._offered.clear()
         self._wanted.clear()
+        self._mailbox = None
 
 
 def _stream(frame: bytes, arrays: list[_Streamed]) -> Iterator[list[_Bytes]]:
