@@ -15,10 +15,10 @@ from graphspan.ops.arguments import Gradients
 from graphspan.ops.casting import cast
 from graphspan.ops.core import emit
 from graphspan.ops.creation import zeros_like
-from graphspan.ops.gathering import check_indices, gather
+from graphspan.ops.gathering import gather
 from graphspan.ops.logic import equal
+from graphspan.ops.row_kernels import check_indices, combine_in_rounds
 from graphspan.ops.rules import ANY, INDEX, check_kind, check_rank, common_dtype
-from graphspan.ops.scattering import combine_in_rounds
 
 
 @register_op("AppendRows")

@@ -6,15 +6,16 @@ from typing import Any
 from graphspan.graph.op import OPS, Array, ArrayModule, Cost, VariableRef, register_op
 from graphspan.graph.spec import Spec
 from graphspan.ops import updates
-from graphspan.ops.gathering import (
+from graphspan.ops.row_kernels import (
     check_indices,
+    check_rows,
     has_duplicates,
     locked_work,
     put_rows,
+    rows_shape,
     ufunc_at_rows,
 )
 from graphspan.ops.rules import INDEX, check_kind
-from graphspan.ops.scattering import check_rows, rows_shape
 from graphspan.ops.state import check_shape
 
 

@@ -17,7 +17,7 @@ from graphspan.graph.spec import Spec, compatible, format_shape
 from graphspan.ops.state import Update, check_dtype, check_shape
 
 # Large variables are updated this many elements at a time, so that each pass finds the last one's
-# result in the cache. On 8 million floats that took SGD from 9.1 ms to 6.5, and Adam from 51 to 26.
+# result in the cache.
 _TILE_SIZE = 1 << 17
 
 

@@ -4,10 +4,7 @@ Every view of a NumPy array refers to the array that it came from. So a lease is
 of an array, and ends when the last view is dropped, on whichever thread that happens.
 """
 
-import ctypes
-import functools
 import itertools
-import mmap
 import os
 import sys
 from collections.abc import Callable
@@ -15,6 +12,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from graphspan.wire import mapping
 
 CAN_SHARE = hasattr(os, "memfd_create")
 
@@ -42,16 +41,6 @@ class PrivateBuffer(Buffer):
         self.size = size
 
 
-@functools.cache
-def _libc() -> ctypes.CDLL:
-    # Python's own mmap keeps a descriptor open for each mapping, and a client may have few.
-    libc = ctypes.CDLL(None, use_errno=True)
-    libc.mmap.restype = ctypes.c_ssize_t
-    libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
-    libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
-    return libc
-
-
 class Segment(Buffer):
     """Shared memory. It has no name, so it vanishes with the last process that maps it."""
 
@@ -62,19 +51,18 @@ class Segment(Buffer):
         self._pid = os.getpid()
         self.id = next(_segment_ids)
         self.size = os.fstat(descriptor).st_size
-        self._unmap, self._close = _libc().munmap, os.close  # Still there at interpreter exit.
-        access = mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0)
-        flags = mmap.MAP_SHARED | (mmap.MAP_POPULATE if writable else 0)
-        self.address = _libc().mmap(None, self.size, access, flags, descriptor, 0)
-        if self.address == -1:
-            raise OSError(ctypes.get_errno(), "cannot map shared memory")
+        self._unmap, self._close = (
+            mapping.libc().munmap,
+            os.close,
+        )  # Still there at interpreter exit.
+        self.address = mapping.map_file(descriptor, self.size, writable)
 
     @classmethod
     def create(cls, size: int, label: str = "tensors") -> "Segment":
         """Raises OSError if there is no room, rather than SIGBUS at a later write."""
         descriptor = os.memfd_create(f"graphspan-{label}")
         try:
-            os.posix_fallocate(descriptor, 0, size)
+            mapping.allocate(descriptor, size)
         except OSError:
             os.close(descriptor)
             raise

@@ -53,11 +53,14 @@ class SocketLoop(Loop):
 
     def poll_mailbox(self, descriptor: int, reader: Reader) -> None:
         """Until the loop next sleeps, treat mail for `reader` as input on the descriptor."""
-        assert reader.mailbox is not None
         if not self._spinner.waits_to_skip and len(self._polled) < _MAX_OPEN_MAILBOXES:
-            self._polled[descriptor] = reader
-            self._counts.append((reader.mailbox.counts, (descriptor, READABLE)))
-            reader.open_mailbox()
+            self._add_mailbox(descriptor, reader)
+
+    def _add_mailbox(self, descriptor: int, reader: Reader) -> None:
+        assert reader.mailbox is not None
+        self._polled[descriptor] = reader
+        self._counts.append((reader.mailbox.counts, (descriptor, READABLE)))
+        reader.open_mailbox()
 
     def _look(self) -> list[tuple[int, int]]:
         """What is ready now. The sockets are asked last, so no mail goes before a hang-up."""
@@ -68,11 +71,14 @@ class SocketLoop(Loop):
         return self._epoll.poll(0, _EVENTS_AT_ONCE) + mail
 
     def _sleep(self, timeout_s: float | None) -> list[tuple[int, int]]:
-        if not self._polled:
-            return self._epoll.poll(timeout_s, _EVENTS_AT_ONCE)
-        mail = [(fd, READABLE) for fd, reader in self._polled.items() if reader.shut_mailbox()]
-        self._polled, self._counts = {}, []
-        return self._epoll.poll(0 if mail else timeout_s, _EVENTS_AT_ONCE) + mail
+        if self._polled:
+            polled, self._polled, self._counts = self._polled, {}, []
+            for descriptor, reader in polled.items():
+                if reader.shut_mailbox():
+                    self._add_mailbox(descriptor, reader)
+            if self._polled:
+                return self._look()
+        return self._epoll.poll(timeout_s, _EVENTS_AT_ONCE)
 
     def _wake(self) -> None:
         os.eventfd_write(self._wakeup, 1)
@@ -95,7 +101,9 @@ class SocketLoop(Loop):
     def _hang_ups_first(self, ready: list[tuple[int, int]]) -> list[tuple[int, int]]:
         """A worker that was frozen must learn that it has lost the master before it runs a step."""
         if len(ready) >= _EVENTS_AT_ONCE:
-            ready = list((dict(ready) | dict(self._epoll.poll(0, len(self._handlers)))).items())
+            every = dict(self._epoll.poll(0, len(self._handlers)))
+            every.update((fd, events | every.get(fd, 0)) for fd, events in ready)
+            ready = list(every.items())
         for _, events in ready:
             if events & HUNG_UP:
                 return sorted(ready, key=lambda entry: not entry[1] & HUNG_UP)

@@ -110,7 +110,7 @@ def test_buffer_relayed_to_a_lost_peer_is_never_reused(bench):
 
 
 def test_sockets_carry_the_tensor_when_shared_memory_is_full(bench, monkeypatch, caplog):
-    def full(size):
+    def full(*args):
         raise OSError("no space left")
 
     monkeypatch.setattr(Segment, "create", full)
