@@ -53,6 +53,11 @@ class Link(NamedTuple):
             nbytes //= 2
         return end_s + nbytes * self.end_s_per_byte, nbytes / self.bytes_per_s
 
+    def delay_s(self, nbytes: int, narrowable: bool) -> float:
+        """From a tensor being made until it can be used at the other end, if the link is free."""
+        end_s, wire_s = self.cost(nbytes, narrowable)
+        return self.latency_s + 2 * end_s + wire_s
+
 
 _IN_PROCESS = Link(3e-5, 1e11, 5e-6, 0.0, lends=True)
 _SHARED_MEMORY = Link(4e-5, 4e10, 1e-5, 4e-11, lends=True)
@@ -110,6 +115,14 @@ class Hardware:
         self.kinds, self.memories = list(kinds), list(memories)
         self.limited = any(memory.limit is not None for memory in memories)
         self.links = self._links(share_memory, bfloat16, measured or {})
+
+    def kind_named(self, device: str) -> Kind:
+        """The kind of one of `names`."""
+        return self.kinds[self.kind_of[self.index[device]]]
+
+    def sort_of(self, device: int) -> tuple[int, int | None]:
+        """Equal for devices with the same speed and the same limit on their memory."""
+        return self.kind_of[device], self.memories[self.memory_of[device]].limit
 
     def _links(
         self, share_memory: bool, bfloat16: bool, measured: Mapping[tuple[str, str], MeasuredLink]

@@ -121,8 +121,7 @@ class _Scheduler:
 
     def _transfer_s(self, value: int, source: int, target: int) -> float:
         link, sent = self._hardware.links[source][target], self._work.values[value]
-        end_s, wire_s = link.cost(sent.nbytes, sent.narrowable)
-        return (link.latency_s + 2 * end_s + wire_s) * sent.repeats
+        return link.delay_s(sent.nbytes, sent.narrowable) * sent.repeats
 
     def _end(self, index: int, device: int) -> float:
         job, start = self._work.jobs[index], self._free[device]

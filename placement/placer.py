@@ -155,11 +155,8 @@ class _Placer:
 
     def _check_device_type(self, node: Node, device: str) -> None:
         asked = DeviceSpec.from_string(node.device).device_type
-        if not self._soft and asked not in (
-            None,
-            "CPU",
-            DeviceSpec.from_string(device).device_type,
-        ):
+        actual = DeviceSpec.from_string(device).device_type
+        if not self._soft and asked not in (None, "CPU", actual):
             raise self._error(
                 node,
                 f"it must sit with its variable, which is on {device}",

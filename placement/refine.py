@@ -48,7 +48,7 @@ def _changes(problem: Problem, where: Sequence[int]) -> Iterator[list[tuple[int,
     homes = [where[members[0]] for members in problem.members]
     # Of the idle devices, one of each sort stands for the others.
     idle = {
-        (hardware.kind_of[device], hardware.memories[hardware.memory_of[device]].limit): device
+        hardware.sort_of(device): device
         for device in reversed(range(len(hardware.names)))
         if device not in homes
     }

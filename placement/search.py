@@ -41,9 +41,8 @@ def search(problem: Problem, objective: str, hint: list[int] | None = None) -> O
     rounds = [(tied, _COMFORTABLE)]
     if problem.hardware.limited:
         rounds += [(tied, 1.0), (problem, 1.0)]
-        rounds = [r for r in rounds if judge.weight_bytes <= r[1] * sum(judge.limits)] or rounds[
-            1:2
-        ]
+        roomy = [each for each in rounds if judge.weight_bytes <= each[1] * sum(judge.limits)]
+        rounds = roomy or [(tied, 1.0)]
     best = whole
     for variant, share in rounds:
         trial = Judge(variant, objective, variant.limits(share))
@@ -61,8 +60,7 @@ def _unsplit(judge: Judge) -> Outcome:
     pinned = [allowed[0] for allowed in problem.allowed if len(allowed) == 1]
     sorts: dict[object, int] = {}
     for device, memory in enumerate(hardware.memory_of):
-        sort = hardware.kind_of[device], hardware.memories[memory].limit, memory in problem.resident
-        sorts.setdefault(sort, device)
+        sorts.setdefault((hardware.sort_of(device), memory in problem.resident), device)
     best = judge.outcome(problem.where([allowed[0] for allowed in problem.allowed]))
     for device in [*list(dict.fromkeys(pinned))[:_WHOLE_TRIES], *sorts.values()]:
         where = problem.where([device if device in a else a[0] for a in problem.allowed])

@@ -8,6 +8,7 @@ import numpy as np
 
 from graphspan.graph import dtypes
 from graphspan.graph.node import Node, Ref
+from graphspan.graph.op import ASSUMED_DIMENSION
 from graphspan.graph.spec import Shape, Spec, compatible, merge_shapes
 from graphspan.ops.control_flow import Exit, LoopVariable, NextIteration
 from graphspan.ops.core import Const
@@ -15,7 +16,6 @@ from graphspan.ops.stacks import Pop
 from graphspan.ops.tensor_array import Write
 from graphspan.protocol.partition import Feed
 
-_ASSUMED_DIMENSION = 32
 # Integers and flags are followed up to this many elements, since shapes are computed from them.
 _MAX_VALUE_SIZE = 256
 
@@ -29,8 +29,7 @@ class Shapes(NamedTuple):
 
     def nbytes(self, ref: Ref) -> int:
         """The size of one tensor."""
-        spec = self.specs[ref]
-        return math.prod(dim or 0 for dim in spec.shape or ()) * spec.dtype.size
+        return self.specs[ref].nbytes or 0
 
 
 def propagate(
@@ -101,17 +100,13 @@ def _carried(node: Node, inputs: list[Spec], specs: Mapping[Ref, Spec]) -> Shape
 def _is_open(spec: Spec) -> bool:
     """Whether there is more to learn of the shape, or of a value that may describe one."""
     size = spec.size
-    return size is None or (size <= _MAX_VALUE_SIZE and not _has_value(spec))
-
-
-def _has_value(spec: Spec) -> bool:
-    return spec.value is not None and not spec.value.dtype.hasobject
+    return size is None or (size <= _MAX_VALUE_SIZE and not spec.has_value)
 
 
 def _evaluated(node: Node, inputs: list[Spec], spec: Spec) -> Spec:
     """Run a small pure kernel whose shape rule does not follow values."""
     pure = not node.op.stateful and not node.op.variable_inputs and spec.dtype is not dtypes.string
-    if not pure or spec.size is None or not _is_open(spec) or not all(map(_has_value, inputs)):
+    if not pure or spec.size is None or not _is_open(spec) or not all(x.has_value for x in inputs):
         return spec
     try:
         with np.errstate(all="ignore"):
@@ -129,7 +124,7 @@ def _filled(shape: Shape, hint: Shape) -> Shape:
 
 def _guess(node: Node, shape: Shape, inputs: list[Spec], max_dimension: int) -> tuple[int, ...]:
     """A result whose size depends on the data is as a rule no larger than the largest input."""
-    length = max_dimension or _ASSUMED_DIMENSION
+    length = max_dimension or ASSUMED_DIMENSION
     largest = max(inputs, key=lambda spec: spec.size or 0, default=None)
     if largest is not None and (shape is None or isinstance(node.op, LoopVariable)):
         shape = largest.shape if compatible(shape, largest.shape) else shape

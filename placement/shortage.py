@@ -1,6 +1,7 @@
 """The error for a step that fits nowhere."""
 
 from graphspan import errors
+from graphspan._wording import size
 from graphspan.placement.judge import Outcome
 from graphspan.placement.memory import usage
 from graphspan.placement.problem import Problem
@@ -16,16 +17,16 @@ def shortage(problem: Problem, best: Outcome) -> errors.OpError:
     over.sort(key=lambda index: -best.excess[index])
     lines = [
         "the step does not fit in memory: the best placement found is "
-        f"{_size(sum(best.excess))} over the limits."
+        f"{size(sum(best.excess))} over the limits."
     ]
     items = set()
     for index in over[:_LARGEST]:
         memory, own = hardware.memories[index], used[index]
         lines.append(
-            f"  {memory.name} needs {_size(own.peak_bytes)}, which is "
-            f"{_size(best.excess[index])} more than its limit of {_size(memory.limit or 0)}: "
-            f"{_size(own.weight_bytes)} of weights, and "
-            f"{_size(own.peak_bytes - own.weight_bytes)} of live tensors."
+            f"  {memory.name} needs {size(own.peak_bytes)}, which is "
+            f"{size(best.excess[index])} more than its limit of {size(memory.limit or 0)}: "
+            f"{size(own.weight_bytes)} of weights, and "
+            f"{size(own.peak_bytes - own.weight_bytes)} of live tensors."
         )
         items |= {(weight.nbytes, f"weight {weight.name!r}") for weight in own.weights}
         items |= {
@@ -33,15 +34,8 @@ def shortage(problem: Problem, best: Outcome) -> errors.OpError:
         }
     largest = sorted(items, key=lambda item: (-item[0], item[1]))[:_LARGEST]
     lines += [
-        f"  largest:    {'; '.join(f'{name}, {_size(nbytes)}' for nbytes, name in largest)}",
+        f"  largest:    {'; '.join(f'{name}, {size(nbytes)}' for nbytes, name in largest)}",
         "  fix:        raise the memory_limit, add tasks, pin fewer nodes, or use smaller "
         "batches or bounds.",
     ]
     return errors.ResourceExhaustedError(message="\n".join(lines))
-
-
-def _size(nbytes: float) -> str:
-    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if nbytes >= 0.9995 * scale:
-            return f"{nbytes / scale:.3g} {unit}"
-    return f"{nbytes:.0f} bytes"

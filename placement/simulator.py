@@ -88,8 +88,7 @@ def urgent_first(work: Work, hardware: Hardware, where: Sequence[int]) -> list[i
             for user in users[value]:
                 if where[user] != device:
                     link = hardware.links[device][where[user]]
-                    end_s, wire_s = link.cost(sent.nbytes, sent.narrowable)
-                    delays[value] = (2 * end_s + wire_s + link.latency_s) * sent.repeats
+                    delays[value] = link.delay_s(sent.nbytes, sent.narrowable) * sent.repeats
                     break
     urgency = urgencies(work, seconds, delays)
     blockers = [sum([work.producers[value] != FED for value in job.inputs]) for job in jobs]

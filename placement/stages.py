@@ -223,7 +223,7 @@ def device_orders(problem: Problem) -> list[list[int]]:
         if 2 * sum(s for allowed, s in open_s.items() if device in allowed) >= sum(open_s.values())
     ]
     devices.sort(key=lambda device: hardware.hosts.index(hardware.hosts[device]))
-    sorts = {(hardware.kind_of[d], hardware.memories[hardware.memory_of[d]].limit) for d in devices}
+    sorts = set(map(hardware.sort_of, devices))
     if len(devices) < 2 or not open_s:
         return []
     return [devices] if len(sorts) == 1 else [devices, devices[::-1]]

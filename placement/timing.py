@@ -79,7 +79,7 @@ class Measured:
         for node in self._nodes if self._by_name else ():
             for found in self.of(node):
                 if found.device in hardware.index and found.seconds:
-                    kind = hardware.kinds[hardware.kind_of[hardware.index[found.device]]]
+                    kind = hardware.kind_named(found.device)
                     key = node.op.type, node.arm, found.inputs, found.outputs, kind
                     like[key].setdefault(found.device, []).append(found.seconds)
                     total[found.device] += found.seconds
@@ -140,7 +140,7 @@ def node_times(
 
 def _kind(hardware: Hardware, device: str) -> Kind:
     if device in hardware.index:
-        return hardware.kinds[hardware.kind_of[hardware.index[device]]]
+        return hardware.kind_named(device)
     gpu = "GPU" in device.rpartition("/")[2]
     return next((kind for kind in hardware.kinds if kind.gpu == gpu), Kind(gpu))
 
@@ -158,4 +158,4 @@ def _cost(node: Node, inputs: list[Spec], outputs: list[Spec]) -> Cost:
     try:
         return node.op.cost(inputs, outputs)
     except (IndexError, TypeError, ValueError):  # A guessed shape may have the wrong rank.
-        return Cost(0, sum((spec.size or 0) * spec.dtype.size for spec in (*inputs, *outputs)))
+        return Cost(0, sum(spec.nbytes or 0 for spec in (*inputs, *outputs)))

@@ -4,9 +4,12 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from graphspan.cli.progress import warn
-from graphspan.cli.signature import Model, Port, check_shapes, format_dims, quoted
+from graphspan._wording import quoted
+from graphspan.cli.feeding import check_shapes
+from graphspan.cli.output import warn
+from graphspan.cli.signature import Model, Port
 from graphspan.graph.op import Array
+from graphspan.graph.spec import format_shape
 
 
 def batch_symbol(model: Model) -> str | None:
@@ -122,20 +125,20 @@ class Batches:
         axis = dims.index(self._symbol) if self._symbol and self._symbol in dims else 0
         allowed = (None, self._size) if self._fixed else (None,)
         if static is not None and (len(static) <= axis or static[axis] not in allowed):
-            raise _not_batched(port, f"has the shape {format_dims(static)}")
+            raise _not_batched(port, f"has the shape {format_shape(static)}")
         # These could pass for rows, if their lengths happened to be the batch size.
         inputs = self._model.inputs
         cut = {(inputs[name].dims or (None,))[own] for name, own in self._axes.items()}
         others = {d for x in inputs.values() for d in x.dims or () if isinstance(d, str)} - cut
         if dims and (dims[axis] in others or (self._symbol and dims.count(self._symbol) > 1)):
-            raise _not_batched(port, f"has the shape {format_dims(dims)}")
+            raise _not_batched(port, f"has the shape {format_shape(dims)}")
         return axis
 
     def output_rows(self, port: Port, value: Array, axis: int, count: int) -> Array:
         """The `count` real rows of a step's output, with `axis` first. Raises ValueError."""
         fed = self._size if self._fixed else count
         if value.shape[axis : axis + 1] != (fed,):
-            raise _not_batched(port, f"has the shape {format_dims(value.shape)} for {fed} rows")
+            raise _not_batched(port, f"has the shape {format_shape(value.shape)} for {fed} rows")
         return value.swapaxes(0, axis)[:count]
 
 

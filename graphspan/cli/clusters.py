@@ -9,7 +9,8 @@ from typing import Annotated, Any
 
 import typer
 
-from graphspan.cli.output import JsonOption, print_json, print_table
+from graphspan.cli.flags import option
+from graphspan.cli.output import print_json, print_table
 from graphspan.cluster import detached, records
 from graphspan.cluster import status as master_status
 from graphspan.cluster.cluster_file import read_cluster_file
@@ -25,14 +26,11 @@ from graphspan.wire.token import token_path
 _JSON_VERSION = 1
 
 
-def _option(metavar: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text, show_default=False)
-
-
-Name = Annotated[str | None, _option("NAME", f"The cluster's name; by default {DEFAULT_NAME!r}.")]
+Name = Annotated[str | None, option("NAME", f"The cluster's name; by default {DEFAULT_NAME!r}.")]
 FoundOn = Annotated[
-    str | None, _option("ADDRESS", "Look in this Ray, for a cluster that was started elsewhere.")
+    str | None, option("ADDRESS", "Look in this Ray, for a cluster that was started elsewhere.")
 ]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
 Which = Annotated[
     str | None,
     typer.Argument(metavar="[CLUSTER]", help="Its name, its YAML file or its graphspan:// target."),
@@ -43,14 +41,14 @@ def up(
     file: Annotated[Path | None, typer.Argument(help="A YAML file. Flags override it.")] = None,
     job: Annotated[
         list[str] | None,
-        _option(
+        option(
             "JOB=TASKS", "Such as worker=2, or worker=2,gpus=1 (any field of JobSpec). Repeatable."
         ),
     ] = None,
     name: Name = None,
     ray: Annotated[
         str | None,
-        _option("ADDRESS", "A running Ray: host:port or auto. Without it, a private local Ray."),
+        option("ADDRESS", "A running Ray: host:port or auto. Without it, a private local Ray."),
     ] = None,
     pack: Annotated[
         bool | None,
@@ -59,28 +57,28 @@ def up(
         ),
     ] = None,
     timeout: Annotated[
-        float | None, _option("SECONDS", "How long Ray may take to find resources; by default 60.")
+        float | None, option("SECONDS", "How long Ray may take to find resources; by default 60.")
     ] = None,
     bind: Annotated[
         str | None,
-        _option("HOST", "Where the master listens; by default loopback, or Ray's head address."),
+        option("HOST", "Where the master listens; by default loopback, or Ray's head address."),
     ] = None,
-    port: Annotated[int | None, _option("PORT", "The master's; by default a free one.")] = None,
+    port: Annotated[int | None, option("PORT", "The master's; by default a free one.")] = None,
     advertise: Annotated[
-        str | None, _option("HOST[:PORT]", "What clients dial, if that differs.")
+        str | None, option("HOST[:PORT]", "What clients dial, if that differs.")
     ] = None,
     worker_ports: Annotated[
-        str | None, _option("FIRST-LAST", "The ports that tasks may listen on.")
+        str | None, option("FIRST-LAST", "The ports that tasks may listen on.")
     ] = None,
     heartbeat_timeout: Annotated[
-        float | None, _option("SECONDS", "When a silent process counts as lost; by default 10.")
+        float | None, option("SECONDS", "When a silent process counts as lost; by default 10.")
     ] = None,
     allow_py_func: Annotated[
         bool | None,
         typer.Option(help="Let holders of the token run Python on the tasks; by default not."),
     ] = None,
     op_module: Annotated[
-        list[str] | None, _option("MODULE", "A path or a name that registers ops. Repeatable.")
+        list[str] | None, option("MODULE", "A path or a name that registers ops. Repeatable.")
     ] = None,
     json: JsonOption = False,
 ) -> None:

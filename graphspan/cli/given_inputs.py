@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
+from graphspan._wording import quoted
 from graphspan.cli.array_files import Contents, open_arrays
-from graphspan.cli.progress import warn
-from graphspan.cli.signature import Model, check_dtype, quoted
+from graphspan.cli.feeding import check_dtype
+from graphspan.cli.output import warn
+from graphspan.cli.signature import Model
 from graphspan.graph.op import Array
 
 

@@ -6,13 +6,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from graphspan.cli.batches import batch_symbol
-from graphspan.cli.progress import warn
-from graphspan.cli.signature import Dim, Model, Port, format_dims
+from graphspan.cli.output import warn
+from graphspan.cli.signature import Dim, Model, Port
 from graphspan.graph import dtypes
-from graphspan.graph.op import Array
-
-# Of an open dimension other than the batch. The planner assumes the same.
-_ASSUMED_LENGTH = 32
+from graphspan.graph.op import ASSUMED_DIMENSION, Array
+from graphspan.graph.spec import format_shape
 
 
 def fill_in(
@@ -68,7 +66,7 @@ def _parse(
         alike = [port for port in rest if port.dims is None or len(port.dims) == len(common)]
         if not alike:
             raise model.mismatch(
-                f"no input is left that could have the shape {format_dims(common)}"
+                f"no input is left that could have the shape {format_shape(common)}"
             )
         # Beside an input with open dimensions, one whose shape is fixed cannot be meant.
         opened = [port for port in alike if not port.tensor.shape.is_fully_defined()]
@@ -111,12 +109,12 @@ def _shape(
         length = lengths.get(dim) if isinstance(dim, str) else dim
         if length is None:
             is_batch = dim == batch if dim else axis == 0
-            length = (batch_size or 1) if is_batch else _ASSUMED_LENGTH
+            length = (batch_size or 1) if is_batch else ASSUMED_DIMENSION
             assumed |= not (is_batch and batch_size)
         shape.append(length)
     if assumed:
         warn(
-            f"assuming the shape {format_dims(shape)} for {port.name!r}, which is {port}; "
+            f"assuming the shape {format_shape(shape)} for {port.name!r}, which is {port}; "
             "--shape sets it"
         )
     return tuple(shape)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from graphspan import errors
-from graphspan.cli.progress import warn
+from graphspan.cli.output import warn
 from graphspan.cli.signature import Model
 from graphspan.cluster import detached, records, status
 from graphspan.cluster.clusters import LocalCluster
@@ -17,6 +17,7 @@ from graphspan.session.auto_placement import AutoPlacement
 from graphspan.session.options import ConfigProto, OptimizerOptions
 from graphspan.session.session import Session
 from graphspan.tracing.cost_model import CostModel
+from graphspan.tracing.plan import Plan
 from graphspan.wire.address import Address
 
 
@@ -71,14 +72,11 @@ class Runner:
 
     def warn_if_whole(self, session: Session, model: Model, batch: Mapping[str, Array]) -> None:
         """Name the flags that did nothing because the steps ran on one device."""
-        if self._split_flags:
-            feeds = {model.inputs[name].tensor: array for name, array in batch.items()}
-            plan = session.explain([port.tensor for port in model.outputs.values()], feeds)
-            if len(plan.devices) < 2:
-                warn(
-                    f"{' and '.join(self._split_flags)} had no effect: the model ran on one "
-                    "worker, since it fits there and a split would not be faster"
-                )
+        if self._split_flags and len(plan_of(session, model, batch).devices) < 2:
+            warn(
+                f"{' and '.join(self._split_flags)} had no effect: the model ran on one "
+                "worker, since it fits there and a split would not be faster"
+            )
 
     @contextlib.contextmanager
     def session(self, model: Model) -> Iterator[Session]:
@@ -97,6 +95,12 @@ class Runner:
                 fix = "  fix:        raise --memory-limit or --workers, or lower --batch-size."
                 problem = _in_model_terms(error, "fix:")
                 raise errors.ResourceExhaustedError(message=f"{problem}\n{fix}") from None
+
+
+def plan_of(session: Session, model: Model, batch: Mapping[str, Array]) -> Plan:
+    """Only the shapes of `batch` are read."""
+    feeds = {model.inputs[name].tensor: array for name, array in batch.items()}
+    return session.explain(model.fetches, feeds)
 
 
 def _in_model_terms(error: errors.OpError, *dropped: str) -> str:

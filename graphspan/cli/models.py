@@ -10,66 +10,45 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
+from graphspan._wording import duration, quoted
 from graphspan.cli.batches import Batches
-from graphspan.cli.clusters import _option
 from graphspan.cli.destination import Destination
+from graphspan.cli.feeding import feeds_for
+from graphspan.cli.flags import (
+    Batched,
+    BatchSize,
+    Bfloat16,
+    Costs,
+    Fetches,
+    Inputs,
+    Jit,
+    MemoryLimit,
+    ModelFile,
+    Shapes,
+    Target,
+    Workers,
+    option,
+)
 from graphspan.cli.given_inputs import read_inputs, split_input
 from graphspan.cli.made_up_inputs import fill_in
-from graphspan.cli.model_session import JitLevel, Runner
-from graphspan.cli.progress import row_progress, warn
+from graphspan.cli.model_session import JitLevel, Runner, plan_of
+from graphspan.cli.output import warn
+from graphspan.cli.progress import row_progress
 from graphspan.cli.results import Joined, holds_one_array, write_results
-from graphspan.cli.signature import Model, feeds_for, format_dims, load_model, quoted
+from graphspan.cli.signature import Model, load_model
 from graphspan.graph.op import Array
-from graphspan.graph.tensor import Tensor
+from graphspan.graph.spec import format_shape
 from graphspan.session.options import RunMetadata, RunOptions
 from graphspan.timeline import Timeline
-from graphspan.tracing.report.wording import duration
 
 # Steps that `profile` runs before the one that it reports: unmeasured, and then for a cost model.
 _WARM_UP_STEPS, _COST_STEPS = 2, 5
-
-ModelFile = Annotated[Path, typer.Argument(metavar="MODEL.onnx", show_default=False)]
-Inputs = Annotated[
-    list[str] | None,
-    _option("[NAME=]FILE", "A .npy file, or an .npz of inputs. Repeatable.", "--input", "-i"),
-]
-Shapes = Annotated[
-    list[str] | None,
-    _option(
-        "NAME=DIMS", "Make up an input, as x=8,128, or set a dimension, as batch=8.", "--shape"
-    ),
-]
-Fetches = Annotated[
-    list[str] | None, _option("NAME", "Compute only this output. Repeatable.", "--fetch")
-]
-BatchSize = Annotated[
-    int | None, typer.Option(min=1, metavar="ROWS", help="The rows of one step; by default all.")
-]
-Batched = Annotated[
-    list[str] | None, _option("NAME", "Cut only this input into batches. Repeatable.")
-]
-Target = Annotated[
-    str | None, _option("CLUSTER", "Split it over a running cluster: its target or its name.")
-]
-Workers = Annotated[
-    int | None,
-    typer.Option(min=1, metavar="N", help="Split it over N local workers, or N of --target's."),
-]
-MemoryLimit = Annotated[str | None, _option("SIZE", "For each worker's tensors, such as 1.3GB.")]
-Bfloat16 = Annotated[
-    bool, typer.Option("--bfloat16", help="Send float32 between workers as bfloat16.")
-]
-Jit = Annotated[
-    JitLevel,
-    typer.Option(case_sensitive=False, help="Fusion. on_2 is faster, but its last bits can vary."),
-]
-Costs = Annotated[Path | None, _option("FILE", "Plan by the costs from `profile --save-costs`.")]
 
 
 def run(
     model: ModelFile,
     output: Annotated[
-        Path, _option("FILE", "An .npz file, or .npy for one output.", "--output", "-o")
+        Path, option("FILE", "An .npz file, or .npy for one output.", "--output", "-o")
     ],
     inputs: Inputs = None,
     fetches: Fetches = None,
@@ -98,7 +77,7 @@ def run(
         results: Mapping[str, Array | Joined]
         if batches.in_one_piece:
             with runner.session(loaded) as session:
-                values = session.run(_outputs(loaded), feeds_for(loaded, batches.first()))
+                values = session.run(loaded.fetches, feeds_for(loaded, batches.first()))
                 runner.warn_if_whole(session, loaded, batches.first())
             results = {name: np.asarray(value) for name, value in values.items()}
         else:
@@ -106,7 +85,7 @@ def run(
         write_results(destination, results)
     print(f"Wrote {output}:")
     for name, result in results.items():
-        print(f"  {name}: {loaded.outputs[name].tensor.dtype.name}{format_dims(result.shape)}")
+        print(f"  {name}: {loaded.outputs[name].tensor.dtype.name}{format_shape(result.shape)}")
 
 
 def _run_batches(
@@ -125,7 +104,7 @@ def _run_batches(
         # A batch at work on each device, and one waiting for it.
         window = 2 * len(session.list_devices())
         feeds = (feeds_for(model, batch) for batch in batches)
-        steps = session.map(_outputs(model), feeds, max_in_flight=window)
+        steps = session.map(model.fetches, feeds, max_in_flight=window)
         for count, values in zip(batches.row_counts(), steps, strict=True):
             for name, port in model.outputs.items():
                 rows = batches.output_rows(port, np.asarray(values[name]), axes[name], count)
@@ -141,7 +120,7 @@ def explain(
     inputs: Inputs = None,
     shapes: Shapes = None,
     output: Annotated[
-        Path | None, _option("FILE", "Also write the plan as an HTML page.", "--output", "-o")
+        Path | None, option("FILE", "Also write the plan as an HTML page.", "--output", "-o")
     ] = None,
     summary: Annotated[
         bool, typer.Option("--summary", help="Leave out the line for each node.")
@@ -165,8 +144,7 @@ def explain(
     batch = Batches(loaded, arrays, batch_size, batched).first()
     with _ending_in_order():
         with runner.session(loaded) as session:
-            feeds = {loaded.inputs[name].tensor: array for name, array in batch.items()}
-            plan = session.explain(_outputs(loaded), feeds)
+            plan = plan_of(session, loaded, batch)
         if page is not None:
             page.write_text(plan.to_html())
     # The summary comes last, where a terminal leaves it in sight.
@@ -182,9 +160,9 @@ def profile(
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="The HTML report.")
     ] = Path("profile.html"),
-    trace: Annotated[Path | None, _option("FILE", "Also write a trace for Perfetto.")] = None,
+    trace: Annotated[Path | None, option("FILE", "Also write a trace for Perfetto.")] = None,
     save_costs: Annotated[
-        Path | None, _option("FILE", "Also measure costs, for --cost-model.")
+        Path | None, option("FILE", "Also measure costs, for --cost-model.")
     ] = None,
     fetches: Fetches = None,
     batch_size: BatchSize = None,
@@ -214,7 +192,7 @@ def profile(
             # Traced steps have a plan of their own, so those that warm up are traced too.
             traced = RunOptions(trace_level=RunOptions.FULL_TRACE)
             for _ in range(_WARM_UP_STEPS + max(cost_steps, 1)):
-                session.run(_outputs(loaded), feeds, traced, metadata)
+                session.run(loaded.fetches, feeds, traced, metadata)
             timeline, costs = Timeline(metadata.step_stats), session.cost_model
         report.write_text(timeline.to_html())
         if trace_file is not None:
@@ -238,13 +216,9 @@ def _load(
     return model
 
 
-def _outputs(model: Model) -> dict[str, Tensor]:
-    return {name: port.tensor for name, port in model.outputs.items()}
-
-
 def _step_inputs(model: Model, batch: Mapping[str, Array]) -> str:
     listed = (
-        f"{name} {model.inputs[name].tensor.dtype.name}{format_dims(array.shape)}"
+        f"{name} {model.inputs[name].tensor.dtype.name}{format_shape(array.shape)}"
         for name, array in batch.items()
     )
     return f"Inputs of one step: {', '.join(listed) or 'none'}"

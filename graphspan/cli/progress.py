@@ -1,15 +1,10 @@
-"""What a command says on standard error while it works: warnings, and how many rows are done."""
+"""Showing on standard error how many rows are done."""
 
 import contextlib
 import sys
 from collections.abc import Callable, Iterator
 
 from rich import console, progress
-
-
-def warn(message: str) -> None:
-    """Say something that does not stop the command."""
-    print(f"warning: {message}", file=sys.stderr)
 
 
 @contextlib.contextmanager

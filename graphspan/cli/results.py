@@ -8,8 +8,8 @@ from typing import IO, Any
 import numpy as np
 
 from graphspan.cli.destination import Destination
-from graphspan.cli.signature import format_dims
 from graphspan.graph.op import Array
+from graphspan.graph.spec import format_shape
 
 _CHUNK_BYTES = 1 << 20
 
@@ -30,8 +30,8 @@ class Joined:
         if self._row_shape not in (None, rows.shape[1:]):
             raise ValueError(
                 f"the rows of the output {self._name!r} have the shape "
-                f"{format_dims(self._row_shape)} in one batch and {format_dims(rows.shape[1:])} in "
-                "another, so they cannot be joined; leave out --batch-size"
+                f"{format_shape(self._row_shape)} in one batch and {format_shape(rows.shape[1:])} "
+                "in another, so they cannot be joined; leave out --batch-size"
             )
         self._row_shape, self.dtype = rows.shape[1:], rows.dtype
         self._count += len(rows)

@@ -2,13 +2,12 @@
 
 import mmap
 import os
-from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
+from graphspan.onnx.protobuf import BYTES, Bytes, fields, varint
 from graphspan.wire.pool import SMALL_BYTES
 
 # The key that external data has in place of a location, if it lies in the model's own file.
@@ -18,8 +17,6 @@ LFS_POINTER = b"version https://git-lfs"
 # A smaller file is read whole, and can then be moved or changed.
 _STREAMED_FILE_BYTES = 16 << 20
 
-# Protocol buffers' wire types.
-_VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
 # For each kind of message, the fields that can lead to a tensor, and their kinds.
 _PATHS_TO_TENSORS = {
     "model": {7: "graph"},
@@ -39,16 +36,6 @@ _SIGNATURES = {
     b"<html": "a web page",
 }
 
-_Bytes = bytes | mmap.mmap
-
-
-class _Field(NamedTuple):
-    number: int
-    wire_type: int
-    start: int
-    payload: int
-    end: int
-
 
 def read_model(file: Path) -> onnx.ModelProto:
     """Parse the model. The large weights of a large file stay there, as external data."""
@@ -59,7 +46,7 @@ def read_model(file: Path) -> onnx.ModelProto:
             return _parse(data, file)
 
 
-def _parse(data: _Bytes, file: Path) -> onnx.ModelProto:
+def _parse(data: Bytes, file: Path) -> onnx.ModelProto:
     head = data[:64]
     if head.startswith(LFS_POINTER):
         raise ValueError(
@@ -77,7 +64,7 @@ def _parse(data: _Bytes, file: Path) -> onnx.ModelProto:
     model = onnx.ModelProto()
     try:
         if isinstance(data, bytes):
-            list(_fields(data, 0, len(data)))
+            list(fields(data, 0, len(data)))
         else:
             data = _without_weights(data, 0, len(data), "model")
         model.ParseFromString(data)
@@ -103,53 +90,17 @@ def _not_onnx(file: Path, head: bytes) -> ValueError:
     return ValueError(f"{file} is not an ONNX model: {what}; export the model as a .onnx file")
 
 
-def _fields(data: _Bytes, position: int, limit: int) -> Iterator[_Field]:
-    """Yield the fields of a message. Raises EOFError if one runs past `limit`."""
-    while position < limit:
-        key, payload = _read_varint(data, position, limit)
-        number, wire_type = divmod(key, 8)
-        if wire_type == _VARINT:
-            end = _read_varint(data, payload, limit)[1]
-        elif wire_type == _BYTES:
-            length, payload = _read_varint(data, payload, limit)
-            end = payload + length
-        elif wire_type in (_FIXED64, _FIXED32):
-            end = payload + (8 if wire_type == _FIXED64 else 4)
-        else:
-            raise DecodeError
-        if not number:
-            raise DecodeError
-        if end > limit:
-            raise EOFError
-        yield _Field(number, wire_type, position, payload, end)
-        position = end
-
-
-def _read_varint(data: _Bytes, position: int, limit: int) -> tuple[int, int]:
-    value = 0
-    for count, byte in enumerate(data[position : min(position + 10, limit)]):
-        value |= (byte & 0x7F) << (7 * count)
-        if byte < 0x80:
-            return value, position + count + 1
-    raise EOFError if position + 10 > limit else DecodeError
-
-
-def _varint(value: int) -> bytes:
-    groups = [(value >> shift) & 0x7F for shift in range(0, value.bit_length() or 1, 7)]
-    return bytes([group | 0x80 for group in groups[:-1]] + groups[-1:])
-
-
-def _without_weights(data: _Bytes, start: int, end: int, kind: str, depth: int = 0) -> bytes:
+def _without_weights(data: Bytes, start: int, end: int, kind: str, depth: int = 0) -> bytes:
     """Return a message in which each large tensor only says where in the file its bytes are."""
     if depth > _MAX_DEPTH:
         raise DecodeError
     parts = []
-    for field in _fields(data, start, end):
-        large = field.wire_type == _BYTES and field.end - field.payload > SMALL_BYTES
+    for field in fields(data, start, end):
+        large = field.wire_type == BYTES and field.end - field.payload > SMALL_BYTES
         inner = _PATHS_TO_TENSORS.get(kind, {}).get(field.number)
         if large and inner:
             message = _without_weights(data, field.payload, field.end, inner, depth + 1)
-            parts += [_varint(field.number * 8 + _BYTES), _varint(len(message)), message]
+            parts += [varint(field.number * 8 + BYTES), varint(len(message)), message]
         elif large and kind == "tensor" and field.number == onnx.TensorProto.RAW_DATA_FIELD_NUMBER:
             where = onnx.TensorProto(data_location=onnx.TensorProto.EXTERNAL)
             where.external_data.add(key=IN_MODEL_FILE)

@@ -6,10 +6,12 @@ from typing import Any
 
 import onnx
 
+from graphspan._wording import quoted
 from graphspan.graph.defaults import graph_of, name_scope
 from graphspan.graph.spec import Spec, compatible
 from graphspan.graph.tensor import Tensor
-from graphspan.onnx import OnnxModel, schemas, weights
+from graphspan.onnx import OnnxModel, schemas
+from graphspan.onnx.element_types import dtype_of
 from graphspan.onnx.scope import Scope, Source, node_name
 from graphspan.onnx.training import Trainer
 from graphspan.ops.core import convert_to_tensor, placeholder
@@ -32,8 +34,8 @@ def import_model(
     stored = {tensor.name for tensor in graph.initializer}
     if unknown := [key for key in input_map if key not in declared]:
         raise ValueError(
-            f"input_map names {', '.join(map(repr, unknown))}, but the model's inputs are "
-            f"{', '.join(repr(key) for key in declared if key not in stored)}"
+            f"input_map names {quoted(unknown)}, but the model's inputs are "
+            f"{quoted(key for key in declared if key not in stored)}"
         )
     specs = {key: _spec(declared[key]) for key in declared if key in input_map or key not in stored}
     for info in graph.output:
@@ -83,7 +85,7 @@ def _dims(info: onnx.ValueInfoProto) -> tuple[int | str | None, ...] | None:
 def _spec(info: onnx.ValueInfoProto) -> Spec:
     dims = _dims(info)
     try:
-        dtype = weights.dtype_of(_tensor_type(info).elem_type)
+        dtype = dtype_of(_tensor_type(info).elem_type)
     except ValueError as error:
         raise ValueError(f"cannot import the input {info.name!r}: {error}") from None
     shape = None if dims is None else tuple(n if isinstance(n, int) else None for n in dims)

@@ -9,8 +9,9 @@ import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto, defs
 
 from graphspan.graph.tensor import Tensor
-from graphspan.onnx import converters, weights  # noqa: F401  (converters fills the table)
+from graphspan.onnx import converters  # noqa: F401  (It fills the table.)
 from graphspan.onnx.converting import CONVERTERS
+from graphspan.onnx.element_types import has_dtype, type_name
 
 Opsets = Mapping[str, int]
 Functions = Mapping[tuple[str, str, str], FunctionProto]
@@ -139,8 +140,8 @@ def _problem(node: NodeProto, opsets: Opsets) -> str | None:
         return name
     for attribute in node.attribute:
         is_type = attribute.name in ("to", "dtype", "output_dtype") and attribute.i
-        if is_type and not weights.has_dtype(attribute.i):
-            return f"{name} (to {weights.type_name(attribute.i)})"
+        if is_type and not has_dtype(attribute.i):
+            return f"{name} (to {type_name(attribute.i)})"
     if not schema.domain and opsets[""] < 9:
         current = _schema(name, 9 if name == "Scan" else _OLDEST_OPSET, "")
         if current is not None and current.since_version > schema.since_version:

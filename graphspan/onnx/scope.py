@@ -15,6 +15,7 @@ from graphspan.graph.op import Op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.onnx import schemas, weights
 from graphspan.onnx.converting import CONVERTERS, Call
+from graphspan.onnx.element_types import is_narrow, type_name
 from graphspan.onnx.ordering import in_order
 from graphspan.onnx.training import Trainer
 from graphspan.onnx.values import map_tensors, stand_in
@@ -93,8 +94,8 @@ class Scope:
     def stored(self, tensor: onnx.TensorProto, name: str = "Const") -> Tensor:
         """A constant for a stored tensor."""
         value = weights.stored_constant(tensor, self.source.file, name)
-        if weights.is_narrow(tensor):
-            self.source.narrow[value] = weights.type_name(tensor.data_type)
+        if is_narrow(tensor):
+            self.source.narrow[value] = type_name(tensor.data_type)
         return value
 
     def _weight(self, tensor: onnx.TensorProto) -> Tensor:

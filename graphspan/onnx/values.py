@@ -30,14 +30,6 @@ def known(x: Tensor) -> Any:
     return None if value is None or value.dtype != x.dtype.numpy else value
 
 
-def required(x: Tensor, what: str) -> Any:
-    """The value of `x` as Python numbers. Raises ValueError if only a step can know it."""
-    value = known(x)
-    if value is None:
-        raise ValueError(f"{what} must be a constant, but {x.name!r} is computed by each step")
-    return value.tolist()
-
-
 def rank(x: Tensor) -> int:
     """The number of dimensions. Raises ValueError if it is unknown."""
     if x._spec.shape is None:
@@ -178,6 +170,16 @@ def wrapped(indices: Tensor, length: Callable[[], Any]) -> Tensor:
 def widened(x: Tensor) -> Tensor:
     """`x` as float32 if it is float16, whose sums lose too much."""
     return cast(x, dtypes.float32) if x.dtype is dtypes.float16 else x
+
+
+def floating(x: Tensor) -> Tensor:
+    """`widened`, and float64 for anything that is not floating-point."""
+    return widened(x) if x.dtype.is_floating else cast(x, dtypes.float64)
+
+
+def magnitude(x: Tensor) -> Tensor:
+    """`abs`, also for unsigned integers."""
+    return x if x.dtype.is_unsigned else arithmetic.abs(x)
 
 
 def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:

@@ -2,7 +2,6 @@
 
 import collections
 import itertools
-from typing import Any
 
 from graphspan.graph.node import Node
 from graphspan.ops.core import Const
@@ -107,7 +106,7 @@ class _Assembler:
         first = last = self._add(Span("feed", "start", "", task, name, now, now))
         moved = {Feed: 0, Fetch: 0}
         held = {
-            node.id: (node.outputs[0].size or 0) * node.outputs[0].dtype.size
+            node.id: node.outputs[0].nbytes or 0
             for node in partition.nodes
             if isinstance(node.op, VariableOp | Const | LargeConst)
         }
@@ -159,7 +158,12 @@ class _Assembler:
         self.recording.transfers.sort(key=lambda transfer: transfer.start_us)
 
     def _add_transfer(
-        self, node: Node, sender: int, receiver: int, arrived_us: float, traces: dict[str, Any]
+        self,
+        node: Node,
+        sender: int,
+        receiver: int,
+        arrived_us: float,
+        traces: dict[str, TaskTrace],
     ) -> None:
         assert isinstance(node.op, Send)
         sent, taken = self.recording.spans[sender], self.recording.spans[receiver]

@@ -60,7 +60,7 @@ def _outputs(node: Node, span: Span | None) -> list[OutputInfo]:
         return [OutputInfo(nbytes, shape, dtype) for dtype, shape, nbytes in span.outputs]
     return [
         OutputInfo(
-            (spec.size or 0) * spec.dtype.size,
+            spec.nbytes or 0,
             tuple(-1 if dim is None else dim for dim in spec.shape or ()),
             spec.dtype.name,
         )

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 # Elements in one pass, so that the temporaries stay in the cache.
 _TILE = 1 << 16
 # From this magnitude up, rounding would give infinity, or would damage a NaN.
-_SPECIAL_BITS = 0x7F7F8000
-_SPECIAL = np.uint32(_SPECIAL_BITS).view(np.float32)
-_INFINITY_BITS = 0x7F800000
-_QUIET_NAN_BIT = 0x40
+SPECIAL_BITS = 0x7F7F8000
+_SPECIAL = np.uint32(SPECIAL_BITS).view(np.float32)
+INFINITY_BITS = 0x7F800000
+QUIET_NAN_BIT = 0x40
 
 
 def narrow(values: NDArray[Any], out: NDArray[np.uint16]) -> NDArray[np.uint16]:
@@ -28,8 +28,8 @@ def narrow(values: NDArray[Any], out: NDArray[np.uint16]) -> NDArray[np.uint16]:
         rounded >>= 16
         if not -_SPECIAL < tile.min() <= tile.max() < _SPECIAL:
             magnitude = bits & 0x7FFFFFFF
-            np.copyto(rounded, bits >> 16, where=magnitude >= _SPECIAL_BITS)
-            rounded[magnitude > _INFINITY_BITS] |= _QUIET_NAN_BIT
+            np.copyto(rounded, bits >> 16, where=magnitude >= SPECIAL_BITS)
+            rounded[magnitude > INFINITY_BITS] |= QUIET_NAN_BIT
         target[start : start + _TILE] = rounded
     return out
 

@@ -79,7 +79,7 @@ class _Evaluator:
         # Nothing tells beforehand how long strings will be.
         if any(spec.dtype is dtypes.string for spec in node.outputs):
             return []
-        if not self._fit([(spec.size or 0) * spec.dtype.size for spec in node.outputs]):
+        if not self._fit([spec.nbytes or 0 for spec in node.outputs]):
             return []
         try:
             # Static shapes may be unknown or wrong, but this goes by the arrays.

@@ -1,6 +1,5 @@
 """Which nodes the passes may touch."""
 
-import functools
 from collections.abc import Iterable
 
 from graphspan.graph.node import Node
@@ -12,7 +11,6 @@ from graphspan.protocol.partition import Fetch
 IDENTITIES = frozenset({Identity, PlaceholderWithDefault, StopGradient})
 
 
-@functools.cache
 def is_pure(op: type[Op]) -> bool:
     """Whether the op is just a kernel, whose result depends on its inputs and attributes alone."""
     if issubclass(op, PassThrough):

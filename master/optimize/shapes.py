@@ -33,7 +33,7 @@ def simplify_shapes(nodes: Sequence[Node]) -> list[Node]:
     for node in candidates:
         if type(node.op) in _MEASURES:
             result = specs[node.id, 0]
-            if _has_value(result) and is_at_hand(draft.source(node.inputs[0]), node):
+            if result.has_value and is_at_hand(draft.source(node.inputs[0]), node):
                 value = np.array(result.value)
                 value.flags.writeable = False
                 draft.replace(node, Const(value))
@@ -44,13 +44,9 @@ def simplify_shapes(nodes: Sequence[Node]) -> list[Node]:
     return draft.finish()
 
 
-def _has_value(spec: Spec) -> bool:
-    return spec.value is not None and not spec.value.dtype.hasobject
-
-
 def _changes_nothing(node: Node, specs: Mapping[Ref, Spec]) -> bool:
     x, *arguments = (specs[ref] for ref in node.inputs)
     if isinstance(node.op, EnsureShape):
         return common_shape(x.shape, node.op.shape) == node.op.shape
     same = x.size is not None and x.shape == specs[node.id, 0].shape
-    return same and all(map(_has_value, arguments))
+    return same and all(argument.has_value for argument in arguments)

@@ -170,7 +170,7 @@ def test_buffers_that_keep_being_copied_are_pinned_and_then_need_no_staging(stan
         session.run(variable.initializer)
         for _ in range(3):
             session.run(doubled)
-        monkeypatch.setattr(pinned.Staging, "_copy", None)
+        monkeypatch.setattr(pinned.PinnedChunks, "_copy", None)
         assert (session.run(doubled) == 2).all()
     assert stand_in["pageable_bytes"] == 0
 

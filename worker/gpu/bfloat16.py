@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphspan.graph.op import Array, ArrayModule
-from graphspan.wire.bfloat16 import _INFINITY_BITS, _QUIET_NAN_BIT, _SPECIAL_BITS
+from graphspan.wire.bfloat16 import INFINITY_BITS, QUIET_NAN_BIT, SPECIAL_BITS
 
 # Elements in one pass. It bounds the temporaries, which count against the device's limit.
 _TILE = 1 << 21
@@ -17,8 +17,8 @@ def narrow(xp: ArrayModule, values: Array) -> Array:
         bits = source[start : start + _TILE]
         upper, magnitude = bits >> 16, bits & 0x7FFFFFFF
         rounded = (bits + ((upper & 1) + 0x7FFF)) >> 16
-        upper = xp.where(magnitude > _INFINITY_BITS, upper | _QUIET_NAN_BIT, upper)
-        out[start : start + _TILE] = xp.where(magnitude >= _SPECIAL_BITS, upper, rounded)
+        upper = xp.where(magnitude > INFINITY_BITS, upper | QUIET_NAN_BIT, upper)
+        out[start : start + _TILE] = xp.where(magnitude >= SPECIAL_BITS, upper, rounded)
     return out.reshape(values.shape)
 
 

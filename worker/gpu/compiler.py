@@ -14,7 +14,7 @@ from graphspan.ops.state import Assign
 from graphspan.ops.waiting import Waiting
 from graphspan.protocol.partition import Feed, Fetch, LargeConst, Partition, Recv, Send
 from graphspan.worker import transfers
-from graphspan.worker.compiler import Environment, Instrument, Program
+from graphspan.worker.compiler import Environment, Instrument, Program, targets_of
 from graphspan.worker.function import Names, Statement
 from graphspan.worker.fusion import groups
 from graphspan.worker.fusion.compiler import Choose, FusingCompiler, Jit
@@ -150,8 +150,7 @@ class _GpuCompiler(FusingCompiler):
         def render(names: Names) -> Iterator[str]:
             if node.op.stateful:
                 yield CHECK_ALIVE
-            target = f"{', '.join(names.outputs)}, = " if names.outputs else ""
-            yield f"{target}{kernel}({', '.join(names.inputs)})"
+            yield f"{targets_of(names.outputs)}{kernel}({', '.join(names.inputs)})"
 
         return Statement(
             node, node.inputs, [(node.id, i) for i in range(len(node.outputs))], render

@@ -16,7 +16,7 @@ from graphspan.worker.gpu.arrays import DeviceArrays
 from graphspan.worker.gpu.builds import Builds
 from graphspan.worker.gpu.cards import on_card
 from graphspan.worker.gpu.memory import DeviceMemory
-from graphspan.worker.gpu.pinned import Registrations, Staging
+from graphspan.worker.gpu.pinned import PinnedChunks, Registrations
 from graphspan.worker.gpu.spec import GpuSpec
 
 
@@ -51,8 +51,8 @@ class Gpu:
             self._compute, self._inbound, self._outbound, self._idle = streams
             self._memory = DeviceMemory(cupy, spec, self._compute)
         self.memory_limit = self._memory.limit
-        self._uploads = Staging(cupy, self._inbound)
-        self._downloads = Staging(cupy, self._outbound)
+        self._uploads = PinnedChunks(cupy, self._inbound)
+        self._downloads = PinnedChunks(cupy, self._outbound)
         self._registrations = Registrations(cupy)
         # These wait for events, so that the thread that launches kernels never has to.
         self._inbound_thread = WorkThread("graphspan-gpu-inbound")

@@ -23,7 +23,7 @@ _MAX_REGISTERED_BUFFERS = 256
 _PORTABLE, _READ_ONLY = 0x01, 0x08  # Flags of cudaHostRegister.
 
 
-class Staging:
+class PinnedChunks:
     """Copies in one direction, on one stream, through two pinned chunks that take turns.
 
     The host works on one chunk while the bus works on the other. All arrays are C-contiguous.

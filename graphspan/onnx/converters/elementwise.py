@@ -8,8 +8,8 @@ from typing import Any
 from graphspan.graph import dtypes
 from graphspan.graph.tensor import Tensor
 from graphspan.onnx.converting import Call, converts
-from graphspan.onnx.values import known, scalar
-from graphspan.onnx.weights import dtype_of
+from graphspan.onnx.element_types import dtype_of
+from graphspan.onnx.values import known, magnitude, scalar
 from graphspan.ops import (
     activations,
     arithmetic,
@@ -27,6 +27,7 @@ from graphspan.ops.selection import where_v2
 from graphspan.ops.truncation import truncatediv, truncatemod
 
 _SAME_AS_OURS: dict[str, Callable[..., Tensor]] = {
+    "Abs": magnitude,
     "Acos": transcendental.acos,
     "Acosh": inverse_hyperbolic.acosh,
     "Add": arithmetic.add,
@@ -88,11 +89,6 @@ def _fold(call: Call, *inputs: Tensor) -> Tensor:
 @converts("Mean")
 def _mean(call: Call, *inputs: Tensor) -> Tensor:
     return functools.reduce(arithmetic.add, inputs) / len(inputs)
-
-
-@converts("Abs")
-def _absolute(call: Call, x: Tensor) -> Tensor:
-    return x if x.dtype.is_unsigned else arithmetic.abs(x)
 
 
 @converts("Sign")

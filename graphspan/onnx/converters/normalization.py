@@ -4,8 +4,8 @@ from typing import Any
 
 from graphspan.graph.tensor import Tensor
 from graphspan.onnx.converting import Call, converts
+from graphspan.onnx.element_types import dtype_of
 from graphspan.onnx.values import along_axis_of, axes_from, dims, product, rank, widened
-from graphspan.onnx.weights import dtype_of
 from graphspan.ops import arithmetic, shapes
 from graphspan.ops.casting import cast
 from graphspan.ops.logic import equal

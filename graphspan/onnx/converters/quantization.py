@@ -7,8 +7,8 @@ from graphspan.graph.tensor import Tensor
 from graphspan.onnx.converters.products import with_vectors
 from graphspan.onnx.converters.windows import convolved, with_bias
 from graphspan.onnx.converting import Call, converts
+from graphspan.onnx.element_types import dtype_of
 from graphspan.onnx.values import along_axis_of, counting, dim, dims, is_static, product, scalar
-from graphspan.onnx.weights import dtype_of
 from graphspan.ops import arithmetic
 from graphspan.ops.blas import EXACT_FLOAT32
 from graphspan.ops.casting import cast

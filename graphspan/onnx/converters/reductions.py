@@ -7,29 +7,30 @@ from graphspan.graph import dtypes
 from graphspan.graph.tensor import Tensor
 from graphspan.onnx.converters.layout import as_matrix
 from graphspan.onnx.converting import Call, converts
-from graphspan.onnx.values import axis_of, dim, flat, items, known, shape, widened
+from graphspan.onnx.values import (
+    axis_of,
+    dim,
+    flat,
+    floating,
+    items,
+    known,
+    magnitude,
+    shape,
+    widened,
+)
 from graphspan.ops import arithmetic, joining, ranges, ranking, reductions, shapes, softmax
 from graphspan.ops.casting import cast
 from graphspan.ops.logic import equal
 from graphspan.ops.scans import cumprod, cumsum
 from graphspan.ops.transcendental import log, sqrt
 
-
-def _floating(x: Tensor) -> Tensor:
-    return widened(x) if x.dtype.is_floating else cast(x, dtypes.float64)
-
-
-def _magnitude(x: Tensor) -> Tensor:
-    return x if x.dtype.is_unsigned else arithmetic.abs(x)
-
-
 _sum = reductions.reduce_sum
 # Each takes the input, the axes and whether to keep them.
 _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
-    "ReduceL1": lambda x, *how: _sum(_magnitude(x), *how),
-    "ReduceL2": lambda x, *how: sqrt(_sum(arithmetic.square(_floating(x)), *how)),
-    "ReduceLogSum": lambda x, *how: log(_sum(_floating(x), *how)),
-    "ReduceLogSumExp": lambda x, *how: reductions.reduce_logsumexp(_floating(x), *how),
+    "ReduceL1": lambda x, *how: _sum(magnitude(x), *how),
+    "ReduceL2": lambda x, *how: sqrt(_sum(arithmetic.square(floating(x)), *how)),
+    "ReduceLogSum": lambda x, *how: log(_sum(floating(x), *how)),
+    "ReduceLogSumExp": lambda x, *how: reductions.reduce_logsumexp(floating(x), *how),
     "ReduceMax": reductions.reduce_max,
     "ReduceMean": reductions.reduce_mean,
     "ReduceMin": reductions.reduce_min,

@@ -16,6 +16,7 @@ from graphspan.onnx.values import (
     as_tensor,
     counting,
     dims,
+    floating,
     moved,
     product,
     rank,
@@ -84,8 +85,7 @@ def _grid_sample(call: Call, x: Tensor, grid: Tensor) -> Tensor:
         size, unit = as_tensor(length, grid.dtype), grid[..., len(lengths) - 1 - axis] + 1
         at = unit / 2 * (size - 1) if corners else (unit * size - 1) / 2
         axes.append(_taps(at, length, mode.removeprefix("bi"), padding, corners))
-    wide = widened(x) if x.dtype.is_floating else cast(x, dtypes.float64)
-    y = _sum(_terms(wide, along(counting(batch), 0, rank(x) - 1), axes))
+    y = _sum(_terms(floating(x), along(counting(batch), 0, rank(x) - 1), axes))
     return cast(moved(y, -1, 1), x.dtype)
 
 

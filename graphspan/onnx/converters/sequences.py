@@ -9,6 +9,7 @@ from graphspan.graph.spec import Shape, common_shape
 from graphspan.graph.tensor import Tensor
 from graphspan.graph.tensor_shape import TensorShape
 from graphspan.onnx.converting import Call, converts
+from graphspan.onnx.element_types import dtype_of
 from graphspan.onnx.values import (
     Dim,
     as_tensor,
@@ -22,7 +23,6 @@ from graphspan.onnx.values import (
     shape,
     wrapped,
 )
-from graphspan.onnx.weights import dtype_of
 from graphspan.ops import arithmetic, joining, shapes
 from graphspan.ops.casting import cast
 from graphspan.ops.control_flow import while_loop

@@ -5,8 +5,8 @@ from typing import Any
 from graphspan.graph import dtypes
 from graphspan.graph.tensor import Tensor
 from graphspan.onnx.converting import Call, converts
+from graphspan.onnx.element_types import dtype_of
 from graphspan.onnx.values import Dim, as_tensor, counting, dim, items, rank, scalar
-from graphspan.onnx.weights import dtype_of
 from graphspan.ops import arithmetic, shapes
 from graphspan.ops.casting import cast
 from graphspan.ops.fourier import fourier

@@ -8,6 +8,7 @@ from graphspan.graph import dtypes
 from graphspan.graph.tensor import Tensor
 from graphspan.onnx import weights
 from graphspan.onnx.converting import Call, converts
+from graphspan.onnx.element_types import dtype_of
 from graphspan.onnx.values import as_tensor, counting, dims, known, scalar, shape, widened
 from graphspan.ops import arithmetic, random, ranges, shapes
 from graphspan.ops.casting import cast
@@ -36,7 +37,7 @@ def _constant(call: Call) -> Tensor:
 def _constant_of_shape(call: Call, lengths: Tensor) -> Tensor:
     value: Any = np.float32(0)
     if (stored := call.get("value")) is not None:
-        weights.dtype_of(stored.data_type)
+        dtype_of(stored.data_type)
         value = weights.stored_array(stored, call.scope.source.file).reshape(())
     return fill(lengths, constant(value))
 
@@ -76,7 +77,7 @@ def _eye_like(call: Call, x: Tensor) -> Tensor:
 
 
 def _dtype(call: Call, like: Any) -> dtypes.DType:
-    return weights.dtype_of(call["dtype"]) if call.get("dtype") else like.dtype
+    return dtype_of(call["dtype"]) if call.get("dtype") else like.dtype
 
 
 def _seed(call: Call) -> int | None:

@@ -35,12 +35,12 @@ from graphspan.ops.selection import where_v2
 _PADDINGS = {"NOTSET": None, "VALID": "VALID", "SAME_UPPER": "SAME", "SAME_LOWER": "SAME_LOWER"}
 
 
-def steps_of(call: Call, count: int) -> tuple[list[int], list[int]]:
+def _steps_of(call: Call, count: int) -> tuple[list[int], list[int]]:
     """The strides and the dilations along `count` spatial axes."""
     return call.get("strides") or [1] * count, call.get("dilations") or [1] * count
 
 
-def pads_of(call: Call, count: int) -> list[tuple[int, int]]:
+def _pads_of(call: Call, count: int) -> list[tuple[int, int]]:
     """The explicit padding before and after each spatial axis."""
     pads = call.get("pads") or [0] * 2 * count
     if len(pads) != 2 * count:
@@ -50,7 +50,7 @@ def pads_of(call: Call, count: int) -> list[tuple[int, int]]:
 
 def _geometry(call: Call, count: int) -> tuple[list[int], list[int], Any]:
     automatic = _PADDINGS[call.choice("auto_pad", *_PADDINGS)]
-    return *steps_of(call, count), automatic or pads_of(call, count)
+    return *_steps_of(call, count), automatic or _pads_of(call, count)
 
 
 def convolved(call: Call, x: Tensor, filters: Tensor) -> Tensor:
@@ -73,14 +73,14 @@ def _conv_transpose(call: Call, x: Tensor, filters: Tensor, bias: Tensor | None 
     _, depth, *window = dims(filters)
     x = of_rank(x, rank(filters))
     lengths, count, groups = dims(x)[2:], len(window), call["group"]
-    strides, dilations = steps_of(call, count)
+    strides, dilations = _steps_of(call, count)
     automatic = call.choice("auto_pad", *_PADDINGS)
     wanted = call.get("output_shape")
     if not wanted and automatic.startswith("SAME"):
         wanted = [length * stride for length, stride in zip(lengths, strides, strict=True)]
     extras = call.get("output_padding") or [0] * count
     whole, crops = [], [[0, 0], [0, 0]]
-    for at, (before, after) in enumerate(pads_of(call, count)):
+    for at, (before, after) in enumerate(_pads_of(call, count)):
         whole.append((lengths[at] - 1) * strides[at] + (window[at] - 1) * dilations[at] + 1)
         if wanted:
             excess = whole[at] + extras[at] - wanted[at - count]
@@ -150,7 +150,7 @@ def _global_pool(call: Call, x: Tensor) -> Tensor:
 def _unpool(call: Call, x: Tensor, indices: Tensor, wanted: Tensor | None = None) -> Tensor:
     window = call["kernel_shape"]
     lengths = dims(of_rank(x, len(window) + 2))
-    strides, pads = steps_of(call, len(window))[0], pads_of(call, len(window))
+    strides, pads = _steps_of(call, len(window))[0], _pads_of(call, len(window))
     for at, size in enumerate(window):
         lengths[at + 2] = (lengths[at + 2] - 1) * strides[at] + size - sum(pads[at])
     lengths = lengths if wanted is None else items(wanted)
@@ -164,8 +164,8 @@ def window_places(call: Call, lengths: list[Dim], window: list[Dim]) -> list[Ten
     The tensors broadcast to `[*window, *steps]`. Places in the padding are out of range.
     """
     count, places = len(window), []
-    strides, dilations = steps_of(call, count)
-    for at, (before, after) in enumerate(pads_of(call, count)):
+    strides, dilations = _steps_of(call, count)
+    for at, (before, after) in enumerate(_pads_of(call, count)):
         room = lengths[at] + (before + after - 1) - (window[at] - 1) * dilations[at]
         starts = counting(room // strides[at] + 1) * strides[at] - before
         taps = counting(window[at]) * dilations[at]

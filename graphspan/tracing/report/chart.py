@@ -6,12 +6,12 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from graphspan._wording import clipped, duration, size
 from graphspan.tracing.labels import in_order, short_name
 from graphspan.tracing.records import Recording, Span, Transfer
 from graphspan.tracing.report.breakdown import ACTIVITIES, Stretch, by_device, stretch_of
 from graphspan.tracing.report.markup import Html, join, svg, tag
 from graphspan.tracing.report.parts import legend
-from graphspan.tracing.report.wording import clipped, duration, size
 
 _LEFT, _WIDTH, _RIGHT, _TOP = 128, 884, 20, 22
 _BAR, _ROW = 20, 36

@@ -4,10 +4,10 @@ import linecache
 import os
 from collections.abc import Iterable, Mapping
 
+from graphspan._wording import clipped
 from graphspan.tracing.labels import short_name
 from graphspan.tracing.report.markup import Html, join, tag
 from graphspan.tracing.report.style import CSS
-from graphspan.tracing.report.wording import clipped
 
 _HEAD = Html(
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'

@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 
+from graphspan._wording import clipped, counted, duration, size
 from graphspan.tracing.labels import in_order, short_name
 from graphspan.tracing.plan import NodePlacement, Plan
 from graphspan.tracing.report import parts
 from graphspan.tracing.report.markup import Html, join, table, tag
 from graphspan.tracing.report.plan_text import basis, peak
 from graphspan.tracing.report.traffic import Link, links_of, traffic, volume
-from graphspan.tracing.report.wording import clipped, counted, duration, size
 
 _ROWS = 10
 # Longer lists start folded.

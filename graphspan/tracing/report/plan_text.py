@@ -1,8 +1,8 @@
 """A plan's prediction and cuts, as text."""
 
+from graphspan._wording import clipped, counted, duration, size
 from graphspan.tracing.labels import short_name
 from graphspan.tracing.plan import DeviceLoad, Plan, PlannedTransfer
-from graphspan.tracing.report.wording import clipped, counted, duration, size
 
 _CUTS = 20
 _NAMES = 3

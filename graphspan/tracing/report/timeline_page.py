@@ -1,5 +1,6 @@
 """The page for one traced step."""
 
+from graphspan._wording import clipped, counted, duration, percent, size
 from graphspan.tracing.labels import in_order
 from graphspan.tracing.records import Recording, Span, Transfer
 from graphspan.tracing.report import breakdown, parts
@@ -8,7 +9,6 @@ from graphspan.tracing.report.chart import chart
 from graphspan.tracing.report.markup import Html, join, svg, table, tag
 from graphspan.tracing.report.traffic import links_of, traffic
 from graphspan.tracing.report.verdict import verdict
-from graphspan.tracing.report.wording import clipped, counted, duration, percent, size
 
 _ROWS, _LINES = 10, 5
 _SPARK_WIDTH, _SPARK_HEIGHT = 130, 22

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
+from graphspan._wording import clipped, counted, size
 from graphspan.tracing.labels import in_order, short_name
 from graphspan.tracing.plan import PlannedTransfer
 from graphspan.tracing.records import Transfer
 from graphspan.tracing.report.markup import Html, join, svg, table, tag
 from graphspan.tracing.report.parts import code, note, route
-from graphspan.tracing.report.wording import clipped, counted, size
 
 _WIDTH, _BOX_WIDTH, _BOX_HEIGHT, _REACH = 500, 150, 42, 135
 # More links than `_ARROWS` would be a tangle, and are drawn as a grid.

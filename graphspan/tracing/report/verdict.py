@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
+from graphspan._wording import clipped, counted, duration, percent, size
 from graphspan.tracing.records import Recording, Span, Transfer
 from graphspan.tracing.report.breakdown import Stretch, Total, time_by_activity, totals
 from graphspan.tracing.report.markup import Html, join
 from graphspan.tracing.report.parts import code, device_name, place_in_code, route
-from graphspan.tracing.report.wording import clipped, counted, duration, percent, size
 
 _SUBJECTS = {
     "compute": "Compute takes",

@@ -1,6 +1,6 @@
-"""Quantities and names, as a page spells them."""
+"""Quantities and names, as reports and errors spell them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 
 def duration(time_us: float) -> str:
@@ -22,6 +22,11 @@ def percent(part: float, whole: float) -> str:
 def counted(number: int, noun: str) -> str:
     """Such as "1 node" or "10,000 nodes"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def quoted(names: Iterable[object]) -> str:
+    """Such as "'a', 'b'"."""
+    return ", ".join(map(repr, names))
 
 
 def clipped(name: str, limit: int = 120) -> str:
