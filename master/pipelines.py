@@ -35,7 +35,7 @@ def embed_pipeline(graph: Sequence[Node], start: Node, select: Select) -> Node:
             nodes = select((*own.parameters, *stage.inputs), own.results, own.effects, new_ids)
             functions[stage.id] = _function(start, nodes, own.function, new_ids)
     body = encode_pipeline(Pipeline(stages, arguments, functions))
-    return start._replace(op=dataclasses.replace(op, body=body))  # type: ignore[type-var]
+    return start._replace(op=dataclasses.replace(op, body=body))
 
 
 def _stages(graph: Sequence[Node], start: Node, last: int) -> tuple[Node, ...]:

@@ -7,19 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from graphspan.graph.tensor import Tensor
-
-# Every process must know the ops that only imported models use.
-from graphspan.ops import (  # noqa: F401
-    bits,
-    fourier,
-    function_boundary,
-    inverse_hyperbolic,
-    keeping_reshape,
-    quantized_matmul,
-    rows,
-    suppression,
-    truncation,
-)
 from graphspan.ops.variables import Variable
 
 __all__ = ["OnnxModel", "import_onnx"]

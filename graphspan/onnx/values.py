@@ -15,7 +15,7 @@ import numpy as np
 from graphspan.graph import dtypes
 from graphspan.graph.tensor import Tensor
 from graphspan.ops import arithmetic, joining, ranges, shapes
-from graphspan.ops.casting import cast
+from graphspan.ops.casting import cast, widen
 from graphspan.ops.core import constant, convert_to_tensor, placeholder
 from graphspan.ops.creation import ones_like
 from graphspan.ops.rules import normalize_axis
@@ -167,14 +167,9 @@ def wrapped(indices: Tensor, length: Callable[[], Any]) -> Tensor:
     return where_v2(indices < 0, indices + as_tensor(end, indices.dtype), indices)
 
 
-def widened(x: Tensor) -> Tensor:
-    """`x` as float32 if it is float16, whose sums lose too much."""
-    return cast(x, dtypes.float32) if x.dtype is dtypes.float16 else x
-
-
 def floating(x: Tensor) -> Tensor:
-    """`widened`, and float64 for anything that is not floating-point."""
-    return widened(x) if x.dtype.is_floating else cast(x, dtypes.float64)
+    """`widen`, and float64 for anything that is not floating-point."""
+    return widen(x) if x.dtype.is_floating else cast(x, dtypes.float64)
 
 
 def magnitude(x: Tensor) -> Tensor:

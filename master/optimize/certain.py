@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from graphspan.graph.node import Node, Ref
 from graphspan.graph.spec import Spec
 from graphspan.master.optimize.kinds import IDENTITIES
-from graphspan.ops import activations, arithmetic, broadcast, creation, joining, shapes
+from graphspan.ops import activations, arithmetic, broadcast, creation, joining, rearranging, shapes
 from graphspan.ops.casting import Cast
 from graphspan.ops.core import Const, Pack
 from graphspan.ops.elementwise import Elementwise
@@ -38,7 +38,7 @@ _RELIABLE = (
     creation.Fill,
     creation.FillLike,
     joining.Concat,
-    joining.Tile,
+    rearranging.Tile,
     shapes.EnsureShape,
     shapes.ExpandDims,
     shapes.Measure,

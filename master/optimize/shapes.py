@@ -11,7 +11,7 @@ from graphspan.master.optimize.draft import Draft
 from graphspan.master.optimize.kinds import is_at_hand
 from graphspan.ops.broadcast import BroadcastTo
 from graphspan.ops.core import Const, Identity
-from graphspan.ops.joining import Tile
+from graphspan.ops.rearranging import Tile
 from graphspan.ops.shapes import EnsureShape, Rank, Reshape, ShapeOp, Size, Squeeze
 
 _MEASURES = frozenset({ShapeOp, Size, Rank})

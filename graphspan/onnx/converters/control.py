@@ -13,7 +13,7 @@ from graphspan.graph.tensor_shape import TensorShape
 from graphspan.onnx.converters.sequences import Packed, joined, packed
 from graphspan.onnx.converting import Call, converts
 from graphspan.onnx.values import as_tensor, dim, known, moved, scalar, stand_in
-from graphspan.ops import control_flow, joining
+from graphspan.ops import control_flow, rearranging
 from graphspan.ops.core import placeholder
 from graphspan.ops.creation import zeros
 from graphspan.ops.rows import append_rows
@@ -73,7 +73,7 @@ def _scan(call: Call, *inputs: Tensor) -> list[Any]:
         yield from itertools.repeat((0, 0))
 
     sources = [
-        joining.reverse(moved(x, axis, 0), [0]) if backward else moved(x, axis, 0)
+        rearranging.reverse(moved(x, axis, 0), [0]) if backward else moved(x, axis, 0)
         for x, (axis, backward) in zip(inputs[split:], settings("input"), strict=False)
     ]
     length = dim(sources[0], 0)
@@ -83,7 +83,7 @@ def _scan(call: Call, *inputs: Tensor) -> list[Any]:
 
     results = _repeat(call, lambda count, *_: count < length, arguments, inputs[:split], length)
     return results[:split] + [
-        moved(joining.reverse(y, [0]) if backward else y, 0, axis)
+        moved(rearranging.reverse(y, [0]) if backward else y, 0, axis)
         for y, (axis, backward) in zip(results[split:], settings("output"), strict=False)
     ]
 

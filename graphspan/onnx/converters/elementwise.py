@@ -15,27 +15,26 @@ from graphspan.ops import (
     arithmetic,
     bits,
     division,
-    inverse_hyperbolic,
     logic,
     strings,
     transcendental,
 )
 from graphspan.ops.casting import cast
 from graphspan.ops.core import emit
+from graphspan.ops.division import truncatediv, truncatemod
 from graphspan.ops.erf import erf
 from graphspan.ops.selection import where_v2
-from graphspan.ops.truncation import truncatediv, truncatemod
 
 _SAME_AS_OURS: dict[str, Callable[..., Tensor]] = {
     "Abs": magnitude,
     "Acos": transcendental.acos,
-    "Acosh": inverse_hyperbolic.acosh,
+    "Acosh": transcendental.acosh,
     "Add": arithmetic.add,
     "And": logic.logical_and,
     "Asin": transcendental.asin,
-    "Asinh": inverse_hyperbolic.asinh,
+    "Asinh": transcendental.asinh,
     "Atan": transcendental.atan,
-    "Atanh": inverse_hyperbolic.atanh,
+    "Atanh": transcendental.atanh,
     "BitwiseAnd": functools.partial(emit, bits.BitwiseAnd()),
     "BitwiseNot": functools.partial(emit, bits.Invert()),
     "BitwiseOr": functools.partial(emit, bits.BitwiseOr()),

@@ -23,7 +23,7 @@ from graphspan.onnx.values import (
     shape,
     wrapped,
 )
-from graphspan.ops import joining, ranges, shapes
+from graphspan.ops import joining, ranges, rearranging, shapes
 from graphspan.ops.casting import cast
 from graphspan.ops.core import add_node, emit
 from graphspan.ops.creation import ones_like, zeros
@@ -149,7 +149,7 @@ def _reverse_sequence(call: Call, x: Tensor, lengths: Tensor) -> Tensor:
 def reversed_in_time(x: Tensor, lengths: Tensor | None, batch_axis: int = 1) -> Tensor:
     """`x` with the first `lengths[i]` steps of sequence `i` reversed. Time is the other of 0, 1."""
     if lengths is None:
-        return joining.reverse(x, [1 - batch_axis])
+        return rearranging.reverse(x, [1 - batch_axis])
     x = moved(x, batch_axis, 0)
     steps, ends = counting(dim(x, 1)), along(cast(lengths, dtypes.int64), 0, 2)
     picks = where_v2(steps < ends, ends - 1 - steps, steps)

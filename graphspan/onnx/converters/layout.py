@@ -23,7 +23,7 @@ from graphspan.onnx.values import (
     scalar,
     shape,
 )
-from graphspan.ops import joining, shapes
+from graphspan.ops import joining, rearranging, shapes
 from graphspan.ops.broadcast import broadcast_to
 from graphspan.ops.creation import fill
 from graphspan.ops.gathering import gather, scatter_nd
@@ -190,7 +190,7 @@ def _known_as(length: Tensor, value: int) -> Tensor:
 
 @converts("Tile")
 def _tile(call: Call, x: Tensor, repeats: Tensor) -> Tensor:
-    return joining.tile(x, repeats)
+    return rearranging.tile(x, repeats)
 
 
 @converts("DepthToSpace")

@@ -5,9 +5,9 @@ from typing import Any
 from graphspan.graph.tensor import Tensor
 from graphspan.onnx.converting import Call, converts
 from graphspan.onnx.element_types import dtype_of
-from graphspan.onnx.values import along_axis_of, axes_from, dims, product, rank, widened
+from graphspan.onnx.values import along_axis_of, axes_from, dims, product, rank
 from graphspan.ops import arithmetic, shapes
-from graphspan.ops.casting import cast
+from graphspan.ops.casting import cast, widen
 from graphspan.ops.logic import equal
 from graphspan.ops.normalization import local_response
 from graphspan.ops.reductions import reduce_mean, reduce_sum
@@ -17,7 +17,7 @@ from graphspan.ops.transcendental import sqrt
 
 def _standardized(x: Tensor, axes: Any, epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
     """`x` with mean 0 and variance 1 along `axes`, and the mean and deviation that it had."""
-    wide = widened(x)
+    wide = widen(x)
     mean = reduce_mean(wide, axes, True)
     centred = wide - mean
     deviation = sqrt(reduce_mean(arithmetic.square(centred), axes, True) + epsilon)
@@ -36,7 +36,7 @@ def _layer_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor | None = None
 
 @converts("RMSNormalization")
 def _rms_norm(call: Call, x: Tensor, scale: Tensor) -> Tensor:
-    wide = widened(x)
+    wide = widen(x)
     power = reduce_mean(arithmetic.square(wide), axes_from(x, call["axis"]), True)
     return cast(wide / sqrt(power + call["epsilon"]), scale.dtype) * scale
 
@@ -63,7 +63,7 @@ def _group_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
 
 @converts("BatchNormalization")
 def _batch_norm(call: Call, x: Tensor, *given: Tensor) -> list[Tensor]:
-    wide = widened(x)
+    wide = widen(x)
     scale, bias, mean, variance = (cast(vector, wide.dtype) for vector in given)
     statistics = []
     if call.get("training_mode", call.output_count > 1):
@@ -83,7 +83,7 @@ def _batch_norm(call: Call, x: Tensor, *given: Tensor) -> list[Tensor]:
 def _unit_norm(call: Call, x: Tensor) -> Tensor:
     if call["p"] not in (1, 2):
         raise ValueError(f"p must be 1 or 2; got {call['p']}")
-    wide, is_sum = widened(x), call["p"] == 1
+    wide, is_sum = widen(x), call["p"] == 1
     total = reduce_sum((arithmetic.abs if is_sum else arithmetic.square)(wide), call["axis"], True)
     total = where_v2(equal(total, 0), 1, total)
     return cast(wide / (total if is_sum else sqrt(total)), x.dtype)
@@ -93,4 +93,4 @@ def _unit_norm(call: Call, x: Tensor) -> Tensor:
 def _local_response(call: Call, x: Tensor) -> Tensor:
     size = call["size"]
     factors = call["bias"], call["alpha"] / size, call["beta"]
-    return cast(local_response(widened(x), (size - 1) // 2, size // 2, *factors, 1), x.dtype)
+    return cast(local_response(widen(x), (size - 1) // 2, size // 2, *factors, 1), x.dtype)

@@ -16,10 +16,18 @@ from graphspan.onnx.values import (
     known,
     magnitude,
     shape,
-    widened,
 )
-from graphspan.ops import arithmetic, joining, ranges, ranking, reductions, shapes, softmax
-from graphspan.ops.casting import cast
+from graphspan.ops import (
+    arithmetic,
+    joining,
+    ranges,
+    ranking,
+    rearranging,
+    reductions,
+    shapes,
+    softmax,
+)
+from graphspan.ops.casting import cast, widen
 from graphspan.ops.logic import equal
 from graphspan.ops.scans import cumprod, cumsum
 from graphspan.ops.transcendental import log, sqrt
@@ -60,7 +68,7 @@ def _reduce(call: Call, x: Tensor, given: Tensor | None = None) -> Tensor:
 def _position(call: Call, x: Tensor) -> Tensor:
     find, axis = ranking.argmax if call.op_type == "ArgMax" else ranking.argmin, call["axis"]
     if call.get("select_last_index"):
-        position = dim(x, axis) - 1 - find(joining.reverse(x, [axis]), axis)
+        position = dim(x, axis) - 1 - find(rearranging.reverse(x, [axis]), axis)
     else:
         position = find(x, axis)
     return shapes.expand_dims(position, axis) if call["keepdims"] else position
@@ -82,9 +90,9 @@ _DISTRIBUTIONS: dict[str, Callable[[Tensor, int], Tensor]] = {
 def _distribution(call: Call, x: Tensor) -> Tensor:
     normalize, axis = _DISTRIBUTIONS[call.op_type], call["axis"]
     if call.version >= 13 or axis == -1 or axis + 1 == x._spec.rank:
-        return cast(normalize(widened(x), axis), x.dtype)
+        return cast(normalize(widen(x), axis), x.dtype)
     # Older opsets count all the axes from `axis` on as one.
-    return shapes.reshape(cast(normalize(widened(as_matrix(x, axis)), 1), x.dtype), shape(x))
+    return shapes.reshape(cast(normalize(widen(as_matrix(x, axis)), 1), x.dtype), shape(x))
 
 
 @converts("CumSum", "CumProd")

@@ -19,10 +19,9 @@ from graphspan.onnx.values import (
     of_length,
     of_rank,
     rank,
-    widened,
 )
 from graphspan.ops import arithmetic
-from graphspan.ops.casting import cast
+from graphspan.ops.casting import cast, widen
 from graphspan.ops.control_flow import cond
 from graphspan.ops.core import identity
 from graphspan.ops.gathering import gather
@@ -70,7 +69,7 @@ def _resize(call: Call, x: Tensor, *inputs: Tensor | None) -> Tensor:
     if crops and roi is None:
         raise ValueError("tf_crop_and_resize needs a roi")
     dtype, nearest = x.dtype, call["mode"] == "nearest"
-    x = x if nearest else widened(x) if dtype.is_floating else cast(x, dtypes.float32)
+    x = x if nearest else widen(x) if dtype.is_floating else cast(x, dtypes.float32)
     for at, plan in enumerate(plans):
         if crops and roi is not None:
             x = _resampled(call, x, plan._replace(region=(roi[at], roi[at + len(axes)])))

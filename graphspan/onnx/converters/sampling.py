@@ -20,10 +20,9 @@ from graphspan.onnx.values import (
     moved,
     product,
     rank,
-    widened,
 )
 from graphspan.ops import arithmetic, shapes
-from graphspan.ops.casting import cast
+from graphspan.ops.casting import cast, widen
 from graphspan.ops.gathering import gather
 from graphspan.ops.matmul import matmul
 from graphspan.ops.reductions import reduce_max, reduce_sum
@@ -79,7 +78,7 @@ def _sum(terms: Iterator[Tensor]) -> Tensor:
 def _grid_sample(call: Call, x: Tensor, grid: Tensor) -> Tensor:
     mode = call.choice("mode", "linear", "bilinear", "nearest", "cubic", "bicubic")
     padding = call.choice("padding_mode", "zeros", "border", "reflection")
-    corners, (batch, _, *lengths), grid = bool(call["align_corners"]), dims(x), widened(grid)
+    corners, (batch, _, *lengths), grid = bool(call["align_corners"]), dims(x), widen(grid)
     axes = []
     for axis, length in enumerate(lengths):
         size, unit = as_tensor(length, grid.dtype), grid[..., len(lengths) - 1 - axis] + 1
@@ -93,7 +92,7 @@ def _grid_sample(call: Call, x: Tensor, grid: Tensor) -> Tensor:
 def _roi_align(call: Call, x: Tensor, regions: Tensor, images: Tensor) -> Tensor:
     """Samples are laid out as [region, row, sample in it, column, sample in it]."""
     transform = call.get("coordinate_transformation_mode", "output_half_pixel")
-    regions = widened(regions) * call["spatial_scale"] - 0.5 * (transform == "half_pixel")
+    regions = widen(regions) * call["spatial_scale"] - 0.5 * (transform == "half_pixel")
     dtype, axes, counts, masks = regions.dtype, [], [], []
     for axis, bins in enumerate([call["output_height"], call["output_width"]]):
         start, end = (along(regions[:, 1 - axis + side], 0, 5) for side in (0, 2))
@@ -115,7 +114,7 @@ def _roi_align(call: Call, x: Tensor, regions: Tensor, images: Tensor) -> Tensor
         taps = _taps(at, length, "linear", "border")
         axes.append([tap._replace(weight=where_v2(inside, tap.weight, 0)) for tap in taps])
         masks.append(samples < count)
-    terms = _terms(widened(x), along(cast(images, dtypes.int64), 0, 5), axes)
+    terms = _terms(widen(x), along(cast(images, dtypes.int64), 0, 5), axes)
     used = (masks[0] & masks[1])[..., None]
     if call.choice("mode", "avg", "max") == "avg":
         shares = _sum(terms) / (counts[0] * counts[1])[..., None]
@@ -137,7 +136,7 @@ def _deformable_conv(
     # Each group of channels that shares offsets counts as an image of its own.
     images = batch * parts
     x = shapes.reshape(x, [images, channels // parts, *lengths])
-    offsets = shapes.reshape(widened(offsets), [images, *window, len(window), *steps])
+    offsets = shapes.reshape(widen(offsets), [images, *window, len(window), *steps])
     shifts = moved(offsets, len(window) + 1, 0)
     axes = [
         _taps(cast(places, offsets.dtype) + shifts[axis], lengths[axis], "linear", "zeros")

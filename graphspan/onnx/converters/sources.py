@@ -9,9 +9,9 @@ from graphspan.graph.tensor import Tensor
 from graphspan.onnx import weights
 from graphspan.onnx.converting import Call, converts
 from graphspan.onnx.element_types import dtype_of
-from graphspan.onnx.values import as_tensor, counting, dims, known, scalar, shape, widened
+from graphspan.onnx.values import as_tensor, counting, dims, known, scalar, shape
 from graphspan.ops import arithmetic, random, ranges, shapes
-from graphspan.ops.casting import cast
+from graphspan.ops.casting import cast, widen
 from graphspan.ops.core import constant
 from graphspan.ops.creation import fill, ones_like
 from graphspan.ops.logic import equal
@@ -56,7 +56,7 @@ def _size(call: Call, x: Tensor) -> Tensor:
 @converts("Range")
 def _range(call: Call, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     dtype = start.dtype
-    start, limit, delta = (widened(scalar(x)) for x in (start, limit, delta))
+    start, limit, delta = (widen(scalar(x)) for x in (start, limit, delta))
     # ONNX's range is empty where ours would fail, when it steps away from its limit.
     step = known(delta)
     if step is None:

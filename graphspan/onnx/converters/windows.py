@@ -20,16 +20,16 @@ from graphspan.onnx.values import (
     of_rank,
     product,
     rank,
-    widened,
 )
 from graphspan.ops import arithmetic, reductions, shapes
-from graphspan.ops.casting import cast
+from graphspan.ops.casting import cast, widen
 from graphspan.ops.convolution import convolve, convolve_transposed
 from graphspan.ops.creation import zeros
-from graphspan.ops.gathering import gather, unsorted_segment_sum
+from graphspan.ops.gathering import gather
 from graphspan.ops.padding import pad_or_crop
 from graphspan.ops.pooling import pool_average, pool_max, pool_max_indices
 from graphspan.ops.rows import put_rows
+from graphspan.ops.segments import unsorted_segment_sum
 from graphspan.ops.selection import where_v2
 
 _PADDINGS = {"NOTSET": None, "VALID": "VALID", "SAME_UPPER": "SAME", "SAME_LOWER": "SAME_LOWER"}
@@ -130,7 +130,7 @@ def _norm_pool(call: Call, x: Tensor) -> Tensor:
         padding = [(a, b + s - 1) for (a, b), s in zip(padding, strides, strict=True)]
     else:
         count = [None] * len(window)
-    powers = arithmetic.abs(widened(x)) ** call["p"]
+    powers = arithmetic.abs(widen(x)) ** call["p"]
     mean = pool_average(powers, window, strides, dilations, padding, count_include_pad=True)
     total = mean[(..., *map(slice, count))] * math.prod(window)
     return cast(total ** (1 / call["p"]), x.dtype)
@@ -140,7 +140,7 @@ def _norm_pool(call: Call, x: Tensor) -> Tensor:
 def _global_pool(call: Call, x: Tensor) -> Tensor:
     axes = axes_from(x, 2)
     if call.op_type == "GlobalLpPool":
-        total = reductions.reduce_sum(arithmetic.abs(widened(x)) ** call["p"], axes, True)
+        total = reductions.reduce_sum(arithmetic.abs(widen(x)) ** call["p"], axes, True)
         return cast(total ** (1 / call["p"]), x.dtype)
     is_max = call.op_type == "GlobalMaxPool"
     return (reductions.reduce_max if is_max else reductions.reduce_mean)(x, axes, True)
