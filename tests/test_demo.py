@@ -7,8 +7,6 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-import pytest
-
 ROOT = Path(__file__).parents[1]
 PARAMETERS = 64 * 128 + 128 + 128 * 10 + 10
 
@@ -29,7 +27,6 @@ def train(*arguments):
     return Outcome(float(accuracy), int(sent.replace(",", "")), Path(report))
 
 
-@pytest.mark.slow
 def test_bfloat16_reaches_the_same_accuracy_on_half_the_bytes(tmp_path):
     exact = train("--report", tmp_path)
     narrow = train("--bfloat16", "--report", tmp_path / "new folder" / "narrow.html")

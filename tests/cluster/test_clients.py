@@ -65,7 +65,6 @@ def test_everything_fits_through_one_forwarded_port(cluster, fresh_graph):
     assert sum(passed) > 3 * constant.nbytes
 
 
-@pytest.mark.slow
 def test_the_ports_and_addresses_are_settings(fresh_graph):
     with contextlib.ExitStack() as stack:
         # Bound but not listening, so that they are ours, and free for the cluster.

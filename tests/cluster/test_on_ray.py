@@ -21,7 +21,6 @@ from graphspan.timeline import Timeline
 pytestmark = pytest.mark.timeout(300)
 
 
-@pytest.mark.slow
 def test_tasks_are_spread_reserved_and_given_back(running_ray, fresh_graph, tmp_path, request):
     ops = import_user_ops(tmp_path, request)
     jobs = {"ps": gs.JobSpec(cpus=2, resources={"ssd": 1}), "worker": 2}
@@ -68,14 +67,11 @@ def test_a_shortage_names_each_task_and_what_it_lacks(running_ray):
     ("source", "words"),
     [
         ("raise ModuleNotFoundError('no graphspan')", "cannot import it in .*: no graphspan"),
-        pytest.param(
-            "__version__ = '0.0.9'", r"node 127.0.0.1 has 0\.0\.9 ", marks=pytest.mark.slow
-        ),
+        ("__version__ = '0.0.9'", r"node 127.0.0.1 has 0\.0\.9 "),
         (f"__version__ = {gs.__version__!r}", rf"node 127.0.0.1 has {gs.__version__} \(sources"),
     ],
     ids=["missing", "older", "edited"],
 )
-@pytest.mark.slow
 def test_nodes_with_another_graphspan_are_refused(
     running_ray, tmp_path, monkeypatch, source, words
 ):
@@ -104,7 +100,6 @@ sys.stdin.read()
 """
 
 
-@pytest.mark.slow
 def test_a_ray_job_passes_on_its_environment_and_takes_the_cluster_with_it(running_ray):
     command = [sys.executable, "-c", JOB, running_ray.address]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as job:
@@ -116,7 +111,6 @@ def test_a_ray_job_passes_on_its_environment_and_takes_the_cluster_with_it(runni
     wait_until(lambda: all(map(is_gone, tasks)))
 
 
-@pytest.mark.slow
 def test_a_detached_cluster_is_found_restarted_and_removed(running_ray, graphspan, fresh_graph):
     ray = ("--ray", running_ray.address)
     mine = ("up", "--job", "worker=1", "--name", "mine", "--json", *ray)
@@ -159,8 +153,6 @@ def is_serving(target):
         return False
 
 
-@pytest.mark.slow
-@pytest.mark.slow
 def test_an_up_that_is_killed_while_it_starts_leaves_nothing(running_ray, graphspan):
     up = ["up", "--job", "worker=2", "--ray", running_ray.address]
     with subprocess.Popen([sys.executable, "-m", "graphspan", *up]) as command:
@@ -170,8 +162,6 @@ def test_an_up_that_is_killed_while_it_starts_leaves_nothing(running_ray, graphs
     assert "has no cluster" in graphspan("status", "--ray", running_ray.address, status=1).stderr
 
 
-@pytest.mark.slow
-@pytest.mark.slow
 def test_a_port_that_is_taken_is_named(running_ray):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
@@ -179,7 +169,6 @@ def test_a_port_that_is_taken_is_named(running_ray):
             gs.Cluster({"worker": 1}, running_ray.address, port=port)
 
 
-@pytest.mark.slow
 def test_an_op_module_that_is_missing_is_named(running_ray):
     with pytest.raises(gs.errors.FailedPreconditionError, match="the op module 'no_such_ops'"):
         gs.Cluster({"worker": 1}, running_ray.address, op_modules=["no_such_ops"])

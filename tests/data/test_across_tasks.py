@@ -153,7 +153,6 @@ def test_concurrent_steps_share_out_the_elements(cluster_session):
     assert sorted(value for share in shares for value in share) == list(range(200))
 
 
-@pytest.mark.slow
 def test_a_lost_source_is_an_error_until_the_iterator_is_initialised_again(fresh_graph, gate):
     with gs.device(PS):
         dataset = Dataset.range(3).map(gate.stage(first_held=1))

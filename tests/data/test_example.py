@@ -4,12 +4,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 EXAMPLE = Path(__file__).parents[2] / "examples" / "remote_input.py"
 
 
-@pytest.mark.slow
 def test_it_lists_the_remote_devices_and_trains_on_every_batch():
     # It exits with an error if the accuracy is too low.
     output = subprocess.check_output([sys.executable, EXAMPLE], text=True)

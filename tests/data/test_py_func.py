@@ -162,7 +162,6 @@ def test_only_an_in_process_session_calls_the_function_itself(cluster, fresh_gra
         assert seen == expected
 
 
-@pytest.mark.slow
 def test_a_local_cluster_imports_the_modules_beside_the_script(tmp_path):
     (tmp_path / "helpers.py").write_text("def twice(x):\n    return x + x\n")
     (tmp_path / "main.py").write_text(

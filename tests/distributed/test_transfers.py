@@ -82,7 +82,6 @@ def test_a_tensor_is_sent_once_to_each_device(cluster_session):
 
 
 @pytest.mark.parametrize(("transport", "shares"), [("auto", True), ("tcp", False)])
-@pytest.mark.slow
 def test_transport_decides_whether_memory_is_shared(fresh_graph, transport, shares):
     with gs.device(PS):
         v = gs.Variable(gs.ones([1 << 20]))

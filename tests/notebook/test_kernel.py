@@ -222,8 +222,7 @@ def test_data_never_touches_the_client_or_the_master(kernel, tmp_path, source):
         assert max(shared, default=0) < nbytes
 
 
-@pytest.mark.parametrize("runs", [6])
-@pytest.mark.slow
+@pytest.mark.parametrize("runs", [2, pytest.param(6, marks=pytest.mark.slow)])
 def test_a_cell_that_starts_a_cluster_ends_its_previous_one(kernel, runs):
     lasting = set(psutil.Process(kernel.pid).children(recursive=True))
     previous = set()

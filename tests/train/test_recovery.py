@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from support.clusters import PS, WORKER0, WORKER1, wait_until
+from support.speed import only_first
 
 import graphspan as gs
 from graphspan.train import sync_replicas
@@ -103,9 +104,7 @@ class Killer(gs.train.SessionRunHook):
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(s, marks=pytest.mark.slow) for s in range(1, 9))]
-)
+@pytest.mark.parametrize("seed", only_first(1, range(9)))
 def test_seeded_kills_change_no_bit_of_the_weights(own_cluster, tmp_path, seed):
     rng = random.Random(seed)
     victims = [PS, PS1, WORKER0, WORKER1, *["master"] * (seed % 2)]
@@ -134,7 +133,6 @@ class KillAt(gs.train.SessionRunHook):
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.slow
 def test_a_restart_between_steps_or_after_the_last_loses_nothing(own_cluster, tmp_path):
     expected = train(own_cluster, tmp_path / "calm", 10)
     moments = ("before_run", 9), ("after_run", 11), ("end", 1)
@@ -191,7 +189,6 @@ def test_synchronous_replicas_recover_together(own_cluster, tmp_path, calm_weigh
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.slow
 def test_a_chief_that_restores_slowly_after_a_master_restart_is_waited_for(
     own_cluster, tmp_path, calm_weights, monkeypatch
 ):
@@ -225,7 +222,8 @@ def test_a_chief_that_restores_slowly_after_a_master_restart_is_waited_for(
 
 
 CLIENT = """
-import os, runpy, sys, threading
+import os, runpy, sys, threadingfrom support.speed import only_first
+
 import graphspan as gs
 from graphspan.train import sync_replicas
 
@@ -247,8 +245,7 @@ runpy.run_path(file)["replica"](target, folder, int(index), Die())
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("seed", range(9))
-@pytest.mark.slow
+@pytest.mark.parametrize("seed", only_first(1, range(9)))
 def test_seeded_kills_of_the_client_processes_change_no_bit_of_the_weights(
     own_cluster, tmp_path, calm_weights, seed
 ):
