@@ -52,10 +52,14 @@ clean:
 	rm -rf .venv build dist graphspan.egg-info
 
 $(BIN)/python:
-	$(PYTHON) -m venv .venv
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
+		echo "graphspan needs Python 3.11 or later. Name one, as in: make demo PYTHON=python3.13"; \
+		exit 1; }
+	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
 
-# Marks that the extra of this name is installed.
+# Marks that the extra of this name is installed. Compiling every module would take most of the time,
+# and Python keeps the bytecode of those that are used, unless it has been told not to.
 .venv/.%: pyproject.toml | $(BIN)/python
-	@echo "Installing graphspan[$*] into .venv ..."
-	@$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	@echo "Installing graphspan[$*] into .venv, which can download a few hundred MB ..."
+	@$(BIN)/python -m pip install --quiet $(if $(PYTHONDONTWRITEBYTECODE),,--no-compile) --editable ".[$*]"
 	@touch $@

@@ -73,7 +73,7 @@ class _Launch:
         if request.action == "find":
             found = on_ray.find(request.settings.timeout_s)
             return found and found._asdict()
-        deployment = on_ray.Deployment(request, lambda: self._making)
+        deployment = on_ray.Deployment(request, self._making)
         self._undo = deployment.undo
         return deployment.start()._asdict()
 

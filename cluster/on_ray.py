@@ -12,7 +12,7 @@ import logging
 import socket
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import ray
@@ -34,9 +34,6 @@ _CONNECT_TIMEOUT_S = 10.0
 _RELEASE_TIMEOUT_S = 10.0
 _POLL_S = 0.05
 
-# Runs a function that creates something in Ray, unless the launcher is already ending.
-Guard = Callable[[], contextlib.AbstractContextManager[Any]]
-
 
 def connect(request: Request) -> None:
     """Join Ray as a driver in the cluster's namespace. Raises UnavailableError."""
@@ -54,8 +51,13 @@ def connect(request: Request) -> None:
             log_to_driver=False,
         )
     except ray.exceptions.AuthenticationError as error:
+        guess = (
+            " If you started no Ray here, 'auto' has found the private one of a local cluster; "
+            "start yours with `ray start --head`, and give its address."
+        )
         raise errors.UnauthenticatedError(
             message=f"Ray at {request.ray!r} wants its own token: {error}"
+            + (f"\n  note:      {guess}" if request.ray == "auto" else "")
         ) from None
     except OSError as error:
         raise errors.UnavailableError(
@@ -95,7 +97,8 @@ def _group() -> PlacementGroup | None:
 class Deployment:
     """One cluster that this process starts."""
 
-    def __init__(self, request: Request, guard: Guard) -> None:
+    def __init__(self, request: Request, guard: contextlib.AbstractContextManager[Any]) -> None:
+        """`guard` is held while anything is made in Ray, and blocks once the launcher is ending."""
         self._request = request
         self._guard = guard
         self._lifetime = "detached" if request.name else None
@@ -125,7 +128,7 @@ class Deployment:
             claim=self._claim,
         )
         setup = request.setup(bind, master)
-        with self._guard():
+        with self._guard:
             pinned = {"name": _MASTER, "scheduling_strategy": head.pin, "lifetime": self._lifetime}
             self._handles.append(actors.create_master(setup, tasks, started._asdict(), **pinned))
             for index, task in enumerate(tasks):
@@ -140,7 +143,7 @@ class Deployment:
     def _reserve(self, tasks: Sequence[TaskSpec], settings: ClusterSettings) -> PlacementGroup:
         demands = {task.name: actors.demand(task) for task in tasks}
         strategy = "PACK" if settings.pack else "SPREAD"
-        with self._guard():
+        with self._guard:
             try:
                 group: PlacementGroup = ray.util.placement_group(
                     list(demands.values()), strategy, _GROUP, self._lifetime
