@@ -19,7 +19,13 @@ from graphspan.ops.rules import check_min_rank
 
 def check_indices(indices: Array, limit: int, what: str = "index") -> None:
     """Raise IndexError unless every element is in `[0, limit)`."""
-    if indices.size and ((indices.min() < 0) | (indices.max() >= limit)):
+    if not indices.size:
+        return
+    if type(indices) is np.ndarray:  # Several times quicker to set up than `min` and `max`.
+        outside = indices.item(indices.argmin()) < 0 or indices.item(indices.argmax()) >= limit
+    else:  # A GPU is waited for only once.
+        outside = (indices.min() < 0) | (indices.max() >= limit)
+    if outside:
         bad = indices.reshape(-1)[((indices < 0) | (indices >= limit)).argmax()]
         raise IndexError(f"{what} {int(bad)} is not in [0, {limit})")
 
@@ -89,8 +95,9 @@ def put_rows(xp: ArrayModule, table: Array, rows: Array, values: Array) -> None:
 
 def has_duplicates(xp: ArrayModule, rows: Array) -> bool:
     """Whether a vector holds some number twice."""
-    ordered = xp.sort(rows)
-    return bool((ordered[1:] == ordered[:-1]).any())
+    ordered = rows.copy()
+    ordered.sort()
+    return bool(xp.count_nonzero(ordered[1:] == ordered[:-1]))
 
 
 def locked_work(variable: VariableRef, rows: int) -> int:

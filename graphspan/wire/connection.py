@@ -74,20 +74,28 @@ class Connection:
     def _flush_soon(self) -> None:
         if threading.get_ident() == self._loop.thread_id:
             self._loop.unflushed[self._flush] = None
+        elif self._lock.acquire(blocking=False):  # A finaliser may have interrupted the holder.
+            try:
+                self._flush_locked()  # Waking the loop would take longer.
+            finally:
+                self._lock.release()
         else:
             self._loop.call_soon(self._flush)
 
     def _flush(self) -> None:
         with self._lock:
-            if self._closed:
-                return
-            try:
-                more = not self._writer.flush()
-            except (OSError, MemoryError):
-                self._loop.call_soon(self.close)
-                return
-            if more != self._waiting_to_write:
-                self._watch_writes(more)
+            self._flush_locked()
+
+    def _flush_locked(self) -> None:
+        if self._closed:
+            return
+        try:
+            more = not self._writer.flush()
+        except (OSError, MemoryError):
+            self._loop.call_soon(self.close)
+            return
+        if more != self._waiting_to_write:
+            self._watch_writes(more)
 
     def _watch_writes(self, enabled: bool) -> None:
         self._waiting_to_write = enabled
