@@ -55,6 +55,12 @@ _NO_STATEMENT = (
 )
 
 
+# The ops that `Compiler._survey` notes.
+_SURVEYED = (Const, LargeConst, VariableOp, control_flow.Merge, control_flow.Exit, Send, Fetch)
+# The ops whose statements the compiler writes itself, in place of a kernel's call.
+_BUILT_IN = (PassThrough, Feed, ReadVariable, Recv, Send, control_flow.If, control_flow.While)
+_LEAVING = (Send, Fetch)
+
 Instrument = Callable[[Statement, Source], Statement]
 
 
@@ -116,7 +122,8 @@ class Compiler:
         self._bound_for_shared_memory: set[Ref] = set()
         for node in nodes:
             self._blocks[node.arm].append(node)
-            self._survey(node)
+            if isinstance(node.op, _SURVEYED):
+                self._survey(node)
         self._followed = set().union(*map(transfers.sends_with_more_to_come, self._blocks.values()))
 
     def load(self) -> Callable[..., Generator[Any, None, None]]:
@@ -135,7 +142,7 @@ class Compiler:
             self._globals[node.id, 0] = refer("x", environment.variable(node))
         elif isinstance(op, control_flow.Merge | control_flow.Exit):
             self._results[op.owner].append(node)
-        elif isinstance(op, Send | Fetch) and environment.outlet(node).shares_memory:
+        elif isinstance(op, _LEAVING) and environment.outlet(node).shares_memory:
             self._bound_for_shared_memory.update(node.inputs)
 
     def _outlet(self, node: Node) -> Outlet:
@@ -166,6 +173,8 @@ class Compiler:
         op, environment = node.op, self._environment
         if (hosted := environment.hosted(node)) is not None:
             return self._hosted_statement(node, hosted)
+        if not isinstance(op, _BUILT_IN):
+            return self._kernel_statement(node)
         if isinstance(op, PassThrough):
             return _lines(node, "{out} = {0}", inputs=node.inputs)
         if isinstance(op, Feed):
@@ -180,9 +189,7 @@ class Compiler:
             return transfers.control_send_statement(node, self._outlet(node), counters, self.source)
         if isinstance(op, control_flow.If):
             return self._branch(node, counters)
-        if isinstance(op, control_flow.While):
-            return self._loop(node, counters)
-        return self._kernel_statement(node)
+        return self._loop(node, counters)
 
     def _send_statement(
         self, exits: Sequence[tuple[Node, Outlet]], sent: Ref, counters: Sequence[str]
@@ -300,7 +307,7 @@ class Compiler:
 
 
 def _sent_tensor(node: Node) -> Ref | None:
-    return node.inputs[0] if isinstance(node.op, Send | Fetch) and node.inputs else None
+    return node.inputs[0] if isinstance(node.op, _LEAVING) and node.inputs else None
 
 
 def _lines(

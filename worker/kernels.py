@@ -14,7 +14,7 @@ from graphspan.graph.spec import Spec, compatible
 from graphspan.ops.state import ReadVariable
 from graphspan.protocol.messages import node_error
 from graphspan.wire.buffers import ONLY_LOCAL, owns_its_memory, shareable_segment
-from graphspan.wire.pool import BufferPool
+from graphspan.wire.pool import SMALL_BYTES, BufferPool
 from graphspan.worker.function import Names, Statement
 from graphspan.worker.source import Source
 
@@ -63,15 +63,17 @@ def kernel_statement(
     """`specs` describe the inputs. With `shared`, the result is best made in shared memory."""
     op = node.op
     kernel = op.bind(context)
-    if any(spec.dtype is dtypes.string for spec in node.outputs):
+    if dtypes.string in [spec.dtype for spec in node.outputs]:
         kernel = _with_string_arrays(kernel, node.outputs)
+    takes_out = (
+        type(op).result_shape is not Op.result_shape and node.outputs[0].dtype is not dtypes.string
+    )
     sizes = [spec.size for spec in (*specs, *node.outputs)]
     small = op.constant_time or (None not in sizes and sum(filter(None, sizes)) < SMALL_WORK)
 
     def render(names: Names) -> Iterator[str]:
         arguments = ", ".join(names.inputs)
-        target = "".join(f"{name}, " for name in names.outputs)
-        target = f"{target[:-2] if len(names.outputs) == 1 else target} = " if target else ""
+        target = f"{', '.join(names.outputs)} = " if names.outputs else ""
         call = f"{target}{source.refer('k', kernel)}({arguments})"
         if op.stateful:
             yield CHECK_ALIVE
@@ -79,7 +81,7 @@ def kernel_statement(
             yield call
             return
         is_large = f"{source.refer('w', op.work)}({arguments}) >= {SMALL_WORK}"
-        if type(op).result_shape is Op.result_shape or node.outputs[0].dtype is dtypes.string:
+        if not takes_out:
             yield f"if {is_large}:"
             yield f"    {LEAVE_LOOP}"
             yield call
@@ -93,6 +95,8 @@ def kernel_statement(
         yield f"if {is_large}:"
         yield f"    {LEAVE_LOOP}"
         yield f"    {target}{into_buffer}({spare}None, {arguments})"
+        if shared and (node.outputs[0].nbytes or 0) > SMALL_BYTES:
+            call = f"{target}{into_buffer}(None, {arguments})"  # It would be copied there anyway.
         yield f"else: {call}"
 
     return Statement(node, node.inputs, [(node.id, i) for i in range(len(node.outputs))], render)

@@ -1,7 +1,6 @@
 """Checking and converting fed values."""
 
 import numbers
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -13,6 +12,7 @@ from graphspan.graph.graph import infer_outputs
 from graphspan.graph.indexed_slices import IndexedSlices
 from graphspan.graph.spec import compatible, format_shape
 from graphspan.graph.tensor import Tensor, TensorLike
+from graphspan.graph.user_code import warn
 from graphspan.graph.values import string_array
 from graphspan.session.blame import created_at
 
@@ -59,12 +59,11 @@ def feed_array(tensor: Tensor, value: Any) -> NDArray[Any]:
         )
     if known is not None and not np.array_equal(array, known) and (shaped := _shaped_by(tensor)):
         # Kernels follow the fed value, and TensorFlow allows most such feeds.
-        warnings.warn(
+        warn(
             f"{tensor.name!r} is fed another value, but the static shape of {shaped!r} was "
             "worked out from it, and sizes and gradients built on that shape keep the old one. "
             f"Use a placeholder.\n{created_at(tensor.op)}",
             RuntimeWarning,
-            stacklevel=2,
         )
     return array
 
@@ -112,10 +111,9 @@ def _convert(tensor: Tensor, value: Any) -> NDArray[Any]:
         and (array != given).any()
     ):
         # TensorFlow converts these too, so a ported program must keep running.
-        warnings.warn(
+        warn(
             f"the {given.dtype} values fed for {tensor.name!r} changed when they were converted "
             f"to {tensor.dtype.name}\n{created_at(tensor.op)}",
             RuntimeWarning,
-            stacklevel=2,
         )
     return array
