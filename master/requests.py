@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
@@ -24,7 +24,7 @@ from graphspan.protocol.settings import SessionSettings, default_task
 from graphspan.wire import limits
 from graphspan.wire.frames import Arrays, Message, ProtocolError, unpacked
 from graphspan.wire.link import Link
-from graphspan.wire.loop import Loop, Task, wait_for
+from graphspan.wire.loop import Loop, Task, outcome_of, wait_for
 from graphspan.wire.pool import BufferPool
 from graphspan.wire.threads import WorkThread
 
@@ -85,9 +85,7 @@ class Requests:
         self, client: Link, handler: Callable[..., _Reply | Task[_Reply]], *args: Any
     ) -> Task[None]:
         try:
-            reply = handler(client, *args)
-            if isinstance(reply, Generator):
-                reply = yield from reply
+            reply = yield from outcome_of(handler, client, *args)
             client.send((reply.kind, *reply.results), reply.arrays, False)
         except Exception as error:
             client.send((messages.FAILED, messages.encode_error(error)))

@@ -5,7 +5,7 @@ import os
 import secrets
 import time
 import weakref
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from graphspan.graph.node import Node
@@ -18,7 +18,7 @@ from graphspan.protocol.settings import SessionSettings
 from graphspan.wire.address import Address
 from graphspan.wire.frames import Arrays, Message, ProtocolError
 from graphspan.wire.link import Link, Offer
-from graphspan.wire.loop import Loop, Task
+from graphspan.wire.loop import Loop, Task, outcome_of
 from graphspan.wire.pool import BufferPool
 from graphspan.wire.threads import WorkThread
 from graphspan.worker.budget import Budget
@@ -213,9 +213,7 @@ class Worker:
         master = self._master
         assert master is not None
         try:
-            result = handler(*args)
-            if isinstance(result, Generator):
-                result = yield from result
+            result = yield from outcome_of(handler, *args)
             master.send((messages.ANSWER, request, None, result))
         except Exception as error:
             master.send((messages.ANSWER, request, messages.encode_error(error), None))

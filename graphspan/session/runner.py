@@ -10,7 +10,6 @@ from graphspan.protocol.client import Watch
 from graphspan.session.blame import blame
 from graphspan.session.describe import partition_graphs
 from graphspan.session.explain import explain
-from graphspan.session.feeds import feed_array
 from graphspan.session.observer import Observer
 from graphspan.session.options import ConfigProto, RunMetadata, RunOptions, timeout_s
 from graphspan.session.probe import Probe
@@ -43,16 +42,16 @@ class StepRunner:
     def run(
         self,
         kind: StepKind,
-        values: Iterable[Any],
+        checked: Iterable[Any],
         options: RunOptions | None,
         metadata: RunMetadata | None,
         watch: Watch | None,
     ) -> list[Any]:
-        """Return a result for each fetch."""
+        """Return a result for each fetch. `checked` yields `feed_array` of each fed value."""
         try:
             if options is not None or metadata is not None or not self._plain:
-                return self._run_with(kind, values, options or RunOptions(), metadata, watch)
-            feeds = list(map(feed_array, kind.feeds, values))
+                return self._run_with(kind, checked, options or RunOptions(), metadata, watch)
+            feeds = list(checked)
             next(kind.history.numbers)
             arrays = self._remote.run(kind.plain, feeds, self._timeout_s, None, watch)
             return kind.results(arrays, feeds)
@@ -62,7 +61,7 @@ class StepRunner:
     def _run_with(
         self,
         kind: StepKind,
-        values: Iterable[Any],
+        checked: Iterable[Any],
         options: RunOptions,
         metadata: RunMetadata | None,
         watch: Watch | None,
@@ -71,7 +70,7 @@ class StepRunner:
         if metadata is not None:  # Also if the step fails.
             metadata.partition_graphs = []
             metadata.step_stats, metadata.cost_graph = StepStats(), CostModel()
-        feeds = list(map(feed_array, kind.feeds, values))
+        feeds = list(checked)
         number = next(kind.history.numbers)
         if self._logged is not None and kind.plain.plan_id is None and kind.traced.plan_id is None:
             self._log_placement(kind, feeds, self._logged)

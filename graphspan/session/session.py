@@ -228,7 +228,7 @@ class Session:
         if options is not None or metadata is not None:
             _check_type("options", options, RunOptions)
             _check_type("run_metadata", metadata, RunMetadata)
-        return self._runner.run(kind, values, options, metadata, None)
+        return self._runner.run(kind, map(feed_array, kind.feeds, values), options, metadata, None)
 
     def explain(self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None) -> Plan:
         """Say where the nodes of a step would run, and why, without running it.

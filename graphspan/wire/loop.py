@@ -34,6 +34,12 @@ def wait_for(futures: Iterable[Future[Any]]) -> Task[list[Any]]:
     return results
 
 
+def outcome_of(handler: Callable[..., _T | Task[_T]], *args: Any) -> Task[_T]:
+    """Call a function that either returns its result, or is a `Task` because it has to wait."""
+    result = handler(*args)
+    return (yield from result) if isinstance(result, Generator) else result
+
+
 class Loop:
     """Runs callbacks and timers. `SocketLoop` adds sockets."""
 
