@@ -1,6 +1,7 @@
 """Steps that run while their caller goes on: what is behind `Session.submit` and `Session.map`."""
 
 import collections
+import operator
 import threading
 import weakref
 from collections.abc import Callable, Iterable
@@ -14,6 +15,13 @@ from graphspan.worker.waiting import Threads
 MAX_IN_FLIGHT = 32
 
 
+class _Condition(threading.Condition):
+    """Is entered and left with no Python code, in which Ctrl-C could leave its lock held."""
+
+    __enter__: Any = property(operator.attrgetter("_lock.__enter__"))
+    __exit__: Any = property(operator.attrgetter("_lock.__exit__"))
+
+
 class Flight(Future[Any]):
     """A submitted step. It stays pending while it runs, so that `cancel` can still stop it.
 
@@ -22,6 +30,7 @@ class Flight(Future[Any]):
 
     def __init__(self) -> None:
         super().__init__()
+        self._condition = _Condition()
         # Set once the step after this one may be sent.
         self.departed = threading.Event()
         self._channel: Channel | None = None
@@ -57,19 +66,23 @@ class Flights:
 
     def __init__(self) -> None:
         self._threads = Threads("graphspan-step")
-        self._changed = threading.Condition()
-        self._count = 0
+        self._changed = _Condition()
+        self._running: set[Flight] = set()
         self._last_departed = threading.Event()
         self._last_departed.set()
 
     def submit(self, run: Callable[[Flight], Any]) -> Flight:
         """Start `run`, once fewer than `MAX_IN_FLIGHT` are running. Steps are sent in order."""
         flight = Flight()
-        with self._changed:
-            self._changed.wait_for(lambda: self._count < MAX_IN_FLIGHT)
-            self._threads.submit(self._fly, flight, self._last_departed, [run])
-            self._count += 1
-            self._last_departed = flight.departed
+        try:
+            with self._changed:
+                self._changed.wait_for(lambda: len(self._running) < MAX_IN_FLIGHT)
+                self._threads.submit(self._fly, flight, self._last_departed, [run])
+                self._running.add(flight)
+                self._last_departed = flight.departed
+        except BaseException:  # Ctrl-C. Nobody else could stop the step.
+            flight.cancel()
+            raise
         return flight
 
     def _fly(self, flight: Flight, ahead: threading.Event, run: list[Callable[..., Any]]) -> None:
@@ -85,7 +98,7 @@ class Flights:
         flight.departed.set()
         # Before the future's callbacks, which may submit more.
         with self._changed:
-            self._count -= 1
+            self._running.discard(flight)
             self._changed.notify_all()
         if flight.set_running_or_notify_cancel():
             if failure is None:

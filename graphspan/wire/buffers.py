@@ -44,17 +44,18 @@ class PrivateBuffer(Buffer):
 class Segment(Buffer):
     """Shared memory. It has no name, so it vanishes with the last process that maps it."""
 
+    # For the finaliser of one that was interrupted half made.
+    address = -1
+    descriptor: int | None = None
+
     def __init__(self, descriptor: int, *, writable: bool) -> None:
         """Map the whole file, and take over the descriptor."""
-        self.descriptor: int | None = descriptor
-        self.address = -1
+        # These are still there at interpreter exit.
+        self._unmap, self._close = mapping.libc().munmap, os.close
+        self.descriptor = descriptor
         self._pid = os.getpid()
         self.id = next(_segment_ids)
         self.size = os.fstat(descriptor).st_size
-        self._unmap, self._close = (
-            mapping.libc().munmap,
-            os.close,
-        )  # Still there at interpreter exit.
         self.address = mapping.map_file(descriptor, self.size, writable)
 
     @classmethod

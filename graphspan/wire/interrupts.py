@@ -1,4 +1,7 @@
-"""Keeping a Ctrl-C that lands in one of our finalisers, where Python would print and drop it."""
+"""Keeping a Ctrl-C that lands in one of our finalisers, where Python would print and drop it.
+
+Some of those begin in `weakref`'s own code.
+"""
 
 import _thread
 import signal
@@ -14,7 +17,7 @@ class _Hook:
 
     def __call__(self, unraisable: Any) -> None:
         if unraisable.exc_type is KeyboardInterrupt and any(
-            frame.f_globals.get("__name__", "").startswith("graphspan.")
+            frame.f_globals.get("__name__", "").partition(".")[0] in ("graphspan", "weakref")
             for frame, _ in traceback.walk_tb(unraisable.exc_traceback)
         ):
             # From another thread, which has to wait for the GIL. From this one it would land here.

@@ -4,6 +4,9 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
+
+import pytest
 
 PRELUDE = """
 import signal, sys, threading, time
@@ -69,3 +72,12 @@ def test_ctrl_c_in_a_terminal_spares_the_session_and_its_cluster():
 def test_ctrl_c_that_lands_in_a_finaliser_is_not_lost():
     result = subprocess.run([sys.executable, "-c", PRELUDE + IN_A_FINALISER], capture_output=True)
     assert (result.stdout, result.stderr) == (b"interrupted\n", b"")
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_a_session_works_after_ctrl_c_at_any_place(request, remote):
+    target = request.getfixturevalue("breakable").target if remote else ""
+    program = Path(__file__).parents[1] / "support" / "interrupted.py"
+    result = subprocess.run([sys.executable, program, target], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert int(result.stdout) > 150

@@ -1,0 +1,70 @@
+"""Presses Ctrl-C at each place where it can land in a session's calls. Takes the target.
+
+Python looks for signals when a function begins, and when a built-in one returns.
+"""
+
+import faulthandler
+import signal
+import sys
+import time
+
+import numpy as np
+
+import graphspan as gs
+
+x = gs.placeholder(gs.uint8)
+y = x + 1
+FEEDS = {x: np.ones(1 << 16, np.uint8)}
+ACTIONS = {
+    "run": lambda session: session.run(y, FEEDS),
+    "submit": lambda session: session.submit(y, FEEDS).result(),
+    "map": lambda session: sum(session.map(y, [FEEDS] * 2)) // 2,
+}
+
+
+def interrupt(action, session, tried):
+    """At the first place that is not in `tried`. Return that place, if there was one."""
+    places = []
+
+    def watch(frame, event, arg):
+        place = frame.f_code, frame.f_lasti, frame.f_back.f_code
+        if event in ("call", "c_return") and place not in tried and place[0] is not here:
+            tried.add(place)
+            places.append(f"{frame.f_code.co_filename}:{frame.f_lineno}")
+            raise KeyboardInterrupt
+
+    here = sys._getframe().f_code
+    try:
+        sys.setprofile(watch)
+        action(session)
+        sys.setprofile(None)
+        if places:
+            time.sleep(20)  # One that lands in a finaliser is sent again.
+            raise AssertionError(f"it was lost at {places}")
+    except KeyboardInterrupt:
+        return places[0]
+    except RuntimeError as error:
+        # `threading.Condition.wait` has let go of its lock, but is not inside its `try` yet.
+        if not isinstance(error.__context__, KeyboardInterrupt) or "threading.py" not in places[0]:
+            raise
+        return places[0]
+    return None
+
+
+def main(target):
+    """Print how many places there were. After each, the session must work."""
+    count = 0
+    for action in ACTIONS.values():
+        tried = set()
+        with gs.Session(target) as session:
+            action(session)
+            while place := interrupt(action, session, tried):
+                faulthandler.dump_traceback_later(30, exit=True)
+                assert (action(session) == 2).all(), place
+                count += 1
+    print(count)
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    main(sys.argv[1])
