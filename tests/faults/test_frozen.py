@@ -6,7 +6,14 @@ import time
 import numpy as np
 import pytest
 from support.clusters import PS, WORKER0, WORKER1, endless_loop, held, wait_until
-from support.faults import HEARTBEAT_TIMEOUT_S, frozen, pid_of, unavailable, wait_until_whole
+from support.faults import (
+    HEARTBEAT_TIMEOUT_S,
+    frozen,
+    pid_of,
+    unavailable,
+    wait_until_whole,
+    warm_up,
+)
 
 import graphspan as gs
 
@@ -39,6 +46,8 @@ def test_frozen_worker_is_given_up_and_its_late_work_changes_nothing(timed, back
         updates = [total.assign_add(x), total.assign_add(one_more), remote.assign_add(-x)]
     with gs.Session(cluster.target, config=gs.ConfigProto(isolate_session_state=True)) as session:
         session.run(gs.global_variables_initializer())
+        warm_up(session, updates, {x: 0})
+        session.run(total.initializer)
         for update in updates:
             session.run(update, {x: 1})
         assert session.run([total, remote, element]) == [3, -1, 0]

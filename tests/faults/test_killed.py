@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 import pytest
 from support.clusters import PS, WORKER0, WORKER1, endless_loop, held, wait_until
-from support.faults import Gate, pid_of, restart, unavailable, wait_until_whole
+from support.faults import Gate, pid_of, restart, unavailable, wait_until_whole, warm_up
 
 import graphspan as gs
 
@@ -27,6 +27,7 @@ def test_killed_worker_fails_only_the_steps_that_use_it(breakable, background, t
     pid = pid_of(breakable, WORKER1)
     with gs.Session(breakable.target) as session:
         session.run(begun.initializer)
+        warm_up(session, relayed)
         running = background(session.run, step)
         gate.wait_until_reached()
         wait_until(lambda: session.run(relayed) == 1)
@@ -113,6 +114,7 @@ def test_killed_master_comes_back_and_shared_variables_survive(breakable, backgr
         for user in (session, isolated):
             user.run(passes.initializer)
         assert session.run([one_shot, large]) == [0, 0]
+        warm_up(isolated, passes)
         running = background(session.run, loop)
         wait_until(lambda: session.run(passes) > 0)
         with unavailable(breakable.target, within_s=2):

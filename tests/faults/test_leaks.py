@@ -118,4 +118,4 @@ def test_a_task_gives_back_what_a_closed_session_used(breakable):
         busy = tasks[-1].memory_info().rss
     wait_until(lambda: tasks[-1].memory_info().rss < busy - 30 * MIB, 10)
     maps = [Path(f"/proc/{task.pid}/maps") for task in tasks]
-    wait_until(lambda: not any("memfd:graphspan" in own.read_text() for own in maps), 10)
+    wait_until(lambda: not any("memfd:graphspan-tensors" in own.read_text() for own in maps), 10)

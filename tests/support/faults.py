@@ -41,6 +41,12 @@ def wait_until_whole(target, without=None):
     wait_until(whole)
 
 
+def warm_up(session, fetches, feed_dict=None):
+    """Run enough steps for their connections to have mailboxes."""
+    for _ in range(50):
+        session.run(fetches, feed_dict)
+
+
 def restart(cluster, name):
     pid = pid_of(cluster, name)
     os.kill(pid, signal.SIGKILL)
