@@ -48,6 +48,7 @@ class RemoteSession:
         self._former_id: int | None = None
         # The master ends the session when this channel closes, so no step ever runs on it.
         self._lifeline: list[Channel] = []
+        self._closing = False
         self._sent_nodes = 0
         self._large_constants: dict[bytes, HeldConstant] = {}
 
@@ -138,6 +139,10 @@ class RemoteSession:
                     message="the timeout passed while this session was planning another step"
                 )
             return self._open_and(action, deadline)
+        except errors.AbortedError:
+            if self._closing:
+                raise errors.CancelledError(message="the session was closed") from None
+            raise
         finally:
             try:  # noqa: SIM105 - `suppress` would be one more place for Ctrl-C to land.
                 self._lock.release()
@@ -197,6 +202,7 @@ class RemoteSession:
 
     def close(self) -> None:
         """End the session, and wait until the master has cancelled its steps."""
+        self._closing = True
         try:
             if self._id is not None:
                 with contextlib.suppress(errors.OpError):

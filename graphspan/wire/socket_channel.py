@@ -125,7 +125,8 @@ class SocketChannel:
         self._end_pulse()
         self._writer.close()
         self._reader.close()
-        self.on_message = ignore
+        # Both refer to us, and a cycle would keep the buffers.
+        self.on_message, self._spinner = ignore, Spinner(ignore)
 
 
 def _time_left_s(deadline: float | None) -> float:
