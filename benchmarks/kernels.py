@@ -24,11 +24,12 @@ from benchmarks.placement import verdict
 from benchmarks.plan import FEED
 from benchmarks.timing import time_steps
 from benchmarks.workloads import Program, Relay, large_value, require_close
-from graphspan.worker.fusion.native import loader_for
 
 LEVELS = ("OFF", "DEFAULT", "ON_2")
 CHAIN_NODES = 10_000
-TURN_S, LOAD_LIMIT_S = 0.2, 30
+TURN_S = 0.2
+# A worker compiles its loops once they would have paid, and while the steps go on.
+WARM_UP_S, WARM_UP_STEPS = 3.0, 8
 
 Step = Callable[[], Any]
 
@@ -63,7 +64,7 @@ def chain() -> Iterator[Workload]:
 
     with tensorflow_chains() as peers:
         expected = alternate(np, FEED.astype(np.float64)).astype(np.float32)
-        targets = [Target("OFF", "TensorFlow plain", 0.7), Target("ON_2", "TensorFlow", 1, 2)]
+        targets = [Target("OFF", "TensorFlow plain", 0.7), Target("DEFAULT", "TensorFlow", 1, 2)]
         yield Workload(build, peers, expected, 2e-3, targets)
 
 
@@ -110,7 +111,7 @@ def fuse() -> Iterator[Workload]:
         {"NumPy": lambda: gelu(np, value).sum()},
         expected,
         1e-4,
-        [Target(level, "NumPy", 2.5, 5) for level in LEVELS[1:]],
+        [Target("DEFAULT", "NumPy", 2.5, 5)],
     )
 
 
@@ -126,7 +127,7 @@ def minilm() -> Iterator[Workload]:
 
     [expected] = models.reference(path, threads=1).run(None, batch)
     peer = models.reference(path, threads=1)
-    targets = [Target(level, "onnxruntime", 0.75, 1) for level in LEVELS[1:]]
+    targets = [Target("DEFAULT", "onnxruntime", 0.75, 1)]
     yield Workload(
         build, {"onnxruntime": lambda: peer.run(None, batch)[0]}, expected, 1e-4, targets
     )
@@ -135,31 +136,17 @@ def minilm() -> Iterator[Workload]:
 WORKLOADS = {"chain": chain, "fuse": fuse, "minilm": minilm}
 
 
-def _has_native_loop() -> bool:
-    from graphspan.worker.fusion import native
-
-    return native.loader_for(np.dtype(np.float32)).run is not None
-
-
 @contextlib.contextmanager
-def ours(workload: Workload, target: str, level: str) -> Iterator[tuple[Step, Step]]:
-    """The step, and one that says whether its worker has loaded the native loop."""
+def ours(workload: Workload, target: str, level: str) -> Iterator[Step]:
     config = gs.ConfigProto()
     config.graph_options.optimizer_options.global_jit_level = getattr(gs.OptimizerOptions, level)
     with gs.Graph().as_default() as graph, gs.device(f"/job:worker/task:{LEVELS.index(level)}"):
         fetch, feeds = workload.build()
         initializer = gs.global_variables_initializer()
-    # In a graph of its own, so that the first step still has to send and place its own.
-    with gs.Graph().as_default() as asking, gs.device(f"/job:worker/task:{LEVELS.index(level)}"):
-        loaded = gs.py_func(_has_native_loop, [], gs.bool)
-    with (
-        contextlib.closing(gs.Session(target, graph, config)) as session,
-        contextlib.closing(gs.Session(target, asking)) as observer,
-    ):
-        observer.run(loaded)
+    with contextlib.closing(gs.Session(target, graph, config)) as session:
         if initializer.control_inputs:
             session.run(initializer)
-        yield lambda: session.run(fetch, feeds), lambda: observer.run(loaded)
+        yield lambda: session.run(fetch, feeds)
 
 
 def measure(name: str, rounds: int) -> None:
@@ -167,10 +154,9 @@ def measure(name: str, rounds: int) -> None:
         # Before the cluster and its threads, since TensorFlow's servers are forked.
         workload = stack.enter_context(WORKLOADS[name]())
         cluster = stack.enter_context(gs.LocalCluster({"worker": gs.JobSpec(len(LEVELS), cpus=1)}))
-        loader_for(np.dtype(np.float32)).load()  # Fills the disk cache, as an earlier run would.
-        steps, loaded = dict(workload.peers), {}
+        steps = dict(workload.peers)
         for level in LEVELS:
-            steps[level], loaded[level] = stack.enter_context(ours(workload, cluster.target, level))
+            steps[level] = stack.enter_context(ours(workload, cluster.target, level))
 
         def checked_s(who: str) -> float:
             start = time.perf_counter()
@@ -180,13 +166,8 @@ def measure(name: str, rounds: int) -> None:
             return elapsed_s
 
         first_s = {who: checked_s(who) for who in steps}
-        start = time.perf_counter()
-        while not loaded["ON_2"]() and time.perf_counter() < start + LOAD_LIMIT_S:
-            steps["ON_2"]()
-        state = "was loaded" if loaded["ON_2"]() else "was STILL NOT loaded"
-        print(
-            f"{name}: ON_2's native loop {state} after {time.perf_counter() - start:.1f} s of steps"
-        )
+        for level in LEVELS[1:]:
+            time_steps(Program(steps[level]), [()], WARM_UP_S, WARM_UP_STEPS)
         times_s: dict[str, list[float]] = {who: [] for who in steps}
         for who in steps:
             checked_s(who)

@@ -99,11 +99,8 @@ def main():
         parser.error("it needs --size of 3 or more, --workers from 1 to that, and --steps from 0")
 
     strips, solve = build(options.size, options.size, options.workers, options.steps)
-    # This lets the workers compile the stencil, so that it is one pass over the strip.
-    compiled = gs.OptimizerOptions(global_jit_level=gs.OptimizerOptions.ON_2)
-    config = gs.ConfigProto(graph_options=gs.GraphOptions(optimizer_options=compiled))
     cluster = gs.LocalCluster({"worker": options.workers})
-    with cluster, gs.Session(cluster.target, config=config) as session:
+    with cluster, gs.Session(cluster.target) as session:
         session.run(gs.global_variables_initializer())
         before = np.concatenate(session.run(strips))
         start = time.perf_counter()

@@ -16,9 +16,8 @@ from benchmarks.systems import GRAPHSPAN
 
 TARGET = 2.0
 # Each with the system whose environment it gets. A second word is a variant.
-OURS = {"graphspan DEFAULT": GRAPHSPAN, "graphspan ON_2": GRAPHSPAN}
 PEERS = {"ray direct": "ray-actors", "ray chained": "ray-actors", "dask": "dask"}
-ENTRANTS = {"arithmetic": "dask", **OURS, **PEERS}
+ENTRANTS = {"arithmetic": "dask", GRAPHSPAN: GRAPHSPAN, **PEERS}
 
 
 def compare(job: str, entrants: list[str], settings: Settings) -> bool:
@@ -32,12 +31,11 @@ def compare(job: str, entrants: list[str], settings: Settings) -> bool:
         else:
             times_s[entrant] = outcome.median_s
             print(f"  {entrant:18} {1000 * outcome.median_s:6.2f} ms", flush=True)
-    if PEERS.keys() <= times_s.keys():
+    if {GRAPHSPAN, *PEERS} <= times_s.keys():
         best = min(PEERS, key=times_s.__getitem__)
-        for ours in filter(times_s.__contains__, OURS):
-            ratio = times_s[best] / times_s[ours]
-            verdict = "met" if ratio >= TARGET else "missed"
-            print(f"  {ours} is {ratio:.2f}x as fast as {best} (must reach {TARGET:g}x: {verdict})")
+        ratio = times_s[best] / times_s[GRAPHSPAN]
+        verdict = "met" if ratio >= TARGET else "missed"
+        print(f"  graphspan is {ratio:.2f}x as fast as {best} (must reach {TARGET:g}x: {verdict})")
     return len(times_s) == len(entrants)
 
 

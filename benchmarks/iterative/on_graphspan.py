@@ -1,4 +1,4 @@
-"""The examples' own graphs, on a `LocalCluster`."""
+"""The examples' own graphs, on a `LocalCluster`, with the default options."""
 
 import functools
 import json
@@ -7,28 +7,21 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import graphspan as gs
 from benchmarks.iterative import jobs
 from examples import heat
-from graphspan.worker.fusion.native import loader_for
 
 NOTEBOOK = Path(heat.__file__).with_name("kmeans.ipynb")
 
 
 @contextmanager
 def start(job: str, variant: str, scratch: Path) -> Iterator[jobs.Program]:
-    if variant == "ON_2":  # Fills the disk cache, as any earlier run on this machine has.
-        loader_for(np.dtype(np.float64 if job == "heat" else np.float32)).load()
     count = gs.placeholder(gs.int32, [])
     state, iterate = (
         heat.build(jobs.HEIGHT, jobs.WIDTH, 2, count) if job == "heat" else _kmeans(count)
     )
-    level = gs.OptimizerOptions(global_jit_level=getattr(gs.OptimizerOptions, variant))
-    config = gs.ConfigProto(graph_options=gs.GraphOptions(optimizer_options=level))
     cluster = gs.LocalCluster({"worker": 2})
-    with cluster, gs.Session(cluster.target, config=config) as session:
+    with cluster, gs.Session(cluster.target) as session:
         session.run(gs.global_variables_initializer())
         yield jobs.Program(lambda n: session.run(iterate, {count: n}), lambda: session.run(state))
 

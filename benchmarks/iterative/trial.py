@@ -18,9 +18,8 @@ from benchmarks.workloads import DisagreementError
 CHECKED_ITERATIONS = 20
 # In one call from the client.
 ITERATIONS = 100
-WARM_UP_S = 1.0
-# The workers load numba and compile only once that would have paid, and while the steps go on.
-COMPILING_S = 10.0
+# For every system. Our workers compile their loops in this time.
+WARM_UP_S = 2.0
 MIN_CALLS = 3
 # In float32, a point that is midway between two centres can go to either.
 TOLERANCES = {"k-means": 0.05, "heat": 1e-9}
@@ -61,7 +60,7 @@ def main(job: str, entrant: str, seconds: float, outcome_path: Path) -> None:
         def measure() -> Timing:
             if not alone:
                 check(job, program)
-                time_iterations(program, COMPILING_S if variant == "ON_2" else WARM_UP_S)
+                time_iterations(program, WARM_UP_S)
             return Timing.of(time_iterations(program, seconds))
 
         write_outcome(outcome_path, attempt(measure))

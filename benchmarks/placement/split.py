@@ -1,4 +1,4 @@
-"""minilm-split: MiniLM on two workers of one thread each, with `Session.map`, at `ON_2`.
+"""minilm-split: MiniLM on two workers of one thread each, with `Session.map`.
 
 The contenders take turns, and each keeps its best round. A round's time for each batch is taken
 once the pipeline is full.
@@ -9,17 +9,11 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-import numpy as np
-
 import graphspan as gs
 from benchmarks.placement import models, verdict
 from benchmarks.workloads import require_close
-from graphspan.worker.fusion.native import loader_for
 
 BATCHES, ROUNDS = 8, 3
-# For the workers to load the native loop.
-WARM_UP_ROUNDS = 2
-UNCOMPILED = "automatic at DEFAULT"
 # The second worker begins with this layer, of six. Other cuts are far from even.
 HAND_CUTS = (2, 3, 4)
 
@@ -42,13 +36,10 @@ def cut_before(layer: int) -> Callable[[gs.Operation], str]:
 
 
 @contextlib.contextmanager
-def ours(
-    target: str, device: Any = "", automatic: bool = False, level: str = "ON_2"
-) -> Iterator[Stream]:
+def ours(target: str, device: Any = "", automatic: bool = False) -> Iterator[Stream]:
     with gs.Graph().as_default() as graph, gs.device(device):
         model = gs.import_onnx(models.minilm())
     config = gs.ConfigProto(auto_placement=gs.AutoPlacement("throughput") if automatic else None)
-    config.graph_options.optimizer_options.global_jit_level = getattr(gs.OptimizerOptions, level)
     output = next(iter(model.outputs.values()))
     with contextlib.closing(gs.Session(target, graph, config)) as session:
         yield lambda batches: session.map(
@@ -64,7 +55,6 @@ def batch_s(stream: Stream, batches: list[dict[str, Any]]) -> float:
 
 def main() -> None:
     batches = [models.minilm_batch(seed) for seed in range(BATCHES)]
-    loader_for(np.dtype(np.float32)).load()  # Fills the disk cache.
     peer = models.reference(models.minilm(), threads=2)
     streams: dict[str, Stream] = {"onnxruntime": lambda own: (peer.run(None, b)[0] for b in own)}
     [expected] = streams["onnxruntime"](batches[:1])
@@ -72,19 +62,17 @@ def main() -> None:
         target = stack.enter_context(gs.LocalCluster({"worker": gs.JobSpec(2, cpus=1)})).target
         streams["one worker"] = stack.enter_context(ours(target))
         streams["automatic"] = stack.enter_context(ours(target, automatic=True))
-        streams[UNCOMPILED] = stack.enter_context(ours(target, automatic=True, level="DEFAULT"))
         for layer in HAND_CUTS:
             streams[f"cut before layer {layer}"] = stack.enter_context(
                 ours(target, cut_before(layer))
             )
         for name, stream in streams.items():
             require_close(f"the result of {name}", next(iter(stream(batches[:1]))), expected, 1e-4)
-        for _ in range(WARM_UP_ROUNDS):
-            batch_s(streams["automatic"], batches)
+        batch_s(streams["automatic"], batches)  # The workers compile their loops.
         times = {name: batch_s(stream, batches) for name, stream in streams.items()}
         hand = min((name for name in times if name.startswith("cut")), key=times.__getitem__)
         for _ in range(ROUNDS - 1):
-            for name in ("onnxruntime", "one worker", "automatic", UNCOMPILED, hand):
+            for name in ("onnxruntime", "one worker", "automatic", hand):
                 times[name] = min(times[name], batch_s(streams[name], batches))
     print("minilm-split:", ", ".join(f"{name} {1e3 * s:.0f} ms" for name, s in times.items()))
     for name, bound in (("onnxruntime", 0.85), ("one worker", 1.6)):

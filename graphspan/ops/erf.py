@@ -10,22 +10,24 @@ from graphspan.graph.op import Array, ArrayModule, register_op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.ops.arguments import Gradients, apply
 from graphspan.ops.elementwise import Unary
+from graphspan.ops.s_curve import SCurve
 from graphspan.ops.transcendental import exp
 
 _SLOPE_AT_ZERO = 2 / math.sqrt(math.pi)
 
-# erf(x) = tanh(x * p(x * x)) to a relative error of 1e-7. This is p, highest power first: a minimax
-# fit on [0, 4]. Beyond that p keeps growing, so tanh gives 1.
-POLYNOMIAL = (
-    1.4185315e-07,
-    -5.66849241e-06,
-    8.76374344e-05,
-    -6.19784956e-04,
-    -1.91830441e-04,
-    1.02769056e-01,
-    1.12837927,
+# A minimax fit on [0, 4], for a relative error of 4e-8 in the result.
+_POLYNOMIAL = (
+    2.1881253e-07,
+    -1.5930996e-06,
+    2.5124975e-05,
+    9.333964e-05,
+    0.0014601885,
+    0.012589803,
+    0.08048029,
+    0.3422197,
+    1.1283792,
 )
-
+ERF = SCurve(_POLYNOMIAL, 4.0)
 # float64 expands around the nearest of evenly spaced points. Beyond the last, erf rounds to 1.
 _POINTS_PER_UNIT = 256
 _LAST_POINT = 6
@@ -36,13 +38,7 @@ class Erf(Unary):
     def kernel(self, xp: ArrayModule, x: Array, *, out: Array = None) -> Array:
         if x.dtype == np.float64:
             return xp.copysign(_erf_of_magnitude(xp, x), x, out=out)
-        squared = xp.square(x, dtype=np.float32)
-        total = squared * POLYNOMIAL[0] + POLYNOMIAL[1]
-        for coefficient in POLYNOMIAL[2:]:
-            total *= squared
-            total += coefficient
-        total *= x
-        return xp.tanh(total, out=out).astype(x.dtype, copy=False)
+        return ERF(xp, x, out)
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         x = node.inputs[0]

@@ -1,7 +1,6 @@
 """Matrix products."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Cost, Op, estimated_size, register_op
 from graphspan.graph.spec import Shape, Spec, compatible, format_shape
 from graphspan.graph.tensor import Operation, Tensor
+from graphspan.graph.user_code import warn
 from graphspan.ops import shapes
 from graphspan.ops.arguments import Gradients, Ints, all_known, ints_argument
 from graphspan.ops.blas import product
@@ -86,7 +86,7 @@ class MatMul(Op):
             rows, dy = (shapes.reshape(x, [-1, x.shape[-1]]) for x in (a, dy))
             return [da, matmul(dy, rows, True) if flip_b else matmul(rows, dy, True)]
         db = matmul(dy, a, True, flip_a) if flip_b else matmul(a, dy, not flip_a, False)
-        return [unbroadcast(da, a, _batches(b)), unbroadcast(db, b, _batches(a))]
+        return [unbroadcast(da, a, batch_shape(b)), unbroadcast(db, b, batch_shape(a))]
 
     def cost(self, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> Cost:
         a, b = (spec.shape or (None, None) for spec in inputs)
@@ -100,7 +100,7 @@ def _has_batches(x: Tensor) -> bool:
     return shape is not None and len(shape) > 2 and bool(shape[-1])
 
 
-def _batches(x: Tensor) -> Shape:
+def batch_shape(x: Tensor) -> Shape:
     """The shape that `x` makes the other operand broadcast against."""
     shape = x._spec.shape
     if shape is None:
@@ -131,7 +131,7 @@ def matmul(
     if (transpose_a and adjoint_a) or (transpose_b and adjoint_b):
         raise ValueError("an input can be transposed or adjoint, not both")
     if a_is_sparse or b_is_sparse:
-        warnings.warn("a_is_sparse and b_is_sparse have no effect: matmul is dense", stacklevel=2)
+        warn("a_is_sparse and b_is_sparse have no effect: matmul is dense")
     with name_scope(name, "MatMul", [a, b]) as scope:
         a, b = convert_alike(a=a, b=b)
         op = MatMul if a._spec.rank == b._spec.rank == 2 else BatchMatMul

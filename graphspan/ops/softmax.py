@@ -1,10 +1,9 @@
 """Softmax, and the cross-entropy losses that start from logits."""
 
-import dataclasses
 from typing import Any
 
 from graphspan.graph.defaults import name_scope
-from graphspan.graph.op import Array, ArrayModule, Op, register_op
+from graphspan.graph.op import Array, ArrayModule, Op, op_base, register_op
 from graphspan.graph.spec import Shape, Spec, compatible, format_shape, merge_shapes
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.ops.activations import sigmoid
@@ -25,8 +24,8 @@ from graphspan.ops.casting import cast
 from graphspan.ops.core import add_node, convert_to_tensor, emit, stop_gradient
 from graphspan.ops.creation import is_zeros
 from graphspan.ops.elementwise import Binary
-from graphspan.ops.gathering import check_indices
 from graphspan.ops.reductions import reduce_sum
+from graphspan.ops.row_kernels import check_indices
 from graphspan.ops.rules import (
     FLOAT,
     INDEX,
@@ -49,7 +48,7 @@ def _total(xp: ArrayModule, x: Array, axis: int) -> Array:
     return xp.add.reduce(x, axis, None, None, True)
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@op_base
 class Normalizer(Op):
     """Turns the logits along `axis` into a distribution."""
 

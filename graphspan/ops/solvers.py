@@ -15,7 +15,7 @@ from graphspan.ops.broadcast import unbroadcast
 from graphspan.ops.casting import cast
 from graphspan.ops.core import add_node, convert_alike, convert_to_tensor, emit
 from graphspan.ops.lapack import Matrices, MatrixOp, check_finite, square_side, which_matrix
-from graphspan.ops.matmul import _batches, matmul
+from graphspan.ops.matmul import batch_shape, matmul
 from graphspan.ops.matrices import band_part, matrix_transpose
 from graphspan.ops.reductions import reduce_sum
 from graphspan.ops.rules import broadcast_shape
@@ -48,7 +48,7 @@ def _solved(a: Array, rhs: Array | None) -> Array:
 
 def _system_gradients(node: Operation, da: Tensor, drhs: Tensor) -> Gradients:
     a, rhs = node.inputs[:2]
-    return [unbroadcast(da, a, _batches(rhs)), unbroadcast(drhs, rhs, _batches(a))]
+    return [unbroadcast(da, a, batch_shape(rhs)), unbroadcast(drhs, rhs, batch_shape(a))]
 
 
 @register_op("MatrixSolve")

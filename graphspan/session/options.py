@@ -36,8 +36,8 @@ class OptimizerOptions(Options):
     """Merging and folding. `L1` does both; `L0` does only what the two flags ask for.
 
     do_function_inlining: optimise across the calls of an ONNX model's functions.
-    global_jit_level: `ON_1`, which `DEFAULT` means, runs elementwise chains tile by tile, and
-        compiles nothing. `ON_2` also moves them to native code, once that repays its loading.
+    global_jit_level: `ON_1`, which `DEFAULT` means, fuses elementwise chains, and gives the same
+        bits at every step. `ON_2` lets their native loops round otherwise, and fuses on a GPU.
     max_folded_constant_in_bytes: fold nothing into a larger constant; 0 means 10 MiB.
     """
 

@@ -1,26 +1,42 @@
 import collections
 
-import numpy as np
 import pytest
 
-from graphspan.worker.fusion import native, tiles
+from graphspan.worker.fusion import compiler, native, own_tanh, tiles, warm_up
 
 
 @pytest.fixture
 def ran(monkeypatch, fresh_graph):
-    """Makes small tensors take the paths of large ones, and counts the groups on each path."""
+    """Makes small tensors take the paths of large ones, and counts the groups on each path.
+
+    No loop is compiled, unless the test also uses `compiled`.
+    """
     monkeypatch.setattr(tiles, "TILE_BYTES", 512)
     monkeypatch.setattr(tiles, "MIN_TILES", 4)
-    monkeypatch.setattr(native, "_TILE_BYTES", 256)
-    monkeypatch.setattr(native, "_CALL_S", 1.0)
-    for dtype in (np.float32, np.float64):
-        native.loader_for(np.dtype(dtype)).load()
+    monkeypatch.setattr(own_tanh, "MIN_SIZE", 2000)
+    monkeypatch.setattr(native, "_BLOCK_BYTES", 256)
+    monkeypatch.setattr(compiler, "gain_s", lambda *sizes: 1.0)
+    monkeypatch.setattr(warm_up, "_account", warm_up._Account())
+    monkeypatch.setattr(warm_up.Candidate, "miss", lambda self: None)
     counts = collections.Counter()
     for kind in (tiles.Tiled, native.Native):
 
         def fill(self, values, kind=kind, original=kind.fill):
-            counts[kind.__name__] += 1
+            counts[kind.__name__] += self.group.nodes != ()  # Not the check of one op.
             original(self, values)
 
         monkeypatch.setattr(kind, "fill", fill)
-    return counts
+    yield counts
+    assert not warm_up._account.is_broken
+
+
+@pytest.fixture
+def compiled(ran, monkeypatch):
+    """Call it, and from then on each group gets its loop before it runs."""
+    return lambda: monkeypatch.setattr(warm_up.Candidate, "miss", warm_up.Candidate.compile)
+
+
+@pytest.fixture(params=["tiles", "loops"])
+def either_path(request, compiled):
+    if request.param == "loops":
+        compiled()

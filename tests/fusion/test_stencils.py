@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from support.fusion import OFF, ON_1, ON_2, config_at, run_at
+from support.fusion import OFF, ON_1, run_at
 
 import graphspan as gs
-from graphspan.worker.fusion import native, own_loop, tiles
+from graphspan.worker.fusion import tiles
 
 pytestmark = pytest.mark.usefixtures("fresh_graph")
 
@@ -30,16 +30,9 @@ def test_slices_between_sums_do_not_end_a_group(monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_a_groups_own_loop_gives_the_same_bits(monkeypatch, dtype):
-    native.loader_for(np.dtype(dtype)).load()
-    monkeypatch.setattr(own_loop, "_loops", {})
+def test_a_stencils_loop_reads_the_slices_where_they_are(ran, compiled, dtype):
     u = gs.placeholder(dtype, [None, None])
     fetches, feeds = stencil(u, 0.3), {u: np.random.default_rng(0).random((150, 203))}
-    with gs.Session(config=config_at(ON_2)) as session:
-        session.run(fetches, feeds)
-        [loop] = own_loop._loops.values()
-        loop.compile()
-        calls, run = [], loop.run
-        loop.run = lambda *arguments: calls.append(run(*arguments))
-        assert_array_equal(session.run(fetches, feeds), run_at(OFF, fetches, feeds), strict=True)
-    assert len(calls) == 1
+    compiled()
+    assert_array_equal(run_at(ON_1, fetches, feeds), run_at(OFF, fetches, feeds), strict=True)
+    assert ran == {"Native": 1}

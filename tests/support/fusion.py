@@ -5,6 +5,7 @@ import numpy as np
 import graphspan as gs
 
 OFF, ON_1, ON_2 = gs.OptimizerOptions.OFF, gs.OptimizerOptions.ON_1, gs.OptimizerOptions.ON_2
+DEFAULT = gs.OptimizerOptions.DEFAULT
 
 
 def config_at(level, **graph_options):
@@ -18,6 +19,13 @@ def run_at(level, fetches, feeds=None):
     with gs.Session(config=config_at(level)) as session:
         session.run(gs.global_variables_initializer())
         return session.run(fetches, feeds)
+
+
+def assert_same_bits(actual, expected, where=""):
+    """For two lists of arrays. One NaN counts as any other."""
+    for index, pair in enumerate(zip(actual, expected, strict=True)):
+        one, other = (np.where(np.isnan(x), np.nan, x).view(f"u{x.itemsize}") for x in pair)
+        np.testing.assert_array_equal(one, other, f"result {index} {where}", strict=True)
 
 
 def layer_norm(x):
@@ -69,7 +77,7 @@ def random_fusable(seed, dtype):
         if index == 0 and seed % 3 == 0:
             array.flat[rng.integers(array.size, size=3)] = np.nan, np.inf, -np.inf
         values.append(gs.placeholder(dtype, array.shape if seed % 2 else [None] * array.ndim))
-        feeds[values[-1]] = np.asfortranarray(array) if index == 1 else array
+        feeds[values[-1]] = np.asfortranarray(array) if index == 1 and seed % 4 == 1 else array
     unary = _UNARY + _ONLY_TILED * (seed % 4 == 0)
     for _ in range(rng.integers(2, 12)):
         x, y = values[-1 if rng.random() < 0.7 else 0], values[rng.integers(len(values))]

@@ -2,6 +2,9 @@
 
 import collections
 import functools
+import itertools
+import math
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -15,10 +18,12 @@ from graphspan.worker.budget import Budget
 from graphspan.worker.compiler import Compiler, Environment, Instrument, call_of, targets_of
 from graphspan.worker.function import Names, Statement
 from graphspan.worker.fusion import groups, tiles
+from graphspan.worker.fusion.agreement import agrees
 from graphspan.worker.fusion.fused import Fused, FusedOp
 from graphspan.worker.fusion.groups import Group
 from graphspan.worker.fusion.layout import Dims, Layout, lay_out
-from graphspan.worker.fusion.native import native
+from graphspan.worker.fusion.native import Native, UnsuitableError
+from graphspan.worker.fusion.warm_up import Candidate, gain_s
 from graphspan.worker.kernels import LEAVE_LOOP
 
 # How many combinations of input shapes each group remembers.
@@ -70,17 +75,20 @@ class FusingCompiler(Compiler):
         for arm, block in list(self._blocks.items()):
             if len(folded) >= _MIN_FOLDED_NODES:
                 parts = groups.gather(block, lambda node: node.id in folded, lambda node: False)
-                block = self._joined(parts, _FoldedOp(), _MIN_FOLDED_NODES)
+                block = self._joined(parts, _FoldedOp(), lambda n: len(n) >= _MIN_FOLDED_NODES)
             closes = functools.partial(groups.ends_a_group, specs=self._spec)
             self._blocks[arm] = self._joined(
-                groups.gather(block, self._fuses, closes), FusedOp(), 2
+                groups.gather(block, self._fuses, closes), FusedOp(), self._pays
             )
 
-    def _joined(self, parts: Iterator[list[Node]], op: Op, least: int) -> list[Node]:
+    def _joined(
+        self, parts: Iterator[list[Node]], op: Op, pays: Callable[[list[Node]], bool]
+    ) -> list[Node]:
         """The nodes, with one of `op` in the place of each group."""
         nodes = []
         for part in parts:
-            group = groups.make_group(part, self._spec, self._uses) if len(part) >= least else None
+            is_group = len(part) > 1 and pays(part)
+            group = groups.make_group(part, self._spec, self._uses) if is_group else None
             if group is None or not group.outputs:
                 nodes += part
             else:
@@ -90,11 +98,15 @@ class FusingCompiler(Compiler):
         return nodes
 
     def _fuses(self, node: Node) -> bool:
-        if not groups.can_fuse(node, self._spec):
-            return False
-        if self._level > 1:
+        return groups.can_fuse(node, self._spec)
+
+    def _pays(self, part: list[Node]) -> bool:
+        """Whether these nodes may gain by being a group. One that does not costs a little."""
+        if gain_s(len(part), 1, 0) > 0:
             return True
-        return any(map(_may_be_tiled, (node.outputs[0], *map(self._spec, node.inputs))))
+        sizes = [max(map(_most_bytes, (*n.outputs, *map(self._spec, n.inputs)))) for n in part]
+        second_largest = sorted(sizes)[-2]
+        return second_largest >= tiles.least_bytes() or gain_s(len(part), 1, second_largest) > 0
 
     def _statement(self, node: Node, counters: Sequence[str]) -> Statement:
         if not isinstance(node.op, FusedOp | _FoldedOp):
@@ -140,25 +152,40 @@ class FusingCompiler(Compiler):
 
     def _chooser(self, group: Group) -> Choose:
         """The compiler for a GPU has its own."""
-        pool, wants_native, budget = self._pool, self._level > 1, self._budget
+        pool, exact, budget = self._pool, self._level == 1, self._budget
         refs = zip(group.outputs, group.output_refs, strict=True)
         shared = {value for value, ref in refs if ref in self._bound_for_shared_memory}
 
-        def specialise(layout: Layout) -> tuple[Any, Fused | None]:
-            tiled = tiles.tiled(group, layout, pool, shared)
-            return native(group, layout, pool, shared) if wants_native else None, tiled
+        forms = by_shapes(group, lambda layout: (layout, tiles.tiled(group, layout, pool, shared)))
+        itemsize = max(dtype.size for dtype in group.dtypes)
 
-        forms = by_shapes(group, specialise)
+        def build(shapes: tuple[Dims, ...], strides: tuple[Dims, ...]) -> Fused:
+            layout, tiled = forms(shapes) or (None, None)
+            if layout is None:
+                raise UnsuitableError
+            loop = Native(group, layout, pool, shared, strides, tiled, exact)
+            members = [member for member in layout.fused if member[0] not in layout.totals]
+            if exact and not all(agrees(op, len(x), group.dtypes[v]) for v, op, x in members):
+                raise UnsuitableError
+            return loop
+
+        @functools.lru_cache(MAX_SHAPES)
+        def candidate(*arrays: tuple[Dims, Dims]) -> Candidate:
+            shapes, strides = zip(*arrays, strict=True)
+            columns = itertools.zip_longest(*[shape[::-1] for shape in shapes], fillvalue=1)
+            nbytes = math.prod(map(max, columns)) * itemsize
+            # Laying out a long chain of small tensors would delay its first step.
+            _, tiled = (nbytes >= tiles.least_bytes() and forms(shapes)) or (None, None)
+            gain = gain_s(len(group.nodes), len(shapes), nbytes)
+            return Candidate(tiled, lambda: build(shapes, strides), len(group.nodes), gain)
 
         def choose(*inputs: Array) -> Fused | None:
-            found = forms(tuple([value.shape for value in inputs]))
-            if found is None:
-                return None
-            best, tiled = found
-            if best is not None and best.loader.run is None:
-                best.loader.miss(best.gain_s)
-                best = None
-            chosen: Fused | None = best or tiled
+            found = candidate(*[(value.shape, value.strides) for value in inputs])
+            if found.wants_loop:
+                found.miss()
+            chosen = found.loop
+            if chosen is None or not all(value.flags.aligned for value in inputs):
+                chosen = found.meanwhile
             if budget is not None and chosen is not None:
                 budget.admit_growth(sum(map(chosen.nbytes, group.outputs)), inputs)
             return chosen
@@ -182,12 +209,8 @@ class FusingCompiler(Compiler):
         )
 
 
-def _may_be_tiled(spec: Spec) -> bool:
-    """Tiles do nothing for a small tensor, but a column may be the middle of a large pattern."""
-    if spec.shape is None or spec.size is None:
-        return True
-    is_column = len(spec.shape) > 1 and spec.shape[-1] == 1
-    return is_column or spec.size * spec.dtype.size >= tiles.MIN_TILES * tiles.TILE_BYTES
+def _most_bytes(spec: Spec) -> int:
+    return sys.maxsize if spec.size is None else spec.size * spec.dtype.size
 
 
 def by_shapes(

@@ -1,81 +1,73 @@
-"""exp, tanh and erf for numba's loops. For float32 they neither branch nor call, so vectorise."""
+"""float32 erf, tanh and exp as arithmetic, which a loop does without leaving its registers."""
 
+import functools
+import itertools
 import math
-from typing import Any
+from collections.abc import Callable, Sequence
 
-import numba
-import numpy as np
-from llvmlite import ir
-from numba.extending import intrinsic, overload
+from graphspan.ops.erf import ERF
+from graphspan.ops.s_curve import SCurve
+from graphspan.worker.fusion.lowering import Emit, Primitive, Program
+from graphspan.worker.fusion.own_tanh import TANH
 
-from graphspan.ops.erf import POLYNOMIAL
-
-_F = np.float32
-_LOG2_E = _F(1 / math.log(2))
 # ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
-_LN2_HIGH = _F(355 / 512)
-_LN2_LOW = _F(math.log(2) - 355 / 512)
+_LN2_HIGH = 355 / 512
+_LN2_LOW = math.log(2) - _LN2_HIGH
 # Adding this rounds to a whole number, which is left in the sum's lowest bits.
-_ROUNDER = _F(3 << 22)
-_C2, _C3, _C4, _C5, _C6, _C7 = (_F(1 / math.factorial(n)) for n in range(2, 8))
-_E6, _E5, _E4, _E3, _E2, _E1, _E0 = map(_F, POLYNOMIAL)
-
-_OPTIONS: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy", "forceinline": True}
-_inline = numba.njit(**_OPTIONS)
+_ROUNDER = float(3 << 22)
+_TAYLOR = [1 / math.factorial(n) for n in range(7, 1, -1)]
 
 
-@intrinsic
-def _power_of_two(context: Any, rounded: Any) -> Any:
-    """2 ** n, given `n + _ROUNDER`."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        word = ir.IntType(32)
-        exponent = builder.add(builder.bitcast(arguments[0], word), word(127))
-        return builder.bitcast(builder.shl(exponent, word(23)), ir.FloatType())
-
-    return numba.float32(numba.float32), generate
+def _horner(emit: Emit, x: int, coefficients: Sequence[float]) -> int:
+    total = emit("add", emit("multiply", x, coefficients[0]), coefficients[1])
+    for coefficient in coefficients[2:]:
+        total = emit("add", emit("multiply", total, x), coefficient)
+    return total
 
 
-@_inline
-def _split(x: Any) -> Any:
+def _clipped(emit: Emit, x: int, low: float, high: float) -> int:
+    return emit("minimum", high, emit("maximum", low, x))
+
+
+def _s_curve(curve: SCurve, emit: Emit, x: int) -> int:
+    x = _clipped(emit, x, -curve.limit, curve.limit)
+    t = emit("multiply", _horner(emit, emit("multiply", x, x), curve.polynomial), x)
+    return emit("divide", t, emit("sqrt", emit("add", emit("multiply", t, t), 1.0)))
+
+
+def _split(emit: Emit, x: int) -> tuple[int, int]:
     """n and q with exp(x) = 2 ** n * (1 + q), by Taylor's series on half an octave either way."""
-    n = (x * _LOG2_E + _ROUNDER) - _ROUNDER
-    r = (x - n * _LN2_HIGH) - n * _LN2_LOW
-    return n, r + r * r * (_C2 + r * (_C3 + r * (_C4 + r * (_C5 + r * (_C6 + r * _C7)))))
+    n = emit("subtract", emit("add", emit("multiply", x, 1 / math.log(2)), _ROUNDER), _ROUNDER)
+    r = emit("subtract", x, emit("multiply", n, _LN2_HIGH))
+    r = emit("subtract", r, emit("multiply", n, _LN2_LOW))
+    return n, emit("add", r, emit("multiply", emit("multiply", r, r), _horner(emit, r, _TAYLOR)))
 
 
-def _exp32(x: Any) -> Any:
-    x = _F(-110) if x < _F(-110) else x  # Comparisons that leave a NaN as it is.
-    n, q = _split(_F(90) if x > _F(90) else x)
+def _power_of_two(emit: Emit, n: int) -> int:
+    return emit("as_exponent", emit("add", n, _ROUNDER))
+
+
+def _exp(emit: Emit, x: int) -> int:
+    n, q = _split(emit, _clipped(emit, x, -110.0, 90.0))
     # In two factors, since 2 ** n may be out of range where the result is not.
-    half = n * _F(0.5) + _ROUNDER
-    return (q + _F(1)) * _power_of_two(half) * _power_of_two(n - (half - _ROUNDER) + _ROUNDER)
+    half = emit("subtract", emit("add", emit("multiply", n, 0.5), _ROUNDER), _ROUNDER)
+    partial = emit("multiply", emit("add", q, 1.0), _power_of_two(emit, half))
+    return emit("multiply", partial, _power_of_two(emit, emit("subtract", n, half)))
 
 
-def _tanh32(x: Any) -> Any:
-    doubled = abs(x + x)
-    n, q = _split(_F(20) if doubled > _F(20) else doubled)
-    scale = _power_of_two(n + _ROUNDER)
-    less_one = scale * q + (scale - _F(1))
-    return math.copysign(less_one / (less_one + _F(2)), x)
+# These take the steps of their ops' kernels. The others round otherwise than NumPy does.
+_EXACT = {"erf": functools.partial(_s_curve, ERF), "own_tanh": functools.partial(_s_curve, TANH)}
+_ALL: dict[str, Callable[[Emit, int], int]] = {**_EXACT, "tanh": _EXACT["own_tanh"], "exp": _exp}
 
 
-def _erf32(x: Any) -> Any:
-    s = x * x
-    return tanh(x * (_E0 + s * (_E1 + s * (_E2 + s * (_E3 + s * (_E4 + s * (_E5 + s * _E6)))))))
-
-
-def _by_width(narrow: Any, wide: Any) -> Any:
-    def function(x: float) -> Any:
-        return wide(x)
-
-    @overload(function, jit_options=_OPTIONS, strict=False)
-    def choose(x: Any) -> Any:
-        return narrow if x == numba.float32 else lambda x: wide(x)
-
-    return function
-
-
-exp = _by_width(_exp32, math.exp)
-tanh = _by_width(_tanh32, math.tanh)
-erf = _by_width(_erf32, math.erf)
+def expanded(primitives: Sequence[Primitive], exact: bool) -> list[Primitive]:
+    """float32 primitives, with arithmetic in the place of each function that has a rule."""
+    rules = _EXACT if exact else _ALL
+    program = Program(itertools.count(-1, -1))
+    for primitive in primitives:
+        if primitive.name in rules:
+            rules[primitive.name](program.emit, *primitive.operands)
+            program.name_last(primitive.result)
+        else:
+            program.primitives.append(primitive)
+    return program.primitives

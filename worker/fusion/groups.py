@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from graphspan.graph.disjoint_sets import DisjointSets
 from graphspan.graph.dtypes import DType
 from graphspan.graph.node import Node, Ref
 from graphspan.graph.op import Op
@@ -23,6 +24,9 @@ from graphspan.protocol.partition import Feed, Hold, LargeConst
 Specs = Callable[[Ref], Spec]
 
 REDUCTIONS = Sum, Mean, Max, Min
+_POINTWISE = Elementwise, SelectV2, AddN
+# This bounds the time and the memory that compiling a group's loop takes.
+MAX_NODES = 4096
 # These wait for no pure node and change nothing, so they can move ahead of a group.
 _MOVABLE = Const, LargeConst, VariableOp, Feed, ReadVariable
 
@@ -86,7 +90,7 @@ def gather(
     for node in nodes:
         joins = wanted(node)
         apart = not joins or (closed and any(source in closed for source, _ in node.inputs))
-        if run and apart and (joins or not _moves_ahead(node, members)):
+        if len(run) >= MAX_NODES or (run and apart and (joins or not _moves_ahead(node, members))):
             yield from _connected(run)
             run, members, closed = [], set(), set()
         if not joins:
@@ -108,29 +112,23 @@ def _moves_ahead(node: Node, members: set[int]) -> bool:
 
 
 def _connected(run: Sequence[Node]) -> Collection[list[Node]]:
-    leaders: dict[int, int] = {}
-
-    def leader_of(member: int) -> int:
-        while leaders[member] != member:
-            leaders[member] = leaders[leaders[member]]
-            member = leaders[member]
-        return member
-
+    if len(run) < 2:
+        return [list(run)] if run else []
+    sets, members = DisjointSets(), {node.id for node in run}
     for node in run:
-        leaders[node.id] = node.id
         for source, _ in node.inputs:
-            if source in leaders:
-                leaders[leader_of(node.id)] = leader_of(source)
+            if source in members:
+                sets.join(node.id, source)
     parts: dict[int, list[Node]] = {}
     for node in run:
-        parts.setdefault(leader_of(node.id), []).append(node)
+        parts.setdefault(sets.leader_of(node.id), []).append(node)
     return parts.values()
 
 
 def can_fuse(node: Node, specs: Specs) -> bool:
     """Whether the kernel gives the same on a block of rows, and fails only for a wrong shape."""
     op = node.op
-    if isinstance(op, Elementwise | SelectV2 | AddN):
+    if isinstance(op, _POINTWISE):
         # Integers can fail on a value, as in a division by zero.
         floats = all(specs(ref).dtype.numpy.kind in "fb" for ref in node.inputs)
         return floats and type(op).__module__.startswith("graphspan.")

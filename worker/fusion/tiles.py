@@ -27,6 +27,11 @@ _LONG_ROW = 256
 _TOTALS: dict[type[Op], np.ufunc] = {Sum: np.add, Mean: np.add, Max: np.maximum, Min: np.minimum}
 
 
+def least_bytes() -> int:
+    """No smaller tensor is cut into tiles."""
+    return MIN_TILES * TILE_BYTES
+
+
 def tiled(
     group: Group, layout: Layout, pool: BufferPool, shared: Collection[int]
 ) -> "Tiled | None":
@@ -59,7 +64,6 @@ class Tiled(HostFused):
         super().__init__(group, layout, pool, shared)
         self._axis, self._height = axis, height
         self._calls = [(value, _kernel(op), operands) for value, op, operands in layout.fused]
-        self._totals = {v: type(op) for v, op, _ in layout.fused if v in layout.totals}
         # The values that differ from tile to tile, each with the axes along which it does.
         self._cut = [
             (value, axes)
@@ -107,6 +111,12 @@ class Tiled(HostFused):
         along = [slice(start, min(start + height, length)) for start in range(0, length, height)]
         return itertools.product(*earlier, along)
 
+    def spans(self) -> list[tuple[int, int]]:
+        """Where each tile starts and stops, in the flattened shape."""
+        row_size = math.prod(self.layout.full[self._axis + 1 :])
+        sizes = [(index[-1].stop - index[-1].start) * row_size for index in self._tiles()]
+        return list(itertools.pairwise(itertools.accumulate(sizes, initial=0)))
+
     def fill(self, values: dict[int, Array]) -> None:
         with np.errstate():  # It restores the buffer's size.
             if self._unbuffered:
@@ -115,7 +125,7 @@ class Tiled(HostFused):
 
     def _fill(self, values: dict[int, Array]) -> None:
         buffers = [np.empty(*form) for form in self._scratch]
-        partial: dict[int, list[Array]] = {value: [] for value in self._totals}
+        totals, row_size = Totals(self.layout), math.prod(self.layout.full[self._axis + 1 :])
         tile, outs, height, everything = dict(values), {}, 0, slice(None)
         for index in self._tiles():
             if index[-1].stop - index[-1].start != height:
@@ -130,14 +140,28 @@ class Tiled(HostFused):
                 outs[value] = values[value][index]
             for value, kernel, operands in self._calls:
                 tile[value] = kernel(*[tile[operand] for operand in operands], out=outs.get(value))
-            for value, results in partial.items():
-                weight = height / self._height if self._totals[value] is Mean else 1
-                results.append(tile[value].item() * weight)
-        for value, kind in self._totals.items():
-            total = _TOTALS[kind].reduce(np.array(partial[value]))
-            if kind is Mean:
-                total *= self._height / math.prod(self.layout.full[: self._axis + 1])
-            values[value][...] = total
+            for value in self.layout.totals:
+                totals.add(value, tile[value], height * row_size)
+        totals.finish(values)
+
+
+class Totals:
+    """Combines, in float64, what the nodes that reduce everything gave for each tile."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._size = layout.size
+        self._kinds = {v: type(op) for v, op, _ in layout.fused if v in layout.totals}
+        self._parts: dict[int, list[float]] = {value: [] for value in self._kinds}
+
+    def add(self, value: int, result: Array, size: int) -> None:
+        """Take the result for the next tile, which has `size` elements."""
+        weight = size / self._size if self._kinds[value] is Mean else 1
+        self._parts[value].append(result.item() * weight)
+
+    def finish(self, values: dict[int, Array]) -> None:
+        """Write each total into its array."""
+        for value, kind in self._kinds.items():
+            values[value][...] = _TOTALS[kind].reduce(self._parts[value], initial=None)
 
 
 def _kernel(op: Op) -> Kernel:

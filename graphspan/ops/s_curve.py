@@ -1,0 +1,44 @@
+"""Functions that rise from -1 to 1, in float32 steps that IEEE 754 defines to the bit."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from graphspan.graph.op import Array, ArrayModule
+
+# The temporaries of so many elements stay in the level 2 cache.
+_PART = 1 << 15
+
+
+class SCurve(NamedTuple):
+    """`t / sqrt(1 + t * t)` with `t = x * p(x * x)`, which no rounding can carry past 1."""
+
+    # p, highest power first.
+    polynomial: tuple[float, ...]
+    # From here on, the result is 1.
+    limit: float
+
+    def __call__(self, xp: ArrayModule, x: Array, out: Array = None) -> Array:
+        """For float32 and narrower. `out` may be `x`."""
+        if xp is not np or x.size <= 2 * _PART or not x.flags.c_contiguous:
+            return self._at(xp, x, out)
+        out = np.empty_like(x) if out is None else out
+        if not out.flags.c_contiguous:
+            return self._at(xp, x, out)
+        given, made = x.reshape(-1), out.reshape(-1)
+        for start in range(0, x.size, _PART):
+            self._at(xp, given[start : start + _PART], made[start : start + _PART])
+        return out
+
+    def _at(self, xp: ArrayModule, x: Array, out: Array) -> Array:
+        clipped = x.astype(np.float32, copy=False).clip(-self.limit, self.limit)
+        squared = clipped * clipped
+        t = squared * self.polynomial[0]
+        for coefficient in self.polynomial[1:-1]:
+            t += coefficient
+            t *= squared
+        t += self.polynomial[-1]
+        t *= clipped
+        squared = t * t
+        squared += 1
+        return xp.true_divide(t, xp.sqrt(squared), out=out).astype(x.dtype, copy=False)

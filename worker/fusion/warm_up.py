@@ -1,0 +1,84 @@
+"""When a group's loop is compiled: once that would have paid, and beside the steps."""
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from graphspan.worker.fusion.fused import Fused
+from graphspan.worker.fusion.native import UnsuitableError
+
+logger = logging.getLogger(__name__)
+
+# What a loop saves on each node but one: a call into NumPy, and a pass over each byte.
+_CALL_S, _BYTE_S = 6e-7, 7e-11
+# What entering it costs, and again for each input.
+_ENTRY_S, _INPUT_S = 1.5e-5, 5e-7
+# A process loads LLVM once loops would have saved it this long.
+_LOAD_S = 0.2
+# What writing a loop's text takes, and again for each node.
+_WRITE_S, _NODE_S = 1e-3, 3e-5
+
+
+def gain_s(nodes: int, inputs: int, nbytes: int) -> float:
+    """About how much sooner a loop would be done with a group, on tensors of this size."""
+    return (nodes - 1) * (_CALL_S + nbytes * _BYTE_S) - _ENTRY_S - inputs * _INPUT_S
+
+
+class _Account:
+    """The process compiles for no longer than it has lost by not having compiled.
+
+    Threads may race for `credit_s`, which is an estimate anyway.
+    """
+
+    def __init__(self) -> None:
+        self.credit_s = -_LOAD_S
+        self.compiling = threading.Lock()
+        self.is_broken = False
+
+
+_account = _Account()
+
+
+class Candidate:
+    """A group at certain shapes and strides. Until it has a `loop`, it runs as `meanwhile`."""
+
+    def __init__(
+        self, meanwhile: Fused | None, build: Callable[[], Fused], nodes: int, gain_s: float
+    ) -> None:
+        self.meanwhile = meanwhile
+        self.loop: Fused | None = None
+        self.wants_loop = gain_s > 0 and not _account.is_broken
+        self._build, self._gain_s = build, gain_s
+        self._missed_s, self._cost_s = 0.0, _WRITE_S + nodes * _NODE_S
+
+    def miss(self) -> None:
+        """Note a run without the loop. Compiling has a thread of its own, so no step waits."""
+        self._missed_s += self._gain_s
+        _account.credit_s += self._gain_s
+        repays = self._missed_s >= self._cost_s and _account.credit_s >= 0
+        if repays and _account.compiling.acquire(blocking=False):
+            self.wants_loop = False
+            try:
+                # No daemon: a process that exits while LLVM is at work can crash.
+                threading.Thread(target=self._work, name="graphspan-llvm", daemon=False).start()
+            except RuntimeError:  # The process is ending, or can have no more threads.
+                _account.compiling.release()
+
+    def _work(self) -> None:
+        try:
+            self.compile()
+        finally:
+            _account.credit_s -= time.thread_time() if self.loop else self._missed_s
+            _account.compiling.release()
+
+    def compile(self) -> None:
+        """Block until the loop is there, or is known to be impossible, which only costs speed."""
+        self.wants_loop = False
+        try:
+            with contextlib.suppress(UnsuitableError):
+                self.loop = None if _account.is_broken else self._build()
+        except Exception as error:
+            _account.is_broken = True
+            logger.warning("fused groups stay on NumPy, since a loop did not compile: %r", error)
