@@ -10,7 +10,8 @@ from graphspan import errors
 from graphspan.cluster import status
 from graphspan.cluster.history import remember_weakly
 from graphspan.cluster.jobs import JobSpec
-from graphspan.cluster.launching import Launcher, start_request
+from graphspan.cluster.launching import Launcher
+from graphspan.cluster.preflight import start_request
 from graphspan.cluster.request import Request
 from graphspan.cluster.settings import ClusterSettings, OpModule, checked_ray_address
 from graphspan.cluster.status import TaskInfo

@@ -2,25 +2,17 @@
 
 import contextlib
 import dataclasses
-import os
-import shutil
 import socket
-import time
 from collections.abc import Mapping
 from typing import Any
 
-import psutil
-
 from graphspan import errors
-from graphspan.cluster import records, status
+from graphspan.cluster import private_processes, records, status
 from graphspan.cluster.jobs import JobSpec
 from graphspan.cluster.launching import (
-    FOLDER_PREFIX,
-    STOP_TIMEOUT_S,
     Launcher,
-    resolve_ray,
-    start_request,
 )
+from graphspan.cluster.preflight import resolve_ray, start_request
 from graphspan.cluster.records import Record
 from graphspan.cluster.request import Request, Started
 from graphspan.cluster.settings import ClusterSettings
@@ -40,7 +32,7 @@ def up(
             started = record.started._replace(existed=True)
         else:
             if record is not None:
-                _stop_private_ray(record)
+                private_processes.stop(record)
             started = _start(name, request)
     if differences := _differences(started.description, request.description):
         raise errors.AlreadyExistsError(
@@ -99,8 +91,7 @@ def _check_same_ray(record: Record, request: Request) -> None:
 
 def _is_running(record: Record) -> bool:
     if record.started.ray is None:
-        launcher = _launcher_of(record)
-        return launcher is not None and _has_its_ray(launcher)
+        return private_processes.are_running(record)
     try:
         status.master_pid(record.started.master)
     except (errors.UnavailableError, errors.UnauthenticatedError):
@@ -160,7 +151,7 @@ def down(name: str, ray: str | None) -> bool:
         elif record is None:
             return False
         elif record.started.ray is None:
-            removed = _stop_private_ray(record)
+            removed = private_processes.stop(record)
         else:
             removed = _remove_recorded(record)
         records.forget(name)
@@ -182,61 +173,4 @@ def _remove_recorded(record: Record) -> bool:
         if _is_running(record) or record.host != socket.gethostname():
             raise
         # From the host that started it, neither its Ray nor its master is there any more.
-        return False
-
-
-def _launcher_of(record: Record) -> psutil.Process | None:
-    """The process id may have gone to another process since, but the folder is only this one's."""
-    with contextlib.suppress(psutil.Error):
-        if record.folder in (process := psutil.Process(record.pid)).cmdline():
-            return process
-    if record.host != socket.gethostname():
-        raise errors.FailedPreconditionError(
-            message=f"the cluster {record.name!r} was started on the host {record.host}; run this "
-            f"there, or choose another --name. If that host is gone, delete its record in "
-            "~/.graphspan/clusters."
-        )
-    return None
-
-
-def _has_its_ray(launcher: psutil.Process) -> bool:
-    """Nothing restarts the node's own process, and all the actors end with it."""
-    with contextlib.suppress(psutil.NoSuchProcess):
-        for child in launcher.children():
-            with contextlib.suppress(psutil.NoSuchProcess):
-                if child.name() == "raylet" and _is_alive(child):
-                    return True
-    return False
-
-
-def _stop_private_ray(record: Record) -> bool:
-    if record.folder is None or not os.path.basename(record.folder).startswith(FOLDER_PREFIX):
-        return False  # No launcher has made it.
-    if (launcher := _launcher_of(record)) is not None:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            launcher.terminate()
-        _wait_for_end([launcher])
-    # What a launcher that was killed, or is stuck, has left: its session, working in its folder.
-    folder = os.path.realpath(record.folder) + os.sep
-    killed = []
-    for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error, OSError):
-            if os.getsid(process.pid) == record.pid and process.cwd().startswith(folder):
-                process.kill()
-                killed.append(process)
-    _wait_for_end(killed)  # Until then they have their ports, and write to the folder.
-    shutil.rmtree(record.folder, ignore_errors=True)
-    return launcher is not None or bool(killed)
-
-
-def _wait_for_end(processes: list[psutil.Process]) -> None:
-    deadline = time.monotonic() + STOP_TIMEOUT_S
-    while any(map(_is_alive, processes)) and time.monotonic() < deadline:
-        time.sleep(0.02)
-
-
-def _is_alive(process: psutil.Process) -> bool:
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
         return False

@@ -1,4 +1,4 @@
-"""The caller's end of `graphspan.cluster.launcher`, and the requests to make of one."""
+"""The caller's end of `graphspan.cluster.launcher`."""
 
 import contextlib
 import json
@@ -11,21 +11,16 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from graphspan import errors
-from graphspan.cluster.jobs import JobSpec, task_specs
 from graphspan.cluster.last_words import last_words
+from graphspan.cluster.preflight import JOB_CONFIG
 from graphspan.cluster.quiet import quiet_environment
-from graphspan.cluster.request import DETACH, Caller, Request, Started
-from graphspan.cluster.settings import ClusterSettings, checked_ray_address
-from graphspan.cluster.shortage import explain_shortage
+from graphspan.cluster.request import DETACH, Request, Started
 from graphspan.cluster.status import list_tasks
 from graphspan.protocol.messages import decode_error
-from graphspan.wire.token import load_or_create_token
-from graphspan.worker.gpu.discovery import count_visible_gpus
 
 FOLDER_PREFIX = "graphspan-"
 STOP_TIMEOUT_S = 20.0
@@ -36,55 +31,6 @@ _RUNTIME_ENV_TIMEOUT_S = 600.0  # What Ray gives itself to install packages.
 _JOIN_TIMEOUT_S = 30.0
 # Ray adds about 70 characters for its socket files, whose paths may have 107.
 _LONGEST_TEMP_DIR = 16
-# Ray's job server tells a job its runtime environment through this.
-_JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
-
-
-def start_request(
-    jobs: Mapping[str, int | JobSpec],
-    settings: ClusterSettings,
-    ray: str | None = None,
-    name: str | None = None,
-) -> Request:
-    """Check all that can be checked before a process starts. Without `ray`, Ray is private."""
-    if sys.platform != "linux":
-        raise errors.UnimplementedError(
-            message="a cluster needs Linux; here, use Session() or a cluster on another host"
-        )
-    tasks = task_specs(jobs, len(os.sched_getaffinity(0)))
-    if ray is not None:
-        address, environment = resolve_ray(ray), _enclosing_runtime_env()
-        return Request("start", address, name, tasks, settings, load_or_create_token(), environment)
-    demands = {task.name: {"GPU": task.gpus} for task in tasks if task.gpus}
-    gpus = count_visible_gpus() if demands else 0
-    # Fractions share a card, but no fraction spans two.
-    cards = [{"GPU": 1.0}] * gpus if all(task.gpus <= 1 for task in tasks) else [{"GPU": gpus}]
-    if lines := explain_shortage(demands, cards):
-        raise ValueError(
-            f"this host has {gpus} GPUs, which is too few for the jobs:\n  " + "\n  ".join(lines)
-        )
-    caller = Caller(str(Path.home()), [os.path.abspath(entry) for entry in sys.path])
-    return Request("start", None, name, tasks, settings, load_or_create_token(), {}, caller, gpus)
-
-
-def resolve_ray(address: str) -> str:
-    """For "auto", prefer the Ray that this process has joined, then the one in RAY_ADDRESS."""
-    if checked_ray_address(address) != "auto":
-        return address
-    if (context := _ray_context()) is not None:
-        return str(context.gcs_address)
-    return checked_ray_address(os.environ.get("RAY_ADDRESS") or address)
-
-
-def _ray_context() -> Any:
-    ray = sys.modules.get("ray")
-    return ray.get_runtime_context() if ray is not None and ray.is_initialized() else None
-
-
-def _enclosing_runtime_env() -> dict[str, Any]:
-    if (context := _ray_context()) is not None:
-        return dict(context.runtime_env)
-    return dict(json.loads(os.environ.get(_JOB_CONFIG, "{}")).get("runtime_env") or {})
 
 
 def _new_folder() -> Path:
@@ -158,7 +104,7 @@ class Launcher:
 
     def _spawn(self, reply: int, private: bool, stays: bool) -> None:
         environment = quiet_environment(self.folder / "home") if private else dict(os.environ)
-        environment.pop(_JOB_CONFIG, None)
+        environment.pop(JOB_CONFIG, None)
         # Each session's threads would take another malloc arena, and each keeps what is freed.
         environment.setdefault("MALLOC_ARENA_MAX", "2")
         # The launcher and the actors of a private Ray must import this very graphspan.

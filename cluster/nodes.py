@@ -20,7 +20,7 @@ _MASTER_PORTS = range(20000, 30000)
 _PORT_TRIES = 100
 
 
-class Node(NamedTuple):
+class RayNode(NamedTuple):
     """A live node."""
 
     id: str
@@ -33,21 +33,21 @@ class Node(NamedTuple):
         return NodeAffinitySchedulingStrategy(self.id, soft=False)
 
 
-def live_nodes() -> list[Node]:
+def live_nodes() -> list[RayNode]:
     """The head comes first."""
     nodes = [
-        Node(node["NodeID"], node["NodeManagerAddress"], node["Resources"])
+        RayNode(node["NodeID"], node["NodeManagerAddress"], node["Resources"])
         for node in ray.nodes()  # type: ignore[no-untyped-call]
         if node["Alive"]
     ]
     return sorted(nodes, key=lambda node: "node:__internal_head__" not in node.resources)
 
 
-def _on(node: Node, function: Callable[..., Any], *args: Any) -> Any:
+def _on(node: RayNode, function: Callable[..., Any], *args: Any) -> Any:
     return ray.remote(function).options(num_cpus=0, scheduling_strategy=node.pin).remote(*args)
 
 
-def check_installations(nodes: Sequence[Node]) -> dict[str, int]:
+def check_installations(nodes: Sequence[RayNode]) -> dict[str, int]:
     """Return each node's cores, by id. Raises FailedPreconditionError for another graphspan."""
 
     # Nested, so that it travels as code and runs where graphspan is missing.
@@ -93,7 +93,7 @@ def check_installations(nodes: Sequence[Node]) -> dict[str, int]:
     return {node.id: found["cores"] for node, found in zip(nodes, theirs, strict=True)}
 
 
-def choose_master_port(node: Node, bind: str, port: int | None) -> int:
+def choose_master_port(node: RayNode, bind: str, port: int | None) -> int:
     """Return `port`, or another if it is None, once `node` has shown that it can listen there."""
     ports = [port] if port else random.sample(_MASTER_PORTS, _PORT_TRIES)
     chosen: int | errors.OpError = ray.get(_on(node, _first_free, bind, ports))

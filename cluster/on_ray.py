@@ -23,7 +23,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from graphspan import errors
 from graphspan.cluster import actors
 from graphspan.cluster.jobs import TaskSpec
-from graphspan.cluster.nodes import Node, check_installations, choose_master_port, live_nodes
+from graphspan.cluster.nodes import RayNode, check_installations, choose_master_port, live_nodes
 from graphspan.cluster.request import Request, Started
 from graphspan.cluster.settings import WILDCARD, ClusterSettings
 from graphspan.cluster.shortage import explain_shortage
@@ -179,7 +179,7 @@ class Deployment:
 
 
 def _check_reach(
-    master: Address, head: Node, tasks: Sequence[TaskSpec], homes: Sequence[Node]
+    master: Address, head: RayNode, tasks: Sequence[TaskSpec], homes: Sequence[RayNode]
 ) -> None:
     with contextlib.suppress(OSError):
         if ipaddress.ip_address(socket.gethostbyname(master.host)).is_loopback:
@@ -192,7 +192,7 @@ def _check_reach(
 
 
 def _share_cores(
-    tasks: Sequence[TaskSpec], homes: Sequence[Node], cores: dict[str, int]
+    tasks: Sequence[TaskSpec], homes: Sequence[RayNode], cores: dict[str, int]
 ) -> list[TaskSpec]:
     """Give each task that names no `cpus` an even share of its node, for its kernels."""
     counts = collections.Counter(node.id for node in homes)

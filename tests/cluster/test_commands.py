@@ -66,7 +66,6 @@ def test_a_cluster_outlives_up_and_ends_with_down(graphspan, tmp_path, fresh_gra
     assert "no cluster named 'mine'" in graphspan("status", "mine", status=1).stderr
 
 
-@pytest.mark.slow
 @pytest.mark.timeout(400)
 def test_two_ups_at_once_start_one_cluster_and_a_crashed_one_is_replaced(graphspan):
     up = ["up", "--job", "worker=1", "--json"]
