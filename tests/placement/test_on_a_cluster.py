@@ -150,7 +150,6 @@ def test_input_pipelines_and_savers_work(cluster, tmp_path):
         np.testing.assert_allclose(session.run(totals), expected, atol=1e-5)
 
 
-@pytest.mark.slow
 def test_a_model_runs_on_workers_that_each_hold_a_part_of_it():
     rng = np.random.default_rng(0)
     matrices = rng.standard_normal((12, 1024, 1024), np.float32) / 32
