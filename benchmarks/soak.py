@@ -23,6 +23,7 @@ import graphspan as gs
 
 STEPS, SESSIONS, KILLED_CLIENTS, KILLED_WORKERS = 100_000, 500, 50, 20
 ROUNDS = 10
+SETTLE_S = 1.5
 MEMORY_SLACK_MIB = 16
 # A pool keeps as many buffers as were ever in use at once, and that depends on timing. Each has a
 # descriptor. A leak of one for each fault would be well above this in a full run.
@@ -56,6 +57,7 @@ class Usage(NamedTuple):
     memory_mib: int
     threads: int
     descriptors: int
+    # Those of tensors, and connections' mailboxes.
     segments: int
 
     def exceeds(self, earlier: "Usage") -> bool:
@@ -111,7 +113,7 @@ class Soak:
         self.endless = gs.while_loop(lambda v: v[0] > 0, self._circle, [self.y])
         self.steps = 0
         self.session = gs.Session(cluster.target)
-        self.session.run(self.count.initializer)
+        self.session.run([self.count.initializer, self.table.initializer])
 
     def _circle(self, value: gs.Tensor) -> gs.Tensor:
         for task in (VICTIM, PS, SURVIVOR):
@@ -176,6 +178,16 @@ class Soak:
         self.run_steps(steps)
         self.open_sessions(sessions)
 
+    def settle(self) -> None:
+        """Give every link its mailboxes, and let the memory of closed sessions go back.
+
+        A killed worker's links begin again without, and get them once they have been used a little.
+        """
+        for _ in range(50):
+            self.session.run([self.peak, self.y], {self.x: np.zeros(LARGE, np.float32)})
+        self.run_round(500, 4, 0, 0)
+        time.sleep(SETTLE_S)
+
     def measure(self) -> dict[str, Usage]:
         gc.collect()
         pids = {"master": self.cluster.master_pid, **{t.name: t.pid for t in self.cluster.tasks()}}
@@ -201,11 +213,14 @@ def main() -> None:
         soak = Soak(cluster)
         with contextlib.closing(soak.session):
             soak.run_round(500, 4, 1, 1)  # Starts the threads and links that are made on first use.
-            time.sleep(1)
+            soak.settle()
             before, processes = soak.measure(), count_processes()
             for n in range(ROUNDS):
                 soak.run_round(*(t * (n + 1) // ROUNDS - t * n // ROUNDS for t in totals))
-            soak.run_round(500, 4, 0, 0)
+                if n + 1 == ROUNDS // 2:
+                    soak.settle()
+                    halfway = soak.measure()
+            soak.settle()
             after = before
 
             def is_flat() -> bool:
@@ -217,10 +232,12 @@ def main() -> None:
             flat = wait_until(is_flat, 10)
             processes_after = count_processes()
     print("{:,} steps, {} sessions, {} killed clients, {} killed workers\n".format(*totals))
+    print("Before, halfway and after:\n")
     print("| Process | Memory, MiB | Threads | Descriptors | Shared-memory segments |")
     print("|---|---|---|---|---|")
     for name in before:
-        cells = (f"{a} → {b}" for a, b in zip(before[name], after[name], strict=True))
+        series = zip(before[name], halfway[name], after[name], strict=True)
+        cells = (" → ".join(map(str, values)) for values in series)
         print(f"| {name} | {' | '.join(cells)} |")
     print(f"\nProcesses: {processes} → {processes_after}. {'Flat' if flat else 'NOT FLAT'}.")
     sys.exit(not flat)
