@@ -301,13 +301,3 @@ def scatter_nd(indices: Any, updates: Any, shape: Any, name: str | None = None) 
     with name_scope(name, "ScatterNd", [indices, updates, shape]) as scope:
         picks, x = convert_indices(indices, "indices"), convert_to_tensor(updates, name="updates")
         return emit(ScatterNd(0), picks, x, convert_indices(shape, "shape"), name=scope)
-
-
-def __getattr__(name: str) -> Any:  # For imports that are still to be moved.
-    from importlib import import_module
-
-    if name in ("unsorted_segment_sum",):
-        return getattr(import_module("graphspan.ops.segments"), name)
-    if name in ("has_duplicates", "put_rows", "ufunc_at_rows"):
-        return getattr(import_module("graphspan.ops.row_kernels"), name)
-    raise AttributeError(name)

@@ -266,11 +266,3 @@ def unstack(
             raise ValueError(f"unstack needs num, the length of axis {axis} of shape {x.shape}")
         op = Unpack(operator.index(axis), operator.index(num))
         return list(add_node(op, [x], scope).outputs)
-
-
-def __getattr__(name: str) -> Any:  # For imports that are still to be moved.
-    from importlib import import_module
-
-    if name in ("Tile", "tile", "reverse", "Reverse"):
-        return getattr(import_module("graphspan.ops.rearranging"), name)
-    raise AttributeError(name)
