@@ -9,7 +9,7 @@ import pytest
 import graphspan
 
 HEAVY = {
-    *("ray", "cupy", "numba", "onnx", "tensorflow", "absl"),
+    *("ray", "cupy", "numba", "llvmlite", "onnx", "tensorflow", "absl"),
     *("yaml", "typer", "rich", "safetensors"),
 }
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from graphspan._wording import clipped
 from graphspan.graph import dtypes
 from graphspan.graph.dtypes import DType
 from graphspan.graph.tensor_shape import Dimension, TensorShape
@@ -75,5 +76,4 @@ def _fits(array: NDArray[Any], dtype: DType) -> bool:
 
 
 def _brief(value: Any) -> str:
-    text = repr(value)
-    return text if len(text) <= 80 else f"{text[:77]}..."
+    return clipped(repr(value), 80)

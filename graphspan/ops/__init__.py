@@ -36,7 +36,7 @@ Mostly for imported models
     bits, external, fourier, function_boundary, keeping_reshape, quantized_matmul, rows,
     suppression
 Parts of kernels, with no op of their own
-    blas, patches, row_kernels, row_sums, short_axes
+    blas, patches, row_kernels, row_sums, s_curve, short_axes
 Walks over a graph that is being built
     ancestry, rebuild
 """
