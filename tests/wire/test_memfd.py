@@ -1,0 +1,20 @@
+"""Shared memory on a Python without `os.memfd_create`, such as conda's."""
+
+import errno
+import os
+import subprocess
+import sys
+
+import pytest
+
+from graphspan.wire import memfd
+
+
+def test_the_c_library_makes_the_file(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    with open(memfd.create("mine"), "rb") as file:
+        assert os.readlink(f"/proc/self/fd/{file.fileno()}").startswith("/memfd:mine")
+        assert not os.get_inheritable(file.fileno())
+    with pytest.raises(OSError) as refused:
+        memfd.create("long" * 100)
+    assert refused.value.errno == errno.EINVAL
