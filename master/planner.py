@@ -23,10 +23,7 @@ from graphspan.master.validate import check_node, check_signature
 from graphspan.placement.devices import DeviceSet
 from graphspan.placement.placer import Choice
 from graphspan.placement.work import is_copied
-from graphspan.protocol.partition import (
-    Fetch,
-    Partition,
-)
+from graphspan.protocol.partition import Fetch, Partition
 from graphspan.protocol.placement import FeedShapes, Forecast, Profile
 from graphspan.protocol.settings import MeasuredCosts, Optimizations, SessionSettings
 
