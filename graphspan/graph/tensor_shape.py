@@ -51,6 +51,10 @@ class Dimension:
         """Whether both could be the same number."""
         return compatible((self.value,), (Dimension(other).value,))
 
+    def merge_with(self, other: Any) -> "Dimension":
+        """Whichever of the two is known. Raises ValueError if they disagree."""
+        return TensorShape([self]).merge_with([other])[0]
+
     def __index__(self) -> int:
         if self.value is None:
             raise TypeError("this dimension is unknown until the step runs; use shape(tensor)")
@@ -166,6 +170,27 @@ class TensorShape:
     def assert_has_rank(self, rank: int) -> None:
         """Raise ValueError if the rank is known to be another."""
         self.with_rank(rank)
+
+    def assert_same_rank(self, other: Any) -> None:
+        """Raise ValueError if both ranks are known, and differ."""
+        if (dims := as_shape(other)) is not None:
+            self.assert_has_rank(len(dims))
+
+    def assert_is_fully_defined(self) -> None:
+        """Raise ValueError unless the rank and every dimension are known."""
+        if not self.is_fully_defined():
+            raise ValueError(f"shape {self} is not fully defined")
+
+    def most_specific_compatible_shape(self, other: Any) -> "TensorShape":
+        """What both shapes agree on."""
+        dims = as_shape(other)
+        if self._dims is None or dims is None or len(dims) != len(self._dims):
+            return TensorShape(None)
+        return TensorShape([a if a == b else None for a, b in zip(self._dims, dims, strict=True)])
+
+    def as_proto(self) -> TensorShapeProto:
+        """This shape, with the fields of TensorFlow's proto."""
+        return TensorShapeProto(self._dims)
 
     def merge_with(self, other: Any) -> "TensorShape":
         """Combine what both shapes know. Raises ValueError if they disagree."""

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from graphspan.graph import dtypes
+from graphspan.graph import dtypes, nest
 from graphspan.graph.defaults import control_dependencies, name_scope
-from graphspan.graph.tensor import Tensor
+from graphspan.graph.tensor import Operation, Tensor
 from graphspan.ops.checks import Assert
 from graphspan.ops.control_flow import cond
-from graphspan.ops.core import is_tensor
+from graphspan.ops.core import group, identity, is_tensor
 from graphspan.ops.joining import stack
 from graphspan.ops.ranking import argmax
 from graphspan.ops.reductions import count_nonzero
@@ -27,13 +27,11 @@ def case(
     """The result of the first function whose predicate holds, or else of `default`.
 
     The pairs are a list, or a dict, which is tried in the order of the predicates' names. Without
-    `default`, the last function takes that role and its predicate is not used. With `exclusive`,
-    the step fails if several predicates hold. The functions and `strict` are as for `cond`.
+    `default`, the step fails if no predicate holds, and with `exclusive`, if several do. The
+    functions and `strict` are as for `cond`.
     """
     pairs = _checked_pairs(pred_fn_pairs)
-    if default is None:
-        default = pairs.pop()[1]
-    if not callable(default):
+    if default is not None and not callable(default):
         raise TypeError(f"default must be a function without arguments; got {default!r}")
     with name_scope(name, "case", pairs):
         holds = stack([*[reshape(predicate, []) for predicate, _ in pairs], True])
@@ -41,9 +39,23 @@ def case(
         if exclusive:
             message = "case has exclusive=True, but several predicates hold:"
             checks.append(Assert(count_nonzero(holds[:-1]) <= 1, [message, holds[:-1]], -1))
+        branches = [branch for _, branch in pairs]
+        if default is None:
+            message = "case has no default, and no predicate holds"
+            checks.append(Assert(count_nonzero(holds[:-1]) > 0, [message]))
+        else:
+            branches.append(default)
         with control_dependencies(checks):
             index = argmax(holds)
-        return _choose(index, [*[branch for _, branch in pairs], default], 0, strict)
+            if len(branches) == 1:  # No `cond` will carry the check to the results.
+                return nest.map_structure(_after_the_checks, branches[0]())
+        return _choose(index, branches, 0, strict)
+
+
+def _after_the_checks(result: Any) -> Any:
+    if isinstance(result, Operation):
+        return group(result)
+    return None if result is None else identity(result)
 
 
 def _checked_pairs(given: Any) -> list[tuple[Any, Branch]]:

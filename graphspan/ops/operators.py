@@ -8,10 +8,11 @@ import numpy as np
 
 from graphspan.graph import dtypes, hooks
 from graphspan.graph.defaults import name_scope
+from graphspan.graph.op import Op
 from graphspan.graph.tensor import Tensor
-from graphspan.ops import arithmetic, division, logic, masking, matmul, slicing
+from graphspan.ops import arithmetic, bits, division, logic, masking, matmul, slicing
 from graphspan.ops.arguments import holds_tensor
-from graphspan.ops.core import convert_alike, is_tensor
+from graphspan.ops.core import convert_alike, emit, is_tensor
 from graphspan.ops.shapes import squeeze
 
 
@@ -39,6 +40,17 @@ def _rank(x: Any) -> int | None:
     return None if holds_tensor(x) else np.ndim(x)
 
 
+def _on_bools_or_bits(logical: Callable[..., Tensor], bitwise: Op) -> Callable[..., Tensor]:
+    def apply(*operands: Any, name: str | None = None) -> Tensor:
+        if not any(is_tensor(x) and x.dtype.is_integer for x in operands):
+            return logical(*operands, name=name)
+        with name_scope(name, bitwise.type, operands) as scope:
+            inputs = convert_alike(**dict(zip("xy", operands, strict=False)))
+            return emit(bitwise, *inputs, name=scope)
+
+    return apply
+
+
 # These name their node after the operator. The rest keep their function's default name.
 _NAMED_AFTER_OPERATOR: dict[str, Callable[..., Tensor]] = {
     "add": arithmetic.add,
@@ -49,9 +61,9 @@ _NAMED_AFTER_OPERATOR: dict[str, Callable[..., Tensor]] = {
     "mod": division.floormod,
     "pow": arithmetic.pow,
     "matmul": _matmul,
-    "and": logic.logical_and,
-    "or": logic.logical_or,
-    "xor": logic.logical_xor,
+    "and": _on_bools_or_bits(logic.logical_and, bits.BitwiseAnd()),
+    "or": _on_bools_or_bits(logic.logical_or, bits.BitwiseOr()),
+    "xor": _on_bools_or_bits(logic.logical_xor, bits.BitwiseXor()),
 }
 
 hooks.operators.update(
@@ -62,6 +74,6 @@ hooks.operators.update(
     ge=logic.greater_equal,
     neg=arithmetic.negative,
     abs=arithmetic.abs,
-    invert=logic.logical_not,
+    invert=_on_bools_or_bits(logic.logical_not, bits.Invert()),
     getitem=_getitem,
 )

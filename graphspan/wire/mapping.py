@@ -5,6 +5,7 @@ import functools
 import mmap
 import os
 from pathlib import Path
+from typing import Any
 
 # In huge pages, a tensor is read a quarter faster, and its memory is made several times faster.
 _HUGE_PAGE = 2 << 20
@@ -18,7 +19,7 @@ _PROT_NONE, _MAP_FIXED, _MADV_COLLAPSE = 0, 0x10, 25
 def libc() -> ctypes.CDLL:
     """Python's own mmap keeps a descriptor open for each mapping, and a client may have few."""
     library = ctypes.CDLL(None, use_errno=True)
-    span = [ctypes.c_void_p, ctypes.c_size_t]
+    span: list[Any] = [ctypes.c_void_p, ctypes.c_size_t]
     library.mmap.restype = ctypes.c_ssize_t
     library.mmap.argtypes = [*span, *[ctypes.c_int] * 3, ctypes.c_long]
     library.munmap.argtypes = span

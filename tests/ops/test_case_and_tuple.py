@@ -31,12 +31,19 @@ def test_case_runs_and_differentiates_only_the_branch_taken():
         assert session.run(y, {x: -1}) == 1
 
 
-def test_case_tries_a_dict_by_name_and_falls_back_on_the_last_function():
+def test_case_tries_a_dict_by_name():
     z, y, no = gs.constant(True, name="z"), gs.constant(True, name="y"), gs.constant(False)
     assert run(gs.case({z: returning(1), y: returning(2)}, returning(3))) == 2
-    assert run(gs.case([(no, returning(1)), (no, returning(2))])) == 2
-    assert run(gs.case([(no, returning(1))])) == 1
     assert run(gs.case([(z, lambda: [z])], lambda: [no], strict=True)) == [True]
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_a_case_without_a_default_fails_if_no_predicate_holds(count):
+    x, outside = gs.placeholder(gs.int32, []), gs.constant(7)
+    result = gs.case([(gs.equal(x, n), lambda: outside) for n in range(count)])
+    assert run(result, {x: count - 1}) == 7
+    with pytest.raises(gs.errors.InvalidArgumentError, match="no predicate holds"):
+        run(result, {x: count})
 
 
 def test_an_exclusive_case_fails_if_two_predicates_hold():
