@@ -1,9 +1,12 @@
 """Every link in the manual leads somewhere, and every file that it names is there."""
 
+import operator
 import re
 
 import pytest
 from support.manual import FENCED, PAGES, ROOT
+
+import graphspan as gs
 
 each_page = pytest.mark.parametrize("page", PAGES.values(), ids=PAGES)
 
@@ -44,3 +47,11 @@ def test_the_readme_lists_every_page():
     assert set(re.findall(r"\(docs/([\w-]+\.md)", prose(ROOT / "README.md"))) >= {*PAGES} - {
         "README.md"
     }
+
+
+@each_page
+def test_the_names_and_benchmarks_that_a_page_uses_exist(page):
+    for name in re.findall(r"\bgs\.(\w+(?:\.\w+)*)", prose(page)):
+        operator.attrgetter(name)(gs)
+    for module in re.findall(r"python -m benchmarks\.(\w+)", page.read_text()):
+        assert any(ROOT.glob(f"benchmarks/{module}*")), module
