@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from graphspan.wire import mapping
+from graphspan.wire import mapping, memfd
 
-CAN_SHARE = hasattr(os, "memfd_create")
+CAN_SHARE = memfd.AVAILABLE
 
 _segment_ids = itertools.count()
 
@@ -61,7 +61,7 @@ class Segment(Buffer):
     @classmethod
     def create(cls, size: int, label: str = "tensors") -> "Segment":
         """Raises OSError if there is no room, rather than SIGBUS at a later write."""
-        descriptor = os.memfd_create(f"graphspan-{label}")
+        descriptor = memfd.create(f"graphspan-{label}")
         try:
             mapping.allocate(descriptor, size)
         except OSError:
