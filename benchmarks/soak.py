@@ -57,11 +57,12 @@ class Usage(NamedTuple):
     memory_mib: int
     threads: int
     descriptors: int
-    # Those of tensors, and connections' mailboxes.
     segments: int
+    mailboxes: int
+    unix_sockets: int
 
     def exceeds(self, earlier: "Usage") -> bool:
-        memory_mib, threads, descriptors, segments = (
+        memory_mib, threads, descriptors, segments, *_ = (
             now - then for now, then in zip(self, earlier, strict=True)
         )
         return (
@@ -69,6 +70,8 @@ class Usage(NamedTuple):
             or threads > 0
             or descriptors > max(segments, 0)
             or segments > SEGMENT_SLACK
+            # An open connection gets one for each direction, whenever that has seen enough use.
+            or self.mailboxes > 2 * self.unix_sockets
         )
 
 
@@ -78,7 +81,9 @@ def usage_of(processes: list[psutil.Process]) -> Usage:
         sum(process.memory_info().rss for process in processes) >> 20,
         sum(process.num_threads() for process in processes),
         sum(process.num_fds() for process in processes),
-        maps.count("memfd:graphspan"),
+        maps.count("memfd:graphspan-tensors"),
+        maps.count("memfd:graphspan-mailbox"),
+        sum(len(process.net_connections("unix")) for process in processes),
     )
 
 
@@ -113,7 +118,7 @@ class Soak:
         self.endless = gs.while_loop(lambda v: v[0] > 0, self._circle, [self.y])
         self.steps = 0
         self.session = gs.Session(cluster.target)
-        self.session.run([self.count.initializer, self.table.initializer])
+        self.session.run(self.count.initializer)
 
     def _circle(self, value: gs.Tensor) -> gs.Tensor:
         for task in (VICTIM, PS, SURVIVOR):
@@ -179,12 +184,7 @@ class Soak:
         self.open_sessions(sessions)
 
     def settle(self) -> None:
-        """Give every link its mailboxes, and let the memory of closed sessions go back.
-
-        A killed worker's links begin again without, and get them once they have been used a little.
-        """
-        for _ in range(50):
-            self.session.run([self.peak, self.y], {self.x: np.zeros(LARGE, np.float32)})
+        """Reopen the links that a killed worker had, and let closed sessions' memory go back."""
         self.run_round(500, 4, 0, 0)
         time.sleep(SETTLE_S)
 
@@ -233,8 +233,8 @@ def main() -> None:
             processes_after = count_processes()
     print("{:,} steps, {} sessions, {} killed clients, {} killed workers\n".format(*totals))
     print("Before, halfway and after:\n")
-    print("| Process | Memory, MiB | Threads | Descriptors | Shared-memory segments |")
-    print("|---|---|---|---|---|")
+    print("| Process | Memory, MiB | Threads | Descriptors | Segments | Mailboxes | Unix sockets |")
+    print("|---|---|---|---|---|---|---|")
     for name in before:
         series = zip(before[name], halfway[name], after[name], strict=True)
         cells = (" → ".join(map(str, values)) for values in series)
