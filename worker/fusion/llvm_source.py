@@ -10,6 +10,7 @@ dimensions, and each array's strides. `arguments` has the address of each array,
 buffers, and each scalar as a float64. So one text serves all sizes that broadcast alike.
 """
 
+import itertools
 import struct
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -160,7 +161,7 @@ class LoopSource:
         ]
         for k, varies in enumerate(arrays):
             pointer = f"%a{k}"
-            for axis in np.flatnonzero(varies):
+            for axis in itertools.compress(range(rank), varies):
                 lines.append(f"%o{k}.{axis} = mul i64 %i{axis}, %s{k}.{axis}")
                 lines.append(f"%a{k}.{axis} = getelementptr i8, ptr {pointer}, i64 %o{k}.{axis}")
                 pointer = f"%a{k}.{axis}"

@@ -14,28 +14,39 @@ _SIGNATURE = ctypes.CFUNCTYPE(
 )
 
 
+@functools.cache
+def _this_processor(optimises: bool) -> Any:
+    from llvmlite import binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+        cpu=llvm.get_host_cpu_name(),
+        features=llvm.get_host_cpu_features().flatten(),
+        opt=2 * optimises,
+        jit=True,
+    )
+
+
 @functools.lru_cache(_MAX_KEPT)
 def compiled(source: str) -> Any:
     """The text's function `run`, whose code is freed with it. Both run without the GIL."""
     from llvmlite import binding as llvm
 
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-        cpu=llvm.get_host_cpu_name(),
-        features=llvm.get_host_cpu_features().flatten(),
-        opt=2 if source.count("\n") <= _MAX_OPTIMISED_LINES else 0,
-        jit=True,
-    )
+    machine = _this_processor(source.count("\n") <= _MAX_OPTIMISED_LINES)
     # The shared context would keep every constant that it ever saw.
-    context = llvm.create_context()
-    module = llvm.parse_assembly(source, context)
-    module.verify()
-    engine = llvm.create_mcjit_compiler(module, machine)
+    with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        code = machine.emit_object(module)
+    # An engine that only links is small. One that has compiled keeps most of a MiB.
+    linker = llvm.Target.from_triple(machine.triple).create_target_machine(jit=True)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), linker)
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
-    engine.remove_module(module)
-    module.close()
-    context.close()
-    run: Any = _SIGNATURE(engine.get_function_address("run"))
+    address = engine.get_function_address("run")
+    if not address:
+        raise RuntimeError("LLVM linked no function")
+    run: Any = _SIGNATURE(address)
     run.engine = engine
     return run

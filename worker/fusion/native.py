@@ -24,7 +24,7 @@ MAX_ROW = 8192
 _MIN_ROW = 8
 # On fewer elements, a call of NumPy's exp or tanh is quicker than our own.
 _MIN_APPROXIMATED = 64
-# LLVM needs about 2 KiB for each line while it compiles.
+# This bounds the time and the memory that LLVM takes.
 _MAX_LINES = 50_000
 
 
@@ -79,8 +79,9 @@ class Native(HostFused):
         self._run = machine_code.compiled(source.text)
 
         width = columns if by_rows else min(columns, _BLOCK_BYTES // dtype.itemsize)
-        # An odd number of cache lines, so that the buffers do not all map to the same sets.
-        pitch = (math.ceil(width * dtype.itemsize / _CACHE_LINE) | 1) * _CACHE_LINE
+        # An odd number of cache lines, so that the buffers do not all map to the same sets. They
+        # never touch: some of NumPy's loops take that for overlap, and then round otherwise.
+        pitch = ((width * dtype.itemsize // _CACHE_LINE + 1) | 1) * _CACHE_LINE
         self._buffer_bytes = source.buffers * pitch + _CACHE_LINE
         numbers = [width, pitch, *dims, *(step for own in steps.values() for step in own)]
         self._geometry = struct.pack(f"{len(numbers)}q", *numbers)

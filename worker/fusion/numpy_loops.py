@@ -30,13 +30,11 @@ class InnerLoop(NamedTuple):
     function: int
     context: int
     auxiliary: int
-    # Keeps the rest alive.
-    capsule: object
 
 
 @functools.cache
 def inner_loop(name: str, dtype: np.dtype[Any]) -> InnerLoop:
-    """The loop of a unary ufunc, or that which reduces by a binary one. It is never freed.
+    """The loop of a unary ufunc, or that which reduces by a binary one.
 
     Raises if this NumPy does not offer it.
     """
@@ -48,4 +46,6 @@ def inner_loop(name: str, dtype: np.dtype[Any]) -> InnerLoop:
     info = _CallInfo.from_address(_capsule_pointer(capsule, _CAPSULE_NAME))
     if info.needs_gil:
         raise RuntimeError(f"NumPy's loop for {name} needs the GIL")
-    return InnerLoop(info.function, info.context, info.auxiliary, capsule)
+    # It must outlive the interpreter: at exit, a device's thread may still be in a loop.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(capsule))
+    return InnerLoop(info.function, info.context, info.auxiliary)
