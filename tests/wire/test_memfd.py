@@ -18,3 +18,13 @@ def test_the_c_library_makes_the_file(monkeypatch):
     with pytest.raises(OSError) as refused:
         memfd.create("long" * 100)
     assert refused.value.errno == errno.EINVAL
+
+
+def test_such_a_python_still_shares_memory():
+    code = """
+import os
+vars(os).pop("memfd_create", None)
+from graphspan.wire.buffers import CAN_SHARE, Segment
+print(CAN_SHARE, Segment.create(4096).size)
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "True 4096\n"
