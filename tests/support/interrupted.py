@@ -27,6 +27,8 @@ def interrupt(action, session, tried):
     places = []
 
     def watch(frame, event, arg):
+        if event == "c_return" and arg.__name__ == "__enter__" and sys.version_info >= (3, 14):
+            return  # No program can guard this place: CPython's issue 148874.
         place = frame.f_code, frame.f_lasti, frame.f_back.f_code
         if event in ("call", "c_return") and place not in tried and place[0] is not here:
             tried.add(place)
