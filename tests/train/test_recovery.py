@@ -222,7 +222,7 @@ def test_a_chief_that_restores_slowly_after_a_master_restart_is_waited_for(
 
 
 CLIENT = """
-import os, runpy, sys, threadingfrom support.speed import only_first
+import os, runpy, sys, threading
 
 import graphspan as gs
 from graphspan.train import sync_replicas
