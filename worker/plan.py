@@ -19,7 +19,7 @@ from graphspan.worker.budget import Budget
 from graphspan.worker.compiler import Program
 from graphspan.worker.function import Statement
 from graphspan.worker.fusion.compiler import FusingCompiler, Jit
-from graphspan.worker.fusion.own_tanh import with_own_tanh
+from graphspan.worker.fusion.own_functions import with_own_functions
 from graphspan.worker.gpu.compiler import compile_for_gpu
 from graphspan.worker.gpu.device import Gpu
 from graphspan.worker.gpu.devices import Gpus
@@ -167,6 +167,6 @@ def _compile(partition: Partition, binding: Binding, traced: bool) -> Program:
     jit = Jit(binding.jit_level, traced, budget)
     if gpu is not None:
         return compile_for_gpu(partition, binding, wrap, jit, gpu)
-    nodes = with_own_tanh(partition.nodes) if jit.level else partition.nodes
+    nodes = with_own_functions(partition.nodes) if jit.level else partition.nodes
     compiler = FusingCompiler(nodes, binding, wrap, jit)
     return Program(partition.device, compiler.load(), compiler.source)

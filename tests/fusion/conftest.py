@@ -2,7 +2,7 @@ import collections
 
 import pytest
 
-from graphspan.worker.fusion import compiler, native, own_tanh, tiles, warm_up
+from graphspan.worker.fusion import compiler, native, own_functions, tiles, warm_up
 
 
 @pytest.fixture
@@ -13,7 +13,7 @@ def ran(monkeypatch, fresh_graph):
     """
     monkeypatch.setattr(tiles, "TILE_BYTES", 512)
     monkeypatch.setattr(tiles, "MIN_TILES", 4)
-    monkeypatch.setattr(own_tanh, "MIN_SIZE", 2000)
+    monkeypatch.setattr(own_functions, "MIN_SIZE", 2000)
     monkeypatch.setattr(native, "_BLOCK_BYTES", 256)
     monkeypatch.setattr(compiler, "gain_s", lambda *sizes: 1.0)
     monkeypatch.setattr(warm_up, "_account", warm_up._Account())

@@ -23,6 +23,7 @@ from graphspan.worker.fusion.fused import Fused, FusedOp
 from graphspan.worker.fusion.groups import Group
 from graphspan.worker.fusion.layout import Dims, Layout, lay_out
 from graphspan.worker.fusion.native import Native, UnsuitableError
+from graphspan.worker.fusion.own_functions import StandIn
 from graphspan.worker.fusion.warm_up import Candidate, gain_s
 from graphspan.worker.kernels import LEAVE_LOOP
 
@@ -158,6 +159,8 @@ class FusingCompiler(Compiler):
 
         forms = by_shapes(group, lambda layout: (layout, tiles.tiled(group, layout, pool, shared)))
         itemsize = max(dtype.size for dtype in group.dtypes)
+        # Without a loop, our own functions take several calls each.
+        calls = sum(3 if isinstance(node.op, StandIn) else 1 for node in group.nodes)
 
         def build(shapes: tuple[Dims, ...], strides: tuple[Dims, ...]) -> Fused:
             layout, tiled = forms(shapes) or (None, None)
@@ -176,7 +179,7 @@ class FusingCompiler(Compiler):
             nbytes = math.prod(map(max, columns)) * itemsize
             # Laying out a long chain of small tensors would delay its first step.
             _, tiled = (nbytes >= tiles.least_bytes() and forms(shapes)) or (None, None)
-            gain = gain_s(len(group.nodes), len(shapes), nbytes)
+            gain = gain_s(calls, len(shapes), nbytes)
             return Candidate(tiled, lambda: build(shapes, strides), len(group.nodes), gain)
 
         def choose(*inputs: Array) -> Fused | None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from graphspan.ops.erf import ERF
 from graphspan.ops.s_curve import SCurve
 from graphspan.worker.fusion.lowering import Emit, Primitive, Program
-from graphspan.worker.fusion.own_tanh import TANH
+from graphspan.worker.fusion.own_functions import TANH
 
 # ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
 _LN2_HIGH = 355 / 512

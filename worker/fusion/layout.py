@@ -8,7 +8,7 @@ from graphspan.graph.op import Op
 from graphspan.graph.spec import Spec
 from graphspan.ops.softmax import Normalizer
 from graphspan.worker.fusion.groups import REDUCTIONS, Group, is_total
-from graphspan.worker.fusion.own_tanh import SizedTanh
+from graphspan.worker.fusion.own_functions import StandIn
 
 Dims = tuple[int, ...]
 # A node's value, op and operands.
@@ -69,7 +69,7 @@ def lay_out(group: Group, input_shapes: Sequence[Dims]) -> Layout | None:
     free_axes, early, fused, totals = len(full), [], [], set()
     inner: set[int] = set()
     for value, op, operands in group.members():
-        sized = op.at_size(math.prod(shapes[value])) if isinstance(op, SizedTanh) else op
+        sized = op.at_size(math.prod(shapes[value])) if isinstance(op, StandIn) else op
         member = value, sized, operands
         # What the node works through: for a reduction, that is its input.
         covered = shapes[operands[0] if isinstance(op, REDUCTIONS) else value]

@@ -18,10 +18,11 @@ from typing import Any
 import numpy as np
 
 from graphspan.worker.fusion.lowering import Primitive
-from graphspan.worker.fusion.numpy_loops import inner_loop
+from graphspan.worker.fusion.numpy_loops import caller_source
+from graphspan.worker.fusion.rounded_once import address_of
 
 _VECTOR_BYTES = 64
-# LLVM's time grows faster than a stage's length.
+# LLVM's time grows faster than the length of a stage, or of a run of calls.
 _MAX_STAGE = 96
 
 # {r} is the result, {t} its type, {i} and {b} the like types of 32-bit integers and of booleans.
@@ -50,26 +51,10 @@ _INTRINSICS = """
 declare {t} @llvm.fabs.{suffix}({t})
 declare {t} @llvm.sqrt.{suffix}({t})"""
 
-_CALLED = {"exp", "log", "tanh", "sin", "cos"}
+_ROUNDED_ONCE = {f"rounded_{name}": name for name in ("tanh", "sin", "cos")}
+_CALLED = {"exp", "log", "tanh", "sin", "cos", *_ROUNDED_ONCE}
 _REDUCED = {"row_sum": "add", "row_mean": "add", "row_max": "maximum", "row_min": "minimum"}
 PRIMITIVES = frozenset({"fill", *_INLINE, *_CALLED, *_REDUCED})
-
-# A unary ufunc's loop reads only the first two pointers and strides.
-_CALLER = """
-@strides.{name} = private constant [3 x i64] [i64 {strides[0]}, i64 {strides[1]}, i64 0]
-define internal void @numpy.{name}(ptr %first, ptr %second, i64 %n) noinline nounwind {{
-%pointers = alloca [3 x ptr]
-%count = alloca i64
-%p1 = getelementptr ptr, ptr %pointers, i64 1
-%p2 = getelementptr ptr, ptr %pointers, i64 2
-store ptr %first, ptr %pointers
-store ptr %second, ptr %p1
-store ptr %first, ptr %p2
-store i64 %n, ptr %count
-call i32 inttoptr (i64 {loop.function} to ptr)(ptr inttoptr (i64 {loop.context} to ptr), \
-ptr %pointers, ptr %count, ptr @strides.{name}, ptr inttoptr (i64 {loop.auxiliary} to ptr))
-ret void
-}}"""
 
 
 class LoopSource:
@@ -122,11 +107,7 @@ class LoopSource:
     def _declarations(self) -> list[str]:
         lines = ["declare i64 @llvm.umin.i64(i64, i64)"]
         lines += [_INTRINSICS.format(**types) for types in self._types.values()]
-        for name in sorted(self._called):
-            strides = self._dtype.itemsize * (name in _CALLED), self._dtype.itemsize
-            loop = inner_loop(name, self._dtype)
-            lines.append(_CALLER.format(name=name, strides=strides, loop=loop))
-        return lines
+        return lines + [caller_source(name, self._dtype) for name in sorted(self._called)]
 
     def _function(self, arrays: Sequence[Sequence[bool]]) -> list[str]:
         rank = len(arrays[0]) if arrays else 1
@@ -221,8 +202,15 @@ class LoopSource:
             self._lines.append(f"{name} = load {self._type}, ptr %cell")
 
     def _call(self, ufunc: str, first: str, second: str, count: str) -> None:
-        self._called.add(ufunc)
-        self._lines.append(f"call void @numpy.{ufunc}(ptr {first}, ptr {second}, i64 {count})")
+        if ufunc in _ROUNDED_ONCE:
+            callee = f"inttoptr (i64 {address_of(_ROUNDED_ONCE[ufunc])} to ptr)"
+        else:
+            callee = f"@numpy.{ufunc}"
+            self._called.add(ufunc)
+        self._lines.append(f"call void {callee}(ptr {first}, ptr {second}, i64 {count})")
+        if len(self._lines) % _MAX_STAGE == 0:
+            label = self._new_name()
+            self._lines += [f"br label {label}", f"{label[1:]}:"]
 
     def _reduce(self, kind: str, row: str, result: int) -> None:
         """As NumPy does: a sum starts from zero, and an extreme from the first element."""

@@ -1,8 +1,8 @@
-"""NumPy's own inner loops, as addresses that machine code can call without the GIL."""
+"""NumPy's own inner loops, for machine code to call without the GIL."""
 
 import ctypes
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -24,19 +24,30 @@ class _CallInfo(ctypes.Structure):
     )
 
 
-class InnerLoop(NamedTuple):
-    """Call `function(context, pointers, &count, strides, auxiliary)`."""
-
-    function: int
-    context: int
-    auxiliary: int
+# A unary ufunc's loop reads only the first two pointers and strides.
+_CALLER = """
+@strides.{name} = private constant [3 x i64] [i64 {first}, i64 {second}, i64 0]
+define internal void @numpy.{name}(ptr %first, ptr %second, i64 %n) noinline nounwind {{
+%pointers = alloca [3 x ptr]
+%count = alloca i64
+%p1 = getelementptr ptr, ptr %pointers, i64 1
+%p2 = getelementptr ptr, ptr %pointers, i64 2
+store ptr %first, ptr %pointers
+store ptr %second, ptr %p1
+store ptr %first, ptr %p2
+store i64 %n, ptr %count
+call i32 inttoptr (i64 {loop.function} to ptr)(ptr inttoptr (i64 {loop.context} to ptr), \
+ptr %pointers, ptr %count, ptr @strides.{name}, ptr inttoptr (i64 {loop.auxiliary} to ptr))
+ret void
+}}"""
 
 
 @functools.cache
-def inner_loop(name: str, dtype: np.dtype[Any]) -> InnerLoop:
-    """The loop of a unary ufunc, or that which reduces by a binary one.
+def caller_source(name: str, dtype: np.dtype[Any]) -> str:
+    """LLVM's text for `@numpy.<name>`. Raises if this NumPy does not offer the loop.
 
-    Raises if this NumPy does not offer it.
+    For a unary ufunc it takes the input, the output and their length. A binary one reduces: it
+    takes the running result, the input and its length.
     """
     ufunc = getattr(np, name)
     reduces = ufunc.nin == 2
@@ -48,4 +59,5 @@ def inner_loop(name: str, dtype: np.dtype[Any]) -> InnerLoop:
         raise RuntimeError(f"NumPy's loop for {name} needs the GIL")
     # It must outlive the interpreter: at exit, a device's thread may still be in a loop.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(capsule))
-    return InnerLoop(info.function, info.context, info.auxiliary)
+    first = 0 if reduces else dtype.itemsize
+    return _CALLER.format(name=name, first=first, second=dtype.itemsize, loop=info)

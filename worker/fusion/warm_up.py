@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import threading
-import time
 from collections.abc import Callable
 
 from graphspan.worker.fusion.fused import Fused
@@ -12,13 +11,14 @@ from graphspan.worker.fusion.native import UnsuitableError
 logger = logging.getLogger(__name__)
 
 # What a loop saves on each node but one: a call into NumPy, and a pass over each byte.
-_CALL_S, _BYTE_S = 6e-7, 7e-11
+_CALL_S, _BYTE_S = 8e-7, 7e-11
 # What entering it costs, and again for each input.
 _ENTRY_S, _INPUT_S = 1.5e-5, 5e-7
 # A process loads LLVM once loops would have saved it this long.
 _LOAD_S = 0.2
-# What writing a loop's text takes, and again for each node.
-_WRITE_S, _NODE_S = 1e-3, 3e-5
+# From then on, a group gets its loop once that would have saved this long, and again for each
+# node. Most groups find their machine code compiled for another, and only have to write its text.
+_WRITE_S, _NODE_S = 2e-3, 3e-5
 
 
 def gain_s(nodes: int, inputs: int, nbytes: int) -> float:
@@ -27,13 +27,10 @@ def gain_s(nodes: int, inputs: int, nbytes: int) -> float:
 
 
 class _Account:
-    """The process compiles for no longer than it has lost by not having compiled.
-
-    Threads may race for `credit_s`, which is an estimate anyway.
-    """
+    """What the process's groups share. Threads may race for `missed_s`, which is an estimate."""
 
     def __init__(self) -> None:
-        self.credit_s = -_LOAD_S
+        self.missed_s = 0.0
         self.compiling = threading.Lock()
         self.is_broken = False
 
@@ -56,8 +53,8 @@ class Candidate:
     def miss(self) -> None:
         """Note a run without the loop. Compiling has a thread of its own, so no step waits."""
         self._missed_s += self._gain_s
-        _account.credit_s += self._gain_s
-        repays = self._missed_s >= self._cost_s and _account.credit_s >= 0
+        _account.missed_s += self._gain_s
+        repays = self._missed_s >= self._cost_s and _account.missed_s >= _LOAD_S
         if repays and _account.compiling.acquire(blocking=False):
             self.wants_loop = False
             try:
@@ -70,7 +67,8 @@ class Candidate:
         try:
             self.compile()
         finally:
-            _account.credit_s -= time.thread_time() if self.loop else self._missed_s
+            if self.loop is None:  # Then nothing was lost by waiting for it.
+                _account.missed_s -= self._missed_s
             _account.compiling.release()
 
     def compile(self) -> None:
