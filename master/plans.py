@@ -10,6 +10,7 @@ from graphspan.master.planner import Planner
 from graphspan.master.prune import Signature
 from graphspan.master.routes import Route
 from graphspan.master.tasks import RemoteTask
+from graphspan.protocol.one_shots import one_shot_iterators
 from graphspan.protocol.settings import MeasuredCosts, SessionSettings
 
 
@@ -74,5 +75,10 @@ class Plan:
                 self.result_count += 1
         # The large constants that tasks still lack, by digest.
         self.missing: dict[bytes, list[RemoteTask]] = {}
+        self.one_shots = [
+            (node.id, task.name)
+            for task, r in routes.items()
+            for node in one_shot_iterators(r.plan)
+        ]
         self.last_step = -1
         self.window = window_for(routes.values())

@@ -148,7 +148,7 @@ class Requests:
     def _prepare(self, client: Link, session_id: int, key: Any, shapes: FeedShapes) -> Task[_Reply]:
         session = self._session(session_id)
         plan = yield from self._plans.prepare(session, PlanKey.decode(*key), shapes)
-        return _Reply((plan.id, list(plan.missing)))
+        return _Reply((plan.id, list(plan.missing), plan.one_shots))
 
     def _upload(self, client: Link, *part: Any) -> Task[_Reply]:
         yield from self._plans.upload(*part)

@@ -84,8 +84,9 @@ class RemoteTask:
     def unavailable(self) -> errors.OpError:
         """The error for a step that needs this task while it is down."""
         cause = self._failure or "the master has no connection to it"
+        process = "" if self.pid is None else f" (pid {self.pid})"
         return errors.UnavailableError(
-            message=f"{self.name} (pid {self.pid}) is down: {cause}.\n"
+            message=f"{self.name}{process} is down: {cause}.\n"
             "  fix:        run the step again once the task is back. If it has restarted, first "
             "restore the variables that it held."
         )

@@ -1,13 +1,11 @@
 """What each session has on a task, and what it had there and has lost."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from graphspan import errors
 from graphspan.graph.node import Node
-from graphspan.ops.iterators import MakeIterator
 from graphspan.protocol import messages
-from graphspan.protocol.partition import TaskPlan
+from graphspan.protocol.one_shots import lost_place
 from graphspan.wire.limits import MAX_SESSIONS
 from graphspan.wire.link import Link
 from graphspan.wire.pool import BufferPool
@@ -97,13 +95,7 @@ class Sessions:
         loss = self._losses.get(session_id)
         for node in one_shots:
             if loss is not None and node.id in loss.one_shots:
-                raise messages.node_error(
-                    errors.FailedPreconditionError,
-                    node.id,
-                    f"the one-shot iterator has lost its place"
-                    f"{self._describe(loss.cause)}.\n"
-                    "  fix:        make a new iterator or session, and skip what was read.",
-                )
+                raise lost_place(node.id, loss.cause, self._task)
         held, wanted = self._one_shots.get(session_id), {node.id for node in one_shots}
         if held is not None and not wanted <= held:
             self._hold(session_id, held | wanted)
@@ -127,9 +119,3 @@ class Sessions:
     def stores(self) -> set[VariableStore]:
         """Every store of variables on the task."""
         return {self.shared_variables, *(state.variables for state in self.states.values())}
-
-
-def one_shot_iterators(plan: TaskPlan) -> Iterator[Node]:
-    """The nodes of a plan that start one."""
-    for _, nodes in plan.partitions:
-        yield from (node for node in nodes if isinstance(node.op, MakeIterator) and node.op.once)

@@ -13,6 +13,7 @@ from graphspan.protocol import messages
 from graphspan.protocol.codec import decode_task_plan
 from graphspan.protocol.collector import collector_paused
 from graphspan.protocol.messages import START, TENSOR
+from graphspan.protocol.one_shots import one_shot_iterators
 from graphspan.protocol.placement import TaskTraits
 from graphspan.protocol.settings import SessionSettings
 from graphspan.wire.address import Address
@@ -32,7 +33,7 @@ from graphspan.worker.inventory import list_variables
 from graphspan.worker.peers import Connect, Peers
 from graphspan.worker.plan import Binding, Constant, Plan, TaskResources
 from graphspan.worker.run import Step
-from graphspan.worker.sessions import Sessions, one_shot_iterators
+from graphspan.worker.sessions import Sessions
 from graphspan.worker.uploads import Uploads
 
 

@@ -15,6 +15,7 @@ from graphspan.protocol.client import Endpoint, MasterClient, Watch
 from graphspan.protocol.codec import encode_nodes
 from graphspan.protocol.collector import collector_paused
 from graphspan.protocol.messages import OK, RUN
+from graphspan.protocol.one_shots import lost_place
 from graphspan.protocol.settings import Optimizations, SessionSettings
 from graphspan.session.constants import HeldConstant, for_master
 from graphspan.session.probe import Probe, refresh
@@ -50,6 +51,10 @@ class RemoteSession:
         self._lifeline: list[Channel] = []
         self._closing = False
         self._sent_nodes = 0
+        # The one-shot iterators of its plans, and those from before it was opened again. If the
+        # master and a task both restart, nobody else knows of these.
+        self._one_shots: set[int] = set()
+        self._lost_one_shots: set[int] = set()
         self._large_constants: dict[bytes, HeldConstant] = {}
 
     def run(
@@ -155,6 +160,7 @@ class RemoteSession:
             with contextlib.suppress(errors.AbortedError):
                 return action(deadline)
         self._former_id = self._id or self._former_id
+        self._lost_one_shots |= self._one_shots
         self._id, self._sent_nodes = None, 0
         self._cut_lifeline()
         message = messages.OPEN, self._settings, self._former_id
@@ -182,7 +188,11 @@ class RemoteSession:
         reply, _ = self._client.call(
             (messages.PREPARE, self._id, variant.key, shapes), (), deadline
         )
-        _, plan_id, missing = reply
+        _, plan_id, missing, one_shots = reply
+        for node_id, task in one_shots:
+            if node_id in self._lost_one_shots:
+                raise lost_place(node_id, "the master lost this session", task)
+        self._one_shots.update(node_id for node_id, _ in one_shots)
         self._upload(plan_id, [self._large_constants[digest] for digest in missing], deadline)
         return int(plan_id)
 

@@ -147,6 +147,25 @@ session.run(loop)
 """
 
 
+def test_an_iterator_is_not_reset_when_its_task_and_the_master_are_killed_together(breakable):
+    with gs.device(WORKER1):
+        numbers = gs.data.Dataset.range(10)
+        used, unused = (gs.data.make_one_shot_iterator(numbers).get_next() for _ in range(2))
+    pids = [pid_of(breakable, name) for name in ("master", WORKER1)]
+    with gs.Session(breakable.target) as session:
+        assert session.run(used) == 0
+        for pid in pids:
+            os.kill(pid, signal.SIGKILL)
+        for pid in pids:
+            wait_until_whole(breakable.target, without=pid)
+        with pytest.raises(gs.errors.UnavailableError):
+            session.run(used)
+        for _ in range(2):
+            with pytest.raises(gs.errors.FailedPreconditionError, match=f"{WORKER1} is gone"):
+                session.run(used)
+        assert session.run(unused) == 0
+
+
 def test_killed_client_leaves_nothing_and_others_notice_nothing(breakable, background, tmp_path):
     gate = Gate(tmp_path, WORKER1)
     with gs.device(PS):
