@@ -15,7 +15,7 @@ from support.random_graphs import RandomGraph
 import graphspan as gs
 from graphspan.timeline import Timeline
 from graphspan.wire import bfloat16 as host_bfloat16
-from graphspan.worker.gpu import bfloat16, loading, pinned
+from graphspan.worker.gpu import bfloat16, devices, loading, pinned
 
 LARGE = sample(300, 300, dtype=np.float32)
 
@@ -151,6 +151,7 @@ def test_gpu_to_gpu_does_not_touch_the_host(stand_in, same_card):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int64, bool])
 def test_copies_of_several_chunks_arrive_whole(gpu, monkeypatch, dtype):
+    others = set(devices._open.copy().values())
     monkeypatch.setattr(pinned, "CHUNK_BYTES", 20_000)
     monkeypatch.setattr(pinned, "_PART_BYTES", 3000)
     value = np.floor(LARGE * 3).astype(dtype)
@@ -160,6 +161,8 @@ def test_copies_of_several_chunks_arrive_whole(gpu, monkeypatch, dtype):
             fetched = session.run(gs.concat([x, x], 0)[::-1], {x: fed})
             assert_array_equal(fetched, np.concatenate([fed, fed])[::-1], strict=True)
             assert fetched.flags.writeable
+    # A session lets go of its device on another thread, and no later one must get these chunks.
+    wait_until(lambda: set(devices._open.copy().values()) <= others)
 
 
 def test_buffers_that_keep_being_copied_are_pinned_and_then_need_no_staging(stand_in, monkeypatch):
