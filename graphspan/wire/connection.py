@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import socket
 import threading
 import time
@@ -39,6 +40,7 @@ class Connection:
         self.transport = "shared memory" if self.shares_memory else "tcp"
         self._loop = loop
         self._socket = sock
+        self._pid = os.getpid()
         self._lock = threading.Lock()
         self._closed = False
         self._waiting_to_write = False
@@ -74,6 +76,8 @@ class Connection:
     def _flush_soon(self) -> None:
         if threading.get_ident() == self._loop.thread_id:
             self._loop.unflushed[self._flush] = None
+        elif os.getpid() != self._pid:
+            pass  # A fork has dropped its copy of a tensor, which its parent may still be using.
         elif self._lock.acquire(blocking=False):  # A finaliser may have interrupted the holder.
             try:
                 self._flush_locked()  # Waking the loop would take longer.

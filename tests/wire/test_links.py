@@ -1,6 +1,7 @@
 """The promises of `Link`, on every transport."""
 
 import itertools
+import os
 import socket
 import threading
 
@@ -83,6 +84,24 @@ def test_shared_buffer_is_read_only_and_reused_only_after_its_last_view(bench):
     del view
     wait_until(lambda: near.lease_count == 0)
     assert shareable_segment(bench.on_loop(fresh)).id == segment_id
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_fork_that_drops_a_tensor_does_not_end_its_parents_lease(bench):
+    near, far = bench.links("unix")
+    bench.serve(near)
+    near.send((), [np.full(100_000, 5.0)])
+    [kept] = bench.next()[1]
+    bench.on_loop(lambda: None)  # By now only `kept` refers to it.
+    if not (child := os.fork()):
+        del kept
+        os._exit(0)
+    os.waitpid(child, 0)
+    far.send(("after",))
+    assert bench.next()[0] == ("after",)
+    assert near.lease_count == 1
+    bench.pool.empty((100_000,), np.dtype("f8"), shared=True).fill(6)
+    assert_array_equal(kept, 5)
 
 
 def test_buffer_leased_to_a_lost_peer_is_never_reused(bench):
