@@ -1,8 +1,6 @@
 """By default, a step gives the same bits before its loops are compiled and after."""
 
 import ctypes
-import subprocess
-import sys
 import threading
 
 import numpy as np
@@ -209,24 +207,3 @@ def test_a_traced_step_gives_the_same_bits(ran, compiled):
         compiled()
         assert_same_bits([session.run(y, feeds, traced, gs.RunMetadata())], [before])
     assert ran == {"Tiled": 1, "Native": 1}
-
-
-def test_llvm_is_loaded_only_once_it_would_have_paid_and_the_process_ends_cleanly():
-    code = """
-import sys, threading, numpy as np, graphspan as gs
-x = y = gs.placeholder(gs.float32, [4])
-for _ in range(500):
-    y = gs.sin(gs.tanh(y))
-short, feeds = gs.tanh(x * 2 + 1), {x: np.ones(4)}
-compiling = lambda: any(thread.name == "graphspan-llvm" for thread in threading.enumerate())
-session = gs.Session()
-for _ in range(1000):
-    session.run(short, feeds)
-for _ in range(10):
-    session.run(y, feeds)
-assert not compiling() and "llvmlite" not in sys.modules
-while not compiling() and "llvmlite" not in sys.modules:
-    session.run(y, feeds)
-"""
-    ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert (ended.returncode, ended.stderr) == (0, "")

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import weakref
 from typing import Any
 
 # Each group keeps its own code alive. These are kept for groups to come.
@@ -14,10 +15,16 @@ _SIGNATURE = ctypes.CFUNCTYPE(
 )
 
 
+# Only a thread that compiles frees these. To free one takes a lock that compiling holds.
+_unused_engines: list[Any] = []
+
+
 @functools.cache
 def _this_processor(optimises: bool) -> Any:
     from llvmlite import binding as llvm
 
+    # Where memory may not be executable, an engine says nothing, and the first call crashes.
+    llvm.check_jit_execution()
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
@@ -30,9 +37,10 @@ def _this_processor(optimises: bool) -> Any:
 
 @functools.lru_cache(_MAX_KEPT)
 def compiled(source: str) -> Any:
-    """The text's function `run`, whose code is freed with it. Both run without the GIL."""
+    """The text's function `run`, whose code lasts as long as it does. It takes no GIL."""
     from llvmlite import binding as llvm
 
+    _unused_engines.clear()
     machine = _this_processor(source.count("\n") <= _MAX_OPTIMISED_LINES)
     # The shared context would keep every constant that it ever saw.
     with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
@@ -48,5 +56,5 @@ def compiled(source: str) -> Any:
     if not address:
         raise RuntimeError("LLVM linked no function")
     run: Any = _SIGNATURE(address)
-    run.engine = engine
+    weakref.finalize(run, _unused_engines.append, engine).atexit = False
     return run

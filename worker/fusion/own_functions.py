@@ -87,7 +87,7 @@ def with_own_functions(nodes: Sequence[Node]) -> list[Node]:
         if isinstance(op, (Elementwise, BiasAdd)):
             depth = depths[node.id] = 1 + max([depths.get(source, 0) for source, _ in node.inputs])
             [spec] = node.outputs
-            if depth > 1 and isinstance(op, (Tanh, Sin, Cos)) and spec.dtype is dtypes.float32:
+            if depth > 1 and type(op) in (Tanh, Sin, Cos) and spec.dtype is dtypes.float32:
                 size, in_chain = spec.size, depth >= _MIN_CHAIN
                 is_tiny = in_chain and (size is None or size <= _MAX_TINY)
                 if is_tiny or (isinstance(op, Tanh) and (size is None or size >= MIN_SIZE)):
