@@ -55,7 +55,7 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
 		echo "graphspan needs Python 3.11 or later. Name one, as in: make demo PYTHON=python3.13"; \
 		exit 1; }
-	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
+	@$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
 
 # Marks that the extra of this name is installed. Compiling every module would take most of the time,
 # and Python keeps the bytecode of those that are used, unless it has been told not to.
