@@ -1,8 +1,8 @@
 """float32 functions that a native loop computes faster than it could call NumPy's.
 
 NumPy's tanh looks up tables, and can take most of a large group's time. In a long chain of tiny
-tensors, entering NumPy's tanh, sin and cos does. Which nodes get ours follows from the graph and
-the shapes alone, never from how they happen to be ordered, grouped or run.
+tensors, entering NumPy's tanh, sin and cos does. Which nodes get ours follows from the partition
+and the shapes alone, never from how its nodes happen to be ordered, grouped or run.
 """
 
 from collections.abc import Sequence
