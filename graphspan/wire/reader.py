@@ -98,7 +98,8 @@ class Reader:
         self._local = sock.family == socket.AF_UNIX
         self._buffer = self._usual_buffer = memoryview(bytearray(_BUFFER_BYTES))
         self._filled = 0
-        self._descriptors: collections.deque[int] = collections.deque()
+        # None stands for one that this process had no room for.
+        self._descriptors: collections.deque[int | None] = collections.deque()
         self._segments: dict[int, Segment] = {}
         self._incomplete: tuple[Message, list[Any], tuple[Any, ...]] | None = None
         self._unfilled: collections.deque[memoryview] = collections.deque()
@@ -282,8 +283,15 @@ class Reader:
         for level, kind, data in ancillary:
             if (level, kind) == (socket.SOL_SOCKET, socket.SCM_RIGHTS):
                 self._descriptors += stdlib_array.array("i", data)
-        if flags & _DESCRIPTORS_LOST or len(self._descriptors) > _MAX_WAITING_DESCRIPTORS:
+        if flags & _DESCRIPTORS_LOST:
+            self._descriptors.append(None)
+        if len(self._descriptors) > _MAX_WAITING_DESCRIPTORS:
+            raise ProtocolError("descriptors came without their frames")
+
+    def _next_segment(self, writable: bool) -> Segment:
+        if (descriptor := self._descriptors.popleft()) is None:
             raise OSError("too many open files to receive shared memory")
+        return Segment(descriptor, writable=writable)
 
     def _take_other_frame(self, kind: int, content: Any) -> None:
         if kind == OFFER:
@@ -292,7 +300,7 @@ class Reader:
             self._receiver.on_offer(Offer(message, int(nbytes), *answers))
         elif kind == MAILBOX and self._descriptors and self.mailbox is None:
             with contextlib.suppress(OSError):  # Nothing is posted to one that is never opened.
-                segment = Segment(self._descriptors.popleft(), writable=True)
+                segment = self._next_segment(writable=True)
                 segment.close_descriptor()
                 self.mailbox = Mailbox(segment)
         else:
@@ -307,7 +315,7 @@ class Reader:
             elif kind == FORGET:
                 self._segments.pop(number, None)
             elif kind == SEGMENT and self._descriptors:
-                segment = Segment(self._descriptors.popleft(), writable=False)
+                segment = self._next_segment(writable=False)
                 if not self._relays:
                     segment.close_descriptor()
                 self._segments[number] = segment
@@ -318,7 +326,8 @@ class Reader:
         """Drop the peer's segments, any half-received message, and the receiver."""
         self._receiver = _Nobody()  # It refers to us, and a cycle would keep the buffers.
         while self._descriptors:
-            os.close(self._descriptors.pop())
+            if (descriptor := self._descriptors.pop()) is not None:
+                os.close(descriptor)
         self._segments.clear()
         self._unfilled.clear()
         self._incomplete = self.mailbox = None

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import resource
 import select
 import socket
 import threading
@@ -163,6 +164,18 @@ def test_without_shared_memory_the_socket_does(cold, monkeypatch):
     monkeypatch.setattr(Segment, "create", full)
     cold.warm_up()
     assert cold.reader.mailbox is None
+
+
+def test_a_reader_with_no_descriptor_to_spare_goes_on_without(cold):
+    for label in range(40):
+        cold.send(label)
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+    try:
+        got = cold.drain()
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert (len(got), cold.reader.mailbox) == (40, None)
 
 
 def test_a_loop_loses_no_message_as_it_falls_asleep(bench):
