@@ -8,10 +8,16 @@ from graphspan.graph.op import Array, ArrayModule
 
 # The temporaries of so many elements stay in the level 2 cache.
 _PART = 1 << 15
+# Beyond it, `|t|` is above 1.
+KNEE = 0.75
 
 
 class SCurve(NamedTuple):
-    """`t / sqrt(1 + t * t)` with `t = x * p(x * x)`, which no rounding can carry past 1."""
+    """`t / s`, with `t = x * p(x * x)` and `s = sqrt(1 + t * t)`.
+
+    That quotient is a few ulp off near -1, where GELU adds 1 and keeps only those digits. So the
+    part beyond `KNEE` comes from the distance to 1, which is `1 / (s * s + s * |t|)`.
+    """
 
     # p, highest power first.
     polynomial: tuple[float, ...]
@@ -41,4 +47,8 @@ class SCurve(NamedTuple):
         t *= clipped
         squared = t * t
         squared += 1
-        return xp.true_divide(t, xp.sqrt(squared), out=out).astype(x.dtype, copy=False)
+        s = xp.sqrt(squared)
+        squared += s * xp.absolute(t)
+        beyond = ((1 - KNEE) - 1 / squared).clip(0, 1)
+        beyond *= t.clip(-1, 1)
+        return xp.add((t / s).clip(-KNEE, KNEE), beyond, out=out).astype(x.dtype, copy=False)

@@ -195,6 +195,11 @@ def test_erf_is_accurate_to_the_last_digits_everywhere(dtype, error):
     np.testing.assert_allclose(evaluate(gs.erf, x), erf(x), rtol=error)
 
 
+def test_float32_erf_keeps_its_distance_from_minus_one_as_gelu_needs():
+    x = np.linspace(-6, -2, 100_001, dtype=np.float32)
+    np.testing.assert_array_max_ulp(evaluate(gs.erf, x), erf(x), 1)
+
+
 @pytest.mark.parametrize("alpha", [-0.5, 0, 0.3, 2])
 def test_leaky_relu_takes_any_slope(alpha):
     x = np.float32([-2, 0, 3, np.inf])

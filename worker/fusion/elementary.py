@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from graphspan.ops.erf import ERF
-from graphspan.ops.s_curve import SCurve
+from graphspan.ops.s_curve import KNEE, SCurve
 from graphspan.worker.fusion.lowering import Emit, Primitive, Program
 from graphspan.worker.fusion.own_functions import TANH
 
@@ -32,7 +32,12 @@ def _clipped(emit: Emit, x: int, low: float, high: float) -> int:
 def _s_curve(curve: SCurve, emit: Emit, x: int) -> int:
     x = _clipped(emit, x, -curve.limit, curve.limit)
     t = emit("multiply", _horner(emit, emit("multiply", x, x), curve.polynomial), x)
-    return emit("divide", t, emit("sqrt", emit("add", emit("multiply", t, t), 1.0)))
+    squared = emit("add", emit("multiply", t, t), 1.0)
+    s = emit("sqrt", squared)
+    distance = emit("divide", 1.0, emit("add", squared, emit("multiply", s, emit("absolute", t))))
+    beyond = emit("maximum", 0.0, emit("subtract", 1 - KNEE, distance))
+    beyond = emit("multiply", beyond, _clipped(emit, t, -1.0, 1.0))
+    return emit("add", _clipped(emit, emit("divide", t, s), -KNEE, KNEE), beyond)
 
 
 def _split(emit: Emit, x: int) -> tuple[int, int]:
