@@ -19,6 +19,7 @@ class Task:
     def __init__(self, job: str, index: int) -> None:
         threadpool_limits(max(1, machine.cores() // 2))
         self._half = jobs.HALVES[job](index)
+        self._waiting: list[bytes] = []
 
     async def lead(self, partner: Any, count: int) -> None:
         for _ in range(count):
@@ -26,12 +27,20 @@ class Task:
         await partner.wait()
 
     async def swap(self, message: bytes) -> bytes:
+        self._catch_up()
+        self._waiting.append(message)
         # After the reply has gone, so that both halves work at once.
-        asyncio.get_running_loop().call_soon(self._half.step, message)
+        asyncio.get_running_loop().call_soon(self._catch_up)
         return self._half.message()
+
+    def _catch_up(self) -> None:
+        # A request that has already arrived is served without a turn of the event loop.
+        while self._waiting:
+            self._half.step(self._waiting.pop())
 
     async def wait(self) -> None:
         """Returns once the iteration that `swap` began is done."""
+        self._catch_up()
 
     async def result(self) -> jobs.Array:
         return self._half.result()
