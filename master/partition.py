@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 from graphspan.graph.arm import BODY, CONDITION, ELSE, THEN
 from graphspan.graph.node import ArmId, Node, Ref
+from graphspan.master.counting import counting_nodes
 from graphspan.master.order import OWNERS, Blocks
-from graphspan.ops.control_flow import If, LoopCond, Merge, While
+from graphspan.ops.control_flow import If, LoopCond, Merge, NextIteration, While
 from graphspan.protocol.partition import Partition, Recv, Send
 
 _CONTROL = -1  # In place of an output's index.
@@ -79,26 +80,54 @@ class _Cutter:
         for merge in self._merges[owner.id]:
             for ref in merge.inputs:
                 self._bring(ref, merge.device)
-        self._copy_to_members(owner, owner.inputs[0])
+        for device in self._members[owner.id]:
+            self._add_owner(owner, device, self._bring(owner.inputs[0], device))
 
     def _cut_loop(self, owner: Node, window: int) -> None:
         self.cut((owner.id, CONDITION))
         test = next(n for n in self._blocks[owner.id, CONDITION] if isinstance(n.op, LoopCond))
         self.cut((owner.id, BODY))
-        # Everyone waits for the predicate's device. It waits for them once in each window, or it
-        # could fill their memory with the tensors of iterations that they have not reached.
-        for device in self._members[owner.id]:
-            if device != test.device:
-                window_end = owner._replace(device=device, arm=(owner.id, BODY))
-                send, recv = self._pair(window_end, _CONTROL, test.device, window)
-                self.nodes[device].append(send._replace(controls=()))
-                self.nodes[test.device].append(recv)
-        self._copy_to_members(owner, (test.id, 0))
+        members = self._members[owner.id]
+        others = [device for device in members if device != test.device]
+        counting = None
+        if others and window > 1 and all("/device:CPU:" in device for device in members):
+            counting = counting_nodes(test, self._blocks, self._by_id)
+        # The predicate's device waits for the others once in each window, or it could fill their
+        # memory with the tensors of iterations that they have not reached. They wait for it in
+        # turn: for each predicate, or if they count for themselves, once in each window.
+        for device in others:
+            self._end_window(owner, device, test.device, window)
+        for device in others if counting else ():
+            self._end_window(owner, test.device, device, window)
+        for device in members:
+            if counting is None or device == test.device:
+                predicate = self._bring((test.id, 0), device)
+            else:
+                predicate = self._copy(counting, device)[test.id], 0
+            self._add_owner(owner, device, predicate)
 
-    def _copy_to_members(self, owner: Node, predicate: Ref) -> None:
-        for device in self._members[owner.id]:
-            inputs = (self._bring(predicate, device),)
-            self.nodes[device].append(owner._replace(device=device, inputs=inputs, controls=()))
+    def _end_window(self, owner: Node, sender: str, receiver: str, window: int) -> None:
+        window_end = owner._replace(device=sender, arm=(owner.id, BODY))
+        send, recv = self._pair(window_end, _CONTROL, receiver, window)
+        self.nodes[sender].append(send._replace(controls=()))
+        self.nodes[receiver].append(recv)
+
+    def _copy(self, nodes: list[Node], device: str) -> dict[int, int]:
+        """Give `device` its own copy of some nodes. Return the id of each one's copy."""
+        ids = {node.id: next(self._new_ids) for node in nodes}
+        for node in nodes:
+            inputs = [
+                (ids[ref[0]], ref[1]) if ref[0] in ids else self._bring(ref, device)
+                for ref in node.inputs
+            ]
+            op = NextIteration(ids[node.op.variable]) if type(node.op) is NextIteration else node.op
+            name = f"{node.name}/_copy_{-ids[node.id]}"
+            copy = node._replace(id=ids[node.id], name=name, op=op, inputs=tuple(inputs))
+            self.nodes[device].append(copy._replace(device=device, colocate=()))
+        return ids
+
+    def _add_owner(self, owner: Node, device: str, predicate: Ref) -> None:
+        self.nodes[device].append(owner._replace(device=device, inputs=(predicate,), controls=()))
 
     def _bring_controls(self, node: Node) -> tuple[int, ...]:
         local = []

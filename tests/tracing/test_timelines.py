@@ -216,11 +216,11 @@ def test_tensors_that_wait_for_their_recv_count_as_live(cluster_session):
     with gs.device(PS):
         sources = [gs.fill([1 << 18], x + n) for n in range(10)]
         with gs.control_dependencies(sources):
-            last = gs.random_uniform([])
-    with gs.device(WORKER1), gs.control_dependencies([gs.identity(last)]):
-        tops = [gs.reduce_max(source) for source in sources]
+            last = gs.random_uniform([1 << 18])  # A small one could overtake the others.
+    with gs.device(WORKER1):
+        tops = [gs.reduce_max(source + last) for source in sources]
     _, timeline = traced(cluster_session, tops, {x: 1})
-    assert max(live for _, live in timeline.memory[WORKER1_CPU]) >= 5 << 20
+    assert max(live for _, live in timeline.memory[WORKER1_CPU]) >= 10 << 20
 
 
 def test_a_slow_dataset_is_waiting_and_not_compute(fresh_graph):
