@@ -30,6 +30,7 @@ from graphspan.worker.kernels import (
     NodeContext,
     hosted_statement,
     kernel_statement,
+    takes_fresh_array,
 )
 from graphspan.worker.source import Source
 from graphspan.worker.transfers import Outlet
@@ -120,6 +121,7 @@ class Compiler:
         self._results: dict[int, list[Node]] = collections.defaultdict(list)  # By If or While.
         self._globals: dict[Ref, str] = {}
         self._bound_for_shared_memory: set[Ref] = set()
+        self._given_fresh_arrays: set[int] = set()
         for node in nodes:
             self._blocks[node.arm].append(node)
             if isinstance(node.op, _SURVEYED):
@@ -154,6 +156,9 @@ class Compiler:
     def statements(self, arm: ArmId | None, counters: Sequence[str]) -> list[Statement]:
         """The code of one arm, inside loops whose iterations `counters` count."""
         statements = []
+        if self._instrument is None:  # An instrument looks at the inputs afterwards.
+            pairs = itertools.pairwise(self._blocks[arm])
+            self._given_fresh_arrays.update(b.id for a, b in pairs if takes_fresh_array(a, b))
         for sent, group in itertools.groupby(self._blocks[arm], _sent_tensor):
             if sent is None:
                 nodes = (node for node in group if not isinstance(node.op, _NO_STATEMENT))
@@ -203,7 +208,8 @@ class Compiler:
         specs = [self._spec(ref) for ref in node.inputs]
         shared = (node.id, 0) in self._bound_for_shared_memory
         context = self._environment.context(node)
-        return kernel_statement(node, specs, self.source, context, self._pool, shared)
+        fresh = node.id in self._given_fresh_arrays
+        return kernel_statement(node, specs, self.source, context, self._pool, shared, fresh)
 
     def function(
         self, statements: Sequence[Statement], counters: Sequence[str]

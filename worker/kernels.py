@@ -11,6 +11,7 @@ from graphspan.graph import dtypes
 from graphspan.graph.node import Node
 from graphspan.graph.op import Array, ArrayModule, Kernel, Op, VariableRef
 from graphspan.graph.spec import Spec, compatible
+from graphspan.ops.elementwise import Elementwise
 from graphspan.ops.state import ReadVariable
 from graphspan.protocol.messages import node_error
 from graphspan.wire.buffers import ONLY_LOCAL, owns_its_memory, shareable_segment
@@ -59,8 +60,12 @@ def kernel_statement(
     context: NodeContext,
     pool: BufferPool,
     shared: bool,
+    fresh: bool,
 ) -> Statement:
-    """`specs` describe the inputs. With `shared`, the result is best made in shared memory."""
+    """`specs` describe the inputs. With `shared`, the result is best made in shared memory.
+
+    `fresh` is `takes_fresh_array` of the node.
+    """
     op = node.op
     kernel = op.bind(context)
     if dtypes.string in [spec.dtype for spec in node.outputs]:
@@ -78,7 +83,7 @@ def kernel_statement(
         if op.stateful:
             yield CHECK_ALIVE
         if small:
-            yield call
+            yield f"{call[:-1]}, {arguments})" if fresh and names.dying else call
             return
         is_large = f"{source.refer('w', op.work)}({arguments}) >= {SMALL_WORK}"
         if not takes_out:
@@ -100,6 +105,22 @@ def kernel_statement(
         yield f"else: {call}"
 
     return Statement(node, node.inputs, [(node.id, i) for i in range(len(node.outputs))], render)
+
+
+def takes_fresh_array(previous: Node, node: Node) -> bool:
+    """Whether `node` is a ufunc whose result fits in the array that a ufunc has just made for it.
+
+    Nothing else can hold that array yet, so writing there needs no check, and saves a tenth of a
+    small kernel's time.
+    """
+    if node.inputs != ((previous.id, 0),) or not (_is_ufunc(node.op) and _is_ufunc(previous.op)):
+        return False
+    given = previous.outputs[0]
+    return bool(given.shape) and given.dtype is node.outputs[0].dtype  # Rank 0 gives no array.
+
+
+def _is_ufunc(op: Op) -> bool:
+    return isinstance(op, Elementwise) and bool(op.ufunc) and type(op).bind is Elementwise.bind
 
 
 def hosted_statement(node: Node, hosted: Hosted, source: Source) -> Statement:

@@ -9,7 +9,7 @@ from graphspan.graph.op import Array, ArrayModule, Op, register_op
 from graphspan.graph.spec import Spec
 from graphspan.wire.bfloat16 import widen
 
-_ADDED_SUFFIX = re.compile(r"(/_(send|recv|hold|read)_\d+|/_widen)+$")
+_ADDED_SUFFIX = re.compile(r"(/_(send|recv|hold|read|copy)_\d+|/_widen)+$")
 
 
 @register_op("_Send")
