@@ -63,7 +63,7 @@ def main() -> None:
         parser.error(f"{options.results} holds no results of `benchmarks --json`: {error!r}")
     if not workloads:
         parser.error(f"{options.results} has no timed workload with peers")
-    draw(workloads).savefig(options.picture, dpi=110)
+    draw(workloads).savefig(options.picture, dpi=110, bbox_inches="tight")
 
 
 if __name__ == "__main__":
