@@ -164,7 +164,7 @@ def another_python():
 def test_a_client_may_have_another_python_and_no_ray(cluster, tmp_path):
     python, version = another_python()
     subprocess.run([python, "-m", "venv", tmp_path], check=True)
-    needs = ["numpy", "msgpack", "ml_dtypes", "cloudpickle", "threadpoolctl"]
+    needs = ["numpy", "msgpack", "ml_dtypes", "cloudpickle", "threadpoolctl", "lazy_loader"]
     subprocess.run([tmp_path / "bin" / "pip", "install", "--quiet", *needs], check=True)
     command = [tmp_path / "bin" / "python", "-c", CLIENT, cluster.target]
     printed = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": ROOT}, text=True)
