@@ -78,7 +78,7 @@ def window_for(routes: Collection[Route]) -> Window | None:
     partitions = [own for route in routes for own in route.plan.partitions]
     nodes = [node for own in partitions for node in own.nodes]
     sent = [spec for node in nodes if isinstance(node.op, Recv) for spec in node.outputs]
-    nbytes = sum((spec.size or 0) * spec.dtype.size for spec in sent)
+    nbytes = sum(spec.nbytes or 0 for spec in sent)
     unknown = sum(spec.size is None for spec in sent)
     most = min([MAX_STEPS, *(route.max_steps for route in routes if route.max_steps)])
     if most == MAX_STEPS and not unknown and nbytes * MAX_STEPS <= MAX_BYTES_IN_FLIGHT:

@@ -86,7 +86,7 @@ def _bytes_of(recv: Node) -> int:
     if not recv.outputs:
         return 0
     [spec] = recv.outputs
-    nbytes = UNKNOWN_BYTES if spec.size is None else spec.size * spec.dtype.size
+    nbytes = UNKNOWN_BYTES if spec.nbytes is None else spec.nbytes
     return nbytes if nbytes > SMALL_BYTES else 0
 
 

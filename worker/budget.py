@@ -70,7 +70,7 @@ class Budget:
         except Exception:
             return  # The kernel will say what is wrong.
         outputs: Sequence[Spec] = [specs] if isinstance(specs, Spec) else specs
-        self.admit_growth(sum((spec.size or 0) * spec.dtype.size for spec in outputs), inputs)
+        self.admit_growth(sum(spec.nbytes or 0 for spec in outputs), inputs)
 
     def admit_growth(self, nbytes: int, inputs: Sequence[Any]) -> None:
         """Like `admit`. A result no larger than its inputs may be a view, or take their place."""

@@ -70,9 +70,6 @@ def kernel_statement(
     kernel = op.bind(context)
     if dtypes.string in [spec.dtype for spec in node.outputs]:
         kernel = _with_string_arrays(kernel, node.outputs)
-    takes_out = (
-        type(op).result_shape is not Op.result_shape and node.outputs[0].dtype is not dtypes.string
-    )
     sizes = [spec.size for spec in (*specs, *node.outputs)]
     small = op.constant_time or (None not in sizes and sum(filter(None, sizes)) < SMALL_WORK)
 
@@ -86,7 +83,7 @@ def kernel_statement(
             yield f"{call[:-1]}, {arguments})" if fresh and names.dying else call
             return
         is_large = f"{source.refer('w', op.work)}({arguments}) >= {SMALL_WORK}"
-        if not takes_out:
+        if type(op).result_shape is Op.result_shape or node.outputs[0].dtype is dtypes.string:
             yield f"if {is_large}:"
             yield f"    {LEAVE_LOOP}"
             yield call

@@ -79,8 +79,7 @@ def send_statement(
     pool: BufferPool,
 ) -> Statement:
     """Send and Fetch nodes of one tensor. If it has to be copied to leave, that is done once."""
-    size = spec.size
-    small = size is not None and size * spec.dtype.size <= SMALL_BYTES
+    small = spec.nbytes is not None and spec.nbytes <= SMALL_BYTES
     narrowed = [(n, outlet) for n, outlet in exits if isinstance(n.op, Send) and n.op.bfloat16]
     narrowed_ids = {node.id for node, _ in narrowed}
     exact = [(node, outlet) for node, outlet in exits if node.id not in narrowed_ids]

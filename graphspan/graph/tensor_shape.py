@@ -8,7 +8,7 @@ from typing import Any, overload
 import numpy as np
 
 from graphspan.graph.shape_proto import TensorShapeProto
-from graphspan.graph.spec import Shape, compatible, merge_shapes
+from graphspan.graph.spec import Shape, common_shape, compatible, merge_shapes
 
 
 def _arithmetic(function: Callable[[int, int], int]) -> Callable[["Dimension", Any], "Dimension"]:
@@ -183,10 +183,7 @@ class TensorShape:
 
     def most_specific_compatible_shape(self, other: Any) -> "TensorShape":
         """What both shapes agree on."""
-        dims = as_shape(other)
-        if self._dims is None or dims is None or len(dims) != len(self._dims):
-            return TensorShape(None)
-        return TensorShape([a if a == b else None for a, b in zip(self._dims, dims, strict=True)])
+        return TensorShape(common_shape(self._dims, as_shape(other)))
 
     def as_proto(self) -> TensorShapeProto:
         """This shape, with the fields of TensorFlow's proto."""

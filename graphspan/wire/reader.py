@@ -118,7 +118,7 @@ class Reader:
         """Let the writer post, from now on. There must be a mailbox."""
         assert self.mailbox is not None
         self.mailbox_open = True
-        if not (self._filled or self._unfilled):
+        if not self.mid_message:
             self.mailbox.counts[TAKEN] = self._taken
 
     def shut_mailbox(self) -> bool:
@@ -172,7 +172,7 @@ class Reader:
         if self.mailbox_open:
             box.counts[TAKEN] = self._taken  # Before a handler answers, and that is answered.
         self._taken += later_bytes
-        if self._filled or self._unfilled or self._take_frames(mail, len(mail))[0] != len(mail):
+        if self.mid_message or self._take_frames(mail, len(mail))[0] != len(mail):
             raise ProtocolError("a mailbox holds part of a message")
 
     def _take_frames(self, buffer: bytes | memoryview, end: int) -> tuple[int, int]:

@@ -3,6 +3,7 @@
 import ctypes
 
 from graphspan.wire.loop import Loop
+from graphspan.wire.mapping import libc
 from graphspan.wire.pool import MAX_IDLE_BYTES, BufferPool
 
 # Long enough for other processes to end their leases, and for threads to end.
@@ -16,7 +17,7 @@ class ServerPool(BufferPool):
         super().__init__(share=True, max_idle_bytes=max_idle_bytes)
         self._loop = loop
         self._timer: int | None = None
-        self._malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+        self._malloc_trim = getattr(libc(), "malloc_trim", None)
 
     def trim(self) -> None:
         """Free every idle buffer now, and again once there has been no trim for a moment."""

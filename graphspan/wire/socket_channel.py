@@ -73,9 +73,8 @@ class SocketChannel:
 
     def _has_input(self) -> object:
         box = self._reader.mailbox
-        return (box is not None and box.counts[POSTED] > box.counts[TAKEN]) or self._readable.poll(
-            0
-        )
+        has_mail = box is not None and box.counts[POSTED] > box.counts[TAKEN]
+        return has_mail or self._readable.poll(0)
 
     def _wait_for_input(self, deadline: float | None) -> None:
         if not (self._reader.mailbox_open and self._reader.shut_mailbox()):

@@ -213,7 +213,8 @@ class FusingCompiler(Compiler):
 
 
 def _most_bytes(spec: Spec) -> int:
-    return sys.maxsize if spec.size is None else spec.size * spec.dtype.size
+    nbytes = spec.nbytes
+    return sys.maxsize if nbytes is None else nbytes
 
 
 def by_shapes(
