@@ -69,8 +69,10 @@ class Session:
         self._remote = RemoteSession(endpoint(target, config), self._graph, settings)
         self._runner = StepRunner(self._graph, self._remote, config)
         self._flights = Flights()
-        for end in (self._remote.abandon, self._flights.close):
-            weakref.finalize(self, end).atexit = False
+        ends = self._remote.abandon, self._flights.close
+        self._finalizers = [weakref.finalize(self, end) for end in ends]
+        for finalizer in self._finalizers:
+            finalizer.atexit = False
 
     @property
     def graph(self) -> Graph:
@@ -283,6 +285,9 @@ class Session:
             self._closed = True
             self._flights.close()
             self._remote.close()
+            # They hold the graph, which would outlive the collection that frees this session.
+            for finalizer in self._finalizers:
+                finalizer.detach()
 
     def _check_open(self) -> None:
         if self._closed:

@@ -3,7 +3,6 @@
 Python starts its collector by counting objects, so a cycle can keep megabytes for a long time.
 """
 
-import collections
 import contextlib
 import gc
 import socket
@@ -15,6 +14,7 @@ import numpy as np
 import psutil
 import pytest
 from support.clusters import PS, WORKER0, wait_until
+from support.cycles import in_own_process, no_cycles
 from support.faults import pid_of
 
 import graphspan as gs
@@ -26,20 +26,6 @@ from graphspan.wire.socket_loop import SocketLoop
 MIB = 1 << 20
 
 
-@contextlib.contextmanager
-def no_cycles():
-    """Nothing that the block drops may need the collector."""
-    gc.collect()
-    gc.set_debug(gc.DEBUG_SAVEALL)
-    try:
-        yield
-        gc.collect()
-        assert not collections.Counter(type(dropped).__name__ for dropped in gc.garbage)
-    finally:
-        gc.set_debug(0)
-        gc.garbage.clear()
-
-
 @pytest.fixture
 def loop():
     made = SocketLoop("test")
@@ -47,48 +33,88 @@ def loop():
     made.stop()
 
 
-def test_a_closed_connection_is_freed_at_once(loop):
-    near, far = socket.socketpair()
-    link = Connection(loop, near, BufferPool(share=True))
-    gone = weakref.ref(link)
-    with no_cycles():
-        del link
-        far.close()
-        wait_until(lambda: gone() is None, 10)
+def test_a_cycle_is_noticed():
+    def check():
+        with no_cycles():
+            cycle = []
+            cycle.append(cycle)
+            del cycle
+
+    with pytest.raises(AssertionError, match="cycles were left"):
+        in_own_process(check)
+
+
+def test_a_closed_connection_is_freed_at_once():
+    def check():
+        loop = SocketLoop("test")
+        near, far = socket.socketpair()
+        link = Connection(loop, near, BufferPool(share=True))
+        gone = weakref.ref(link)
+        with no_cycles():
+            del link
+            far.close()
+            wait_until(lambda: gone() is None, 10)
+        loop.stop()
+
+    in_own_process(check)
 
 
 def test_a_closed_session_leaves_its_client_no_cycles(breakable):
-    x = gs.placeholder(gs.uint8)
-    y = x + 1
+    target = breakable.target
 
-    def use():
-        with gs.Session(breakable.target) as session:
-            assert session.run(y, {x: np.zeros(MIB, np.uint8)}).all()
+    def check():
+        x = gs.placeholder(gs.uint8)
+        y = x + 1
 
-    use()
-    with no_cycles():
-        use()
+        def use():
+            with gs.Session(target) as session:
+                assert session.run(y, {x: np.zeros(MIB, np.uint8)}).all()
 
-
-def test_steps_leave_no_cycles(fresh_graph):
-    x = gs.placeholder(gs.float32, [None])
-    numbers = gs.data.Dataset.range(1000).prefetch(2)
-    element = gs.data.make_one_shot_iterator(numbers).get_next()
-    good = [element, gs.py_func(np.negative, [x], gs.float32), x[1:]]
-    bad = [gs.py_func(lambda value: 1 / 0, [x], gs.float32), gs.reshape(x, [gs.size(x) + 1])]
-
-    def use():
-        for _ in range(20):
-            session.run(good, {x: [1, 2]})
-        for fetch in bad:
-            with contextlib.suppress(gs.errors.OpError):
-                session.run(fetch, {x: [1, 2]})
-                pytest.fail("the step should fail")
-
-    with gs.Session() as session:
         use()
         with no_cycles():
             use()
+
+    in_own_process(check)
+
+
+def test_steps_leave_no_cycles():
+    def check():
+        x = gs.placeholder(gs.float32, [None])
+        numbers = gs.data.Dataset.range(1000).prefetch(2)
+        element = gs.data.make_one_shot_iterator(numbers).get_next()
+        good = [element, gs.py_func(np.negative, [x], gs.float32), x[1:]]
+        bad = [gs.py_func(lambda value: 1 / 0, [x], gs.float32), gs.reshape(x, [gs.size(x) + 1])]
+
+        def use():
+            for _ in range(20):
+                session.run(good, {x: [1, 2]})
+            for fetch in bad:
+                with contextlib.suppress(gs.errors.OpError):
+                    session.run(fetch, {x: [1, 2]})
+                    pytest.fail("the step should fail")
+
+        with gs.Session() as session:
+            use()
+            with no_cycles():
+                use()
+
+    in_own_process(check)
+
+
+def test_one_collection_frees_the_graph_of_a_closed_session(breakable):
+    target = breakable.target
+
+    def check():
+        with gs.Session(target, gs.Graph()) as session:
+            assert session.run(gs.constant(1)) == 1
+        gone = weakref.ref(session.graph)
+        cycle = [session]  # As through the traceback of an error that was kept.
+        cycle.append(cycle)
+        del session, cycle
+        gc.collect()
+        assert gone() is None
+
+    in_own_process(check)
 
 
 def test_a_buffer_that_comes_back_just_after_a_trim_is_freed(loop):
