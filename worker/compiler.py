@@ -16,6 +16,7 @@ import numpy as np
 
 from graphspan.graph.arm import BODY, CONDITION, ELSE, THEN
 from graphspan.graph.node import ArmId, Node, Ref
+from graphspan.graph.op import Kernel
 from graphspan.graph.spec import Spec
 from graphspan.ops import control_flow
 from graphspan.ops.core import Const, NoOp, PassThrough
@@ -207,9 +208,12 @@ class Compiler:
     def _kernel_statement(self, node: Node) -> Statement:
         specs = [self._spec(ref) for ref in node.inputs]
         shared = (node.id, 0) in self._bound_for_shared_memory
-        context = self._environment.context(node)
+        kernel = self._host_kernel(node, specs)
         fresh = node.id in self._given_fresh_arrays
-        return kernel_statement(node, specs, self.source, context, self._pool, shared, fresh)
+        return kernel_statement(node, specs, self.source, kernel, self._pool, shared, fresh)
+
+    def _host_kernel(self, node: Node, specs: Sequence[Spec]) -> Kernel:
+        return node.op.bind(self._environment.context(node))
 
     def function(
         self, statements: Sequence[Statement], counters: Sequence[str]

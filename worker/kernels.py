@@ -57,7 +57,7 @@ def kernel_statement(
     node: Node,
     specs: list[Spec],
     source: Source,
-    context: NodeContext,
+    kernel: Kernel,
     pool: BufferPool,
     shared: bool,
     fresh: bool,
@@ -67,7 +67,6 @@ def kernel_statement(
     `fresh` is `takes_fresh_array` of the node.
     """
     op = node.op
-    kernel = op.bind(context)
     if dtypes.string in [spec.dtype for spec in node.outputs]:
         kernel = _with_string_arrays(kernel, node.outputs)
     sizes = [spec.size for spec in (*specs, *node.outputs)]

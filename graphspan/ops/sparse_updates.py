@@ -37,7 +37,9 @@ class _SparseApply(updates.Apply):
     def cost(self, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> Cost:
         return super().cost(inputs[-2:], outputs)
 
-    def kernel(self, xp: ArrayModule, *inputs: Any) -> tuple[()]:
+    def kernel(
+        self, xp: ArrayModule, *inputs: Any, sweep: updates.Sweep | None = None
+    ) -> tuple[()]:
         variables, scalars = inputs[: self.variable_inputs], inputs[self.variable_inputs : -2]
         values, indices = inputs[-2:]
         self._check_scalars(scalars)
@@ -54,14 +56,16 @@ class _SparseApply(updates.Apply):
             parts = [old.take(rows, 0) for old in buffers[::2]]
             in_place = (array for part in parts for array in (part, part))
             self.step(xp, factors, xp.empty_like(gradient), gradient, *in_place)
-            self._other_rows(xp, factors, *buffers)
+            self._other_rows(xp, sweep or self.sweep, factors, *buffers)
             for out, part in zip(buffers[1::2], parts, strict=True):
                 put_rows(xp, out, rows, part)
 
         updates.update_together(variables, compute)
         return ()
 
-    def _other_rows(self, xp: ArrayModule, factors: Sequence[Array], *buffers: Array) -> None:
+    def _other_rows(
+        self, xp: ArrayModule, sweep: updates.Sweep, factors: Sequence[Array], *buffers: Array
+    ) -> None:
         """Fill each `out` as it must be in the rows that have no gradient."""
         for old, out in zip(buffers[::2], buffers[1::2], strict=True):
             if out is not old:
@@ -101,10 +105,10 @@ class SparseApplyAdam(_SparseApply, updates.ApplyAdam):
     def cost(self, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> Cost:
         return updates.Apply.cost(self, inputs, outputs)
 
-    def _other_rows(self, xp: ArrayModule, factors: Sequence[Array], *buffers: Array) -> None:
-        zero = xp.zeros((), buffers[0].dtype)
-        for scratch, *tile in updates.tiles(xp, list(buffers)):
-            self.step(xp, factors, scratch, zero, *tile)
+    def _other_rows(
+        self, xp: ArrayModule, sweep: updates.Sweep, factors: Sequence[Array], *buffers: Array
+    ) -> None:
+        sweep(xp, factors, xp.zeros((), buffers[0].dtype), *buffers)
 
 
 @register_op("SparseApplyGradientDescent")

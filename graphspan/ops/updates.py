@@ -20,6 +20,9 @@ from graphspan.ops.state import Update, check_dtype, check_shape
 # result in the cache.
 _TILE_SIZE = 1 << 17
 
+# Does what `Apply.sweep` does.
+Sweep = Callable[..., None]
+
 
 class Apply(Update):
     """Inputs: the variable, its slots, the `scalars`, and the gradient.
@@ -45,7 +48,8 @@ class Apply(Update):
             if not compatible(value.shape, ()):
                 raise ValueError(f"{role} must be a scalar; got shape {format_shape(value.shape)}")
 
-    def kernel(self, xp: ArrayModule, *inputs: Any) -> tuple[()]:
+    def kernel(self, xp: ArrayModule, *inputs: Any, sweep: Sweep | None = None) -> tuple[()]:
+        """A worker may give a faster `sweep`."""
         variables, gradient = inputs[: self.variable_inputs], inputs[-1]
         scalars = inputs[self.variable_inputs : -1]
         self._check_scalars(scalars)
@@ -54,8 +58,7 @@ class Apply(Update):
         def compute(*buffers: Array) -> None:
             for old in buffers[::2]:
                 check_shape(old.shape, gradient.shape, "gradient")
-            for tile in tiles(xp, [gradient, *buffers]):
-                self.step(xp, factors, *tile)
+            (sweep or self.sweep)(xp, factors, gradient, *buffers)
 
         update_together(variables, compute)
         return ()
@@ -64,8 +67,22 @@ class Apply(Update):
         """Compute what all tiles share."""
         return scalars
 
+    def sweep(
+        self, xp: ArrayModule, factors: Sequence[Array], gradient: Array, *buffers: Array
+    ) -> None:
+        """Update all of each variable, given its `old, out`. The gradient may be a scalar."""
+        if gradient.ndim:
+            for tile in _tiles(xp, [gradient, *buffers]):
+                self.step(xp, factors, *tile)
+        else:
+            for scratch, *tile in _tiles(xp, list(buffers)):
+                self.step(xp, factors, scratch, gradient, *tile)
+
     def step(self, xp: ArrayModule, factors: Sequence[Array], *arrays: Any, **unused: Any) -> None:
-        """Update one tile, given scratch space, the gradient, and `old, out` for each variable."""
+        """Update one tile, given scratch space, the gradient, and `old, out` for each variable.
+
+        A worker also runs this on symbols, to make a loop of it, so it must not look at values.
+        """
         raise NotImplementedError
 
     def cost(self, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> Cost:
@@ -91,7 +108,7 @@ def update_together(
     )
 
 
-def tiles(xp: ArrayModule, arrays: list[Array]) -> Iterator[list[Array]]:
+def _tiles(xp: ArrayModule, arrays: list[Array]) -> Iterator[list[Array]]:
     """Yield a scratch array and matching views of `arrays`, until those are covered."""
     size, dtype = arrays[0].size, arrays[0].dtype
     if size <= _TILE_SIZE or xp is not np or not all(a.flags.c_contiguous for a in arrays):
@@ -285,7 +302,7 @@ class ApplyDebiasedAverage(Apply):
     scalars = ("decay",)
     passes = 4
 
-    def kernel(self, xp: ArrayModule, *inputs: Any) -> tuple[()]:
+    def kernel(self, xp: ArrayModule, *inputs: Any, sweep: Sweep | None = None) -> tuple[()]:
         *variables, decay, value = inputs
         self._check_scalars([decay])
 

@@ -9,6 +9,7 @@ from support.fusion import (
     DEFAULT,
     OFF,
     assert_same_bits,
+    awkward,
     config_at,
     gelu,
     layer_norm,
@@ -22,17 +23,6 @@ from graphspan.worker.fusion import agreement, llvm_source, machine_code, rounde
 
 DTYPES = [np.float32, np.float64]
 MISS = warm_up.Candidate.miss
-
-
-def awkward(shape, dtype, seed=0):
-    """Numbers of many sizes. The first third also has NaN, infinities, zeros and denormals."""
-    rng, limits = np.random.default_rng(seed), np.finfo(dtype)
-    values = (rng.normal(size=shape) * 3.0 ** rng.integers(-5, 4, shape)).astype(dtype)
-    edges = np.array([np.nan, np.inf, 0, 0, limits.smallest_subnormal, limits.tiny / 3, limits.max])
-    count = values.size // 8
-    places = rng.integers(values.size // 3 + 1, size=count)
-    values.flat[places] = rng.choice(np.concatenate([edges, -edges]), count)
-    return values
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

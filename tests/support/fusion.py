@@ -28,6 +28,17 @@ def assert_same_bits(actual, expected, where=""):
         np.testing.assert_array_equal(one, other, f"result {index} {where}", strict=True)
 
 
+def awkward(shape, dtype, seed=0):
+    """Numbers of many sizes. The first third also has NaN, infinities, zeros and denormals."""
+    rng, limits = np.random.default_rng(seed), np.finfo(dtype)
+    values = (rng.normal(size=shape) * 3.0 ** rng.integers(-5, 4, shape)).astype(dtype)
+    edges = np.array([np.nan, np.inf, 0, 0, limits.smallest_subnormal, limits.tiny / 3, limits.max])
+    count = values.size // 8
+    places = rng.integers(values.size // 3 + 1, size=count)
+    values.flat[places] = rng.choice(np.concatenate([edges, -edges]), count)
+    return values
+
+
 def layer_norm(x):
     centred = x - gs.reduce_mean(x, -1, keepdims=True)
     return centred / gs.sqrt(gs.reduce_mean(gs.square(centred), -1, keepdims=True) + 0.1)

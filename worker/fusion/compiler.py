@@ -9,26 +9,29 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from graphspan.graph.node import Node
-from graphspan.graph.op import Array, Op
+from graphspan.graph.op import Array, Kernel, Op
 from graphspan.graph.spec import Spec
 from graphspan.ops.core import Const
+from graphspan.ops.reductions import Extreme
 from graphspan.ops.shapes import Measure
+from graphspan.ops.updates import Apply
 from graphspan.wire.buffers import ONLY_LOCAL
 from graphspan.worker.budget import Budget
 from graphspan.worker.compiler import Compiler, Environment, Instrument, call_of, targets_of
 from graphspan.worker.function import Names, Statement
 from graphspan.worker.fusion import groups, tiles
 from graphspan.worker.fusion.agreement import agrees
+from graphspan.worker.fusion.extremes import extreme_kernel
 from graphspan.worker.fusion.fused import Fused, FusedOp
 from graphspan.worker.fusion.groups import Group
 from graphspan.worker.fusion.layout import Dims, Layout, lay_out
-from graphspan.worker.fusion.native import Native, UnsuitableError
+from graphspan.worker.fusion.loop import UnsuitableError
+from graphspan.worker.fusion.native import Native
 from graphspan.worker.fusion.own_functions import StandIn
-from graphspan.worker.fusion.warm_up import Candidate, gain_s
+from graphspan.worker.fusion.updates import update_kernel
+from graphspan.worker.fusion.warm_up import MAX_SHAPES, Candidate, gain_s
 from graphspan.worker.kernels import LEAVE_LOOP
 
-# How many combinations of input shapes each group remembers.
-MAX_SHAPES = 64
 # With fewer nodes, looking a result up takes as long as computing it.
 _MIN_FOLDED_NODES = 3
 _MAX_FOLDED_SIZE = 64
@@ -119,6 +122,14 @@ class FusingCompiler(Compiler):
             node, group.inputs, group.output_refs, functools.partial(write, group, plain)
         )
 
+    def _host_kernel(self, node: Node, specs: Sequence[Spec]) -> Kernel:
+        op, kernel = node.op, None
+        if self._level and isinstance(op, Apply):
+            kernel = update_kernel(op, specs)
+        elif self._level and isinstance(op, Extreme) and len(specs) == 1:
+            kernel = extreme_kernel(op, specs[0])
+        return kernel or super()._host_kernel(node, specs)
+
     def _plain_call(
         self, node: Node, group: Group, counters: Sequence[str]
     ) -> Callable[[Names], str]:
@@ -173,7 +184,7 @@ class FusingCompiler(Compiler):
             return loop
 
         @functools.lru_cache(MAX_SHAPES)
-        def candidate(*arrays: tuple[Dims, Dims]) -> Candidate:
+        def candidate(*arrays: tuple[Dims, Dims]) -> Candidate[Fused]:
             shapes, strides = zip(*arrays, strict=True)
             columns = itertools.zip_longest(*[shape[::-1] for shape in shapes], fillvalue=1)
             nbytes = math.prod(map(max, columns)) * itemsize
@@ -184,9 +195,7 @@ class FusingCompiler(Compiler):
 
         def choose(*inputs: Array) -> Fused | None:
             found = candidate(*[(value.shape, value.strides) for value in inputs])
-            if found.wants_loop:
-                found.miss()
-            chosen = found.loop
+            chosen = found.loop_if_ready()
             if chosen is None or not all(value.flags.aligned for value in inputs):
                 chosen = found.meanwhile
             if budget is not None and chosen is not None:

@@ -1,7 +1,6 @@
 """Running a group as one loop of machine code."""
 
 import math
-import struct
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -9,27 +8,21 @@ import numpy as np
 
 from graphspan.graph.op import Array
 from graphspan.wire.pool import BufferPool
-from graphspan.worker.fusion import elementary, llvm_source, machine_code
+from graphspan.worker.fusion import elementary, llvm_source
 from graphspan.worker.fusion.fused import HostFused
 from graphspan.worker.fusion.groups import Group
 from graphspan.worker.fusion.layout import Dims, Layout
+from graphspan.worker.fusion.loop import CACHE_LINE, Loop, UnsuitableError
 from graphspan.worker.fusion.lowering import Primitive, lower
 from graphspan.worker.fusion.tiles import Tiled, Totals
 
 _BLOCK_BYTES = 4096
-_CACHE_LINE = 64
 # A row that is reduced has to be one block. Some versions of NumPy sum a longer one in parts.
 MAX_ROW = 8192
 # Along a shorter last axis, the loop would spend its time finding rows.
 _MIN_ROW = 8
 # On fewer elements, a call of NumPy's exp or tanh is quicker than our own.
 _MIN_APPROXIMATED = 64
-# This bounds the time and the memory that LLVM takes.
-_MAX_LINES = 50_000
-
-
-class UnsuitableError(Exception):
-    """The group has no loop, or none that would be faster and give the same bits."""
 
 
 class Native(HostFused):
@@ -72,35 +65,23 @@ class Native(HostFused):
             or (columns < _MIN_ROW and layout.size > _MIN_ROW * columns)
         ):
             raise UnsuitableError
-        varying = {value: [step != 0 for step in own] for value, own in steps.items()}
-        source = llvm_source.LoopSource(primitives, dtype, varying, self._scalars, exact)
-        if source.text.count("\n") > _MAX_LINES:
-            raise UnsuitableError
-        self._run = machine_code.compiled(source.text)
-
         width = columns if by_rows else min(columns, _BLOCK_BYTES // dtype.itemsize)
-        # An odd number of cache lines, so that the buffers do not all map to the same sets. They
-        # never touch: some of NumPy's loops take that for overlap, and then round otherwise.
-        pitch = ((width * dtype.itemsize // _CACHE_LINE + 1) | 1) * _CACHE_LINE
-        self._buffer_bytes = source.buffers * pitch + _CACHE_LINE
-        numbers = [width, pitch, *dims, *(step for own in steps.values() for step in own)]
-        self._geometry = struct.pack(f"{len(numbers)}q", *numbers)
-        self._pack = struct.Struct(f"{len(steps) + 1}Q{len(self._scalars)}d").pack
+        self._loop = Loop(primitives, dtype, dims, width, steps, self._scalars, exact)
 
     def fill(self, values: dict[int, Array]) -> None:
         for value in self._early:
             values[value] = _dense(values[value])
         addresses = [values[value].ctypes.data for value in self._arrays]
-        buffers = np.empty(self._buffer_bytes, np.uint8)
-        rest = [(buffers.ctypes.data + _CACHE_LINE - 1) & -_CACHE_LINE]
-        rest += [values[value].item() for value in self._scalars]
+        scalars = [values[value].item() for value in self._scalars]
+        scratch = np.empty(self._loop.buffer_bytes + CACHE_LINE, np.uint8)
+        buffers = (scratch.ctypes.data + CACHE_LINE - 1) & -CACHE_LINE
         if self._totals:
-            self._fill_with_totals(values, addresses, rest)
+            self._fill_with_totals(values, addresses, scalars, buffers)
         else:
-            self._run(0, self.size, self._geometry, self._pack(*addresses, *rest))
+            self._loop.run(0, self.size, addresses, scalars, buffers)
 
     def _fill_with_totals(
-        self, values: dict[int, Array], addresses: list[int], rest: list[Any]
+        self, values: dict[int, Array], addresses: list[int], scalars: list[float], buffers: int
     ) -> None:
         """A total is left to its node's kernel, on the same tiles as without the loop."""
         tiles = {value: np.empty(self._spans[0][1], self._dtype) for value in self._summed}
@@ -108,7 +89,7 @@ class Native(HostFused):
         totals, shape = Totals(self.layout), (1,) * (len(self.layout.full) - 1) + (-1,)
         for start, stop in self._spans:
             shifted = [(first - start * self._dtype.itemsize) % 2**64 for first in firsts]
-            self._run(start, stop, self._geometry, self._pack(*addresses, *shifted, *rest))
+            self._loop.run(start, stop, addresses + shifted, scalars, buffers)
             for value, op, [operand] in self._totals:
                 own = tiles[operand] if operand in tiles else values[operand].reshape(-1)[start:]
                 totals.add(value, op.kernel(np, own[: stop - start].reshape(shape)), stop - start)

@@ -4,12 +4,16 @@ import contextlib
 import logging
 import threading
 from collections.abc import Callable
+from typing import Generic, TypeVar
 
-from graphspan.worker.fusion.fused import Fused
-from graphspan.worker.fusion.native import UnsuitableError
+from graphspan.worker.fusion.loop import UnsuitableError
 
 logger = logging.getLogger(__name__)
 
+_T = TypeVar("_T")
+
+# How many combinations of input shapes each group or node remembers.
+MAX_SHAPES = 64
 # What a loop saves on each node but one: a call into NumPy, and a pass over each byte.
 _CALL_S, _BYTE_S = 8e-7, 7e-11
 # What entering it costs, and again for each input.
@@ -38,17 +42,23 @@ class _Account:
 _account = _Account()
 
 
-class Candidate:
-    """A group at certain shapes and strides. Until it has a `loop`, it runs as `meanwhile`."""
+class Candidate(Generic[_T]):
+    """A group or node at certain shapes and strides. It runs as `meanwhile` until its `loop`."""
 
     def __init__(
-        self, meanwhile: Fused | None, build: Callable[[], Fused], nodes: int, gain_s: float
+        self, meanwhile: _T | None, build: Callable[[], _T], nodes: int, gain_s: float
     ) -> None:
         self.meanwhile = meanwhile
-        self.loop: Fused | None = None
+        self.loop: _T | None = None
         self.wants_loop = gain_s > 0 and not _account.is_broken
         self._build, self._gain_s = build, gain_s
         self._missed_s, self._cost_s = 0.0, _WRITE_S + nodes * _NODE_S
+
+    def loop_if_ready(self) -> _T | None:
+        """For a run that is about to begin."""
+        if self.wants_loop:
+            self.miss()
+        return self.loop
 
     def miss(self) -> None:
         """Note a run without the loop. Compiling has a thread of its own, so no step waits."""

@@ -1,0 +1,133 @@
+"""Optimizers' updates and large extremes have loops of their own, which change no bit."""
+
+import numpy as np
+import pytest
+from support.fusion import DEFAULT, OFF, assert_same_bits, awkward, config_at, run_at
+
+import graphspan as gs
+from graphspan.worker.fusion import extremes, loop, updates
+
+DTYPES = [np.float32, np.float64]
+SHAPE = 37, 131
+OPTIMIZERS = {
+    "sgd": lambda: gs.train.GradientDescentOptimizer(0.1),
+    "momentum": lambda: gs.train.MomentumOptimizer(0.1, 0.9),
+    "nesterov": lambda: gs.train.MomentumOptimizer(0.1, 0.9, use_nesterov=True),
+    "adam": lambda: gs.train.AdamOptimizer(0.1),
+    "adagrad": lambda: gs.train.AdagradOptimizer(0.1),
+    "rmsprop": lambda: gs.train.RMSPropOptimizer(0.1, 0.7, 0.3),
+    "centered": lambda: gs.train.RMSPropOptimizer(0.1, 0.7, 0.3, centered=True),
+    "adadelta": lambda: gs.train.AdadeltaOptimizer(0.5),
+}
+
+
+@pytest.fixture
+def loops(compiled, monkeypatch):
+    """Small tensors get loops at once. It has an entry for each run of one."""
+    runs, run = [], loop.Loop.run
+    monkeypatch.setattr(loop.Loop, "run", lambda *given: runs.append(run(*given)))
+    monkeypatch.setattr(updates, "gain_s", lambda *sizes: 1.0)
+    monkeypatch.setattr(extremes, "MIN_BYTES", 16 << 10)
+    monkeypatch.setattr(extremes, "_WIDTH", 32)
+    compiled()
+    return runs
+
+
+def assert_same_training(step, gradient):
+    """Every variable and slot, and what the last step gives, after three steps."""
+    results = []
+    for level in (DEFAULT, OFF):
+        with gs.Session(config=config_at(level)) as session:
+            session.run(gs.global_variables_initializer())
+            for seed in range(3):
+                fed = awkward(gradient.shape.as_list(), gradient.dtype.as_numpy_dtype, seed)
+                given = session.run(step, {gradient: fed})
+            results.append(
+                [x for x in [given, *session.run(gs.global_variables())] if x is not None]
+            )
+    assert_same_bits(*results)
+
+
+def weights_and_gradient(dtype):
+    return gs.Variable(awkward(SHAPE, dtype, 9)), gs.placeholder(dtype, SHAPE)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_updates_in_place(loops, name, dtype):
+    weights, gradient = weights_and_gradient(dtype)
+    assert_same_training(OPTIMIZERS[name]().apply_gradients([(gradient, weights)]), gradient)
+    assert len(loops) == 3
+
+
+def test_an_update_leaves_a_readers_value_alone(loops):
+    weights, gradient = weights_and_gradient(np.float32)
+    before = weights.read_value()
+    with gs.control_dependencies([before]):
+        step = OPTIMIZERS["adam"]().apply_gradients([(gradient, weights)])
+    with gs.control_dependencies([step]):
+        both = gs.stack([before, weights.read_value()])
+    assert_same_training(both, gradient)
+    assert len(loops) == 3
+
+
+def test_the_rows_that_sparse_adam_has_no_gradient_for(loops):
+    weights, values = gs.Variable(awkward(SHAPE, np.float32)), gs.placeholder(gs.float32, [3, 131])
+    indices = gs.cast(gs.Variable([30.0, 2.0, 30.0]).assign_add([1, 1, 1]), gs.int32)
+    rows = gs.IndexedSlices(values, indices)
+    assert_same_training(OPTIMIZERS["adam"]().apply_gradients([(rows, weights)]), values)
+    assert len(loops) == 3
+
+
+def test_a_moving_average(loops):
+    weights, value = weights_and_gradient(np.float32)
+    with gs.control_dependencies([weights.assign(value)]):
+        step = gs.train.ExponentialMovingAverage(0.7).apply([weights])
+    assert_same_training(step, value)
+    assert len(loops) == 3
+
+
+@pytest.mark.parametrize("case", ["ftrl", "float16", "transposed", "reversed"])
+def test_updates_that_suit_no_loop(loops, case):
+    weights, fed = weights_and_gradient(np.float16 if case == "float16" else np.float32)
+    optimizer = gs.train.FtrlOptimizer(0.1) if case == "ftrl" else OPTIMIZERS["momentum"]()
+    gradient = fed
+    if case == "transposed":
+        gradient = gs.transpose(gs.reshape(fed, SHAPE[::-1]))
+    elif case == "reversed":
+        gradient = fed[::-1]
+    assert_same_training(optimizer.apply_gradients([(gradient, weights)]), fed)
+    assert not loops
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("reduce", "sign"), [(gs.reduce_max, 1), (gs.reduce_min, -1)])
+def test_an_extreme_is_found_wherever_it_is(loops, reduce, sign, dtype):
+    x = gs.placeholder(dtype)
+    values = np.random.default_rng(0).uniform(-9, -1, SHAPE).astype(dtype) * sign
+    # The ends of each stream of 37 x 32 elements, and of the rest.
+    places = [k * 1184 + offset for k in range(5) for offset in (-1, 0, 31, 32)]
+    cases = [(place, special * sign) for place in places for special in (-0.5, np.inf, np.nan)]
+    found = reduce(x, keepdims=True)
+    with gs.Session() as session:
+        for place, special in cases:
+            changed = values.copy()
+            changed.flat[place] = special
+            expected = np.full((1, 1), special, dtype)
+            np.testing.assert_array_equal(session.run(found, {x: changed}), expected, strict=True)
+    assert len(loops) == len(cases)
+
+
+def test_an_extreme_of_zero_keeps_its_sign(loops):
+    x = gs.placeholder(gs.float32, SHAPE)
+    for seed in range(8):
+        feeds = {x: np.random.default_rng(seed).choice([0.0, -0.0, -1.0], SHAPE)}
+        assert_same_bits(*([run_at(level, gs.reduce_max(x), feeds)] for level in (DEFAULT, OFF)))
+    assert len(loops) == 8
+
+
+def test_extremes_that_suit_no_loop(loops):
+    x, values = gs.placeholder(gs.float32, [None, None]), np.random.default_rng(0).random((74, 131))
+    fetches = [gs.reduce_max(x, 0), *map(gs.reduce_min, (x[:, ::2], x[::-1], x[:0], x[-2:]))]
+    assert_same_bits(*(run_at(level, fetches, {x: values}) for level in (DEFAULT, OFF)))
+    assert not loops

@@ -1,0 +1,63 @@
+"""A loop of machine code, and how it is called."""
+
+import struct
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphspan.worker.fusion import llvm_source, machine_code
+from graphspan.worker.fusion.lowering import Primitive
+
+CACHE_LINE = 64
+# This bounds the time and the memory that LLVM takes.
+_MAX_LINES = 50_000
+
+
+class UnsuitableError(Exception):
+    """There is no loop for this, or none that would be faster and give the same bits."""
+
+
+class Loop:
+    """Making one compiles it. It goes over the shape `dims`, in blocks of up to `width` elements.
+
+    `steps` has each value that is loaded or stored, with the bytes between its elements along each
+    axis. See `LoopSource` for the rest.
+    """
+
+    def __init__(
+        self,
+        primitives: Sequence[Primitive],
+        dtype: np.dtype[Any],
+        dims: Sequence[int],
+        width: int,
+        steps: Mapping[int, Sequence[int]],
+        scalars: Sequence[int] = (),
+        exact: bool = True,
+    ) -> None:
+        varying = {value: [step != 0 for step in own] for value, own in steps.items()}
+        source = llvm_source.LoopSource(primitives, dtype, varying, scalars, exact)
+        if source.text.count("\n") > _MAX_LINES:
+            raise UnsuitableError
+        self._run = machine_code.compiled(source.text)
+        # An odd number of cache lines, so that the buffers do not all map to the same sets. They
+        # never touch: some of NumPy's loops take that for overlap, and then round otherwise.
+        pitch = ((width * dtype.itemsize // CACHE_LINE + 1) | 1) * CACHE_LINE
+        self.buffer_bytes = source.buffers * pitch
+        numbers = [width, pitch, *dims, *(step for own in steps.values() for step in own)]
+        self._geometry = struct.pack(f"{len(numbers)}q", *numbers)
+        self._pack = struct.Struct(f"{len(steps) + 1}Q{len(scalars)}d").pack
+
+    def run(
+        self,
+        start: int,
+        stop: int,
+        addresses: Sequence[int],
+        scalars: Sequence[float] = (),
+        buffers: int = 0,
+    ) -> None:
+        """Compute this range of the flattened shape, which is not empty, without the GIL.
+
+        `buffers` is the address of `buffer_bytes` of scratch. Arithmetic of one stage needs none.
+        """
+        self._run(start, stop, self._geometry, self._pack(*addresses, buffers, *scalars))
