@@ -1,8 +1,10 @@
 """Fixtures for all tests."""
 
+import gc
 import signal
 
 import pytest
+from support.threads import join_threads
 
 import graphspan as gs
 from graphspan.ops.catalogue import load_all_ops
@@ -15,6 +17,18 @@ load_all_ops()
 
 # Only tests/gpu, with runtimes of its own, uses a GPU.
 gs.config.set_visible_devices([], "GPU")
+
+
+def pytest_collection_finish():
+    """Keep the suite's own objects from the collector, whose pauses would fall in timed tests."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def _no_loop_is_compiling():
+    """An earlier test's compilation would add to this one's memory, logs and counts of calls."""
+    join_threads("graphspan-llvm")
 
 
 @pytest.fixture(scope="session")

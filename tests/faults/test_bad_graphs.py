@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from support.clusters import held, wait_until
 from support.faults import Gate
+from support.memory import traced_memory
 
 import graphspan as gs
 from graphspan.graph.node import MAX_NESTING, Node
@@ -92,8 +93,7 @@ def test_no_large_number_in_a_small_node_takes_much_memory(fresh_graph):
     gs.placeholder(gs.float32)
     gs.placeholder(gs.int32, [large])
     graph, greedy = nodes_of(fresh_graph), set()
-    tracemalloc.start()
-    try:
+    with traced_memory():
         for name, kind in OPS.items():
             fields = dataclasses.fields(kind)
             for values in ({int: large}, {int: 1}):
@@ -107,8 +107,6 @@ def test_no_large_number_in_a_small_node_takes_much_memory(fresh_graph):
                     held_now, peak = tracemalloc.get_traced_memory()
                     if peak - held_now > large:
                         greedy.add(name)
-    finally:
-        tracemalloc.stop()
     assert not greedy
 
 

@@ -1,12 +1,12 @@
 """What `graphspan run` takes as input, and what it answers when that is wrong."""
 
 import os
-import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from support.memory import traced_memory
 from support.onnx_models import normal
 
 NEGATE = "m (float[batch, 3] x) => (float[batch, 3] y) { y = Neg(x) }"
@@ -186,11 +186,7 @@ def test_neither_inputs_nor_outputs_are_held_in_memory(model, command, file):
     model("m (float[n, 4096] x) => (float[n, 4096] y) { y = Neg(x) }", small=x[:1])
     command("run m.onnx -i small.npy -o y.npy")  # The imports.
     np.save("x", x) if file == "x.npy" else np.savez("all", x=x)
-    tracemalloc.start()
-    try:
+    with traced_memory() as traced:
         command(f"run m.onnx -i {file} -o y.npy --batch-size 32")
-        _, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
     assert np.array_equal(np.load("y.npy"), -x)
-    assert peak < Path("y.npy").stat().st_size / 2
+    assert traced.peak < Path("y.npy").stat().st_size / 2

@@ -1,12 +1,12 @@
 """Bad files are named as such, and external data stays where it belongs."""
 
 import os
-import tracemalloc
 
 import ml_dtypes
 import numpy as np
 import onnx
 import pytest
+from support.memory import traced_memory
 from support.onnx_models import build, normal, run, save
 
 import graphspan as gs
@@ -81,11 +81,9 @@ def test_external_data_is_read_at_its_offset_in_a_subfolder(tmp_path):
 def test_importing_reads_no_large_weight(tmp_path, inside):
     path = save(build(LINEAR, w=LARGE), tmp_path / "model.onnx", save_as_external_data=not inside)
     gs.import_onnx(path)  # Loads the modules.
-    tracemalloc.start()
-    gs.import_onnx(path)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < LARGE.nbytes / 10
+    with traced_memory() as traced:
+        gs.import_onnx(path)
+    assert traced.peak < LARGE.nbytes / 10
     assert_multiplies(path, LARGE)
 
 
@@ -95,11 +93,9 @@ def test_narrow_external_weights_are_widened_on_the_task(tmp_path, kind):
     model = build("g () => (y) { y = Cast<to = 1>(w) }", 25, w=weight)
     path = save(model, tmp_path / "model.onnx", save_as_external_data=True)
     np.testing.assert_array_equal(run(path, {})[0][0], weight.astype(np.float32), strict=True)
-    tracemalloc.start()
-    gs.import_onnx(path)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < weight.nbytes / 2
+    with traced_memory() as traced:
+        gs.import_onnx(path)
+    assert traced.peak < weight.nbytes / 2
 
 
 def test_a_link_to_a_large_model_works(tmp_path):

@@ -1,10 +1,9 @@
 """Convolution and pooling against their definitions, over random geometries."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from support.memory import traced_memory
 from support.op_checks import check, check_rejected, evaluate, sample
 
 import graphspan as gs
@@ -129,13 +128,9 @@ def test_scratch_memory_stays_far_below_that_of_all_patches():
     x, w = np.ones((4, 8, 128, 128), np.float32), np.ones((8, 8, 7, 7), np.float32)
     with gs.Graph().as_default():
         op = convolve(gs.placeholder(gs.float32), w, [1, 1], padding="SAME").op._op
-    tracemalloc.start()
-    try:
+    with traced_memory() as traced:
         op.kernel(np, x, w)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < 49 * x.nbytes / 10
+    assert traced.peak < 49 * x.nbytes / 10
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,12 @@
 """Only the touched rows move or change, no update is lost, and bad input changes nothing."""
 
 import threading
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from support.memory import traced_memory
 from support.training import CPU0, CPU1
 
 import graphspan as gs
@@ -111,13 +111,9 @@ def test_an_update_never_copies_the_table(sess, table_sized_buffers, name):
     before = rows.eval()
     step.run()
     table_sized_buffers.clear()
-    tracemalloc.start()
-    try:
+    with traced_memory() as traced:
         step.run()
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert not table_sized_buffers and peak < TABLE_BYTES / 2
+    assert not table_sized_buffers and traced.peak < TABLE_BYTES / 2
     assert (rows.eval() != before).all()
 
 
