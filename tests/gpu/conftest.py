@@ -1,10 +1,12 @@
 """A test that takes `gpu` runs on the stand-in for CuPy, and again on hardware if there is any."""
 
 import sys
+import threading
 
 import pytest
 from support import fake_cupy
 from support.fake_cupy import streams
+from support.threads import join_threads
 
 from graphspan.config.runtime import Runtime, runtime
 from graphspan.worker.gpu import discovery
@@ -15,6 +17,16 @@ def new_runtime(fresh_graph, monkeypatch):
     monkeypatch.setattr(runtime, "__dict__", vars(Runtime()))
 
 
+def _until_gpus_are_closed(value):
+    """Yield to the test, and then wait for its sessions' threads to let go of their GPUs.
+
+    Otherwise the next test could share one, with its memory and kernels, or count its last calls.
+    """
+    earlier = threading.enumerate()
+    yield value
+    join_threads("graphspan-session", "graphspan-gpu", "graphspan-nvrtc", besides=earlier)
+
+
 @pytest.fixture
 def stand_in(new_runtime, monkeypatch):
     """The host has two cards. Yields the stand-in's counts, and fails if it saw a race."""
@@ -23,7 +35,7 @@ def stand_in(new_runtime, monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", fake_cupy)
     streams.counts.clear()
     streams.races.clear()
-    yield streams.counts
+    yield from _until_gpus_are_closed(streams.counts)
     assert streams.races == []
 
 
@@ -35,6 +47,6 @@ def gpu(request, new_runtime):
         yield request.param
         assert counts["outside_any_limit"] == 0
     elif runtime.usable(runtime.gpus()):
-        yield request.param
+        yield from _until_gpus_are_closed(request.param)
     else:
         pytest.skip("there is no GPU with CuPy")
