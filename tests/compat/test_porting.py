@@ -181,6 +181,7 @@ def test_a_warning_names_the_users_line_in_each_file(fresh_graph):
     source = "gs.nn.moments([1.0], [0], 0.0)\ngs.train.Saver(allow_empty=True, filename='a')"
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("default")
+        warnings.simplefilter("ignore", ResourceWarning)  # From what earlier tests dropped.
         for file in ("a.py", "b.py"):
             code, names = compile(source, file, "exec"), {"gs": gs, "__name__": "__main__"}
             exec(code, names)

@@ -24,9 +24,10 @@ def test_shapes_are_compared_and_relaxed():
             call()
 
 
-def test_logical_operators_work_on_the_bits_of_integers():
+def test_logical_operators_work_on_the_bits_of_integers(fresh_graph):
     value = np.array([12, -1, 0], np.int64)
     x = gs.constant(value)
-    results = gs.Session().run([x & 10, 10 | x, x ^ x[0], ~x])
+    with gs.Session() as session:
+        results = session.run([x & 10, 10 | x, x ^ x[0], ~x])
     for got, want in zip(results, [value & 10, 10 | value, value ^ 12, ~value], strict=True):
         np.testing.assert_array_equal(got, want, strict=True)

@@ -1,13 +1,16 @@
 """graphspan.config, on a runtime of each test's own."""
 
 import sys
+import threading
 
 import pytest
 import threadpoolctl
 from support.clusters import WORKER1, partitions
+from support.fusion import OFF, config_at
 
 import graphspan as gs
 from graphspan.config.runtime import Runtime, runtime
+from graphspan.ops.transcendental import Sin
 from graphspan.worker.gpu import discovery
 
 Part = gs.config.LogicalDeviceConfiguration
@@ -148,18 +151,28 @@ def test_place_pruned_graph_works_on_a_cluster(cluster):
         assert session.run(v.assign_add(1)) == 4
 
 
-def test_logical_cpus_compute_at_the_same_time():
+def test_logical_cpus_compute_at_the_same_time(monkeypatch):
+    def kernel(self, xp, x, *, out=None):
+        met.append(both.wait(60))
+        return xp.sin(x, out=out)
+
+    both, met = threading.Barrier(2), []
+    monkeypatch.setattr(Sin, "ufunc", None)
+    monkeypatch.setattr(Sin, "kernel", kernel)
     x = gs.placeholder(gs.float64, [])
     results = []
     for index in range(2):
         with gs.device(f"/cpu:{index}"):
-            results.append(gs.reduce_sum(gs.sin(gs.fill([1 << 24], x + index), name="work")))
+            results.append(gs.reduce_sum(gs.sin(gs.fill([1 << 20], x + index), name="work")))
     trace = gs.RunOptions(trace_level=gs.RunOptions.FULL_TRACE)
-    with gs.Session(config=gs.ConfigProto(device_count={"CPU": 2})) as session:
+    config = config_at(OFF)  # So that each sine is one call, with a span of its own.
+    config.device_count = {"CPU": 2}
+    with gs.Session(config=config) as session:
         session.run(results, {x: 1000}, trace)
         first, second = (
             span
             for span in session.timelines[0].spans
             if span.op == "Sin" and span.kind == "kernel"
         )
+    assert sorted(met) == [0, 1]
     assert max(first.start_us, second.start_us) < min(first.end_us, second.end_us)

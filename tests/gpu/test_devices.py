@@ -176,6 +176,7 @@ def test_a_gpu_that_cupy_cannot_drive_gets_one_message(
     with warnings.catch_warnings(action="error"):
         assert devices(device_count={"GPU": 0}) == ["CPU:0"]
     with pytest.warns(UserWarning, match=message) as caught:
+        warnings.simplefilter("ignore", ResourceWarning)  # From what earlier tests dropped.
         assert devices() == devices() == ["CPU:0"]
         assert gs.config.list_logical_devices("GPU") == []
     assert [warning.filename for warning in caught] == [__file__]

@@ -1,8 +1,12 @@
 """enable_bfloat16_sendrecv: what is rounded, how, and what stays exact."""
 
+import contextlib
+import os
+import socket
+import struct
+
 import ml_dtypes
 import numpy as np
-import psutil
 import pytest
 from numpy.testing import assert_array_equal
 from support.clusters import PS, WORKER0, WORKER1, partitions
@@ -124,21 +128,30 @@ def test_initialisation_is_exact_but_assignment_is_not(session):
 
 
 def test_half_the_bytes_cross_the_socket(cluster, fresh_graph):
+    def received():
+        """Each TCP socket of this process, and the bytes that the kernel has counted into it."""
+        rows = []
+        for fd in map(int, os.listdir("/proc/self/fd")):
+            with contextlib.suppress(OSError):
+                if os.readlink(f"/proc/self/fd/{fd}").startswith("socket:"):
+                    with socket.fromfd(fd, socket.AF_INET, socket.SOCK_STREAM) as sock:
+                        info = sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 136)
+                        [bytes_received] = struct.unpack_from("Q", info, 128)
+                        rows.append((os.fstat(sock.fileno()).st_ino, bytes_received))
+        return np.int64(rows)
+
     with gs.device(PS):
         v = gs.Variable(gs.ones([4 << 20]))
     with gs.device(WORKER1):
-        top = gs.reduce_max(v)
+        top, counters = gs.reduce_max(v), gs.py_func(received, [], gs.int64)
 
-    def loopback_bytes(enabled):
+    def socket_bytes(enabled):
         options = gs.GraphOptions(enable_bfloat16_sendrecv=enabled)
         config = gs.ConfigProto(transport="tcp", isolate_session_state=True, graph_options=options)
         with gs.Session(cluster.target, config=config) as session:
             session.run(v.initializer)
-            counts = []
-            for _ in range(5):  # The least of several, since others use the loopback too.
-                before = psutil.net_io_counters(pernic=True)["lo"].bytes_sent
-                assert session.run(top) == 1
-                counts.append(psutil.net_io_counters(pernic=True)["lo"].bytes_sent - before)
-            return min(counts)
+            before = dict(session.run(counters))
+            assert session.run(top) == 1
+            return sum(count - before.get(inode, 0) for inode, count in session.run(counters))
 
-    assert loopback_bytes(True) / loopback_bytes(False) == pytest.approx(0.5, abs=0.02)
+    assert socket_bytes(True) / socket_bytes(False) == pytest.approx(0.5, abs=0.02)

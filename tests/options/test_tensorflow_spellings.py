@@ -56,6 +56,7 @@ def test_options_with_constants_can_be_copied_from():
 def test_an_option_without_effect_warns_once(new_runtime, fields, names):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("default")
+        warnings.simplefilter("ignore", ResourceWarning)  # From what earlier tests dropped.
         for _ in range(2):
             with gs.Session(config=gs.ConfigProto(**fields)) as session:
                 assert session.run(gs.constant(1)) == 1
