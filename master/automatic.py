@@ -28,6 +28,7 @@ from graphspan.placement.search import search
 from graphspan.placement.shortage import shortage
 from graphspan.placement.work import Weight
 from graphspan.protocol.partition import LargeConst
+from graphspan.protocol.settings import task_of
 
 _MAX_KEPT = 256
 
@@ -73,8 +74,9 @@ class AutoPlacer:
         estimator: Estimator,
         ordinary: OrdinaryPlacer,
         site: Site | None,
+        homes: Sequence[tuple[int, str]],
     ) -> None:
-        """Private variables need no `site`."""
+        """Private variables need no `site`. The nodes in `homes` already have state there."""
         self._graph = graph
         self._devices = devices
         self._estimator = estimator
@@ -82,14 +84,17 @@ class AutoPlacer:
         self._site = site
         self._kept: dict[Hashable, Placed] = {}
         # Where steps have left state, where they use large constants, and all that they hold.
-        self._homes: dict[int, str] = {}
+        self._homes = {node_id: device for node_id, device in homes if device in devices.names}
         self._beside_constants: dict[int, str] = {}
         self._weights: dict[str, dict[Hashable, Weight]] = collections.defaultdict(dict)
         self._fed: dict[Ref, Shape] = {}
         self._overall: tuple[object, Mapping[int, str]] = None, {}
 
     def place(self, needed: Sequence[Node], step: Step) -> Placed:
-        """Raises ResourceExhaustedError or InvalidArgumentError. Only `keep` settles anything."""
+        """Raises ResourceExhaustedError, InvalidArgumentError or UnavailableError.
+
+        Only `keep` settles anything.
+        """
         if (kept := self._kept.get(_key(needed, step))) is not None:
             return kept
         self._fed.update(step.fed)
@@ -130,6 +135,7 @@ class AutoPlacer:
         """Where other sessions have put the variables that have a bearing on this step."""
         if self._site is None:
             return {}
+        self._check_reported(needed, self._site.unreported_devices())
         fresh = {n.inputs[0][0] for n in needed if isinstance(n.op, Assign) and n.op.initializes}
         variables = [n for n in self._ordinary.related(needed) if isinstance(n.op, VariableOp)]
         return {
@@ -138,6 +144,18 @@ class AutoPlacer:
             if (home := self._site.home_of(node, initializing=node.id in fresh))
             and self._devices.allows(node.device, home)
         }
+
+    def _check_reported(self, needed: Sequence[Node], unreported: Sequence[str]) -> None:
+        """A choice is final, so none is made while a task that may hold the value is unheard."""
+        variables = (n for n in needed if isinstance(n.op, VariableOp) and n.id not in self._homes)
+        for node, device in itertools.product(variables, unreported):
+            if self._devices.allows(node.device, device):
+                raise errors.UnavailableError(
+                    message=f"{task_of(device)} has not reached the master since that started, "
+                    f"and may hold the shared variable {node.name!r}.\n"
+                    "  fix:        run the step again once the task is back, or rule the task out "
+                    "with a device for the variable, or with ConfigProto.device_filters."
+                )
 
     def _place_whole_graph(self, homes: Mapping[int, str]) -> Mapping[int, str]:
         """As if one step computed everything. That step never runs, so it need not fit."""

@@ -1,7 +1,6 @@
 """The master's connections: which message goes where, and what a lost link means."""
 
 import functools
-import secrets
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,11 +8,12 @@ from graphspan import errors
 from graphspan.master import printed
 from graphspan.master.registry import PlanRegistry
 from graphspan.master.requests import Requests
+from graphspan.master.site import Site
 from graphspan.master.steps import Steps
 from graphspan.master.tasks import RemoteTask
 from graphspan.protocol import messages
 from graphspan.protocol.messages import DONE, RUN
-from graphspan.protocol.placement import TaskTraits
+from graphspan.protocol.placement import Home, TaskTraits
 from graphspan.wire.address import Address
 from graphspan.wire.frames import Message, ProtocolError
 from graphspan.wire.link import Link
@@ -34,12 +34,14 @@ class Master:
     ) -> None:
         """`devices` names each task's devices. For `watch`, see `Station.watch`."""
         self._watch = watch
-        self._incarnation = secrets.randbits(63)
         self._planning = WorkThread("graphspan-planner")
-        self._tasks = {name: RemoteTask(name, own) for name, own in devices.items()}
+        self._tasks = tasks = {name: RemoteTask(name, own) for name, own in devices.items()}
+        self._site = Site(lambda: {name: task.traits for name, task in tasks.items()}, devices)
         self._steps = Steps(loop)
         self._plans = PlanRegistry(self._tasks, self._steps, self._planning)
-        self._requests = Requests(loop, pool, self._tasks, self._steps, self._plans, self._planning)
+        self._requests = Requests(
+            loop, pool, self._tasks, self._steps, self._plans, self._planning, self._site
+        )
 
     def accept(self, link: Link) -> None:
         """Serve a new connection. It is a client's, unless it asks to join as a task."""
@@ -78,12 +80,14 @@ class Master:
         traits: tuple[Any, ...],
         incarnation: int,
         restarts: int,
+        homes: Sequence[tuple[Any, ...]],
     ) -> None:
         task = self._tasks[name]
         if task.link is not None:
             task.link.close()
         task.pid, task.address, task.traits = pid, address, TaskTraits(*traits)
-        task.join(link, incarnation, restarts, self._incarnation)
+        self._planning.submit(self._site.learn, name, [Home(*home) for home in homes])
+        task.join(link, incarnation, restarts, self._site.incarnation)
         link.on_message = functools.partial(self._on_worker_message, task)
         link.on_close = functools.partial(self._on_worker_lost, task)
         link.patience_s = None  # Heartbeats tell whether the rest of a message will come.

@@ -34,8 +34,13 @@ class Planner:
     """Used only on the master's planning thread."""
 
     def __init__(
-        self, devices: DeviceSet, settings: SessionSettings, site: Site | None = None
+        self,
+        devices: DeviceSet,
+        settings: SessionSettings,
+        site: Site | None = None,
+        homes: Sequence[tuple[int, str]] = (),
     ) -> None:
+        """`homes` has the device that an earlier master chose for each variable, by node id."""
         self.devices = devices
         self._settings = settings
         self._graph: list[Node] = []
@@ -50,6 +55,7 @@ class Planner:
                 self._estimator,
                 self._ordinary,
                 None if settings.isolate else site,
+                homes,
             )
 
     def extend(self, nodes: Sequence[Node], complete: bool) -> None:

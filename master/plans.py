@@ -1,6 +1,8 @@
 """Sessions, and the plans that they have registered with the tasks."""
 
 import secrets
+import time
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -10,6 +12,7 @@ from graphspan.master.planner import Planner
 from graphspan.master.prune import Signature
 from graphspan.master.routes import Route
 from graphspan.master.tasks import RemoteTask
+from graphspan.ops.state import VariableOp
 from graphspan.protocol.one_shots import one_shot_iterators
 from graphspan.protocol.settings import MeasuredCosts, SessionSettings
 
@@ -17,6 +20,16 @@ from graphspan.protocol.settings import MeasuredCosts, SessionSettings
 def _unique_id() -> int:
     # Random, so that nothing from before a restart of the master is mistaken for something new.
     return secrets.randbits(63)
+
+
+def _variable_devices(routes: Iterable[Route]) -> list[tuple[int, str]]:
+    return [
+        (node.id, device)
+        for route in routes
+        for device, nodes in route.plan.partitions
+        for node in nodes
+        if isinstance(node.op, VariableOp)
+    ]
 
 
 class PlanKey(NamedTuple):
@@ -59,6 +72,8 @@ class Plan:
         encoded: dict[RemoteTask, NDArray[Any]],
     ) -> None:
         self.id = _unique_id()
+        # The wall clock, which the next master shares, since it runs on the same node.
+        self.planned_ns = time.time_ns()
         self.session = session
         self.key = key
         self.feed_count = len(key.signature.feeds)
@@ -80,5 +95,8 @@ class Plan:
             for task, r in routes.items()
             for node in one_shot_iterators(r.plan)
         ]
+        # The device of each shared variable that the master was free to choose, by node id.
+        chosen = session.settings.auto_placement is not None and not session.settings.isolate
+        self.homes = _variable_devices(routes.values()) if chosen else []
         self.last_step = -1
         self.window = window_for(routes.values())

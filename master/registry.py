@@ -86,7 +86,7 @@ class PlanRegistry:
         settings = session.settings._replace(auto_placement=None)  # A cost model can be large.
         return task.ask(
             messages.REGISTER,
-            *(plan.id, session.id, settings, peers, plan.key.traced),
+            *(plan.id, plan.planned_ns, session.id, settings, peers, plan.key.traced),
             arrays=[plan.encoded[task]],
             share=False,
         )

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
@@ -46,6 +46,7 @@ class Requests:
         steps: Steps,
         plans: PlanRegistry,
         planning: WorkThread,
+        site: Site,
     ) -> None:
         self._loop = loop
         self._pool = pool
@@ -54,7 +55,7 @@ class Requests:
         self._steps = steps
         self._plans = plans
         self._planning = planning
-        self._site = Site(lambda: {name: task.traits for name, task in tasks.items()})
+        self._site = site
         self._sessions: dict[int, Session] = {}
         self._openers: dict[Session, Link] = {}
         self._handlers: dict[int, Callable[..., _Reply | Task[_Reply]]] = {
@@ -103,7 +104,14 @@ class Requests:
             raise errors.AbortedError(message="the master no longer has this session")
         return self._sessions[session_id]
 
-    def _open(self, client: Link, fields: tuple[Any, ...], former_id: int | None) -> _Reply:
+    def _open(
+        self,
+        client: Link,
+        fields: tuple[Any, ...],
+        former_id: int | None,
+        former_master: int | None = None,
+        homes: Sequence[tuple[int, str]] = (),
+    ) -> _Reply:
         if len(self._sessions) >= limits.MAX_SESSIONS:
             raise limits.refusal(
                 "open sessions on this cluster",
@@ -117,11 +125,13 @@ class Requests:
                 message=f"the target names {task}, but the cluster has {', '.join(self._tasks)}"
             )
         devices = DeviceSet(self._devices, task, settings.device_filters)
-        planner = Planner(devices, settings, self._site)
+        # This master knows better than a session that it has lost: its variables may have moved.
+        kept = () if former_master == self._site.incarnation else homes
+        planner = Planner(devices, settings, self._site, kept)
         session = Session(settings, planner, None if former_id in self._sessions else former_id)
         self._sessions[session.id] = session
         self._openers[session] = client
-        return _Reply((session.id,))
+        return _Reply((session.id, self._site.incarnation))
 
     def _close(self, client: Link, session_id: int) -> _Reply:
         session = self._session(session_id)
@@ -148,7 +158,7 @@ class Requests:
     def _prepare(self, client: Link, session_id: int, key: Any, shapes: FeedShapes) -> Task[_Reply]:
         session = self._session(session_id)
         plan = yield from self._plans.prepare(session, PlanKey.decode(*key), shapes)
-        return _Reply((plan.id, list(plan.missing), plan.one_shots))
+        return _Reply((plan.id, list(plan.missing), plan.one_shots, plan.homes))
 
     def _upload(self, client: Link, *part: Any) -> Task[_Reply]:
         yield from self._plans.upload(*part)

@@ -1,9 +1,11 @@
 """Listing and freeing the variables that a task holds."""
 
+import heapq
 from collections.abc import Collection
 from typing import Any
 
 from graphspan.graph import dtypes
+from graphspan.protocol.placement import MAX_HOMES, Home
 from graphspan.worker.variables import VariableStore
 
 
@@ -26,3 +28,13 @@ def list_variables(
     if free:
         store.pool.trim()
     return rows
+
+
+def list_homes(store: VariableStore) -> list[Home]:
+    """What a new master has to know of the initialised variables. It waits for no update."""
+    homes = []
+    for cell in list(store.initialized):
+        node, planned_ns = cell.origin
+        spec = node.outputs[0]
+        homes.append(Home(*cell.key, spec.dtype.name, spec.shape, node.device, planned_ns))
+    return heapq.nlargest(MAX_HOMES, homes, key=lambda home: home.planned_ns)

@@ -67,12 +67,13 @@ class Binding:
     def __init__(
         self,
         plan_id: int,
+        planned_ns: int,
         share: bool,
         task: TaskResources,
         session: SessionState,
         master: Link,
         peers: Mapping[str, Link],
-        jit_level: int = 0,
+        jit_level: int,
     ) -> None:
         self.jit_level = jit_level
         self.plan_id = plan_id
@@ -83,6 +84,7 @@ class Binding:
         self.constants: dict[bytes, Constant] = {}
         # How each device that is sent to is reached.
         self.transports: dict[str, str] = {}
+        self._planned_ns = planned_ns
         self._session = session
         self._peers = peers
         self._outlets: dict[str, Outlet] = {}
@@ -98,7 +100,9 @@ class Binding:
 
     def variable(self, node: Node) -> Variable:
         store, gpu = self._session.variables, self.gpu(node.device)
-        return Variable(store, node) if gpu is None else GpuVariable(store, node, gpu)
+        if gpu is None:
+            return Variable(store, node, self._planned_ns)
+        return GpuVariable(store, node, self._planned_ns, gpu)
 
     def constant(self, digest: bytes) -> Constant:
         self.constants[digest] = self.task.constants.setdefault(digest, Constant())

@@ -26,7 +26,10 @@ _T = TypeVar("_T")
 class _Cell:
     """One variable's value. Every graph that names the variable gets the same cell."""
 
-    __slots__ = ("__weakref__", "attached", "gpu", "key", "lock", "reshaped", "value")
+    __slots__ = ("__weakref__", "attached", "gpu", "key", "lock", "origin", "reshaped", "value")
+
+    # The node through which it was last assigned, and when that step was planned.
+    origin: tuple[Node, int]
 
     def __init__(self, key: tuple[str, str]) -> None:
         self.key = key
@@ -75,12 +78,13 @@ class Variable:
     Whoever holds the value's array, or any view of it, keeps it from being changed in place.
     """
 
-    def __init__(self, store: VariableStore, node: Node) -> None:
+    def __init__(self, store: VariableStore, node: Node, planned_ns: int) -> None:
         self._store = store
         self._cell = store.cell(node)
         self._gpu: Gpu | None = None
         self._xp: ArrayModule = np
         self._node = node
+        self._origin = node, planned_ns
         self._dtype = node.outputs[0].dtype.numpy
         self._shape = node.outputs[0].shape
 
@@ -138,6 +142,7 @@ class Variable:
             out = self._writable(value.shape)
             self._xp.copyto(out, value)
             cell.value, cell.gpu, cell.reshaped = out, self._gpu, not validate_shape
+            cell.origin = self._origin
             self._store.initialized.add(cell)
         return out
 

@@ -29,7 +29,7 @@ from graphspan.worker.gpu.spec import GpuSpec
 from graphspan.worker.hosted import Host
 from graphspan.worker.imports import Imports
 from graphspan.worker.intake import Intake
-from graphspan.worker.inventory import list_variables
+from graphspan.worker.inventory import list_homes, list_variables
 from graphspan.worker.peers import Connect, Peers
 from graphspan.worker.plan import Binding, Constant, Plan, TaskResources
 from graphspan.worker.run import Step
@@ -105,7 +105,8 @@ class Worker:
         self._task.pool.on_shortage = lambda text: master.send((messages.WARNED, text))
         traits = self._traits._replace(host=address.host if address else "")
         identity = self._task.name, os.getpid(), address, traits, self._incarnation
-        master.send((messages.JOIN, *identity, self._sessions.restarts))
+        homes = list_homes(self._sessions.shared_variables)
+        master.send((messages.JOIN, *identity, self._sessions.restarts, homes))
 
     def leave(self) -> None:
         """Drop the master's steps and plans. On joining again, it hears which sessions to keep."""
@@ -220,7 +221,14 @@ class Worker:
             master.send((messages.ANSWER, request, messages.encode_error(error), None))
 
     def _register(
-        self, plan_id: int, session_id: int, fields: Any, peers: Any, traced: bool, data: Any
+        self,
+        plan_id: int,
+        planned_ns: int,
+        session_id: int,
+        fields: Any,
+        peers: Any,
+        traced: bool,
+        data: Any,
     ) -> Task[list[bytes]]:
         master, task, settings = self._master, self._task, SessionSettings(*fields)
         assert master is not None
@@ -229,7 +237,9 @@ class Worker:
         links = {}
         for peer, address in peers:
             links[peer] = yield from self._peers.link_to(peer, Address(*address), share)
-        binding = Binding(plan_id, share, task, session, master, links, settings.jit_level)
+        binding = Binding(
+            plan_id, planned_ns, share, task, session, master, links, settings.jit_level
+        )
 
         @collector_paused()
         def compile_plan() -> tuple[Plan, list[Node]]:

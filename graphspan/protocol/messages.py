@@ -13,10 +13,11 @@ logger = logging.getLogger(__name__)
 # Client to master. A connection has one request open at a time, answered by OK, FAILED or STALE.
 # The reply for a traced plan also has the master's times, and each task's trace as a last array.
 RUN = 0  # plan, timeout in seconds or None + feeds -> + fetches
-OPEN = 1  # settings, its former id or None -> session. The session ends with this connection.
+# A session ends with the connection that opened it. Its homes are all that PREPARE has told it.
+OPEN = 1  # settings, its former id, master and homes -> session, the master's incarnation
 CLOSE = 2  # session
 EXTEND = 3  # session, whether these are the last + nodes
-PREPARE = 4  # session, a plan key -> plan, digests of the constants that tasks lack, its one-shots
+PREPARE = 4  # session, a plan key -> plan, the constants that tasks lack, its one-shots and homes
 UPLOAD = 5  # plan, digest, shape, first element, whether it is the last + a part of a constant
 DESCRIBE = 6  # session, a plan key -> + the plan of each task
 LIST_DEVICES = 7  # session, or None for all -> devices
@@ -36,7 +37,7 @@ PRINTED = -1  # session (only to the master), stream, text
 WARNED = -2  # text
 
 # Worker to master.
-JOIN = 20  # task, pid, address, traits, the process's incarnation, the restarts that it knows of
+JOIN = 20  # task, pid, address, traits, its incarnation, the restarts that it knows of, each `Home`
 DONE = 21  # step + fetches
 STEP_FAILED = 22  # step, an error
 ANSWER = 23  # request, an error or None, result
@@ -49,7 +50,9 @@ DROP_PLAN = 31  # plan
 DROP_SESSION = 32  # session
 JOINED = 29  # the master's incarnation, the task's restarts, what HOLDS said of each open session
 # These carry a request id first, and get an ANSWER.
-REGISTER = 33  # plan, session, settings, peers, traced + task plan -> constants that it lacks
+REGISTER = (
+    33  # plan, its time, session, settings, peers, traced + task plan -> constants that it lacks
+)
 STORE_PART = 34  # plan, digest, shape, first element + a part of a constant
 ABORT = 35  # step, the next step id, the steps that are still open
 CLEAR = 36  # containers

@@ -47,6 +47,9 @@ class RemoteSession:
         self._id: int | None = None
         # Lets a restarted master tell what this session had on the tasks.
         self._former_id: int | None = None
+        # Where the master of this incarnation has put shared variables, by node id.
+        self._master: int | None = None
+        self._homes: dict[int, str] = {}
         # The master ends the session when this channel closes, so no step ever runs on it.
         self._lifeline: list[Channel] = []
         self._closing = False
@@ -163,8 +166,17 @@ class RemoteSession:
         self._lost_one_shots |= self._one_shots
         self._id, self._sent_nodes = None, 0
         self._cut_lifeline()
-        message = messages.OPEN, self._settings, self._former_id
-        self._id = self._client.call(message, (), deadline, keep=self._lifeline)[0][1]
+        message = (
+            messages.OPEN,
+            self._settings,
+            self._former_id,
+            self._master,
+            [*self._homes.items()],
+        )
+        (_, session_id, master), _ = self._client.call(message, (), deadline, keep=self._lifeline)
+        if master == self._master:
+            self._homes.clear()  # It has not restarted, and so has not taken them.
+        self._id, self._master = session_id, master
         return action(deadline)
 
     def _send_new_nodes(self, deadline: float | None) -> None:
@@ -188,7 +200,8 @@ class RemoteSession:
         reply, _ = self._client.call(
             (messages.PREPARE, self._id, variant.key, shapes), (), deadline
         )
-        _, plan_id, missing, one_shots = reply
+        _, plan_id, missing, one_shots, homes = reply
+        self._homes.update(homes)
         for node_id, task in one_shots:
             if node_id in self._lost_one_shots:
                 raise lost_place(node_id, "the master lost this session", task)

@@ -13,12 +13,12 @@ class GpuVariable(Variable):
     launch, and a reader needs its lease only until it has launched what reads the value.
     """
 
-    def __init__(self, store: VariableStore, node: Node, gpu: Gpu) -> None:
-        super().__init__(store, node)
+    def __init__(self, store: VariableStore, node: Node, planned_ns: int, gpu: Gpu) -> None:
+        super().__init__(store, node, planned_ns)
         self._gpu: Gpu = gpu
         self._xp = gpu.xp
         # The same variable, for code that runs on NumPy, on any thread.
-        self.on_host = Variable(store, node)
+        self.on_host = Variable(store, node, planned_ns)
 
     def _from_elsewhere(self) -> Array:
         cell = self._cell
