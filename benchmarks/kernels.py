@@ -1,4 +1,4 @@
-"""The chain, fuse and minilm workloads at each `global_jit_level`, beside their peers.
+"""The chain, fuse, adam and minilm workloads at each `global_jit_level`, beside their peers.
 
 Run it as `python -m benchmarks.kernels`. Each level has a worker of its own, with one thread. The
 contenders take turns, so that a change in the machine's speed meets all alike. A wrong result ends
@@ -27,6 +27,8 @@ from benchmarks.workloads import Program, Relay, large_value, require_close
 
 LEVELS = ("OFF", "DEFAULT", "ON_2")
 CHAIN_NODES = 10_000
+ADAM_SIZE = 1 << 22
+ADAM_PROBES = [0, ADAM_SIZE // 3, ADAM_SIZE - 1]
 TURN_S = 0.2
 # A worker compiles its loops once they would have paid, and while the steps go on.
 WARM_UP_S, WARM_UP_STEPS = 3.0, 8
@@ -115,6 +117,34 @@ def fuse() -> Iterator[Workload]:
     )
 
 
+def adam_step(tf: Any, gradient: Array) -> Any:
+    """How far one update moves some elements, in units of the learning rate."""
+    rate, weights = 1e-3, tf.Variable(tf.zeros(gradient.shape))
+    optimizer, fixed = tf.train.AdamOptimizer(rate), tf.Variable(gradient)
+    before = tf.gather(weights, ADAM_PROBES)
+    with tf.control_dependencies([before]):
+        update = optimizer.apply_gradients([(fixed, weights)])
+    with tf.control_dependencies([update]):
+        return (before - tf.gather(weights, ADAM_PROBES)) / rate
+
+
+@contextlib.contextmanager
+def adam() -> Iterator[Workload]:
+    """Under a constant gradient, Adam moves each element by the learning rate at every step."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    from benchmarks.systems.tensorflow import tf
+
+    gradient = np.random.default_rng(0).choice(np.float32([-2, -1, 1, 2]), ADAM_SIZE)
+    config = tf.ConfigProto(intra_op_parallelism_threads=1, inter_op_parallelism_threads=1)
+    with tf.Graph().as_default() as graph:
+        moved, initializer = adam_step(tf, gradient), tf.global_variables_initializer()
+    with contextlib.closing(tf.Session(graph=graph, config=config)) as session:
+        session.run(initializer)
+        peers = {"TensorFlow": session.make_callable(moved)}
+        expected = np.sign(gradient[ADAM_PROBES])
+        yield Workload(lambda: (adam_step(gs, gradient), {}), peers, expected, 1e-2, [])
+
+
 @contextlib.contextmanager
 def minilm() -> Iterator[Workload]:
     from benchmarks.placement import models
@@ -133,7 +163,7 @@ def minilm() -> Iterator[Workload]:
     )
 
 
-WORKLOADS = {"chain": chain, "fuse": fuse, "minilm": minilm}
+WORKLOADS = {"chain": chain, "fuse": fuse, "adam": adam, "minilm": minilm}
 
 
 @contextlib.contextmanager
