@@ -1,5 +1,7 @@
 """The master and worker of a session that has no target."""
 
+import contextlib
+import weakref
 from collections.abc import Sequence
 
 import threadpoolctl
@@ -16,6 +18,17 @@ from graphspan.worker.gpu.spec import GpuSpec
 from graphspan.worker.worker import Worker
 
 LOCAL_TASK = task_name("localhost", 0)
+
+# The loops of closed sessions, which free their variables on a GPU as the last thing they do.
+_closing: list[weakref.ref[Loop]] = []
+
+
+def _await_closed_sessions() -> None:
+    """Sessions share a GPU's limit, and closing cannot wait, since a finaliser may do it."""
+    with contextlib.suppress(IndexError):
+        while True:
+            if (loop := _closing.pop()()) is not None:
+                loop.join()
 
 
 def session_gpus(config: ConfigProto) -> list[GpuSpec]:
@@ -44,6 +57,9 @@ class InProcessEndpoint:
         """`blas_threads`, unless 0, limits the whole process until `close`."""
         devices = [device_name(LOCAL_TASK, "CPU", index) for index in range(cpu_devices)]
         devices += [device_name(LOCAL_TASK, "GPU", index) for index in range(len(gpus))]
+        self._has_gpus = bool(gpus)
+        if gpus:
+            _await_closed_sessions()
         self._loop = Loop("graphspan-session")
         self._pool = BufferPool(share=False)
         try:
@@ -64,6 +80,8 @@ class InProcessEndpoint:
         for stop in (self._worker.stop, self._master.stop, self._pool.close):
             self._loop.call_soon(stop)
         self._loop.stop()
+        if self._has_gpus:
+            _closing.append(weakref.ref(self._loop))
         if self._blas_limit is not None:
             self._blas_limit.restore_original_limits()
 

@@ -14,9 +14,11 @@ from support.fake_cupy.memory import CARD_BYTES, pinned
 
 import graphspan as gs
 from graphspan.session.in_process import session_gpus
+from graphspan.wire.loop import Loop
 from graphspan.worker.gpu import loading
 from graphspan.worker.gpu.devices import Gpus
 from graphspan.worker.gpu.spec import GpuSpec, task_gpus
+from graphspan.worker.worker import Worker
 
 MB = 1 << 20
 
@@ -124,6 +126,22 @@ def test_each_logical_gpu_has_its_own_limit_which_all_sessions_share(gpu):
             second.run(small.initializer)
     with gs.Session() as session:
         session.run(small.initializer)
+
+
+def test_a_new_session_gets_the_memory_of_one_that_is_slow_to_close(gpu, monkeypatch):
+    awaited, stop, join = threading.Event(), Worker.stop, Loop.join
+    split_first_gpu(4)
+    variable = gs.Variable(gs.ones([3 * MB // 8]))
+    with gs.Session() as session:
+        session.run(variable.initializer)
+        monkeypatch.setattr(Worker, "stop", lambda worker: (awaited.wait(60), stop(worker)))
+        monkeypatch.setattr(Loop, "join", lambda loop: (awaited.set(), join(loop)))
+    try:
+        with gs.Session() as session:
+            session.run(variable.initializer)
+            assert session.run(variable).all()
+    finally:
+        awaited.set()
 
 
 def test_a_stream_of_inputs_fits_a_limit_that_holds_few_of_them(gpu):
