@@ -8,12 +8,14 @@ this process gets SIGTERM, and one on a running Ray without this process.
 
 import contextlib
 import ctypes
+import fcntl
 import json
 import os
 import select
 import shutil
 import signal
 import sys
+import termios
 import threading
 import traceback
 from collections.abc import Callable
@@ -99,6 +101,7 @@ def main() -> NoReturn:
     """Serve one request, and stay until told to stop."""
     reply, folder, parent = int(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3])
     os.set_inheritable(reply, False)
+    _give_up_terminal()
     # Orphans of Ray's processes become our children, so that none escapes the clean-up.
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     # A group that loses its caller while a member is stopped gets this, and has yet to clean up.
@@ -123,6 +126,12 @@ def main() -> NoReturn:
                     pass
     finally:
         launch.end()
+
+
+def _give_up_terminal() -> None:
+    """Make a prompt for a password fail. In a background group it would stop every member."""
+    with contextlib.suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
+        fcntl.ioctl(terminal, termios.TIOCNOTTY)
 
 
 def _exit(folder: Path) -> NoReturn:
