@@ -31,11 +31,3 @@ def parse_size(size: int | float | str) -> int:
     if number.denominator != 1:
         raise ValueError(f"{size!r} is not a whole number of bytes; add a unit, as in 1.5 GiB")
     return int(number)
-
-
-def format_size(count: int) -> str:
-    """Write a number of bytes for a table, as "1.5 GiB"."""
-    power = min(max(count.bit_length() - 1, 0) // 10, len(_PREFIXES))
-    if power == 0:
-        return f"{count} B"
-    return f"{count / 1024**power:.1f} {_PREFIXES[power - 1].upper()}iB"

@@ -3,7 +3,7 @@
 import html
 from typing import Any, NamedTuple
 
-from graphspan.cluster.sizes import format_size
+from graphspan._wording import size
 from graphspan.protocol import messages
 from graphspan.protocol.client import ask_once
 from graphspan.wire.address import Address
@@ -83,7 +83,7 @@ def cells(process: ProcessStatus) -> list[str]:
     sizes = (process.memory_bytes, process.variable_bytes)
     row = (
         *(process.name, process.host or None, process.pid or None, process.state, process.restarts),
-        *(None if size is None else format_size(size) for size in sizes),
+        *(None if nbytes is None else size(nbytes) for nbytes in sizes),
         process.sessions,
     )
     return ["-" if value is None else str(value) for value in row]

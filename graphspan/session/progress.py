@@ -5,6 +5,8 @@ import logging
 import sys
 from collections.abc import Callable, Iterator
 
+from graphspan._wording import size
+
 logger = logging.getLogger(__name__)
 
 # Less than this is gone before a bar could be read.
@@ -41,6 +43,6 @@ def upload_progress(total_bytes: int) -> Iterator[Callable[[int], None]]:
             nonlocal sent
             before, sent = sent, sent + nbytes
             if 10 * sent // total_bytes > 10 * before // total_bytes:
-                logger.info("sent %d of %d MB of weights", sent // 10**6, total_bytes // 10**6)
+                logger.info("sent %s of %s of weights", size(sent), size(total_bytes))
 
         yield log

@@ -6,7 +6,8 @@ import pytest
 import graphspan as gs
 from graphspan.cluster.jobs import task_specs
 from graphspan.cluster.shortage import explain_shortage
-from graphspan.cluster.sizes import format_size, parse_size
+from graphspan.cluster.sizes import parse_size
+from graphspan.cluster.status import ProcessStatus, cells
 
 
 @pytest.mark.parametrize(
@@ -37,13 +38,11 @@ def test_what_is_not_a_size_is_refused(written):
         parse_size(written)
 
 
-def test_sizes_are_shown_in_binary_units():
-    assert [format_size(n) for n in (0, 1023, 1024, 3 << 29)] == [
-        "0 B",
-        "1023 B",
-        "1.0 KiB",
-        "1.5 GiB",
-    ]
+@pytest.mark.parametrize("written", ["0 B", "999 B", "1.02 kB", "1.3 GB"])
+def test_status_shows_sizes_as_reports_do_and_as_they_can_be_written(written):
+    count = parse_size(written)
+    blank = ProcessStatus(*[None] * len(ProcessStatus._fields))
+    assert cells(blank._replace(memory_bytes=count, variable_bytes=count)).count(written) == 2
 
 
 @pytest.mark.parametrize(
