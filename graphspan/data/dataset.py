@@ -14,6 +14,7 @@ from graphspan.graph import dtypes, nest
 from graphspan.graph.spec import format_shape
 from graphspan.graph.user_code import warn, warn_once
 from graphspan.ops import datasets
+from graphspan.ops.core import is_tensor
 from graphspan.ops.py_func import pickled
 from graphspan.ops.random import node_seed
 
@@ -160,19 +161,24 @@ class Dataset(HasElements):
     def shuffle(
         self,
         buffer_size: Any,
-        seed: int | None = None,
+        seed: Any = None,
         reshuffle_each_iteration: bool | None = None,
         name: str | None = None,
     ) -> "Dataset":
         """Draw each element at random from the next `buffer_size`.
 
         Each pass of a `repeat` has another order, unless `reshuffle_each_iteration` is False. With
-        a seed, here or for the graph, each initialisation gives the same sequence.
+        a seed, here or for the graph, each initialisation gives the same sequence. `seed` may be
+        a tensor, which is read when the iterator is initialised.
         """
         with self._scope(name, "ShuffleDataset") as scope:
             reshuffle = reshuffle_each_iteration is None or bool(reshuffle_each_iteration)
+            inputs = [scalar(buffer_size, "buffer_size")]
+            if is_tensor(seed):
+                inputs.append(scalar(seed, "seed"))
+                seed = 0
             op = datasets.Shuffle(self._ids, node_seed(seed), reshuffle)
-            return Dataset(self._add(op, scope, scalar(buffer_size, "buffer_size")), self._element)
+            return Dataset(self._add(op, scope, *inputs), self._element)
 
     def repeat(self, count: Any = None, name: str | None = None) -> "Dataset":
         """Pass over the dataset `count` times; for ever with None or -1."""

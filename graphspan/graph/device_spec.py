@@ -34,7 +34,12 @@ class DeviceSpec:
     @classmethod
     def from_string(cls, spec: str) -> "DeviceSpec":
         """Parse a name. `/cpu:0` and `/gpu:0` are short for `/device:...`. Raises ValueError."""
-        return _parse(spec)
+        return object.__new__(cls).parse_from_string(spec)
+
+    def parse_from_string(self, spec: str) -> "DeviceSpec":
+        """Replace every field with that of the name, and return this spec. Raises ValueError."""
+        vars(self).update(vars(_parse(spec)))
+        return self
 
     def to_string(self) -> str:
         """The canonical name, with the open fields left out."""

@@ -1,5 +1,6 @@
 """Operations and tensors: the handles that users hold on a graph's nodes and their outputs."""
 
+import dataclasses
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -22,6 +23,17 @@ def _operator(name: str) -> Callable[..., "Tensor"]:
 
 def _reflected(name: str) -> Callable[..., "Tensor"]:
     return lambda right, left: hooks.operators[name](left, right)
+
+
+@dataclasses.dataclass(frozen=True)
+class Reference:
+    """What `ref` returns. Two are equal if they stand for the same tensor or variable."""
+
+    _wrapped: Any
+
+    def deref(self) -> Any:
+        """The tensor or variable."""
+        return self._wrapped
 
 
 class TensorLike:
@@ -73,6 +85,12 @@ class TensorLike:
         except ValueError as error:
             raise ValueError(f"cannot set the shape of {self.name!r}: {error}") from None
         tensor._spec = tensor._spec._replace(shape=merged)
+
+    def ref(self) -> Reference:
+        """A key for sets and dicts, whose `deref()` gives this back."""
+        return Reference(self)
+
+    experimental_ref = ref
 
     def __bool__(self) -> NoReturn:
         raise TypeError(

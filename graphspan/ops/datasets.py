@@ -17,7 +17,7 @@ from graphspan.graph.node import Ref
 from graphspan.graph.op import Array, op_base, register_op
 from graphspan.graph.spec import Shape, Spec, format_shape
 from graphspan.ops.core import NoOp, Placeholder
-from graphspan.ops.random import Seed
+from graphspan.ops.random import SEED_RANGE, Seed
 
 AUTOTUNE = -1
 _AUTOTUNED_COUNT = 4
@@ -238,14 +238,20 @@ def _stacked(elements: list[Element], context: StageContext) -> Item:
 
 @register_op("ShuffleDataset")
 class Shuffle(Stage):
+    """A second input, if there is one, takes the place of the node's own seed."""
+
     seed: Seed
     reshuffle: bool
 
-    def check(self, size: Array) -> None:
+    def check(self, size: Array, own_seed: Array = None) -> None:
         _whole(size, "buffer_size", 1)
+        if own_seed is not None:
+            _whole(own_seed, "seed")
 
-    def items(self, context: StageContext, size: Array) -> Items:
+    def items(self, context: StageContext, size: Array, own_seed: Array = None) -> Items:
         seed = self.seed or (context.entropy,)
+        if own_seed is not None:
+            seed = seed[0], int(own_seed) % SEED_RANGE
         stream = np.random.default_rng([*seed, context.epoch if self.reshuffle else 0])
         held: list[Element] = []
 

@@ -12,7 +12,7 @@ from graphspan.ops.casting import cast
 from graphspan.ops.core import convert_alike, emit
 from graphspan.ops.elementwise import Binary, Unary, unbroadcast_pair
 from graphspan.ops.no_nan import multiply_no_nan
-from graphspan.ops.rules import INTEGER, NUMBER
+from graphspan.ops.rules import NUMBER
 
 
 @register_op("RealDiv")
@@ -114,15 +114,20 @@ def reciprocal(x: Any, name: str | None = None) -> Tensor:
 
 @register_op("TruncateDiv")
 class TruncateDiv(Binary):
-    kinds = INTEGER
+    kinds = NUMBER
 
     def kernel(self, xp: ArrayModule, x: Array, y: Array, *, out: Array = None) -> Array:
+        if x.dtype.kind == "f":
+            return xp.trunc(xp.true_divide(x, y, out=out), out=out)
         _check_divisor(x, y)
         return xp.floor_divide(x - xp.fmod(x, y), y, out=out)
 
+    def gradient(self, node: Operation, dz: Tensor) -> Gradients:
+        return leading(node)
+
 
 def truncatediv(x: Any, y: Any, name: str | None = None) -> Tensor:
-    """`x / y` rounded towards zero, for integers. Dividing by zero fails the step."""
+    """`x / y` rounded towards zero. Dividing an integer by zero fails the step."""
     return apply(TruncateDiv(), name, x=x, y=y)
 
 

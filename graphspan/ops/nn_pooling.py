@@ -3,10 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from graphspan.graph.defaults import name_scope
 from graphspan.graph.tensor import Tensor
 from graphspan.ops.arguments import renamed
+from graphspan.ops.core import convert_to_tensor
 from graphspan.ops.image_arguments import is_channels_last, spatial_ints, spatial_padding
 from graphspan.ops.pooling import pool_average, pool_max
+from graphspan.ops.rules import check_rank
+from graphspan.ops.shapes import expand_dims, squeeze
 
 
 def _pool_by(
@@ -21,6 +27,9 @@ def _pool_by(
 ) -> Tensor:
     """Call `pool_max` or `pool_average` with arguments in TensorFlow's forms."""
     last = is_channels_last(data_format, rank)
+    over_channels = last and np.shape(ksize) == (rank + 2,) and ksize[-1] != 1
+    if over_channels and function is pool_max and rank == 2:
+        return _max_over_channels(x, ksize, strides, padding, name)
     return function(
         x,
         spatial_ints(ksize, rank, last, "ksize"),
@@ -29,6 +38,25 @@ def _pool_by(
         channels_last=last,
         name=name,
     )
+
+
+def _max_over_channels(x: Any, ksize: Any, strides: Any, padding: Any, name: str | None) -> Tensor:
+    """The channels become a third spatial axis."""
+    window = [1, 1, 1, ksize[-1]]
+    if not (np.array_equal(ksize, window) and np.array_equal(strides, window)):
+        raise ValueError(
+            "to pool over channels, ksize and strides must both be [1, 1, 1, n]; got "
+            f"{ksize} and {strides}. Pool over height and width in a call of its own."
+        )
+    if not isinstance(padding, str):
+        raise ValueError(f"to pool over channels, padding must be 'SAME' or 'VALID'; got {padding}")
+    with name_scope(name, "MaxPool", [x]) as scope:
+        x = convert_to_tensor(x, name="input")
+        check_rank(x._spec.shape, 4, "the input")
+        pooled = _pool_by(
+            pool_max, 3, expand_dims(x, -1), window[1:], window[1:], padding, None, None
+        )
+        return squeeze(pooled, [-1], name=scope)
 
 
 def max_pool(
@@ -40,7 +68,10 @@ def max_pool(
     name: str | None = None,
     input: Any = None,
 ) -> Tensor:
-    """The largest element of each `ksize` window of images. The first one gets the gradient."""
+    """The largest element of each `ksize` window of images. The first one gets the gradient.
+
+    With `ksize` and `strides` of `[1, 1, 1, n]` and channels last, it pools each `n` channels.
+    """
     x = renamed("input", input, "value", value)
     return _pool_by(pool_max, 2, x, ksize, strides, padding, data_format, name)
 

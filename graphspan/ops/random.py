@@ -18,7 +18,7 @@ from graphspan.graph.spec import Spec
 from graphspan.graph.tensor import Tensor
 from graphspan.ops.arguments import Ints, ints_argument, read_ints, static_ints
 from graphspan.ops.arithmetic import add
-from graphspan.ops.core import convert_to_tensor, emit
+from graphspan.ops.core import convert_to_tensor, emit, is_tensor
 from graphspan.ops.rules import (
     FLOAT,
     NUMBER,
@@ -33,7 +33,7 @@ Seed = tuple[int, int] | None
 # A `Generator` of the array module.
 Stream = Any
 
-_SEED_RANGE = 2**63
+SEED_RANGE = 2**63
 # Stands in for the graph's seed when only the node has one.
 _DEFAULT_GRAPH_SEED = 0x5EED
 
@@ -44,9 +44,18 @@ def set_random_seed(seed: int | None) -> None:
 
 
 def _as_seed(seed: Any) -> int:
-    if not isinstance(seed, numbers.Integral):
-        raise TypeError(f"a seed must be an integer; got {seed!r}")
-    return int(seed)
+    """As in TensorFlow, a float loses its fraction."""
+    if is_tensor(seed):
+        raise TypeError(
+            f"the seed is fixed when the graph is built, so it cannot be the tensor {seed.name!r}; "
+            "pass a number"
+        )
+    number = seed[()] if isinstance(seed, np.ndarray) else seed
+    if isinstance(number, numbers.Integral) or (
+        isinstance(number, float | np.floating) and math.isfinite(number)
+    ):
+        return int(number)
+    raise TypeError(f"a seed must be an integer or a finite float; got {seed!r}")
 
 
 def node_seed(seed: int | None) -> Seed:
@@ -57,7 +66,7 @@ def node_seed(seed: int | None) -> Seed:
     graph_seed = _DEFAULT_GRAPH_SEED if graph.seed is None else _as_seed(graph.seed)
     # Positions count down, away from the small seeds that people choose.
     own = -1 - graph.version if seed is None else _as_seed(seed)
-    return graph_seed % _SEED_RANGE, own % _SEED_RANGE
+    return graph_seed % SEED_RANGE, own % SEED_RANGE
 
 
 class RandomOp(Op):

@@ -146,7 +146,7 @@ def test_gradients_match_finite_differences(sess, make):
         (lambda: gs.random_uniform([2], [0, 1], 5, gs.int32), ValueError, "minval"),
         (lambda: gs.random_normal([2], dtype=gs.int32), TypeError, "floating-point"),
         (lambda: gs.random_normal([-1]), ValueError, "negative"),
-        (lambda: gs.random_normal([2], seed=1.5), TypeError, "seed"),
+        (lambda: gs.random_normal([2], seed="1"), TypeError, "seed"),
         (lambda: gs.nn.dropout([1.0]), ValueError, "rate or keep_prob"),
         (lambda: gs.nn.dropout([1.0], rate=1), ValueError, r"\[0, 1\)"),
         (lambda: gs.nn.dropout([1], rate=0.5), ValueError, "floating-point"),

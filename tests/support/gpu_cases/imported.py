@@ -23,6 +23,7 @@ for left in (False, True):
 case("Invert", functools.partial(emit, bits.Invert()), M)
 case("Bitcast", functools.partial(emit, bits.Bitcast(gs.uint32)), M)
 case("truncatediv", truncatediv, M, N)
+case("truncatediv-floats", truncatediv, np.float32(M), np.float32(N))
 case("truncatemod-integers", truncatemod, M, N)
 for divide in (truncatediv, truncatemod):
     wide = np.int64([[1], [-1], [0]]) * ((1 << 62) + 5), np.int64([7, -7, 3, -(1 << 61) - 1])

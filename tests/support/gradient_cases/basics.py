@@ -36,7 +36,7 @@ case("one-tensor-twice", lambda x: (x * x + x) / x, X)
 for function in [
     *(gs.add, gs.subtract, gs.multiply, gs.realdiv, gs.floordiv, gs.floormod, gs.pow),
     *(gs.maximum, gs.minimum, gs.squared_difference, gs.atan2),
-    *(gs.div_no_nan, gs.math.multiply_no_nan),
+    *(gs.div_no_nan, gs.math.multiply_no_nan, gs.truncatediv),
 ]:
     for left, right in [((2, 3), (2, 3)), ((2, 3), (3,)), ((2, 1), (1, 3)), ((), (2, 1))]:
         x, y = sample(*left, low=0.5), sample(*right, low=0.5, seed=1)
