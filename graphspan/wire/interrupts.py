@@ -10,6 +10,8 @@ import threading
 import traceback
 from typing import Any
 
+_OUR_MODULES = ("graphspan", "weakref", "_weakrefset")
+
 
 class _Hook:
     def __init__(self) -> None:
@@ -17,7 +19,7 @@ class _Hook:
 
     def __call__(self, unraisable: Any) -> None:
         if unraisable.exc_type is KeyboardInterrupt and any(
-            frame.f_globals.get("__name__", "").partition(".")[0] in ("graphspan", "weakref")
+            frame.f_globals.get("__name__", "").partition(".")[0] in _OUR_MODULES
             for frame, _ in traceback.walk_tb(unraisable.exc_traceback)
         ):
             # From another thread, which has to wait for the GIL. From this one it would land here.

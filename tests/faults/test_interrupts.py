@@ -1,12 +1,16 @@
 """Ctrl-C cancels one step, wherever it lands."""
 
+import _thread
 import os
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
+
+import graphspan as gs
 
 PRELUDE = """
 import signal, sys, threading, time
@@ -44,17 +48,20 @@ IN_A_FINALISER = """
 from graphspan.wire.pool import BufferPool
 
 def interrupt_finaliser(frame, event, arg):
-    if event == "call" and frame.f_code.co_name == "__del__":
+    if event == "call" and frame.f_code.co_name == name:
         sys.setprofile(None)
         signal.raise_signal(signal.SIGINT)
 
-array = BufferPool(share=False).empty((1 << 20,), np.dtype("u1"))
-try:
-    sys.setprofile(interrupt_finaliser)
-    del array
-    time.sleep(20)
-except KeyboardInterrupt:
-    print("interrupted")
+for name in ("__del__", "_remove"):  # The second is a WeakSet's.
+    pool = BufferPool(share=True, max_idle_bytes=0)
+    array = pool.empty((1 << 20,), np.dtype("u1"), shared=True)
+    try:
+        sys.setprofile(interrupt_finaliser)
+        del array
+        for _ in range(2000):
+            time.sleep(0.01)
+    except KeyboardInterrupt:
+        print("interrupted")
 """
 
 
@@ -71,7 +78,22 @@ def test_ctrl_c_in_a_terminal_spares_the_session_and_its_cluster():
 
 def test_ctrl_c_that_lands_in_a_finaliser_is_not_lost():
     result = subprocess.run([sys.executable, "-c", PRELUDE + IN_A_FINALISER], capture_output=True)
-    assert (result.stdout, result.stderr) == (b"interrupted\n", b"")
+    assert (result.stdout, result.stderr) == (b"interrupted\n" * 2, b"")
+
+
+def test_ctrl_c_that_does_not_wake_the_caller_is_not_lost(fresh_graph):
+    noticed, returned = threading.Event(), threading.Event()
+
+    def press():
+        _thread.interrupt_main()  # Like a signal that comes just before a wait begins.
+        noticed.wait(20)
+        returned.set()
+
+    with gs.Session() as session:
+        with pytest.raises(KeyboardInterrupt):
+            session.run(gs.py_func(press, [], []))
+        assert not returned.is_set()
+        noticed.set()
 
 
 @pytest.mark.parametrize("remote", [False, True])

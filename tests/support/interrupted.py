@@ -41,7 +41,9 @@ def interrupt(action, session, tried):
         action(session)
         sys.setprofile(None)
         if places:
-            time.sleep(20)  # One that lands in a finaliser is sent again.
+            # One that lands in a finaliser is sent again. It may come just before a sleep begins.
+            for _ in range(2000):
+                time.sleep(0.01)
             raise AssertionError(f"it was lost at {places}")
     except KeyboardInterrupt:
         return places[0]
