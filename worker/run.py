@@ -119,9 +119,13 @@ class Run:
                     self._thread.put(self.advance)
                     return
         except Exception as error:
-            if step.alive:
-                step.fail(self._explain(error))
+            failure = self._explain(error) if step.alive else None
+        else:
+            failure = None
         self.close()
+        # Only now: the traceback held tensors, which could count against the client's next step.
+        if failure is not None:
+            step.fail(failure)
 
     def close(self) -> None:
         """Drop the partition's values now. The collector would be late: its frame refers to us."""

@@ -1,9 +1,14 @@
 """A task refuses to hold more tensors than its `memory_limit`."""
 
+import functools
+import threading
+
 import numpy as np
 import pytest
 
 import graphspan as gs
+from graphspan.session import in_process
+from graphspan.worker.run import Step
 
 MB = 10**6
 LIMITED, FREE = "/job:worker/task:0", "/job:free/task:0"
@@ -45,6 +50,22 @@ def test_live_tensors_add_up_and_dropped_ones_do_not(session):
             total += gs.reduce_max(megabytes(30))
     assert session.run(total) > 4.5
     refused(session, gs.reduce_max(gs.concat([megabytes(20), megabytes(20)], 0)))
+
+
+def test_a_refused_step_holds_nothing_once_its_client_knows(fresh_graph, monkeypatch):
+    fail, go_on = Step.fail, threading.Event()
+    monkeypatch.setattr(Step, "fail", lambda *args: (fail(*args), go_on.wait(60)))
+    limited = functools.partial(in_process.Worker, memory_limit=5 * MB)
+    monkeypatch.setattr(in_process, "Worker", limited)
+    with gs.device("/cpu:1"):  # Its thread stalls just after it has reported.
+        too_much = gs.reduce_max(gs.concat([megabytes(2), megabytes(2)], 0))
+    with gs.Session(config=gs.ConfigProto(device_count={"CPU": 2})) as session:
+        try:
+            with pytest.raises(gs.errors.ResourceExhaustedError):
+                session.run(too_much)
+            assert session.run(gs.reduce_max(megabytes(4))) > 0.9
+        finally:
+            go_on.set()
 
 
 def test_variables_count_until_they_are_freed(session):
