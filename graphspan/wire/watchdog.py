@@ -80,8 +80,7 @@ class _Watchdog:
             now = time.monotonic()
             self._drop_strangers(now)
             if now >= next_beat:
-                next_beat = now + self._settings.heartbeat_timeout_s / BEATS_PER_TIMEOUT
-                self._beat()
+                next_beat = now + self._beat()
 
     def _greet(self, server: socket.socket) -> None:
         try:
@@ -154,11 +153,15 @@ class _Watchdog:
                 socket.send_fds(self._control, [b"."], [self._admitted[0].fileno()])
                 self._admitted.popleft().close()
 
-    def _beat(self) -> None:
-        if self._observers and not _is_stopped(self._settings.parent):
-            for sock in self._observers.values():
-                with contextlib.suppress(OSError):
-                    sock.send(b".")
+    def _beat(self) -> float:
+        """Return how long it is until the next one."""
+        if self._observers and _is_stopped(self._settings.parent):
+            # Once it goes on it soon has new steps, which a peer that gave up later would fail.
+            return _RETRY_S
+        for sock in self._observers.values():
+            with contextlib.suppress(OSError):
+                sock.send(b".")
+        return self._settings.heartbeat_timeout_s / BEATS_PER_TIMEOUT
 
 
 def _is_stopped(pid: int) -> bool:
