@@ -20,11 +20,20 @@ _CHATTER = re.compile(
 
 def last_words(folder: Path) -> str:
     """The ends of the error logs of the launcher in `folder`, and of its private Ray."""
-    texts: dict[str, str] = {}
+    texts: dict[str, str] = {}  # By what they say, without numbers: tasks tend to fail alike.
     for log in (folder / "launcher.log", *sorted(folder.glob("ray/session_latest/logs/*.err"))):
         with contextlib.suppress(OSError):
-            lines = log.read_text(errors="replace").splitlines()
-            if said := [line for line in lines if line and not _CHATTER.search(line)]:
-                text = "\n".join(said)[-_MOST_CHARACTERS:]
-                texts.setdefault(re.sub(r"\d+", "", text), text)  # Tasks tend to fail alike.
-    return "\n".join(list(texts.values())[:_MOST_LOGS])
+            written = log.read_text(errors="replace")
+            if text := _without_chatter(written):
+                # Its process may be in the middle of a line.
+                whole = _without_chatter(written.rpartition("\n")[0]) or text
+                key = re.sub(r"\d+", "", whole)
+                if key not in texts or whole == text:
+                    texts[key] = text[-_MOST_CHARACTERS:]
+    # One that is only the start of another has yet to write the rest.
+    complete = [texts[a] for a in texts if not any(b != a and b.startswith(a) for b in texts)]
+    return "\n".join(complete[:_MOST_LOGS])
+
+
+def _without_chatter(text: str) -> str:
+    return "\n".join(line for line in text.splitlines() if line and not _CHATTER.search(line))

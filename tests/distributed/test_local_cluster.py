@@ -13,6 +13,7 @@ from support.clusters import wait_until
 from support.speed import only_first
 
 import graphspan as gs
+from graphspan.cluster.last_words import last_words
 
 PROGRAM = """
 import sys
@@ -75,7 +76,8 @@ def test_nothing_is_left_when_the_program_ends(ending, tmp_path):
         assert (program.wait() == 0) == (ending == "return")
     # Only a killed program cannot wait for the clean-up itself.
     wait_until(lambda: all(map(is_gone, started)) and not folder.exists(), 30 * (ending in SIGNALS))
-    assert set(os.listdir("/dev/shm")) <= shared_before
+    # Other programs' files come and go there. Nothing is left that could remove one of ours.
+    wait_until(lambda: set(os.listdir("/dev/shm")) <= shared_before)
 
 
 def test_a_second_cluster_is_apart_and_can_have_more_tasks_than_cores(cluster, fresh_graph):
@@ -104,9 +106,11 @@ def test_every_socket_is_on_loopback_and_the_caller_has_no_ray(cluster):
         (name, "127.0.0.1", "alive")
         for name in ("/job:ps/task:0", "/job:worker/task:0", "/job:worker/task:1")
     ]
+    launcher = psutil.Process(cluster.master_pid).parent().parent()
+    assert launcher.ppid() == os.getpid()
     hosts = {
         end.ip
-        for process in psutil.Process().children(recursive=True)
+        for process in (launcher, *launcher.children(recursive=True))
         for connection in process.net_connections()
         for end in (connection.laddr, connection.raddr)
         if end
@@ -131,6 +135,18 @@ def test_a_crash_at_the_start_is_reported_with_what_the_process_said(tmp_path):
     message = str(raised.value)
     assert message.count("bad driver") == 1 and 'crashing.py", line 3' in message
     assert len(message.splitlines()) < 20
+
+
+@pytest.mark.parametrize("unfinished", ["a.err", "c.err"])
+def test_a_crash_is_reported_once_while_another_process_is_still_writing_it(tmp_path, unfinished):
+    said = 'bad driver\nAborted\n  File "ops.py", line 3 in <module>'
+    log = f'{said}\n  File "<frozen runpy>", line 8 in run\n'
+    logs = tmp_path / "ray" / "session_latest" / "logs"
+    logs.mkdir(parents=True)
+    (logs / "b.err").write_text(log)
+    for length in range(len(log)):
+        (logs / unfinished).write_text(log[:length])
+        assert last_words(tmp_path) == said
 
 
 @pytest.mark.parametrize(
