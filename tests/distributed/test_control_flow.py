@@ -12,6 +12,9 @@ import graphspan as gs
 
 def test_timeout_stops_an_endless_loop_on_every_task(cluster, cluster_session):
     loop, passes = endless_loop(PS, WORKER0, WORKER1)
+    # From below zero it ends after one pass. So planning takes none of the timeout.
+    passes.load(-2, cluster_session)
+    assert cluster_session.run(loop) == -1
     cluster_session.run(passes.initializer)
     with pytest.raises(gs.errors.DeadlineExceededError, match=WORKER1):
         cluster_session.run(loop, options=gs.RunOptions(timeout_in_ms=1500))

@@ -150,6 +150,7 @@ def test_the_container_scope_is_recorded(sess):
 def test_an_option_without_effect_warns_once_at_the_users_line(sess):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
+        warnings.simplefilter("ignore", ResourceWarning)  # The collector's, about earlier tests.
         for _ in range(2):
             gs.Variable(1, caching_device=CPU0)
     assert [(w.filename, str(w.message).split()[0]) for w in caught] == [
