@@ -128,20 +128,25 @@ def test_a_buffer_that_comes_back_just_after_a_trim_is_freed(loop):
 
 def test_a_task_gives_back_what_a_closed_session_used(breakable):
     def churn():
-        arrays = [np.ones(MIB, np.uint8) for _ in range(40)]
-        sys.kept_by_a_test = arrays[-1]  # The others become a hole in the heap.
-        return np.float32(len(arrays))
+        sys.kept_by_a_test = [np.ones(MIB, np.uint8) for _ in range(40)]
+        return np.float32(len(sys.kept_by_a_test))
+
+    def leave_a_hole_in_the_heap():
+        del sys.kept_by_a_test[:-1]
 
     with gs.device(PS):
         table = gs.Variable(gs.ones([MIB]))
     with gs.device(WORKER0):
         doubled = table * 2 + gs.py_func(churn, [], gs.float32)
+        drop = gs.py_func(leave_a_hole_in_the_heap, [], [])
     tasks = [psutil.Process(pid_of(breakable, name)) for name in ("master", PS, WORKER0)]
     config = gs.ConfigProto(isolate_session_state=True)
     with gs.Session(breakable.target, config=config) as session:
         session.run(table.initializer)
         assert (session.run(doubled) == 42).all()
+        # Before there is a hole, which the sweep after the fixture's reset could give back.
         busy = tasks[-1].memory_info().rss
+        session.run(drop)
     wait_until(lambda: tasks[-1].memory_info().rss < busy - 30 * MIB, 10)
     maps = [Path(f"/proc/{task.pid}/maps") for task in tasks]
     wait_until(lambda: not any("memfd:graphspan-tensors" in own.read_text() for own in maps), 10)
