@@ -293,6 +293,23 @@ def test_a_timeline_has_the_gpus_kernels_in_order_within_the_step(gpu):
     assert squashed.end_us <= timeline.duration_us
 
 
+def test_a_pause_while_the_clocks_are_compared_shifts_no_time(stand_in, monkeypatch):
+    record, pauses = streams.Stream.record, [0.05]
+
+    def paused_record(stream, event=None):
+        time.sleep(pauses.pop() if pauses else 0)
+        return record(stream, event)
+
+    with gs.Session():
+        device = next(iter(devices._open.values()))
+        with device.computing():
+            event = device.timestamp()
+        monkeypatch.setattr(streams.Stream, "record", paused_record)
+        [seen] = device.host_times([event])
+    assert not pauses
+    assert seen == pytest.approx(event._time, abs=0.02)
+
+
 def test_times_come_from_events_rather_than_from_launches(stand_in, monkeypatch):
     """The sine takes 50 ms on the device, and the host sees that only when the step ends."""
     record, busy_until = streams.Stream.record, [0.0]

@@ -19,6 +19,9 @@ from graphspan.worker.gpu.memory import DeviceMemory
 from graphspan.worker.gpu.pinned import PinnedChunks, Registrations
 from graphspan.worker.gpu.spec import GpuSpec
 
+# Readings further apart than this had a pause between them, which would shift every kernel's time.
+_MAX_ANCHOR_S, _ANCHOR_ATTEMPTS = 5e-4, 3
+
 
 class Offer:
     """A contiguous array on `gpu`, for other streams to use once the event `ready` has passed.
@@ -189,9 +192,12 @@ class Gpu:
         cuda = self._cupy.cuda
         with on_card(self._cupy, self._ordinal):
             # On a stream with no work, an event passes between these two readings of our clock.
-            anchor, before = cuda.Event(), time.perf_counter()
-            self._idle.record(anchor).synchronize()
-            now = (before + time.perf_counter()) / 2
+            for _ in range(_ANCHOR_ATTEMPTS):
+                anchor, before = cuda.Event(), time.perf_counter()
+                self._idle.record(anchor).synchronize()
+                if (after := time.perf_counter()) - before < _MAX_ANCHOR_S:
+                    break
+            now = (before + after) / 2
             return [now - cuda.get_elapsed_time(event, anchor) / 1000 for event in timestamps]
 
     @property
