@@ -1,9 +1,7 @@
 """Links and channels within one process, for a session without a cluster."""
 
 import logging
-import math
 import queue
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -14,9 +12,6 @@ from graphspan.wire.link import Handler, Link, Offer, accept_offer, ignore
 from graphspan.wire.loop import Loop
 
 logger = logging.getLogger(__name__)
-
-# A signal that comes just before a wait, or to another thread, does not end it.
-_SLICE_S = 0.25
 
 
 class MemoryLink:
@@ -81,15 +76,10 @@ class MemoryChannel:
         self._link.send(message, arrays)
         if self.on_sent is not None:
             self.on_sent()
-        deadline = math.inf if timeout_s is None else time.monotonic() + timeout_s
-        wait_s = _SLICE_S if timeout_s is None else min(timeout_s, _SLICE_S)
-        while True:
-            try:
-                reply = self._replies.get(True, wait_s)
-                break
-            except queue.Empty:
-                if (wait_s := min(deadline - time.monotonic(), _SLICE_S)) <= 0:
-                    raise TimeoutError from None
+        try:
+            reply = self._replies.get(timeout=timeout_s and max(timeout_s, 0))
+        except queue.Empty:
+            raise TimeoutError from None
         if reply is None:
             raise ConnectionResetError("the connection was closed")
         return reply[0], [array.copy() for array in reply[1]]

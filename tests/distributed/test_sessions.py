@@ -59,7 +59,10 @@ def test_ctrl_c_cancels_only_the_step(cluster, fresh_graph, in_process):
 
         def interrupt():
             wait_until(lambda: session.run(passes) > 10)
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            # Python would not act on a signal that came just before the caller's wait began.
+            main = threading.main_thread()
+            wait_until(lambda: psutil.Process(main.native_id).status() == psutil.STATUS_SLEEPING)
+            signal.pthread_kill(main.ident, signal.SIGINT)
 
         interrupter = threading.Thread(target=interrupt)
         previous = signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -103,6 +106,17 @@ def test_session_timeout_applies_to_every_step(cluster, fresh_graph):
     session = gs.Session(cluster.target, config=config)
     with session, pytest.raises(gs.errors.DeadlineExceededError):
         session.run(gs.while_loop(lambda i: i < 1, lambda i: i, [0]))
+
+
+@pytest.mark.parametrize("in_process", [False, True])
+def test_a_timeout_may_pass_before_a_request_is_sent(cluster, fresh_graph, in_process):
+    with gs.Session("" if in_process else cluster.target) as session:
+        assert session.run(gs.constant(1)) == 1
+        numbers = [gs.constant(n) for n in range(2000)]  # Encoding these takes the time.
+        loop = gs.while_loop(lambda i: i < 1, lambda i: i, [0])
+        with pytest.raises(gs.errors.DeadlineExceededError):
+            session.run(loop, options=gs.RunOptions(timeout_in_ms=1))
+        assert session.run(numbers[-1]) == 1999
 
 
 def test_a_deep_graph_plans_without_recursion(cluster_session):

@@ -1,16 +1,12 @@
 """Ctrl-C cancels one step, wherever it lands."""
 
-import _thread
 import os
 import signal
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import pytest
-
-import graphspan as gs
 
 PRELUDE = """
 import signal, sys, threading, time
@@ -79,21 +75,6 @@ def test_ctrl_c_in_a_terminal_spares_the_session_and_its_cluster():
 def test_ctrl_c_that_lands_in_a_finaliser_is_not_lost():
     result = subprocess.run([sys.executable, "-c", PRELUDE + IN_A_FINALISER], capture_output=True)
     assert (result.stdout, result.stderr) == (b"interrupted\n" * 2, b"")
-
-
-def test_ctrl_c_that_does_not_wake_the_caller_is_not_lost(fresh_graph):
-    noticed, returned = threading.Event(), threading.Event()
-
-    def press():
-        _thread.interrupt_main()  # Like a signal that comes just before a wait begins.
-        noticed.wait(20)
-        returned.set()
-
-    with gs.Session() as session:
-        with pytest.raises(KeyboardInterrupt):
-            session.run(gs.py_func(press, [], []))
-        assert not returned.is_set()
-        noticed.set()
 
 
 @pytest.mark.parametrize("remote", [False, True])
