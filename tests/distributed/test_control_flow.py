@@ -1,11 +1,10 @@
 """Branches and loops whose bodies span tasks."""
 
-import signal
 from concurrent.futures import ThreadPoolExecutor
 
-import psutil
 import pytest
 from support.clusters import PS, WORKER0, WORKER1, endless_loop, held, wait_until
+from support.faults import Gate, frozen
 
 import graphspan as gs
 
@@ -24,26 +23,31 @@ def test_timeout_stops_an_endless_loop_on_every_task(cluster, cluster_session):
     assert cluster_session.run(passes) == stopped_at
 
 
-def test_iterations_do_not_need_the_master(cluster, cluster_session):
-    loop, passes = endless_loop(PS, WORKER1)
-    cluster_session.run(passes.initializer)
-    master = psutil.Process(cluster.master_pid)
-    worker = psutil.Process(cluster.tasks()[2].pid)
+def test_iterations_do_not_need_the_master(cluster, cluster_session, tmp_path_factory):
+    start = Gate(tmp_path_factory.mktemp("start"), PS)
 
-    with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(cluster_session.run, loop)
-        wait_until(lambda: cluster_session.run(passes) > 0)
-        before = cluster_session.run(passes)
-        master.send_signal(signal.SIGSTOP)
-        try:
-            busy_s = sum(worker.cpu_times()[:2])
-            wait_until(lambda: sum(worker.cpu_times()[:2]) > busy_s + 0.3)
-        finally:
-            master.send_signal(signal.SIGCONT)
-        assert cluster_session.run(passes) > before + 500
-        cluster_session.close()
-        with pytest.raises(gs.errors.CancelledError):
-            running.result()
+    def body(count):
+        count = passes.assign_add(count * 0 + 1)
+        with gs.device(WORKER1):
+            return count + 1
+
+    with gs.device(PS):
+        passes = gs.Variable(0.0)
+        loop = gs.while_loop(lambda count: count <= 600, body, [start.zero])
+    with gs.control_dependencies([loop]):
+        end = Gate(tmp_path_factory.mktemp("end"), WORKER1)
+    cluster_session.run(passes.initializer)
+    running = cluster_session.submit(end.zero)
+    start.wait_until_reached()
+    assert cluster_session.run(passes) == 0
+    with frozen(cluster.master_pid):
+        start.open()
+        end.wait_until_reached()
+    assert cluster_session.run(passes) == 600
+    cluster_session.close()
+    end.open()
+    with pytest.raises(gs.errors.CancelledError):
+        running.result()
 
 
 def test_an_endless_loop_does_not_starve_its_device(cluster_session):
