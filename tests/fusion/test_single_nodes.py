@@ -5,6 +5,7 @@ import pytest
 from support.fusion import DEFAULT, OFF, assert_same_bits, awkward, config_at, run_at
 
 import graphspan as gs
+from graphspan.graph.op import OPS
 from graphspan.worker.fusion import extremes, loop, updates
 
 DTYPES = [np.float32, np.float64]
@@ -131,3 +132,28 @@ def test_extremes_that_suit_no_loop(loops):
     fetches = [gs.reduce_max(x, 0), *map(gs.reduce_min, (x[:, ::2], x[::-1], x[:0], x[-2:]))]
     assert_same_bits(*(run_at(level, fetches, {x: values}) for level in (DEFAULT, OFF)))
     assert not loops
+
+
+@pytest.mark.parametrize("given", ["float64", "float16", ">f4"])
+def test_no_loop_reads_a_users_op_that_returns_another_dtype(loops, request, given):
+    @gs.register_op("Careless")
+    class Careless(gs.Op):
+        given: str
+
+        def infer(self, x):
+            return x
+
+        def kernel(self, xp, x):
+            return x.astype(self.given)
+
+    request.addfinalizer(lambda: OPS.pop("Careless"))
+    values = np.resize(np.float32([1, 2, 3]), (80, 131))
+    x, weights = gs.placeholder(gs.float32, values.shape), gs.Variable(values)
+    y = gs.apply_op(Careless(given), x)
+    step = gs.train.GradientDescentOptimizer(2).apply_gradients([(y, weights)])
+    with gs.control_dependencies([step]):
+        fetches = [weights.read_value(), gs.reduce_max(y), (y + x) * x - x]
+    found = run_at(DEFAULT, fetches, {x: values})
+    assert not loops
+    for result, expected in zip(found, [-values, 3, 2 * values**2 - values], strict=True):
+        np.testing.assert_array_equal(result, expected)

@@ -25,7 +25,7 @@ from graphspan.worker.fusion.extremes import extreme_kernel
 from graphspan.worker.fusion.fused import Fused, FusedOp
 from graphspan.worker.fusion.groups import Group
 from graphspan.worker.fusion.layout import Dims, Layout, lay_out
-from graphspan.worker.fusion.loop import UnsuitableError
+from graphspan.worker.fusion.loop import UnsuitableError, is_readable
 from graphspan.worker.fusion.native import Native
 from graphspan.worker.fusion.own_functions import StandIn
 from graphspan.worker.fusion.updates import update_kernel
@@ -169,6 +169,7 @@ class FusingCompiler(Compiler):
         shared = {value for value, ref in refs if ref in self._bound_for_shared_memory}
 
         forms = by_shapes(group, lambda layout: (layout, tiles.tiled(group, layout, pool, shared)))
+        dtypes = [dtype.numpy for dtype in group.dtypes]
         itemsize = max(dtype.size for dtype in group.dtypes)
         # Without a loop, our own functions take several calls each.
         calls = sum(3 if isinstance(node.op, StandIn) else 1 for node in group.nodes)
@@ -196,7 +197,7 @@ class FusingCompiler(Compiler):
         def choose(*inputs: Array) -> Fused | None:
             found = candidate(*[(value.shape, value.strides) for value in inputs])
             chosen = found.loop_if_ready()
-            if chosen is None or not all(value.flags.aligned for value in inputs):
+            if chosen is None or not all(map(is_readable, inputs, dtypes)):
                 chosen = found.meanwhile
             if budget is not None and chosen is not None:
                 budget.admit_growth(sum(map(chosen.nbytes, group.outputs)), inputs)

@@ -12,7 +12,7 @@ from graphspan.graph.op import Array, Kernel
 from graphspan.graph.spec import Spec
 from graphspan.ops.reductions import Extreme, Max
 from graphspan.worker.fusion.groups import is_total
-from graphspan.worker.fusion.loop import Loop
+from graphspan.worker.fusion.loop import Loop, is_readable
 from graphspan.worker.fusion.lowering import Primitive
 from graphspan.worker.fusion.warm_up import MAX_SHAPES, Candidate
 
@@ -37,7 +37,7 @@ def extreme_kernel(op: Extreme, spec: Spec) -> Kernel | None:
         return Candidate(None, build, _STREAMS, rows * _STREAMS * _WIDTH * dtype.itemsize * _BYTE_S)
 
     def kernel(x: Array) -> Array:
-        suits = x.nbytes >= MIN_BYTES and x.flags.c_contiguous and x.flags.aligned
+        suits = x.nbytes >= MIN_BYTES and x.flags.c_contiguous and is_readable(x, dtype)
         if suits and is_total(op, x.ndim):
             found = candidate(x.size // (_STREAMS * _WIDTH))
             if (loop := found.loop_if_ready()) is not None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from graphspan.graph.op import Array
 from graphspan.worker.fusion import llvm_source, machine_code
 from graphspan.worker.fusion.lowering import Primitive
 
@@ -16,6 +17,11 @@ _MAX_LINES = 50_000
 
 class UnsuitableError(Exception):
     """There is no loop for this, or none that would be faster and give the same bits."""
+
+
+def is_readable(array: Array, dtype: np.dtype[Any]) -> bool:
+    """Whether a loop for `dtype` may take its address. A user's op can break its promised dtype."""
+    return bool(array.dtype == dtype and array.flags.aligned)
 
 
 class Loop:

@@ -11,7 +11,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from graphspan.graph.op import Array, ArrayModule, Kernel
 from graphspan.graph.spec import Spec
 from graphspan.ops.updates import Apply
-from graphspan.worker.fusion.loop import Loop, UnsuitableError
+from graphspan.worker.fusion.loop import Loop, UnsuitableError, is_readable
 from graphspan.worker.fusion.lowering import Program
 from graphspan.worker.fusion.warm_up import MAX_SHAPES, Candidate, gain_s
 
@@ -39,7 +39,7 @@ def update_kernel(op: Apply, specs: Sequence[Spec]) -> Kernel | None:
         size, uniform = buffers[0].size, not gradient.ndim
         arrays = buffers if uniform else (gradient, *buffers)
         loop = None
-        if all(array.size == size and _is_dense(array) for array in arrays):
+        if all(x.size == size and x.flags.c_contiguous and is_readable(x, dtype) for x in arrays):
             loop = candidate(size, len(factors), uniform).loop_if_ready()
         if loop is None:
             op.sweep(xp, factors, gradient, *buffers)
@@ -48,11 +48,6 @@ def update_kernel(op: Apply, specs: Sequence[Spec]) -> Kernel | None:
             loop.run(0, size, [array.ctypes.data for array in arrays], scalars)
 
     return functools.partial(op.kernel, np, sweep=sweep)
-
-
-def _is_dense(array: Array) -> bool:
-    flags = array.flags
-    return bool(flags.c_contiguous and flags.aligned)
 
 
 def _compile(op: Apply, dtype: np.dtype[Any], size: int, factors: int, uniform: bool) -> Loop:
