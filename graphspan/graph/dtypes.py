@@ -1,6 +1,7 @@
 """The element types of tensors."""
 
 import builtins
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -125,8 +126,8 @@ def as_dtype(type_value: Any) -> DType:
         if known is not None:
             return known
     if isinstance(type_value, str | type | np.dtype):
-        numpy = np.dtype(type_value)
-        known = string if numpy.kind in "SUT" else _BY_NUMPY.get(numpy.newbyteorder("="))
-        if known is not None:
-            return known
+        # NumPy has three ways to refuse a name, and knows more than we do.
+        with contextlib.suppress(TypeError, ValueError, SyntaxError, KeyError):
+            numpy = np.dtype(type_value)
+            return string if numpy.kind in "SUT" else _BY_NUMPY[numpy.newbyteorder("=")]
     raise TypeError(f"{type_value!r} is not a graphspan dtype; use one of {', '.join(_BY_NAME)}")
