@@ -12,6 +12,7 @@ from support.fake_cupy import raw
 from support.op_checks import as_list, fed, sample
 
 import graphspan as gs
+from graphspan.graph.op import OPS
 from graphspan.timeline import Timeline
 from graphspan.worker.gpu import builds, fused
 
@@ -106,6 +107,28 @@ def test_fused_and_unfused_agree_and_nvcc_takes_the_source(gpu, fused_runs, tmp_
         (tmp_path / "kernel.cu").write_text(raw.sources[0])
         command = ["nvcc", "--cubin", "-Werror=all-warnings", *builds.OPTIONS, "kernel.cu"]
         subprocess.run(command, cwd=tmp_path, check=True)
+
+
+def test_no_kernel_reads_a_users_op_that_returns_another_dtype(stand_in, fused_runs, request):
+    given = ["float32"]
+
+    @gs.register_op("Careless")
+    class Careless(gs.Op):
+        def infer(self, x):
+            return x
+
+        def kernel(self, xp, x):
+            return x.astype(given[0])
+
+    request.addfinalizer(lambda: OPS.pop("Careless"))
+    x, values = gs.placeholder(gs.float32, [2, 3]), np.float32([[1, 2, 3], [4, 5, 6]])
+    y = (gs.apply_op(Careless(), x) + x) * x - x
+    with session_at(gs.OptimizerOptions.ON_2) as session:
+        run_once_fused(session, [y], {x: values}, fused_runs)
+        fused_runs.clear()
+        given[0] = "float64"
+        assert_allclose(session.run(y, {x: values}), 2 * values**2 - values)
+    assert not fused_runs
 
 
 def test_one_kernel_serves_other_sizes_and_a_trace_lists_each_node(stand_in, fused_runs):

@@ -37,8 +37,12 @@ def chooser(group: Group, kernels: Sequence[Kernel], gpu: Gpu) -> Choose:
         return fused if fused.is_worthwhile else None
 
     forms: Callable[..., _CudaFused | None] = by_shapes(group, specialise)
+    dtypes = [dtype.numpy for dtype in group.dtypes[: len(group.inputs)]]
 
     def choose(*inputs: Array) -> Fused | None:
+        # The kernel reads raw memory, and a user's op can break its promised dtype.
+        if [value.dtype for value in inputs] != dtypes:
+            return None
         fused = forms(tuple([value.shape for value in inputs]))
         if fused is not None and fused.build.kernel is None:
             fused.build.miss(fused.gain_s)
