@@ -50,9 +50,7 @@ DROP_PLAN = 31  # plan
 DROP_SESSION = 32  # session
 JOINED = 29  # the master's incarnation, the task's restarts, what HOLDS said of each open session
 # These carry a request id first, and get an ANSWER.
-REGISTER = (
-    33  # plan, its time, session, settings, peers, traced + task plan -> constants that it lacks
-)
+REGISTER = 33  # plan, its time, session, settings, peers, traced + task plan -> missing constants
 STORE_PART = 34  # plan, digest, shape, first element + a part of a constant
 ABORT = 35  # step, the next step id, the steps that are still open
 CLEAR = 36  # containers
