@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 import graphspan as gs
-from graphspan.worker.gpu.loading import load_cupy
+from graphspan.worker.gpu.driver.loading import load_cupy
 
 MAX_STEP_RATIO = 1.05
 MIN_COPY_SHARE = 0.8

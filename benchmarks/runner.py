@@ -85,7 +85,7 @@ def run_module(
 
 def _environment(system: str, scratch: Path) -> dict[str, str]:
     if SYSTEMS[system].starts_ray:
-        from graphspan.cluster.quiet import quiet_environment
+        from graphspan.cluster.launch.quiet import quiet_environment
 
         environment = quiet_environment(scratch / "home")
     else:

@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from graphspan.cluster.quiet import quiet_environment
+from graphspan.cluster.launch.quiet import quiet_environment
 
 TASKS = 3
 IMPORT_LIMIT, START_LIMIT = 2.0, 1.3

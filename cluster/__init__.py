@@ -1,1 +1,1 @@
-"""The only code that imports Ray: actors, and starting and stopping them."""
+"""Starting, describing and stopping clusters of Ray actors."""

@@ -9,16 +9,16 @@ from typing import Any, Self
 from graphspan import errors
 from graphspan.cluster import status
 from graphspan.cluster.history import remember_weakly
-from graphspan.cluster.jobs import JobSpec
-from graphspan.cluster.launching import Launcher
-from graphspan.cluster.preflight import start_request
-from graphspan.cluster.request import Request
-from graphspan.cluster.settings import ClusterSettings, OpModule, checked_ray_address
+from graphspan.cluster.launch.launching import Launcher
+from graphspan.cluster.launch.preflight import start_request
+from graphspan.cluster.spec.jobs import JobSpec
+from graphspan.cluster.spec.request import Request
+from graphspan.cluster.spec.settings import ClusterSettings, OpModule, checked_ray_address
 from graphspan.cluster.status import TaskInfo
 from graphspan.graph.device_spec import DeviceSpec
 from graphspan.protocol.inventory import VariableInfo, cluster_variables
 from graphspan.wire.address import Address
-from graphspan.wire.heartbeat import DEFAULT_TIMEOUT_S
+from graphspan.wire.transports.heartbeat import DEFAULT_TIMEOUT_S
 
 
 class _OwnedCluster:

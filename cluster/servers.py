@@ -12,16 +12,16 @@ from collections.abc import Sequence
 import threadpoolctl
 
 from graphspan import errors
-from graphspan.cluster.jobs import TaskSpec
 from graphspan.cluster.ports import listening_error
+from graphspan.cluster.spec.jobs import TaskSpec
 from graphspan.ops.catalogue import load_all_ops
 from graphspan.wire.address import Address
-from graphspan.wire.heartbeat import DEFAULT_TIMEOUT_S
-from graphspan.wire.loop import Task
-from graphspan.wire.pool import MAX_IDLE_BYTES
-from graphspan.wire.server_pool import ServerPool
-from graphspan.wire.socket_loop import SocketLoop
-from graphspan.wire.station import Station
+from graphspan.wire.loop.event_loop import Task
+from graphspan.wire.loop.server_pool import ServerPool
+from graphspan.wire.loop.socket_loop import SocketLoop
+from graphspan.wire.memory.pool import MAX_IDLE_BYTES
+from graphspan.wire.transports.endpoint import Station
+from graphspan.wire.transports.heartbeat import DEFAULT_TIMEOUT_S
 
 _REDIAL_S = 0.1
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -70,7 +70,7 @@ class WorkerServer:
         restarted: bool = False,
     ) -> None:
         # Here, so that the master does not pay for them.
-        from graphspan.worker.gpu.spec import task_gpus
+        from graphspan.worker.gpu.driver.spec import task_gpus
         from graphspan.worker.worker import Worker
 
         _tune_process()

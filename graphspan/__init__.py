@@ -8,8 +8,8 @@ from typing import Any as _Any
 
 import lazy_loader as _lazy_loader
 
+from graphspan._absent import explainer as _explainer
 from graphspan._version import VERSION as __version__  # noqa: F401
-from graphspan.ops.absent import explainer as _explainer
 
 # The names are in `__init__.pyi`. A process loads only the parts that it uses.
 _load, __dir__, __all__ = _lazy_loader.attach_stub(__name__, __file__)

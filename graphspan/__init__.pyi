@@ -25,7 +25,7 @@ from .autodiff import (
     gradients as gradients,
 )
 from .cluster.clusters import Cluster as Cluster, LocalCluster as LocalCluster
-from .cluster.jobs import JobSpec as JobSpec
+from .cluster.spec.jobs import JobSpec as JobSpec
 from .cluster.status import TaskInfo as TaskInfo
 from .compat import (
     app as app,
@@ -90,7 +90,7 @@ from .graph.defaults import (
     reset_default_graph as reset_default_graph,
 )
 from .graph.device_spec import DeviceSpec as DeviceSpec
-from .graph.dtypes import (
+from .graph.types.dtypes import (
     DType as DType,
     as_dtype as as_dtype,
     bool as bool,
@@ -114,13 +114,13 @@ from .graph.indexed_slices import (
     IndexedSlicesValue as IndexedSlicesValue,
 )
 from .graph.op import Op as Op, register_op as register_op
-from .graph.spec import Spec as Spec
+from .graph.types.spec import Spec as Spec
 from .graph.tensor import Operation as Operation, Tensor as Tensor
-from .graph.tensor_shape import Dimension as Dimension, TensorShape as TensorShape
+from .graph.types.tensor_shape import Dimension as Dimension, TensorShape as TensorShape
 from .graph.tensor_spec import TensorSpec as TensorSpec
 from .onnx import OnnxModel as OnnxModel, import_onnx as import_onnx
-from .ops.activations import log_sigmoid as log_sigmoid, sigmoid as sigmoid
-from .ops.arithmetic import (
+from .ops.nn.activations import log_sigmoid as log_sigmoid, sigmoid as sigmoid
+from .ops.math.elementwise.arithmetic import (
     abs as abs,
     add as add,
     add_n as add_n,
@@ -139,10 +139,10 @@ from .ops.arithmetic import (
     squared_difference as squared_difference,
     subtract as subtract,
 )
-from .ops.broadcast import broadcast_to as broadcast_to
-from .ops.case import case as case
-from .ops.casting import cast as cast
-from .ops.checks import (
+from .ops.array.broadcast import broadcast_to as broadcast_to
+from .ops.control.case import case as case
+from .ops.array.casting import cast as cast
+from .ops.control.checks import (
     Assert as Assert,
     assert_equal as assert_equal,
     assert_greater as assert_greater,
@@ -159,14 +159,14 @@ from .ops.checks import (
     assert_rank_at_least as assert_rank_at_least,
     check_numerics as check_numerics,
 )
-from .ops.clipping import (
+from .ops.math.clipping import (
     clip_by_global_norm as clip_by_global_norm,
     clip_by_norm as clip_by_norm,
     global_norm as global_norm,
 )
-from .ops.collectives import all_reduce as all_reduce
-from .ops.control_flow import cond as cond, while_loop as while_loop
-from .ops.core import (
+from .ops.distributed.collectives import all_reduce as all_reduce
+from .ops.control.control_flow import cond as cond, while_loop as while_loop
+from .ops.base.core import (
     constant as constant,
     convert_to_tensor as convert_to_tensor,
     group as group,
@@ -177,16 +177,16 @@ from .ops.core import (
     placeholder_with_default as placeholder_with_default,
     stop_gradient as stop_gradient,
 )
-from .ops.counting import bincount as bincount, confusion_matrix as confusion_matrix
-from .ops.creation import (
+from .ops.indexing.counting import bincount as bincount, confusion_matrix as confusion_matrix
+from .ops.array.creation import (
     fill as fill,
     ones as ones,
     ones_like as ones_like,
     zeros as zeros,
     zeros_like as zeros_like,
 )
-from .ops.custom import apply_op as apply_op
-from .ops.division import (
+from .ops.base.custom import apply_op as apply_op
+from .ops.math.elementwise.division import (
     div as div,
     divide as divide,
     floordiv as floordiv,
@@ -198,13 +198,17 @@ from .ops.division import (
     truncatediv as truncatediv,
     truncatemod as truncatemod,
 )
-from .ops.einsum import einsum as einsum
-from .ops.erf import erf as erf
-from .ops.functional import foldl as foldl, foldr as foldr, map_fn as map_fn, scan as scan
-from .ops.gathering import gather as gather, gather_nd as gather_nd, scatter_nd as scatter_nd
-from .ops.grids import meshgrid as meshgrid
-from .ops.grouping import identity_n as identity_n, shape_n as shape_n, tuple as tuple
-from .ops.initializers import (
+from .ops.linalg.einsum import einsum as einsum
+from .ops.math.elementwise.erf import erf as erf
+from .ops.control.functional import foldl as foldl, foldr as foldr, map_fn as map_fn, scan as scan
+from .ops.indexing.gathering import (
+    gather as gather,
+    gather_nd as gather_nd,
+    scatter_nd as scatter_nd,
+)
+from .ops.array.grids import meshgrid as meshgrid
+from .ops.control.grouping import identity_n as identity_n, shape_n as shape_n, tuple as tuple
+from .ops.variables.initializers import (
     constant_initializer as constant_initializer,
     glorot_normal_initializer as glorot_normal_initializer,
     glorot_uniform_initializer as glorot_uniform_initializer,
@@ -217,8 +221,8 @@ from .ops.initializers import (
     variance_scaling_initializer as variance_scaling_initializer,
     zeros_initializer as zeros_initializer,
 )
-from .ops.joining import concat as concat, split as split, stack as stack, unstack as unstack
-from .ops.logic import (
+from .ops.array.joining import concat as concat, split as split, stack as stack, unstack as unstack
+from .ops.math.elementwise.logic import (
     equal as equal,
     greater as greater,
     greater_equal as greater_equal,
@@ -233,42 +237,42 @@ from .ops.logic import (
     logical_xor as logical_xor,
     not_equal as not_equal,
 )
-from .ops.masking import boolean_mask as boolean_mask
-from .ops.matmul import matmul as matmul, tensordot as tensordot
-from .ops.matrices import (
+from .ops.array.masking import boolean_mask as boolean_mask
+from .ops.linalg.matmul import matmul as matmul, tensordot as tensordot
+from .ops.linalg.matrices import (
     diag as diag,
     diag_part as diag_part,
     matrix_transpose as matrix_transpose,
     trace as trace,
 )
-from .ops.no_nan import div_no_nan as div_no_nan
-from .ops.norms import norm as norm
-from .ops.npy import load_npy as load_npy
-from .ops.padding import pad as pad
-from .ops.partitioned import (
+from .ops.math.elementwise.no_nan import div_no_nan as div_no_nan
+from .ops.linalg.norms import norm as norm
+from .ops.io.npy import load_npy as load_npy
+from .ops.array.padding import pad as pad
+from .ops.variables.partitioned import (
     fixed_size_partitioner as fixed_size_partitioner,
     min_max_variable_partitioner as min_max_variable_partitioner,
     variable_axis_size_partitioner as variable_axis_size_partitioner,
 )
-from .ops.printing import Print as Print
-from .ops.py_func import numpy_function as numpy_function, py_func as py_func
-from .ops.random import (
+from .ops.io.printing import Print as Print
+from .ops.io.py_func import numpy_function as numpy_function, py_func as py_func
+from .ops.random.distributions import (
     random_normal as random_normal,
     random_shuffle as random_shuffle,
     random_uniform as random_uniform,
     set_random_seed as set_random_seed,
     truncated_normal as truncated_normal,
 )
-from .ops.ranges import (
+from .ops.math.ranges import (
     eye as eye,
     linspace as linspace,
     one_hot as one_hot,
     range as range,
     sequence_mask as sequence_mask,
 )
-from .ops.ranking import argmax as argmax, argmin as argmin
-from .ops.rearranging import reverse as reverse, roll as roll, tile as tile
-from .ops.reductions import (
+from .ops.math.ranking import argmax as argmax, argmin as argmin
+from .ops.array.rearranging import reverse as reverse, roll as roll, tile as tile
+from .ops.math.reductions import (
     count_nonzero as count_nonzero,
     reduce_all as reduce_all,
     reduce_any as reduce_any,
@@ -279,9 +283,9 @@ from .ops.reductions import (
     reduce_prod as reduce_prod,
     reduce_sum as reduce_sum,
 )
-from .ops.sampling import multinomial as multinomial
-from .ops.scans import cumprod as cumprod, cumsum as cumsum
-from .ops.scattering import (
+from .ops.random.sampling import multinomial as multinomial
+from .ops.math.scans import cumprod as cumprod, cumsum as cumsum
+from .ops.state.scattering import (
     scatter_add as scatter_add,
     scatter_div as scatter_div,
     scatter_max as scatter_max,
@@ -293,12 +297,12 @@ from .ops.scattering import (
     scatter_sub as scatter_sub,
     scatter_update as scatter_update,
 )
-from .ops.segments import (
+from .ops.indexing.segments import (
     unsorted_segment_mean as unsorted_segment_mean,
     unsorted_segment_sum as unsorted_segment_sum,
 )
-from .ops.selection import where as where, where_v2 as where_v2
-from .ops.shapes import (
+from .ops.math.elementwise.selection import where as where, where_v2 as where_v2
+from .ops.array.shapes import (
     ensure_shape as ensure_shape,
     expand_dims as expand_dims,
     rank as rank,
@@ -308,26 +312,26 @@ from .ops.shapes import (
     squeeze as squeeze,
     transpose as transpose,
 )
-from .ops.shared_variables import (
+from .ops.variables.shared_variables import (
     get_local_variable as get_local_variable,
     get_variable as get_variable,
 )
-from .ops.slicing import newaxis as newaxis, slice as slice, strided_slice as strided_slice
-from .ops.sorting import argsort as argsort, sort as sort
-from .ops.state import (
+from .ops.array.slicing import newaxis as newaxis, slice as slice, strided_slice as strided_slice
+from .ops.math.sorting import argsort as argsort, sort as sort
+from .ops.state.variable_ops import (
     assign as assign,
     assign_add as assign_add,
     assign_sub as assign_sub,
     is_variable_initialized as is_variable_initialized,
 )
-from .ops.strings import (
+from .ops.array.strings import (
     as_string as as_string,
     string_join as string_join,
     string_to_number as string_to_number,
 )
-from .ops.template import make_template as make_template
-from .ops.tensor_array import TensorArray as TensorArray
-from .ops.transcendental import (
+from .ops.variables.template import make_template as make_template
+from .ops.control.tensor_array import TensorArray as TensorArray
+from .ops.math.elementwise.transcendental import (
     acos as acos,
     acosh as acosh,
     asin as asin,
@@ -348,8 +352,8 @@ from .ops.transcendental import (
     tan as tan,
     tanh as tanh,
 )
-from .ops.unique import unique as unique
-from .ops.variable_lists import (
+from .ops.indexing.unique import unique as unique
+from .ops.variables.variable_lists import (
     assert_variables_initialized as assert_variables_initialized,
     global_variables as global_variables,
     global_variables_initializer as global_variables_initializer,
@@ -360,18 +364,18 @@ from .ops.variable_lists import (
     trainable_variables as trainable_variables,
     variables_initializer as variables_initializer,
 )
-from .ops.variable_scope import (
+from .ops.variables.variable_scope import (
     AUTO_REUSE as AUTO_REUSE,
     VariableScope as VariableScope,
     get_variable_scope as get_variable_scope,
     variable_scope as variable_scope,
 )
-from .ops.variables import Variable as Variable
+from .ops.variables.variable import Variable as Variable
 from .protocol.inventory import VariableInfo as VariableInfo
-from .session.auto_placement import AutoPlacement as AutoPlacement
+from .session.options.auto_placement import AutoPlacement as AutoPlacement
 from .session.default import get_default_session as get_default_session
 from .session.interactive import InteractiveSession as InteractiveSession
-from .session.options import (
+from .session.options.config import (
     ConfigProto as ConfigProto,
     GPUOptions as GPUOptions,
     GraphOptions as GraphOptions,
@@ -384,6 +388,6 @@ from .session.session import Session as Session
 from .summary import Summary as Summary
 from .tracing.cost_model import CostModel as CostModel
 from .tracing.plan import Plan as Plan
-from .train.moving_averages import moving_average_variables as moving_average_variables
+from .train.optimizers.moving_averages import moving_average_variables as moving_average_variables
 
 __version__: str

@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
+from graphspan._absent import explainer
 from graphspan.config.runtime import runtime
-from graphspan.ops.absent import explainer
-from graphspan.ops.checks import (
+from graphspan.ops.control.checks import (
     Assert,
     assert_equal,
     assert_greater,
@@ -21,7 +21,7 @@ from graphspan.ops.checks import (
     assert_rank_at_least,
     check_numerics,
 )
-from graphspan.ops.logic import is_finite, is_inf, is_nan
+from graphspan.ops.math.elementwise.logic import is_finite, is_inf, is_nan
 
 __all__ = [
     "Assert",

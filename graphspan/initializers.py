@@ -2,24 +2,24 @@
 
 from typing import TYPE_CHECKING
 
-from graphspan.ops.absent import explainer
-from graphspan.ops.initializers import Constant as constant
-from graphspan.ops.initializers import GlorotNormal as glorot_normal
-from graphspan.ops.initializers import GlorotUniform as glorot_uniform
-from graphspan.ops.initializers import Identity as identity
-from graphspan.ops.initializers import Ones as ones
-from graphspan.ops.initializers import Orthogonal as orthogonal
-from graphspan.ops.initializers import RandomNormal as random_normal
-from graphspan.ops.initializers import RandomUniform as random_uniform
-from graphspan.ops.initializers import TruncatedNormal as truncated_normal
-from graphspan.ops.initializers import UniformUnitScaling as uniform_unit_scaling
-from graphspan.ops.initializers import VarianceScaling as variance_scaling
-from graphspan.ops.initializers import Zeros as zeros
-from graphspan.ops.initializers import he_normal, he_uniform, lecun_normal, lecun_uniform
-from graphspan.ops.variable_lists import global_variables_initializer as global_variables
-from graphspan.ops.variable_lists import local_variables_initializer as local_variables
-from graphspan.ops.variable_lists import tables_initializer
-from graphspan.ops.variable_lists import variables_initializer as variables
+from graphspan._absent import explainer
+from graphspan.ops.variables.initializers import Constant as constant
+from graphspan.ops.variables.initializers import GlorotNormal as glorot_normal
+from graphspan.ops.variables.initializers import GlorotUniform as glorot_uniform
+from graphspan.ops.variables.initializers import Identity as identity
+from graphspan.ops.variables.initializers import Ones as ones
+from graphspan.ops.variables.initializers import Orthogonal as orthogonal
+from graphspan.ops.variables.initializers import RandomNormal as random_normal
+from graphspan.ops.variables.initializers import RandomUniform as random_uniform
+from graphspan.ops.variables.initializers import TruncatedNormal as truncated_normal
+from graphspan.ops.variables.initializers import UniformUnitScaling as uniform_unit_scaling
+from graphspan.ops.variables.initializers import VarianceScaling as variance_scaling
+from graphspan.ops.variables.initializers import Zeros as zeros
+from graphspan.ops.variables.initializers import he_normal, he_uniform, lecun_normal, lecun_uniform
+from graphspan.ops.variables.variable_lists import global_variables_initializer as global_variables
+from graphspan.ops.variables.variable_lists import local_variables_initializer as local_variables
+from graphspan.ops.variables.variable_lists import tables_initializer
+from graphspan.ops.variables.variable_lists import variables_initializer as variables
 
 __all__ = [
     "constant",

@@ -2,19 +2,27 @@
 
 from typing import TYPE_CHECKING
 
-from graphspan.ops.absent import explainer
-from graphspan.ops.clipping import global_norm
-from graphspan.ops.decompositions import cholesky, eigh, eigvalsh, logdet, qr, svd
-from graphspan.ops.einsum import einsum
-from graphspan.ops.matmul import matmul, tensordot
-from graphspan.ops.matrices import band_part, matrix_transpose, matvec, trace
-from graphspan.ops.matrices import matrix_diag as diag
-from graphspan.ops.matrices import matrix_diag_part as diag_part
-from graphspan.ops.matrices import matrix_transpose as transpose
-from graphspan.ops.norms import norm
-from graphspan.ops.ranges import eye
-from graphspan.ops.solvers import cholesky_solve, det, inv, lstsq, slogdet, solve, triangular_solve
-from graphspan.ops.statistics import l2_normalize
+from graphspan._absent import explainer
+from graphspan.ops.linalg.decompositions import cholesky, eigh, eigvalsh, logdet, qr, svd
+from graphspan.ops.linalg.einsum import einsum
+from graphspan.ops.linalg.matmul import matmul, tensordot
+from graphspan.ops.linalg.matrices import band_part, matrix_transpose, matvec, trace
+from graphspan.ops.linalg.matrices import matrix_diag as diag
+from graphspan.ops.linalg.matrices import matrix_diag_part as diag_part
+from graphspan.ops.linalg.matrices import matrix_transpose as transpose
+from graphspan.ops.linalg.norms import norm
+from graphspan.ops.linalg.solvers import (
+    cholesky_solve,
+    det,
+    inv,
+    lstsq,
+    slogdet,
+    solve,
+    triangular_solve,
+)
+from graphspan.ops.math.clipping import global_norm
+from graphspan.ops.math.ranges import eye
+from graphspan.ops.math.statistics import l2_normalize
 
 __all__ = [
     "band_part",

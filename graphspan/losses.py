@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from graphspan.ops.absent import explainer
-from graphspan.ops.losses import (
+from graphspan._absent import explainer
+from graphspan.ops.nn.losses import (
     absolute_difference,
     hinge_loss,
     huber_loss,
@@ -13,7 +13,7 @@ from graphspan.ops.losses import (
     softmax_cross_entropy,
     sparse_softmax_cross_entropy,
 )
-from graphspan.ops.weighted_loss import (
+from graphspan.ops.nn.weighted_loss import (
     Reduction,
     add_loss,
     compute_weighted_loss,

@@ -2,9 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from graphspan.ops.absent import explainer
-from graphspan.ops.activations import log_sigmoid, sigmoid, softplus, softsign
-from graphspan.ops.arithmetic import (
+from graphspan._absent import explainer
+from graphspan.ops.indexing.counting import bincount, confusion_matrix
+from graphspan.ops.indexing.segments import unsorted_segment_mean, unsorted_segment_sum
+from graphspan.ops.math.elementwise.arithmetic import (
     abs,
     add,
     add_n,
@@ -22,10 +23,16 @@ from graphspan.ops.arithmetic import (
     squared_difference,
     subtract,
 )
-from graphspan.ops.counting import bincount, confusion_matrix
-from graphspan.ops.division import divide, floordiv, floormod, mod, reciprocal, truediv
-from graphspan.ops.erf import erf
-from graphspan.ops.logic import (
+from graphspan.ops.math.elementwise.division import (
+    divide,
+    floordiv,
+    floormod,
+    mod,
+    reciprocal,
+    truediv,
+)
+from graphspan.ops.math.elementwise.erf import erf
+from graphspan.ops.math.elementwise.logic import (
     equal,
     greater,
     greater_equal,
@@ -40,27 +47,9 @@ from graphspan.ops.logic import (
     logical_xor,
     not_equal,
 )
-from graphspan.ops.nn_helpers import zero_fraction
-from graphspan.ops.no_nan import div_no_nan as divide_no_nan
-from graphspan.ops.no_nan import multiply_no_nan
-from graphspan.ops.ranking import argmax, argmin, in_top_k
-from graphspan.ops.reductions import (
-    count_nonzero,
-    reduce_all,
-    reduce_any,
-    reduce_logsumexp,
-    reduce_max,
-    reduce_mean,
-    reduce_min,
-    reduce_prod,
-    reduce_sum,
-)
-from graphspan.ops.scans import cumprod, cumsum
-from graphspan.ops.segments import unsorted_segment_mean, unsorted_segment_sum
-from graphspan.ops.softmax import log_softmax, softmax
-from graphspan.ops.sorting import top_k
-from graphspan.ops.statistics import l2_normalize, reduce_std, reduce_variance
-from graphspan.ops.transcendental import (
+from graphspan.ops.math.elementwise.no_nan import div_no_nan as divide_no_nan
+from graphspan.ops.math.elementwise.no_nan import multiply_no_nan
+from graphspan.ops.math.elementwise.transcendental import (
     acos,
     asin,
     atan,
@@ -78,6 +67,24 @@ from graphspan.ops.transcendental import (
     tan,
     tanh,
 )
+from graphspan.ops.math.ranking import argmax, argmin, in_top_k
+from graphspan.ops.math.reductions import (
+    count_nonzero,
+    reduce_all,
+    reduce_any,
+    reduce_logsumexp,
+    reduce_max,
+    reduce_mean,
+    reduce_min,
+    reduce_prod,
+    reduce_sum,
+)
+from graphspan.ops.math.scans import cumprod, cumsum
+from graphspan.ops.math.sorting import top_k
+from graphspan.ops.math.statistics import l2_normalize, reduce_std, reduce_variance
+from graphspan.ops.nn.activations import log_sigmoid, sigmoid, softplus, softsign
+from graphspan.ops.nn.helpers import zero_fraction
+from graphspan.ops.nn.softmax import log_softmax, softmax
 
 __all__ = [
     "abs",

@@ -2,8 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-from graphspan.ops.absent import explainer
-from graphspan.ops.activations import (
+from graphspan._absent import explainer
+from graphspan.ops.math.elementwise.transcendental import tanh
+from graphspan.ops.math.ranking import in_top_k
+from graphspan.ops.math.sorting import top_k
+from graphspan.ops.math.statistics import l2_loss, l2_normalize, moments
+from graphspan.ops.nn.activations import (
     bias_add,
     elu,
     leaky_relu,
@@ -14,9 +18,31 @@ from graphspan.ops.activations import (
     softplus,
     softsign,
 )
-from graphspan.ops.dropout import dropout
-from graphspan.ops.embedding import embedding_lookup
-from graphspan.ops.nn_convolution import (
+from graphspan.ops.nn.dropout import dropout
+from graphspan.ops.nn.embedding import embedding_lookup
+from graphspan.ops.nn.helpers import (
+    relu_layer,
+    swish,
+    weighted_cross_entropy_with_logits,
+    xw_plus_b,
+    zero_fraction,
+)
+from graphspan.ops.nn.normalization import (
+    batch_normalization,
+    fused_batch_norm,
+    local_response_normalization,
+)
+from graphspan.ops.nn.normalization import local_response_normalization as lrn
+from graphspan.ops.nn.sampled_losses import nce_loss, sampled_softmax_loss
+from graphspan.ops.nn.softmax import (
+    log_softmax,
+    sigmoid_cross_entropy_with_logits,
+    softmax,
+    softmax_cross_entropy_with_logits,
+    softmax_cross_entropy_with_logits_v2,
+    sparse_softmax_cross_entropy_with_logits,
+)
+from graphspan.ops.nn.windows.nn_convolution import (
     atrous_conv2d,
     conv1d,
     conv2d,
@@ -25,14 +51,7 @@ from graphspan.ops.nn_convolution import (
     depthwise_conv2d,
     separable_conv2d,
 )
-from graphspan.ops.nn_helpers import (
-    relu_layer,
-    swish,
-    weighted_cross_entropy_with_logits,
-    xw_plus_b,
-    zero_fraction,
-)
-from graphspan.ops.nn_pooling import (
+from graphspan.ops.nn.windows.nn_pooling import (
     avg_pool,
     avg_pool1d,
     avg_pool2d,
@@ -42,30 +61,11 @@ from graphspan.ops.nn_pooling import (
     max_pool2d,
     max_pool3d,
 )
-from graphspan.ops.normalization import (
-    batch_normalization,
-    fused_batch_norm,
-    local_response_normalization,
-)
-from graphspan.ops.normalization import local_response_normalization as lrn
-from graphspan.ops.ranking import in_top_k
-from graphspan.ops.sampled_losses import nce_loss, sampled_softmax_loss
-from graphspan.ops.sampling import (
+from graphspan.ops.random.sampling import (
     fixed_unigram_candidate_sampler,
     log_uniform_candidate_sampler,
     uniform_candidate_sampler,
 )
-from graphspan.ops.softmax import (
-    log_softmax,
-    sigmoid_cross_entropy_with_logits,
-    softmax,
-    softmax_cross_entropy_with_logits,
-    softmax_cross_entropy_with_logits_v2,
-    sparse_softmax_cross_entropy_with_logits,
-)
-from graphspan.ops.sorting import top_k
-from graphspan.ops.statistics import l2_loss, l2_normalize, moments
-from graphspan.ops.transcendental import tanh
 
 __all__ = [
     "atrous_conv2d",

@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-from graphspan.ops.absent import explainer
-from graphspan.ops.random import random_normal as normal
-from graphspan.ops.random import random_shuffle as shuffle
-from graphspan.ops.random import random_uniform as uniform
-from graphspan.ops.random import set_random_seed, truncated_normal
-from graphspan.ops.sampling import (
+from graphspan._absent import explainer
+from graphspan.ops.random.distributions import random_normal as normal
+from graphspan.ops.random.distributions import random_shuffle as shuffle
+from graphspan.ops.random.distributions import random_uniform as uniform
+from graphspan.ops.random.distributions import set_random_seed, truncated_normal
+from graphspan.ops.random.sampling import (
     categorical,
     fixed_unigram_candidate_sampler,
     log_uniform_candidate_sampler,

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from graphspan.ops.absent import explainer
-from graphspan.ops.strings import as_string, join, length, to_number
+from graphspan._absent import explainer
+from graphspan.ops.array.strings import as_string, join, length, to_number
 
 __all__ = [
     "as_string",

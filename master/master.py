@@ -6,20 +6,20 @@ from typing import Any
 
 from graphspan import errors
 from graphspan.master import printed
+from graphspan.master.placing.locations import Site
 from graphspan.master.registry import PlanRegistry
 from graphspan.master.requests import Requests
-from graphspan.master.site import Site
 from graphspan.master.steps import Steps
 from graphspan.master.tasks import RemoteTask
 from graphspan.protocol import messages
 from graphspan.protocol.messages import DONE, RUN
 from graphspan.protocol.placement import Home, TaskTraits
 from graphspan.wire.address import Address
-from graphspan.wire.frames import Message, ProtocolError
-from graphspan.wire.link import Link
-from graphspan.wire.loop import Loop
-from graphspan.wire.pool import BufferPool
-from graphspan.wire.threads import WorkThread
+from graphspan.wire.framing.frames import Message, ProtocolError
+from graphspan.wire.framing.link import Link
+from graphspan.wire.loop.event_loop import Loop
+from graphspan.wire.loop.threads import WorkThread
+from graphspan.wire.memory.pool import BufferPool
 
 
 class Master:

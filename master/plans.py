@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from graphspan.master.admission import window_for
-from graphspan.master.planner import Planner
-from graphspan.master.prune import Signature
-from graphspan.master.routes import Route
+from graphspan.master.passes.prune import Signature
+from graphspan.master.planning.admission import window_for
+from graphspan.master.planning.planner import Planner
+from graphspan.master.planning.routes import Route
 from graphspan.master.tasks import RemoteTask
-from graphspan.ops.state import VariableOp
+from graphspan.ops.state.variable_ops import VariableOp
 from graphspan.protocol.one_shots import one_shot_iterators
 from graphspan.protocol.settings import MeasuredCosts, SessionSettings
 

@@ -12,8 +12,8 @@ from graphspan.protocol import messages
 from graphspan.protocol.codec import encode_task_plan
 from graphspan.protocol.collector import collector_paused
 from graphspan.protocol.placement import FeedShapes
-from graphspan.wire.loop import Task, wait_for
-from graphspan.wire.threads import WorkThread
+from graphspan.wire.loop.event_loop import Task, wait_for
+from graphspan.wire.loop.threads import WorkThread
 
 MAX_PLANS_PER_SESSION = 256
 

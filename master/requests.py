@@ -8,25 +8,25 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from graphspan import errors
-from graphspan.master.planner import Planner
+from graphspan.master.passes.prune import Signature
+from graphspan.master.placing.locations import Site
+from graphspan.master.planning.planner import Planner
 from graphspan.master.plans import PlanKey, Session
-from graphspan.master.prune import Signature
 from graphspan.master.registry import PlanRegistry
-from graphspan.master.site import Site
 from graphspan.master.steps import Steps
 from graphspan.master.tasks import RemoteTask
-from graphspan.placement.devices import DeviceSet
+from graphspan.placement.rules.devices import DeviceSet
 from graphspan.protocol import messages
 from graphspan.protocol.codec import decode_nodes
 from graphspan.protocol.collector import collector_paused
 from graphspan.protocol.placement import FeedShapes, Profile
 from graphspan.protocol.settings import SessionSettings, default_task
 from graphspan.wire import limits
-from graphspan.wire.frames import Arrays, Message, ProtocolError, unpacked
-from graphspan.wire.link import Link
-from graphspan.wire.loop import Loop, Task, outcome_of, wait_for
-from graphspan.wire.pool import BufferPool
-from graphspan.wire.threads import WorkThread
+from graphspan.wire.framing.frames import Arrays, Message, ProtocolError, unpacked
+from graphspan.wire.framing.link import Link
+from graphspan.wire.loop.event_loop import Loop, Task, outcome_of, wait_for
+from graphspan.wire.loop.threads import WorkThread
+from graphspan.wire.memory.pool import BufferPool
 
 
 class _Reply(NamedTuple):

@@ -10,8 +10,8 @@ from graphspan.master.plans import Plan
 from graphspan.master.tasks import RemoteTask
 from graphspan.protocol.messages import ABORT, FAILED, OK, START, encode_error
 from graphspan.wire import limits
-from graphspan.wire.link import Link
-from graphspan.wire.loop import Loop
+from graphspan.wire.framing.link import Link
+from graphspan.wire.loop.event_loop import Loop
 
 # How long a failed step waits for its tasks to confirm that they have stopped.
 _ABORT_WAIT_S = 1.0

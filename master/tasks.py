@@ -10,9 +10,9 @@ from graphspan import errors
 from graphspan.protocol.messages import CLOCK, DROP_SESSION, JOINED, decode_error
 from graphspan.protocol.placement import TaskTraits
 from graphspan.protocol.trace import CLOCK_SAMPLES, estimate_offset
-from graphspan.wire.frames import Arrays, Message
-from graphspan.wire.link import Link
-from graphspan.wire.loop import Task
+from graphspan.wire.framing.frames import Arrays, Message
+from graphspan.wire.framing.link import Link
+from graphspan.wire.loop.event_loop import Task
 
 
 class RemoteTask:

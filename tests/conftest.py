@@ -15,7 +15,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # For the tests that go through every op.
 load_all_ops()
 
-# Only tests/gpu, with runtimes of its own, uses a GPU.
+# Only tests/worker/gpu, with runtimes of its own, uses a GPU.
 gs.config.set_visible_devices([], "GPU")
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from graphspan import errors
 from graphspan.wire.address import Address
-from graphspan.wire.link import Link
-from graphspan.wire.loop import Task
+from graphspan.wire.framing.link import Link
+from graphspan.wire.loop.event_loop import Task
 
 # (address, whether it may use shared memory) -> the link, once it is open
 Connect = Callable[[Address, bool], Task[Link]]

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from graphspan.ops.waiting import Waiting
-from graphspan.wire.loop import Loop
-from graphspan.wire.threads import WorkThread
+from graphspan.ops.base.waiting import Waiting
+from graphspan.wire.loop.event_loop import Loop
+from graphspan.wire.loop.threads import WorkThread
 
 if TYPE_CHECKING:
-    from graphspan.worker.run import Step
+    from graphspan.worker.runtime.run import Step
 
 _T = TypeVar("_T")
 

@@ -17,24 +17,24 @@ from graphspan.protocol.one_shots import one_shot_iterators
 from graphspan.protocol.placement import TaskTraits
 from graphspan.protocol.settings import SessionSettings
 from graphspan.wire.address import Address
-from graphspan.wire.frames import Arrays, Message, ProtocolError
-from graphspan.wire.link import Link, Offer
-from graphspan.wire.loop import Loop, Task, outcome_of
-from graphspan.wire.pool import BufferPool
-from graphspan.wire.threads import WorkThread
-from graphspan.worker.budget import Budget
-from graphspan.worker.exports import Exports
+from graphspan.wire.framing.frames import Arrays, Message, ProtocolError
+from graphspan.wire.framing.link import Link, Offer
+from graphspan.wire.loop.event_loop import Loop, Task, outcome_of
+from graphspan.wire.loop.threads import WorkThread
+from graphspan.wire.memory.pool import BufferPool
+from graphspan.worker.data.exports import Exports
+from graphspan.worker.data.imports import Imports
 from graphspan.worker.gpu.devices import Gpus
-from graphspan.worker.gpu.spec import GpuSpec
-from graphspan.worker.hosted import Host
-from graphspan.worker.imports import Imports
-from graphspan.worker.intake import Intake
-from graphspan.worker.inventory import list_homes, list_variables
+from graphspan.worker.gpu.driver.spec import GpuSpec
+from graphspan.worker.memory.budget import Budget
+from graphspan.worker.memory.inventory import list_homes, list_variables
+from graphspan.worker.memory.uploads import Uploads
 from graphspan.worker.peers import Connect, Peers
-from graphspan.worker.plan import Binding, Constant, Plan, TaskResources
-from graphspan.worker.run import Step
-from graphspan.worker.sessions import Sessions
-from graphspan.worker.uploads import Uploads
+from graphspan.worker.runtime.hosted import Host
+from graphspan.worker.runtime.intake import Intake
+from graphspan.worker.runtime.plan import Binding, Constant, Plan, TaskResources
+from graphspan.worker.runtime.run import Step
+from graphspan.worker.runtime.sessions import Sessions
 
 
 class Worker:

@@ -9,11 +9,11 @@ import random
 import statistics
 
 from benchmarks.placement import verdict
-from graphspan.placement.hardware import Hardware
-from graphspan.placement.judge import Judge
-from graphspan.placement.problem import Problem
-from graphspan.placement.search import search
-from graphspan.placement.work import Job, Value, Weight, Work
+from graphspan.placement.model.hardware import Hardware
+from graphspan.placement.model.work import Job, Value, Weight, Work
+from graphspan.placement.search.choose import search
+from graphspan.placement.search.evaluator import Judge
+from graphspan.placement.search.problem import Problem
 from graphspan.protocol.placement import TaskTraits
 from graphspan.protocol.settings import device_name, task_name
 

@@ -9,14 +9,14 @@ import numpy as np
 
 import graphspan as gs
 from benchmarks.placement import verdict
-from graphspan.master.planner import Planner
-from graphspan.master.prune import Signature
-from graphspan.master.site import Site
-from graphspan.placement.devices import DeviceSet
+from graphspan.master.passes.prune import Signature
+from graphspan.master.placing.locations import Site
+from graphspan.master.planning.planner import Planner
+from graphspan.placement.rules.devices import DeviceSet
 from graphspan.protocol.collector import collector_paused
 from graphspan.protocol.placement import Goal, TaskTraits
 from graphspan.protocol.settings import SessionSettings, device_name, task_name
-from graphspan.session.step_kind import StepKind
+from graphspan.session.steps.signature import StepKind
 
 DEVICES, HOSTS = 64, 8
 SMALL, LARGE = 10_000, 20_000

@@ -6,14 +6,14 @@ from typing import Any
 from graphspan.autodiff.paths import tensors_between
 from graphspan.autodiff.snapshots import Snapshots
 from graphspan.autodiff.walk import Walk
-from graphspan.graph.arm import sees
 from graphspan.graph.defaults import graph_of
 from graphspan.graph.graph import Graph
-from graphspan.graph.spec import compatible
+from graphspan.graph.region import sees
 from graphspan.graph.tensor import Tensor
-from graphspan.ops.core import convert_to_tensor, is_tensor
-from graphspan.ops.creation import fill, zeros_like
-from graphspan.ops.shapes import shape_of
+from graphspan.graph.types.spec import compatible
+from graphspan.ops.array.creation import fill, zeros_like
+from graphspan.ops.array.shapes import shape_of
+from graphspan.ops.base.core import convert_to_tensor, is_tensor
 
 
 class UnconnectedGradients(enum.Enum):

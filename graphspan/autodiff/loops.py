@@ -8,15 +8,15 @@ needs no gradient computes none of this.
 from contextlib import AbstractContextManager
 from typing import Any
 
-from graphspan.graph.arm import BODY, CONDITION, Arm
 from graphspan.graph.indexed_slices import IndexedSlices
+from graphspan.graph.region import BODY, CONDITION, Arm
 from graphspan.graph.tensor import Operation, Tensor
-from graphspan.ops.ancestry import next_iteration, prerequisites
-from graphspan.ops.control_flow import LoopCond, add_loop_variable, end_loop_variable
-from graphspan.ops.core import Const, constant, emit, identity
-from graphspan.ops.creation import zeros_like
-from graphspan.ops.indexed_slices import no_slices
-from graphspan.ops.stacks import ConcatStack, EmptyStack, Pop, Push
+from graphspan.ops.array.creation import zeros_like
+from graphspan.ops.base.core import Const, constant, emit, identity
+from graphspan.ops.control.ancestry import next_iteration, prerequisites
+from graphspan.ops.control.control_flow import LoopCond, add_loop_variable, end_loop_variable
+from graphspan.ops.control.stacks import ConcatStack, EmptyStack, Pop, Push
+from graphspan.ops.indexing.indexed_slices import no_slices
 
 
 class BackwardLoop:

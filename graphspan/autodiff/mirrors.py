@@ -8,10 +8,10 @@ import functools
 from contextlib import AbstractContextManager
 
 from graphspan.autodiff.loops import BackwardLoop
-from graphspan.graph.arm import Arm, scopes_of, sees
 from graphspan.graph.graph import Graph
+from graphspan.graph.region import Arm, scopes_of, sees
 from graphspan.graph.tensor import Operation, Tensor
-from graphspan.ops.control_flow import branch, merge
+from graphspan.ops.control.control_flow import branch, merge
 
 
 class Mirrors:

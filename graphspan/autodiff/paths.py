@@ -3,12 +3,12 @@
 import collections
 from collections.abc import Collection, Iterable, Sequence
 
-from graphspan.graph.arm import Arm, scopes_of, sees
+from graphspan.graph.region import Arm, scopes_of, sees
 from graphspan.graph.tensor import Operation, Tensor
-from graphspan.ops.ancestry import downstream, next_iteration, upstream
-from graphspan.ops.control_flow import LoopVariable, While
-from graphspan.ops.core import StopGradient
-from graphspan.ops.stacks import FromStack
+from graphspan.ops.base.core import StopGradient
+from graphspan.ops.control.ancestry import downstream, next_iteration, upstream
+from graphspan.ops.control.control_flow import LoopVariable, While
+from graphspan.ops.control.stacks import FromStack
 
 
 def differentiable_inputs(tensor: Tensor, caller: Arm | None) -> list[Tensor]:

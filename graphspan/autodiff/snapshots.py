@@ -8,9 +8,9 @@ import copy
 from collections.abc import Iterable
 
 from graphspan.graph.tensor import Operation
-from graphspan.ops.ancestry import downstream, prerequisites, upstream
-from graphspan.ops.core import emit
-from graphspan.ops.state import Snapshot
+from graphspan.ops.base.core import emit
+from graphspan.ops.control.ancestry import downstream, prerequisites, upstream
+from graphspan.ops.state.variable_ops import Snapshot
 
 
 class Snapshots:

@@ -10,17 +10,17 @@ from graphspan.autodiff.loops import BackwardLoop
 from graphspan.autodiff.mirrors import Mirrors
 from graphspan.autodiff.paths import nodes_by_loop
 from graphspan.autodiff.snapshots import Snapshots
-from graphspan.graph.arm import Arm
 from graphspan.graph.graph import Graph
 from graphspan.graph.indexed_slices import IndexedSlices, map_values
+from graphspan.graph.region import Arm
 from graphspan.graph.tensor import Operation, Tensor
-from graphspan.ops.ancestry import next_iteration
-from graphspan.ops.arithmetic import AddN, add_n
-from graphspan.ops.control_flow import Exit, LoopVariable, Merge, merge_any
-from graphspan.ops.core import Identity, convert_to_tensor, group, identity
-from graphspan.ops.creation import ones_like, zeros_like
-from graphspan.ops.indexed_slices import join_slices, no_slices
-from graphspan.ops.stacks import FromStack
+from graphspan.ops.array.creation import ones_like, zeros_like
+from graphspan.ops.base.core import Identity, convert_to_tensor, group, identity
+from graphspan.ops.control.ancestry import next_iteration
+from graphspan.ops.control.control_flow import Exit, LoopVariable, Merge, merge_any
+from graphspan.ops.control.stacks import FromStack
+from graphspan.ops.indexing.indexed_slices import join_slices, no_slices
+from graphspan.ops.math.elementwise.arithmetic import AddN, add_n
 
 # A tensor or an `IndexedSlices`.
 Gradient = Any

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from graphspan import errors
-from graphspan.graph import dtypes
-from graphspan.graph.dtypes import DType
-from graphspan.graph.spec import format_shape
+from graphspan.graph.types import dtypes
+from graphspan.graph.types.dtypes import DType
+from graphspan.graph.types.spec import format_shape
 
 FORMAT = "graphspan-checkpoint"
 VERSION = 1

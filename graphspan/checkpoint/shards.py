@@ -25,8 +25,8 @@ from graphspan.checkpoint.manifest import (
     Piece,
     damaged,
 )
-from graphspan.graph import dtypes
-from graphspan.graph.dtypes import DType
+from graphspan.graph.types import dtypes
+from graphspan.graph.types.dtypes import DType
 
 _LENGTH = np.dtype(f"<u{LENGTH_BYTES}")
 

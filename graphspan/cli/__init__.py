@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from graphspan._version import VERSION
-from graphspan.cli import clusters, models
+from graphspan.cli import clusters
 from graphspan.cli.failures import reporting_failures
+from graphspan.cli.models import commands as models
 
 # In the order of `--help`. A function's name is its command's.
 _COMMANDS: list[Callable[..., None]] = [

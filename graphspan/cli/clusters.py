@@ -11,16 +11,21 @@ import typer
 
 from graphspan.cli.flags import option
 from graphspan.cli.output import print_json, print_table
-from graphspan.cluster import detached, records
 from graphspan.cluster import status as master_status
-from graphspan.cluster.cluster_file import read_cluster_file
-from graphspan.cluster.description import DEFAULT_NAME, Description, checked_name, parse_job_flags
-from graphspan.cluster.request import Started
-from graphspan.cluster.settings import ClusterSettings
+from graphspan.cluster.launch import detached, records
+from graphspan.cluster.spec.cluster_file import read_cluster_file
+from graphspan.cluster.spec.description import (
+    DEFAULT_NAME,
+    Description,
+    checked_name,
+    parse_job_flags,
+)
+from graphspan.cluster.spec.request import Started
+from graphspan.cluster.spec.settings import ClusterSettings
 from graphspan.graph.device_spec import DeviceSpec
 from graphspan.protocol.settings import task_of
 from graphspan.wire.address import Address
-from graphspan.wire.token import token_path
+from graphspan.wire.auth.token import token_path
 
 # Of the documents that --json prints.
 _JSON_VERSION = 1

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from graphspan.cli.model_session import JitLevel
+from graphspan.cli.models.model_session import JitLevel
 
 
 def option(metavar: str, text: str, *names: str) -> Any:

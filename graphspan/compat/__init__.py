@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from graphspan._absent import explainer
 from graphspan.compat import app, dtypes, flags, gfile, logging, metrics, nest, v1  # noqa: F401
-from graphspan.ops.absent import explainer
 
 __all__ = ["as_bytes", "as_str", "as_str_any", "as_text", "v1"]
 

@@ -4,8 +4,8 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from graphspan._absent import explainer
 from graphspan.compat import flags
-from graphspan.ops.absent import explainer
 
 __all__ = ["flags", "run"]
 

@@ -2,8 +2,9 @@
 
 from typing import TYPE_CHECKING
 
+from graphspan._absent import explainer
 from graphspan.compat.spellings import double, half
-from graphspan.graph.dtypes import (
+from graphspan.graph.types.dtypes import (
     DType,
     as_dtype,
     bool,
@@ -20,8 +21,7 @@ from graphspan.graph.dtypes import (
     uint32,
     uint64,
 )
-from graphspan.ops.absent import explainer
-from graphspan.ops.casting import cast
+from graphspan.ops.array.casting import cast
 
 __all__ = [
     "DType",

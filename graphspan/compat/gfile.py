@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import IO, TYPE_CHECKING, Any
 
 from graphspan import errors
-from graphspan.ops.absent import explainer
+from graphspan._absent import explainer
 
 __all__ = [
     "Copy",

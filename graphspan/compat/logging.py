@@ -7,7 +7,7 @@ from collections.abc import Callable
 from logging import DEBUG, ERROR, FATAL, INFO, WARN
 from typing import TYPE_CHECKING, Any
 
-from graphspan.ops.absent import explainer
+from graphspan._absent import explainer
 
 __all__ = [
     "DEBUG",

@@ -8,19 +8,20 @@ against the values, and both results join the collections that are named.
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from graphspan.graph import dtypes
+from graphspan._absent import explainer
 from graphspan.graph.defaults import GraphKeys, add_to_collections
 from graphspan.graph.tensor import Tensor
-from graphspan.ops import arithmetic, shapes
-from graphspan.ops.absent import explainer
-from graphspan.ops.casting import cast
-from graphspan.ops.core import convert_to_tensor
-from graphspan.ops.creation import ones_like
-from graphspan.ops.logic import equal
-from graphspan.ops.no_nan import div_no_nan
-from graphspan.ops.reductions import reduce_sum
-from graphspan.ops.variable_scope import variable_scope
-from graphspan.ops.variables import Variable
+from graphspan.graph.types import dtypes
+from graphspan.ops.array import shapes
+from graphspan.ops.array.casting import cast
+from graphspan.ops.array.creation import ones_like
+from graphspan.ops.base.core import convert_to_tensor
+from graphspan.ops.math.elementwise import arithmetic
+from graphspan.ops.math.elementwise.logic import equal
+from graphspan.ops.math.elementwise.no_nan import div_no_nan
+from graphspan.ops.math.reductions import reduce_sum
+from graphspan.ops.variables.variable import Variable
+from graphspan.ops.variables.variable_scope import variable_scope
 
 __all__ = ["accuracy", "mean", "mean_absolute_error", "mean_squared_error"]
 

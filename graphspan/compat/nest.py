@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from graphspan._absent import explainer
 from graphspan.graph import nest
 from graphspan.graph.nest import flatten
-from graphspan.ops.absent import explainer
 
 __all__ = ["assert_same_structure", "flatten", "is_nested", "map_structure", "pack_sequence_as"]
 

@@ -3,12 +3,12 @@
 from typing import Any
 
 from graphspan import _version, linalg
-from graphspan.graph import dtypes
 from graphspan.graph.tensor import Tensor
-from graphspan.ops import variable_lists
-from graphspan.ops.casting import cast
-from graphspan.ops.checks import check_numerics
-from graphspan.ops.ranking import argmax, argmin
+from graphspan.graph.types import dtypes
+from graphspan.ops.array.casting import cast
+from graphspan.ops.control.checks import check_numerics
+from graphspan.ops.math.ranking import argmax, argmin
+from graphspan.ops.variables import variable_lists
 
 VERSION = _version.VERSION
 double = dtypes.float64

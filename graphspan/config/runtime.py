@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from graphspan import errors
 from graphspan.graph.user_code import warn
-from graphspan.worker.gpu import discovery, loading
-from graphspan.worker.gpu.spec import BYTES_PER_MB, GpuSpec
+from graphspan.worker.gpu.driver import discovery, loading
+from graphspan.worker.gpu.driver.spec import BYTES_PER_MB, GpuSpec
 
 
 class PhysicalDevice(NamedTuple):

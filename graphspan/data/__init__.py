@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from graphspan._absent import explainer
 from graphspan.data import experimental
 from graphspan.data.dataset import (
     Dataset,
@@ -11,8 +12,7 @@ from graphspan.data.dataset import (
     make_one_shot_iterator,
 )
 from graphspan.data.iterator import Iterator
-from graphspan.ops.absent import explainer
-from graphspan.ops.datasets import AUTOTUNE
+from graphspan.ops.io.datasets import AUTOTUNE
 
 __all__ = [
     "AUTOTUNE",

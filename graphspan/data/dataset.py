@@ -10,13 +10,14 @@ from graphspan.data.function import Traced, trace
 from graphspan.data.iterator import Iterator
 from graphspan.data.stages import Argument, StageNode, add_stage, argument, scalar, stage_scope
 from graphspan.data.structure import ElementType, HasElements
-from graphspan.graph import dtypes, nest
-from graphspan.graph.spec import format_shape
+from graphspan.graph import nest
+from graphspan.graph.types import dtypes
+from graphspan.graph.types.spec import format_shape
 from graphspan.graph.user_code import warn, warn_once
-from graphspan.ops import datasets
-from graphspan.ops.core import is_tensor
-from graphspan.ops.py_func import pickled
-from graphspan.ops.random import node_seed
+from graphspan.ops.base.core import is_tensor
+from graphspan.ops.io import datasets
+from graphspan.ops.io.py_func import pickled
+from graphspan.ops.random.distributions import node_seed
 
 
 class Dataset(HasElements):

@@ -4,12 +4,12 @@ import dataclasses
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from graphspan._absent import explainer
 from graphspan.data.dataset import Dataset
 from graphspan.data.stages import add_stage, within
 from graphspan.graph.device_spec import DeviceSpec
 from graphspan.graph.scoping import device_name
-from graphspan.ops.absent import explainer
-from graphspan.ops.datasets import AUTOTUNE, Copy
+from graphspan.ops.io.datasets import AUTOTUNE, Copy
 
 __all__ = ["AUTOTUNE", "copy_to_device", "prefetch_to_device"]
 

@@ -7,15 +7,15 @@ from graphspan.data import structure
 from graphspan.data.stages import Argument
 from graphspan.data.structure import ElementType
 from graphspan.graph import nest
-from graphspan.graph.arm import Arm, scopes_of
 from graphspan.graph.defaults import get_default_graph
 from graphspan.graph.node import Ref
+from graphspan.graph.region import Arm, scopes_of
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.user_code import warn
-from graphspan.ops.core import convert_to_tensor, emit, identity
-from graphspan.ops.datasets import DatasetArgument, DatasetFunction
-from graphspan.ops.iterators import InputOp
-from graphspan.ops.state import VariableOp
+from graphspan.ops.base.core import convert_to_tensor, emit, identity
+from graphspan.ops.io.datasets import DatasetArgument, DatasetFunction
+from graphspan.ops.io.iterators import InputOp
+from graphspan.ops.state.variable_ops import VariableOp
 
 
 class Traced(NamedTuple):

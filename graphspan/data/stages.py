@@ -5,14 +5,14 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from graphspan.graph import dtypes
 from graphspan.graph.defaults import get_default_graph, init_scope, name_scope
 from graphspan.graph.device_spec import DeviceSpec, merge_device_names
 from graphspan.graph.tensor import Operation, Tensor
+from graphspan.graph.types import dtypes
 from graphspan.graph.user_code import warn
-from graphspan.ops.casting import cast
-from graphspan.ops.core import Const, convert_to_tensor, is_tensor
-from graphspan.ops.datasets import Stage
+from graphspan.ops.array.casting import cast
+from graphspan.ops.base.core import Const, convert_to_tensor, is_tensor
+from graphspan.ops.io.datasets import Stage
 
 
 class Argument(NamedTuple):

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from graphspan.graph import dtypes, nest
-from graphspan.graph.dtypes import DType
-from graphspan.graph.spec import Shape, Spec
+from graphspan.graph import nest
 from graphspan.graph.tensor import Tensor
-from graphspan.graph.tensor_shape import TensorShape, as_shape
 from graphspan.graph.tensor_spec import TensorSpec
+from graphspan.graph.types import dtypes
+from graphspan.graph.types.dtypes import DType
+from graphspan.graph.types.spec import Shape, Spec
+from graphspan.graph.types.tensor_shape import TensorShape, as_shape
 
 
 def outline(value: Any) -> Any:

@@ -7,15 +7,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
-from graphspan.graph.arm import scopes_of, sees
 from graphspan.graph.device_spec import DeviceSpec
 from graphspan.graph.graph_def import GraphDef
 from graphspan.graph.indexed_slices import IndexedSlices
 from graphspan.graph.names import NameTable, check_name
 from graphspan.graph.op import Op
+from graphspan.graph.region import scopes_of, sees
 from graphspan.graph.scoping import DeviceFunction, Scopes, device_name
-from graphspan.graph.spec import Spec
 from graphspan.graph.tensor import Operation, Tensor, TensorLike
+from graphspan.graph.types.spec import Spec
 from graphspan.graph.user_code import user_line
 
 _T = TypeVar("_T")

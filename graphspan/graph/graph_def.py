@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from graphspan.graph.shape_proto import TensorShapeProto
-from graphspan.graph.spec import Spec
-from graphspan.graph.tensor_shape import TensorShape, as_shape
+from graphspan.graph.types.shape_proto import TensorShapeProto
+from graphspan.graph.types.spec import Spec
+from graphspan.graph.types.tensor_shape import TensorShape, as_shape
 
 
 class ListValue(NamedTuple):

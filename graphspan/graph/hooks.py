@@ -11,7 +11,7 @@ from typing import Any
 
 class _Operators(dict[str, Callable[..., Any]]):
     def __missing__(self, name: str) -> Callable[..., Any]:
-        for provider in ("graphspan.ops.operators", "graphspan.ops.indexed_slices"):
+        for provider in ("graphspan.ops.operators", "graphspan.ops.indexing.indexed_slices"):
             importlib.import_module(provider)
         return dict(self)[name]
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from graphspan.graph import hooks
-from graphspan.graph.dtypes import DType
 from graphspan.graph.tensor import Operation, Tensor, TensorLike
-from graphspan.graph.tensor_shape import TensorShape
+from graphspan.graph.types.dtypes import DType
+from graphspan.graph.types.tensor_shape import TensorShape
 
 if TYPE_CHECKING:
     from graphspan.graph.graph import Graph

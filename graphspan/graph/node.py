@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from graphspan.graph.op import Op
-from graphspan.graph.spec import Spec
+from graphspan.graph.types.spec import Spec
 
 # A tensor: the id of its node, and which output.
 Ref = tuple[int, int]

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Container, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeVar, dataclass_transform
 
-from graphspan.graph.spec import Spec
+from graphspan.graph.types.spec import Spec
 
 if TYPE_CHECKING:
     from graphspan.graph.tensor import Operation
@@ -91,6 +91,8 @@ class Op:
     # The result depends on more than the inputs, or the kernel has an effect. Such a node runs only
     # while its step is alive, and no pass may merge or fold it.
     stateful: ClassVar[bool] = False
+    # The node stands for a variable, and its output is that variable's value.
+    is_variable: ClassVar[bool] = False
     # The first this many inputs must be variables. The kernel gets them as `VariableRef`, and the
     # node runs on their device.
     variable_inputs: ClassVar[int] = 0

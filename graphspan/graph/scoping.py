@@ -5,8 +5,8 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from graphspan.graph.arm import Arm
 from graphspan.graph.device_spec import DeviceSpec, merge_device_names
+from graphspan.graph.region import Arm
 from graphspan.graph.tensor import Operation
 
 DeviceFunction = Callable[[Operation], "str | DeviceSpec | None"]

@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from graphspan.graph import hooks
-from graphspan.graph.dtypes import DType
 from graphspan.graph.graph_def import NodeDef, input_name
 from graphspan.graph.node import Node, Ref
 from graphspan.graph.op import Op
-from graphspan.graph.spec import Spec, merge_shapes
-from graphspan.graph.tensor_shape import TensorShape, as_shape
+from graphspan.graph.types.dtypes import DType
+from graphspan.graph.types.spec import Spec, merge_shapes
+from graphspan.graph.types.tensor_shape import TensorShape, as_shape
 
 if TYPE_CHECKING:
-    from graphspan.graph.arm import Arm
     from graphspan.graph.graph import Graph
+    from graphspan.graph.region import Arm
 
 
 def _operator(name: str) -> Callable[..., "Tensor"]:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from graphspan.graph import dtypes
 from graphspan.graph.tensor import TensorLike
-from graphspan.graph.tensor_shape import TensorShape
+from graphspan.graph.types import dtypes
+from graphspan.graph.types.tensor_shape import TensorShape
 
 
 @dataclass(frozen=True, init=False, repr=False)

@@ -6,6 +6,7 @@ layer's own name with a number, such as `dense_1`. `reuse` shares those of an ea
 
 from typing import TYPE_CHECKING
 
+from graphspan._absent import explainer
 from graphspan.layers.normalization import batch_normalization
 from graphspan.layers.objects import (
     AveragePooling2D,
@@ -25,7 +26,6 @@ from graphspan.layers.stateless import (
     max_pooling2d,
 )
 from graphspan.layers.weighted import conv1d, conv2d, conv2d_transpose, dense
-from graphspan.ops.absent import explainer
 
 __all__ = [
     "AveragePooling2D",

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from graphspan import initializers, nn
 from graphspan.graph.tensor import Tensor
-from graphspan.ops.control_flow import cond
-from graphspan.ops.core import identity, is_tensor
-from graphspan.ops.image_arguments import data_format_for
-from graphspan.ops.shared_variables import get_variable
-from graphspan.ops.variable_scope import VariableScope, variable_scope
+from graphspan.ops.base.core import identity, is_tensor
+from graphspan.ops.control.control_flow import cond
+from graphspan.ops.nn.windows.image_arguments import data_format_for
+from graphspan.ops.variables.shared_variables import get_variable
+from graphspan.ops.variables.variable_scope import VariableScope, variable_scope
 
 _ACTIVATIONS = (
     "elu",

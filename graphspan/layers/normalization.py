@@ -8,13 +8,13 @@ from graphspan import nn
 from graphspan.graph.defaults import GraphKeys, add_to_collection
 from graphspan.graph.tensor import Tensor
 from graphspan.layers.common import Weight, by_mode, known_length, layer_scope
-from graphspan.ops import shapes
-from graphspan.ops.casting import cast, widen
-from graphspan.ops.core import convert_to_tensor, identity, is_tensor
-from graphspan.ops.normalization import unbiased
-from graphspan.ops.rules import normalize_axes
-from graphspan.ops.selection import where_v2
-from graphspan.ops.state import assign_sub
+from graphspan.ops.array import shapes
+from graphspan.ops.array.casting import cast, widen
+from graphspan.ops.base.core import convert_to_tensor, identity, is_tensor
+from graphspan.ops.base.rules import normalize_axes
+from graphspan.ops.math.elementwise.selection import where_v2
+from graphspan.ops.nn.normalization import unbiased
+from graphspan.ops.state.variable_ops import assign_sub
 
 
 def batch_normalization(

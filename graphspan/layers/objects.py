@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 from graphspan.graph.tensor import Tensor
 from graphspan.layers import normalization, stateless, weighted
 from graphspan.layers.common import layer_scope
-from graphspan.ops.variable_scope import VariableScope
-from graphspan.ops.variables import Variable
+from graphspan.ops.variables.variable import Variable
+from graphspan.ops.variables.variable_scope import VariableScope
 
 
 class _Layer:

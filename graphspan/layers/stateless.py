@@ -8,11 +8,11 @@ from graphspan import nn
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.tensor import Tensor
 from graphspan.layers.common import by_mode, window_options
-from graphspan.ops import shapes
-from graphspan.ops.arguments import all_known
-from graphspan.ops.core import convert_to_tensor, identity
-from graphspan.ops.reductions import reduce_prod
-from graphspan.ops.rules import check_min_rank
+from graphspan.ops.array import shapes
+from graphspan.ops.base.arguments import all_known
+from graphspan.ops.base.core import convert_to_tensor, identity
+from graphspan.ops.base.rules import check_min_rank
+from graphspan.ops.math.reductions import reduce_prod
 
 
 def _pooling(kind: str, function: Callable[..., Tensor], rank: int) -> Callable[..., Tensor]:

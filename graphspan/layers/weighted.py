@@ -7,12 +7,12 @@ from graphspan import nn
 from graphspan.graph.defaults import GraphKeys, add_to_collection
 from graphspan.graph.tensor import Tensor
 from graphspan.layers.common import Weight, as_activation, known_length, layer_scope, window_options
-from graphspan.ops import shapes
-from graphspan.ops.casting import cast
-from graphspan.ops.core import convert_to_tensor
-from graphspan.ops.image_arguments import spatial_ints
-from graphspan.ops.matmul import matmul
-from graphspan.ops.rules import check_min_rank, check_rank
+from graphspan.ops.array import shapes
+from graphspan.ops.array.casting import cast
+from graphspan.ops.base.core import convert_to_tensor
+from graphspan.ops.base.rules import check_min_rank, check_rank
+from graphspan.ops.linalg.matmul import matmul
+from graphspan.ops.nn.windows.image_arguments import spatial_ints
 
 
 class _Parts:

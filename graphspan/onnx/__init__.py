@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from graphspan.graph.tensor import Tensor
-from graphspan.ops.variables import Variable
+from graphspan.ops.variables.variable import Variable
 
 __all__ = ["OnnxModel", "import_onnx"]
 
@@ -45,7 +45,8 @@ def import_onnx(
     Raises OSError if a file cannot be read, and ValueError if it is no valid model or has ops that
     graphspan lacks.
     """
-    from graphspan.onnx import files, models
+    from graphspan.onnx import models
+    from graphspan.onnx.reading import files
 
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"import_onnx takes the path of a .onnx file; got {type(path).__name__}")

@@ -7,10 +7,10 @@ import numpy as np
 import onnx
 from onnx.backend import base
 
-from graphspan.graph import dtypes
 from graphspan.graph.graph import Graph
+from graphspan.graph.types import dtypes
 from graphspan.onnx.models import import_model
-from graphspan.session.options import ConfigProto
+from graphspan.session.options.config import ConfigProto
 from graphspan.session.session import Session
 
 __all__ = ["Backend", "BackendRep", "prepare", "run_model", "run_node", "supports_device"]

@@ -8,14 +8,14 @@ import onnx
 
 from graphspan._wording import quoted
 from graphspan.graph.defaults import graph_of, name_scope
-from graphspan.graph.spec import Spec, compatible
 from graphspan.graph.tensor import Tensor
+from graphspan.graph.types.spec import Spec, compatible
 from graphspan.onnx import OnnxModel, schemas
-from graphspan.onnx.element_types import dtype_of
+from graphspan.onnx.reading.element_types import dtype_of
 from graphspan.onnx.scope import Scope, Source, node_name
 from graphspan.onnx.training import Trainer
-from graphspan.ops.core import convert_to_tensor, placeholder
-from graphspan.ops.shapes import ensure_shape
+from graphspan.ops.array.shapes import ensure_shape
+from graphspan.ops.base.core import convert_to_tensor, placeholder
 
 
 def import_model(

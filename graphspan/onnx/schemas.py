@@ -11,7 +11,7 @@ from onnx import AttributeProto, FunctionProto, NodeProto, defs
 from graphspan.graph.tensor import Tensor
 from graphspan.onnx import converters  # noqa: F401  (It fills the table.)
 from graphspan.onnx.converting import CONVERTERS
-from graphspan.onnx.element_types import has_dtype, type_name
+from graphspan.onnx.reading.element_types import has_dtype, type_name
 
 Opsets = Mapping[str, int]
 Functions = Mapping[tuple[str, str, str], FunctionProto]

@@ -15,13 +15,13 @@ from graphspan.graph.op import Op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.onnx import schemas, weights
 from graphspan.onnx.converting import CONVERTERS, Call
-from graphspan.onnx.element_types import is_narrow, type_name
 from graphspan.onnx.ordering import in_order
+from graphspan.onnx.reading.element_types import is_narrow, type_name
 from graphspan.onnx.training import Trainer
 from graphspan.onnx.values import map_tensors, stand_in
-from graphspan.ops.core import constant, identity
-from graphspan.ops.function_boundary import function_boundary
-from graphspan.ops.rules import with_value
+from graphspan.ops.base.core import constant, identity
+from graphspan.ops.base.rules import with_value
+from graphspan.ops.control.function_boundary import function_boundary
 
 # The ops that may read a weight of a type that graphspan lacks, since they only widen it.
 _WIDENING_OPS = {"Cast", "DequantizeLinear"}

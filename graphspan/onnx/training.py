@@ -6,7 +6,7 @@ import onnx
 
 from graphspan.graph.tensor import Tensor
 from graphspan.onnx.schemas import Functions, all_nodes, function_of
-from graphspan.ops.variables import Variable
+from graphspan.ops.variables.variable import Variable
 
 _FLOATS = (onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
 

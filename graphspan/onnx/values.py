@@ -12,14 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from graphspan.graph import dtypes
 from graphspan.graph.tensor import Tensor
-from graphspan.ops import arithmetic, joining, ranges, shapes
-from graphspan.ops.casting import cast, widen
-from graphspan.ops.core import constant, convert_to_tensor, placeholder
-from graphspan.ops.creation import ones_like
-from graphspan.ops.rules import normalize_axis
-from graphspan.ops.selection import where_v2
+from graphspan.graph.types import dtypes
+from graphspan.ops.array import joining, shapes
+from graphspan.ops.array.casting import cast, widen
+from graphspan.ops.array.creation import ones_like
+from graphspan.ops.base.core import constant, convert_to_tensor, placeholder
+from graphspan.ops.base.rules import normalize_axis
+from graphspan.ops.math import ranges
+from graphspan.ops.math.elementwise import arithmetic
+from graphspan.ops.math.elementwise.selection import where_v2
 
 Dim = Any
 

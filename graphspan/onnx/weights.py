@@ -12,17 +12,17 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, numpy_helper
 
-from graphspan.graph import dtypes
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.tensor import Tensor
-from graphspan.onnx.element_types import bits, dtype_of, is_narrow, type_name
-from graphspan.onnx.external_data import external_range
-from graphspan.ops.casting import cast
-from graphspan.ops.core import constant
-from graphspan.ops.external import external_constant
-from graphspan.ops.gathering import gather
-from graphspan.ops.shapes import reshape
-from graphspan.wire.pool import SMALL_BYTES
+from graphspan.graph.types import dtypes
+from graphspan.onnx.reading.element_types import bits, dtype_of, is_narrow, type_name
+from graphspan.onnx.reading.external_data import external_range
+from graphspan.ops.array.casting import cast
+from graphspan.ops.array.shapes import reshape
+from graphspan.ops.base.core import constant
+from graphspan.ops.indexing.gathering import gather
+from graphspan.ops.io.external import external_constant
+from graphspan.wire.memory.pool import SMALL_BYTES
 
 
 def stored_array(tensor: TensorProto, file: Path | None) -> NDArray[Any]:

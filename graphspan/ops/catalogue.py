@@ -13,6 +13,6 @@ _PARTITION_OPS = "graphspan.protocol.partition"
 @functools.cache
 def load_all_ops() -> None:
     """Import each module that has one."""
-    own = [module.name for module in pkgutil.iter_modules(ops.__path__, f"{ops.__name__}.")]
+    own = [module.name for module in pkgutil.walk_packages(ops.__path__, f"{ops.__name__}.")]
     for name in (*own, _PARTITION_OPS):
         importlib.import_module(name)

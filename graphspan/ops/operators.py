@@ -6,14 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from graphspan.graph import dtypes, hooks
+from graphspan.graph import hooks
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Op
 from graphspan.graph.tensor import Tensor
-from graphspan.ops import arithmetic, bits, division, logic, masking, matmul, slicing
-from graphspan.ops.arguments import holds_tensor
-from graphspan.ops.core import convert_alike, emit, is_tensor
-from graphspan.ops.shapes import squeeze
+from graphspan.graph.types import dtypes
+from graphspan.ops.array import masking, slicing
+from graphspan.ops.array.shapes import squeeze
+from graphspan.ops.base.arguments import holds_tensor
+from graphspan.ops.base.core import convert_alike, emit, is_tensor
+from graphspan.ops.linalg import matmul
+from graphspan.ops.math.elementwise import arithmetic, bits, division, logic
 
 
 def _getitem(tensor: Any, key: Any) -> Tensor:

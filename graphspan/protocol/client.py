@@ -12,13 +12,13 @@ from typing import Any, Protocol
 from graphspan import errors
 from graphspan.protocol.messages import FAILED, PRINTED, WARNED, decode_error
 from graphspan.protocol.settings import task_name
-from graphspan.wire import handshake
 from graphspan.wire.address import Address
-from graphspan.wire.dial import dial
-from graphspan.wire.frames import Arrays, Message
-from graphspan.wire.link import Channel
-from graphspan.wire.pool import BufferPool
-from graphspan.wire.socket_channel import SocketChannel
+from graphspan.wire.auth import handshake
+from graphspan.wire.framing.frames import Arrays, Message
+from graphspan.wire.framing.link import Channel
+from graphspan.wire.memory.pool import BufferPool
+from graphspan.wire.transports.dial import dial
+from graphspan.wire.transports.socket_channel import SocketChannel
 
 _MAX_IDLE_CHANNELS = 32
 

@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphspan import errors
-from graphspan.graph import dtypes
 from graphspan.graph.node import Node
 from graphspan.graph.op import OPS, Op
-from graphspan.graph.spec import Shape, Spec
-from graphspan.graph.values import string_array
+from graphspan.graph.types import dtypes
+from graphspan.graph.types.spec import Shape, Spec
+from graphspan.graph.types.values import string_array
 from graphspan.ops.catalogue import load_all_ops
 from graphspan.protocol.partition import Partition, TaskPlan
 from graphspan.protocol.pipeline import Pipeline

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from graphspan.graph import dtypes
+from graphspan.graph.types import dtypes
 from graphspan.protocol import messages
 from graphspan.protocol.client import ask_once
 

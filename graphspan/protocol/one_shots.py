@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from graphspan import errors
 from graphspan.graph.node import Node
-from graphspan.ops.iterators import MakeIterator
+from graphspan.ops.io.iterators import MakeIterator
 from graphspan.protocol.messages import node_error
 from graphspan.protocol.partition import TaskPlan
 

@@ -3,11 +3,11 @@
 import re
 from typing import NamedTuple
 
-from graphspan.graph.dtypes import DType
 from graphspan.graph.node import Node
 from graphspan.graph.op import Array, ArrayModule, Op, register_op
-from graphspan.graph.spec import Spec
-from graphspan.wire.bfloat16 import widen
+from graphspan.graph.types.dtypes import DType
+from graphspan.graph.types.spec import Spec
+from graphspan.wire.framing.bfloat16 import widen
 
 _ADDED_SUFFIX = re.compile(r"(/_(send|recv|hold|read|copy)_\d+|/_widen)+$")
 

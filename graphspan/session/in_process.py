@@ -9,12 +9,12 @@ import threadpoolctl
 from graphspan.config.runtime import runtime
 from graphspan.master.master import Master
 from graphspan.protocol.settings import device_name, task_name
-from graphspan.session.options import ConfigProto
-from graphspan.wire.link import Channel
-from graphspan.wire.loop import Loop
-from graphspan.wire.memory import MemoryChannel, MemoryLink
-from graphspan.wire.pool import BufferPool
-from graphspan.worker.gpu.spec import GpuSpec
+from graphspan.session.options.config import ConfigProto
+from graphspan.wire.framing.link import Channel
+from graphspan.wire.loop.event_loop import Loop
+from graphspan.wire.memory.pool import BufferPool
+from graphspan.wire.transports.in_memory import MemoryChannel, MemoryLink
+from graphspan.worker.gpu.driver.spec import GpuSpec
 from graphspan.worker.worker import Worker
 
 LOCAL_TASK = task_name("localhost", 0)

@@ -5,7 +5,7 @@ import weakref
 
 from graphspan.graph.graph import Graph, default_graphs
 from graphspan.session.default import default_sessions
-from graphspan.session.options import ConfigProto
+from graphspan.session.options.config import ConfigProto
 from graphspan.session.session import Session
 from graphspan.session.settings import default_config
 

@@ -18,15 +18,15 @@ from graphspan.graph.tensor import Operation, Tensor
 from graphspan.protocol import messages
 from graphspan.protocol.client import ask_once
 from graphspan.protocol.inventory import VariableInfo, variable_infos, variable_names
-from graphspan.session.constants import collect_dropped_graphs
 from graphspan.session.default import default_sessions
-from graphspan.session.feeds import feed_array, feeds_of
-from graphspan.session.flights import Flight, Flights, Results
-from graphspan.session.options import ConfigProto, RunMetadata, RunOptions, timeout_s
-from graphspan.session.remote import RemoteSession
-from graphspan.session.runner import StepRunner
+from graphspan.session.options.config import ConfigProto, RunMetadata, RunOptions, timeout_s
 from graphspan.session.settings import default_config, endpoint, session_settings
-from graphspan.session.step_kind import StepKind
+from graphspan.session.steps.constants import collect_dropped_graphs
+from graphspan.session.steps.feeds import feed_array, feeds_of
+from graphspan.session.steps.futures import Flight, Flights, Results
+from graphspan.session.steps.remote import RemoteSession
+from graphspan.session.steps.runner import StepRunner
+from graphspan.session.steps.signature import StepKind
 from graphspan.timeline import Timeline
 from graphspan.tracing.cost_model import CostModel
 from graphspan.tracing.plan import Plan

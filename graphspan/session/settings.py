@@ -4,8 +4,8 @@ from graphspan.config.runtime import runtime
 from graphspan.graph.user_code import warn
 from graphspan.protocol.client import ClusterEndpoint, Endpoint, split_target
 from graphspan.protocol.settings import Optimizations, SessionSettings
-from graphspan.session.auto_placement import goal_of
-from graphspan.session.options import (
+from graphspan.session.options.auto_placement import goal_of
+from graphspan.session.options.config import (
     ConfigProto,
     GraphOptions,
     OptimizerOptions,

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from graphspan.ops.absent import explainer
+from graphspan._absent import explainer
 from graphspan.summary.messages import Summary
 from graphspan.summary.nodes import histogram, merge, merge_all, scalar
 from graphspan.summary.writer import FileWriter, FileWriterCache

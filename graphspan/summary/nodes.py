@@ -6,8 +6,8 @@ from typing import Any
 
 from graphspan.graph.defaults import GraphKeys, get_collection, name_scope
 from graphspan.graph.tensor import Tensor
-from graphspan.ops.core import convert_to_tensor, emit
-from graphspan.ops.summaries import HistogramSummary, MergeSummary, ScalarSummary
+from graphspan.ops.base.core import convert_to_tensor, emit
+from graphspan.ops.io.summaries import HistogramSummary, MergeSummary, ScalarSummary
 
 
 def scalar(

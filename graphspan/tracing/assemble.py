@@ -4,9 +4,9 @@ import collections
 import itertools
 
 from graphspan.graph.node import Node
-from graphspan.ops.core import Const
-from graphspan.ops.iterators import GetNext
-from graphspan.ops.state import Assign, ReadVariable, VariableOp
+from graphspan.ops.base.core import Const
+from graphspan.ops.io.iterators import GetNext
+from graphspan.ops.state.variable_ops import Assign, ReadVariable, VariableOp
 from graphspan.protocol.partition import (
     Feed,
     Fetch,

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, field
 
-from graphspan.graph.shape_proto import TensorShapeProto
+from graphspan.graph.types.shape_proto import TensorShapeProto
 
 
 @dataclass

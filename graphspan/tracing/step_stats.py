@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from graphspan.graph.shape_proto import TensorShapeProto
+from graphspan.graph.types.shape_proto import TensorShapeProto
 from graphspan.tracing.records import CLIENT, MASTER, Output, Recording, Span
 
 # For each device, in the `repr`.

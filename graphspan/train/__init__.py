@@ -2,24 +2,16 @@
 
 from typing import TYPE_CHECKING
 
-from graphspan.ops.absent import explainer
-from graphspan.train.checkpoint_hook import CheckpointSaverHook, CheckpointSaverListener
-from graphspan.train.checkpoint_reader import (
-    NewCheckpointReader,
-    list_variables,
-    load_checkpoint,
-    load_variable,
+from graphspan._absent import explainer
+from graphspan.train.coordinator import Coordinator, LooperThread
+from graphspan.train.global_steps import (
+    create_global_step,
+    get_global_step,
+    get_or_create_global_step,
+    global_step,
 )
-from graphspan.train.checkpoint_state import (
-    CheckpointState,
-    checkpoint_exists,
-    get_checkpoint_state,
-    latest_checkpoint,
-    remove_checkpoint,
-    update_checkpoint_state,
-)
-from graphspan.train.cluster_spec import ClusterSpec
-from graphspan.train.control_hooks import (
+from graphspan.train.hooks.checkpoint_hook import CheckpointSaverHook, CheckpointSaverListener
+from graphspan.train.hooks.control_hooks import (
     FeedFnHook,
     FinalOpsHook,
     GlobalStepWaiterHook,
@@ -27,8 +19,28 @@ from graphspan.train.control_hooks import (
     NanTensorHook,
     StopAtStepHook,
 )
-from graphspan.train.coordinator import Coordinator, LooperThread
-from graphspan.train.decay import (
+from graphspan.train.hooks.logging_hooks import LoggingTensorHook, StepCounterHook, SummarySaverHook
+from graphspan.train.hooks.run_hook import (
+    SecondOrStepTimer,
+    SessionRunArgs,
+    SessionRunContext,
+    SessionRunHook,
+    SessionRunValues,
+)
+from graphspan.train.monitored.monitored_session import MonitoredSession, SingularMonitoredSession
+from graphspan.train.monitored.queue_runners import start_queue_runners
+from graphspan.train.monitored.supervisor import Supervisor
+from graphspan.train.monitored.training_session import MonitoredTrainingSession
+from graphspan.train.optimizers.algorithms import (
+    AdadeltaOptimizer,
+    AdagradOptimizer,
+    AdamOptimizer,
+    FtrlOptimizer,
+    GradientDescentOptimizer,
+    MomentumOptimizer,
+    RMSPropOptimizer,
+)
+from graphspan.train.optimizers.decay import (
     cosine_decay,
     cosine_decay_restarts,
     exponential_decay,
@@ -38,46 +50,34 @@ from graphspan.train.decay import (
     piecewise_constant_decay,
     polynomial_decay,
 )
-from graphspan.train.device_setter import replica_device_setter
-from graphspan.train.global_steps import (
-    create_global_step,
-    get_global_step,
-    get_or_create_global_step,
-    global_step,
+from graphspan.train.optimizers.moving_averages import ExponentialMovingAverage
+from graphspan.train.optimizers.optimizer import Optimizer
+from graphspan.train.replicas.cluster_spec import ClusterSpec
+from graphspan.train.replicas.device_setter import replica_device_setter
+from graphspan.train.replicas.server import Server
+from graphspan.train.replicas.sync_replicas import SyncReplicasOptimizer
+from graphspan.train.saving.checkpoint_reader import (
+    NewCheckpointReader,
+    list_variables,
+    load_checkpoint,
+    load_variable,
 )
-from graphspan.train.logging_hooks import LoggingTensorHook, StepCounterHook, SummarySaverHook
-from graphspan.train.monitored_session import MonitoredSession, SingularMonitoredSession
-from graphspan.train.moving_averages import ExponentialMovingAverage
-from graphspan.train.optimizer import Optimizer
-from graphspan.train.optimizers import (
-    AdadeltaOptimizer,
-    AdagradOptimizer,
-    AdamOptimizer,
-    FtrlOptimizer,
-    GradientDescentOptimizer,
-    MomentumOptimizer,
-    RMSPropOptimizer,
+from graphspan.train.saving.checkpoint_state import (
+    CheckpointState,
+    checkpoint_exists,
+    get_checkpoint_state,
+    latest_checkpoint,
+    remove_checkpoint,
+    update_checkpoint_state,
 )
-from graphspan.train.queue_runners import start_queue_runners
-from graphspan.train.run_hook import (
-    SecondOrStepTimer,
-    SessionRunArgs,
-    SessionRunContext,
-    SessionRunHook,
-    SessionRunValues,
-)
-from graphspan.train.saver import Saver, SaverDef
-from graphspan.train.scaffold import (
+from graphspan.train.saving.saver import Saver, SaverDef
+from graphspan.train.saving.scaffold import (
     ChiefSessionCreator,
     Scaffold,
     SessionCreator,
     WorkerSessionCreator,
 )
-from graphspan.train.server import Server
-from graphspan.train.session_manager import SessionManager
-from graphspan.train.supervisor import Supervisor
-from graphspan.train.sync_replicas import SyncReplicasOptimizer
-from graphspan.train.training_session import MonitoredTrainingSession
+from graphspan.train.saving.session_manager import SessionManager
 
 __all__ = [
     "AdadeltaOptimizer",

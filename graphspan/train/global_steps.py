@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from graphspan.graph import dtypes
 from graphspan.graph.defaults import GraphKeys, get_default_graph
 from graphspan.graph.graph import Graph
-from graphspan.ops.core import is_tensor
-from graphspan.ops.initializers import Zeros
-from graphspan.ops.shared_variables import get_variable
+from graphspan.graph.types import dtypes
+from graphspan.ops.base.core import is_tensor
+from graphspan.ops.variables.initializers import Zeros
+from graphspan.ops.variables.shared_variables import get_variable
 
 
 def get_global_step(graph: Graph | None = None) -> Any:

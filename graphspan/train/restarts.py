@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from graphspan import errors
-from graphspan.ops.replicas import Arrive
+from graphspan.ops.distributed.replicas import Arrive
 from graphspan.protocol import messages
 from graphspan.protocol.client import ask_once
 

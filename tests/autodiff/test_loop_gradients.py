@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support.training import CPU0, CPU1, check_gradient
 
 import graphspan as gs
-from graphspan.ops.tensor_array import Write
+from graphspan.ops.control.tensor_array import Write
 
 POINT = [0.4, -0.7]
 

@@ -6,7 +6,7 @@ from support.rays import RunningRay
 from typer.testing import CliRunner
 
 from graphspan.cli import app
-from graphspan.cluster import detached, records
+from graphspan.cluster.launch import detached, records
 
 
 @pytest.fixture(scope="module")

@@ -10,12 +10,12 @@ import jsonschema
 import pytest
 import typer.main
 import yaml
+from support.manual import ROOT
 
 import graphspan as gs
 from graphspan.cli import app
-from graphspan.cluster.cluster_file import read_cluster_file
+from graphspan.cluster.spec.cluster_file import read_cluster_file
 
-ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
 # Found without importing Ray, which this process must not do.
 SCHEMA = Path(importlib.util.find_spec("ray").origin).parent / "autoscaler" / "ray-schema.json"

@@ -10,17 +10,16 @@ import secrets
 import shlex
 import shutil
 import sys
-from pathlib import Path
 
 import psutil
 import pytest
 import yaml
 from support.clusters import PS, WORKER0, WORKER1, wait_until
 from support.hosts import Host
+from support.manual import ROOT
 
 from graphspan.protocol.settings import task_of
 
-ROOT = Path(__file__).parents[2]
 HEAD, NODE, HEAD_FROM_OUTSIDE, CLIENT = "10.1.0.1", "10.1.0.2", "10.2.0.1", "10.2.0.2"
 CLUSTER_FILE = ROOT / "deploy" / "cluster.yaml"
 GRAPHSPAN = (sys.executable, "-m", "graphspan")

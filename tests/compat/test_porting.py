@@ -5,15 +5,15 @@ import importlib
 import subprocess
 import sys
 import warnings
-from pathlib import Path
 
 import pytest
+from support.manual import ROOT
 
 import graphspan as gs
 import graphspan.compat.v1 as tf
-from graphspan.ops.absent import ABSENT
+from graphspan._absent import ABSENT
 
-PAGE = Path(__file__).parents[2] / "docs" / "porting.md"
+PAGE = ROOT / "docs" / "porting.md"
 
 SCRIPT = '''"""Trains a model."""
 import graphspan.compat.v1 as tf

@@ -8,8 +8,8 @@ from numpy.testing import assert_array_equal
 from support.clusters import WORKER0, WORKER1
 
 import graphspan as gs
-from graphspan.ops.external import external_constant
-from graphspan.session import constants, progress
+from graphspan.ops.io.external import external_constant
+from graphspan.session.steps import constants, progress
 
 VALUE = np.arange(300_007, dtype=np.float32)
 

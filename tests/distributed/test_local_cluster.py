@@ -13,7 +13,7 @@ from support.clusters import wait_until
 from support.speed import only_first
 
 import graphspan as gs
-from graphspan.cluster.last_words import last_words
+from graphspan.cluster.launch.last_words import last_words
 
 PROGRAM = """
 import sys

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from support.clusters import PS, WORKER0, WORKER1, partitions
 
 import graphspan as gs
-from graphspan.graph import dtypes
+from graphspan.graph.types import dtypes
 
 
 def relay(tensor):

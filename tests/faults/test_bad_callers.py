@@ -14,11 +14,12 @@ from support.faults import HEARTBEAT_TIMEOUT_S, pid_of, status
 
 import graphspan as gs
 from graphspan.protocol import messages
-from graphspan.wire import frames, handshake
 from graphspan.wire.address import Address
-from graphspan.wire.dial import dial
-from graphspan.wire.token import load_token
-from graphspan.wire.watchdog import MAX_STRANGERS
+from graphspan.wire.auth import handshake
+from graphspan.wire.auth.token import load_token
+from graphspan.wire.framing import frames
+from graphspan.wire.transports.dial import dial
+from graphspan.wire.transports.watchdog import MAX_STRANGERS
 
 
 @pytest.fixture

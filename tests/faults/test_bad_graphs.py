@@ -14,9 +14,9 @@ from support.memory import traced_memory
 import graphspan as gs
 from graphspan.graph.node import MAX_NESTING, Node
 from graphspan.graph.op import OPS
-from graphspan.graph.spec import Spec
-from graphspan.master.validate import check_node
-from graphspan.ops.joining import Split
+from graphspan.graph.types.spec import Spec
+from graphspan.master.planning.validate import check_node
+from graphspan.ops.array.joining import Split
 from graphspan.protocol import messages
 from graphspan.protocol.client import ClusterEndpoint, MasterClient
 from graphspan.protocol.codec import encode_nodes

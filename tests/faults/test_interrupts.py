@@ -41,7 +41,7 @@ with gs.LocalCluster({"ps": 1, "worker": 1}) as cluster:
 """
 
 IN_A_FINALISER = """
-from graphspan.wire.pool import BufferPool
+from graphspan.wire.memory.pool import BufferPool
 
 def interrupt_finaliser(frame, event, arg):
     if event == "call" and frame.f_code.co_name == name:

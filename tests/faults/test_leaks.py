@@ -18,10 +18,10 @@ from support.cycles import in_own_process, no_cycles
 from support.faults import pid_of
 
 import graphspan as gs
-from graphspan.wire.connection import Connection
-from graphspan.wire.pool import BufferPool
-from graphspan.wire.server_pool import ServerPool
-from graphspan.wire.socket_loop import SocketLoop
+from graphspan.wire.loop.server_pool import ServerPool
+from graphspan.wire.loop.socket_loop import SocketLoop
+from graphspan.wire.memory.pool import BufferPool
+from graphspan.wire.transports.connection import Connection
 
 MIB = 1 << 20
 

@@ -6,8 +6,12 @@ from support.clusters import PS, WORKER1, held, wait_until
 from support.faults import Gate, pid_of
 
 import graphspan as gs
-from graphspan.master.admission import MAX_BYTES_IN_FLIGHT, MIN_STEPS_IN_FLIGHT, UNKNOWN_BYTES
-from graphspan.worker.intake import MAX_UNASKED_BYTES
+from graphspan.master.planning.admission import (
+    MAX_BYTES_IN_FLIGHT,
+    MIN_STEPS_IN_FLIGHT,
+    UNKNOWN_BYTES,
+)
+from graphspan.worker.runtime.intake import MAX_UNASKED_BYTES
 
 MIB = 1 << 20
 TCP = gs.ConfigProto(transport="tcp", isolate_session_state=True)

@@ -10,13 +10,13 @@ import numpy as np
 
 import graphspan as gs
 from graphspan.checkpoint import manifest
-from graphspan.master.validate import check_node
+from graphspan.master.planning.validate import check_node
 from graphspan.protocol.codec import decode_nodes, encode_nodes
-from graphspan.wire.frames import RELEASE, ProtocolError
-from graphspan.wire.link import ignore
-from graphspan.wire.pool import SMALL_BYTES, BufferPool
-from graphspan.wire.reader import Reader
-from graphspan.wire.writer import Writer
+from graphspan.wire.framing.frames import RELEASE, ProtocolError
+from graphspan.wire.framing.link import ignore
+from graphspan.wire.framing.reader import Reader
+from graphspan.wire.framing.writer import Writer
+from graphspan.wire.memory.pool import SMALL_BYTES, BufferPool
 
 
 class Target(NamedTuple):
@@ -155,7 +155,8 @@ def check_cost_model(data):
 
 def cost_model_seeds():
     return [
-        path.read_bytes() for path in (Path(__file__).parents[1] / "reports").glob("cost*.json")
+        path.read_bytes()
+        for path in (Path(__file__).parents[1] / "tracing/report").glob("cost*.json")
     ]
 
 

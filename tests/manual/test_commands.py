@@ -12,7 +12,7 @@ from support.manual import PAGES, ROOT, blocks
 from typer.testing import CliRunner
 
 from graphspan.cli import app
-from graphspan.cluster.cluster_file import read_cluster_file
+from graphspan.cluster.spec.cluster_file import read_cluster_file
 
 COMMANDS = [
     line

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import nbformat
 import numpy as np
@@ -10,10 +9,9 @@ import pytest
 from matplotlib.image import imread
 from numpy.testing import assert_allclose
 from support.kernels import started_kernel
+from support.manual import ROOT
 
 import graphspan as gs
-
-ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from graphspan.graph.op import OPS, Op
 STEP = 1e-6
 
 # These have gradients, but are checked in tests/autodiff/.
-CHECKED_WITH_AUTODIFF = ("control_flow", "dropout", "random", "state", "updates")
+CHECKED_WITH_AUTODIFF = ("control_flow", "dropout", "distributions", "variable_ops", "updates")
 # Finite differences cannot confirm these. They have tests of their own below.
 NOT_A_DERIVATIVE = {"StopGradient", "PyFunc", "PyFuncStateless", "IteratorGetNext"}
 

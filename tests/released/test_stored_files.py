@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from support import stored_files
 
 import graphspan as gs
-from graphspan.cluster.cluster_file import read_cluster_file
+from graphspan.cluster.spec.cluster_file import read_cluster_file
 
 RELEASES = sorted(file.parent for file in Path(__file__).parent.glob("*/surface.json"))
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)

@@ -13,9 +13,9 @@ import sys
 
 import pytest
 
-from graphspan.cluster.jobs import task_specs
+from graphspan.cluster.spec.jobs import task_specs
 from graphspan.wire.address import Address
-from graphspan.wire.token import load_or_create_token
+from graphspan.wire.auth.token import load_or_create_token
 
 _CLONE_NEWNET = 0x40000000
 _TASKS = task_specs({"ps": 1, "worker": 2}, 1)

@@ -1,18 +1,18 @@
 """Planning for devices that are only described."""
 
 import graphspan as gs
-from graphspan.master.planner import Planner
-from graphspan.master.prune import Signature
-from graphspan.master.site import Site
-from graphspan.placement.devices import DeviceSet
+from graphspan.master.passes.prune import Signature
+from graphspan.master.placing.locations import Site
+from graphspan.master.planning.planner import Planner
+from graphspan.placement.rules.devices import DeviceSet
 from graphspan.protocol import messages
 from graphspan.protocol.codec import decode_nodes, encode_nodes
 from graphspan.protocol.placement import Profile, TaskTraits
 from graphspan.protocol.settings import device_name, task_name
-from graphspan.session.constants import for_master
-from graphspan.session.explain import explain
 from graphspan.session.settings import session_settings
-from graphspan.session.step_kind import StepKind
+from graphspan.session.steps.constants import for_master
+from graphspan.session.steps.explain import explain
+from graphspan.session.steps.signature import StepKind
 
 
 def worker(index, kind="CPU"):

@@ -14,7 +14,7 @@ import psutil
 import pytest
 from support.rays import ROOT, is_gone
 
-from graphspan.cluster.quiet import quiet_environment
+from graphspan.cluster.launch.quiet import quiet_environment
 
 _PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"], "/usr/sbin:/sbin"])
 _APART = ["unshare", "--net", "--mount", "--pid", "--ipc", "--fork", "--kill-child", "--mount-proc"]

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 import graphspan as gs
-from graphspan.cluster.quiet import quiet_environment
+from graphspan.cluster.launch.quiet import quiet_environment
 
 ROOT = str(Path(gs.__file__).absolute().parents[1])
 

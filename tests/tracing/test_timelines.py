@@ -16,7 +16,7 @@ import graphspan as gs
 from graphspan.protocol import messages
 from graphspan.protocol.client import ask_once
 from graphspan.timeline import Span, Timeline
-from graphspan.worker.tracing import MAX_STAMPS
+from graphspan.worker.runtime.tracing import MAX_STAMPS
 
 PS_CPU = "/job:ps/replica:0/task:0/device:CPU:0"
 WORKER1_CPU = "/job:worker/replica:0/task:1/device:CPU:0"
@@ -173,9 +173,9 @@ SERVER = """
 import sys, time
 real, skew = time.perf_counter, float(sys.argv[3])
 time.perf_counter = lambda: real() + skew
-from graphspan.cluster.jobs import task_specs
+from graphspan.cluster.spec.jobs import task_specs
 from graphspan.cluster.servers import Address, WorkerServer, serve_master
-from graphspan.wire.token import load_or_create_token
+from graphspan.wire.auth.token import load_or_create_token
 master, index = Address("127.0.0.1", int(sys.argv[1])), int(sys.argv[2])
 tasks, token = task_specs({"ps": 1, "worker": 2}, 1), load_or_create_token()
 if index < 0:

@@ -5,12 +5,12 @@ from concurrent.futures import Future
 import pytest
 
 from graphspan.wire.address import Address
-from graphspan.wire.connection import Connection
-from graphspan.wire.dial import dial
-from graphspan.wire.listener import Listener
-from graphspan.wire.memory import MemoryLink
-from graphspan.wire.pool import BufferPool
-from graphspan.wire.socket_loop import SocketLoop
+from graphspan.wire.loop.socket_loop import SocketLoop
+from graphspan.wire.memory.pool import BufferPool
+from graphspan.wire.transports.connection import Connection
+from graphspan.wire.transports.dial import dial
+from graphspan.wire.transports.in_memory import MemoryLink
+from graphspan.wire.transports.listener import Listener
 
 
 class Bench:

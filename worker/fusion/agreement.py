@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from graphspan.graph.dtypes import DType
 from graphspan.graph.op import Array, Op
-from graphspan.ops.softmax import Normalizer
-from graphspan.wire.pool import BufferPool
+from graphspan.graph.types.dtypes import DType
+from graphspan.ops.nn.softmax import Normalizer
+from graphspan.wire.memory.pool import BufferPool
 from graphspan.worker.fusion.groups import REDUCTIONS, Group
 from graphspan.worker.fusion.layout import Dims, Layout
 from graphspan.worker.fusion.native import MAX_ROW, Native

@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 
 from graphspan.graph.node import Node
 from graphspan.graph.op import Array, Kernel, Op
-from graphspan.graph.spec import Spec
-from graphspan.ops.core import Const
-from graphspan.ops.reductions import Extreme
-from graphspan.ops.shapes import Measure
-from graphspan.ops.updates import Apply
-from graphspan.wire.buffers import ONLY_LOCAL
-from graphspan.worker.budget import Budget
-from graphspan.worker.compiler import Compiler, Environment, Instrument, call_of, targets_of
-from graphspan.worker.function import Names, Statement
+from graphspan.graph.types.spec import Spec
+from graphspan.ops.array.shapes import Measure
+from graphspan.ops.base.core import Const
+from graphspan.ops.math.reductions import Extreme
+from graphspan.ops.state.updates import Apply
+from graphspan.wire.memory.buffers import ONLY_LOCAL
+from graphspan.worker.codegen.compiler import Compiler, Environment, Instrument, call_of, targets_of
+from graphspan.worker.codegen.function import Names, Statement
+from graphspan.worker.codegen.kernels import LEAVE_LOOP
 from graphspan.worker.fusion import groups, tiles
 from graphspan.worker.fusion.agreement import agrees
 from graphspan.worker.fusion.extremes import extreme_kernel
@@ -30,7 +30,7 @@ from graphspan.worker.fusion.native import Native
 from graphspan.worker.fusion.own_functions import StandIn
 from graphspan.worker.fusion.updates import update_kernel
 from graphspan.worker.fusion.warm_up import MAX_SHAPES, Candidate, gain_s
-from graphspan.worker.kernels import LEAVE_LOOP
+from graphspan.worker.memory.budget import Budget
 
 # With fewer nodes, looking a result up takes as long as computing it.
 _MIN_FOLDED_NODES = 3

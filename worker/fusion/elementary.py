@@ -5,8 +5,8 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 
-from graphspan.ops.erf import ERF
-from graphspan.ops.s_curve import KNEE, SCurve
+from graphspan.ops.math.elementwise.erf import ERF
+from graphspan.ops.math.elementwise.s_curve import KNEE, SCurve
 from graphspan.worker.fusion.lowering import Emit, Primitive, Program
 from graphspan.worker.fusion.own_functions import TANH
 

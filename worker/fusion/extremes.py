@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from graphspan.graph.op import Array, Kernel
-from graphspan.graph.spec import Spec
-from graphspan.ops.reductions import Extreme, Max
+from graphspan.graph.types.spec import Spec
+from graphspan.ops.math.reductions import Extreme, Max
 from graphspan.worker.fusion.groups import is_total
 from graphspan.worker.fusion.loop import Loop, is_readable
 from graphspan.worker.fusion.lowering import Primitive

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from graphspan.graph.op import Array, Op
-from graphspan.wire.buffers import owns_its_memory, shareable_segment
-from graphspan.wire.pool import BufferPool
+from graphspan.wire.memory.buffers import owns_its_memory, shareable_segment
+from graphspan.wire.memory.pool import BufferPool
+from graphspan.worker.codegen.kernels import SMALL_WORK
 from graphspan.worker.fusion.groups import Group
 from graphspan.worker.fusion.layout import Layout
-from graphspan.worker.kernels import SMALL_WORK
 
 # Roughly what an element costs in a node whose kernel is no single machine instruction.
 _COSTLY = {"Exp", "Log", "Tanh", "Erf", "Sin", "Cos", "Sigmoid", "Softmax", "LogSoftmax", "Pow"}

@@ -4,21 +4,21 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from graphspan.graph.disjoint_sets import DisjointSets
-from graphspan.graph.dtypes import DType
 from graphspan.graph.node import Node, Ref
 from graphspan.graph.op import Op
-from graphspan.graph.spec import Spec
-from graphspan.ops.activations import BiasAdd
-from graphspan.ops.arithmetic import AddN
-from graphspan.ops.casting import Cast
-from graphspan.ops.core import Const, PassThrough
-from graphspan.ops.elementwise import Elementwise
-from graphspan.ops.reductions import Max, Mean, Min, Sum
-from graphspan.ops.selection import SelectV2
-from graphspan.ops.shapes import Measure, Reshape
-from graphspan.ops.slicing import Slice, StridedSlice
-from graphspan.ops.softmax import Normalizer
-from graphspan.ops.state import ReadVariable, VariableOp
+from graphspan.graph.types.dtypes import DType
+from graphspan.graph.types.spec import Spec
+from graphspan.ops.array.casting import Cast
+from graphspan.ops.array.shapes import Measure, Reshape
+from graphspan.ops.array.slicing import Slice, StridedSlice
+from graphspan.ops.base.core import Const, PassThrough
+from graphspan.ops.math.elementwise.arithmetic import AddN
+from graphspan.ops.math.elementwise.base import Elementwise
+from graphspan.ops.math.elementwise.selection import SelectV2
+from graphspan.ops.math.reductions import Max, Mean, Min, Sum
+from graphspan.ops.nn.activations import BiasAdd
+from graphspan.ops.nn.softmax import Normalizer
+from graphspan.ops.state.variable_ops import ReadVariable, VariableOp
 from graphspan.protocol.partition import Feed, Hold, LargeConst
 
 Specs = Callable[[Ref], Spec]

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from graphspan.graph.op import Op
-from graphspan.graph.spec import Spec
-from graphspan.ops.softmax import Normalizer
+from graphspan.graph.types.spec import Spec
+from graphspan.ops.nn.softmax import Normalizer
 from graphspan.worker.fusion.groups import REDUCTIONS, Group, is_total
 from graphspan.worker.fusion.own_functions import StandIn
 

@@ -8,7 +8,7 @@ import weakref
 from pathlib import Path
 from typing import Any
 
-from graphspan.wire.mapping import libc
+from graphspan.wire.memory.mapping import libc
 
 # Each group keeps its own code alive. These are kept for groups to come.
 _MAX_KEPT = 64

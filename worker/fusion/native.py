@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from graphspan.graph.op import Array
-from graphspan.wire.pool import BufferPool
+from graphspan.wire.memory.pool import BufferPool
 from graphspan.worker.fusion import elementary, llvm_source
 from graphspan.worker.fusion.fused import HostFused
 from graphspan.worker.fusion.groups import Group

@@ -9,13 +9,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphspan.graph import dtypes
 from graphspan.graph.node import Node
 from graphspan.graph.op import Array, ArrayModule
-from graphspan.ops.activations import BiasAdd
-from graphspan.ops.elementwise import Elementwise, Unary
-from graphspan.ops.s_curve import SCurve
-from graphspan.ops.transcendental import Cos, Sin, Tanh
+from graphspan.graph.types import dtypes
+from graphspan.ops.math.elementwise.base import Elementwise, Unary
+from graphspan.ops.math.elementwise.s_curve import SCurve
+from graphspan.ops.math.elementwise.transcendental import Cos, Sin, Tanh
+from graphspan.ops.nn.activations import BiasAdd
 
 # Its t is sinh. This is a minimax fit on [0, 10], for a relative error of 4e-9 in the result.
 TANH = SCurve(

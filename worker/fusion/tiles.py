@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from graphspan.graph.op import Array, Kernel, Op
-from graphspan.ops.elementwise import Elementwise
-from graphspan.ops.reductions import Max, Mean, Min, Sum
-from graphspan.wire.pool import BufferPool
+from graphspan.ops.math.elementwise.base import Elementwise
+from graphspan.ops.math.reductions import Max, Mean, Min, Sum
+from graphspan.wire.memory.pool import BufferPool
 from graphspan.worker.fusion.fused import HostFused
 from graphspan.worker.fusion.groups import Group
 from graphspan.worker.fusion.layout import Layout

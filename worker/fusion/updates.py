@@ -9,8 +9,8 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from graphspan.graph.op import Array, ArrayModule, Kernel
-from graphspan.graph.spec import Spec
-from graphspan.ops.updates import Apply
+from graphspan.graph.types.spec import Spec
+from graphspan.ops.state.updates import Apply
 from graphspan.worker.fusion.loop import Loop, UnsuitableError, is_readable
 from graphspan.worker.fusion.lowering import Program
 from graphspan.worker.fusion.warm_up import MAX_SHAPES, Candidate, gain_s

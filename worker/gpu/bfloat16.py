@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphspan.graph.op import Array, ArrayModule
-from graphspan.wire.bfloat16 import INFINITY_BITS, QUIET_NAN_BIT, SPECIAL_BITS
+from graphspan.wire.framing.bfloat16 import INFINITY_BITS, QUIET_NAN_BIT, SPECIAL_BITS
 
 # Elements in one pass. It bounds the temporaries, which count against the device's limit.
 _TILE = 1 << 21

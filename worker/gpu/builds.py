@@ -4,9 +4,9 @@ import functools
 import logging
 from typing import Any
 
-from graphspan.wire.threads import WorkThread
-from graphspan.worker.gpu.cards import on_card
+from graphspan.wire.loop.threads import WorkThread
 from graphspan.worker.gpu.cuda_source import KERNEL_NAME
+from graphspan.worker.gpu.driver.cards import on_card
 
 logger = logging.getLogger(__name__)
 

@@ -7,24 +7,24 @@ from typing import TYPE_CHECKING, Any
 
 from graphspan.graph.node import Node, Ref
 from graphspan.graph.op import Array, Kernel
-from graphspan.ops.control_flow import If, While
-from graphspan.ops.core import Const
-from graphspan.ops.iterators import InputOp
-from graphspan.ops.state import Assign
-from graphspan.ops.waiting import Waiting
+from graphspan.ops.base.core import Const
+from graphspan.ops.base.waiting import Waiting
+from graphspan.ops.control.control_flow import If, While
+from graphspan.ops.io.iterators import InputOp
+from graphspan.ops.state.variable_ops import Assign
 from graphspan.protocol.partition import Feed, Fetch, LargeConst, Partition, Recv, Send
-from graphspan.worker import transfers
-from graphspan.worker.compiler import Environment, Instrument, Program, targets_of
-from graphspan.worker.function import Names, Statement
+from graphspan.worker.codegen import transfers
+from graphspan.worker.codegen.compiler import Environment, Instrument, Program, targets_of
+from graphspan.worker.codegen.function import Names, Statement
+from graphspan.worker.codegen.kernels import CHECK_ALIVE, Hosted
+from graphspan.worker.codegen.transfers import Outlet
 from graphspan.worker.fusion import groups
 from graphspan.worker.fusion.compiler import Choose, FusingCompiler, Jit
 from graphspan.worker.gpu import departures, fused, kernels
 from graphspan.worker.gpu.device import Gpu, Offer
-from graphspan.worker.kernels import CHECK_ALIVE, Hosted
-from graphspan.worker.transfers import Outlet
 
 if TYPE_CHECKING:
-    from graphspan.worker.run import Run, Step
+    from graphspan.worker.runtime.run import Run, Step
 
 _Generated = Callable[..., Generator[Any, None, None]]
 

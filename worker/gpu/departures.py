@@ -11,14 +11,14 @@ from graphspan.graph.device_spec import DeviceSpec
 from graphspan.graph.node import Node
 from graphspan.graph.op import Array
 from graphspan.protocol.partition import Fetch, Send
-from graphspan.wire.pool import BufferPool
+from graphspan.wire.memory.pool import BufferPool
+from graphspan.worker.codegen.kernels import explain
+from graphspan.worker.codegen.transfers import Outlet, Staging
 from graphspan.worker.gpu import bfloat16
 from graphspan.worker.gpu.device import Gpu, Offer
-from graphspan.worker.kernels import explain
-from graphspan.worker.transfers import Outlet, Staging
 
 if TYPE_CHECKING:
-    from graphspan.worker.run import Step
+    from graphspan.worker.runtime.run import Step
 
 _Exits = Sequence[tuple[Node, Outlet]]
 # The iteration of each enclosing loop.

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from graphspan.graph.op import Array
-from graphspan.wire.pool import SMALL_BYTES, BufferPool
-from graphspan.wire.threads import WorkThread
-from graphspan.worker.gpu.arrays import DeviceArrays
+from graphspan.wire.loop.threads import WorkThread
+from graphspan.wire.memory.pool import SMALL_BYTES, BufferPool
 from graphspan.worker.gpu.builds import Builds
-from graphspan.worker.gpu.cards import on_card
-from graphspan.worker.gpu.memory import DeviceMemory
-from graphspan.worker.gpu.pinned import PinnedChunks, Registrations
-from graphspan.worker.gpu.spec import GpuSpec
+from graphspan.worker.gpu.driver.arrays import DeviceArrays
+from graphspan.worker.gpu.driver.cards import on_card
+from graphspan.worker.gpu.driver.memory import DeviceMemory
+from graphspan.worker.gpu.driver.pinned import PinnedChunks, Registrations
+from graphspan.worker.gpu.driver.spec import GpuSpec
 
 # Readings further apart than this had a pause between them, which would shift every kernel's time.
 _MAX_ANCHOR_S, _ANCHOR_ATTEMPTS = 5e-4, 3

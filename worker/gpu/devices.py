@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from graphspan import errors
 from graphspan.protocol.settings import device_name
 from graphspan.worker.gpu.device import Gpu
-from graphspan.worker.gpu.loading import load_cupy
-from graphspan.worker.gpu.spec import GpuSpec
+from graphspan.worker.gpu.driver.loading import load_cupy
+from graphspan.worker.gpu.driver.spec import GpuSpec
 
 # In-process sessions share a logical GPU, so that its limit holds for all of them together.
 _lock = threading.Lock()

@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from graphspan.graph import dtypes
 from graphspan.graph.node import Node
 from graphspan.graph.op import Array, Kernel, KernelContext
-from graphspan.graph.spec import Spec
-from graphspan.ops.stacks import Push
+from graphspan.graph.types import dtypes
+from graphspan.graph.types.spec import Spec
+from graphspan.ops.control.stacks import Push
 from graphspan.protocol.partition import FromBfloat16
-from graphspan.wire.pool import BufferPool
+from graphspan.wire.memory.pool import BufferPool
+from graphspan.worker.codegen.kernels import NodeContext, outputs_of
 from graphspan.worker.gpu import bfloat16
 from graphspan.worker.gpu.device import Gpu
 from graphspan.worker.gpu.variables import GpuVariable
-from graphspan.worker.kernels import NodeContext, outputs_of
 
 # The most integers or booleans that count as a shape, and the most work on them that the host does.
 LIGHT_SIZE = 64

@@ -3,7 +3,7 @@
 from graphspan.graph.node import Node
 from graphspan.graph.op import Array
 from graphspan.worker.gpu.device import Gpu
-from graphspan.worker.variables import Variable, VariableStore
+from graphspan.worker.memory.variables import Variable, VariableStore
 
 
 class GpuVariable(Variable):

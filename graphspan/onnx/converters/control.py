@@ -4,19 +4,20 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from graphspan.graph import dtypes
-from graphspan.graph.arm import ELSE, THEN
 from graphspan.graph.graph import Graph
-from graphspan.graph.spec import Shape, Spec, common_shape
+from graphspan.graph.region import ELSE, THEN
 from graphspan.graph.tensor import Tensor
-from graphspan.graph.tensor_shape import TensorShape
+from graphspan.graph.types import dtypes
+from graphspan.graph.types.spec import Shape, Spec, common_shape
+from graphspan.graph.types.tensor_shape import TensorShape
 from graphspan.onnx.converters.sequences import Packed, joined, packed
 from graphspan.onnx.converting import Call, converts
 from graphspan.onnx.values import as_tensor, dim, known, moved, scalar, stand_in
-from graphspan.ops import control_flow, rearranging
-from graphspan.ops.core import placeholder
-from graphspan.ops.creation import zeros
-from graphspan.ops.rows import append_rows
+from graphspan.ops.array import rearranging
+from graphspan.ops.array.creation import zeros
+from graphspan.ops.base.core import placeholder
+from graphspan.ops.control import control_flow
+from graphspan.ops.indexing.rows import append_rows
 
 
 def _carriable(values: Sequence[Any]) -> list[Tensor | Packed]:

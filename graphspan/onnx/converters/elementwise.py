@@ -5,25 +5,19 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from graphspan.graph import dtypes
 from graphspan.graph.tensor import Tensor
+from graphspan.graph.types import dtypes
 from graphspan.onnx.converting import Call, converts
-from graphspan.onnx.element_types import dtype_of
+from graphspan.onnx.reading.element_types import dtype_of
 from graphspan.onnx.values import known, magnitude, scalar
-from graphspan.ops import (
-    activations,
-    arithmetic,
-    bits,
-    division,
-    logic,
-    strings,
-    transcendental,
-)
-from graphspan.ops.casting import cast
-from graphspan.ops.core import emit
-from graphspan.ops.division import truncatediv, truncatemod
-from graphspan.ops.erf import erf
-from graphspan.ops.selection import where_v2
+from graphspan.ops.array import strings
+from graphspan.ops.array.casting import cast
+from graphspan.ops.base.core import emit
+from graphspan.ops.math.elementwise import arithmetic, bits, division, logic, transcendental
+from graphspan.ops.math.elementwise.division import truncatediv, truncatemod
+from graphspan.ops.math.elementwise.erf import erf
+from graphspan.ops.math.elementwise.selection import where_v2
+from graphspan.ops.nn import activations
 
 _SAME_AS_OURS: dict[str, Callable[..., Tensor]] = {
     "Abs": magnitude,

@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from graphspan.graph import dtypes
 from graphspan.graph.tensor import Tensor
+from graphspan.graph.types import dtypes
 from graphspan.onnx.converters.sources import diagonals
 from graphspan.onnx.converting import Call, converts
 from graphspan.onnx.values import (
@@ -23,15 +23,16 @@ from graphspan.onnx.values import (
     shape,
     wrapped,
 )
-from graphspan.ops import joining, ranges, rearranging, shapes
-from graphspan.ops.casting import cast
-from graphspan.ops.core import add_node, emit
-from graphspan.ops.creation import ones_like, zeros
-from graphspan.ops.gathering import gather, gather_nd
-from graphspan.ops.rows import DistinctRows, put_rows
-from graphspan.ops.selection import where_v2
-from graphspan.ops.sorting import extremes
-from graphspan.ops.suppression import NonMaxSuppression
+from graphspan.ops.array import joining, rearranging, shapes
+from graphspan.ops.array.casting import cast
+from graphspan.ops.array.creation import ones_like, zeros
+from graphspan.ops.base.core import add_node, emit
+from graphspan.ops.indexing.gathering import gather, gather_nd
+from graphspan.ops.indexing.rows import DistinctRows, put_rows
+from graphspan.ops.math import ranges
+from graphspan.ops.math.elementwise.selection import where_v2
+from graphspan.ops.math.sorting import extremes
+from graphspan.ops.nn.suppression import NonMaxSuppression
 
 _UFUNCS = {"none": None, "add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
 

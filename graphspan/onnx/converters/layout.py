@@ -23,17 +23,17 @@ from graphspan.onnx.values import (
     scalar,
     shape,
 )
-from graphspan.ops import joining, rearranging, shapes
-from graphspan.ops.broadcast import broadcast_to
-from graphspan.ops.creation import fill
-from graphspan.ops.gathering import gather, scatter_nd
-from graphspan.ops.keeping_reshape import keeping_reshape
-from graphspan.ops.logic import equal
-from graphspan.ops.padding import pad_or_crop
-from graphspan.ops.reductions import reduce_prod
-from graphspan.ops.rules import normalize_axes
-from graphspan.ops.selection import where_v2
-from graphspan.ops.slicing import subscript
+from graphspan.ops.array import joining, rearranging, shapes
+from graphspan.ops.array.broadcast import broadcast_to
+from graphspan.ops.array.creation import fill
+from graphspan.ops.array.keeping_reshape import keeping_reshape
+from graphspan.ops.array.padding import pad_or_crop
+from graphspan.ops.array.slicing import subscript
+from graphspan.ops.base.rules import normalize_axes
+from graphspan.ops.indexing.gathering import gather, scatter_nd
+from graphspan.ops.math.elementwise.logic import equal
+from graphspan.ops.math.elementwise.selection import where_v2
+from graphspan.ops.math.reductions import reduce_prod
 
 _FAR = 2**63 - 1
 

@@ -4,15 +4,16 @@ from typing import Any
 
 from graphspan.graph.tensor import Tensor
 from graphspan.onnx.converting import Call, converts
-from graphspan.onnx.element_types import dtype_of
+from graphspan.onnx.reading.element_types import dtype_of
 from graphspan.onnx.values import along_axis_of, axes_from, dims, product, rank
-from graphspan.ops import arithmetic, shapes
-from graphspan.ops.casting import cast, widen
-from graphspan.ops.logic import equal
-from graphspan.ops.normalization import local_response
-from graphspan.ops.reductions import reduce_mean, reduce_sum
-from graphspan.ops.selection import where_v2
-from graphspan.ops.transcendental import sqrt
+from graphspan.ops.array import shapes
+from graphspan.ops.array.casting import cast, widen
+from graphspan.ops.math.elementwise import arithmetic
+from graphspan.ops.math.elementwise.logic import equal
+from graphspan.ops.math.elementwise.selection import where_v2
+from graphspan.ops.math.elementwise.transcendental import sqrt
+from graphspan.ops.math.reductions import reduce_mean, reduce_sum
+from graphspan.ops.nn.normalization import local_response
 
 
 def _standardized(x: Tensor, axes: Any, epsilon: float) -> tuple[Tensor, Tensor, Tensor]:

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from graphspan.graph.tensor import Tensor
 from graphspan.onnx.converting import Call, converts
-from graphspan.ops import shapes
-from graphspan.ops.einsum import einsum
-from graphspan.ops.matmul import matmul
-from graphspan.ops.solvers import det
+from graphspan.ops.array import shapes
+from graphspan.ops.linalg.einsum import einsum
+from graphspan.ops.linalg.matmul import matmul
+from graphspan.ops.linalg.solvers import det
 
 
 def with_vectors(multiply: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor) -> Tensor:

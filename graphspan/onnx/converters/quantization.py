@@ -2,23 +2,23 @@
 
 from typing import Any
 
-from graphspan.graph import dtypes
 from graphspan.graph.tensor import Tensor
+from graphspan.graph.types import dtypes
 from graphspan.onnx.converters.products import with_vectors
 from graphspan.onnx.converters.windows import convolved, with_bias
 from graphspan.onnx.converting import Call, converts
-from graphspan.onnx.element_types import dtype_of
+from graphspan.onnx.reading.element_types import dtype_of
 from graphspan.onnx.values import along_axis_of, counting, dim, dims, is_static, product, scalar
-from graphspan.ops import arithmetic
-from graphspan.ops.blas import EXACT_FLOAT32
-from graphspan.ops.casting import cast
-from graphspan.ops.core import emit
-from graphspan.ops.creation import zeros
-from graphspan.ops.gathering import gather
-from graphspan.ops.logic import equal
-from graphspan.ops.quantized_matmul import QuantizedMatMul
-from graphspan.ops.reductions import reduce_max, reduce_min
-from graphspan.ops.selection import where_v2
+from graphspan.ops.array.casting import cast
+from graphspan.ops.array.creation import zeros
+from graphspan.ops.base.core import emit
+from graphspan.ops.indexing.gathering import gather
+from graphspan.ops.linalg.blas import EXACT_FLOAT32
+from graphspan.ops.linalg.quantized_matmul import QuantizedMatMul
+from graphspan.ops.math.elementwise import arithmetic
+from graphspan.ops.math.elementwise.logic import equal
+from graphspan.ops.math.elementwise.selection import where_v2
+from graphspan.ops.math.reductions import reduce_max, reduce_min
 
 
 def _per_axis(parameter: Tensor, x: Tensor, axis: int, block: int = 0) -> Tensor:

@@ -5,21 +5,23 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from graphspan.graph import dtypes
 from graphspan.graph.tensor import Tensor
-from graphspan.graph.tensor_shape import TensorShape
+from graphspan.graph.types import dtypes
+from graphspan.graph.types.tensor_shape import TensorShape
 from graphspan.onnx.converters.elementwise import ACTIVATIONS
 from graphspan.onnx.converters.indexing import reversed_in_time
 from graphspan.onnx.converting import Call, converts
 from graphspan.onnx.values import as_tensor, dim, moved, of_rank
-from graphspan.ops import activations, arithmetic, joining, shapes
-from graphspan.ops.casting import cast
-from graphspan.ops.control_flow import while_loop
-from graphspan.ops.creation import zeros
-from graphspan.ops.matmul import matmul
-from graphspan.ops.rows import append_rows
-from graphspan.ops.selection import where_v2
-from graphspan.ops.transcendental import tanh
+from graphspan.ops.array import joining, shapes
+from graphspan.ops.array.casting import cast
+from graphspan.ops.array.creation import zeros
+from graphspan.ops.control.control_flow import while_loop
+from graphspan.ops.indexing.rows import append_rows
+from graphspan.ops.linalg.matmul import matmul
+from graphspan.ops.math.elementwise import arithmetic
+from graphspan.ops.math.elementwise.selection import where_v2
+from graphspan.ops.math.elementwise.transcendental import tanh
+from graphspan.ops.nn import activations
 
 _Activation = Callable[[Tensor], Tensor]
 # Given one step's projected input and the states, it returns the new states, the output first.

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from graphspan.graph import dtypes
 from graphspan.graph.tensor import Tensor
+from graphspan.graph.types import dtypes
 from graphspan.onnx.converters.layout import as_matrix
 from graphspan.onnx.converting import Call, converts
 from graphspan.onnx.values import (
@@ -17,20 +17,14 @@ from graphspan.onnx.values import (
     magnitude,
     shape,
 )
-from graphspan.ops import (
-    arithmetic,
-    joining,
-    ranges,
-    ranking,
-    rearranging,
-    reductions,
-    shapes,
-    softmax,
-)
-from graphspan.ops.casting import cast, widen
-from graphspan.ops.logic import equal
-from graphspan.ops.scans import cumprod, cumsum
-from graphspan.ops.transcendental import log, sqrt
+from graphspan.ops.array import joining, rearranging, shapes
+from graphspan.ops.array.casting import cast, widen
+from graphspan.ops.math import ranges, ranking, reductions
+from graphspan.ops.math.elementwise import arithmetic
+from graphspan.ops.math.elementwise.logic import equal
+from graphspan.ops.math.elementwise.transcendental import log, sqrt
+from graphspan.ops.math.scans import cumprod, cumsum
+from graphspan.ops.nn import softmax
 
 _sum = reductions.reduce_sum
 # Each takes the input, the axes and whether to keep them.

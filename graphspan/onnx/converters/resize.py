@@ -4,8 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from graphspan.graph import dtypes
 from graphspan.graph.tensor import Tensor
+from graphspan.graph.types import dtypes
 from graphspan.onnx.converting import Call, converts
 from graphspan.onnx.values import (
     Dim,
@@ -20,14 +20,14 @@ from graphspan.onnx.values import (
     of_rank,
     rank,
 )
-from graphspan.ops import arithmetic
-from graphspan.ops.casting import cast, widen
-from graphspan.ops.control_flow import cond
-from graphspan.ops.core import identity
-from graphspan.ops.gathering import gather
-from graphspan.ops.logic import equal
-from graphspan.ops.reductions import reduce_max, reduce_min, reduce_sum
-from graphspan.ops.selection import where_v2
+from graphspan.ops.array.casting import cast, widen
+from graphspan.ops.base.core import identity
+from graphspan.ops.control.control_flow import cond
+from graphspan.ops.indexing.gathering import gather
+from graphspan.ops.math.elementwise import arithmetic
+from graphspan.ops.math.elementwise.logic import equal
+from graphspan.ops.math.elementwise.selection import where_v2
+from graphspan.ops.math.reductions import reduce_max, reduce_min, reduce_sum
 
 _TRANSFORMS = (
     *("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners"),

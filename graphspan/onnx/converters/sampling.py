@@ -5,8 +5,8 @@ import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from graphspan.graph import dtypes
 from graphspan.graph.tensor import Tensor
+from graphspan.graph.types import dtypes
 from graphspan.onnx.converters.resize import tap_weights
 from graphspan.onnx.converters.windows import window_places, with_bias
 from graphspan.onnx.converting import Call, converts
@@ -21,12 +21,13 @@ from graphspan.onnx.values import (
     product,
     rank,
 )
-from graphspan.ops import arithmetic, shapes
-from graphspan.ops.casting import cast, widen
-from graphspan.ops.gathering import gather
-from graphspan.ops.matmul import matmul
-from graphspan.ops.reductions import reduce_max, reduce_sum
-from graphspan.ops.selection import where_v2
+from graphspan.ops.array import shapes
+from graphspan.ops.array.casting import cast, widen
+from graphspan.ops.indexing.gathering import gather
+from graphspan.ops.linalg.matmul import matmul
+from graphspan.ops.math.elementwise import arithmetic
+from graphspan.ops.math.elementwise.selection import where_v2
+from graphspan.ops.math.reductions import reduce_max, reduce_sum
 
 
 class _Tap(NamedTuple):

@@ -4,12 +4,12 @@ import dataclasses
 import functools
 from typing import Any
 
-from graphspan.graph import dtypes
-from graphspan.graph.spec import Shape, common_shape
 from graphspan.graph.tensor import Tensor
-from graphspan.graph.tensor_shape import TensorShape
+from graphspan.graph.types import dtypes
+from graphspan.graph.types.spec import Shape, common_shape
+from graphspan.graph.types.tensor_shape import TensorShape
 from graphspan.onnx.converting import Call, converts
-from graphspan.onnx.element_types import dtype_of
+from graphspan.onnx.reading.element_types import dtype_of
 from graphspan.onnx.values import (
     Dim,
     as_tensor,
@@ -23,12 +23,13 @@ from graphspan.onnx.values import (
     shape,
     wrapped,
 )
-from graphspan.ops import arithmetic, joining, shapes
-from graphspan.ops.casting import cast
-from graphspan.ops.control_flow import while_loop
-from graphspan.ops.creation import zeros
-from graphspan.ops.reductions import reduce_prod, reduce_sum
-from graphspan.ops.rows import append_rows
+from graphspan.ops.array import joining, shapes
+from graphspan.ops.array.casting import cast
+from graphspan.ops.array.creation import zeros
+from graphspan.ops.control.control_flow import while_loop
+from graphspan.ops.indexing.rows import append_rows
+from graphspan.ops.math.elementwise import arithmetic
+from graphspan.ops.math.reductions import reduce_prod, reduce_sum
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,19 +2,20 @@
 
 from typing import Any
 
-from graphspan.graph import dtypes
 from graphspan.graph.tensor import Tensor
+from graphspan.graph.types import dtypes
 from graphspan.onnx.converting import Call, converts
-from graphspan.onnx.element_types import dtype_of
+from graphspan.onnx.reading.element_types import dtype_of
 from graphspan.onnx.values import Dim, as_tensor, counting, dim, items, rank, scalar
-from graphspan.ops import arithmetic, shapes
-from graphspan.ops.casting import cast
-from graphspan.ops.fourier import fourier
-from graphspan.ops.gathering import gather
-from graphspan.ops.logic import equal
-from graphspan.ops.padding import pad_or_crop
-from graphspan.ops.selection import where_v2
-from graphspan.ops.transcendental import exp, log
+from graphspan.ops.array import shapes
+from graphspan.ops.array.casting import cast
+from graphspan.ops.array.padding import pad_or_crop
+from graphspan.ops.indexing.gathering import gather
+from graphspan.ops.math.elementwise import arithmetic
+from graphspan.ops.math.elementwise.logic import equal
+from graphspan.ops.math.elementwise.selection import where_v2
+from graphspan.ops.math.elementwise.transcendental import exp, log
+from graphspan.ops.math.fourier import fourier
 
 
 def _fitted(x: Tensor, length: Dim) -> Tensor:

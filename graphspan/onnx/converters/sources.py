@@ -4,19 +4,22 @@ from typing import Any
 
 import numpy as np
 
-from graphspan.graph import dtypes
 from graphspan.graph.tensor import Tensor
+from graphspan.graph.types import dtypes
 from graphspan.onnx import weights
 from graphspan.onnx.converting import Call, converts
-from graphspan.onnx.element_types import dtype_of
+from graphspan.onnx.reading.element_types import dtype_of
 from graphspan.onnx.values import as_tensor, counting, dims, known, scalar, shape
-from graphspan.ops import arithmetic, random, ranges, shapes
-from graphspan.ops.casting import cast, widen
-from graphspan.ops.core import constant
-from graphspan.ops.creation import fill, ones_like
-from graphspan.ops.logic import equal
-from graphspan.ops.sampling import categorical
-from graphspan.ops.selection import where_v2
+from graphspan.ops.array import shapes
+from graphspan.ops.array.casting import cast, widen
+from graphspan.ops.array.creation import fill, ones_like
+from graphspan.ops.base.core import constant
+from graphspan.ops.math import ranges
+from graphspan.ops.math.elementwise import arithmetic
+from graphspan.ops.math.elementwise.logic import equal
+from graphspan.ops.math.elementwise.selection import where_v2
+from graphspan.ops.random import distributions
+from graphspan.ops.random.sampling import categorical
 
 _LITERALS = {"float": dtypes.float32, "int": dtypes.int64, "string": dtypes.string}
 
@@ -89,19 +92,21 @@ def _seed(call: Call) -> int | None:
 def _random_normal(call: Call, like: Tensor | None = None) -> Tensor:
     lengths = call["shape"] if like is None else shape(like)
     mean, scale = call["mean"], call["scale"]
-    return random.random_normal(lengths, mean, scale, _dtype(call, like), _seed(call))
+    return distributions.random_normal(lengths, mean, scale, _dtype(call, like), _seed(call))
 
 
 @converts("RandomUniform", "RandomUniformLike")
 def _random_uniform(call: Call, like: Tensor | None = None) -> Tensor:
     lengths = call["shape"] if like is None else shape(like)
     low, high = call["low"], call["high"]
-    return random.random_uniform(lengths, low, high, _dtype(call, like), _seed(call))
+    return distributions.random_uniform(lengths, low, high, _dtype(call, like), _seed(call))
 
 
 @converts("Bernoulli")
 def _bernoulli(call: Call, p: Tensor) -> Tensor:
-    return cast(random.random_uniform(shape(p), 0, 1, p.dtype, _seed(call)) < p, _dtype(call, p))
+    return cast(
+        distributions.random_uniform(shape(p), 0, 1, p.dtype, _seed(call)) < p, _dtype(call, p)
+    )
 
 
 @converts("Multinomial")
@@ -115,5 +120,5 @@ def _dropout(call: Call, x: Tensor, ratio: Any = None, training: Any = None) -> 
         mask = dtypes.bool if call.version >= 10 else x.dtype
         return [x, ones_like(x, mask)] if call.output_count > 1 else [x]
     rate = as_tensor(0.5 if ratio is None else ratio, x.dtype) * cast(training, x.dtype)
-    kept = random.random_uniform(shape(x), 0, 1, x.dtype, _seed(call)) >= rate
+    kept = distributions.random_uniform(shape(x), 0, 1, x.dtype, _seed(call)) >= rate
     return [where_v2(kept, x / (1 - rate), 0), kept]

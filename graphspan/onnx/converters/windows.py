@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from graphspan.graph import dtypes
 from graphspan.graph.tensor import Tensor
+from graphspan.graph.types import dtypes
 from graphspan.onnx.converting import Call, converts
 from graphspan.onnx.values import (
     Dim,
@@ -21,16 +21,18 @@ from graphspan.onnx.values import (
     product,
     rank,
 )
-from graphspan.ops import arithmetic, reductions, shapes
-from graphspan.ops.casting import cast, widen
-from graphspan.ops.convolution import convolve, convolve_transposed
-from graphspan.ops.creation import zeros
-from graphspan.ops.gathering import gather
-from graphspan.ops.padding import pad_or_crop
-from graphspan.ops.pooling import pool_average, pool_max, pool_max_indices
-from graphspan.ops.rows import put_rows
-from graphspan.ops.segments import unsorted_segment_sum
-from graphspan.ops.selection import where_v2
+from graphspan.ops.array import shapes
+from graphspan.ops.array.casting import cast, widen
+from graphspan.ops.array.creation import zeros
+from graphspan.ops.array.padding import pad_or_crop
+from graphspan.ops.indexing.gathering import gather
+from graphspan.ops.indexing.rows import put_rows
+from graphspan.ops.indexing.segments import unsorted_segment_sum
+from graphspan.ops.math import reductions
+from graphspan.ops.math.elementwise import arithmetic
+from graphspan.ops.math.elementwise.selection import where_v2
+from graphspan.ops.nn.windows.convolution import convolve, convolve_transposed
+from graphspan.ops.nn.windows.pooling import pool_average, pool_max, pool_max_indices
 
 _PADDINGS = {"NOTSET": None, "VALID": "VALID", "SAME_UPPER": "SAME", "SAME_LOWER": "SAME_LOWER"}
 

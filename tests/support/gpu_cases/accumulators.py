@@ -5,8 +5,8 @@ from support.gpu_cases import case, rejected
 from support.op_checks import ints, sample
 
 import graphspan as gs
-from graphspan.ops import accumulators
-from graphspan.ops.core import add_node
+from graphspan.ops.base.core import add_node
+from graphspan.ops.distributed import accumulators
 
 
 def mean_of(add, take, *gradients):

@@ -7,11 +7,11 @@ from support.gpu_cases import case, rejected
 from support.op_checks import ints, sample
 
 import graphspan as gs
-from graphspan.ops import bits
-from graphspan.ops.core import add_node, emit
-from graphspan.ops.division import truncatediv, truncatemod
-from graphspan.ops.quantized_matmul import QuantizedMatMul
-from graphspan.ops.rows import DistinctRows, put_rows
+from graphspan.ops.base.core import add_node, emit
+from graphspan.ops.indexing.rows import DistinctRows, put_rows
+from graphspan.ops.linalg.quantized_matmul import QuantizedMatMul
+from graphspan.ops.math.elementwise import bits
+from graphspan.ops.math.elementwise.division import truncatediv, truncatemod
 
 M, N = ints([[7, -7, 0], [1, -1, 9]]), ints([2, -3, 40])
 BYTES = np.random.default_rng(0).integers(0, 256, (2, 40, 600), np.uint8)

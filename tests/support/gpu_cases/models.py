@@ -5,7 +5,7 @@ from support.gpu_cases import case, rejected
 from support.op_checks import ints, sample
 
 import graphspan as gs
-from graphspan.ops.pooling import pool_max, pool_max_indices
+from graphspan.ops.nn.windows.pooling import pool_max, pool_max_indices
 
 IMAGES = sample(2, 4, 4, 8, low=-9, high=9)
 TIED = sample(2, 30, low=0, high=5).round()

@@ -3,12 +3,12 @@
 from support.op_checks import ints, sample
 from support.op_gradient_cases import case
 
-from graphspan.ops import transcendental
-from graphspan.ops.division import truncatemod
-from graphspan.ops.fourier import fourier
-from graphspan.ops.function_boundary import function_boundary
-from graphspan.ops.keeping_reshape import keeping_reshape
-from graphspan.ops.rows import append_rows, put_rows
+from graphspan.ops.array.keeping_reshape import keeping_reshape
+from graphspan.ops.control.function_boundary import function_boundary
+from graphspan.ops.indexing.rows import append_rows, put_rows
+from graphspan.ops.math.elementwise import transcendental
+from graphspan.ops.math.elementwise.division import truncatemod
+from graphspan.ops.math.fourier import fourier
 
 case("function_boundary", lambda x: function_boundary(x, "argument"), sample(2, 3))
 case("keeping_reshape", lambda x: keeping_reshape(x, [0, -1]), sample(2, 3, 2))

@@ -4,9 +4,9 @@ from support.op_checks import ints, sample
 from support.op_gradient_cases import case
 
 import graphspan as gs
-from graphspan.ops.padding import pad, pad_or_crop
-from graphspan.ops.rearranging import roll
-from graphspan.ops.sorting import sort
+from graphspan.ops.array.padding import pad, pad_or_crop
+from graphspan.ops.array.rearranging import roll
+from graphspan.ops.math.sorting import sort
 
 X, IMAGE, FILTERS = sample(2, 3), sample(1, 3, 3, 2), sample(2, 2, 2, 1)
 

@@ -5,7 +5,7 @@ from support.op_checks import ints, sample
 from support.op_gradient_cases import case
 
 import graphspan as gs
-from graphspan.ops.normalization import local_response
+from graphspan.ops.nn.normalization import local_response
 
 linalg = gs.linalg
 SQUARE, RHS = sample(2, 2) + 3 * np.eye(2), sample(2, 2, 1)

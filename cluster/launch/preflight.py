@@ -1,0 +1,66 @@
+"""Making the request to start a cluster, in the caller: its checks, its Ray and its token."""
+
+import json
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from graphspan import errors
+from graphspan.cluster.shortage import explain_shortage
+from graphspan.cluster.spec.jobs import JobSpec, task_specs
+from graphspan.cluster.spec.request import Caller, Request
+from graphspan.cluster.spec.settings import ClusterSettings, checked_ray_address
+from graphspan.wire.auth.token import load_or_create_token
+from graphspan.worker.gpu.driver.discovery import count_visible_gpus
+
+# Ray's job server tells a job its runtime environment through this.
+JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
+
+
+def start_request(
+    jobs: Mapping[str, int | JobSpec],
+    settings: ClusterSettings,
+    ray: str | None = None,
+    name: str | None = None,
+) -> Request:
+    """Check all that can be checked before a process starts. Without `ray`, Ray is private."""
+    if sys.platform != "linux":
+        raise errors.UnimplementedError(
+            message="a cluster needs Linux; here, use Session() or a cluster on another host"
+        )
+    tasks = task_specs(jobs, len(os.sched_getaffinity(0)))
+    if ray is not None:
+        address, environment = resolve_ray(ray), _enclosing_runtime_env()
+        return Request("start", address, name, tasks, settings, load_or_create_token(), environment)
+    demands = {task.name: {"GPU": task.gpus} for task in tasks if task.gpus}
+    gpus = count_visible_gpus() if demands else 0
+    # Fractions share a card, but no fraction spans two.
+    cards = [{"GPU": 1.0}] * gpus if all(task.gpus <= 1 for task in tasks) else [{"GPU": gpus}]
+    if lines := explain_shortage(demands, cards):
+        raise ValueError(
+            f"this host has {gpus} GPUs, which is too few for the jobs:\n  " + "\n  ".join(lines)
+        )
+    caller = Caller(str(Path.home()), [os.path.abspath(entry) for entry in sys.path])
+    return Request("start", None, name, tasks, settings, load_or_create_token(), {}, caller, gpus)
+
+
+def resolve_ray(address: str) -> str:
+    """For "auto", prefer the Ray that this process has joined, then the one in RAY_ADDRESS."""
+    if checked_ray_address(address) != "auto":
+        return address
+    if (context := _ray_context()) is not None:
+        return str(context.gcs_address)
+    return checked_ray_address(os.environ.get("RAY_ADDRESS") or address)
+
+
+def _ray_context() -> Any:
+    ray = sys.modules.get("ray")
+    return ray.get_runtime_context() if ray is not None and ray.is_initialized() else None
+
+
+def _enclosing_runtime_env() -> dict[str, Any]:
+    if (context := _ray_context()) is not None:
+        return dict(context.runtime_env)
+    return dict(json.loads(os.environ.get(JOB_CONFIG, "{}")).get("runtime_env") or {})

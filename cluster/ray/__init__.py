@@ -1,0 +1,1 @@
+"""The only code that imports Ray: the launcher process, and the actors."""

@@ -1,0 +1,1 @@
+"""Describing a cluster: its jobs, its settings and its YAML file."""

@@ -1,0 +1,129 @@
+"""Where a model runs: in this process, on local workers or on a running cluster."""
+
+import contextlib
+import enum
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from graphspan import errors
+from graphspan.cli.models.signature import Model
+from graphspan.cli.output import warn
+from graphspan.cluster import status
+from graphspan.cluster.clusters import LocalCluster
+from graphspan.cluster.launch import detached, records
+from graphspan.cluster.spec.jobs import JobSpec, checked_field
+from graphspan.graph.op import Array
+from graphspan.protocol.client import split_target
+from graphspan.session.options.auto_placement import AutoPlacement
+from graphspan.session.options.config import ConfigProto, OptimizerOptions
+from graphspan.session.session import Session
+from graphspan.tracing.cost_model import CostModel
+from graphspan.tracing.plan import Plan
+from graphspan.wire.address import Address
+
+
+class JitLevel(enum.StrEnum):
+    """The names of `OptimizerOptions.global_jit_level`."""
+
+    OFF = "off"
+    ON_1 = "on_1"
+    ON_2 = "on_2"
+
+
+class Runner:
+    """The flags that all three commands share, checked. Nothing starts before `session`."""
+
+    def __init__(
+        self,
+        target: str | None,
+        workers: int | None,
+        memory_limit: str | None,
+        bfloat16: bool,
+        jit_level: JitLevel,
+        cost_model: Path | None,
+    ) -> None:
+        try:
+            self._limit: int | None = checked_field("memory_limit", memory_limit)
+        except ValueError as error:
+            raise ValueError(f"--memory-limit:{str(error).partition(':')[2]}") from None
+        self._target = target if not target or "://" in target else _target_of(target)
+        # Only a worker process can be held to a limit.
+        self._workers = workers or (1 if self._limit and not target else None)
+        self.config = config = ConfigProto(allow_soft_placement=True)
+        level = getattr(OptimizerOptions, jit_level.name)
+        config.graph_options.optimizer_options.global_jit_level = level
+        config.graph_options.enable_bfloat16_sendrecv = bfloat16
+        if bfloat16 and (self._workers == 1 or not self.distributed):
+            warn("--bfloat16 has no effect: it applies between workers, and there is only one")
+        self._split_flags = ["--workers"] if (workers or 1) > 1 else []
+        if bfloat16 and self.distributed and self._workers != 1:
+            self._split_flags.append("--bfloat16")
+        if self.distributed or cost_model:
+            costs = None if cost_model is None else CostModel.load(cost_model)
+            config.auto_placement = AutoPlacement("throughput", costs)
+            if self._target and self._limit:
+                config.auto_placement.memory_limit = self._limit
+        if self._target and workers:
+            config.device_filters = _first_tasks(self._target, workers)
+
+    @property
+    def distributed(self) -> bool:
+        """Whether the model runs outside this process."""
+        return bool(self._target or self._workers)
+
+    def warn_if_whole(self, session: Session, model: Model, batch: Mapping[str, Array]) -> None:
+        """Name the flags that did nothing because the steps ran on one device."""
+        if self._split_flags and len(plan_of(session, model, batch).devices) < 2:
+            warn(
+                f"{' and '.join(self._split_flags)} had no effect: the model ran on one "
+                "worker, since it fits there and a split would not be faster"
+            )
+
+    @contextlib.contextmanager
+    def session(self, model: Model) -> Iterator[Session]:
+        """A step that rejects its inputs is answered with what the model expects."""
+        with contextlib.ExitStack() as stack:
+            target = self._target or ""
+            if self._workers and not target:
+                jobs = {"worker": JobSpec(self._workers, memory_limit=self._limit)}
+                target = stack.enter_context(LocalCluster(jobs, allow_py_func=False)).target
+            try:
+                yield stack.enter_context(Session(target, model.graph, self.config))
+            except errors.InvalidArgumentError as error:
+                problem = f"the model cannot take these inputs: {_in_model_terms(error)}"
+                raise model.mismatch(problem) from None
+            except errors.ResourceExhaustedError as error:
+                fix = "  fix:        raise --memory-limit or --workers, or lower --batch-size."
+                problem = _in_model_terms(error, "fix:")
+                raise errors.ResourceExhaustedError(message=f"{problem}\n{fix}") from None
+
+
+def plan_of(session: Session, model: Model, batch: Mapping[str, Array]) -> Plan:
+    """Only the shapes of `batch` are read."""
+    feeds = {model.inputs[name].tensor: array for name, array in batch.items()}
+    return session.explain(model.fetches, feeds)
+
+
+def _in_model_terms(error: errors.OpError, *dropped: str) -> str:
+    """The message without its line of Python, which here is never the user's."""
+    lines = str(error).splitlines()
+    return "\n".join(x for x in lines if not x.lstrip().startswith(("created at:", *dropped)))
+
+
+def _target_of(name: str) -> str:
+    if name not in records.names():
+        raise ValueError(
+            f"--target {name} is neither a cluster that `graphspan up` started from this account, "
+            "nor a target such as graphspan://host:7470"
+        )
+    return detached.find(name, None).target
+
+
+def _first_tasks(target: str, count: int) -> list[str]:
+    """The default task is always among a session's, so it comes first; then other workers."""
+    master, default = split_target(target)
+    tasks = [task.name for task in status.list_tasks(Address.from_target(master))]
+    if count > len(tasks):
+        raise ValueError(f"--workers is {count}, but the cluster has only {', '.join(tasks)}")
+    tasks.sort(key=lambda name: (name != default, not name.startswith("/job:worker/")))
+    return tasks[:count]

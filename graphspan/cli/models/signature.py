@@ -1,0 +1,91 @@
+"""What a model takes and gives."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from graphspan._wording import quoted
+from graphspan.graph.graph import Graph
+from graphspan.graph.tensor import Tensor
+from graphspan.graph.types.spec import format_shape
+from graphspan.master.passes.prune import Signature, new_node_ids, prune
+from graphspan.onnx import import_onnx
+from graphspan.protocol.partition import Feed
+
+Dim = int | str | None
+
+# What exporters call a dimension that the author did not name. It says nothing of the others.
+_UNNAMED = re.compile(r"\?|-1|None|unk(__\d+)?|.*_dynamic_axes_\d+|.*DynamicDimension.*")
+
+
+class Port(NamedTuple):
+    """An input or an output. A dimension is a length, a symbol or None."""
+
+    name: str
+    tensor: Tensor
+    dims: tuple[Dim, ...] | None
+
+    def fits(self, shape: tuple[int, ...]) -> bool:
+        """Whether the rank and the fixed dimensions agree."""
+        return self.dims is None or (
+            len(shape) == len(self.dims)
+            and all(n == d for n, d in zip(shape, self.dims, strict=True) if isinstance(d, int))
+        )
+
+    def __str__(self) -> str:
+        return f"{self.tensor.dtype.name}{format_shape(self.dims)}"
+
+
+class Model(NamedTuple):
+    """An imported model, in a graph of its own.
+
+    `inputs` are those that `outputs` need. The others in `declared` may be given, and are ignored.
+    """
+
+    graph: Graph
+    inputs: dict[str, Port]
+    outputs: dict[str, Port]
+    declared: dict[str, Port]
+
+    @property
+    def fetches(self) -> dict[str, Tensor]:
+        """The tensor of each output."""
+        return {name: port.tensor for name, port in self.outputs.items()}
+
+    def mismatch(self, problem: str) -> ValueError:
+        """The error for a wrong input: the problem, and then what the model expects."""
+        lines = [f"  {port.name}: {port}" for port in self.inputs.values()] or ["  no inputs"]
+        return ValueError("\n".join([problem, "The model expects:", *lines]))
+
+
+def load_model(path: Path, fetches: list[str] | None) -> Model:
+    """Import a model, and keep the outputs that `fetches` names, or all."""
+    with Graph().as_default() as graph:
+        imported = import_onnx(path)
+    if unknown := [name for name in fetches or () if name not in imported.outputs]:
+        raise ValueError(
+            f"the model has no output {quoted(unknown)}; it has {quoted(imported.outputs)}"
+        )
+    declared = {n: _port(n, x, imported.input_dims[n]) for n, x in imported.inputs.items()}
+    outputs = {
+        name: _port(name, imported.outputs[name], imported.output_dims[name])
+        for name in fetches or imported.outputs
+    }
+    return Model(
+        graph, _needed(graph, list(declared.values()), outputs.values()), outputs, declared
+    )
+
+
+def _needed(graph: Graph, inputs: list[Port], outputs: Iterable[Port]) -> dict[str, Port]:
+    nodes = [operation._as_node() for operation in graph.get_operations()]
+    feeds, fetches = (tuple(port.tensor._ref for port in ports) for ports in (inputs, outputs))
+    step = prune(nodes, Signature(feeds, fetches, ()), new_node_ids())
+    fed = {node.op.index for node in step if isinstance(node.op, Feed)}
+    return {port.name: port for index, port in enumerate(inputs) if index in fed}
+
+
+def _port(name: str, tensor: Tensor, dims: tuple[Dim, ...] | None) -> Port:
+    if dims is not None:
+        dims = tuple(None if isinstance(d, str) and _UNNAMED.fullmatch(d) else d for d in dims)
+    return Port(name, tensor, dims)

@@ -1,0 +1,1 @@
+"""Dtypes and static shapes, and converting values to them."""

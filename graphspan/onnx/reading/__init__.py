@@ -1,0 +1,1 @@
+"""Reading a model's file and its weights."""

@@ -1,0 +1,57 @@
+"""Changing a tensor's dtype."""
+
+from typing import Any
+
+import numpy as np
+
+from graphspan.graph.defaults import name_scope
+from graphspan.graph.op import Array, ArrayModule, Op, register_op
+from graphspan.graph.tensor import Operation, Tensor
+from graphspan.graph.types import dtypes
+from graphspan.graph.types.spec import Spec
+from graphspan.ops.base.arguments import Gradients, Ints
+from graphspan.ops.base.core import convert_to_tensor, emit
+from graphspan.ops.base.rules import with_value
+
+
+@register_op("Cast")
+class Cast(Op):
+    dtype: dtypes.DType
+
+    def infer(self, x: Spec) -> Spec:
+        if dtypes.string in (x.dtype, self.dtype):
+            raise TypeError("strings cannot be cast; use as_string() or string_to_number()")
+        if x.value is not None and x.value.dtype == object and self.dtype is dtypes.int64:
+            return x._replace(dtype=self.dtype)  # A partly known shape, made wider.
+        return with_value(self, Spec(self.dtype, x.shape), read=[x])
+
+    def result_shape(self, x: Array) -> Ints:
+        return tuple(x.shape)
+
+    def kernel(self, xp: ArrayModule, x: Array, *, out: Array = None) -> Array:
+        if out is None:
+            return x.astype(self.dtype.numpy)
+        xp.copyto(out, x, casting="unsafe")
+        return out
+
+    def gradient(self, node: Operation, dy: Tensor) -> Gradients:
+        source = node.inputs[0].dtype
+        return [cast(dy, source) if source.is_floating and self.dtype.is_floating else None]
+
+
+def cast(x: Any, dtype: Any, name: str | None = None) -> Tensor:
+    """`x` as `dtype`. Floats become integers by dropping the fraction, and nonzero is true."""
+    dtype = dtypes.as_dtype(dtype)
+    with name_scope(name, "Cast", [x]) as scope:
+        tensor = convert_to_tensor(x, name="x")
+        return tensor if tensor.dtype is dtype else emit(Cast(dtype), tensor, name=scope)
+
+
+def widen(x: Tensor) -> Tensor:
+    """`x`, as float32 if it is float16, whose sums are slow and lose digits."""
+    return cast(x, dtypes.float32) if x.dtype is dtypes.float16 else x
+
+
+def widened(x: Array) -> Array:
+    """For kernels: `widen` for an array."""
+    return x.astype(np.float32) if x.dtype == np.float16 else x

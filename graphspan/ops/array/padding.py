@@ -1,0 +1,206 @@
+"""Padding or cropping a tensor's edges."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from graphspan.graph.defaults import name_scope
+from graphspan.graph.op import Array, ArrayModule, Op, op_base, register_op
+from graphspan.graph.tensor import Operation, Tensor
+from graphspan.graph.types.spec import Shape, Spec, format_shape, merge_shapes
+from graphspan.ops.base.arguments import Gradients, Ints, Pads, holds_tensor, ints_argument, leading
+from graphspan.ops.base.core import convert_to_tensor, emit
+from graphspan.ops.base.rules import (
+    INDEX,
+    STRING,
+    check_kind,
+    check_rank,
+    common_dtype,
+    unknown_dims,
+)
+
+_MODES = ("CONSTANT", "REFLECT", "SYMMETRIC", "EDGE", "WRAP")
+
+
+@op_base
+class Padding(Op):
+    """`paddings` is None if it is the last input.
+
+    Unless `strict`, a negative amount crops first, and a mirror may be wider than the input.
+    """
+
+    paddings: Pads | None
+    mode: str
+    strict: bool
+
+    def _amounts(self, given: Array) -> Pads:
+        if self.paddings is not None:
+            return self.paddings
+        _check_pairs(given.shape)
+        return tuple(map(tuple, given.tolist()))
+
+    def _padded(self, shape: Shape, amounts: Any) -> tuple[Any, ...]:
+        dims = unknown_dims(len(amounts)) if shape is None else shape
+        if dims is None or len(dims) != len(amounts):
+            raise ValueError(
+                f"paddings has {len(amounts)} pairs, but shape {format_shape(shape)} "
+                "needs one for each axis"
+            )
+        return tuple(self._length(dim, *pair) for dim, pair in zip(dims, amounts, strict=True))
+
+    def _length(self, length: int | None, before: int | None, after: int | None) -> int | None:
+        if before is None or after is None:
+            return None
+        if self.strict and min(before, after) < 0:
+            raise ValueError(f"paddings cannot be negative; got [{before}, {after}]")
+        if length is None:
+            return None
+        kept, widest = length + min(before, 0) + min(after, 0), max(before, after, 0)
+        limit = {"REFLECT": length - 1, "SYMMETRIC": length}.get(self.mode) if self.strict else None
+        if (
+            before + length + after < 0
+            or (widest and limit is not None and widest > limit)
+            or (widest and kept < 1 and self.mode != "CONSTANT")
+        ):
+            raise ValueError(
+                f"cannot pad an axis of length {length} by [{before}, {after}] in mode {self.mode}"
+            )
+        return before + length + after
+
+    def _sources(self, length: int, before: int, after: int) -> Any:
+        """For each place along a padded axis, the index of the element that it repeats."""
+        first = max(-before, 0)
+        kept = length - first + min(after, 0)
+        return np.pad(
+            np.arange(first, first + kept), (max(before, 0), max(after, 0)), self.mode.lower()
+        )  # type: ignore[call-overload]
+
+    def _given(self, node: Operation) -> list[Tensor]:
+        return [node.inputs[-1]] if self.paddings is None else []
+
+
+def _check_pairs(shape: Shape) -> None:
+    if shape is not None and (len(shape) != 2 or shape[1] not in (2, None)):
+        raise ValueError(f"paddings must have shape [rank, 2], not {format_shape(shape)}")
+
+
+def _overlap(shape: Ints, amounts: Pads) -> tuple[tuple[slice, ...], tuple[slice, ...]]:
+    """The part of the input that is kept, and its place in the result."""
+    kept, placed = [], []
+    for length, (before, after) in zip(shape, amounts, strict=True):
+        count = max(length + min(before, 0) + min(after, 0), 0)
+        kept.append(slice(max(-before, 0), max(-before, 0) + count))
+        placed.append(slice(max(before, 0), max(before, 0) + count))
+    return tuple(kept), tuple(placed)
+
+
+@register_op("Pad")
+class Pad(Padding):
+    host_inputs = (2,)
+
+    def infer(self, x: Spec, value: Spec, paddings: Spec | None = None) -> Spec:
+        dtype = common_dtype(x.dtype.numpy.kind, x, value)
+        check_rank(value.shape, 0, "constant_values")
+        if paddings is None:
+            return Spec(dtype, self._padded(x.shape, self.paddings))
+        check_kind(INDEX, paddings.dtype, "paddings")
+        _check_pairs(paddings.shape)
+        if paddings.value is not None:
+            return Spec(dtype, self._padded(x.shape, paddings.value.tolist()))
+        rank = paddings.shape[0] if paddings.shape else None
+        return Spec(dtype, merge_shapes(unknown_dims(x.rank), unknown_dims(rank)))
+
+    def result_shape(self, x: Array, value: Array, paddings: Array = None) -> Ints:
+        return self._padded(x.shape, self._amounts(paddings))
+
+    def work(self, x: Array, value: Array, paddings: Array = None) -> int:
+        return math.prod(self.result_shape(x, value, paddings))
+
+    def kernel(
+        self, xp: ArrayModule, x: Array, value: Array, paddings: Array = None, *, out: Array = None
+    ) -> Array:
+        check_rank(value.shape, 0, "constant_values")
+        amounts = self._amounts(paddings)
+        out = xp.empty(self._padded(x.shape, amounts), x.dtype) if out is None else out
+        kept, placed = _overlap(x.shape, amounts)
+        out[(*placed, ...)] = x[(*kept, ...)]
+        for axis, (inside, pair) in enumerate(zip(placed, amounts, strict=True)):
+            lead, rest = (slice(None),) * axis, placed[axis + 1 :]
+            for edge in (slice(0, inside.start), slice(inside.stop, out.shape[axis])):
+                if edge.start >= edge.stop:
+                    continue
+                if self.mode == "CONSTANT":
+                    out[(*lead, edge)] = value
+                else:
+                    sources = self._sources(x.shape[axis], *pair)[edge] + pair[0]
+                    out[(*lead, edge, *rest)] = out[(*lead, xp.asarray(sources), *rest)]
+        return out
+
+    def gradient(self, node: Operation, dy: Tensor) -> Gradients:
+        op = PadGrad(self.paddings, self.mode, self.strict)
+        dx = emit(op, dy, *self._given(node))
+        dx.set_shape(node.inputs[0].shape)
+        return leading(node, dx)
+
+
+@register_op("_PadGrad")
+class PadGrad(Padding):
+    host_inputs = (1,)
+
+    def infer(self, dy: Spec, paddings: Spec | None = None) -> Spec:
+        return Spec(dy.dtype, unknown_dims(dy.rank))
+
+    def kernel(self, xp: ArrayModule, dy: Array, paddings: Array = None) -> Array:
+        for axis, (before, after) in enumerate(self._amounts(paddings)):
+            if not (before or after):
+                continue
+            length, lead = dy.shape[axis] - before - after, (slice(None),) * axis
+            [kept], [inside] = _overlap((length,), ((before, after),))
+            dx = xp.zeros((*dy.shape[:axis], length, *dy.shape[axis + 1 :]), dy.dtype)
+            dx[(*lead, kept)] = dy[(*lead, inside)]
+            if self.mode != "CONSTANT":
+                sources = self._sources(length, before, after).tolist()
+                for place in (*range(inside.start), *range(inside.stop, len(sources))):
+                    dx[(*lead, sources[place])] += dy[(*lead, place)]
+            dy = dx
+        return dy
+
+    def gradient(self, node: Operation, dz: Tensor) -> Gradients:
+        op, zero = Pad(self.paddings, self.mode, self.strict), convert_to_tensor(0, dz.dtype)
+        return leading(node, emit(op, dz, zero, *self._given(node)))
+
+
+def pad(
+    tensor: Any,
+    paddings: Any,
+    mode: str = "CONSTANT",
+    name: str | None = None,
+    constant_values: Any = 0,
+) -> Tensor:
+    """`tensor` with `paddings[i] = [before, after]` more elements along each axis `i`.
+
+    They are `constant_values`, or by `mode` a mirror image without the edge ("REFLECT") or with it
+    ("SYMMETRIC"), the edge repeated ("EDGE"), or the other end of the axis ("WRAP").
+    """
+    return pad_or_crop(tensor, paddings, mode, constant_values, name, strict=True)
+
+
+def pad_or_crop(
+    tensor: Any, paddings: Any, mode: str, value: Any, name: str | None = None, strict: bool = False
+) -> Tensor:
+    """`pad`, where a negative amount crops and a mirror image repeats as often as it has to."""
+    if str(mode).upper() not in _MODES:
+        raise ValueError(f"mode must be one of {', '.join(_MODES)}; got {mode!r}")
+    with name_scope(name, "Pad", [tensor, paddings, value]) as scope:
+        x = convert_to_tensor(tensor, name="input")
+        if type(value) is int and value == 0:
+            value = b"" if x.dtype.numpy.kind == STRING else np.zeros((), x.dtype.numpy)
+        inputs, amounts = [x, convert_to_tensor(value, x.dtype, "constant_values")], None
+        if holds_tensor(paddings):
+            inputs.append(convert_to_tensor(paddings, name="paddings"))
+        else:
+            _check_pairs(np.shape(paddings) if np.size(paddings) else None)
+            flat = ints_argument(np.ravel(paddings), "paddings")[0] or ()
+            amounts = tuple(zip(flat[::2], flat[1::2], strict=True))
+        return emit(Pad(amounts, mode.upper(), strict), *inputs, name=scope)

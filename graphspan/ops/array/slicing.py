@@ -1,0 +1,282 @@
+"""`tensor[...]` and the other ways to take a regular part of a tensor, which is always a view."""
+
+import builtins
+import math
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from graphspan.graph.defaults import name_scope
+from graphspan.graph.op import (
+    Array,
+    ArrayModule,
+    Kernel,
+    KernelContext,
+    Op,
+    inputs_from,
+    register_op,
+)
+from graphspan.graph.tensor import Operation, Tensor
+from graphspan.graph.types.spec import Shape, Spec, format_shape
+from graphspan.graph.types.tensor_shape import Dimension
+from graphspan.ops.array import shapes
+from graphspan.ops.base.arguments import (
+    Gradients,
+    Ints,
+    convert_indices,
+    holds_tensor,
+    ints_argument,
+    leading,
+    read_ints,
+    static_ints,
+)
+from graphspan.ops.base.core import convert_to_tensor, emit, is_tensor
+from graphspan.ops.base.rules import INDEX, check_kind, check_rank, with_value
+
+# An index is a tuple of entries: an integer, `(start, stop, step)`, None for a new axis, or
+# `_ELLIPSIS`. `_INPUT` stands wherever an integer comes from the node's next input.
+Index = tuple[Any, ...]
+_ELLIPSIS, _INPUT = "...", "input"
+
+# In a subscript, it adds a dimension of length 1.
+newaxis = None
+
+
+def _resolve(index: Index, values: Iterator[Any]) -> Index:
+    """Return the index as NumPy takes it. It has an ellipsis, so that it always gives a view."""
+    entries = index if _ELLIPSIS in index else (*index, _ELLIPSIS)
+    return tuple([_resolve_entry(entry, values) for entry in entries])
+
+
+def _resolve_entry(entry: Any, values: Iterator[Any]) -> Any:
+    if isinstance(entry, tuple):
+        return builtins.slice(*[_resolve_entry(bound, values) for bound in entry])
+    return next(values) if entry == _INPUT else ... if entry == _ELLIPSIS else entry
+
+
+def read_key(index: Index, scalars: tuple[Array, ...]) -> Index:
+    """For kernels: the index as NumPy takes it, given the arrays of the node's scalar inputs."""
+    for scalar in scalars:
+        check_rank(scalar.shape, 0, "an index")
+    return _resolve(index, map(int, scalars))
+
+
+@register_op("StridedSlice")
+class StridedSlice(Op):
+    index: Index
+
+    constant_time = True
+    host_inputs = inputs_from(1)
+
+    def infer(self, x: Spec, *scalars: Spec) -> Spec:
+        for scalar in scalars:
+            check_kind(INDEX, scalar.dtype, "an index")
+            check_rank(scalar.shape, 0, "an index")
+        if x.shape is None:
+            return Spec(x.dtype, None)
+        known = (_INPUT if scalar.value is None else scalar.value.item() for scalar in scalars)
+        result = Spec(x.dtype, _sliced_shape(x.shape, _resolve(self.index, known)))
+        return with_value(self, result, moved=[x], read=scalars)
+
+    def kernel(self, xp: ArrayModule, x: Array, *scalars: Array) -> Array:
+        return x[read_key(self.index, scalars)]
+
+    def bind(self, context: KernelContext) -> Kernel:
+        if any(_INPUT in (entry if isinstance(entry, tuple) else [entry]) for entry in self.index):
+            return super().bind(context)
+        return operator.itemgetter(read_key(self.index, ()))
+
+    def gradient(self, node: Operation, dy: Tensor) -> Gradients:
+        x, *scalars = node.inputs
+        return leading(node, emit(StridedSliceGrad(self.index), dy, shapes.shape(x), *scalars))
+
+
+def _sliced_shape(shape: tuple[int | None, ...], key: Index) -> Shape:
+    indexed = sum(entry is not None for entry in key) - 1
+    if indexed > len(shape):
+        raise ValueError(f"{indexed} indices are too many for shape {format_shape(shape)}")
+    dims = iter(shape)
+    result: list[int | None] = []
+    for entry in key:
+        if entry is None:
+            result.append(1)
+        elif entry is ...:
+            result += [next(dims) for _ in range(len(shape) - indexed)]
+        elif isinstance(entry, builtins.slice):
+            dim, dynamic = next(dims), _INPUT in (entry.start, entry.stop, entry.step)
+            result.append(None if dim is None or dynamic else len(range(dim)[entry]))
+        elif (dim := next(dims)) is not None and entry != _INPUT and not -dim <= entry < dim:
+            raise ValueError(f"index {entry} is out of range for a dimension of length {dim}")
+    return tuple(result)
+
+
+class Embed(Op):
+    """The gradient of taking a part: zeros of the whole shape, with the part's gradient in it."""
+
+    def infer(self, dy: Spec, shape: Spec, *position: Spec) -> Spec:
+        return Spec(dy.dtype, static_ints(None, shape, "shape"))
+
+    def work(self, dy: Array, shape: Array, *position: Array) -> int:
+        return int(dy.size) + math.prod(read_ints(None, shape, "shape"))
+
+
+@register_op("StridedSliceGrad")
+class StridedSliceGrad(Embed):
+    index: Index
+
+    host_inputs = inputs_from(1)
+
+    def kernel(self, xp: ArrayModule, dy: Array, shape: Array, *scalars: Array) -> Array:
+        dx = xp.zeros(read_ints(None, shape, "shape"), dy.dtype)
+        dx[read_key(self.index, scalars)] = dy
+        return dx
+
+    def gradient(self, node: Operation, dy: Tensor) -> Gradients:
+        return leading(node, emit(StridedSlice(self.index), dy, *node.inputs[2:]))
+
+
+def subscript(value: Any, key: Any, name: str | None = None) -> Tensor:
+    """`value[key]`, where `key` has integers, scalar tensors, slices of those, None and `...`."""
+    entries = key if isinstance(key, tuple | list) else [key]
+    if sum(entry is ... for entry in entries) > 1:
+        raise ValueError("an index can have only one ellipsis")
+    scalars: list[Tensor] = []
+
+    def encode(item: Any) -> Any:
+        if item is None:
+            return None
+        if is_tensor(item):
+            scalars.append(convert_to_tensor(item))
+            return _INPUT
+        if isinstance(item, np.ndarray) and not item.ndim:
+            item = item[()]
+        if isinstance(item, int | np.integer | Dimension) and not isinstance(item, bool):
+            return operator.index(item)
+        raise TypeError(
+            "an index is made of integers, scalar integer tensors, slices, None and `...`; "
+            f"got {item!r}. To pick by a list of indices, use gather()"
+        )
+
+    def encode_entry(entry: Any) -> Any:
+        if not isinstance(entry, builtins.slice):
+            return _ELLIPSIS if entry is ... else encode(entry)
+        bounds = encode(entry.start), encode(entry.stop), encode(entry.step)
+        if bounds[2] == 0:
+            raise ValueError("the step of a slice cannot be zero")
+        return bounds
+
+    op = StridedSlice(tuple(map(encode_entry, entries)))
+    with name_scope(name, "strided_slice", [value, scalars]) as scope:
+        return emit(op, convert_to_tensor(value, name="input"), *scalars, name=scope)
+
+
+def strided_slice(
+    input_: Any,
+    begin: Any,
+    end: Any,
+    strides: Any = None,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+    *,
+    name: str | None = None,
+) -> Tensor:
+    """`input_[begin[0]:end[0]:strides[0], ...]`. The length of those vectors must be known.
+
+    Bit `i` of a mask changes entry `i`: it leaves out the start or the stop, or makes the entry
+    `...`, None, or the single index `begin[i]`.
+    """
+    with name_scope(name, "StridedSlice", [input_, begin, end, strides]) as scope:
+        starts, stops = _items(begin, "begin"), _items(end, "end")
+        steps = [1] * len(starts) if strides is None else _items(strides, "strides")
+        if not len(starts) == len(stops) == len(steps):
+            raise ValueError("begin, end and strides must have the same length")
+        key: list[Any] = []
+        for position, (start, stop, step) in enumerate(zip(starts, stops, steps, strict=True)):
+            bit = 1 << position
+            if (ellipsis_mask | new_axis_mask) & bit:
+                key.append(... if ellipsis_mask & bit else None)
+            elif shrink_axis_mask & bit:
+                key.append(start)
+            else:
+                start, stop = None if begin_mask & bit else start, None if end_mask & bit else stop
+                key.append(builtins.slice(start, stop, step))
+        return subscript(input_, key, scope)
+
+
+def _items(vector: Any, name: str) -> list[Any]:
+    if holds_tensor(vector):
+        return list(vector)
+    return list(ints_argument(vector, name)[0] or ())
+
+
+@register_op("Slice")
+class Slice(Op):
+    constant_time = True
+    host_inputs = (1, 2)
+
+    def infer(self, x: Spec, begin: Spec, size: Spec) -> Spec:
+        given = static_ints(None, begin, "begin"), static_ints(None, size, "size"), x.shape
+        rank = next((len(vector) for vector in given if vector is not None), None)
+        if rank is None:
+            return Spec(x.dtype, None)
+        shape = _box_shape(*((None,) * rank if vector is None else vector for vector in given))
+        return with_value(self, Spec(x.dtype, shape), moved=[x], read=[begin, size])
+
+    def kernel(self, xp: ArrayModule, x: Array, begin: Array, size: Array) -> Array:
+        starts = read_ints(None, begin, "begin")
+        return x[_box(starts, _box_shape(starts, read_ints(None, size, "size"), x.shape))]
+
+    def gradient(self, node: Operation, dy: Tensor) -> Gradients:
+        x, begin, _ = node.inputs
+        return leading(node, emit(SliceGrad(), dy, shapes.shape(x), begin, name="slice_grad"))
+
+
+def _box_shape(*vectors: tuple[int | None, ...]) -> tuple[int | None, ...]:
+    """The shape of a slice, given begin, size and the whole shape. Raises if it does not fit."""
+    begin, size, whole = vectors
+    fits = len(begin) == len(size) == len(whole)
+    shape = []
+    for start, length, dim in zip(*vectors, strict=False):
+        if length == -1:
+            length = None if dim is None or start is None else dim - start
+        least_start, least_length = start or 0, length or 0
+        fits &= min(least_start, least_length) >= 0
+        fits &= dim is None or least_start + least_length <= dim
+        shape.append(length)
+    if not fits:
+        raise ValueError(
+            f"a slice at {format_shape(begin)} of size {format_shape(size)} "
+            f"does not fit shape {format_shape(whole)}"
+        )
+    return tuple(shape)
+
+
+def _box(starts: Ints, shape: tuple[Any, ...]) -> Index:
+    pairs = zip(starts, shape, strict=True)
+    return (*[builtins.slice(start, start + length) for start, length in pairs], ...)
+
+
+@register_op("_SliceGrad")
+class SliceGrad(Embed):
+    host_inputs = (1, 2)
+
+    def kernel(self, xp: ArrayModule, dy: Array, shape: Array, begin: Array) -> Array:
+        dx = xp.zeros(read_ints(None, shape, "shape"), dy.dtype)
+        dx[_box(read_ints(None, begin, "begin"), dy.shape)] = dy
+        return dx
+
+    def gradient(self, node: Operation, dy: Tensor) -> Gradients:
+        return leading(node, slice(dy, node.inputs[2], shapes.shape(node.inputs[0])))
+
+
+def slice(input_: Any, begin: Any, size: Any, name: str | None = None) -> Tensor:
+    """The block of shape `size` that starts at `begin`. A size of -1 takes all that is left."""
+    with name_scope(name, "Slice", [input_, begin, size]) as scope:
+        x = convert_to_tensor(input_, name="input")
+        box = convert_indices(begin, "begin"), convert_indices(size, "size")
+        return emit(Slice(), x, *box, name=scope)

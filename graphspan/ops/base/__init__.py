@@ -1,0 +1,1 @@
+"""What ops are built with: constants, `emit`, argument handling and shared shape rules."""

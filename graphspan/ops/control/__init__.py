@@ -1,0 +1,1 @@
+"""Branches, loops, checks and the order of nodes."""

@@ -1,0 +1,253 @@
+"""`TensorArray`: a list of tensors of one shape, for loops to fill.
+
+Its state is an ordinary tensor, the `flow`, with a row for each element. So it can cross devices
+and has a gradient. A large one is written in place, as long as nothing else holds it.
+"""
+
+import copy
+from typing import Any, Self
+
+from graphspan.graph.defaults import name_scope
+from graphspan.graph.op import Array, ArrayModule, Op, register_op
+from graphspan.graph.tensor import Operation, Tensor
+from graphspan.graph.types import dtypes
+from graphspan.graph.types.spec import Shape, Spec, format_shape, merge_shapes
+from graphspan.graph.types.tensor_shape import TensorShape, as_shape
+from graphspan.ops.array import shapes
+from graphspan.ops.array.creation import zeros, zeros_like
+from graphspan.ops.array.joining import concat
+from graphspan.ops.base.arguments import Gradients, Ints, all_known, convert_indices, leading
+from graphspan.ops.base.core import convert_to_tensor, emit, identity
+from graphspan.ops.base.rules import (
+    ANY,
+    INDEX,
+    check_kind,
+    check_min_rank,
+    check_rank,
+    common_dtype,
+)
+from graphspan.ops.base.unsupported import warn_if_set
+from graphspan.ops.control.control_flow import Flowing
+from graphspan.ops.indexing.gathering import Gather, gather
+from graphspan.ops.indexing.row_kernels import check_indices
+from graphspan.ops.math.ranges import range as range_of
+
+# The shape of a row until the first write shows the real one.
+_BLANK = (0, 0, 0)
+
+
+def _check_written(flow: Array) -> None:
+    if flow.shape[1:] == _BLANK and len(flow):
+        raise ValueError("nothing was written to this TensorArray; write, or give an element_shape")
+
+
+@register_op("TensorArrayWriteV3")
+class Write(Op):
+    """Inputs: the flow, indices, a row for each, and if the array may grow, its length."""
+
+    in_place = True
+    host_inputs = (3,)
+
+    def infer(self, flow: Spec, indices: Spec, rows: Spec, length: Spec | None = None) -> Spec:
+        check_kind(INDEX, indices.dtype, "the index")
+        return Spec(common_dtype(ANY, flow, rows), None)
+
+    def result_shape(self, flow: Array, indices: Array, rows: Array, length: Array = None) -> Ints:
+        grows = length is not None and indices.size
+        count = max(len(flow), int(indices.max()) + 1) if grows else len(flow)
+        return (count, *rows.shape[indices.ndim :])
+
+    def work(self, flow: Array, indices: Array, rows: Array, length: Array = None) -> int:
+        return int(flow.size + rows.size)
+
+    def kernel(
+        self,
+        xp: ArrayModule,
+        flow: Array,
+        indices: Array,
+        rows: Array,
+        length: Array = None,
+        *,
+        out: Array = None,
+    ) -> Array:
+        shape = self.result_shape(flow, indices, rows, length)
+        check_indices(indices, shape[0])
+        if flow.shape[1:] not in (shape[1:], _BLANK) or rows.shape[: indices.ndim] != indices.shape:
+            raise ValueError(
+                f"the elements of a TensorArray need one shape, {format_shape(flow.shape[1:])},"
+                f" and one index each; got {format_shape(rows.shape)}"
+            )
+        if out is None or out is rows or out is indices:
+            out = xp.empty(shape, flow.dtype)
+        if out is not flow:
+            kept = 0 if flow.shape[1:] == _BLANK else len(flow)
+            out[kept:] = b"" if flow.dtype.hasobject else 0
+            if kept:
+                out[:kept] = flow
+        out[indices.reshape(-1)] = rows.reshape(indices.size, *shape[1:])
+        return out
+
+    def gradient(self, node: Operation, dy: Tensor) -> Gradients:
+        _, indices, _, *length = node.inputs
+        rows = gather(dy, indices)
+        rest = emit(Write(), dy, indices, zeros_like(rows))
+        return leading(node, rest[: length[0]] if length else rest, None, rows)
+
+
+@register_op("TensorArrayReadV3")
+class Read(Gather):
+    def kernel(self, xp: ArrayModule, x: Array, indices: Array, axis: Array = None) -> Array:
+        _check_written(x)
+        return super().kernel(xp, x, indices)
+
+
+@register_op("TensorArrayStack")
+class Stack(Op):
+    """The flow itself. `element_shape` is for an array without elements."""
+
+    element_shape: Shape
+
+    constant_time = True
+
+    def infer(self, flow: Spec) -> Spec:
+        return Spec(flow.dtype, None)
+
+    def kernel(self, xp: ArrayModule, flow: Array) -> Array:
+        _check_written(flow)
+        if flow.shape[1:] != _BLANK:
+            return flow
+        return flow.reshape(0, *(dim or 0 for dim in self.element_shape or ()))
+
+    def gradient(self, node: Operation, dy: Tensor) -> Gradients:
+        return [dy]
+
+
+class TensorArray(Flowing):
+    """`size` tensors of one dtype and shape, which `while_loop` and `cond` can carry.
+
+    An array never changes: `write` returns the next one. With `dynamic_size` it grows to fit an
+    index. An element that was not written is zeros, and any can be read or written repeatedly. It
+    is wherever its last write ran, whatever `colocate_with_first_write_call` says.
+    """
+
+    def __init__(
+        self,
+        dtype: Any,
+        size: Any = None,
+        dynamic_size: bool | None = None,
+        clear_after_read: bool | None = None,
+        tensor_array_name: str | None = None,
+        handle: Any = None,
+        flow: Any = None,
+        infer_shape: bool = True,
+        element_shape: Any = None,
+        colocate_with_first_write_call: bool = True,
+        name: str | None = None,
+    ) -> None:
+        if size is None or handle is not None or flow is not None:
+            raise ValueError("a TensorArray needs a size, and takes no handle or flow")
+        warn_if_set(clear_after_read=clear_after_read or None, tensor_array_name=tensor_array_name)
+        self._dtype = dtypes.as_dtype(dtype)
+        self._dynamic_size = bool(dynamic_size)
+        self._infer_shape = infer_shape
+        # All later arrays share this list, so what a loop's body learns is known after the loop.
+        self._element_shape = [as_shape(element_shape)]
+        with name_scope(name, "TensorArray", [size]):
+            count = convert_indices(size, "size")
+            check_rank(count._spec.shape, 0, "size")
+            known = all_known(self._element_shape[0])
+            self._flow = zeros([count, *(_BLANK if known is None else known)], self._dtype)
+        value = count._spec.value
+        self._size = None if dynamic_size or value is None else value.item()
+
+    @property
+    def dtype(self) -> dtypes.DType:
+        """The type of the elements."""
+        return self._dtype
+
+    @property
+    def flow(self) -> Tensor:
+        """A tensor that is ready when all writes so far are done."""
+        return self._flow
+
+    @property
+    def dynamic_size(self) -> bool:
+        """Whether a write past the end makes it grow."""
+        return self._dynamic_size
+
+    @property
+    def element_shape(self) -> TensorShape:
+        """The shape of each element, as far as it is known."""
+        return TensorShape(self._element_shape[0])
+
+    def _with_flow(self, flow: Tensor) -> Self:
+        array = copy.copy(self)
+        array._flow = flow
+        return array
+
+    def identity(self) -> Self:
+        """The same array, under the current control dependencies."""
+        return self._with_flow(identity(self._flow))
+
+    def size(self, name: str | None = None) -> Tensor:
+        """The number of elements."""
+        return identity(shapes.shape(self._flow)[0], name)
+
+    def write(self, index: Any, value: Any, name: str | None = None) -> Self:
+        """The array with `value` as its element `index`."""
+        return self._write(index, value, 0, name)
+
+    def scatter(self, indices: Any, value: Any, name: str | None = None) -> Self:
+        """The array with each row of `value` at its place in the vector `indices`."""
+        return self._write(indices, value, 1, name)
+
+    def unstack(self, value: Any, name: str | None = None) -> Self:
+        """The array with the rows of `value` as its first elements."""
+        with name_scope(name, "TensorArrayUnstack", [self._flow]):
+            rows = convert_to_tensor(value, self._dtype, "value")
+            return self.scatter(range_of(shapes.shape(rows)[0]), rows)
+
+    def _write(self, indices: Any, value: Any, rank: int, name: str | None) -> Self:
+        with name_scope(name, "TensorArrayWrite", [self._flow]) as scope:
+            picks = convert_indices(indices, "index")
+            rows = convert_to_tensor(value, self._dtype, "value")
+            check_rank(picks._spec.shape, rank, "the index")
+            check_min_rank(rows._spec.shape, rank, "the value")
+            if self._infer_shape and rows._spec.shape is not None:
+                shape = merge_shapes(self._element_shape[0], rows._spec.shape[rank:])
+                self._element_shape[0] = shape
+            length = [self.size()] if self._dynamic_size else []
+            return self._with_flow(emit(Write(), self._flow, picks, rows, *length, name=scope))
+
+    def read(self, index: Any, name: str | None = None) -> Tensor:
+        """The element `index`."""
+        return self._read(index, 0, name)
+
+    def gather(self, indices: Any, name: str | None = None) -> Tensor:
+        """The elements at the vector `indices`, stacked."""
+        return self._read(indices, 1, name)
+
+    def _read(self, indices: Any, rank: int, name: str | None) -> Tensor:
+        with name_scope(name, "TensorArrayRead", [self._flow]) as scope:
+            picks = convert_indices(indices, "index")
+            check_rank(picks._spec.shape, rank, "the index")
+            flow = identity(self._flow)
+            flow._spec = Spec(self._dtype, None)  # Its rows may still be blank.
+            rows = emit(Read(0, 0), flow, picks, name=scope)
+        return self._shaped(rows, picks._spec.shape or (None,) * rank)
+
+    def stack(self, name: str | None = None) -> Tensor:
+        """All elements, along a new first axis."""
+        rows = emit(Stack(self._element_shape[0]), self._flow, name=name)
+        return self._shaped(rows, (self._size,))
+
+    def concat(self, name: str | None = None) -> Tensor:
+        """All elements, joined along their first axis."""
+        with name_scope(name, "TensorArrayConcat", [self._flow]) as scope:
+            rows = self.stack()
+            return shapes.reshape(rows, concat([[-1], shapes.shape(rows)[2:]], 0), scope)
+
+    def _shaped(self, rows: Tensor, leading_dims: tuple[int | None, ...]) -> Tensor:
+        if self._element_shape[0] is not None:
+            rows.set_shape((*leading_dims, *self._element_shape[0]))
+        return rows

@@ -1,0 +1,1 @@
+"""Ops with which several devices or replicas combine their values."""

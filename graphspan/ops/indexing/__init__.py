@@ -1,0 +1,1 @@
+"""Ops that read, write or add up elements by their indices."""

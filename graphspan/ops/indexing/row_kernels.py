@@ -1,0 +1,106 @@
+"""What kernels that go by indices share: checking the indices, and reading and writing rows.
+
+Every index is checked: NumPy would wrap a negative one, and CuPy any that is out of range.
+"""
+
+import math
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from graphspan.graph.op import Array, ArrayModule, VariableRef
+from graphspan.graph.types.spec import Shape, compatible, format_shape
+from graphspan.ops.base.arguments import Ints
+from graphspan.ops.base.rules import check_min_rank
+from graphspan.ops.indexing.row_sums import few_long_sums, sum_rows
+
+
+def check_indices(indices: Array, limit: int, what: str = "index") -> None:
+    """Raise IndexError unless every element is in `[0, limit)`."""
+    if not indices.size:
+        return
+    if type(indices) is np.ndarray:  # Several times quicker to set up than `min` and `max`.
+        outside = indices.item(indices.argmin()) < 0 or indices.item(indices.argmax()) >= limit
+    else:  # A GPU is waited for only once.
+        outside = (indices.min() < 0) | (indices.max() >= limit)
+    if outside:
+        bad = indices.reshape(-1)[((indices < 0) | (indices >= limit)).argmax()]
+        raise IndexError(f"{what} {int(bad)} is not in [0, {limit})")
+
+
+def rows_shape(variable: Shape, indices: Shape) -> Shape:
+    """The shape of the rows `indices` of a variable."""
+    check_min_rank(variable, 1, "the variable")
+    return None if variable is None or indices is None else (*indices, *variable[1:])
+
+
+def check_rows(given: Shape, expected: Shape, role: str) -> None:
+    """Raise ValueError unless an operand has one row for each index."""
+    if not compatible(given, expected):
+        raise ValueError(
+            f"the {role} must have shape {format_shape(expected)}, to match the indices and the "
+            f"variable; got {format_shape(given)}"
+        )
+
+
+def add_rows(xp: ArrayModule, shape: Ints, depth: int, rows: Array, updates: Array) -> Array:
+    """Zeros of `shape` plus `updates` at `rows`, which count the first `depth` axes as one."""
+    total = xp.zeros((math.prod(shape[:depth]), math.prod(shape[depth:])), updates.dtype)
+    if few_long_sums(len(total), total.shape[1], updates):
+        sum_rows(total, rows, updates)
+    else:
+        ufunc_at_rows(xp, xp.add, total, rows, updates)
+    return total.reshape(shape)
+
+
+def take_rows(x: Array, depth: int, rows: Array) -> Array:
+    """The inverse of `add_rows`: an array of the shape of `rows` and then that of one row."""
+    flat = x.reshape(math.prod(x.shape[:depth]), *x.shape[depth:])
+    return flat.take(rows.reshape(-1), 0).reshape(rows.shape + x.shape[depth:])
+
+
+def ufunc_at_rows(xp: ArrayModule, ufunc: Any, table: Array, rows: Array, updates: Array) -> None:
+    """Combine each of the `rows` of a contiguous table with its update in turn, in place."""
+    width = math.prod(table.shape[1:])
+    # `at` has a fast loop only for vectors, so address each element.
+    elements = rows.reshape(-1, 1).astype(np.int64) * width + xp.arange(width)
+    ufunc.at(table.reshape(-1), elements.reshape(-1), updates.reshape(-1))
+
+
+def combine_in_rounds(
+    xp: ArrayModule, pair: Callable[[Array, Array], Array], table: Array, rows: Array, values: Array
+) -> None:
+    """`ufunc.at` for any function. Round `n` applies the `n`th update of each row."""
+    if not rows.size:
+        return
+    order = xp.lexsort(xp.stack([xp.arange(len(rows)), rows.astype(np.int64)]))
+    ordered = rows[order]
+    rounds = xp.arange(len(rows)) - xp.searchsorted(ordered, ordered)
+    for number in range(int(rounds.max()) + 1):
+        chosen = order[rounds == number]
+        table[rows[chosen]] = pair(table.take(rows[chosen], 0), values[chosen])
+
+
+def put_rows(xp: ArrayModule, table: Array, rows: Array, values: Array) -> None:
+    """`table[rows] = values`, for a contiguous table and a vector of distinct rows."""
+    if xp is np and values.size and values.flags.c_contiguous and not values.dtype.hasobject:
+        # Copying each row as one item takes half the time.
+        row = np.dtype((np.void, values.nbytes // len(values)))
+        table.reshape(-1).view(row).put(rows, values.reshape(-1).view(row))
+    else:
+        table[rows] = values
+
+
+def has_duplicates(xp: ArrayModule, rows: Array) -> bool:
+    """Whether a vector holds some number twice."""
+    ordered = rows.copy()
+    ordered.sort()
+    return bool(xp.count_nonzero(ordered[1:] == ordered[:-1]))
+
+
+def locked_work(variable: VariableRef, rows: int) -> int:
+    """The `Op.work` of touching some rows of a variable. Waiting for its lock counts as large."""
+    shape = variable.shape_if_idle
+    return sys.maxsize if shape is None else rows * math.prod(shape[1:])

@@ -1,0 +1,102 @@
+"""The ops with which each task writes and reads its own share of a checkpoint."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from graphspan.checkpoint.files import draft_path, file_errors, shard_path, unseen
+from graphspan.checkpoint.manifest import Box, parse_manifest, whole
+from graphspan.checkpoint.shards import ShardReader, write_shard
+from graphspan.graph.op import Array, register_op
+from graphspan.graph.types import dtypes
+from graphspan.graph.types.spec import Shape, Spec
+from graphspan.ops.base.waiting import Waiter, Waiting, WaitingOp
+
+
+@register_op("SaveShard")
+class SaveShard(WaitingOp):
+    """Inputs: the checkpoint's path, the save's id, and a tensor for each of `keys`.
+
+    Returns JSON: the shape of each tensor, and what `write_shard` returned.
+    """
+
+    index: int
+    count: int
+    keys: tuple[str, ...]
+
+    cpu_only = True
+
+    def infer(self, *inputs: Spec) -> Spec:
+        return Spec(dtypes.string, ())
+
+    def run(self, waiter: Waiter, *inputs: Array) -> Waiting[Sequence[Array]]:
+        return waiter.call(self._write, waiter, *inputs[self.variable_inputs :])
+
+    def _write(self, waiter: Waiter, name: Array, save_id: Array, *values: Array) -> list[Array]:
+        path, save = os.fsdecode(name.item()), save_id.item().decode()
+        if not os.path.exists(draft_path(path, save)):
+            raise unseen(waiter.task, path)
+        file = shard_path(path, save, self.index, self.count)
+        with file_errors(f"cannot write the shard {file!r}"):
+            try:
+                tensors = dict(zip(self.keys, values, strict=True))
+                extents = write_shard(file, tensors, waiter.check_alive)
+                waiter.check_alive()
+            except BaseException:
+                Path(file).unlink(missing_ok=True)
+                raise
+        report = json.dumps([[value.shape for value in values], extents])
+        return [np.array(report.encode(), object)]
+
+
+@register_op("RestoreShard")
+class RestoreShard(WaitingOp):
+    """Inputs: the checkpoint's path and its manifest. Returns a value for each of `names`."""
+
+    names: tuple[str, ...]
+    # The fields of the `Box` to read, or None for all of the variable.
+    boxes: tuple[tuple[tuple[int, ...], ...] | None, ...]
+    output_types: tuple[dtypes.DType, ...]
+    # A value is reshaped to its shape here, if that is fully known.
+    output_shapes: tuple[Shape, ...]
+
+    cpu_only = True
+
+    def infer(self, *inputs: Spec) -> list[Spec]:
+        return list(map(Spec, self.output_types, self.output_shapes))
+
+    def run(self, waiter: Waiter, *inputs: Array) -> Waiting[Sequence[Array]]:
+        return waiter.call(self._read, waiter, *inputs[self.variable_inputs :])
+
+    def _read(self, waiter: Waiter, name: Array, encoded: Array) -> list[Array]:
+        path = os.fsdecode(name.item())
+        manifest = parse_manifest(encoded.item(), path)
+        reader = ShardReader(path, manifest, waiter.check_alive)
+        values = []
+        for key, box, shape in zip(self.names, self.boxes, self.output_shapes, strict=True):
+            wanted = whole(manifest.entry(key, path).shape) if box is None else Box(*box)
+            with file_errors(f"cannot read the checkpoint {path!r}"):
+                try:
+                    value = reader.read(key, wanted)
+                except FileNotFoundError:  # The client has just seen it.
+                    raise unseen(waiter.task, path) from None
+            known = [dim for dim in shape or () if dim is not None]
+            values.append(value.reshape(known) if tuple(known) == shape else value)
+        return values
+
+
+@register_op("SaveShardBeside")
+class SaveBeside(SaveShard):
+    """It first takes a variable, only to run wherever that is."""
+
+    variable_inputs = 1
+
+
+@register_op("RestoreShardBeside")
+class RestoreBeside(RestoreShard):
+    """It first takes a variable, only to run wherever that is."""
+
+    variable_inputs = 1

@@ -1,0 +1,104 @@
+"""Reading rows of a `.npy` file on a task, so that the data never passes through the client."""
+
+import operator
+import os
+from typing import Any
+
+import numpy as np
+
+from graphspan import errors
+from graphspan.graph.defaults import name_scope
+from graphspan.graph.op import Array, ArrayModule, register_op
+from graphspan.graph.tensor import Tensor
+from graphspan.graph.types import dtypes
+from graphspan.graph.types.spec import Shape, Spec, compatible, format_shape
+from graphspan.graph.types.tensor_shape import as_shape
+from graphspan.ops.base.core import convert_to_tensor, emit
+from graphspan.ops.base.rules import NOT_STRING, STRING, check_kind
+from graphspan.ops.base.waiting import BlockingOp
+
+
+@register_op("LoadNpy")
+class LoadNpy(BlockingOp):
+    dtype: dtypes.DType
+    shape: Shape
+    rows: tuple[int | None, int | None, int | None] | None
+    shard: tuple[int, int] | None
+
+    def infer(self, path: Spec) -> Spec:
+        check_kind(STRING, path.dtype, "the path")
+        if path.shape:
+            raise ValueError(f"the path must be one string; got {path}")
+        return Spec(check_kind(NOT_STRING, self.dtype, "the result"), self.shape)
+
+    def kernel(self, xp: ArrayModule, path: Array) -> Array:
+        name = os.fsdecode(path.item())
+        stored = _map(name)
+        if self.rows is not None or self.shard is not None:
+            if not stored.ndim:
+                raise ValueError(f"{name} holds one number, and so has no rows")
+            stored = stored[slice(*self.rows or (None,))]
+        if self.shard is not None:
+            (index, count), total = self.shard, len(stored)
+            stored = stored[total * index // count : total * (index + 1) // count]
+        floats = stored.dtype.kind in "iuf" and self.dtype.is_floating
+        if not (floats or np.can_cast(stored.dtype, self.dtype.numpy)):
+            raise TypeError(f"{name} holds {stored.dtype}, which {self.dtype.name} cannot hold")
+        if not compatible(stored.shape, self.shape):
+            raise ValueError(
+                f"{name} gives the shape {format_shape(stored.shape)}, "
+                f"not {format_shape(self.shape)}"
+            )
+        return np.array(stored, self.dtype.numpy, order="C")
+
+
+def _map(path: str) -> Array:
+    try:
+        return np.lib.format.open_memmap(os.path.expanduser(path), "r")  # Never unpickles.
+    except OSError as error:
+        kind = errors.PermissionDeniedError if type(error) is PermissionError else None
+        raise (kind or errors.NotFoundError)(
+            message=f"cannot open {path} ({error.strerror}).\n"
+            "  fix:        put the file where this task's host can read it."
+        ) from None
+    except (ValueError, EOFError) as error:
+        raise errors.DataLossError(
+            message=f"{path} is not a whole .npy file of numbers ({error}).\n"
+            "  fix:        write it with numpy.save."
+        ) from None
+
+
+def load_npy(
+    path: Any,
+    dtype: Any,
+    rows: slice | range | None = None,
+    *,
+    shard: tuple[int, int] | None = None,
+    shape: Any = None,
+    name: str | None = None,
+) -> Tensor:
+    """The array in a `.npy` file, read by the task that this node is on, each time that it runs.
+
+    `path` is a file name, or a string tensor; a relative name starts at the current folder of this
+    process. Only `rows` are read, or with `shard=(i, n)` the i-th of n even parts of them. The
+    values become `dtype` if it can hold them, floats rounded. `shape` is what you know of the
+    result's, such as `[None, 3]`; it is checked. A variable with an initial value whose shape is
+    not fully known needs `validate_shape=False`.
+    """
+    if not isinstance(rows, slice | range | None):
+        raise TypeError(f"rows must be a slice or a range, such as slice(0, 1000); got {rows!r}")
+    bounds = None if rows is None else tuple(map(_bound, (rows.start, rows.stop, rows.step)))
+    if shard is not None:
+        index, count = shard = operator.index(shard[0]), operator.index(shard[1])
+        if not 0 <= index < count:
+            raise ValueError(f"shard must be (i, n) with 0 <= i < n; got {shard}")
+    if isinstance(path, str | bytes | os.PathLike):
+        path = os.fsdecode(path)
+        path = os.fsencode(path if path.startswith("~") else os.path.abspath(path))
+    op = LoadNpy(dtypes.as_dtype(dtype), as_shape(shape), bounds, shard)  # type: ignore[arg-type]
+    with name_scope(name, "LoadNpy", [path]) as scope:
+        return emit(op, convert_to_tensor(path, dtypes.string, "path"), name=scope)
+
+
+def _bound(value: Any) -> int | None:
+    return None if value is None else operator.index(value)

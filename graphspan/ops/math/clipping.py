@@ -1,0 +1,85 @@
+"""Limiting the norm of tensors, which are usually gradients."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graphspan.graph.defaults import colocate_with, name_scope
+from graphspan.graph.indexed_slices import IndexedSlices, map_values
+from graphspan.graph.tensor import Tensor
+from graphspan.graph.types.spec import compatible
+from graphspan.ops.array.casting import cast
+from graphspan.ops.base.core import constant, convert_to_tensor, identity
+from graphspan.ops.base.rules import FLOAT, check_kind
+from graphspan.ops.math.elementwise.arithmetic import add_n, maximum, minimum, multiply, square
+from graphspan.ops.math.elementwise.selection import where_v2
+from graphspan.ops.math.elementwise.transcendental import sqrt
+from graphspan.ops.math.reductions import reduce_sum
+
+
+def euclidean_norm(x: Tensor, axes: Any, keepdims: bool, name: str | None = None) -> Tensor:
+    """The L2 norm along `axes`. Where that is zero, so is its gradient."""
+    squares = reduce_sum(square(x), axes, keepdims)
+    # The root's gradient is infinite at zero, and would turn into NaN.
+    positive = squares > 0
+    return where_v2(positive, sqrt(where_v2(positive, squares, 1)), squares, name)
+
+
+def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: str | None = None) -> Any:
+    """`t`, scaled down if need be so that its L2 norm along `axes`, by default all, is `clip_norm`.
+
+    An `IndexedSlices` stays one, and its norm is that of its `values`.
+    """
+    with name_scope(name, "clip_by_norm", [t, clip_norm]) as scope:
+
+        def clip(value: Any) -> Tensor:
+            x = convert_to_tensor(value, name="t")
+            check_kind(FLOAT, x.dtype, "t")
+            norm = euclidean_norm(x, axes, keepdims=True)
+            scaled = x * clip_norm
+            if not compatible(x._spec.shape, scaled._spec.shape):
+                raise ValueError(f"clip_norm must broadcast to {x.shape}, not to {scaled.shape}")
+            return identity(scaled / maximum(norm, clip_norm), scope)
+
+        return map_values(clip, t)
+
+
+def _converted(t_list: Any) -> list[Any]:
+    if not isinstance(t_list, Sequence) or isinstance(t_list, str):
+        raise TypeError(f"t_list must be a list or tuple of tensors; got {t_list!r}")
+    return [t if isinstance(t, IndexedSlices | None) else convert_to_tensor(t) for t in t_list]
+
+
+def global_norm(t_list: Any, name: str | None = None) -> Tensor:
+    """The L2 norm of all elements of these tensors together. None counts as nothing."""
+    with name_scope(name, "global_norm", [t_list]):
+        sums = []
+        for t in _converted(t_list):
+            if t is not None:
+                values = t.values if isinstance(t, IndexedSlices) else t
+                with colocate_with(values):
+                    sums.append(reduce_sum(square(values)))
+        return sqrt(add_n(sums) if sums else constant(0.0), "global_norm")
+
+
+def clip_by_global_norm(
+    t_list: Any, clip_norm: Any, use_norm: Any = None, name: str | None = None
+) -> tuple[list[Any], Tensor]:
+    """Scale all tensors by one factor so that their `global_norm` is at most `clip_norm`.
+
+    Returns the list, in which None and `IndexedSlices` keep their kind, and the norm before, which
+    `use_norm` can supply. If that norm is not finite, every element becomes NaN.
+    """
+    with name_scope(name, "clip_by_global_norm", [t_list, clip_norm]):
+        tensors = _converted(t_list)
+        norm = global_norm(tensors) if use_norm is None else convert_to_tensor(use_norm)
+        limit = convert_to_tensor(clip_norm, dtype_hint=norm.dtype, name="clip_norm")
+        limit = cast(limit, norm.dtype)
+        scale = where_v2(norm < np.inf, limit * minimum(1 / norm, 1 / limit), np.nan)
+
+        def scaled(values: Tensor) -> Tensor:
+            with colocate_with(values):
+                return multiply(values, cast(scale, values.dtype))
+
+        return [None if t is None else map_values(scaled, t) for t in tensors], norm

@@ -1,0 +1,134 @@
+"""Ops that say which elements are the largest or the smallest."""
+
+from typing import Any, ClassVar
+
+from graphspan.graph.defaults import name_scope
+from graphspan.graph.op import Array, ArrayModule, Op, op_base, register_op
+from graphspan.graph.tensor import Tensor
+from graphspan.graph.types import dtypes
+from graphspan.graph.types.spec import Shape, Spec, format_shape, merge_shapes
+from graphspan.ops.base.arguments import (
+    convert_indices,
+    int_argument,
+    read_int,
+    renamed,
+    static_int,
+)
+from graphspan.ops.base.core import convert_to_tensor, emit
+from graphspan.ops.base.rules import (
+    FLOAT,
+    INDEX,
+    NOT_STRING,
+    check_kind,
+    check_min_rank,
+    check_rank,
+    normalize_axis,
+    unknown_dims,
+)
+from graphspan.ops.math.short_axes import find_extreme, has_short_axis
+
+
+@op_base
+class ArgExtreme(Op):
+    """Finds the position of the element that the array method `method` picks."""
+
+    axis: int | None
+    output_type: dtypes.DType
+
+    method: ClassVar[str]
+
+    host_inputs = (1,)
+
+    def infer(self, x: Spec, axis: Spec | None = None) -> Spec:
+        check_kind(NOT_STRING, x.dtype)
+        check_min_rank(x.shape, 1, "the input")
+        dtype = check_kind(INDEX, self.output_type, "output_type")
+        at = static_int(self.axis, axis, "axis")
+        if x.shape is None or at is None:
+            return Spec(dtype, None if x.shape is None else unknown_dims(len(x.shape) - 1))
+        at = normalize_axis(at, len(x.shape))
+        return Spec(dtype, x.shape[:at] + x.shape[at + 1 :])
+
+    def kernel(self, xp: ArrayModule, x: Array, axis: Array = None) -> Array:
+        at = normalize_axis(read_int(self.axis, axis, "axis"), x.ndim)
+        if not x.shape[at]:
+            raise ValueError(f"axis {at} of shape {format_shape(x.shape)} has no element to pick")
+        short = has_short_axis(x, at)
+        found = find_extreme(x, at, self.method) if short else getattr(x, self.method)(at)
+        return found.astype(self.output_type.numpy, copy=False)
+
+
+@register_op("ArgMax")
+class ArgMax(ArgExtreme):
+    method = "argmax"
+
+
+def argmax(
+    input: Any,
+    axis: Any = None,
+    name: str | None = None,
+    dimension: Any = None,
+    output_type: Any = dtypes.int64,
+) -> Tensor:
+    """The index of the first largest element along `axis`, which is 0 by default."""
+    return _find(ArgMax, input, renamed("axis", axis, "dimension", dimension), output_type, name)
+
+
+@register_op("ArgMin")
+class ArgMin(ArgExtreme):
+    method = "argmin"
+
+
+def argmin(
+    input: Any,
+    axis: Any = None,
+    name: str | None = None,
+    dimension: Any = None,
+    output_type: Any = dtypes.int64,
+) -> Tensor:
+    """The index of the first smallest element along `axis`, which is 0 by default."""
+    return _find(ArgMin, input, renamed("axis", axis, "dimension", dimension), output_type, name)
+
+
+def _find(op: type[ArgExtreme], value: Any, axis: Any, dtype: Any, name: str | None) -> Tensor:
+    with name_scope(name, op.type, [value, axis]) as scope:
+        x = convert_to_tensor(value, name="input")
+        at, inputs = int_argument(0 if axis is None else axis, "dimension")
+        return emit(op(at, dtypes.as_dtype(dtype)), x, *inputs, name=scope)
+
+
+@register_op("InTopKV2")
+class InTopK(Op):
+    k: int | None
+
+    host_inputs = (2,)
+
+    def infer(self, predictions: Spec, targets: Spec, k: Spec | None = None) -> Spec:
+        check_kind(FLOAT, predictions.dtype, "predictions")
+        check_kind(INDEX, targets.dtype, "targets")
+        static_int(self.k, k, "k")
+        return Spec(dtypes.bool, _batch_shape(predictions.shape, targets.shape))
+
+    def kernel(self, xp: ArrayModule, predictions: Array, targets: Array, k: Array = None) -> Array:
+        _batch_shape(predictions.shape, targets.shape)
+        is_target = xp.arange(predictions.shape[1]) == targets[:, None]
+        scores = xp.where(is_target, predictions, 0).sum(1, keepdims=True)
+        within = (predictions > scores).sum(1) < read_int(self.k, k, "k")
+        return within & is_target.any(1) & xp.isfinite(predictions).all(1)
+
+
+def _batch_shape(predictions: Shape, targets: Shape) -> Shape:
+    check_rank(predictions, 2, "predictions")
+    check_rank(targets, 1, "targets")
+    return merge_shapes(predictions[:1] if predictions else (None,), targets)
+
+
+def in_top_k(predictions: Any, targets: Any, k: Any, name: str | None = None) -> Tensor:
+    """For each row, whether fewer than `k` classes score higher than the target class.
+
+    It is false for a target that is out of range, and for a row that is not all finite.
+    """
+    with name_scope(name, "in_top_k", [predictions, targets, k]):
+        scores = convert_to_tensor(predictions, name="predictions")
+        count, inputs = int_argument(k, "k")
+        return emit(InTopK(count), scores, convert_indices(targets, "targets"), *inputs, name=name)

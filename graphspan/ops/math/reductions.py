@@ -1,0 +1,377 @@
+"""Ops that combine the elements along some axes."""
+
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+
+from graphspan.graph.defaults import name_scope
+from graphspan.graph.op import Array, ArrayModule, Op, op_base, register_op
+from graphspan.graph.tensor import Operation, Tensor
+from graphspan.graph.types import dtypes
+from graphspan.graph.types.spec import Shape, Spec
+from graphspan.ops.array.casting import cast, widened
+from graphspan.ops.array.creation import zeros
+from graphspan.ops.base.arguments import (
+    Gradients,
+    Ints,
+    all_known,
+    ints_argument,
+    leading,
+    read_ints,
+    renamed,
+    static_ints,
+)
+from graphspan.ops.base.core import convert_to_tensor, emit, stop_gradient
+from graphspan.ops.base.rules import (
+    BOOL,
+    NUMBER,
+    check_kind,
+    normalize_axes,
+    unknown_dims,
+    with_value,
+)
+from graphspan.ops.math.elementwise.arithmetic import add
+from graphspan.ops.math.elementwise.logic import equal, is_finite, not_equal
+from graphspan.ops.math.elementwise.selection import where_v2
+from graphspan.ops.math.elementwise.transcendental import exp, log
+
+# What a mean of integers is summed in, by NumPy's kind code.
+_ACCUMULATORS = {"i": np.int64, "u": np.uint64}
+
+
+@op_base
+class Reduction(Op):
+    """With neither the attribute `axis` nor a second input, it reduces every axis."""
+
+    axis: Ints | None
+    keep_dims: bool
+
+    kinds: ClassVar[str] = NUMBER
+
+    host_inputs = (1,)
+
+    def infer(self, x: Spec, axis: Spec | None = None) -> Spec:
+        dtype = check_kind(self.kinds, x.dtype)
+        listed = static_ints(self.axis, axis, "axis")
+        axes = all_known(listed)
+        shape: Shape
+        if axis is None and axes is None and not self.keep_dims:
+            shape = ()
+        elif x.shape is None:
+            shape = None
+        elif axis is None or axes is not None:
+            shape = _reduced_shape(x.shape, axes, self.keep_dims)
+        elif self.keep_dims:
+            shape = tuple(1 if dim == 1 else None for dim in x.shape)
+        else:
+            shape = None if listed is None else unknown_dims(len(x.shape) - len(listed))
+        return with_value(self, Spec(dtype, shape), read=[x, axis] if axis else [x])
+
+    def kernel(self, xp: ArrayModule, x: Array, axis: Array = None) -> Array:
+        axes = self.axis if axis is None else read_ints(None, axis, "axis")
+        return self.reduce(xp, x, axes)
+
+    def reduce(self, xp: ArrayModule, x: Array, axes: Ints | None) -> Array:
+        """The kernel, given the axes."""
+        raise NotImplementedError
+
+    def spread(self, node: Operation, y: Tensor, average: bool = False) -> Tensor:
+        """Repeat `y`, which is shaped like the node's result, to the shape of its input."""
+        shape = all_known(node.inputs[0]._spec.shape) if len(node.inputs) == 1 else None
+        op = Spread(self.axis, self.keep_dims, average, shape)
+        return emit(op, y, *(node.inputs if shape is None else ()), name="spread")
+
+    def sum_alike(self, node: Operation, x: Tensor) -> Tensor:
+        """Sum `x` along the axes that the node reduces."""
+        return emit(Sum(self.axis, self.keep_dims), x, *node.inputs[1:])
+
+
+def _reduced_shape(dims: tuple[Any, ...], axes: Ints | None, keep_dims: bool) -> tuple[Any, ...]:
+    if axes is None:
+        return (1,) * len(dims) if keep_dims else ()
+    axes = normalize_axes(axes, len(dims))
+    if keep_dims:
+        return tuple([1 if axis in axes else dim for axis, dim in enumerate(dims)])
+    return tuple([dim for axis, dim in enumerate(dims) if axis not in axes])
+
+
+def _reduce(
+    op: type[Reduction],
+    value: Any,
+    axis: Any,
+    keepdims: bool | None,
+    name: str | None,
+    reduction_indices: Any,
+    keep_dims: bool | None,
+) -> Tensor:
+    axis = renamed("axis", axis, "reduction_indices", reduction_indices)
+    keep = bool(renamed("keepdims", keepdims, "keep_dims", keep_dims))
+    with name_scope(name, op.type, [value, axis]) as scope:
+        x = convert_to_tensor(value, name="input")
+        axes, inputs = (None, []) if axis is None else ints_argument(axis, "reduction_indices")
+        return emit(op(axes, keep), x, *inputs, name=scope)
+
+
+@register_op("_Spread")
+class Spread(Op):
+    """The gradient of Sum, or with `average` of Mean.
+
+    Unless `shape` is known, the inputs of that node follow the gradient, for their shape and axes.
+    """
+
+    axis: Ints | None
+    keep_dims: bool
+    average: bool
+    shape: Ints | None
+
+    host_inputs = (2,)
+
+    def infer(self, dy: Spec, like: Spec | None = None, axis: Spec | None = None) -> Spec:
+        return Spec(dy.dtype, self.shape if like is None else like.shape)
+
+    def result_shape(self, dy: Array, like: Array = None, axis: Array = None) -> Ints:
+        return tuple(like.shape) if self.shape is None else self.shape
+
+    def work(self, *inputs: Array) -> int:
+        return math.prod(self.result_shape(*inputs))
+
+    def kernel(
+        self,
+        xp: ArrayModule,
+        dy: Array,
+        like: Array = None,
+        axis: Array = None,
+        *,
+        out: Array = None,
+    ) -> Array:
+        if out is None:
+            out = xp.empty(self.result_shape(dy, like), dy.dtype)
+        if self.average and out.size:
+            dy = widened(dy) / (out.size // dy.size)
+        if dy.ndim and not self.keep_dims:
+            axes = read_ints(self.axis, axis, "axis")
+            dy = dy.reshape(_reduced_shape(out.shape, axes, True))
+        out[...] = dy
+        return out
+
+    def gradient(self, node: Operation, dy: Tensor) -> Gradients:
+        op = (Mean if self.average else Sum)(self.axis, self.keep_dims)
+        return leading(node, emit(op, dy, *node.inputs[2:]))
+
+
+@register_op("Sum")
+class Sum(Reduction):
+    def reduce(self, xp: ArrayModule, x: Array, axes: Ints | None) -> Array:
+        if x.dtype.char == "e":
+            return xp.add.reduce(x, axes, np.float32, None, self.keep_dims).astype(x.dtype)
+        return xp.add.reduce(x, axes, x.dtype.type, None, self.keep_dims)
+
+    def gradient(self, node: Operation, dy: Tensor) -> Gradients:
+        return leading(node, self.spread(node, dy))
+
+
+def reduce_sum(
+    input_tensor: Any,
+    axis: Any = None,
+    keepdims: bool | None = None,
+    name: str | None = None,
+    reduction_indices: Any = None,
+    keep_dims: bool | None = None,
+) -> Tensor:
+    """The sum along `axis`, by default of all elements. `keepdims` leaves those axes as 1."""
+    return _reduce(Sum, input_tensor, axis, keepdims, name, reduction_indices, keep_dims)
+
+
+@register_op("Mean")
+class Mean(Reduction):
+    def reduce(self, xp: ArrayModule, x: Array, axes: Ints | None) -> Array:
+        dtype = x.dtype
+        wide = _ACCUMULATORS.get(dtype.kind) or (np.float32 if dtype.char == "e" else None)
+        total = xp.add.reduce(x, axes, wide, None, self.keep_dims)
+        count = x.size // (total.size or 1)
+        if wide is None:
+            return total / count
+        if dtype.kind == "f":
+            return (total / count).astype(dtype)
+        count = count or 1
+        return ((total - xp.fmod(total, count)) // count).astype(dtype)
+
+    def gradient(self, node: Operation, dy: Tensor) -> Gradients:
+        return leading(node, self.spread(node, dy, average=True))
+
+
+def reduce_mean(
+    input_tensor: Any,
+    axis: Any = None,
+    keepdims: bool | None = None,
+    name: str | None = None,
+    reduction_indices: Any = None,
+    keep_dims: bool | None = None,
+) -> Tensor:
+    """The mean along `axis`, in the same dtype: for integers, rounded towards zero."""
+    return _reduce(Mean, input_tensor, axis, keepdims, name, reduction_indices, keep_dims)
+
+
+@register_op("Prod")
+class Prod(Reduction):
+    def reduce(self, xp: ArrayModule, x: Array, axes: Ints | None) -> Array:
+        return xp.multiply.reduce(x, axes, x.dtype.type, None, self.keep_dims)
+
+    def gradient(self, node: Operation, dy: Tensor) -> Gradients:
+        # Each element gets the product of the others. Zeros cannot be divided out, so the other
+        # zeros are a factor of their own: 1 if there is none, the zero itself if one, else 0.
+        x = node.inputs[0]
+        is_zero = equal(x, 0)
+        nonzero, zero = where_v2(is_zero, 1, x), where_v2(is_zero, x, 0)
+        counted = cast(is_zero, dtypes.int64)
+        count = self.spread(node, self.sum_alike(node, counted)) - counted
+        other_zero = self.spread(node, self.sum_alike(node, zero)) - zero
+        factor = where_v2(equal(count, 0), 1, where_v2(equal(count, 1), other_zero, 0))
+        product = emit(self, nonzero, *node.inputs[1:])
+        return leading(node, self.spread(node, dy * product) / nonzero * factor)
+
+
+def reduce_prod(
+    input_tensor: Any,
+    axis: Any = None,
+    keepdims: bool | None = None,
+    name: str | None = None,
+    reduction_indices: Any = None,
+    keep_dims: bool | None = None,
+) -> Tensor:
+    """The product along `axis`, by default of all elements."""
+    return _reduce(Prod, input_tensor, axis, keepdims, name, reduction_indices, keep_dims)
+
+
+class Extreme(Reduction):
+    """Picks one element. Elements that tie share the gradient evenly."""
+
+    def identity(self, xp: ArrayModule, x: Array, axes: Ints | None, highest: bool) -> Array:
+        """The result for an input with no elements: the highest value there is, or the lowest."""
+        if x.dtype.kind == "f":
+            value = math.inf if highest else -math.inf
+        else:
+            value = np.iinfo(x.dtype).max if highest else np.iinfo(x.dtype).min
+        return xp.full(_reduced_shape(x.shape, axes, self.keep_dims), value, x.dtype)
+
+    def gradient(self, node: Operation, dy: Tensor) -> Gradients:
+        picked = cast(equal(node.inputs[0], self.spread(node, node.outputs[0])), dy.dtype)
+        return leading(node, picked * self.spread(node, dy / self.sum_alike(node, picked)))
+
+
+@register_op("Max")
+class Max(Extreme):
+    def reduce(self, xp: ArrayModule, x: Array, axes: Ints | None) -> Array:
+        if not x.size:
+            return self.identity(xp, x, axes, highest=False)
+        return x.max(axes, None, self.keep_dims)
+
+
+def reduce_max(
+    input_tensor: Any,
+    axis: Any = None,
+    keepdims: bool | None = None,
+    name: str | None = None,
+    reduction_indices: Any = None,
+    keep_dims: bool | None = None,
+) -> Tensor:
+    """The largest element along `axis`. Of no elements, the lowest value of the dtype."""
+    return _reduce(Max, input_tensor, axis, keepdims, name, reduction_indices, keep_dims)
+
+
+@register_op("Min")
+class Min(Extreme):
+    def reduce(self, xp: ArrayModule, x: Array, axes: Ints | None) -> Array:
+        if not x.size:
+            return self.identity(xp, x, axes, highest=True)
+        return x.min(axes, None, self.keep_dims)
+
+
+def reduce_min(
+    input_tensor: Any,
+    axis: Any = None,
+    keepdims: bool | None = None,
+    name: str | None = None,
+    reduction_indices: Any = None,
+    keep_dims: bool | None = None,
+) -> Tensor:
+    """The smallest element along `axis`. Of no elements, the highest value of the dtype."""
+    return _reduce(Min, input_tensor, axis, keepdims, name, reduction_indices, keep_dims)
+
+
+@register_op("All")
+class All(Reduction):
+    kinds = BOOL
+
+    def reduce(self, xp: ArrayModule, x: Array, axes: Ints | None) -> Array:
+        return x.all(axes, keepdims=self.keep_dims)
+
+
+def reduce_all(
+    input_tensor: Any,
+    axis: Any = None,
+    keepdims: bool | None = None,
+    name: str | None = None,
+    reduction_indices: Any = None,
+    keep_dims: bool | None = None,
+) -> Tensor:
+    """Whether every element along `axis` is true."""
+    return _reduce(All, input_tensor, axis, keepdims, name, reduction_indices, keep_dims)
+
+
+@register_op("Any")
+class AnyOp(Reduction):
+    kinds = BOOL
+
+    def reduce(self, xp: ArrayModule, x: Array, axes: Ints | None) -> Array:
+        return x.any(axes, keepdims=self.keep_dims)
+
+
+def reduce_any(
+    input_tensor: Any,
+    axis: Any = None,
+    keepdims: bool | None = None,
+    name: str | None = None,
+    reduction_indices: Any = None,
+    keep_dims: bool | None = None,
+) -> Tensor:
+    """Whether some element along `axis` is true."""
+    return _reduce(AnyOp, input_tensor, axis, keepdims, name, reduction_indices, keep_dims)
+
+
+def reduce_logsumexp(
+    input_tensor: Any,
+    axis: Any = None,
+    keepdims: bool | None = None,
+    name: str | None = None,
+    reduction_indices: Any = None,
+    keep_dims: bool | None = None,
+) -> Tensor:
+    """`log(reduce_sum(exp(x), axis))`, without overflow."""
+    axis = renamed("axis", axis, "reduction_indices", reduction_indices)
+    keepdims = renamed("keepdims", keepdims, "keep_dims", keep_dims)
+    with name_scope(name, "ReduceLogSumExp", [input_tensor, axis]) as scope:
+        x = convert_to_tensor(input_tensor, name="input")
+        peak = reduce_max(x, axis, keepdims=True)
+        shift = stop_gradient(where_v2(is_finite(peak), peak, 0))
+        total = reduce_sum(exp(x - shift), axis, keepdims)
+        return add(log(total), shift if keepdims else reduce_sum(shift, axis), scope)
+
+
+def count_nonzero(
+    input_tensor: Any = None,
+    axis: Any = None,
+    keepdims: bool | None = None,
+    dtype: Any = dtypes.int64,
+    name: str | None = None,
+    reduction_indices: Any = None,
+    keep_dims: bool | None = None,
+    input: Any = None,
+) -> Tensor:
+    """How many elements along `axis` are not zero, false or the empty string."""
+    value = renamed("input", input, "input_tensor", input_tensor)
+    with name_scope(name, "count_nonzero", [value, axis]):
+        x = convert_to_tensor(value, name="input")
+        flags = cast(not_equal(x, zeros([], x.dtype)), dtypes.int64)
+        return cast(reduce_sum(flags, axis, keepdims, None, reduction_indices, keep_dims), dtype)

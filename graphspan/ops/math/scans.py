@@ -1,0 +1,106 @@
+"""Running sums and products."""
+
+from typing import Any, ClassVar
+
+from graphspan.graph.defaults import name_scope
+from graphspan.graph.op import Array, ArrayModule, Op, op_base, register_op
+from graphspan.graph.tensor import Operation, Tensor
+from graphspan.graph.types.spec import Spec
+from graphspan.ops.array.casting import cast, widened
+from graphspan.ops.base.arguments import (
+    Gradients,
+    as_given,
+    int_argument,
+    leading,
+    read_int,
+    static_int,
+)
+from graphspan.ops.base.core import convert_to_tensor, emit
+from graphspan.ops.base.rules import NUMBER, check_kind, normalize_axis
+from graphspan.ops.math.elementwise.logic import equal
+from graphspan.ops.math.elementwise.no_nan import div_no_nan
+from graphspan.ops.math.elementwise.selection import where_v2
+
+
+@op_base
+class Scan(Op):
+    """Applies the array function `function`, whose result for no elements is `identity`."""
+
+    axis: int | None
+    exclusive: bool
+    reverse: bool
+
+    function: ClassVar[str]
+    identity: ClassVar[int]
+
+    host_inputs = (1,)
+
+    def infer(self, x: Spec, axis: Spec | None = None) -> Spec:
+        at = static_int(self.axis, axis, "axis")
+        if at is not None and x.rank is not None:
+            normalize_axis(at, x.rank)
+        return Spec(check_kind(NUMBER, x.dtype), x.shape)
+
+    def kernel(self, xp: ArrayModule, x: Array, axis: Array = None) -> Array:
+        at = normalize_axis(read_int(self.axis, axis, "axis"), x.ndim)
+        source, lead = widened(x), (slice(None),) * at
+        target = result = xp.empty(x.shape, source.dtype)
+        if self.reverse:
+            source, target = xp.flip(source, at), xp.flip(target, at)
+        if self.exclusive:
+            target[(*lead, slice(1))] = self.identity
+            source, target = source[(*lead, slice(-1))], target[(*lead, slice(1, None))]
+        getattr(xp, self.function)(source, at, source.dtype, target)
+        return result.astype(x.dtype, copy=False)
+
+
+@register_op("Cumsum")
+class Cumsum(Scan):
+    function, identity = "cumsum", 0
+
+    def gradient(self, node: Operation, dy: Tensor) -> Gradients:
+        axis = as_given(node, self.axis)
+        return leading(node, cumsum(dy, axis, self.exclusive, not self.reverse))
+
+
+@register_op("Cumprod")
+class Cumprod(Scan):
+    function, identity = "cumprod", 1
+
+    def gradient(self, node: Operation, dy: Tensor) -> Gradients:
+        x, axis = node.inputs[0], as_given(node, self.axis)
+
+        def later(products: Tensor) -> Tensor:
+            return cumsum(products * dy, axis, self.exclusive, not self.reverse)
+
+        # Dividing an element out fails for a zero, and only the first zero has a slope.
+        zero = equal(x, 0)
+        first = zero & equal(cumsum(cast(zero, "int32"), axis, False, self.reverse), 1)
+        without = cumprod(where_v2(first, 1, x), axis, self.exclusive, self.reverse)
+        return leading(node, where_v2(first, later(without), div_no_nan(later(node.outputs[0]), x)))
+
+
+def cumsum(
+    x: Any, axis: Any = 0, exclusive: bool = False, reverse: bool = False, name: str | None = None
+) -> Tensor:
+    """The sum of each element and those before it along `axis`.
+
+    `exclusive` leaves the element itself out, and `reverse` takes those after it.
+    """
+    return _scan(Cumsum, x, axis, exclusive, reverse, name)
+
+
+def cumprod(
+    x: Any, axis: Any = 0, exclusive: bool = False, reverse: bool = False, name: str | None = None
+) -> Tensor:
+    """As `cumsum`, with products."""
+    return _scan(Cumprod, x, axis, exclusive, reverse, name)
+
+
+def _scan(
+    op: type[Scan], value: Any, axis: Any, exclusive: bool, reverse: bool, name: str | None
+) -> Tensor:
+    with name_scope(name, op.type, [value, axis]) as scope:
+        x = convert_to_tensor(value, name="x")
+        at, inputs = int_argument(axis, "axis")
+        return emit(op(at, bool(exclusive), bool(reverse)), x, *inputs, name=scope)

@@ -1,0 +1,156 @@
+"""Batch normalisation and local response normalisation."""
+
+from typing import Any
+
+from graphspan.graph.defaults import name_scope
+from graphspan.graph.op import Array, ArrayModule, Op, register_op
+from graphspan.graph.tensor import Operation, Tensor
+from graphspan.graph.types.spec import Spec
+from graphspan.ops.array import shapes
+from graphspan.ops.array.casting import cast, widen
+from graphspan.ops.base.arguments import Gradients
+from graphspan.ops.base.core import convert_to_tensor, emit, identity
+from graphspan.ops.base.rules import FLOAT, check_kind, check_rank, normalize_axis
+from graphspan.ops.math.elementwise.arithmetic import add, maximum, multiply
+from graphspan.ops.math.elementwise.transcendental import rsqrt, sqrt
+from graphspan.ops.math.statistics import moments
+from graphspan.ops.nn.windows.geometry import Axis
+from graphspan.ops.nn.windows.image_arguments import is_channels_last
+
+
+def batch_normalization(
+    x: Any,
+    mean: Any,
+    variance: Any,
+    offset: Any,
+    scale: Any,
+    variance_epsilon: Any,
+    name: str | None = None,
+) -> Tensor:
+    """`scale * (x - mean) / sqrt(variance + variance_epsilon) + offset`, all broadcast together.
+
+    `scale` and `offset` may be None.
+    """
+    with name_scope(name, "batchnorm", [x, mean, variance, scale, offset]) as scope:
+        x = convert_to_tensor(x, name="x")
+        variance = convert_to_tensor(variance, name="variance", dtype_hint=x.dtype)
+        factor = rsqrt(variance + variance_epsilon)
+        factor = factor if scale is None else factor * scale
+        shift = -(factor * mean) if offset is None else offset - factor * mean
+        return add(x * cast(factor, x.dtype), cast(shift, x.dtype), scope)
+
+
+def fused_batch_norm(
+    x: Any,
+    scale: Any,
+    offset: Any,
+    mean: Any = None,
+    variance: Any = None,
+    epsilon: float = 0.001,
+    data_format: str = "NHWC",
+    is_training: bool = True,
+    name: str | None = None,
+    exponential_avg_factor: float = 1.0,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Normalise each channel of images or volumes; return the result, a mean and a variance.
+
+    In training it uses the batch's moments, and returns `mean` and `variance` moved towards the
+    batch's mean and unbiased variance by `exponential_avg_factor`. Otherwise it uses those two.
+    """
+    if (mean is None or variance is None) and not (is_training and exponential_avg_factor == 1):
+        raise ValueError("mean and variance are needed, unless training with a factor of 1")
+    rank = len(data_format)
+    last = is_channels_last(data_format, rank - 2)
+    with name_scope(name, "FusedBatchNorm", [x, scale, offset, mean, variance]):
+        x = convert_to_tensor(x, name="x")
+        check_rank(x._spec.shape, rank, "x")
+        wide = widen(x)
+        axes = [axis for axis in range(rank) if axis != (rank - 1 if last else 1)]
+        used = moments(wide, axes) if is_training else (mean, variance)
+        vectors = [convert_to_tensor(v, wide.dtype) for v in (*used, offset, scale)]
+        for vector, what in zip(vectors, ("mean", "variance", "offset", "scale"), strict=True):
+            check_rank(vector._spec.shape, 1, what)
+        center, spread, offset, scale = (
+            vector if last else shapes.reshape(vector, [-1, *[1] * (rank - 2)])
+            for vector in vectors
+        )
+        y = cast(batch_normalization(wide, center, spread, offset, scale, epsilon), x.dtype)
+        if not is_training:
+            return y, identity(vectors[0]), identity(vectors[1])
+        results = [vectors[0], unbiased(vectors[1], x)]
+        if (factor := exponential_avg_factor) != 1:
+            olds = (convert_to_tensor(old, wide.dtype) for old in (mean, variance))
+            results = [a + (b - a) * factor for a, b in zip(olds, results, strict=True)]
+        return y, results[0], results[1]
+
+
+def unbiased(variance: Tensor, x: Tensor) -> Tensor:
+    """The variances of `x` with Bessel's correction."""
+    count = cast(shapes.size(x) // maximum(shapes.size(variance), 1), variance.dtype)
+    return variance * (count / maximum(count - 1, 1))
+
+
+@register_op("_NeighbourSum")
+class NeighbourSum(Op):
+    """The sum of each element with up to `before` and `after` of its neighbours along `axis`."""
+
+    axis: int
+    before: int
+    after: int
+
+    def infer(self, x: Spec) -> Spec:
+        return Spec(check_kind(FLOAT, x.dtype), x.shape)
+
+    def kernel(self, xp: ArrayModule, x: Array) -> Array:
+        at = normalize_axis(self.axis, x.ndim)
+        length, lead = x.shape[at], (slice(None),) * at
+        axis = Axis(length, self.before + 1 + self.after, 1, 1, self.before, self.after, length)
+        total = x.copy()
+        for index in range(axis.window):
+            if index != self.before:
+                steps, places = axis.tap(index)
+                part = total[(*lead, steps)]
+                part += x[(*lead, places)]
+        return total
+
+    def gradient(self, node: Operation, dy: Tensor) -> Gradients:
+        return [emit(NeighbourSum(self.axis, self.after, self.before), dy)]
+
+
+def local_response(
+    x: Any,
+    before: int,
+    after: int,
+    bias: float,
+    alpha: float,
+    beta: float,
+    axis: int,
+    name: str | None = None,
+) -> Tensor:
+    """`x / (bias + alpha * s) ** beta`, where `s` sums the squares of neighbours along `axis`."""
+    if min(before, after) < 0:
+        raise ValueError(f"the radius cannot be negative; got {min(before, after)}")
+    with name_scope(name, "LRN", [x]) as scope:
+        x = convert_to_tensor(x, name="input")
+        base = bias + alpha * emit(NeighbourSum(axis, int(before), int(after)), x * x)
+        # The two usual powers are several times faster as roots.
+        if beta in (0.5, 0.75):
+            factor = rsqrt(base if beta == 0.5 else base * sqrt(base))
+        else:
+            factor = base**-beta
+        return multiply(x, factor, scope)
+
+
+def local_response_normalization(
+    input: Any,
+    depth_radius: int = 5,
+    bias: float = 1,
+    alpha: float = 1,
+    beta: float = 0.5,
+    name: str | None = None,
+) -> Tensor:
+    """`input / (bias + alpha * s) ** beta`.
+
+    `s` is the sum of squares over the channels, on the last axis, within `depth_radius`.
+    """
+    return local_response(input, depth_radius, depth_radius, bias, alpha, beta, -1, name)

@@ -1,0 +1,1 @@
+"""Convolution and pooling: ops that slide a window over spatial axes."""

@@ -1,0 +1,1 @@
+"""The ops that hold, read and update a variable."""

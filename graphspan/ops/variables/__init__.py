@@ -1,0 +1,1 @@
+"""`Variable`, its initial values, and sharing variables by name."""

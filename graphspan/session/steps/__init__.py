@@ -1,0 +1,1 @@
+"""Running steps for a session: feeds, fetches, futures, traces and errors."""

@@ -1,0 +1,51 @@
+"""Asking the master how it would run a step."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from graphspan import errors
+from graphspan.graph.graph import Graph
+from graphspan.protocol import messages
+from graphspan.protocol.placement import Dims, Forecast
+from graphspan.session.options.auto_placement import profile_of
+from graphspan.session.steps.blame import blame
+from graphspan.session.steps.remote import RemoteSession
+from graphspan.session.steps.signature import StepKind
+from graphspan.tracing.cost_model import CostModel
+from graphspan.tracing.plan import DeviceLoad, NodePlacement, Plan, PlannedTransfer, Prediction
+
+
+def explain(
+    remote: RemoteSession,
+    graph: Graph,
+    kind: StepKind,
+    values: Iterable[Any],
+    cost_model: CostModel | None,
+) -> Plan:
+    """Plan a step without running it. Of the `values` of its feeds, only the shapes matter."""
+    shapes = tuple(map(_shape, values))
+    try:
+        [rows, transfers, fields], _ = remote.request(
+            messages.EXPLAIN, kind.signature, shapes, profile_of(cost_model)
+        )
+    except errors.OpError as error:
+        raise blame(error, graph) from None
+    placements = []
+    for node_id, device, reason in rows:
+        node = graph._nodes[node_id]
+        placements.append(
+            NodePlacement(node.name, node.type, node.device, device, reason, node._origin_text)
+        )
+    forecast = Forecast(*fields)
+    loads = tuple(DeviceLoad(*device) for device in forecast.devices)
+    prediction = Prediction(**{**forecast._asdict(), "devices": loads})
+    return Plan(placements, [PlannedTransfer(*transfer) for transfer in transfers], prediction)
+
+
+def _shape(value: Any) -> Dims | None:
+    try:
+        return None if value is None else tuple(np.shape(value))
+    except ValueError:  # Ragged. Running the step says so.
+        return None

@@ -1,0 +1,105 @@
+"""Running one step of a session, with whatever its options ask for."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from graphspan import errors
+from graphspan.graph.graph import Graph
+from graphspan.protocol import messages
+from graphspan.protocol.client import Watch
+from graphspan.session.options.config import ConfigProto, RunMetadata, RunOptions, timeout_s
+from graphspan.session.steps.blame import blame
+from graphspan.session.steps.describe import partition_graphs
+from graphspan.session.steps.explain import explain
+from graphspan.session.steps.observer import Observer
+from graphspan.session.steps.probe import Probe
+from graphspan.session.steps.remote import RemoteSession
+from graphspan.session.steps.signature import StepKind
+from graphspan.tracing.cost_model import CostModel
+from graphspan.tracing.plan import Plan
+from graphspan.tracing.step_stats import StepStats
+
+
+class StepRunner:
+    """The part of a `Session` behind its arguments. Safe on any number of threads."""
+
+    def __init__(self, graph: Graph, remote: RemoteSession, config: ConfigProto) -> None:
+        self.observer = Observer(config.graph_options)
+        self._graph = graph
+        self._remote = remote
+        self._timeout_s = timeout_s(config.operation_timeout_in_ms)
+        self._infer_shapes = config.graph_options.infer_shapes
+        self._schedules = config.graph_options.enable_recv_scheduling
+        self._logged: set[str] | None = set() if config.log_device_placement else None
+        self._plain = not self.observer.active and self._logged is None
+
+    def kind(self, fetches: Iterable[Any], feed_keys: Iterable[Any]) -> StepKind:
+        """Raises TypeError or ValueError for what cannot be fetched or fed."""
+        kind = StepKind(self._graph, fetches, feed_keys)
+        kind.history = self.observer.history(tuple(map(frozenset, kind.signature)))
+        return kind
+
+    def run(
+        self,
+        kind: StepKind,
+        checked: Iterable[Any],
+        options: RunOptions | None,
+        metadata: RunMetadata | None,
+        watch: Watch | None,
+    ) -> list[Any]:
+        """Return a result for each fetch. `checked` yields `feed_array` of each fed value."""
+        try:
+            if options is not None or metadata is not None or not self._plain:
+                return self._run_with(kind, checked, options or RunOptions(), metadata, watch)
+            feeds = list(checked)
+            next(kind.history.numbers)
+            arrays = self._remote.run(kind.plain, feeds, self._timeout_s, None, watch)
+            return kind.results(arrays, feeds)
+        except errors.OpError as error:
+            raise blame(error, self._graph) from None
+
+    def _run_with(
+        self,
+        kind: StepKind,
+        checked: Iterable[Any],
+        options: RunOptions,
+        metadata: RunMetadata | None,
+        watch: Watch | None,
+    ) -> list[Any]:
+        probe = Probe()
+        if metadata is not None:  # Also if the step fails.
+            metadata.partition_graphs = []
+            metadata.step_stats, metadata.cost_graph = StepStats(), CostModel()
+        feeds = list(checked)
+        number = next(kind.history.numbers)
+        if self._logged is not None and kind.plain.plan_id is None and kind.traced.plan_id is None:
+            self._log_placement(kind, feeds, self._logged)
+        limit_s = timeout_s(options.timeout_in_ms) if options.timeout_in_ms else self._timeout_s
+        wanted = self.observer.wanted(number, options.trace_level != RunOptions.NO_TRACE)
+        variant = kind.traced if any(wanted) else kind.plain
+        arrays = self._remote.run(variant, feeds, limit_s, probe if any(wanted) else None, watch)
+        stats, model = StepStats(), None
+        if any(wanted):
+            measured = probe.take(number, self._graph, feeds, arrays)
+            stats, model = self.observer.take(measured, kind.history, wanted)
+        if model is not None and self._schedules and not kind.measured:
+            kind.use_costs(model())
+        if metadata is not None:
+            metadata.step_stats = stats
+            if model is not None:
+                metadata.cost_graph = model()
+            if options.output_partition_graphs:
+                _, task_plans = self._remote.request(messages.DESCRIBE, *variant.key)
+                metadata.partition_graphs = partition_graphs(task_plans, self._infer_shapes)
+        return kind.results(arrays, feeds)
+
+    def explain(self, kind: StepKind, values: Iterable[Any]) -> Plan:
+        """Plan a step without running it."""
+        model = self.observer.cost_model
+        return explain(self._remote, self._graph, kind, values, None if model is None else model())
+
+    def _log_placement(self, kind: StepKind, feeds: list[Any], logged: set[str]) -> None:
+        for node in self.explain(kind, feeds).nodes:
+            if node.name not in logged:
+                logged.add(node.name)
+                print(node)

@@ -1,0 +1,120 @@
+"""What a session works out once for each set of fetches and feeds."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from graphspan.graph.graph import Graph
+from graphspan.graph.indexed_slices import IndexedSlices, IndexedSlicesValue
+from graphspan.graph.region import scopes_of
+from graphspan.graph.tensor import Operation, Tensor
+from graphspan.ops.control.control_flow import If
+from graphspan.protocol.settings import MeasuredCosts
+from graphspan.session.steps.blame import created_at
+from graphspan.session.steps.observer import History
+from graphspan.session.steps.probe import TracedPlan
+from graphspan.tracing.cost_model import CostModel
+
+
+class Variant:
+    """One of the plans for a kind of step."""
+
+    def __init__(self, key: tuple[Any, ...]) -> None:
+        self.key = key
+        # The master's id for the plan, until the master says that it is stale.
+        self.plan_id: int | None = None
+        self.tracing: TracedPlan | None = None
+
+
+class StepKind:
+    """Resolves names, drops duplicates, and maps the master's results back to the fetches."""
+
+    history: History
+
+    def __init__(self, graph: Graph, fetches: Iterable[Any], feed_keys: Iterable[Any]) -> None:
+        """Raises TypeError or ValueError for what cannot be fetched or fed."""
+        self.feeds = [_feed(graph, key) for key in feed_keys]
+        fed = {tensor: index for index, tensor in enumerate(self.feeds)}
+        if len(fed) < len(self.feeds):
+            twice = next(t for index, t in enumerate(self.feeds) if fed[t] != index)
+            raise ValueError(f"{twice.name!r} is fed twice")
+        elements: list[Tensor | Operation] = []
+        # Where the parts of each IndexedSlices start and stop among the elements, last first.
+        self._sparse: list[slice] = []
+        for fetch in fetches:
+            parts = fetch._components() if isinstance(fetch, IndexedSlices) else [fetch]
+            if len(parts) > 1:
+                self._sparse.insert(0, slice(len(elements), len(elements) + len(parts)))
+            elements += [_fetch(graph, part) for part in parts]
+        unique = dict.fromkeys(elements)
+        computed = [e for e in unique if isinstance(e, Tensor) and e not in fed]
+        # A fetch that is fed never leaves the client.
+        self._echoed = [fed[e] for e in unique if isinstance(e, Tensor) and e in fed]
+        returned = [*computed, *(self.feeds[index] for index in self._echoed)]
+        slots: dict[Any, int] = {tensor: index for index, tensor in enumerate(returned)}
+        self._slots = [slots.get(element) for element in elements]
+        self.signature = (
+            tuple(tensor._ref for tensor in self.feeds),
+            tuple(tensor._ref for tensor in computed),
+            tuple(e._id for e in unique if isinstance(e, Operation)),
+        )
+        self.measured = False
+        self._plan_with(MeasuredCosts())
+
+    def _plan_with(self, costs: MeasuredCosts) -> None:
+        self.plain = Variant((self.signature, False, costs))
+        self.traced = Variant((self.signature, True, costs))
+
+    def use_costs(self, model: CostModel) -> None:
+        """Have later steps planned with these costs. It is done once, as planning takes time."""
+        nodes = tuple((node.name, node.compute_cost / 1e6) for node in model.node)
+        links = tuple((link.source, link.target, link.bytes_per_s) for link in model.link)
+        tensors = tuple(
+            (node.name, index, output.size)
+            for node in model.node
+            for index, output in enumerate(node.output_info)
+            if output.size  # Not a node that did not run.
+        )
+        self.measured = True
+        self._plan_with(MeasuredCosts(nodes, tensors, links))
+
+    def results(self, arrays: list[Any], feeds: Sequence[Any]) -> list[Any]:
+        """A value for each fetch: an array, a scalar for rank 0, or None for an operation."""
+        for index in self._echoed:
+            arrays.append(feeds[index].copy())
+        values = [
+            None if slot is None else arrays[slot] if arrays[slot].ndim else arrays[slot][()]
+            for slot in self._slots
+        ]
+        for parts in self._sparse:
+            values[parts] = [IndexedSlicesValue(*[*values[parts], None][:3])]
+        return values
+
+
+def _fetch(graph: Graph, fetch: Any) -> Tensor | Operation:
+    try:
+        element = graph.as_graph_element(fetch)
+    except TypeError as error:
+        raise TypeError(f"cannot fetch {fetch!r}: {error}") from None
+    except (KeyError, ValueError) as error:
+        raise ValueError(f"cannot fetch {fetch!r}: {error.args[0]}") from None
+    node = element.op if isinstance(element, Tensor) else element
+    if node._arm is not None:
+        raise ValueError(
+            f"cannot fetch {element.name!r}, which is inside a cond, loop or dataset function; "
+            f"return it from there, and fetch the result\n{created_at(node)}"
+        )
+    return element
+
+
+def _feed(graph: Graph, key: Any) -> Tensor:
+    try:
+        tensor = graph.as_graph_element(key, allow_operation=False)
+    except (KeyError, TypeError, ValueError) as error:
+        raise TypeError(f"cannot feed {key!r}: {error.args[0]}") from None
+    assert isinstance(tensor, Tensor)
+    if any(not isinstance(arm.owner._op, If) for arm in scopes_of(tensor.op._arm)):
+        raise ValueError(
+            f"cannot feed {tensor.name!r}, which is inside a while_loop or a dataset function; "
+            f"make it outside\n{created_at(tensor.op)}"
+        )
+    return tensor

@@ -1,0 +1,1 @@
+"""Sessions that call hooks, and recover from the loss of a task."""

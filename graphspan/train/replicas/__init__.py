@@ -1,0 +1,1 @@
+"""Training with several clients: their places in a cluster, and synchronous updates."""

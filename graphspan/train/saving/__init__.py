@@ -1,0 +1,1 @@
+"""Saving variables, and opening a session in which they are restored or initialised."""

@@ -1,0 +1,1 @@
+"""Admitting only the holders of the token."""

@@ -1,0 +1,1 @@
+"""Messages as frames of bytes, and the interface that every transport offers."""

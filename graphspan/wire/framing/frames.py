@@ -1,0 +1,65 @@
+"""The format of a connection after its handshake: frames of a kind, a length and a body.
+
+MESSAGE  msgpack `(message, tensors)`, where each tensor is `(dtype code, shape, payload)` and the
+         payload is one of:
+           bytes                       the elements themselves, for a small tensor;
+           (segment, offset, lease)    where they are in shared memory;
+           None                        they follow in CHUNK frames.
+         The payload of a string tensor is a uint8 tensor that holds a msgpack list.
+CHUNK    The next bytes of the one message that is incomplete. Complete messages may come between
+         chunks, so that a request or an abort never waits behind a large tensor.
+SEGMENT  A segment's id. Its descriptor comes as ancillary data.
+RELEASE  Leases that the receiver of a tensor no longer needs.
+RETIRE   The same, but it passed them on to a peer that was lost, and may still be reading.
+FORGET   Segments that their owner has freed.
+OFFER    msgpack `(offer, bytes, message)`, for a message whose chunks wait until they are wanted.
+WANT     Offers that the receiver takes now.
+DECLINE  Offers that it never will.
+MAILBOX  Nothing, and the descriptor of a `Mailbox` that later frames may come through.
+"""
+
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphspan.wire.memory.pool import SMALL_BYTES
+
+Message = tuple[Any, ...]
+Arrays = Sequence[Any]
+
+MESSAGE, CHUNK, SEGMENT, RELEASE, RETIRE, FORGET, OFFER, WANT, DECLINE, MAILBOX = range(10)
+
+PREFIX = struct.Struct("<BI")
+
+CHUNK_BYTES = 2 << 20
+# Once a message holds this much in small tensors, the others follow in chunks.
+MAX_INLINE_BYTES = 32 * SMALL_BYTES
+# On a link that asks first, this many bytes in chunks are worth the round trip of an offer.
+OFFERED_BYTES = 512 << 10
+
+# The position is the dtype code, so new ones go at the end.
+DTYPES: dict[int, np.dtype[Any]] = dict(
+    enumerate(
+        map(np.dtype, ("O", "?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"))
+    )
+)
+CODES = {dtype: code for code, dtype in DTYPES.items()}
+STRINGS = 0
+
+
+def unpacked(tensor: Any) -> NDArray[Any]:
+    """Return an array for what a relaying link delivered, which leaves small tensors packed."""
+    if type(tensor) is tuple:
+        code, shape, data = tensor
+        if code == STRINGS:
+            raise ProtocolError("a string tensor is not packed like the others")
+        return np.ndarray(shape, DTYPES[code], data)
+    array: NDArray[Any] = tensor
+    return array
+
+
+class ProtocolError(Exception):
+    """The peer sent something that is not the protocol."""

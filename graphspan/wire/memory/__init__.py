@@ -1,0 +1,1 @@
+"""Private and shared memory for tensors and small messages."""

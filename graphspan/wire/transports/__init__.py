@@ -1,0 +1,1 @@
+"""Links over sockets or within one process, and the heartbeats that watch them."""

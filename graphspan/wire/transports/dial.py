@@ -1,0 +1,116 @@
+"""Opening an authenticated connection."""
+
+import contextlib
+import hmac
+import os
+import socket
+import struct
+import time
+from typing import Any
+
+from graphspan import errors
+from graphspan.wire.address import Address, tune
+from graphspan.wire.auth import handshake
+from graphspan.wire.auth.token import load_token, token_path
+from graphspan.wire.memory.buffers import CAN_SHARE
+
+
+class DialledSocket(socket.socket):
+    """A socket that has passed the handshake, and remembers how to reach its peer again."""
+
+    address: Address
+    token: str
+    local_name: bytes
+    heartbeat_timeout_s: float
+
+
+def dial(
+    address: Address,
+    token: str | None = None,
+    *,
+    prefer_local: bool = True,
+    timeout_s: float = handshake.TIMEOUT_S,
+    for_beats: bool = False,
+) -> DialledSocket:
+    """Connect and shake hands, with this user's token by default. Blocks.
+
+    With `prefer_local`, return a Unix socket if the listener's can be reached. Trying is the only
+    sure test for one host: containers can share an address without sharing anything else.
+
+    Raises UnavailableError, UnauthenticatedError, or FailedPreconditionError for another version.
+    """
+    try:
+        remote = _open(address, None, token, timeout_s, for_beats)
+    except OSError as error:
+        raise errors.UnavailableError(
+            message=f"cannot reach {address}: {error.strerror or error}. "
+            "Check the address, and that the cluster is running."
+        ) from None
+    with contextlib.ExitStack() as unused:
+        unused.enter_context(remote)
+        if prefer_local and CAN_SHARE:
+            with contextlib.suppress(OSError):
+                return _open(address, remote.local_name, remote.token, timeout_s, for_beats)
+        unused.pop_all()
+    return remote
+
+
+def _open(
+    address: Address, local_name: bytes | None, token: str | None, timeout_s: float, for_beats: bool
+) -> DialledSocket:
+    def attempt() -> DialledSocket:
+        with contextlib.ExitStack() as failed:
+            if local_name is None:
+                connected = socket.create_connection(address, timeout_s).detach()
+                sock = failed.enter_context(DialledSocket(fileno=connected))
+                sock.settimeout(timeout_s)
+                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            else:
+                sock = failed.enter_context(DialledSocket(socket.AF_UNIX))
+                sock.settimeout(timeout_s)
+                sock.connect(handshake.local_address(local_name))
+            sock.address = address
+            _shake_hands(sock, token, for_beats)
+            tune(sock, sock.heartbeat_timeout_s)
+            failed.pop_all()
+        return sock
+
+    began = time.monotonic()
+    try:
+        return attempt()
+    except ConnectionError:
+        if time.monotonic() - began < handshake.TIMEOUT_S:
+            raise
+    # This process stalled, on the GIL for example, until the listener gave up on it.
+    return attempt()
+
+
+def _shake_hands(sock: DialledSocket, token: str | None, for_beats: bool) -> None:
+    magic, version, theirs = _receive(sock, handshake.GREETING)
+    if magic != handshake.MAGIC:
+        raise ConnectionError("what listens there is not graphspan")
+    if version != handshake.VERSION:
+        raise errors.FailedPreconditionError(
+            message=f"{sock.address} speaks protocol version {version}, and this process version "
+            f"{handshake.VERSION}; install the same graphspan on both"
+        )
+    sock.token = token = token or load_token()
+    ours = os.urandom(handshake.NONCE_BYTES)
+    proof = handshake.proof(token, b"dialler", theirs, ours)
+    sock.sendall(handshake.ANSWER.pack(handshake.MAGIC, handshake.VERSION, ours, proof, for_beats))
+    accepted, proof, sock.local_name, sock.heartbeat_timeout_s = _receive(sock, handshake.WELCOME)
+    expected = handshake.proof(token, b"listener", theirs, ours)
+    if not accepted or not hmac.compare_digest(proof, expected):
+        raise errors.UnauthenticatedError(
+            message=f"{sock.address} has another token. Get it from the user who started the "
+            f"cluster, and put it in GRAPHSPAN_TOKEN or {token_path()}."
+        )
+
+
+def _receive(sock: socket.socket, layout: struct.Struct) -> tuple[Any, ...]:
+    data = b""
+    while len(data) < layout.size:
+        if not (more := sock.recv(layout.size - len(data))):
+            raise ConnectionResetError("the connection was closed during the handshake")
+        data += more
+    return layout.unpack(data)

@@ -1,0 +1,136 @@
+"""A `Channel` over a TCP or Unix socket. The caller's own thread writes and reads."""
+
+import contextlib
+import math
+import select
+import socket
+import time
+from collections.abc import Callable
+from typing import Any
+
+from graphspan.wire.framing.frames import Arrays, Message
+from graphspan.wire.framing.link import Handler, Offer, accept_offer, ignore
+from graphspan.wire.framing.reader import Reader
+from graphspan.wire.framing.writer import Writer
+from graphspan.wire.loop.spin import Spinner
+from graphspan.wire.memory.mailbox import POSTED, TAKEN
+from graphspan.wire.memory.pool import BufferPool
+from graphspan.wire.transports import heartbeat
+from graphspan.wire.transports.dial import DialledSocket
+
+
+class SocketChannel:
+    """See `Channel`. A call that has to wait for long listens for the master's heartbeats."""
+
+    def __init__(self, sock: DialledSocket, pool: BufferPool) -> None:
+        self._socket = sock
+        self._pool = pool
+        self._writer = Writer(sock, pool, self._note_notice)
+        self._reader = Reader(sock, self._writer, self, pool)
+        self._reply: tuple[Message, list[Any]] | None = None
+        self._has_notices = False
+        self._pulse: heartbeat.Pulse | None = None
+        self._slice_s = sock.heartbeat_timeout_s / heartbeat.SLICES
+        self._readable, self._writable = select.poll(), select.poll()
+        self._readable.register(sock, select.POLLIN)
+        self._writable.register(sock, select.POLLOUT)
+        self._spinner = Spinner(self._has_input)
+        self.on_message: Handler = self._take_reply
+        self.on_offer: Callable[[Offer], None] = accept_offer
+        self.on_sent: Callable[[], None] | None = None
+        self.on_notice: Callable[[Message], None] = ignore
+        sock.setblocking(False)
+
+    def call(
+        self, message: Message, arrays: Arrays = (), timeout_s: float | None = None
+    ) -> tuple[Message, list[Any]]:
+        deadline = None if timeout_s is None else time.monotonic() + max(timeout_s, 1e-3)
+        reader = self._reader
+        if not (reader.mailbox_open or reader.mailbox is None or self._spinner.waits_to_skip):
+            reader.open_mailbox()
+        if not self._writer.write(message, arrays, True, True):
+            self._flush(deadline)
+        if self.on_sent is not None:
+            self.on_sent()
+        if not self._spinner.spin():
+            self._wait_for_input(deadline)
+        while True:
+            try:  # noqa: SIM105 - `suppress` takes as long as the read.
+                reader.read()
+            except BlockingIOError:
+                pass
+            if (reply := self._reply) is not None:
+                break
+            self._wait_for_input(deadline)
+        self._reply = None
+        if self._has_notices:
+            # Ends the leases on what was copied out, so a variable can be updated in place again.
+            self._has_notices = False
+            self._flush(deadline)
+        if self._pulse is not None:
+            self._end_pulse()
+        return reply
+
+    def _has_input(self) -> object:
+        box = self._reader.mailbox
+        has_mail = box is not None and box.counts[POSTED] > box.counts[TAKEN]
+        return has_mail or self._readable.poll(0)
+
+    def _wait_for_input(self, deadline: float | None) -> None:
+        if not (self._reader.mailbox_open and self._reader.shut_mailbox()):
+            self._wait(self._readable, deadline)
+
+    def note_progress(self) -> None:
+        """See `Receiver`. Heartbeats tell whether the rest will come."""
+
+    def _note_notice(self) -> None:
+        self._has_notices = True
+
+    def _take_reply(self, message: Message, arrays: list[Any]) -> None:
+        if message[0] < 0:
+            self.on_notice(message)
+        else:
+            self._reply = message, [a if a.flags.writeable else self._pool.copy(a) for a in arrays]
+
+    def _flush(self, deadline: float | None) -> None:
+        while not self._writer.flush():
+            self._wait(self._writable, deadline)
+
+    def _wait(self, ready: "select.poll", deadline: float | None) -> None:
+        if deadline is None:
+            if ready.poll(1000 * self._slice_s):
+                return
+        elif ready.poll(1000 * min(self._slice_s, _time_left_s(deadline))):
+            return
+        if self._pulse is None:
+            sock = self._socket
+            self._pulse = heartbeat.Pulse(
+                sock.address, sock.token, sock.heartbeat_timeout_s, heartbeat.BY_CLIENT
+            )
+        while not self._pulse.wait(ready, _time_left_s(deadline)):
+            pass
+
+    def _end_pulse(self) -> None:
+        pulse, self._pulse = self._pulse, None
+        if pulse is not None:
+            pulse.close()
+
+    def interrupt(self) -> None:
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self._socket.close()
+        self._end_pulse()
+        self._writer.close()
+        self._reader.close()
+        # Both refer to us, and a cycle would keep the buffers.
+        self.on_message, self._spinner = ignore, Spinner(ignore)
+
+
+def _time_left_s(deadline: float | None) -> float:
+    if deadline is None:
+        return math.inf
+    if (left_s := deadline - time.monotonic()) <= 0:
+        raise TimeoutError
+    return left_s

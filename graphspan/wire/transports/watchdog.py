@@ -1,0 +1,180 @@
+"""The small process that answers the door, and sends heartbeats, for a master or a worker.
+
+It has a GIL of its own, so a kernel that holds its parent's delays neither. It shakes hands with
+each caller and passes on those that have the token, so no byte from anyone else reaches its parent.
+It beats for as long as its parent is alive and not stopped.
+
+It imports only the standard library and the two modules below, and ends with its parent.
+"""
+
+import collections
+import contextlib
+import hmac
+import json
+import os
+import select
+import signal
+import socket
+import time
+from typing import NamedTuple
+
+from graphspan.wire.address import tune
+from graphspan.wire.auth import handshake
+
+BEATS_PER_TIMEOUT = 10
+# Beyond this many callers that have yet to prove themselves, the earliest is dropped.
+MAX_STRANGERS = 512
+
+_MAX_ADMITTED = 4096
+_LONGEST_SLEEP_S = 0.5
+_RETRY_S = 0.01
+_MAX_SETTINGS_BYTES = 1 << 17
+
+
+class Settings(NamedTuple):
+    """The first message from the parent. The listening sockets come with it."""
+
+    parent: int
+    token: str
+    local_name: str
+    heartbeat_timeout_s: float
+    handshake_timeout_s: float
+
+
+class _Stranger(NamedTuple):
+    socket: socket.socket
+    deadline: float
+    nonce: bytes
+    answer: bytearray
+
+
+class _Watchdog:
+    def __init__(self, control: socket.socket, servers: list[int], settings: Settings) -> None:
+        self._control = control
+        self._settings = settings
+        self._servers = {descriptor: socket.socket(fileno=descriptor) for descriptor in servers}
+        self._strangers: dict[int, _Stranger] = {}  # Earliest first.
+        self._admitted: collections.deque[socket.socket] = collections.deque()
+        self._observers: dict[int, socket.socket] = {}
+        self._epoll = select.epoll()
+        for sock in (control, *self._servers.values()):
+            sock.setblocking(False)
+            self._epoll.register(sock, select.EPOLLIN)
+
+    def run(self) -> None:
+        next_beat = 0.0
+        # A fork of the parent can keep the control socket open, so watch the parent as well.
+        while os.getppid() == self._settings.parent:
+            longest_s = _RETRY_S if self._admitted else _LONGEST_SLEEP_S
+            sleep_s = min(max(next_beat - time.monotonic(), 0), longest_s)
+            for descriptor, _ in self._epoll.poll(sleep_s):
+                if descriptor == self._control.fileno():
+                    return
+                if descriptor in self._servers:
+                    self._greet(self._servers[descriptor])
+                elif descriptor in self._strangers:
+                    self._hear(self._strangers[descriptor])
+                elif descriptor in self._observers:
+                    self._observers.pop(descriptor).close()  # All that they ever do is hang up.
+            self._hand_over()
+            now = time.monotonic()
+            self._drop_strangers(now)
+            if now >= next_beat:
+                next_beat = now + self._beat()
+
+    def _greet(self, server: socket.socket) -> None:
+        try:
+            sock, _ = server.accept()
+        except (BlockingIOError, ConnectionError):
+            return
+        except OSError:
+            time.sleep(_RETRY_S)  # Out of descriptors. The caller stays queued.
+            return
+        deadline = time.monotonic() + self._settings.handshake_timeout_s
+        stranger = _Stranger(sock, deadline, os.urandom(handshake.NONCE_BYTES), bytearray())
+        self._strangers[sock.fileno()] = stranger
+        self._epoll.register(sock, select.EPOLLIN)
+        try:
+            sock.setblocking(False)
+            tune(sock, self._settings.heartbeat_timeout_s)
+            sock.send(handshake.GREETING.pack(handshake.MAGIC, handshake.VERSION, stranger.nonce))
+        except OSError:
+            self._release(stranger).close()
+
+    def _hear(self, stranger: _Stranger) -> None:
+        answer = stranger.answer
+        try:
+            more = stranger.socket.recv(handshake.ANSWER.size - len(answer))
+            answer += more
+            plausible = more and handshake.MAGIC.startswith(answer[: len(handshake.MAGIC)])
+            if plausible and len(answer) < handshake.ANSWER.size:
+                return
+            admitted = plausible and self._judge(stranger)
+        except BlockingIOError:
+            return
+        except OSError:
+            admitted = False
+        sock = self._release(stranger)
+        if admitted and handshake.ANSWER.unpack(answer)[-1]:
+            self._observers[sock.fileno()] = sock
+            self._epoll.register(sock, select.EPOLLIN)
+        elif admitted and len(self._admitted) < _MAX_ADMITTED:
+            self._admitted.append(sock)
+        else:
+            sock.close()
+
+    def _judge(self, stranger: _Stranger) -> bool:
+        _, version, theirs, their_proof, _ = handshake.ANSWER.unpack(stranger.answer)
+        _, token, local_name, timeout_s, _ = self._settings
+        expected = handshake.proof(token, b"dialler", stranger.nonce, theirs)
+        if version != handshake.VERSION or not hmac.compare_digest(their_proof, expected):
+            stranger.socket.send(handshake.WELCOME.pack(False, b"", b"", 0))
+            return False
+        proof = handshake.proof(token, b"listener", stranger.nonce, theirs)
+        name = bytes.fromhex(local_name)
+        stranger.socket.send(handshake.WELCOME.pack(True, proof, name, timeout_s))
+        return True
+
+    def _release(self, stranger: _Stranger) -> socket.socket:
+        del self._strangers[stranger.socket.fileno()]
+        self._epoll.unregister(stranger.socket)
+        return stranger.socket
+
+    def _drop_strangers(self, now: float) -> None:
+        while self._strangers:
+            earliest = next(iter(self._strangers.values()))
+            if earliest.deadline > now and len(self._strangers) <= MAX_STRANGERS:
+                return
+            self._release(earliest).close()
+
+    def _hand_over(self) -> None:
+        with contextlib.suppress(OSError):  # The parent is busy, and its queue is full.
+            while self._admitted:
+                socket.send_fds(self._control, [b"."], [self._admitted[0].fileno()])
+                self._admitted.popleft().close()
+
+    def _beat(self) -> float:
+        """Return how long it is until the next one."""
+        if self._observers and _is_stopped(self._settings.parent):
+            # Once it goes on it soon has new steps, which a peer that gave up later would fail.
+            return _RETRY_S
+        for sock in self._observers.values():
+            with contextlib.suppress(OSError):
+                sock.send(b".")
+        return self._settings.heartbeat_timeout_s / BEATS_PER_TIMEOUT
+
+
+def _is_stopped(pid: int) -> bool:
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            return file.read().rpartition(b")")[2].split()[0] in (b"T", b"t")
+    except OSError:
+        return False
+
+
+def main(control_descriptor: int) -> None:
+    """Serve until the parent closes its end of the control socket, or dies."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    control = socket.socket(fileno=control_descriptor)
+    settings, servers, _, _ = socket.recv_fds(control, _MAX_SETTINGS_BYTES, 2)
+    _Watchdog(control, servers, Settings(*json.loads(settings))).run()

@@ -1,0 +1,1 @@
+"""The passes that turn a graph into a partition for each device."""

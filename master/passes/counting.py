@@ -1,0 +1,58 @@
+"""Loops that only count. Each device can count for itself, and need not be sent the predicate.
+
+That takes a message off the critical path of every iteration.
+"""
+
+from collections.abc import Mapping
+
+from graphspan.graph.node import Node
+from graphspan.graph.region import BODY, CONDITION
+from graphspan.graph.types import dtypes
+from graphspan.graph.types.spec import Spec
+from graphspan.master.passes.order import Blocks
+from graphspan.ops.control.control_flow import LoopVariable, NextIteration
+
+# On scalar integers and bools, these cannot fail, and give the same on every device.
+_COUNTING_OPS = frozenset(
+    {
+        *("LoopVariable", "NextIteration", "LoopCond", "Const", "Identity"),
+        *("AddV2", "Sub", "Mul", "Minimum", "Maximum"),
+        *("Less", "LessEqual", "Greater", "GreaterEqual", "Equal", "NotEqual"),
+        *("LogicalAnd", "LogicalOr", "LogicalNot"),
+    }
+)
+# Every device repeats them in every iteration.
+_MAX_NODES = 16
+
+
+def counting_nodes(test: Node, blocks: Blocks, by_id: Mapping[int, Node]) -> list[Node] | None:
+    """All the nodes of a loop that its LoopCond `test` follows from, in their order.
+
+    None if one of them does more than count on the test's device, or has to wait for anything.
+    """
+    assert test.arm is not None
+    arms = (test.arm[0], CONDITION), (test.arm[0], BODY)
+    updates = {n.op.variable: n for n in blocks[arms[1]] if isinstance(n.op, NextIteration)}
+    found, pending = set(), [test]
+    while pending:
+        node = pending.pop()
+        if node.id in found:
+            continue
+        found.add(node.id)
+        if node.op.type not in _COUNTING_OPS or node.controls or node.device != test.device:
+            return None
+        if isinstance(node.op, LoopVariable):
+            pending.append(updates[node.id])
+        for source_id, output in node.inputs:
+            source = by_id[source_id]
+            if not _is_count(source.outputs[output]):
+                return None
+            if source.device and source.arm in arms:
+                pending.append(source)
+    if len(found) > _MAX_NODES:
+        return None
+    return [node for arm in arms for node in blocks[arm] if node.id in found]
+
+
+def _is_count(spec: Spec) -> bool:
+    return spec.shape == () and (spec.dtype.is_integer or spec.dtype is dtypes.bool)

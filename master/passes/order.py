@@ -1,0 +1,123 @@
+"""The one order of a step's nodes, from which every partition takes its own."""
+
+import collections
+import heapq
+from collections.abc import Iterator, Mapping, Sequence
+
+from graphspan import errors
+from graphspan.graph.node import ArmId, Node
+from graphspan.ops.control.control_flow import Exit, If, Merge, While
+from graphspan.protocol.messages import node_error
+
+# The ordered nodes of each arm, and under None those of the top level.
+Blocks = dict[ArmId | None, list[Node]]
+
+# The ops that own arms, and those that carry an owner's results out of them.
+OWNERS, RESULTS = (If, While), (Merge, Exit)
+
+
+def order(nodes: Sequence[Node], turns: Mapping[str, int] | None = None) -> Blocks:
+    """Sort placed nodes topologically. A branch or loop counts as one node of the level around it.
+
+    A partition runs in a straight line, and a Recv holds up everything behind it. So nodes come in
+    the order in which their last remote input is sent: first all that need none. Ties keep the
+    order in which the user made them. With `turns`, by name, they come in those instead, and a
+    node that has none comes as soon as it can.
+    """
+    if not turns and _needs_no_sorting(nodes):
+        return collections.defaultdict(list, {None: list(nodes)})
+    given = _turns(nodes, turns) if turns else None
+    successors, blockers = edges(nodes)
+    ready: dict[ArmId | None, list[tuple[int, int]]] = {}
+    for index, node in enumerate(nodes):
+        heap = ready.setdefault(node.arm, [])
+        if not blockers[index]:
+            heap.append((given[index] if given else -1, index))
+    # A branch or loop may span devices, so count it as remote to everything.
+    places = [node.id if isinstance(node.op, OWNERS) else node.device for node in nodes]
+    arrival = [-1] * len(nodes)
+    blocks: Blocks = collections.defaultdict(list)
+    for arm, heap in ready.items():
+        block = blocks[arm]
+        heapq.heapify(heap)
+        while heap:
+            after, index = heapq.heappop(heap)
+            for user in successors[index]:
+                remote = places[index] not in (places[user], "")
+                arrival[user] = max(arrival[user], len(block) if remote else after)
+                blockers[user] -= 1
+                if not blockers[user]:
+                    heapq.heappush(heap, ((given or arrival)[user], user))
+            block.append(nodes[index])
+    if any(blockers):
+        raise _cycle([node for node, count in zip(nodes, blockers, strict=True) if count])
+    return blocks
+
+
+def _needs_no_sorting(nodes: Sequence[Node]) -> bool:
+    """Earlier stages keep each node after its sources, so only transfers and arms can move one."""
+    if len({node.device for node in nodes} - {""}) > 1:
+        return False
+    return not any(node.arm is not None or isinstance(node.op, OWNERS) for node in nodes)
+
+
+def _turns(nodes: Sequence[Node], turns: Mapping[str, int]) -> list[int]:
+    """A branch or loop takes the turn of its first node."""
+    first: dict[int, int] = {}
+    result = []
+    for node in reversed(nodes):
+        turn = first.get(node.id, turns.get(node.name, -1))
+        if node.arm is not None and turn >= 0:
+            first[node.arm[0]] = min(turn, first.get(node.arm[0], turn))
+        result.append(turn)
+    return result[::-1]
+
+
+def edges(nodes: Sequence[Node]) -> tuple[list[list[int]], list[int]]:
+    """Each node's successors and number of predecessors, by index, within its own arm."""
+    index_of = {node.id: index for index, node in enumerate(nodes)}
+    owners = [-1 if node.arm is None else index_of[node.arm[0]] for node in nodes]
+    depths: list[int] = []
+    for owner in owners:
+        depths.append(0 if owner < 0 else depths[owner] + 1)
+    successors: list[list[int]] = [[] for _ in nodes]
+    blockers = [0] * len(nodes)
+    for index, node in enumerate(nodes):
+        sources = [source for source, _ in node.inputs]
+        sources += node.controls
+        if isinstance(node.op, RESULTS):
+            sources.append(node.op.owner)
+        for source in sources:
+            before, after = index_of[source], index
+            while nodes[before].arm != nodes[after].arm:
+                if depths[before] >= depths[after]:
+                    before = owners[before]
+                else:
+                    after = owners[after]
+            if before != after:
+                successors[before].append(after)
+                blockers[after] += 1
+    return successors, blockers
+
+
+def as_run(blocks: Blocks) -> list[Node]:
+    """All nodes in one list. Those without a device come first: a use may precede their turn."""
+    return sorted(_flattened(blocks), key=lambda node: bool(node.device or node.inputs))
+
+
+def _flattened(blocks: Blocks, arm: ArmId | None = None) -> Iterator[Node]:
+    """The nodes in the order in which they run, with each branch or loop before its arms."""
+    for node in blocks.get(arm, ()):
+        yield node
+        if isinstance(node.op, OWNERS):
+            yield from _flattened(blocks, (node.id, 0))
+            yield from _flattened(blocks, (node.id, 1))
+
+
+def _cycle(stuck: list[Node]) -> errors.OpError:
+    node = next((node for node in stuck if isinstance(node.op, OWNERS)), stuck[0])
+    return node_error(
+        errors.InvalidArgumentError,
+        node.id,
+        f"{node.label} needs a value that can only be computed after it.",
+    )

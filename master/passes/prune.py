@@ -1,0 +1,136 @@
+"""Keeping only the nodes that a step needs."""
+
+import functools
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from graphspan import errors
+from graphspan.graph.node import Node, Ref
+from graphspan.master.passes.order import RESULTS
+from graphspan.master.passes.pipelines import embed_pipeline
+from graphspan.ops.base.core import NoOp, Placeholder
+from graphspan.ops.control.control_flow import LoopCond, NextIteration
+from graphspan.ops.io.iterators import StartPipeline
+from graphspan.protocol.messages import node_error
+from graphspan.protocol.partition import Feed, Fetch
+
+
+class Signature(NamedTuple):
+    """One kind of step. `targets` are nodes that run for their effect. No fetch is also fed."""
+
+    feeds: tuple[Ref, ...]
+    fetches: tuple[Ref, ...]
+    targets: tuple[int, ...]
+
+
+def new_node_ids() -> Iterator[int]:
+    """Ids for the nodes that planning adds. Negative, so that they never meet the user's."""
+    return itertools.count(-1, -1)
+
+
+def prune(graph: Sequence[Node], signature: Signature, new_ids: Iterator[int]) -> list[Node]:
+    """Return the needed nodes in order, between a Feed for each used feed and the Fetch nodes.
+
+    A node that starts an input pipeline gets that as its body. Raises InvalidArgumentError if a
+    needed placeholder is not fed.
+    """
+    select = functools.partial(_select, graph)
+    return [
+        embed_pipeline(graph, node, select) if isinstance(node.op, StartPipeline) else node
+        for node in select(*signature, new_ids)
+    ]
+
+
+def _select(
+    graph: Sequence[Node],
+    fed: tuple[Ref, ...],
+    fetched: tuple[Ref, ...],
+    targets: tuple[int, ...],
+    new_ids: Iterator[int],
+) -> list[Node]:
+    feeds = {
+        ref: Node(
+            next(new_ids), f"_feed_{index}", Feed(index), outputs=(graph[ref[0]].outputs[ref[1]],)
+        )
+        for index, ref in enumerate(fed)
+    }
+    satisfied = {source for source, _ in feeds if isinstance(graph[source].op, Placeholder)}
+    partners = _loop_partners(graph)
+    used_feeds: dict[Ref, Node] = {}
+    kept: dict[int, Node] = {}
+    pending = [ref[0] for ref in fetched if ref not in feeds] + _real_targets(graph, targets)
+    while pending:
+        node = graph[pending.pop()]
+        if node.id in kept or node.id in satisfied:
+            continue
+        if isinstance(node.op, Placeholder):
+            raise _missing_feed(node)
+        for index, ref in enumerate(node.inputs):
+            if ref in feeds and index >= node.op.variable_inputs:
+                node = _with_inputs_fed(node, feeds, used_feeds)
+                break
+        pending += [source for source, _ in node.inputs if source >= 0]
+        if node.controls:
+            node = node._replace(controls=tuple([c for c in node.controls if c not in satisfied]))
+            pending += node.controls
+        if node.arm is not None:
+            pending.append(node.arm[0])
+        if isinstance(node.op, RESULTS):
+            pending.append(node.op.owner)
+        if node.id in partners:
+            pending.append(partners[node.id])
+        kept[node.id] = node
+    fetches = []
+    for index, ref in enumerate(fetched):
+        if ref in feeds:
+            ref = used_feeds.setdefault(ref, feeds[ref]).id, 0
+        fetches.append(Node(next(new_ids), f"_fetch_{index}", Fetch(index), (ref,)))
+    return [*used_feeds.values(), *[kept[node_id] for node_id in sorted(kept)], *fetches]
+
+
+def _with_inputs_fed(node: Node, feeds: Mapping[Ref, Node], used: dict[Ref, Node]) -> Node:
+    """An op that takes a variable itself keeps it, even if the variable's value is fed."""
+    held = node.op.variable_inputs
+    values = [
+        (used.setdefault(ref, feeds[ref]).id, 0) if ref in feeds else ref
+        for ref in node.inputs[held:]
+    ]
+    return node._replace(inputs=(*node.inputs[:held], *values))
+
+
+def _loop_partners(graph: Sequence[Node]) -> dict[int, int]:
+    """The later node that each loop needs (its predicate), and each loop variable (its update)."""
+    partners = {}
+    for node in graph:
+        if node.arm is not None:
+            if isinstance(node.op, LoopCond):
+                partners[node.arm[0]] = node.id
+            elif isinstance(node.op, NextIteration):
+                partners[node.op.variable] = node.id
+    return partners
+
+
+def _real_targets(graph: Sequence[Node], targets: Sequence[int]) -> list[int]:
+    """Replace each group by its members: the master waits for them itself, at no extra message."""
+    real = []
+    seen = set()
+    pending = list(targets)
+    while pending:
+        node = graph[pending.pop()]
+        if node.id not in seen:
+            seen.add(node.id)
+            if isinstance(node.op, NoOp) and node.controls:
+                pending += node.controls
+            else:
+                real.append(node.id)
+    return real
+
+
+def _missing_feed(node: Node) -> errors.OpError:
+    return node_error(
+        errors.InvalidArgumentError,
+        node.id,
+        f"You must feed a value for placeholder tensor {node.name!r}, which this step needs.\n"
+        f"  fix:        add a {node.outputs[0]} value for it to feed_dict.",
+    )

@@ -1,0 +1,126 @@
+"""Making the reads of variables explicit."""
+
+import collections
+from collections.abc import Hashable, Iterator, Sequence
+
+from graphspan.graph.node import ArmId, Node
+from graphspan.graph.op import Op
+from graphspan.master.passes.order import RESULTS
+from graphspan.ops.indexing.gathering import (
+    Gather,
+    GatherFromVariable,
+    GatherNd,
+    GatherNdFromVariable,
+)
+from graphspan.ops.state.variable_ops import ReadVariable, Snapshot, VariableOp
+from graphspan.protocol.partition import Fetch
+
+_ALL = -1  # Every bit is set.
+_ON_VARIABLE: dict[type[Op], type[Op]] = {
+    Gather: GatherFromVariable,
+    GatherNd: GatherNdFromVariable,
+}
+
+
+def add_reads(nodes: Sequence[Node], new_ids: Iterator[int]) -> list[Node]:
+    """Put a ReadVariable node, on the variable's device, before each use of a variable's value.
+
+    A read waits for its user's control inputs, and for every update of the variable that its user
+    depends on by any path. Uses that agree in those, and in their arm, share one read. A fetch
+    of a variable comes after all the step's updates, as it does in practice in TensorFlow.
+
+    A gather beside its variable takes the variable itself. Unlike a read it has to wait for its
+    indices, so the updates that were made after it wait for it.
+    """
+    variables = {node.id: node for node in nodes if isinstance(node.op, VariableOp)}
+    if not variables:
+        return list(nodes)
+    updates = _Updates()
+    reads: dict[Hashable, int] = {}
+    read_by: dict[tuple[int, int], int] = {}  # By user and variable.
+    gathers: dict[tuple[int, ArmId | None], list[int]] = {}
+    result = []
+    for node in nodes:
+        if gathers and node.op.updates_variables:
+            held = (ref[0] for ref in node.inputs[: node.op.variable_inputs])
+            before = [pick for source in held for pick in gathers.get((source, node.arm), ())]
+            node = node._replace(controls=(*node.controls, *before))
+        earlier = updates.visit(node)
+        if isinstance(node.op, Fetch):
+            earlier = _ALL
+        if type(node.op) in _ON_VARIABLE:
+            table = variables.get(node.inputs[0][0])
+            if table is not None and table.device == node.device:
+                node = node._replace(
+                    op=_ON_VARIABLE[type(node.op)](**node.op.attrs()),
+                    controls=(*node.controls, *updates.of_variable(table.id, earlier)),
+                )
+                gathers.setdefault((table.id, node.arm), []).append(node.id)
+        inputs = list(node.inputs)
+        for index in range(node.op.variable_inputs, len(inputs)):
+            variable = variables.get(inputs[index][0])
+            if variable is None:
+                continue
+            if isinstance(node.op, Snapshot) and (node.op.reader, variable.id) in read_by:
+                inputs[index] = read_by[node.op.reader, variable.id], 0
+                continue
+            waits_for = (*node.controls, *updates.of_variable(variable.id, earlier))
+            key = variable.id, node.arm, frozenset(waits_for)
+            if key not in reads:
+                reads[key] = next(new_ids)
+                result.append(
+                    variable._replace(
+                        id=reads[key],
+                        name=f"{variable.name}/_read_{len(reads)}",
+                        op=ReadVariable(),
+                        inputs=(inputs[index],),
+                        controls=waits_for,
+                        arm=node.arm,
+                    )
+                )
+            inputs[index] = reads[key], 0
+            read_by[node.id, variable.id] = reads[key]
+        result.append(node if node.inputs == tuple(inputs) else node._replace(inputs=tuple(inputs)))
+    return result
+
+
+class _Updates:
+    """Which updates each node depends on, as a set of bits."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._by_variable: dict[int, list[tuple[int, int]]] = collections.defaultdict(list)
+        self._through: dict[int, int] = {}
+        self._inside: dict[int, int] = collections.defaultdict(int)  # By If or While node.
+
+    def visit(self, node: Node) -> int:
+        """Take in the next node, and return the updates that come before it."""
+        if not self._count and not node.op.updates_variables:
+            return 0
+        earlier = 0
+        sources = [source for source, _ in node.inputs]
+        for source in (*sources, *node.controls, *(node.arm or ())[:1]):
+            earlier |= self._through.get(source, 0)
+        if isinstance(node.op, RESULTS):
+            earlier |= self._inside[node.op.owner]
+        through = earlier
+        if node.op.updates_variables:
+            for variable in sources[: node.op.variable_inputs]:
+                self._by_variable[variable].append((self._count, node.id))
+            through |= 1 << self._count
+            self._count += 1
+        self._through[node.id] = through
+        if node.arm is not None:
+            self._inside[node.arm[0]] |= through
+        return earlier
+
+    def of_variable(self, variable: int, bits: int) -> list[int]:
+        """The ids of those updates that change `variable`, less any that a later one follows."""
+        latest = []
+        for bit, node_id in reversed(self._by_variable[variable]):
+            if not bits:
+                break
+            if bits >> bit & 1:
+                latest.append(node_id)
+                bits &= ~self._through[node_id]
+        return latest

@@ -1,0 +1,1 @@
+"""Giving a session's nodes their devices, with the algorithms of `placement`."""

@@ -1,0 +1,278 @@
+"""Placing a session's steps from their costs, and keeping what earlier steps have settled."""
+
+import collections
+import contextlib
+import itertools
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+from graphspan import errors
+from graphspan.graph.node import Node, Ref
+from graphspan.graph.types.spec import Shape
+from graphspan.master.passes.prune import new_node_ids, prune
+from graphspan.master.passes.reads import add_reads
+from graphspan.master.placing.estimates import Estimate, Estimator, Step, pausing
+from graphspan.master.placing.locations import Site
+from graphspan.master.placing.ordinary import OrdinaryPlacer
+from graphspan.master.placing.purpose import all_results
+from graphspan.ops.state.variable_ops import Assign, VariableOp
+from graphspan.placement.model.hardware import Hardware
+from graphspan.placement.model.memory import Resident, steps_that_fit
+from graphspan.placement.model.work import Weight
+from graphspan.placement.rules.colocation import colocation_groups
+from graphspan.placement.rules.constraints import Constraints
+from graphspan.placement.rules.devices import DeviceSet
+from graphspan.placement.rules.placer import Choice
+from graphspan.placement.search.choose import search
+from graphspan.placement.search.evaluator import Outcome
+from graphspan.placement.search.problem import Problem
+from graphspan.placement.search.shortage import shortage
+from graphspan.protocol.partition import LargeConst
+from graphspan.protocol.settings import task_of
+
+_MAX_KEPT = 256
+
+
+class Placed(NamedTuple):
+    """One kind of step."""
+
+    # By node id.
+    choices: Mapping[int, Choice]
+    # By name, since a read's id differs from plan to plan. Empty for the usual order.
+    turns: Mapping[str, int]
+    # By device.
+    weights: Mapping[str, Mapping[Hashable, Weight]]
+    # How many may be in flight before a task runs out of memory.
+    max_steps: int | None = None
+
+
+class _Solved(NamedTuple):
+    problem: Problem
+    outcome: Outcome
+    # The node of each job.
+    nodes: list[Node]
+
+    def devices(self) -> dict[int, str]:
+        names = self.problem.hardware.names
+        return {n.id: names[d] for n, d in zip(self.nodes, self.outcome.where, strict=True)}
+
+    def max_steps(self) -> int | None:
+        problem, (where, order, run, *_), nodes = self
+        if not problem.hardware.limited:
+            return None
+        work, hardware, resident = problem.work, problem.hardware, problem.resident
+        return steps_that_fit(work, hardware, where, order, run.starts, resident, pausing(nodes))
+
+
+class AutoPlacer:
+    """One session's. `graph` is its planner's list, and grows."""
+
+    def __init__(
+        self,
+        graph: Sequence[Node],
+        devices: DeviceSet,
+        estimator: Estimator,
+        ordinary: OrdinaryPlacer,
+        site: Site | None,
+        homes: Sequence[tuple[int, str]],
+    ) -> None:
+        """Private variables need no `site`. The nodes in `homes` already have state there."""
+        self._graph = graph
+        self._devices = devices
+        self._estimator = estimator
+        self._ordinary = ordinary
+        self._site = site
+        self._kept: dict[Hashable, Placed] = {}
+        # Where steps have left state, where they use large constants, and all that they hold.
+        self._homes = {node_id: device for node_id, device in homes if device in devices.names}
+        self._beside_constants: dict[int, str] = {}
+        self._weights: dict[str, dict[Hashable, Weight]] = collections.defaultdict(dict)
+        self._fed: dict[Ref, Shape] = {}
+        self._overall: tuple[object, Mapping[int, str]] = None, {}
+
+    def place(self, needed: Sequence[Node], step: Step) -> Placed:
+        """Raises ResourceExhaustedError, InvalidArgumentError or UnavailableError.
+
+        Only `keep` settles anything.
+        """
+        if (kept := self._kept.get(_key(needed, step))) is not None:
+            return kept
+        self._fed.update(step.fed)
+        homes = {**self._shared_homes(needed), **self._homes}
+        new = [n.id for n in needed if isinstance(n.op, VariableOp) and n.id not in homes]
+        overall = self._place_whole_graph(homes) if new else self._overall[1]
+        homes |= {variable: overall[variable] for variable in new if variable in overall}
+        estimate = self._estimate(needed, step)
+        solved = self._solve(estimate, needed, homes, overall, self._beside_constants)
+        if any(solved.outcome.excess) and self._beside_constants:
+            solved = self._solve(estimate, needed, homes, overall, {})
+        if any(solved.outcome.excess):
+            raise shortage(solved.problem, solved.outcome)
+        return self._placed(needed, solved, homes)
+
+    def keep(self, needed: Sequence[Node], step: Step, placed: Placed) -> None:
+        """Record that the step will run like this."""
+        self._kept[_key(needed, step)] = placed
+        if len(self._kept) > _MAX_KEPT:
+            del self._kept[next(iter(self._kept))]
+        large = {node.id for node in needed if isinstance(node.op, LargeConst)}
+        for node in needed:
+            if node.op.stateful:
+                self._homes[node.id] = placed.choices[node.id].device
+            elif node.id >= 0 and any(source in large for source, _ in node.inputs):
+                self._beside_constants[node.id] = placed.choices[node.id].device
+        for device, weights in placed.weights.items():
+            self._weights[device].update(weights)
+
+    def resident(self, hardware: Hardware) -> Resident:
+        """The weights that earlier steps left in each memory."""
+        resident: dict[int, dict[Hashable, Weight]] = {}
+        for device, weights in self._weights.items():
+            resident.setdefault(hardware.memory_of[hardware.index[device]], {}).update(weights)
+        return resident
+
+    def _shared_homes(self, needed: Sequence[Node]) -> dict[int, str]:
+        """Where other sessions have put the variables that have a bearing on this step."""
+        if self._site is None:
+            return {}
+        self._check_reported(needed, self._site.unreported_devices())
+        fresh = {n.inputs[0][0] for n in needed if isinstance(n.op, Assign) and n.op.initializes}
+        variables = [n for n in self._ordinary.related(needed) if isinstance(n.op, VariableOp)]
+        return {
+            node.id: home
+            for node in variables
+            if (home := self._site.home_of(node, initializing=node.id in fresh))
+            and self._devices.allows(node.device, home)
+        }
+
+    def _check_reported(self, needed: Sequence[Node], unreported: Sequence[str]) -> None:
+        """A choice is final, so none is made while a task that may hold the value is unheard."""
+        variables = (n for n in needed if isinstance(n.op, VariableOp) and n.id not in self._homes)
+        for node, device in itertools.product(variables, unreported):
+            if self._devices.allows(node.device, device):
+                raise errors.UnavailableError(
+                    message=f"{task_of(device)} has not reached the master since that started, "
+                    f"and may hold the shared variable {node.name!r}.\n"
+                    "  fix:        run the step again once the task is back, or rule the task out "
+                    "with a device for the variable, or with ConfigProto.device_filters."
+                )
+
+    def _place_whole_graph(self, homes: Mapping[int, str]) -> Mapping[int, str]:
+        """As if one step computed everything. That step never runs, so it need not fit."""
+        signature, initializers = all_results(self._graph)
+        key = signature.targets, initializers, dict(self._fed)
+        known, devices = self._overall
+        if key != known or any(devices.get(node, home) != home for node, home in homes.items()):
+            devices = {}
+            # Under place_pruned_graph, a part that no step needs may be impossible to place.
+            with contextlib.suppress(errors.InvalidArgumentError):
+                main = {n.id for n in prune(self._graph, signature, new_node_ids())}
+                signature = signature._replace(targets=(*signature.targets, *initializers))
+                needed = prune(self._graph, signature, new_node_ids())
+                setup = {node.id for node in needed if node.id >= 0} - main
+                estimate = self._estimate(needed, Step(signature, self._fed), setup)
+                devices = self._solve(estimate, needed, homes, {}, {}).devices()
+            self._overall = key, {node: device for node, device in devices.items() if node >= 0}
+        return self._overall[1]
+
+    def _estimate(
+        self, needed: Sequence[Node], step: Step, setup: Collection[int] = ()
+    ) -> Estimate:
+        lowest = min((node.id for node in needed), default=0)
+        nodes = add_reads(self._for_reads(needed), itertools.count(min(lowest, 0) - 1, -1))
+        held = {node.id for node in nodes if isinstance(node.op, VariableOp)}
+        if setup:  # A read that only the setup uses is part of it.
+            wanted = {source for n in nodes if n.id not in setup for source, _ in n.inputs}
+            reads = (n.id for n in nodes if n.id < 0 and n.inputs and n.inputs[0][0] in held)
+            setup = {*setup, *(read for read in reads if read not in wanted)}
+        return self._estimator.estimate(nodes, step, setup=setup)
+
+    def _for_reads(self, needed: Sequence[Node]) -> list[Node]:
+        """A node that asks for no device could be beside the variable that it takes first."""
+        graph = self._graph
+        return [
+            node._replace(device=graph[source].device)
+            if node.inputs
+            and not node.device
+            and not node.colocate
+            and (source := node.inputs[0][0]) >= 0
+            and isinstance(graph[source].op, VariableOp)
+            else node
+            for node in needed
+        ]
+
+    def _solve(
+        self,
+        estimate: Estimate,
+        needed: Sequence[Node],
+        homes: Mapping[int, str],
+        hint: Mapping[int, str],
+        wishes: Mapping[int, str],
+    ) -> _Solved:
+        (work, nodes, _), hardware, _ = estimate
+        graph = self._graph
+        related = self._ordinary.related(needed)
+        constraints = Constraints(related, self._devices, self._ordinary.place(related), homes)
+        # Reads, and gathers that now take a variable itself, join that variable's group.
+        members = {node.id: node for node in related} | {node.id: node for node in nodes}
+        job_of = {node.id: index for index, node in enumerate(nodes)}
+        group_of, start = [0] * len(nodes), [0] * len(nodes)
+        allowed: list[tuple[int, ...]] = []
+        for group in colocation_groups(list(members.values())):
+            if jobs := [job_of[node.id] for node in group if node.id in job_of]:
+                own = constraints.allowed([graph[node.id] for node in group if node.id >= 0])
+                wished = _first(wishes, group, hardware, own)
+                own = own if wished is None else (wished,)
+                hinted = _first(hint, group, hardware, own)
+                for job in jobs:
+                    group_of[job], start[job] = len(allowed), own[0] if hinted is None else hinted
+                allowed.append(own)
+        problem = Problem(work, hardware, group_of, allowed, self.resident(hardware))
+        outcome = search(problem, self._estimator.goal.objective, start if hint else None)
+        return _Solved(problem, outcome, nodes)
+
+    def _placed(self, needed: Sequence[Node], solved: _Solved, homes: Mapping[int, str]) -> Placed:
+        (problem, outcome, nodes), devices = solved, solved.devices()
+        default = self._ordinary.place(needed)
+        chosen = f"chosen for {self._estimator.goal.objective}"
+        choices = {}
+        weights: dict[str, dict[Hashable, Weight]] = collections.defaultdict(dict)
+        for node, job, group in zip(nodes, problem.work.jobs, problem.group_of, strict=True):
+            device = devices[node.id]
+            weights[device].update((weight.key, weight) for weight in job.weights)
+            if node.id < 0:
+                continue
+            if node.op.variable_inputs:
+                choices[node.id] = Choice(device, "it must sit with its variable")
+            elif node.id in homes and not node.device:
+                choices[node.id] = Choice(device, f"{chosen}, and its state stays there")
+            elif len(problem.allowed[group]) == 1 and default[node.id].device == device:
+                choices[node.id] = default[node.id]
+            else:
+                choices[node.id] = Choice(device, chosen)
+        # The rest are copied to whoever needs them, and are listed with the first of those.
+        feeds = {node.id for node in needed if node.id < 0}
+        for node in needed:
+            if node.id in devices:
+                for other in (*(ref[0] for ref in node.inputs), *(node.arm or ())[:1]):
+                    if other not in feeds:
+                        choices.setdefault(other, Choice(devices[node.id], chosen))
+        turns = {}
+        if len(set(outcome.where)) > 1:
+            # A variable's node does nothing, and must not hold up its reads.
+            doing = (nodes[i] for i in outcome.order if not isinstance(nodes[i].op, VariableOp))
+            turns = {node.name: turn for turn, node in enumerate(doing)}
+        return Placed(collections.ChainMap(choices, default), turns, weights, solved.max_steps())
+
+
+def _first(
+    devices: Mapping[int, str], group: Sequence[Node], hardware: Hardware, allowed: Sequence[int]
+) -> int | None:
+    found = (hardware.index[devices[node.id]] for node in group if node.id in devices)
+    return next((device for device in found if device in allowed), None) if devices else None
+
+
+def _key(needed: Sequence[Node], step: Step) -> Hashable:
+    """The same for a step and for its explanation, which feeds every placeholder."""
+    ids = tuple(node.id for node in needed if node.id >= 0)
+    return ids, frozenset(step.signature.fetches)

@@ -1,0 +1,1 @@
+"""Running the passes for a signature, and working out the messages of its steps."""

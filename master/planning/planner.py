@@ -1,0 +1,155 @@
+"""One session's graph, and the stages that turn a kind of step into a plan for each task."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any
+
+from graphspan.graph.node import Node
+from graphspan.master.passes.narrow import narrow_transfers
+from graphspan.master.passes.optimize import optimize
+from graphspan.master.passes.order import Blocks, as_run, order
+from graphspan.master.passes.partition import partition
+from graphspan.master.passes.prune import Signature, new_node_ids, prune
+from graphspan.master.passes.reads import add_reads
+from graphspan.master.passes.schedule import mark_requests, schedule_recvs
+from graphspan.master.placing.automatic import AutoPlacer, Placed
+from graphspan.master.placing.estimates import Estimator, Step, fed_shapes, forecast
+from graphspan.master.placing.locations import Site
+from graphspan.master.placing.ordinary import OrdinaryPlacer
+from graphspan.master.placing.purpose import placeholders
+from graphspan.master.planning.flow_control import pace_senders
+from graphspan.master.planning.preview import node_rows, transfer_rows
+from graphspan.master.planning.routes import Route, route
+from graphspan.master.planning.validate import check_node, check_signature
+from graphspan.placement.model.work import is_copied
+from graphspan.placement.rules.devices import DeviceSet
+from graphspan.placement.rules.placer import Choice
+from graphspan.protocol.partition import Fetch, Partition
+from graphspan.protocol.placement import FeedShapes, Forecast, Profile
+from graphspan.protocol.settings import MeasuredCosts, Optimizations, SessionSettings
+
+_NOT_MEASURED = MeasuredCosts()
+
+
+class Planner:
+    """Used only on the master's planning thread."""
+
+    def __init__(
+        self,
+        devices: DeviceSet,
+        settings: SessionSettings,
+        site: Site | None = None,
+        homes: Sequence[tuple[int, str]] = (),
+    ) -> None:
+        """`homes` has the device that an earlier master chose for each variable, by node id."""
+        self.devices = devices
+        self._settings = settings
+        self._graph: list[Node] = []
+        self._ordinary = OrdinaryPlacer(self._graph, devices, settings)
+        self._site = site = site or Site()
+        self._estimator = Estimator(self._graph, devices, settings, site)
+        self._automatic = None
+        if settings.auto_placement is not None:
+            self._automatic = AutoPlacer(
+                self._graph,
+                devices,
+                self._estimator,
+                self._ordinary,
+                None if settings.isolate else site,
+                homes,
+            )
+
+    def extend(self, nodes: Sequence[Node], complete: bool) -> None:
+        """Add nodes, skipping those already here. Once `complete`, place the whole graph."""
+        graph = self._graph
+        agreed: set[Hashable] = set()
+        for node in nodes:
+            if node.id >= len(graph):
+                check_node(graph, node, agreed)
+                graph.append(node)
+        if complete and not self._settings.place_pruned_graph:
+            self._ordinary.place(self._graph)
+
+    def plan(
+        self,
+        signature: Signature,
+        costs: MeasuredCosts = _NOT_MEASURED,
+        feed_shapes: FeedShapes = (),
+    ) -> dict[str, Route]:
+        """Prune, place, optimise, schedule and partition."""
+        check_signature(self._graph, signature)
+        new_ids = new_node_ids()
+        needed = prune(self._graph, signature, new_ids)
+        step = Step(signature, fed_shapes(self._graph, signature.feeds, feed_shapes))
+        if self._automatic is None:
+            placed = Placed(self._ordinary.place(needed), {}, {})
+            blocks, partitions = self._partitions(needed, placed, costs, new_ids)
+            routes = route(partitions, self._estimator.max_steps(blocks, step))
+            self._ordinary.keep(needed, placed.choices)
+        else:
+            placed = self._automatic.place(needed, step)
+            routes = route(self._partitions(needed, placed, costs, new_ids)[1], placed.max_steps)
+            self._automatic.keep(needed, step, placed)
+        if not self._settings.isolate:
+            self._site.note(self, needed, placed.choices)
+        return routes
+
+    def close(self) -> None:
+        """Stop holding shared variables to the devices on which this session uses them."""
+        self._site.leave(self)
+
+    def _partitions(
+        self, needed: list[Node], placed: Placed, costs: MeasuredCosts, new_ids: Iterator[int]
+    ) -> tuple[Blocks, list[Partition]]:
+        settings = self._settings
+        nodes = add_reads(_with_devices(needed, placed.choices), new_ids)
+        nodes = optimize(nodes, Optimizations(*settings.optimizations), new_ids)
+        if settings.schedule_recvs:
+            nodes = schedule_recvs(nodes, costs, new_ids)
+        blocks = order(nodes, placed.turns)
+        partitions = partition(blocks, new_ids)
+        if settings.schedule_recvs:
+            partitions = mark_requests(partitions, nodes)
+        else:
+            partitions = pace_senders(partitions, new_ids)
+        if settings.bfloat16:
+            partitions = narrow_transfers(partitions, nodes, new_ids)
+        return blocks, partitions
+
+    def preview(
+        self, signature: Signature, feed_shapes: FeedShapes, profile: Profile
+    ) -> tuple[list[Any], list[Any], Forecast]:
+        """The id, device and reason of each needed node, the `PlannedTransfer`s, and a prediction.
+
+        Placeholders count as fed, and nothing is pinned. `profile` affects only the prediction.
+        """
+        check_signature(self._graph, signature)
+        fed = fed_shapes(self._graph, signature.feeds, feed_shapes)
+        feeds = tuple(dict.fromkeys([*signature.feeds, *placeholders(self._graph)]))
+        fetches = tuple(ref for ref in signature.fetches if ref not in feeds)
+        step = Step(Signature(feeds, fetches, signature.targets), fed)
+        new_ids = new_node_ids()
+        needed = prune(self._graph, step.signature, new_ids)
+        automatic = self._automatic
+        if automatic is None:
+            placed = Placed(self._ordinary.place(needed), {}, {})
+        else:
+            placed = automatic.place(needed, step)
+        blocks, partitions = self._partitions(needed, placed, _NOT_MEASURED, new_ids)
+        estimate = self._estimator.estimate(as_run(blocks), step, profile)
+        resident = {} if automatic is None else automatic.resident(estimate.hardware)
+        return (
+            node_rows(needed, placed.choices, feeds, automatic is not None),
+            list(transfer_rows(partitions, estimate.shapes)),
+            forecast(estimate, resident),
+        )
+
+
+def _with_devices(needed: Sequence[Node], choices: Mapping[int, Choice]) -> list[Node]:
+    """Feeds, and constants that asked for no device, get none: they go to whoever uses them."""
+    nodes = []
+    for node in needed:
+        if not is_copied(node):
+            beside = node.inputs[0][0] if type(node.op) is Fetch else node.id
+            node = node._replace(device=choices[beside].device)
+        nodes.append(node)
+    return nodes

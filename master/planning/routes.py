@@ -1,0 +1,68 @@
+"""Gathering partitions by task, and working out which messages a step needs."""
+
+import collections
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from graphspan.graph.node import Node
+from graphspan.ops.base.core import Const
+from graphspan.ops.base.waiting import WaitingOp
+from graphspan.ops.io.iterators import GetNext
+from graphspan.ops.io.py_func import PythonCall
+from graphspan.ops.state.variable_ops import VariableOp
+from graphspan.protocol.partition import Feed, Fetch, LargeConst, Partition, Recv, Send, TaskPlan
+from graphspan.protocol.settings import task_of
+
+_NO_WORK = (Const, LargeConst, VariableOp)
+_MAY_PRINT = (PythonCall, GetNext, WaitingOp)
+
+
+class Route(NamedTuple):
+    """One task's part in a plan."""
+
+    plan: TaskPlan
+    # The step's feeds that it gets and the fetches that it returns, in the order of its messages.
+    feeds: tuple[int, ...]
+    fetches: tuple[int, ...]
+    # The other tasks that it sends to.
+    peers: tuple[str, ...]
+    # How many of the plan's steps fit in memory at once, if that has a limit.
+    max_steps: int | None = None
+
+
+def route(partitions: Sequence[Partition], max_steps: int | None = None) -> dict[str, Route]:
+    """Return the route of each task that has a partition."""
+    by_task = collections.defaultdict(list)
+    for partition in partitions:
+        by_task[task_of(partition.device)].append(partition)
+    return {task: _route(task, own)._replace(max_steps=max_steps) for task, own in by_task.items()}
+
+
+def _route(task: str, partitions: list[Partition]) -> Route:
+    feeds: dict[int, int] = {}
+    fetches: dict[int, int] = {}
+    destinations: dict[str, None] = {}
+
+    def renumber(node: Node) -> Node:
+        if type(node.op) is Feed:
+            return node._replace(op=Feed(feeds.setdefault(node.op.index, len(feeds))))
+        if type(node.op) is Fetch:
+            return node._replace(op=Fetch(fetches.setdefault(node.op.index, len(fetches))))
+        if type(node.op) is Send:
+            destinations[node.op.to] = None
+        return node
+
+    own = tuple(Partition(device, tuple(map(renumber, nodes))) for device, nodes in partitions)
+    work = [
+        node.op for node in own[0].nodes if node.arm is None and not isinstance(node.op, _NO_WORK)
+    ]
+    simple = len(own) == 1 and bool(work)
+    # What Python prints has to reach the master before the step ends, and a report ensures that.
+    prints = simple and any(isinstance(node.op, _MAY_PRINT) for node in own[0].nodes)
+    plan = TaskPlan(
+        own,
+        starts_on_tensor=simple and not feeds and isinstance(work[0], Recv),
+        ends_silently=simple and not (fetches or prints) and isinstance(work[-1], Send),
+    )
+    peers = dict.fromkeys(peer for peer in map(task_of, destinations) if peer != task)
+    return Route(plan, tuple(feeds), tuple(fetches), tuple(peers))

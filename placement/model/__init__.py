@@ -1,0 +1,1 @@
+"""Predicting the time and the memory of a placed step."""

@@ -1,0 +1,236 @@
+"""A step as the algorithms see it: jobs with times, tensors with sizes, and weights."""
+
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+from graphspan.graph.node import Node, Ref
+from graphspan.graph.types import dtypes
+from graphspan.ops.array.shapes import Measure, Reshape, Transpose
+from graphspan.ops.base.core import Const
+from graphspan.ops.base.waiting import BlockingOp, WaitingOp
+from graphspan.ops.control.control_flow import Exit, If, LoopCond, Merge, NextIteration, While
+from graphspan.ops.state.variable_ops import ReadVariable, VariableOp
+from graphspan.placement.model.hardware import Hardware
+from graphspan.placement.model.repeats import repeats
+from graphspan.placement.model.shapes import Shapes
+from graphspan.placement.model.stacks import stacks_of
+from graphspan.placement.model.timing import Measured, node_times
+from graphspan.protocol.partition import Feed, Fetch, LargeConst
+
+FED = -1  # In place of a tensor's producer.
+_CONTROL = -1  # In place of an output's index.
+_CONSTANTS = (Const, LargeConst)
+
+
+class Weight(NamedTuple):
+    """A variable or a constant. One memory holds it once, however many jobs use it."""
+
+    key: Hashable
+    name: str
+    nbytes: int
+
+
+class Value(NamedTuple):
+    """A tensor, or with no bytes a control edge."""
+
+    name: str
+    producer: int
+    nbytes: int
+    # With every dynamic dimension at its bound.
+    max_bytes: int
+    # How often it is made in one step.
+    repeats: float = 1.0
+    narrowable: bool = False
+
+
+class Job(NamedTuple):
+    """A node that runs on one device. `inputs` and `outputs` are indices of values."""
+
+    name: str
+    # On each of the hardware's kinds, over all its repeats.
+    seconds: tuple[float, ...]
+    inputs: tuple[int, ...] = ()
+    outputs: tuple[int, ...] = ()
+    weights: tuple[Weight, ...] = ()
+    # Its outputs take no memory: they show this value, or with FED a weight.
+    view_of: int | None = None
+    in_place: bool = False
+    updates: bool = False
+    # It only hands on weights or feeds, so it belongs wherever they are needed.
+    source: bool = False
+
+
+class Work:
+    """Jobs in a topological order. A branch or loop is laid flat, with its times multiplied."""
+
+    def __init__(
+        self, jobs: Sequence[Job], values: Sequence[Value], fetched: Collection[int] = ()
+    ) -> None:
+        self.jobs = jobs
+        self.values = values
+        self.fetched = frozenset(fetched)
+        self.users: list[list[int]] = [[] for _ in values]
+        for index, job in enumerate(jobs):
+            for value in job.inputs:
+                self.users[value].append(index)
+        self.producers = [value.producer for value in values]
+        self.fed_bytes = sum(value.nbytes for value in values if value.producer == FED)
+        self.fetched_bytes = sum(values[value].nbytes for value in self.fetched)
+
+
+class Described(NamedTuple):
+    """`nodes` has the node of each job."""
+
+    work: Work
+    nodes: list[Node]
+    measured: bool
+
+
+def is_copied(node: Node) -> bool:
+    """Whether the node has no device of its own, and goes to whoever uses it."""
+    if isinstance(node.op, _CONSTANTS):
+        return not node.device and not node.controls
+    return isinstance(node.op, Feed)
+
+
+def describe(
+    nodes: Sequence[Node],
+    usual: Shapes,
+    largest: Shapes,
+    hardware: Hardware,
+    measured: Measured,
+    setup: Collection[int] = (),
+) -> Described:
+    """`nodes` are pruned and have their reads. Those in `setup` take memory, but no time."""
+    by_id = {node.id: node for node in nodes}
+    counts = repeats(nodes, usual.specs) | dict.fromkeys(setup, 0.0)
+    own = [n for n in nodes if not is_copied(n) and not isinstance(n.op, If | While | Fetch)]
+    views = {node.id for node in own if _is_view(node, by_id)}
+    stacks, saved_bytes = stacks_of(own, counts, largest)
+    # Whatever carries a stack shows the empty one, which stands for all that is pushed.
+    views |= {node for node, _ in stacks.keys() - saved_bytes.keys()}
+    views -= {n.id for n in own if isinstance(n.op, Exit) and _has_grown(n, largest)}
+    times = node_times(own, usual.specs, counts, views, hardware, measured)
+    job_of = {node.id: index for index, node in enumerate(own)}
+    values: list[Value] = []
+    value_of: dict[Ref, int] = {}
+    outputs: list[list[int]] = [[] for _ in own]
+
+    def value(ref: Ref) -> int:
+        if ref not in value_of:
+            node = by_id[ref[0]]
+            producer = job_of.get(node.id, FED)
+            value_of[ref] = len(values)
+            if producer != FED:
+                outputs[producer].append(len(values))
+            if ref[1] == _CONTROL:
+                values.append(Value(node.name, producer, 0, 0, counts[node.id]))
+            else:
+                nbytes = usual.nbytes(ref)
+                narrowable = node.outputs[ref[1]].dtype is dtypes.float32 and not node.exact
+                most = max(nbytes, largest.nbytes(ref), saved_bytes.get(ref, 0))
+                values.append(Value(node.name, producer, nbytes, most, counts[node.id], narrowable))
+        return value_of[ref]
+
+    waits = _Waits(nodes)
+    jobs: list[Job] = []
+    constant: set[int] = {node.id for node in nodes if isinstance(node.op, Const)}
+    for node in own:
+        op = node.op
+        weights = (
+            [_weight(node, largest)] if isinstance(op, Const | LargeConst | VariableOp) else []
+        )
+        view_of = FED if weights or node.id in views or op.updates_variables else None
+        inputs = []
+        for position, ref in enumerate(node.inputs[op.variable_inputs :]):
+            source = by_id[ref[0]]
+            if source.id in job_of or isinstance(source.op, Feed):
+                inputs.append(value(ref))
+                if node.id in views and not position and not op.variable_inputs:
+                    view_of = inputs[0]
+            else:
+                weights.append(_weight(source, largest))
+        earlier = [c for c in waits.of(node) if c in job_of and job_of[c] < len(jobs)]
+        inputs += [value((control, _CONTROL)) for control in earlier]
+        for index in range(len(node.outputs)):
+            value((node.id, index))
+        if node.inputs and not op.stateful and all(ref[0] in constant for ref in node.inputs):
+            constant.add(node.id)  # The optimiser folds it.
+        idle = op.constant_time or view_of is not None or node.id in constant
+        makers = (values[index].producer for index in inputs)
+        hands_on = idle and not op.updates_variables
+        hands_on = hands_on and all(maker == FED or jobs[maker].source for maker in makers)
+        jobs.append(
+            Job(
+                node.name,
+                times.seconds[node.id],
+                tuple(dict.fromkeys(inputs)),
+                (),
+                tuple(weights),
+                view_of,
+                op.in_place,
+                op.updates_variables,
+                hands_on or not counts[node.id],
+            )
+        )
+    results = [n.inputs[0] for n in nodes if isinstance(n.op, Fetch) and n.inputs[0][0] in job_of]
+    fetched = list(map(value, results))
+    jobs = [job._replace(outputs=tuple(made)) for job, made in zip(jobs, outputs, strict=True)]
+    return Described(Work(jobs, values, fetched), own, times.measured)
+
+
+def _has_grown(node: Node, shapes: Shapes) -> bool:
+    return shapes.nbytes((node.id, 0)) > shapes.nbytes(node.inputs[0])
+
+
+class _Waits:
+    """Control edges, with those that a branch or loop implies.
+
+    A schedule also keeps the user's order where that is likely to matter: among the nodes that may
+    wait for each other, such as a queue's, and between a read and a later update.
+    """
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self._predicates: dict[int, int] = {}
+        self._updates: dict[int, int] = {}
+        self._implied: dict[int, list[int]] = {}
+        reads: dict[int, list[int]] = {}
+        waiting: list[int] = []
+        for node in nodes:
+            held = [source for source, _ in node.inputs[: node.op.variable_inputs]]
+            if node.op.updates_variables:
+                self._implied[node.id] = [read for own in held for read in reads.pop(own, ())]
+            elif isinstance(node.op, ReadVariable):
+                reads.setdefault(held[0], []).append(node.id)
+            elif isinstance(node.op, WaitingOp) and not isinstance(node.op, BlockingOp):
+                self._implied[node.id], waiting = waiting, [node.id]
+            elif isinstance(node.op, If):
+                self._predicates[node.id] = node.inputs[0][0]
+            elif isinstance(node.op, LoopCond) and node.arm is not None:
+                self._predicates[node.arm[0]] = node.id
+            elif isinstance(node.op, NextIteration):
+                self._updates[node.op.variable] = node.id
+
+    def of(self, node: Node) -> list[int]:
+        earlier = [*node.controls, *self._implied.get(node.id, ())]
+        if node.arm is not None and node.arm[0] in self._predicates:
+            earlier.append(self._predicates[node.arm[0]])
+        if isinstance(node.op, Exit) and node.inputs[0][0] in self._updates:
+            earlier.append(self._updates[node.inputs[0][0]])
+        return earlier
+
+
+def _is_view(node: Node, by_id: Mapping[int, Node]) -> bool:
+    """Whether its outputs are its first input's memory."""
+    op = node.op
+    if isinstance(op, Reshape):
+        return not isinstance(by_id[node.inputs[0][0]].op, Transpose)
+    shows = op.constant_time or isinstance(op, Merge | Exit)
+    return shows and bool(node.inputs) and not isinstance(op, Measure)
+
+
+def _weight(node: Node, shapes: Shapes) -> Weight:
+    key: Hashable = node.name
+    if isinstance(node.op, LargeConst):
+        key = node.op.digest
+    return Weight(key, node.name, shapes.nbytes((node.id, 0)))

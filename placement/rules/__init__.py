@@ -1,0 +1,1 @@
+"""Where each node may go: device names, colocation and soft placement."""

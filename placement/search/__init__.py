@@ -1,0 +1,1 @@
+"""Searching for a good placement."""

@@ -1,0 +1,33 @@
+"""The buffer pool keeps a bounded amount of idle memory."""
+
+import weakref
+
+import numpy as np
+import pytest
+
+from graphspan.wire.memory.buffers import owns_its_memory
+from graphspan.wire.memory.pool import BufferPool
+
+BYTE = np.dtype("u1")
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_idle_memory_is_bounded(shared):
+    pool = BufferPool(share=True, max_idle_bytes=3 << 20)
+    arrays = [pool.empty((1 << 20,), BYTE, shared=shared) for _ in range(10)]
+    buffers = weakref.WeakSet(array.base.buffer for array in arrays)
+    assert len(buffers) == 10
+    del arrays
+    assert len(buffers) == 3
+    assert pool.empty((1_040_000,), BYTE, shared=shared).base.buffer in buffers
+    pool.trim()
+    assert len(buffers) == 0
+
+
+def test_only_whole_writable_arrays_own_their_memory():
+    pooled = BufferPool(share=False).empty((1000, 1000), BYTE)
+    frozen = np.ones(3)
+    frozen.flags.writeable = False
+    assert owns_its_memory(pooled)
+    assert owns_its_memory(np.ones(3))
+    assert not any(map(owns_its_memory, [pooled[:], np.ones(3)[1:], frozen, np.float32(1)]))

@@ -1,0 +1,1 @@
+"""Turning a partition into a list of instructions, and that into Python."""

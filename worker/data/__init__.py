@@ -1,0 +1,1 @@
+"""Input pipelines, and the elements that they pass between devices."""

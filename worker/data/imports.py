@@ -1,0 +1,147 @@
+"""What a pipeline asks of other devices: their pipelines' elements, and ops on their variables.
+
+The asking side dials a link, and the answers come back on it, so both ends hear of its loss. Each
+request is a credit for exactly one answer: nothing is sent that was not asked for.
+"""
+
+import collections
+import functools
+import itertools
+from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import Any
+
+from graphspan import errors
+from graphspan.graph.node import Node
+from graphspan.ops.io.datasets import Item, Items
+from graphspan.protocol import messages
+from graphspan.protocol.codec import encode_nodes
+from graphspan.wire.address import Address
+from graphspan.wire.framing.frames import Arrays, Message, ProtocolError
+from graphspan.wire.framing.link import Link
+from graphspan.wire.loop.event_loop import Loop, Task
+from graphspan.wire.transports.in_memory import MemoryLink
+from graphspan.worker.data.exports import Exports, Ticket, in_one_piece
+from graphspan.worker.peers import Connect
+from graphspan.worker.waiting import Scope
+
+# Under a prefetch, the source makes one element while the one before it travels.
+_CREDITS_AHEAD = 2
+
+_Peer = tuple[str, tuple[str, int] | None, bool]
+
+
+class Imports:
+    """The asking side of one task. The public methods are for a pipeline's threads."""
+
+    def __init__(self, loop: Loop, exports: Exports, connect: Connect | None) -> None:
+        self._loop = loop
+        self._exports = exports
+        self._connect = connect
+        self._ids = itertools.count()
+        # Only the loop uses these.
+        self._links: dict[_Peer, Future[Link]] = {}
+        self._live: set[Link] = set()
+        self._open: dict[int, tuple[_Peer, Future[Item]]] = {}
+
+    def items(self, ticket: Ticket, share: bool, scope: Scope) -> Items:
+        """Make one pass over an exported pipeline. If the link is lost, it fails for ever."""
+        peer, stream = (ticket.task, ticket.address, share), next(self._ids)
+        credits: collections.deque[Future[Item]] = collections.deque()
+        link: Link | None = None
+        try:
+            link = self._link(peer, scope)
+            while True:
+                while len(credits) < (_CREDITS_AHEAD if scope.ahead else 1):
+                    credits.append(self._ask(peer, link, messages.PULL, (ticket.export, stream)))
+                if not (item := scope.result(credits.popleft())):
+                    return
+                yield item
+                del item
+        except errors.UnavailableError as error:
+            # To end here would pass for the end of the data.
+            while True:
+                yield errors.UnavailableError(message=error.message)
+        finally:
+            if link is not None:
+                self._loop.call_soon(link.send, (messages.END_STREAM, stream))
+
+    def apply(
+        self, node: Node, tickets: Sequence[Ticket], inputs: Arrays, share: bool, scope: Scope
+    ) -> Item:
+        """Run a node on the task of its variables. Raises UnavailableError."""
+        task, address, _ = tickets[0]
+        exports = [ticket.export for ticket in tickets]
+        if task == self._exports.task:
+            return self._exports.apply(node, exports, inputs)
+        peer = task, address, share
+        arrays = [encode_nodes([node]), *in_one_piece(inputs)]
+        link = self._link(peer, scope)
+        return scope.result(self._ask(peer, link, messages.APPLY, (exports,), arrays))
+
+    def _link(self, peer: _Peer, scope: Scope) -> Link:
+        found: Future[Future[Link]] = Future()
+        self._loop.call_soon(lambda: found.set_result(self._link_on_loop(peer)))
+        return scope.result(scope.result(found))
+
+    def _link_on_loop(self, peer: _Peer) -> Future[Link]:
+        if peer not in self._links:
+            self._links[peer] = self._loop.spawn(self._dial(peer))
+        return self._links[peer]
+
+    def _dial(self, peer: _Peer) -> Task[Link]:
+        task, address, share = peer
+        link: Link
+        if task == self._exports.task:
+            link = MemoryLink(self._loop)
+            self._exports.accept(link.peer)
+        else:
+            assert self._connect is not None and address is not None
+            try:
+                link = yield from self._connect(Address(*address), share)
+            except errors.OpError:
+                self._loop.call_soon(self._links.pop, peer)
+                raise self._unavailable(task) from None
+            link.send((messages.STREAMS,))
+        link.on_message = self._on_answer
+        link.on_close = functools.partial(self._on_lost, peer, link)
+        self._live.add(link)
+        return link
+
+    def _ask(
+        self, peer: _Peer, link: Link, kind: int, fields: Message, arrays: Arrays = ()
+    ) -> Future[Item]:
+        future: Future[Item] = Future()
+
+        def send() -> None:
+            if link not in self._live:
+                future.set_exception(self._unavailable(peer[0]))
+            else:
+                request = next(self._ids)
+                self._open[request] = peer, future
+                link.send((kind, request, peer[2], *fields), arrays, peer[2])
+
+        self._loop.call_soon(send)
+        return future
+
+    def _on_answer(self, message: Message, arrays: list[Any]) -> None:
+        kind, request, error = message
+        if kind != messages.ITEM:
+            raise ProtocolError(f"unknown message {kind!r}")
+        _, future = self._open.pop(request)
+        future.set_result(tuple(arrays) if error is None else messages.decode_error(error))
+
+    def _on_lost(self, peer: _Peer, link: Link) -> None:
+        self._live.remove(link)
+        del self._links[peer]
+        for request, (asked, future) in list(self._open.items()):
+            if asked == peer:
+                del self._open[request]
+                future.set_exception(self._unavailable(peer[0]))
+
+    def _unavailable(self, task: str) -> errors.OpError:
+        return errors.UnavailableError(
+            message=f"{task} is down or cut off, and a pipeline on {self._exports.task} reads "
+            "from it.\n  fix:        once the task is back, run the iterator's initializer again; "
+            "a one-shot iterator needs a new session."
+        )

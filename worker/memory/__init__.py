@@ -1,0 +1,1 @@
+"""What a task holds: variables and large constants, within its memory limit."""

@@ -1,0 +1,40 @@
+"""Listing and freeing the variables that a task holds."""
+
+import heapq
+from collections.abc import Collection
+from typing import Any
+
+from graphspan.graph.types import dtypes
+from graphspan.protocol.placement import MAX_HOMES, Home
+from graphspan.worker.memory.variables import VariableStore
+
+
+def list_variables(
+    store: VariableStore, names: Collection[str] | None, free: bool
+) -> list[tuple[Any, ...]]:
+    """The name, container, dtype, shape and bytes of the initialised variables, or those named.
+
+    With `free` they become uninitialised, which waits for updates, and so is not for the loop.
+    """
+    rows = []
+    for cell in list(store.initialized):
+        (container, name), value = cell.key, cell.value
+        if value is not None and (names is None or name in names):
+            nbytes = sum(map(len, value.flat)) if value.dtype.hasobject else value.nbytes
+            rows.append((name, container, dtypes.as_dtype(value.dtype).name, value.shape, nbytes))
+            del value
+            if free:
+                store.clear([container], name)
+    if free:
+        store.pool.trim()
+    return rows
+
+
+def list_homes(store: VariableStore) -> list[Home]:
+    """What a new master has to know of the initialised variables. It waits for no update."""
+    homes = []
+    for cell in list(store.initialized):
+        node, planned_ns = cell.origin
+        spec = node.outputs[0]
+        homes.append(Home(*cell.key, spec.dtype.name, spec.shape, node.device, planned_ns))
+    return heapq.nlargest(MAX_HOMES, homes, key=lambda home: home.planned_ns)

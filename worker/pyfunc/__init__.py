@@ -1,0 +1,1 @@
+"""Running the user's Python, and passing on what it prints."""
