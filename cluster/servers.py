@@ -16,11 +16,11 @@ from graphspan.cluster.ports import listening_error
 from graphspan.cluster.spec.jobs import TaskSpec
 from graphspan.ops.catalogue import load_all_ops
 from graphspan.wire.address import Address
-from graphspan.wire.loop.event_loop import Task
+from graphspan.wire.loop.event_loop import Coroutine
 from graphspan.wire.loop.server_pool import ServerPool
 from graphspan.wire.loop.socket_loop import SocketLoop
 from graphspan.wire.memory.pool import MAX_IDLE_BYTES
-from graphspan.wire.transports.endpoint import Station
+from graphspan.wire.transports.endpoint import Endpoint
 from graphspan.wire.transports.heartbeat import DEFAULT_TIMEOUT_S
 
 _REDIAL_S = 0.1
@@ -41,11 +41,11 @@ def serve_master(
     _tune_process()
     loop = SocketLoop("graphspan-master")
     pool = ServerPool(loop)
-    station = Station(loop, pool, token, heartbeat_timeout_s)
-    master = Master(loop, pool, {task.name: task.devices for task in tasks}, station.watch)
+    endpoint = Endpoint(loop, pool, token, heartbeat_timeout_s)
+    master = Master(loop, pool, {task.name: task.devices for task in tasks}, endpoint.watch)
     while True:
         try:
-            station.listen(address, master.accept, relays=True)
+            endpoint.listen(address, master.accept, relays=True)
             return
         except OSError as error:
             # The last master's watchdog may still have the port, and Ray would not try again.
@@ -79,13 +79,13 @@ class WorkerServer:
         self._loop = SocketLoop("graphspan-worker")
         idle = min(MAX_IDLE_BYTES, task.memory_limit // 8) if task.memory_limit else MAX_IDLE_BYTES
         pool = ServerPool(self._loop, idle)
-        self._station = Station(self._loop, pool, token, heartbeat_timeout_s)
+        self._endpoint = Endpoint(self._loop, pool, token, heartbeat_timeout_s)
         self._worker = Worker(
             self._loop,
             pool,
             task.name,
             task.devices,
-            self._station.connect,
+            self._endpoint.connect,
             allow_py_func=allow_py_func,
             gpus=task_gpus(task.gpus, tuple(task.gpu_memory_limits)),
             restarted=restarted,
@@ -99,7 +99,7 @@ class WorkerServer:
         problem = "the master has the only one"
         for port in ports:
             try:
-                return self._station.listen(Address(host, port), self._worker.accept_peer)
+                return self._endpoint.listen(Address(host, port), self._worker.accept_peer)
             except OSError as error:
                 problem = str(error)
         raise errors.FailedPreconditionError(
@@ -111,9 +111,9 @@ class WorkerServer:
         self._worker.leave()
         self._loop.spawn(self._join())
 
-    def _join(self) -> Task[None]:
+    def _join(self) -> Coroutine[None]:
         try:
-            link = yield from self._station.connect_to_master(self._master_address)
+            link = yield from self._endpoint.connect_to_master(self._master_address)
         except errors.OpError:
             self._loop.call_later(_REDIAL_S, self._rejoin)
         else:

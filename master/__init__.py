@@ -1,1 +1,1 @@
-"""The master: plans each kind of step once, then starts steps and gathers their results."""
+"""The master: plans each signature once, then starts steps and gathers their results."""

@@ -6,14 +6,14 @@ from typing import Any
 
 from graphspan import errors
 from graphspan.master import printed
-from graphspan.master.placing.locations import Site
+from graphspan.master.placing.locations import VariableLocator
 from graphspan.master.registry import PlanRegistry
 from graphspan.master.requests import Requests
 from graphspan.master.steps import Steps
 from graphspan.master.tasks import RemoteTask
 from graphspan.protocol import messages
 from graphspan.protocol.messages import DONE, RUN
-from graphspan.protocol.placement import Home, TaskTraits
+from graphspan.protocol.placement import TaskTraits, VariableLocation
 from graphspan.wire.address import Address
 from graphspan.wire.framing.frames import Message, ProtocolError
 from graphspan.wire.framing.link import Link
@@ -32,15 +32,17 @@ class Master:
         devices: Mapping[str, Sequence[str]],
         watch: Callable[[Link, Address], None] | None = None,
     ) -> None:
-        """`devices` names each task's devices. For `watch`, see `Station.watch`."""
+        """`devices` names each task's devices. For `watch`, see `Endpoint.watch`."""
         self._watch = watch
         self._planning = WorkThread("graphspan-planner")
         self._tasks = tasks = {name: RemoteTask(name, own) for name, own in devices.items()}
-        self._site = Site(lambda: {name: task.traits for name, task in tasks.items()}, devices)
+        self._locator = VariableLocator(
+            lambda: {name: task.traits for name, task in tasks.items()}, devices
+        )
         self._steps = Steps(loop)
         self._plans = PlanRegistry(self._tasks, self._steps, self._planning)
         self._requests = Requests(
-            loop, pool, self._tasks, self._steps, self._plans, self._planning, self._site
+            loop, pool, self._tasks, self._steps, self._plans, self._planning, self._locator
         )
 
     def accept(self, link: Link) -> None:
@@ -80,14 +82,16 @@ class Master:
         traits: tuple[Any, ...],
         incarnation: int,
         restarts: int,
-        homes: Sequence[tuple[Any, ...]],
+        locations: Sequence[tuple[Any, ...]],
     ) -> None:
         task = self._tasks[name]
         if task.link is not None:
             task.link.close()
         task.pid, task.address, task.traits = pid, address, TaskTraits(*traits)
-        self._planning.submit(self._site.learn, name, [Home(*home) for home in homes])
-        task.join(link, incarnation, restarts, self._site.incarnation)
+        self._planning.submit(
+            self._locator.learn, name, [VariableLocation(*location) for location in locations]
+        )
+        task.join(link, incarnation, restarts, self._locator.incarnation)
         link.on_message = functools.partial(self._on_worker_message, task)
         link.on_close = functools.partial(self._on_worker_lost, task)
         link.patience_s = None  # Heartbeats tell whether the rest of a message will come.

@@ -33,7 +33,7 @@ def _variable_devices(routes: Iterable[Route]) -> list[tuple[int, str]]:
 
 
 class PlanKey(NamedTuple):
-    """A kind of step, and which variant of its plan."""
+    """A signature, and which variant of its plan."""
 
     signature: Signature
     traced: bool
@@ -45,7 +45,7 @@ class PlanKey(NamedTuple):
         return cls(Signature(*signature), traced, MeasuredCosts(*costs))
 
 
-class Session:
+class MasterSession:
     """One client's graph and plans."""
 
     def __init__(
@@ -55,18 +55,18 @@ class Session:
         self.id = _unique_id() if former_id is None else former_id
         self.settings = settings
         self.planner = planner
-        self.plans: dict[PlanKey, Plan] = {}
+        self.plans: dict[PlanKey, RegisteredPlan] = {}
         self.closed = False
         # PRINTED messages that came while no step was open.
         self.printed: list[tuple[Any, ...]] = []
 
 
-class Plan:
-    """One kind of step, in the form that starting and finishing one needs."""
+class RegisteredPlan:
+    """One signature, in the form that starting and finishing one needs."""
 
     def __init__(
         self,
-        session: Session,
+        session: MasterSession,
         key: PlanKey,
         routes: dict[RemoteTask, Route],
         encoded: dict[RemoteTask, NDArray[Any]],
@@ -97,6 +97,6 @@ class Plan:
         ]
         # The device of each shared variable that the master was free to choose, by node id.
         chosen = session.settings.auto_placement is not None and not session.settings.isolate
-        self.homes = _variable_devices(routes.values()) if chosen else []
+        self.locations = _variable_devices(routes.values()) if chosen else []
         self.last_step = -1
         self.window = window_for(routes.values())

@@ -1,6 +1,6 @@
 """Passing what a session's Python printed on a task to its client."""
 
-from graphspan.master.plans import Plan
+from graphspan.master.plans import RegisteredPlan
 from graphspan.master.steps import Steps
 from graphspan.protocol import messages
 
@@ -8,7 +8,9 @@ from graphspan.protocol import messages
 _MAX_WAITING = 256
 
 
-def pass_on(steps: Steps, plans: dict[int, Plan], session_id: int, stream: str, text: str) -> None:
+def pass_on(
+    steps: Steps, plans: dict[int, RegisteredPlan], session_id: int, stream: str, text: str
+) -> None:
     """Send the text ahead of the reply of the session's oldest open step, or of its next one."""
     message = messages.PRINTED, stream, text
     for step in steps.open.values():

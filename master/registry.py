@@ -5,14 +5,14 @@ from concurrent.futures import Future
 from typing import Any
 
 from graphspan import errors
-from graphspan.master.plans import Plan, PlanKey, Session
+from graphspan.master.plans import MasterSession, PlanKey, RegisteredPlan
 from graphspan.master.steps import Steps
 from graphspan.master.tasks import RemoteTask
 from graphspan.protocol import messages
 from graphspan.protocol.codec import encode_task_plan
 from graphspan.protocol.collector import collector_paused
 from graphspan.protocol.placement import FeedShapes
-from graphspan.wire.loop.event_loop import Task, wait_for
+from graphspan.wire.loop.event_loop import Coroutine, wait_for
 from graphspan.wire.loop.threads import WorkThread
 
 MAX_PLANS_PER_SESSION = 256
@@ -22,14 +22,16 @@ class PlanRegistry:
     """Used only on the loop. A plan is dropped as soon as any of its tasks or links is lost."""
 
     def __init__(self, tasks: Mapping[str, RemoteTask], steps: Steps, planning: WorkThread) -> None:
-        self.registered: dict[int, Plan] = {}
-        self._registering: set[Plan] = set()
+        self.registered: dict[int, RegisteredPlan] = {}
+        self._registering: set[RegisteredPlan] = set()
         self._tasks = tasks
         self._steps = steps
         self._planning = planning
 
-    def prepare(self, session: Session, key: PlanKey, feed_shapes: FeedShapes = ()) -> Task[Plan]:
-        """Return the session's plan for this kind of step, making and registering it if need be."""
+    def prepare(
+        self, session: MasterSession, key: PlanKey, feed_shapes: FeedShapes = ()
+    ) -> Coroutine[RegisteredPlan]:
+        """Return the session's plan for this signature, making and registering it if need be."""
         if key not in session.plans:
             plan = yield self._planning.submit(self._make, session, key, feed_shapes)
             yield from self._register(plan)
@@ -43,7 +45,9 @@ class PlanRegistry:
         return session.plans[key]
 
     @collector_paused()
-    def _make(self, session: Session, key: PlanKey, feed_shapes: FeedShapes) -> Plan:
+    def _make(
+        self, session: MasterSession, key: PlanKey, feed_shapes: FeedShapes
+    ) -> RegisteredPlan:
         routes = {}
         for name, route in session.planner.plan(key.signature, key.costs, feed_shapes).items():
             if key.traced:  # The master hears from every task, and so can place it in time.
@@ -51,9 +55,9 @@ class PlanRegistry:
                 route = route._replace(plan=plan)
             routes[self._tasks[name]] = route
         encoded = {task: encode_task_plan(route.plan) for task, route in routes.items()}
-        return Plan(session, key, routes, encoded)
+        return RegisteredPlan(session, key, routes, encoded)
 
-    def _register(self, plan: Plan) -> Task[None]:
+    def _register(self, plan: RegisteredPlan) -> Coroutine[None]:
         for task in plan.tasks:
             if task.link is None:
                 raise task.unavailable()
@@ -80,7 +84,7 @@ class PlanRegistry:
             self._tell_tasks_to_drop(plan)
             raise failure
 
-    def _ask_to_register(self, task: RemoteTask, plan: Plan) -> Future[Any]:
+    def _ask_to_register(self, task: RemoteTask, plan: RegisteredPlan) -> Future[Any]:
         peers = [(name, self._tasks[name].address) for name in plan.peers[task]]
         session = plan.session
         settings = session.settings._replace(auto_placement=None)  # A cost model can be large.
@@ -93,7 +97,7 @@ class PlanRegistry:
 
     def upload(
         self, plan_id: int, digest: bytes, shape: Any, start: int, last: bool, part: Any
-    ) -> Task[None]:
+    ) -> Coroutine[None]:
         """Pass a part of a large constant on to the tasks that lack it."""
         plan = self.registered.get(plan_id)
         if plan is None:
@@ -108,24 +112,24 @@ class PlanRegistry:
         if last:
             plan.missing.pop(digest, None)
 
-    def drop_where(self, doomed: Callable[[Plan], bool], error: errors.OpError) -> None:
+    def drop_where(self, doomed: Callable[[RegisteredPlan], bool], error: errors.OpError) -> None:
         """Drop every plan that matches, and fail its open steps with `error`."""
         self._steps.abort_where(lambda step: doomed(step.plan), error)
         self._registering = {plan for plan in self._registering if not doomed(plan)}
         for plan in list(filter(doomed, self.registered.values())):
             self._drop(plan)
 
-    def _make_room(self, session: Session) -> None:
+    def _make_room(self, session: MasterSession) -> None:
         excess = len(session.plans) + 1 - MAX_PLANS_PER_SESSION
         if excess > 0:
             idle = set(session.plans.values()) - {step.plan for step in self._steps.open.values()}
             for plan in sorted(idle, key=lambda plan: plan.last_step)[:excess]:
                 self._drop(plan)
 
-    def _drop(self, plan: Plan) -> None:
+    def _drop(self, plan: RegisteredPlan) -> None:
         del self.registered[plan.id], plan.session.plans[plan.key]
         self._tell_tasks_to_drop(plan)
 
-    def _tell_tasks_to_drop(self, plan: Plan) -> None:
+    def _tell_tasks_to_drop(self, plan: RegisteredPlan) -> None:
         for task in plan.tasks:
             task.tell((messages.DROP_PLAN, plan.id))

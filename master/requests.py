@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from graphspan import errors
 from graphspan.master.passes.prune import Signature
-from graphspan.master.placing.locations import Site
+from graphspan.master.placing.locations import VariableLocator
 from graphspan.master.planning.planner import Planner
-from graphspan.master.plans import PlanKey, Session
+from graphspan.master.plans import MasterSession, PlanKey
 from graphspan.master.registry import PlanRegistry
 from graphspan.master.steps import Steps
 from graphspan.master.tasks import RemoteTask
@@ -24,7 +24,7 @@ from graphspan.protocol.settings import SessionSettings, default_task
 from graphspan.wire import limits
 from graphspan.wire.framing.frames import Arrays, Message, ProtocolError, unpacked
 from graphspan.wire.framing.link import Link
-from graphspan.wire.loop.event_loop import Loop, Task, outcome_of, wait_for
+from graphspan.wire.loop.event_loop import Coroutine, Loop, outcome_of, wait_for
 from graphspan.wire.loop.threads import WorkThread
 from graphspan.wire.memory.pool import BufferPool
 
@@ -36,7 +36,7 @@ class _Reply(NamedTuple):
 
 
 class Requests:
-    """Used only on the loop. A handler returns its reply, or is a `Task` if it has to wait."""
+    """Used only on the loop. A handler returns its reply, or is a `Coroutine` if it has to wait."""
 
     def __init__(
         self,
@@ -46,7 +46,7 @@ class Requests:
         steps: Steps,
         plans: PlanRegistry,
         planning: WorkThread,
-        site: Site,
+        locator: VariableLocator,
     ) -> None:
         self._loop = loop
         self._pool = pool
@@ -55,10 +55,10 @@ class Requests:
         self._steps = steps
         self._plans = plans
         self._planning = planning
-        self._site = site
-        self._sessions: dict[int, Session] = {}
-        self._openers: dict[Session, Link] = {}
-        self._handlers: dict[int, Callable[..., _Reply | Task[_Reply]]] = {
+        self._locator = locator
+        self._sessions: dict[int, MasterSession] = {}
+        self._openers: dict[MasterSession, Link] = {}
+        self._handlers: dict[int, Callable[..., _Reply | Coroutine[_Reply]]] = {
             messages.OPEN: self._open,
             messages.CLOSE: self._close,
             messages.EXTEND: self._extend,
@@ -83,8 +83,8 @@ class Requests:
         )
 
     def _answer(
-        self, client: Link, handler: Callable[..., _Reply | Task[_Reply]], *args: Any
-    ) -> Task[None]:
+        self, client: Link, handler: Callable[..., _Reply | Coroutine[_Reply]], *args: Any
+    ) -> Coroutine[None]:
         try:
             reply = yield from outcome_of(handler, client, *args)
             client.send((reply.kind, *reply.results), reply.arrays, False)
@@ -99,7 +99,7 @@ class Requests:
             if opener is client:
                 self._close(client, session.id)
 
-    def _session(self, session_id: int) -> Session:
+    def _session(self, session_id: int) -> MasterSession:
         if session_id not in self._sessions:
             raise errors.AbortedError(message="the master no longer has this session")
         return self._sessions[session_id]
@@ -110,7 +110,7 @@ class Requests:
         fields: tuple[Any, ...],
         former_id: int | None,
         former_master: int | None = None,
-        homes: Sequence[tuple[int, str]] = (),
+        locations: Sequence[tuple[int, str]] = (),
     ) -> _Reply:
         if len(self._sessions) >= limits.MAX_SESSIONS:
             raise limits.refusal(
@@ -126,12 +126,14 @@ class Requests:
             )
         devices = DeviceSet(self._devices, task, settings.device_filters)
         # This master knows better than a session that it has lost: its variables may have moved.
-        kept = () if former_master == self._site.incarnation else homes
-        planner = Planner(devices, settings, self._site, kept)
-        session = Session(settings, planner, None if former_id in self._sessions else former_id)
+        kept = () if former_master == self._locator.incarnation else locations
+        planner = Planner(devices, settings, self._locator, kept)
+        session = MasterSession(
+            settings, planner, None if former_id in self._sessions else former_id
+        )
         self._sessions[session.id] = session
         self._openers[session] = client
-        return _Reply((session.id, self._site.incarnation))
+        return _Reply((session.id, self._locator.incarnation))
 
     def _close(self, client: Link, session_id: int) -> _Reply:
         session = self._session(session_id)
@@ -145,7 +147,9 @@ class Requests:
         self._pool.trim()
         return _Reply()
 
-    def _extend(self, client: Link, session_id: int, complete: bool, data: Any) -> Task[_Reply]:
+    def _extend(
+        self, client: Link, session_id: int, complete: bool, data: Any
+    ) -> Coroutine[_Reply]:
         planner = self._session(session_id).planner
 
         @collector_paused()
@@ -155,28 +159,30 @@ class Requests:
         yield self._planning.submit(extend)
         return _Reply()
 
-    def _prepare(self, client: Link, session_id: int, key: Any, shapes: FeedShapes) -> Task[_Reply]:
+    def _prepare(
+        self, client: Link, session_id: int, key: Any, shapes: FeedShapes
+    ) -> Coroutine[_Reply]:
         session = self._session(session_id)
         plan = yield from self._plans.prepare(session, PlanKey.decode(*key), shapes)
-        return _Reply((plan.id, list(plan.missing), plan.one_shots, plan.homes))
+        return _Reply((plan.id, list(plan.missing), plan.one_shots, plan.locations))
 
-    def _upload(self, client: Link, *part: Any) -> Task[_Reply]:
+    def _upload(self, client: Link, *part: Any) -> Coroutine[_Reply]:
         yield from self._plans.upload(*part)
         return _Reply()
 
-    def _describe(self, client: Link, session_id: int, *key: Any) -> Task[_Reply]:
+    def _describe(self, client: Link, session_id: int, *key: Any) -> Coroutine[_Reply]:
         plan = yield from self._plans.prepare(self._session(session_id), PlanKey.decode(*key))
         return _Reply(arrays=list(plan.encoded.values()))
 
     def _explain(
         self, client: Link, session_id: int, signature: Any, shapes: FeedShapes, profile: Any
-    ) -> Task[_Reply]:
+    ) -> Coroutine[_Reply]:
         preview = collector_paused()(self._session(session_id).planner.preview)
         return _Reply(
             (yield self._planning.submit(preview, Signature(*signature), shapes, Profile(*profile)))
         )
 
-    def _clocks(self, client: Link, plan_id: int, describe: bool) -> Task[_Reply]:
+    def _clocks(self, client: Link, plan_id: int, describe: bool) -> Coroutine[_Reply]:
         plan = self._plans.registered.get(plan_id)
         if plan is None:
             return _Reply(kind=messages.STALE)
@@ -189,12 +195,12 @@ class Requests:
             return _Reply((self._devices,))
         return _Reply((self._session(session_id).planner.devices.names,))
 
-    def _reset(self, client: Link, containers: tuple[str, ...]) -> Task[_Reply]:
+    def _reset(self, client: Link, containers: tuple[str, ...]) -> Coroutine[_Reply]:
         yield from wait_for(self._ask_live_tasks(messages.CLEAR, containers).values())
-        yield self._planning.submit(self._site.forget, containers)
+        yield self._planning.submit(self._locator.forget, containers)
         return _Reply()
 
-    def _status(self, client: Link, ask_workers: bool) -> Task[_Reply]:
+    def _status(self, client: Link, ask_workers: bool) -> Coroutine[_Reply]:
         import psutil  # Not with `import graphspan`, which has to be quick.
 
         tasks = [(t.name, t.address, t.pid, t.link is not None) for t in self._tasks.values()]
@@ -211,13 +217,13 @@ class Requests:
 
     def _variables(
         self, client: Link, session_id: int | None, names: Any, free: bool
-    ) -> Task[_Reply]:
+    ) -> Coroutine[_Reply]:
         private = session_id is not None and self._session(session_id).settings.isolate
         owner = session_id if private else None
         rows = yield from self._answers(messages.VARIABLES, owner, names, free)
         return _Reply(([(task, *row) for task, own in rows.items() for row in own],))
 
-    def _answers(self, kind: int, *args: Any) -> Task[dict[str, Any]]:
+    def _answers(self, kind: int, *args: Any) -> Coroutine[dict[str, Any]]:
         """The answer of each task that is up, and stays up until it has answered."""
         answers = {}
         for name, answer in self._ask_live_tasks(kind, *args).items():

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from graphspan import errors
-from graphspan.master.plans import Plan
+from graphspan.master.plans import RegisteredPlan
 from graphspan.master.tasks import RemoteTask
 from graphspan.protocol.messages import ABORT, FAILED, OK, START, encode_error
 from graphspan.wire import limits
@@ -22,7 +22,7 @@ class Step:
 
     __slots__ = ("client", "id", "plan", "results", "timer", "times", "unreported")
 
-    def __init__(self, step_id: int, plan: Plan, client: Link) -> None:
+    def __init__(self, step_id: int, plan: RegisteredPlan, client: Link) -> None:
         self.id = step_id
         self.plan = plan
         self.client = client
@@ -44,7 +44,9 @@ class Steps:
         self.next_id = time.time_ns() // 1000
         self._loop = loop
 
-    def start(self, plan: Plan, client: Link, timeout_s: float | None, feeds: list[Any]) -> None:
+    def start(
+        self, plan: RegisteredPlan, client: Link, timeout_s: float | None, feeds: list[Any]
+    ) -> None:
         """Run a plan whose tasks are all up, and reply to `client` when it ends."""
         if len(self.open) >= limits.MAX_STEPS:
             fix = "wait for some of them to finish"
@@ -64,13 +66,13 @@ class Steps:
         if plan.window is None or plan.window.enter(step_id, feeds):
             self._send_starts(plan, step_id, feeds)
 
-    def _send_starts(self, plan: Plan, step_id: int, feeds: list[Any]) -> None:
+    def _send_starts(self, plan: RegisteredPlan, step_id: int, feeds: list[Any]) -> None:
         message = (START, plan.id, step_id)
         for task, indices in plan.starts:
             assert task.link is not None
             task.link.send(message, [feeds[index] for index in indices], plan.share)
 
-    def _admit(self, plan: Plan) -> None:
+    def _admit(self, plan: RegisteredPlan) -> None:
         assert plan.window is not None
         for step_id, feeds in plan.window.admit():
             self._send_starts(plan, step_id, feeds)

@@ -12,7 +12,7 @@ from graphspan.protocol.placement import TaskTraits
 from graphspan.protocol.trace import CLOCK_SAMPLES, estimate_offset
 from graphspan.wire.framing.frames import Arrays, Message
 from graphspan.wire.framing.link import Link
-from graphspan.wire.loop.event_loop import Task
+from graphspan.wire.loop.event_loop import Coroutine
 
 
 class RemoteTask:
@@ -59,7 +59,7 @@ class RemoteTask:
             self.link.send((kind, request, *args), arrays, share)
         return future
 
-    def clock_offset(self) -> Task[float]:
+    def clock_offset(self) -> Coroutine[float]:
         """Estimate what to add to the worker's times to get the master's."""
         samples = []
         for _ in range(CLOCK_SAMPLES):

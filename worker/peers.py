@@ -6,10 +6,10 @@ from collections.abc import Callable
 from graphspan import errors
 from graphspan.wire.address import Address
 from graphspan.wire.framing.link import Link
-from graphspan.wire.loop.event_loop import Task
+from graphspan.wire.loop.event_loop import Coroutine
 
 # (address, whether it may use shared memory) -> the link, once it is open
-Connect = Callable[[Address, bool], Task[Link]]
+Connect = Callable[[Address, bool], Coroutine[Link]]
 
 
 class Peers:
@@ -29,7 +29,7 @@ class Peers:
         """How many of this task's tensors its peers hold in shared memory."""
         return sum(link.lease_count for link in self._links.values())
 
-    def link_to(self, peer: str, address: Address, share: bool) -> Task[Link]:
+    def link_to(self, peer: str, address: Address, share: bool) -> Coroutine[Link]:
         """Return the link to a task. Raises UnavailableError."""
         assert self._connect is not None
         key = peer, address, share

@@ -10,7 +10,7 @@ from graphspan.wire.loop.event_loop import Loop
 from graphspan.wire.loop.threads import WorkThread
 
 if TYPE_CHECKING:
-    from graphspan.worker.runtime.run import Step
+    from graphspan.worker.runtime.run import TaskStep
 
 _T = TypeVar("_T")
 
@@ -20,7 +20,7 @@ _MAX_IDLE_THREADS = 8
 class Alarm:
     """Resumes one partition when it is called, from any thread, as a tensor's arrival would."""
 
-    def __init__(self, loop: Loop, step: "Step") -> None:
+    def __init__(self, loop: Loop, step: "TaskStep") -> None:
         self._loop = loop
         self._step = step
         # Not the alarm itself: a call that no wait follows would tie it and the step into a cycle.

@@ -19,7 +19,7 @@ from graphspan.protocol.settings import SessionSettings
 from graphspan.wire.address import Address
 from graphspan.wire.framing.frames import Arrays, Message, ProtocolError
 from graphspan.wire.framing.link import Link, Offer
-from graphspan.wire.loop.event_loop import Loop, Task, outcome_of
+from graphspan.wire.loop.event_loop import Coroutine, Loop, outcome_of
 from graphspan.wire.loop.threads import WorkThread
 from graphspan.wire.memory.pool import BufferPool
 from graphspan.worker.data.exports import Exports
@@ -27,13 +27,13 @@ from graphspan.worker.data.imports import Imports
 from graphspan.worker.gpu.devices import Gpus
 from graphspan.worker.gpu.driver.spec import GpuSpec
 from graphspan.worker.memory.budget import Budget
-from graphspan.worker.memory.inventory import list_homes, list_variables
+from graphspan.worker.memory.inventory import list_locations, list_variables
 from graphspan.worker.memory.uploads import Uploads
 from graphspan.worker.peers import Connect, Peers
-from graphspan.worker.runtime.hosted import Host
+from graphspan.worker.runtime.hosted import TaskServices
 from graphspan.worker.runtime.intake import Intake
-from graphspan.worker.runtime.plan import Binding, Constant, Plan, TaskResources
-from graphspan.worker.runtime.run import Step
+from graphspan.worker.runtime.plan import Binding, CompiledPlan, Constant, TaskResources
+from graphspan.worker.runtime.run import TaskStep
 from graphspan.worker.runtime.sessions import Sessions
 
 
@@ -79,11 +79,13 @@ class Worker:
         self._uploads = Uploads(pool, budget)
         self._peers = Peers(task, connect, self._on_peer_lost)
         self._exports = Exports(loop, task)
-        host = Host(loop, self._exports, Imports(loop, self._exports, connect), allow_py_func)
+        host = TaskServices(
+            loop, self._exports, Imports(loop, self._exports, connect), allow_py_func
+        )
         self._master: Link | None = None
         self._sessions = Sessions(task, pool, host, int(restarted))
-        self._plans: dict[int, Plan] = {}
-        self._steps: dict[int, Step] = {}
+        self._plans: dict[int, CompiledPlan] = {}
+        self._steps: dict[int, TaskStep] = {}
         # From the latest abort: every step below the horizon has ended, except those listed.
         self._horizon = 0
         self._open_below_horizon: frozenset[int] = frozenset()
@@ -105,8 +107,8 @@ class Worker:
         self._task.pool.on_shortage = lambda text: master.send((messages.WARNED, text))
         traits = self._traits._replace(host=address.host if address else "")
         identity = self._task.name, os.getpid(), address, traits, self._incarnation
-        homes = list_homes(self._sessions.shared_variables)
-        master.send((messages.JOIN, *identity, self._sessions.restarts, homes))
+        locations = list_locations(self._sessions.shared_variables)
+        master.send((messages.JOIN, *identity, self._sessions.restarts, locations))
 
     def leave(self) -> None:
         """Drop the master's steps and plans. On joining again, it hears which sessions to keep."""
@@ -209,9 +211,9 @@ class Worker:
         if self._master is not None:
             self._master.send((messages.PEER_LOST, peer, cause))
 
-    # Requests. A handler returns its result, or is a `Task` if it has to wait.
+    # Requests. A handler returns its result, or is a `Coroutine` if it has to wait.
 
-    def _answer(self, request: int, handler: Callable[..., Any], *args: Any) -> Task[None]:
+    def _answer(self, request: int, handler: Callable[..., Any], *args: Any) -> Coroutine[None]:
         master = self._master
         assert master is not None
         try:
@@ -229,7 +231,7 @@ class Worker:
         peers: Any,
         traced: bool,
         data: Any,
-    ) -> Task[list[bytes]]:
+    ) -> Coroutine[list[bytes]]:
         master, task, settings = self._master, self._task, SessionSettings(*fields)
         assert master is not None
         session = self._sessions.open(session_id, settings.isolate)
@@ -242,9 +244,9 @@ class Worker:
         )
 
         @collector_paused()
-        def compile_plan() -> tuple[Plan, list[Node]]:
+        def compile_plan() -> tuple[CompiledPlan, list[Node]]:
             task_plan = decode_task_plan(data)
-            return Plan(task_plan, binding, traced), list(one_shot_iterators(task_plan))
+            return CompiledPlan(task_plan, binding, traced), list(one_shot_iterators(task_plan))
 
         plan, one_shots = yield self._compiling.submit(compile_plan)
         if master is self._master:
@@ -252,12 +254,12 @@ class Worker:
             self._plans[plan_id] = plan
         return [digest for digest, constant in plan.constants.items() if constant.value is None]
 
-    def _store_part(self, plan_id: int, digest: bytes, *part: Any) -> Task[None]:
+    def _store_part(self, plan_id: int, digest: bytes, *part: Any) -> Coroutine[None]:
         if plan_id in self._plans:
             constant = self._plans[plan_id].constants[digest]
             yield self._compiling.submit(self._uploads.take, constant, *part)
 
-    def _variables(self, session_id: int | None, names: Any, free: bool) -> Task[Any]:
+    def _variables(self, session_id: int | None, names: Any, free: bool) -> Coroutine[Any]:
         if session_id is None:
             store = self._sessions.shared_variables
         elif session_id in self._sessions.states:
@@ -271,7 +273,7 @@ class Worker:
         if (step := self._steps.pop(step_id, None)) is not None:
             step.abort()
 
-    def _clear(self, containers: tuple[str, ...]) -> Task[None]:
+    def _clear(self, containers: tuple[str, ...]) -> Coroutine[None]:
         yield self._compiling.submit(self._sessions.shared_variables.clear, containers)
         self._trim()
 

@@ -10,9 +10,9 @@ import statistics
 
 from benchmarks.placement import verdict
 from graphspan.placement.model.hardware import Hardware
-from graphspan.placement.model.work import Job, Value, Weight, Work
+from graphspan.placement.model.work import Value, Weight, Work, WorkUnit
 from graphspan.placement.search.choose import search
-from graphspan.placement.search.evaluator import Judge
+from graphspan.placement.search.evaluator import Evaluator
 from graphspan.placement.search.problem import Problem
 from graphspan.protocol.placement import TaskTraits
 from graphspan.protocol.settings import device_name, task_name
@@ -42,15 +42,15 @@ def random_problem(seed: int, devices: int, count: int) -> Problem:
         inputs = rng.sample(range(index), min(index, rng.choice([0, 1, 1, 2, 2, 3])))
         times = tuple(seconds / kind.threads for kind in hardware.kinds)
         own = Weight(index, f"w{index}", weights[index])
-        jobs.append(Job(f"n{index}", times, tuple(inputs), (index,), (own,)))
+        jobs.append(WorkUnit(f"n{index}", times, tuple(inputs), (index,), (own,)))
     values = [Value(f"n{index}", index, size, size) for index, size in enumerate(sizes)]
     return Problem(Work(jobs, values), hardware, range(count), [tuple(range(devices))] * count)
 
 
 def ratio(problem: Problem, objective: str) -> float | None:
     """The plan's time over the best. None if nothing fits; infinite if only the plan does not."""
-    judge = Judge(problem, objective, problem.limits())
-    outcomes = (judge.outcome(list(where)) for where in itertools.product(*problem.allowed))
+    evaluator = Evaluator(problem, objective, problem.limits())
+    outcomes = (evaluator.outcome(list(where)) for where in itertools.product(*problem.allowed))
     best = min((outcome.seconds for outcome in outcomes if not any(outcome.excess)), default=None)
     if best is None:
         return None

@@ -10,13 +10,13 @@ import numpy as np
 import graphspan as gs
 from benchmarks.placement import verdict
 from graphspan.master.passes.prune import Signature
-from graphspan.master.placing.locations import Site
+from graphspan.master.placing.locations import VariableLocator
 from graphspan.master.planning.planner import Planner
 from graphspan.placement.rules.devices import DeviceSet
 from graphspan.protocol.collector import collector_paused
 from graphspan.protocol.placement import Goal, TaskTraits
 from graphspan.protocol.settings import SessionSettings, device_name, task_name
-from graphspan.session.steps.signature import StepKind
+from graphspan.session.steps.signature import ResolvedSignature
 
 DEVICES, HOSTS = 64, 8
 SMALL, LARGE = 10_000, 20_000
@@ -52,9 +52,9 @@ def plan_s(x: gs.Tensor, y: gs.Tensor, objective: str) -> tuple[float, int]:
     traits = {t: TaskTraits(f"host{i % HOSTS}", 1 + i % 2, 4 << 30) for i, t in enumerate(tasks)}
     devices = DeviceSet([device_name(task, "CPU", 0) for task in tasks], tasks[0])
     settings = SessionSettings(auto_placement=Goal(objective))
-    planner = Planner(devices, settings, Site(lambda: traits))
+    planner = Planner(devices, settings, VariableLocator(lambda: traits))
     nodes = [operation._as_node() for operation in y.graph.get_operations()]
-    signature = Signature(*StepKind(y.graph, [y], [x]).signature)
+    signature = Signature(*ResolvedSignature(y.graph, [y], [x]).signature)
     start = time.process_time()
     with collector_paused():
         planner.extend(nodes, True)

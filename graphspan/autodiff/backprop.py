@@ -68,7 +68,7 @@ def gradients(
         before = [t.op for t in (*outputs, *weights) if t is not None]
         walk = Walk(
             graph,
-            tensors_between(inputs, outputs, stops, graph._scopes.arm),
+            tensors_between(inputs, outputs, stops, graph._scopes.region),
             Snapshots([*before, *graph._scopes.controls]),
             colocate=colocate_gradients_with_ops,
             gate=gate_gradients,
@@ -97,7 +97,7 @@ def _as_tensor(value: Any, role: str) -> Tensor:
 
 def _visible(graph: Graph, tensor: Tensor, role: str) -> Tensor:
     graph._check_member(tensor)
-    if not sees(graph._scopes.arm, tensor.op):
+    if not sees(graph._scopes.region, tensor.op):
         raise ValueError(
             f"{tensor.name!r} cannot be one of {role}: it was made inside a cond or while_loop; "
             "call gradients in that branch or body"
@@ -113,12 +113,12 @@ def _weights(ys: list[Tensor], grad_ys: Any) -> list[Tensor | None]:
     for y, value in zip(ys, given, strict=True):
         weight = None if value is None else convert_to_tensor(value, dtype_hint=y.dtype)
         if weight is not None:
-            problem = f"grad_ys has {weight._spec} for {y.name!r}, which is {y._spec}"
+            problem = f"grad_ys has {weight.spec} for {y.name!r}, which is {y.spec}"
             if weight.dtype is not y.dtype:
                 raise TypeError(problem)
-            if weight._spec.shape == () != y._spec.shape:
+            if weight.spec.shape == () != y.spec.shape:
                 weight = fill(shape_of(y), weight)
-            if not compatible(weight._spec.shape, y._spec.shape):
+            if not compatible(weight.spec.shape, y.spec.shape):
                 raise ValueError(problem)
         weights.append(weight)
     return weights

@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Collection, Iterable, Sequence
 
-from graphspan.graph.region import Arm, scopes_of, sees
+from graphspan.graph.region import Region, scopes_of, sees
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.ops.base.core import StopGradient
 from graphspan.ops.control.ancestry import downstream, next_iteration, upstream
@@ -11,8 +11,8 @@ from graphspan.ops.control.control_flow import LoopVariable, While
 from graphspan.ops.control.stacks import FromStack
 
 
-def differentiable_inputs(tensor: Tensor, caller: Arm | None) -> list[Tensor]:
-    """The floating-point tensors that `tensor` varies with, as seen from the arm `caller`."""
+def differentiable_inputs(tensor: Tensor, caller: Region | None) -> list[Tensor]:
+    """The floating-point tensors that `tensor` varies with, as seen from the region `caller`."""
     node = tensor.op
     inputs = node.inputs
     if isinstance(node._op, StopGradient) or node._op.updates_variables:
@@ -28,7 +28,7 @@ def differentiable_inputs(tensor: Tensor, caller: Arm | None) -> list[Tensor]:
 
 
 def tensors_between(
-    xs: Sequence[Tensor], ys: Sequence[Tensor], stops: Collection[Tensor], caller: Arm | None
+    xs: Sequence[Tensor], ys: Sequence[Tensor], stops: Collection[Tensor], caller: Region | None
 ) -> set[Tensor]:
     """The tensors on a floating-point path from one of `xs` to one of `ys`, both ends included."""
     users = upstream(
@@ -39,12 +39,12 @@ def tensors_between(
 
 
 def nodes_by_loop(
-    tensors: Iterable[Tensor], caller: Arm | None
+    tensors: Iterable[Tensor], caller: Region | None
 ) -> dict[Operation | None, list[Operation]]:
     """The nodes, last first, under their innermost While node that is not around `caller`."""
     around = set(scopes_of(caller))
     result = collections.defaultdict(list)
     for node in sorted({tensor.op for tensor in tensors}, key=lambda node: -node._id):
-        owners = (arm.owner for arm in scopes_of(node._arm) if arm not in around)
+        owners = (region.owner for region in scopes_of(node._region) if region not in around)
         result[next((owner for owner in owners if isinstance(owner._op, While)), None)].append(node)
     return result

@@ -29,7 +29,9 @@ class Snapshots:
         earlier = [*node.control_inputs, *(tensor.op for tensor in node.inputs)]
         controls = tuple(other for other in dict.fromkeys(earlier) if other in self._after_updates)
         view = copy.copy(node)
-        with node.graph._scopes.set(arm=node._arm, controls=controls, devices=(), colocate=(node,)):
+        with node.graph._scopes.set(
+            region=node._region, controls=controls, devices=(), colocate=(node,)
+        ):
             view.inputs = tuple(
                 emit(Snapshot(node._id), tensor, name="snapshot")
                 if tensor in self._variables

@@ -12,7 +12,7 @@ from graphspan.autodiff.paths import nodes_by_loop
 from graphspan.autodiff.snapshots import Snapshots
 from graphspan.graph.graph import Graph
 from graphspan.graph.indexed_slices import IndexedSlices, map_values
-from graphspan.graph.region import Arm
+from graphspan.graph.region import Region
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.ops.array.creation import ones_like, zeros_like
 from graphspan.ops.base.core import Identity, convert_to_tensor, group, identity
@@ -50,8 +50,8 @@ class Walk:
         self._pairwise = pairwise
         self._mirrors = Mirrors(graph)
         self._nodes = nodes_by_loop(between, self._mirrors.caller)
-        # The terms of each tensor's gradient, by the arm in which they count.
-        self._terms: dict[Tensor, dict[Arm | None, list[Gradient]]] = {}
+        # The terms of each tensor's gradient, by the region in which they count.
+        self._terms: dict[Tensor, dict[Region | None, list[Gradient]]] = {}
         self._totals: dict[Tensor, Gradient] = {}
 
     def start(self, y: Tensor, weight: Tensor | None, name: str) -> None:
@@ -90,8 +90,8 @@ class Walk:
         flowing = [None if result in stops else self.total(result) for result in results]
         if all(gradient is None for gradient in flowing):
             return
-        graph, home = self._graph, self._mirrors.arm_for(owner._arm)
-        with graph._scopes.set(arm=home), graph.name_scope(f"{owner.name}_grad"):
+        graph, home = self._graph, self._mirrors.region_for(owner._region)
+        with graph._scopes.set(region=home), graph.name_scope(f"{owner.name}_grad"):
             loop = BackwardLoop(variables[0].op)
             body = copy.copy(self)
             body._mirrors, body._terms, body._totals = Mirrors(graph, loop), {}, {}
@@ -121,14 +121,14 @@ class Walk:
                 self._totals[tensor] = self._gather(tensor, self._terms.pop(tensor))
         return self._totals.get(tensor)
 
-    def _add_term(self, tensor: Tensor, arm: Arm | None, term: Gradient) -> None:
-        self._terms.setdefault(tensor, {}).setdefault(arm, []).append(term)
+    def _add_term(self, tensor: Tensor, region: Region | None, term: Gradient) -> None:
+        self._terms.setdefault(tensor, {}).setdefault(region, []).append(term)
 
     @contextlib.contextmanager
     def _placed_for(self, node: Operation) -> Iterator[None]:
-        """Build in the arm, and on the device, that the gradient of `node` belongs to."""
+        """Build in the region, and on the device, that the gradient of `node` belongs to."""
         device = self._graph.colocate_with(node) if self._colocate else contextlib.nullcontext()
-        with self._graph._scopes.set(arm=self._mirrors.arm_for(node._arm)), device:
+        with self._graph._scopes.set(region=self._mirrors.region_for(node._region)), device:
             yield
 
     def _differentiate(self, node: Operation, flowing: list[Gradient | None]) -> None:
@@ -153,22 +153,24 @@ class Walk:
             # An older tensor is someone else's gradient too, and that can have another shape.
             if result.op._id >= first_new and not isinstance(node._op, Merge):
                 result.set_shape(tensor.shape)
-            # What enters a Merge gets a gradient only if its own arm was taken.
+            # What enters a Merge gets a gradient only if its own region was taken.
             user = tensor.op if isinstance(node._op, Merge) else node
-            self._add_term(tensor, self._mirrors.arm_for(user._arm), result)
+            self._add_term(tensor, self._mirrors.region_for(user._region), result)
 
-    def _gather(self, tensor: Tensor, terms: dict[Arm | None, list[Gradient]]) -> Gradient:
-        """Sum the terms in the current arm, after merging those of the mirrors nested in it."""
-        home = self._graph._scopes.arm
-        while nested := [arm for arm in terms if arm is not None and arm is not home]:
-            innermost = max(nested, key=lambda arm: arm.depth)
+    def _gather(self, tensor: Tensor, terms: dict[Region | None, list[Gradient]]) -> Gradient:
+        """Sum the terms in the current region, after merging those of the mirrors nested in it."""
+        home = self._graph._scopes.region
+        while nested := [region for region in terms if region is not None and region is not home]:
+            innermost = max(nested, key=lambda region: region.depth)
             sums = {}
-            arms = self._mirrors.both_arms(innermost)
-            sparse = all(_are_slices(terms.get(arm, [])) for arm in arms)
+            regions = self._mirrors.both_regions(innermost)
+            sparse = all(_are_slices(terms.get(region, [])) for region in regions)
             nothing = no_slices if sparse else zeros_like
-            for arm in arms:
-                with self._graph._scopes.set(arm=arm):
-                    sums[arm] = self._sum(terms.pop(arm)) if arm in terms else nothing(tensor)
+            for region in regions:
+                with self._graph._scopes.set(region=region):
+                    sums[region] = (
+                        self._sum(terms.pop(region)) if region in terms else nothing(tensor)
+                    )
             merged = merge_any(sums)
             merged.set_shape(tensor.shape)
             terms.setdefault(innermost.parent, []).append(merged)

@@ -56,9 +56,9 @@ def mean(
 
 def _aligned(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     """Drop a last axis of length 1 that only one of the two has."""
-    if a._spec.rank and b._spec.rank and abs(a._spec.rank - b._spec.rank) == 1:
-        longer = a if a._spec.rank > b._spec.rank else b
-        if (longer._spec.shape or ())[-1] in (1, None):
+    if a.spec.rank and b.spec.rank and abs(a.spec.rank - b.spec.rank) == 1:
+        longer = a if a.spec.rank > b.spec.rank else b
+        if (longer.spec.shape or ())[-1] in (1, None):
             return (shapes.squeeze(a, -1), b) if longer is a else (a, shapes.squeeze(b, -1))
     return a, b
 
@@ -76,7 +76,7 @@ def _mean_of(
     ) -> tuple[Tensor, Tensor]:
         true, guessed = _aligned(convert_to_tensor(labels), convert_to_tensor(predictions))
         if not true.shape.is_compatible_with(guessed.shape):
-            raise ValueError(f"labels {true._spec} and predictions {guessed._spec} differ in shape")
+            raise ValueError(f"labels {true.spec} and predictions {guessed.spec} differ in shape")
         values = compare(true, guessed)
         return mean(values, weights, metrics_collections, updates_collections, name or kind)
 

@@ -154,8 +154,8 @@ class Dataset(HasElements):
             size = scalar(batch_size, "batch_size")
             drop = scalar(drop_remainder, "drop_remainder", dtypes.bool)
             stage = self._add(datasets.Batch(self._ids), scope, size, drop)
-        known = size.tensor._spec.value
-        fixed = drop.tensor._spec.value and known is not None and known > 0
+        known = size.tensor.spec.value
+        fixed = drop.tensor.spec.value and known is not None and known > 0
         rows = int(known) if fixed else None
         return Dataset(stage, self._element.reshaped(lambda shape: (rows, *shape)))
 

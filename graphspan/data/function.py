@@ -1,4 +1,4 @@
-"""Building the function of a `map` or `filter` as an arm of the graph."""
+"""Building the function of a `map` or `filter` as a region of the graph."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from graphspan.data.structure import ElementType
 from graphspan.graph import nest
 from graphspan.graph.defaults import get_default_graph
 from graphspan.graph.node import Ref
-from graphspan.graph.region import Arm, scopes_of
+from graphspan.graph.region import Region, scopes_of
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.user_code import warn
 from graphspan.ops.base.core import convert_to_tensor, emit, identity
@@ -34,8 +34,8 @@ def trace(function: Callable[..., Any], role: str, element: ElementType) -> Trac
         raise TypeError(f"{role} must be a function; got {function!r}")
     graph = get_default_graph()
     with graph._scopes.set(devices=(), colocate=()):
-        arm = Arm(graph._add(DatasetFunction(), [], role), 0)
-        with graph._scopes.set(arm=arm):
+        region = Region(graph._add(DatasetFunction(), [], role), 0)
+        with graph._scopes.set(region=region):
             parameters = [
                 emit(DatasetArgument(*spec), name="element")
                 for spec in zip(element.dtypes, element.shapes, strict=True)
@@ -48,7 +48,9 @@ def trace(function: Callable[..., Any], role: str, element: ElementType) -> Trac
                 tuple(returned) if isinstance(returned, list) else returned, f"what {role} returns"
             )
             results = [identity(convert_to_tensor(value), name="result") for value in values]
-    inside = dict.fromkeys(n for n in graph._nodes[arm.owner._id :] if arm in scopes_of(n._arm))
+    inside = dict.fromkeys(
+        n for n in graph._nodes[region.owner._id :] if region in scopes_of(n._region)
+    )
     for node in inside:
         _check(node, inside, role)
     outer = dict.fromkeys(t for node in inside for t in node.inputs if t.op not in inside)
@@ -60,7 +62,7 @@ def trace(function: Callable[..., Any], role: str, element: ElementType) -> Trac
         )
     effects = tuple(node._id for node in inside if node._op.stateful)
     return Traced(
-        (arm.owner._id, _refs(parameters), _refs(results), effects),
+        (region.owner._id, _refs(parameters), _refs(results), effects),
         structure.from_tensors(outline, results),
         [Argument(tensor, False) for tensor in outer if not isinstance(tensor.op._op, VariableOp)],
         variables,

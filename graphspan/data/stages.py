@@ -58,8 +58,8 @@ def scalar(value: Any, name: str, dtype: dtypes.DType = dtypes.int64) -> Argumen
         converted = argument(value, name, dtype)
     except (TypeError, ValueError) as error:
         raise TypeError(f"{name}: {error}") from None
-    if converted.tensor._spec.rank not in (None, 0):
-        raise ValueError(f"{name} must be a scalar; got {converted.tensor._spec}")
+    if converted.tensor.spec.rank not in (None, 0):
+        raise ValueError(f"{name} must be a scalar; got {converted.tensor.spec}")
     return converted
 
 

@@ -84,7 +84,7 @@ class ElementType(NamedTuple):
 def from_tensors(structure: Any, tensors: Sequence[Tensor]) -> ElementType:
     """The type of elements that have these tensors as their leaves."""
     return ElementType(
-        structure, tuple(t.dtype for t in tensors), tuple(t._spec.shape for t in tensors)
+        structure, tuple(t.dtype for t in tensors), tuple(t.spec.shape for t in tensors)
     )
 
 

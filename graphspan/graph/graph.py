@@ -55,26 +55,26 @@ class Graph:
         name: str | None = None,
         *,
         beside: Sequence[Operation] | None = None,
-        from_arms: bool = False,
+        from_regions: bool = False,
     ) -> Operation:
         """Add a node under the current scopes. A name that ends in `/` is taken as it is.
 
-        `beside` replaces the device and colocation scopes. `from_arms` is for the nodes that carry
-        values out of a branch or loop.
+        `beside` replaces the device and colocation scopes. `from_regions` is for the nodes that
+        carry values out of a branch or loop.
         """
         self._check_not_finalized()
         scopes = self._scopes
         name = self._node_name(op.type if name is None else name)
         for tensor in inputs:
             self._check_member(tensor)
-        if not from_arms:
-            inputs = [t if sees(scopes.arm, t.op) else self._reach(t, name) for t in inputs]
+        if not from_regions:
+            inputs = [t if sees(scopes.region, t.op) else self._reach(t, name) for t in inputs]
         for control in scopes.controls:
-            if not sees(scopes.arm, control):
+            if not sees(scopes.region, control):
                 raise _escape_error(control, name)
         specs = _infer(op, inputs, name)
         node = Operation(
-            self, name, op, tuple(inputs), list(scopes.controls), specs, scopes.arm, user_line()
+            self, name, op, tuple(inputs), list(scopes.controls), specs, scopes.region, user_line()
         )
         node._exact = scopes.exact
         if beside is None:
@@ -103,8 +103,8 @@ class Graph:
         return name[:-1]
 
     def _reach(self, tensor: Tensor, user: str) -> Tensor:
-        for arm in scopes_of(self._scopes.arm):
-            if arm.reach is not None and (stand_in := arm.reach(tensor)) is not None:
+        for region in scopes_of(self._scopes.region):
+            if region.reach is not None and (stand_in := region.reach(tensor)) is not None:
                 return stand_in
         raise _escape_error(tensor.op, user)
 
@@ -192,7 +192,7 @@ class Graph:
         for node in self.get_operations():
             description.node.append(node.node_def)
             if add_shapes:
-                description.node[-1].annotate(tensor._spec for tensor in node.outputs)
+                description.node[-1].annotate(tensor.spec for tensor in node.outputs)
         return description
 
     # Collections
@@ -278,7 +278,7 @@ class Graph:
     ) -> AbstractContextManager[None]:
         """Make new operations wait for these. None leaves all such scopes, branches and loops."""
         if control_inputs is None:
-            return self._scopes.set(controls=(), arm=None)
+            return self._scopes.set(controls=(), region=None)
         controls = [*self._scopes.controls, *map(self._as_operation, control_inputs)]
         return self._scopes.set(controls=tuple(dict.fromkeys(controls)))
 
@@ -297,10 +297,10 @@ def infer_outputs(op: Op, inputs: Sequence[Spec]) -> list[Spec]:
 
 def _infer(op: Op, inputs: Sequence[Tensor], name: str) -> list[Spec]:
     try:
-        return infer_outputs(op, [tensor._spec for tensor in inputs])
+        return infer_outputs(op, [tensor.spec for tensor in inputs])
     except (TypeError, ValueError) as error:
         kind = TypeError if isinstance(error, TypeError) else ValueError
-        given = ", ".join(f"{tensor.name!r} {tensor._spec}" for tensor in inputs)
+        given = ", ".join(f"{tensor.name!r} {tensor.spec}" for tensor in inputs)
         raise kind(f"{op.type} {name!r}: {error}" + (given and f"\n  inputs: {given}")) from None
 
 

@@ -61,9 +61,9 @@ class IndexedSlices(TensorLike):
     @property
     def shape(self) -> TensorShape:
         """The shape of the whole tensor, as far as it is known before a step runs."""
-        rows = self._values._spec.shape
+        rows = self._values.spec.shape
         shape = TensorShape(None if rows is None else (None, *rows[1:]))
-        known = None if self._dense_shape is None else self._dense_shape._spec.value
+        known = None if self._dense_shape is None else self._dense_shape.spec.value
         return shape if known is None else shape.merge_with(TensorShape(known.tolist()))
 
     @property

@@ -7,8 +7,8 @@ from graphspan.graph.types.spec import Spec
 
 # A tensor: the id of its node, and which output.
 Ref = tuple[int, int]
-# One arm of a branch or loop: the id of its If or While node, and 0 or 1.
-ArmId = tuple[int, int]
+# One region of a branch or loop: the id of its If or While node, and 0 or 1.
+RegionId = tuple[int, int]
 
 # Planning and compiling recurse over nested branches and loops, though never along the graph.
 MAX_NESTING = 100
@@ -25,7 +25,7 @@ class Node(NamedTuple):
     outputs: tuple[Spec, ...] = ()
     device: str = ""
     colocate: tuple[int, ...] = ()
-    arm: ArmId | None = None
+    region: RegionId | None = None
     # Made under `exact_transfers`.
     exact: bool = False
 

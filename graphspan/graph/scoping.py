@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from graphspan.graph.device_spec import DeviceSpec, merge_device_names
-from graphspan.graph.region import Arm
+from graphspan.graph.region import Region
 from graphspan.graph.tensor import Operation
 
 DeviceFunction = Callable[[Operation], "str | DeviceSpec | None"]
@@ -20,7 +20,7 @@ class Scopes(threading.local):
     colocate: tuple[Operation, ...] = ()
     controls: tuple[Operation, ...] = ()
     container: str = ""
-    arm: Arm | None = None
+    region: Region | None = None
     exact: bool = False
 
     @contextlib.contextmanager

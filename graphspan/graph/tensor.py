@@ -14,7 +14,7 @@ from graphspan.graph.types.tensor_shape import TensorShape, as_shape
 
 if TYPE_CHECKING:
     from graphspan.graph.graph import Graph
-    from graphspan.graph.region import Arm
+    from graphspan.graph.region import Region
 
 
 def _operator(name: str) -> Callable[..., "Tensor"]:
@@ -152,6 +152,11 @@ class Tensor(TensorLike):
         return self
 
     @property
+    def spec(self) -> Spec:
+        """The dtype and static shape, in the form that an op's shape rule takes."""
+        return self._spec
+
+    @property
     def _ref(self) -> Ref:
         return self.op._id, self.value_index
 
@@ -165,6 +170,11 @@ class Tensor(TensorLike):
 
     def __repr__(self) -> str:
         return f"<graphspan.Tensor {self.name!r} shape={self.shape} dtype={self.dtype.name}>"
+
+
+def assume_spec(tensor: Tensor, spec: Spec) -> None:
+    """Replace what the shape rule found, for a builder that knows more or less than it does."""
+    tensor._spec = spec
 
 
 class Operation:
@@ -185,7 +195,7 @@ class Operation:
         inputs: tuple[Tensor, ...],
         control_inputs: list["Operation"],
         specs: list[Spec],
-        arm: "Arm | None",
+        region: "Region | None",
         origin: tuple[str, int],
     ) -> None:
         self.graph = graph
@@ -196,7 +206,7 @@ class Operation:
         self.device = ""
         self._id = -1  # Set when the graph takes the node.
         self._op = op
-        self._arm = arm
+        self._region = region
         self._colocate: tuple[Operation, ...] = ()
         self._exact = False
         self._origin = origin
@@ -254,7 +264,7 @@ class Operation:
             tuple([tensor._spec for tensor in self.outputs]),
             self.device,
             tuple([other._id for other in self._colocate]) if self._colocate else (),
-            None if self._arm is None else (self._arm.owner._id, self._arm.index),
+            None if self._region is None else (self._region.owner._id, self._region.index),
             self._exact,
         )
 

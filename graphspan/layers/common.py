@@ -72,10 +72,10 @@ def as_activation(activation: Any) -> Callable[[Tensor], Tensor]:
 
 def known_length(x: Tensor, axis: int) -> int:
     """The length of an axis that a variable's shape depends on."""
-    shape = x._spec.shape
+    shape = x.spec.shape
     if not shape or not -len(shape) <= axis < len(shape) or (length := shape[axis]) is None:
         raise ValueError(
-            f"the layer needs to know the length of axis {axis} of its input, {x._spec}; "
+            f"the layer needs to know the length of axis {axis} of its input, {x.spec}; "
             "give it with set_shape() or reshape()"
         )
     return length

@@ -52,7 +52,7 @@ def batch_normalization(
         given = convert_to_tensor(inputs, name="inputs")
         x = widen(given)
         known = {each: known_length(x, each) for each in np.ravel(axis).tolist()}
-        rank = x._spec.rank or 0
+        rank = x.spec.rank or 0
         kept = dict(zip(normalize_axes(known, rank), known.values(), strict=True))
         spread = [kept.get(each, 1) for each in range(rank)]
         shape = list(kept.values()) if len(kept) == 1 else spread

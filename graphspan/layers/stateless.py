@@ -61,12 +61,12 @@ def flatten(inputs: Any, name: str | None = None, data_format: str = "channels_l
     window_options(1, "valid", data_format)
     with name_scope(name, "flatten", [inputs]):
         x = convert_to_tensor(inputs, name="inputs")
-        check_min_rank(x._spec.shape, 1, "the input")
-        if data_format == "channels_first" and x._spec.rank != 1:
-            if x._spec.rank is None:
+        check_min_rank(x.spec.shape, 1, "the input")
+        if data_format == "channels_first" and x.spec.rank != 1:
+            if x.spec.rank is None:
                 raise ValueError("flatten needs to know the rank; give it with set_shape()")
-            x = shapes.transpose(x, [0, *range(2, x._spec.rank), 1])
-        row = all_known(x._spec.shape and x._spec.shape[1:])
+            x = shapes.transpose(x, [0, *range(2, x.spec.rank), 1])
+        row = all_known(x.spec.shape and x.spec.shape[1:])
         if row is not None and 0 not in row:
             return shapes.reshape(x, [-1, math.prod(row)])
         return shapes.reshape(x, [shapes.shape(x)[0], reduce_prod(shapes.shape(x)[1:])])

@@ -70,7 +70,7 @@ def dense(
     parts = _Parts(locals())
     with layer_scope(name, "dense", reuse, inputs):
         x = convert_to_tensor(inputs, name="inputs")
-        check_min_rank(x._spec.shape, 2, "the input")
+        check_min_rank(x.spec.shape, 2, "the input")
         kernel = parts.make_kernel([known_length(x, -1), int(units)], x)
         return parts.finish(matmul(x, kernel), int(units))
 
@@ -86,7 +86,7 @@ def _convolution(
     last = data_format == "channels_last"
     padding, data_format = window_options(rank, padding, data_format)
     x = convert_to_tensor(inputs, name="inputs")
-    check_rank(x._spec.shape, rank + 2, "the input")
+    check_rank(x.spec.shape, rank + 2, "the input")
     size = spatial_ints(kernel_size, rank, last, "kernel_size")
     kernel = parts.make_kernel([*size, known_length(x, -1 if last else 1), int(filters)], x)
     y = function(x, kernel, strides, padding, data_format=data_format, dilations=dilations)
@@ -177,7 +177,7 @@ def conv2d_transpose(
     steps = spatial_ints(strides, 2, last, "strides")
     with layer_scope(name, "conv2d_transpose", reuse, inputs):
         x = convert_to_tensor(inputs, name="inputs")
-        check_rank(x._spec.shape, 4, "the input")
+        check_rank(x.spec.shape, 4, "the input")
         kernel = parts.make_kernel([*size, count, known_length(x, -1 if last else 1)], x)
         measured = shapes.shape(x)
         lengths = [

@@ -94,12 +94,12 @@ def _spec(info: onnx.ValueInfoProto) -> Spec:
 
 def _bound(key: str, spec: Spec, value: Any) -> Tensor:
     tensor = convert_to_tensor(value, name=node_name(key), dtype_hint=spec.dtype)
-    if tensor.dtype is not spec.dtype or not compatible(tensor._spec.shape, spec.shape):
+    if tensor.dtype is not spec.dtype or not compatible(tensor.spec.shape, spec.shape):
         raise ValueError(
             f"the model's input {key!r} is {spec}, but input_map gives {tensor.name!r}, which is "
-            f"{tensor._spec}; convert it with cast() or reshape()"
+            f"{tensor.spec}; convert it with cast() or reshape()"
         )
-    given = tensor._spec.shape
+    given = tensor.spec.shape
     if spec.shape is None or (
         given is not None
         and all(

@@ -90,7 +90,7 @@ def _type_of(value: Any) -> onnx.TypeProto:
     if not isinstance(value, Tensor):
         return onnx.TypeProto()
     element_type = onnx.helper.np_dtype_to_tensor_dtype(value.dtype.numpy)
-    return onnx.helper.make_tensor_type_proto(element_type, value._spec.shape)
+    return onnx.helper.make_tensor_type_proto(element_type, value.spec.shape)
 
 
 def all_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:

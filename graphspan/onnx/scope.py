@@ -12,7 +12,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 from graphspan.graph.defaults import get_default_graph, init_scope, name_scope
 from graphspan.graph.op import Op
-from graphspan.graph.tensor import Operation, Tensor
+from graphspan.graph.tensor import Operation, Tensor, assume_spec
 from graphspan.onnx import schemas, weights
 from graphspan.onnx.converting import CONVERTERS, Call
 from graphspan.onnx.ordering import in_order
@@ -111,7 +111,7 @@ class Scope:
             with _blame(f"{schemas.qualified_type(node)} node {schemas.label(node)!r}"):
                 results = self._run_node(node)
             for name, value in zip(node.output, results, strict=False):
-                unranked = isinstance(value, Tensor) and value._spec.shape is None
+                unranked = isinstance(value, Tensor) and value.spec.shape is None
                 if unranked and name in types and types[name].shape.dim:
                     value.set_shape([None] * len(types[name].shape.dim))
                 if name:
@@ -232,9 +232,9 @@ def _named(result: Tensor, name: str, start: int) -> Tensor:
 
 def _learn_value(operation: Operation) -> None:
     """Work out a small result from constants, so that later ops can take it as an attribute."""
-    op, inputs = operation._op, [tensor._spec for tensor in operation.inputs]
+    op, inputs = operation._op, [tensor.spec for tensor in operation.inputs]
     has_kernel = type(op).kernel is not Op.kernel
     if len(operation.outputs) == 1 and inputs and has_kernel and not op.stateful:
         output = operation.outputs[0]
-        if output._spec.value is None:
-            output._spec = with_value(op, output._spec, read=inputs)
+        if output.spec.value is None:
+            assume_spec(output, with_value(op, output.spec, read=inputs))

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from graphspan.graph.tensor import Tensor
+from graphspan.graph.tensor import Tensor, assume_spec
 from graphspan.graph.types import dtypes
 from graphspan.ops.array import joining, shapes
 from graphspan.ops.array.casting import cast, widen
@@ -28,47 +28,47 @@ Dim = Any
 
 def known(x: Tensor) -> Any:
     """The array of a small tensor that follows from constants, or else None."""
-    value = x._spec.value
+    value = x.spec.value
     return None if value is None or value.dtype != x.dtype.numpy else value
 
 
 def rank(x: Tensor) -> int:
     """The number of dimensions. Raises ValueError if it is unknown."""
-    if x._spec.shape is None:
+    if x.spec.shape is None:
         raise ValueError(
             f"the rank of {x.name!r} is unknown; declare it in the model, "
             "as onnx.shape_inference does"
         )
-    return len(x._spec.shape)
+    return len(x.spec.shape)
 
 
 def of_rank(x: Tensor, count: int) -> Tensor:
     """`x`, for an op that takes only this rank. If it was unknown, each step checks it."""
-    return shapes.ensure_shape(x, [None] * count) if x._spec.shape is None else x
+    return shapes.ensure_shape(x, [None] * count) if x.spec.shape is None else x
 
 
 def of_one_rank(*tensors: Tensor) -> list[Tensor]:
     """The inputs of an op that needs them to have one rank, so that any of them tells it."""
-    ranks = [rank(x) for x in tensors if x._spec.shape is not None]
+    ranks = [rank(x) for x in tensors if x.spec.shape is not None]
     return [of_rank(x, ranks[0]) if ranks else x for x in tensors]
 
 
 def of_length(vector: Tensor, count: int | None) -> Tensor:
     """A vector whose length the op fixes, if `count` is given. Each step checks an unknown one."""
-    is_news = vector._spec.size is None and count is not None
+    is_news = vector.spec.size is None and count is not None
     return shapes.ensure_shape(vector, [count]) if is_news else vector
 
 
 def axes_from(x: Tensor, first: int) -> Any:
     """The axes of `x` from `first` on: a list, or a tensor if only a step knows their number."""
-    if first >= 0 and x._spec.shape is None:
+    if first >= 0 and x.spec.shape is None:
         return ranges.range(first, shapes.rank(x))
     return list(range(first if first < 0 else first - rank(x), 0))
 
 
 def axis_of(x: Tensor, axis: int) -> int:
     """An axis of `x`, counted from the front."""
-    return axis if axis >= 0 and x._spec.shape is None else normalize_axis(axis, rank(x))
+    return axis if axis >= 0 and x.spec.shape is None else normalize_axis(axis, rank(x))
 
 
 def shape(x: Tensor) -> Tensor:
@@ -78,25 +78,25 @@ def shape(x: Tensor) -> Tensor:
 
 def dim(x: Tensor, axis: int) -> Dim:
     """The length of one axis."""
-    length = None if x._spec.shape is None else x._spec.shape[axis_of(x, axis)]
+    length = None if x.spec.shape is None else x.spec.shape[axis_of(x, axis)]
     return shape(x)[axis] if length is None else length
 
 
 def dims(x: Tensor) -> list[Dim]:
     """The length of each axis."""
     rank(x)
-    static = x._spec.shape or ()
+    static = x.spec.shape or ()
     return items(shape(x)) if None in static else list(static)
 
 
 def items(vector: Tensor) -> list[Dim]:
     """The elements of an integer vector of known length, or of a scalar."""
-    count, value = vector._spec.size, vector._spec.value
+    count, value = vector.spec.size, vector.spec.value
     if count is None:
         raise ValueError(f"the length of {vector.name!r} is unknown; declare it in the model")
     found = [None] * count if value is None else value.reshape(-1).tolist()
     if None in found:
-        vector = cast(vector if vector._spec.rank == 1 else flat(vector), dtypes.int64)
+        vector = cast(vector if vector.spec.rank == 1 else flat(vector), dtypes.int64)
     return [vector[index] if item is None else int(item) for index, item in enumerate(found)]
 
 
@@ -131,7 +131,7 @@ def flat(x: Tensor) -> Tensor:
 
 def scalar(x: Tensor) -> Tensor:
     """The one element of `x`, with rank 0."""
-    return x if x._spec.shape == () else shapes.reshape(x, [])
+    return x if x.spec.shape == () else shapes.reshape(x, [])
 
 
 def along(vector: Tensor, axis: int, count: int) -> Tensor:
@@ -142,7 +142,7 @@ def along(vector: Tensor, axis: int, count: int) -> Tensor:
 
 def along_axis_of(vector: Tensor, axis: int, x: Tensor) -> Tensor:
     """A vector shaped to broadcast along `axis` of `x`, whose rank need not be known."""
-    if x._spec.shape is not None:
+    if x.spec.shape is not None:
         return along(vector, axis, rank(x))
     ones = ones_like(shape(x)[axis:][1:])
     return shapes.reshape(vector, joining.concat([as_tensor([-1]), ones], 0))
@@ -194,7 +194,7 @@ def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
 def stand_in(x: Tensor) -> Tensor:
     """A placeholder in the default graph of which as much is known as of `x`."""
     result = placeholder(x.dtype)
-    result._spec = x._spec
+    assume_spec(result, x.spec)
     return result
 
 

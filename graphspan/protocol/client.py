@@ -23,7 +23,7 @@ from graphspan.wire.transports.socket_channel import SocketChannel
 _MAX_IDLE_CHANNELS = 32
 
 
-class Endpoint(Protocol):
+class Connector(Protocol):
     """Where a master is. Its `str` names that place in errors."""
 
     def open_channel(self, timeout_s: float | None) -> Channel:
@@ -39,8 +39,8 @@ def split_target(target: str) -> tuple[str, str]:
     return (match[1], task_name(match[2], int(match[3]))) if match else (target, "")
 
 
-class ClusterEndpoint:
-    """The master at a target. See `Endpoint`."""
+class ClusterConnector:
+    """The master at a target. See `Connector`."""
 
     def __init__(self, target: str, *, share_memory: bool = False) -> None:
         self._address = Address.from_target(split_target(target)[0])
@@ -75,9 +75,9 @@ class MasterClient:
     cancels that request alone.
     """
 
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, connector: Connector) -> None:
         self.closed = False
-        self._endpoint = endpoint
+        self._connector = connector
         self._channels: set[Channel] = set()
         self._idle: list[Channel] = []
         self._inherited = False
@@ -130,7 +130,7 @@ class MasterClient:
 
     def _open(self, timeout_s: float | None) -> Channel:
         self.check_open()
-        channel = self._endpoint.open_channel(timeout_s)
+        channel = self._connector.open_channel(timeout_s)
         channel.on_notice = _show
         self._channels.add(channel)
         if self.closed:
@@ -142,11 +142,11 @@ class MasterClient:
         self.check_open()
         if isinstance(error, TimeoutError) and deadline is not None:
             return errors.DeadlineExceededError(
-                message=f"the master ({self._endpoint}) did not answer within the timeout"
+                message=f"the master ({self._connector}) did not answer within the timeout"
             )
         self._discard_idle()
         return errors.UnavailableError(
-            message=f"lost the connection to the master ({self._endpoint}): {error}. "
+            message=f"lost the connection to the master ({self._connector}): {error}. "
             "A step that was under way may or may not have finished."
         )
 
@@ -169,7 +169,7 @@ class MasterClient:
         for channel in list(self._channels):
             channel.interrupt()
         self._discard_idle()
-        self._endpoint.close()
+        self._connector.close()
 
     def _disown(self) -> None:
         """Let go of the channels without ending them: they are the parent's."""
@@ -202,7 +202,7 @@ os.register_at_fork(after_in_child=_after_fork)
 
 def ask_once(target: str, message: Message, timeout_s: float | None = None) -> Message:
     """Make one request of the master at `target`, and return its results."""
-    client = MasterClient(ClusterEndpoint(target))
+    client = MasterClient(ClusterConnector(target))
     try:
         deadline = None if timeout_s is None else time.monotonic() + timeout_s
         return client.call(message, (), deadline)[0][1:]

@@ -66,9 +66,21 @@ def decode_pipeline(data: bytes) -> Pipeline:
 
 
 def _row(node: Node) -> tuple[Any, ...]:
-    node_id, name, op, inputs, controls, outputs, device, colocate, arm, exact = node
+    node_id, name, op, inputs, controls, outputs, device, colocate, region, exact = node
     specs = [(spec.dtype.name, spec.shape) for spec in outputs]
-    return node_id, name, op.type, op.attrs(), inputs, controls, specs, device, colocate, arm, exact
+    return (
+        node_id,
+        name,
+        op.type,
+        op.attrs(),
+        inputs,
+        controls,
+        specs,
+        device,
+        colocate,
+        region,
+        exact,
+    )
 
 
 def _node(row: tuple[Any, ...]) -> Node:

@@ -13,11 +13,13 @@ logger = logging.getLogger(__name__)
 # Client to master. A connection has one request open at a time, answered by OK, FAILED or STALE.
 # The reply for a traced plan also has the master's times, and each task's trace as a last array.
 RUN = 0  # plan, timeout in seconds or None + feeds -> + fetches
-# A session ends with the connection that opened it. Its homes are all that PREPARE has told it.
-OPEN = 1  # settings, its former id, master and homes -> session, the master's incarnation
+# A session ends with the connection that opened it. Its locations are all that PREPARE has told it.
+OPEN = 1  # settings, its former id, master and locations -> session, the master's incarnation
 CLOSE = 2  # session
 EXTEND = 3  # session, whether these are the last + nodes
-PREPARE = 4  # session, a plan key -> plan, the constants that tasks lack, its one-shots and homes
+PREPARE = (
+    4  # session, a plan key -> plan, the constants that tasks lack, its one-shots and locations
+)
 UPLOAD = 5  # plan, digest, shape, first element, whether it is the last + a part of a constant
 DESCRIBE = 6  # session, a plan key -> + the plan of each task
 LIST_DEVICES = 7  # session, or None for all -> devices
@@ -37,7 +39,7 @@ PRINTED = -1  # session (only to the master), stream, text
 WARNED = -2  # text
 
 # Worker to master.
-JOIN = 20  # task, pid, address, traits, its incarnation, the restarts that it knows of, each `Home`
+JOIN = 20  # task, pid, address, traits, its incarnation, its known restarts, its variables
 DONE = 21  # step + fetches
 STEP_FAILED = 22  # step, an error
 ANSWER = 23  # request, an error or None, result

@@ -92,8 +92,8 @@ def carried_name(node: Node) -> str:
 class Partition(NamedTuple):
     """One device's nodes.
 
-    Those with the same `arm` run in this order. An If or While node comes after the nodes of its
-    arms and before its Merge or Exit nodes, and its one input is the predicate.
+    Those with the same `region` run in this order. An If or While node comes after the nodes of its
+    regions and before its Merge or Exit nodes, and its one input is the predicate.
     """
 
     device: str

@@ -7,7 +7,7 @@ Dims = tuple[int, ...]
 FeedShapes = tuple[Dims | None, ...]
 
 # How many shared variables the master can locate. It forgets the oldest.
-MAX_HOMES = 100_000
+MAX_LOCATIONS = 100_000
 
 
 class TaskTraits(NamedTuple):
@@ -23,7 +23,7 @@ class TaskTraits(NamedTuple):
     device_memory: tuple[tuple[str, int], ...] = ()
 
 
-class Home(NamedTuple):
+class VariableLocation(NamedTuple):
     """A shared variable that a task holds, as the graph that last assigned it declares it."""
 
     container: str

@@ -50,8 +50,8 @@ def session_gpus(config: ConfigProto) -> list[GpuSpec]:
     return runtime.usable(gpus[: config.device_count.get("GPU")])
 
 
-class InProcessEndpoint:
-    """A master and one worker on a thread of this process. See `Endpoint`."""
+class InProcessConnector:
+    """A master and one worker on a thread of this process. See `Connector`."""
 
     def __init__(self, cpu_devices: int, blas_threads: int, gpus: Sequence[GpuSpec] = ()) -> None:
         """`blas_threads`, unless 0, limits the whole process until `close`."""

@@ -20,18 +20,18 @@ from graphspan.protocol.client import ask_once
 from graphspan.protocol.inventory import VariableInfo, variable_infos, variable_names
 from graphspan.session.default import default_sessions
 from graphspan.session.options.config import ConfigProto, RunMetadata, RunOptions, timeout_s
-from graphspan.session.settings import default_config, endpoint, session_settings
+from graphspan.session.settings import connector, default_config, session_settings
 from graphspan.session.steps.constants import collect_dropped_graphs
 from graphspan.session.steps.feeds import feed_array, feeds_of
-from graphspan.session.steps.futures import Flight, Flights, Results
+from graphspan.session.steps.futures import Results, StepFuture, SubmittedSteps
 from graphspan.session.steps.remote import RemoteSession
 from graphspan.session.steps.runner import StepRunner
-from graphspan.session.steps.signature import StepKind
+from graphspan.session.steps.signature import ResolvedSignature
 from graphspan.timeline import Timeline
 from graphspan.tracing.cost_model import CostModel
 from graphspan.tracing.plan import Plan
 
-_MAX_STEP_KINDS = 1024
+_MAX_SIGNATURES = 1024
 
 
 class DeviceAttributes(NamedTuple):
@@ -61,15 +61,15 @@ class Session:
         target = target or runtime.default_target
         self._graph = graph or get_default_graph()
         self._target = target
-        self._kinds: dict[Any, StepKind] = {}
+        self._signatures: dict[Any, ResolvedSignature] = {}
         self._closed = False
         self._scopes = contextlib.ExitStack()
         self._infer_shapes = config.graph_options.infer_shapes
         settings = session_settings(target, config)
-        self._remote = RemoteSession(endpoint(target, config), self._graph, settings)
+        self._remote = RemoteSession(connector(target, config), self._graph, settings)
         self._runner = StepRunner(self._graph, self._remote, config)
-        self._flights = Flights()
-        ends = self._remote.abandon, self._flights.close
+        self._submitted = SubmittedSteps()
+        ends = self._remote.abandon, self._submitted.close
         self._finalizers = [weakref.finalize(self, end) for end in ends]
         for finalizer in self._finalizers:
             finalizer.atexit = False
@@ -124,7 +124,9 @@ class Session:
         single = type(fetches) is Tensor or type(fetches) is Operation
         leaves = (fetches,) if single else tuple(nest.flatten(fetches))
         feeds = feeds_of(feed_dict)
-        values = self._step(self._kind(leaves, tuple(feeds)), feeds.values(), options, run_metadata)
+        values = self._step(
+            self._resolve(leaves, tuple(feeds)), feeds.values(), options, run_metadata
+        )
         return values[0] if single else nest.pack_as(fetches, values)
 
     def submit(
@@ -147,15 +149,15 @@ class Session:
         _check_type("options", options, RunOptions)
         _check_type("run_metadata", run_metadata, RunMetadata)
         given = feeds_of(feed_dict)
-        kind = self._kind(tuple(nest.flatten(fetches)), tuple(given))
-        feeds = [array.copy() for array in map(feed_array, kind.feeds, given.values())]
+        resolved = self._resolve(tuple(nest.flatten(fetches)), tuple(given))
+        feeds = [array.copy() for array in map(feed_array, resolved.feeds, given.values())]
         structure, options = nest.map_structure(lambda leaf: None, fetches), copy.copy(options)
 
-        def run(flight: Flight) -> Any:
-            values = self._runner.run(kind, feeds, options, run_metadata, flight)
+        def run(future: StepFuture) -> Any:
+            values = self._runner.run(resolved, feeds, options, run_metadata, future)
             return nest.pack_as(structure, values)
 
-        return self._flights.submit(run)
+        return self._submitted.submit(run)
 
     def map(
         self,
@@ -176,7 +178,7 @@ class Session:
             raise TypeError("feed_dicts must hold a feed_dict for each step; got a single one")
         if operator.index(max_in_flight) < 1:
             raise ValueError(f"max_in_flight must be at least 1; got {max_in_flight}")
-        self._kind(tuple(nest.flatten(fetches)), ())
+        self._resolve(tuple(nest.flatten(fetches)), ())
         return Results(
             lambda feeds: self.submit(fetches, feeds, options), feed_dicts, max_in_flight
         )
@@ -193,35 +195,35 @@ class Session:
         leaves = nest.flatten(fetches)
         single = len(leaves) == 1 and leaves[0] is fetches
         structure = nest.map_structure(lambda leaf: None, fetches)
-        kind = self._runner.kind(leaves, feed_list or ())
+        resolved = self._runner.resolve(leaves, feed_list or ())
 
         def call(
             *feeds: Any, options: RunOptions | None = None, run_metadata: RunMetadata | None = None
         ) -> Any:
-            if len(feeds) != len(kind.feeds):
-                names = [tensor.name for tensor in kind.feeds]
+            if len(feeds) != len(resolved.feeds):
+                names = [tensor.name for tensor in resolved.feeds]
                 raise TypeError(f"expected a value for each of {names}; got {len(feeds)}")
             if (options or run_metadata) and not accept_options:
                 raise TypeError("options and run_metadata need make_callable(accept_options=True)")
-            values = self._step(kind, feeds, options, run_metadata)
+            values = self._step(resolved, feeds, options, run_metadata)
             return values[0] if single else nest.pack_as(structure, values)
 
         return call
 
-    def _kind(self, fetches: tuple[Any, ...], feed_keys: tuple[Any, ...]) -> StepKind:
+    def _resolve(self, fetches: tuple[Any, ...], feed_keys: tuple[Any, ...]) -> ResolvedSignature:
         try:
-            return self._kinds[fetches, feed_keys]
+            return self._signatures[fetches, feed_keys]
         except (KeyError, TypeError):
             self._check_open()
-        kind = self._runner.kind(fetches, feed_keys)
-        if len(self._kinds) >= _MAX_STEP_KINDS:
-            self._kinds.clear()
-        self._kinds[fetches, feed_keys] = kind
-        return kind
+        resolved = self._runner.resolve(fetches, feed_keys)
+        if len(self._signatures) >= _MAX_SIGNATURES:
+            self._signatures.clear()
+        self._signatures[fetches, feed_keys] = resolved
+        return resolved
 
     def _step(
         self,
-        kind: StepKind,
+        resolved: ResolvedSignature,
         values: Iterable[Any],
         options: RunOptions | None,
         metadata: RunMetadata | None,
@@ -230,7 +232,9 @@ class Session:
         if options is not None or metadata is not None:
             _check_type("options", options, RunOptions)
             _check_type("run_metadata", metadata, RunMetadata)
-        return self._runner.run(kind, map(feed_array, kind.feeds, values), options, metadata, None)
+        return self._runner.run(
+            resolved, map(feed_array, resolved.feeds, values), options, metadata, None
+        )
 
     def explain(self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None) -> Plan:
         """Say where the nodes of a step would run, and why, without running it.
@@ -239,7 +243,9 @@ class Session:
         """
         self._check_open()
         feeds = feeds_of(feed_dict)
-        return self._runner.explain(self._runner.kind(nest.flatten(fetches), feeds), feeds.values())
+        return self._runner.explain(
+            self._runner.resolve(nest.flatten(fetches), feeds), feeds.values()
+        )
 
     def list_variables(self) -> list[VariableInfo]:
         """The variables that hold a value and that this session could use, largest first.
@@ -283,7 +289,7 @@ class Session:
         """Cancel running steps, and free the plans and private variables. Safe to call twice."""
         if not self._closed:
             self._closed = True
-            self._flights.close()
+            self._submitted.close()
             self._remote.close()
             # They hold the graph, which would outlive the collection that frees this session.
             for finalizer in self._finalizers:

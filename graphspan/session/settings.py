@@ -2,7 +2,7 @@
 
 from graphspan.config.runtime import runtime
 from graphspan.graph.user_code import warn
-from graphspan.protocol.client import ClusterEndpoint, Endpoint, split_target
+from graphspan.protocol.client import ClusterConnector, Connector, split_target
 from graphspan.protocol.settings import Optimizations, SessionSettings
 from graphspan.session.options.auto_placement import goal_of
 from graphspan.session.options.config import (
@@ -28,11 +28,11 @@ def default_config() -> ConfigProto:
     )
 
 
-def endpoint(target: str, config: ConfigProto) -> Endpoint:
+def connector(target: str, config: ConfigProto) -> Connector:
     """Where the session runs. Warns of the options that do not apply there."""
     if not target:
         # It brings in the master and the worker, which the client of a cluster does without.
-        from graphspan.session.in_process import InProcessEndpoint, session_gpus
+        from graphspan.session.in_process import InProcessConnector, session_gpus
 
         configured_cpus = runtime.start()
         cpus = config.device_count.get("CPU", configured_cpus) if configured_cpus else 0
@@ -41,7 +41,7 @@ def endpoint(target: str, config: ConfigProto) -> Endpoint:
                 "an in-process session needs a CPU, but config.set_visible_devices or "
                 "ConfigProto.device_count leaves it none"
             )
-        return InProcessEndpoint(cpus, config.intra_op_parallelism_threads, session_gpus(config))
+        return InProcessConnector(cpus, config.intra_op_parallelism_threads, session_gpus(config))
     if config.device_count:
         warn("ConfigProto.device_count does not apply on a cluster; use JobSpec(cpu_devices=...)")
     if config.intra_op_parallelism_threads:
@@ -54,7 +54,7 @@ def endpoint(target: str, config: ConfigProto) -> Endpoint:
             "ConfigProto.gpu_options does not apply on a cluster; "
             "use JobSpec(gpus=..., gpu_memory_limits=...)"
         )
-    return ClusterEndpoint(target, share_memory=config.transport == "auto")
+    return ClusterConnector(target, share_memory=config.transport == "auto")
 
 
 def session_settings(target: str, config: ConfigProto) -> SessionSettings:

@@ -69,7 +69,7 @@ class LinkCost:
 
 @dataclass
 class CostModel:
-    """The costs of one kind of step over `steps` measured steps. `node` has the slowest first."""
+    """The costs of one signature over `steps` measured steps. `node` has the slowest first."""
 
     node: list[NodeCost] = field(default_factory=list)
     link: list[LinkCost] = field(default_factory=list)

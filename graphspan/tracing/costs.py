@@ -1,4 +1,4 @@
-"""Making a cost model from the recordings of several steps of one kind."""
+"""Making a cost model from the recordings of several steps of one signature."""
 
 import collections
 import statistics

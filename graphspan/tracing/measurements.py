@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from graphspan.graph.graph import Graph
-from graphspan.graph.node import ArmId, Node
+from graphspan.graph.node import Node, RegionId
 from graphspan.protocol.partition import Fetch, Send, TaskPlan
 from graphspan.protocol.trace import TaskTrace
 from graphspan.tracing.records import CLIENT, MASTER
@@ -47,14 +47,14 @@ class Measurements(NamedTuple):
 def exits_by_stamp(nodes: Sequence[Node]) -> dict[int, list[Node]]:
     """The Send and Fetch nodes that each stamp stands for, less the ones that pace a loop."""
     exits: dict[int, list[Node]] = {}
-    groups: dict[ArmId | None, list[Node]] = {}
+    groups: dict[RegionId | None, list[Node]] = {}
     for node in nodes:
-        group = groups.pop(node.arm, None)
+        group = groups.pop(node.region, None)
         if isinstance(node.op, Fetch) or (isinstance(node.op, Send) and node.op.every == 1):
             if group is None or not node.inputs or node.inputs != group[0].inputs:
                 group = exits[node.id] = []
             group.append(node)
-            groups[node.arm] = group
+            groups[node.region] = group
     return exits
 
 

@@ -30,9 +30,9 @@ def counting_nodes(test: Node, blocks: Blocks, by_id: Mapping[int, Node]) -> lis
 
     None if one of them does more than count on the test's device, or has to wait for anything.
     """
-    assert test.arm is not None
-    arms = (test.arm[0], CONDITION), (test.arm[0], BODY)
-    updates = {n.op.variable: n for n in blocks[arms[1]] if isinstance(n.op, NextIteration)}
+    assert test.region is not None
+    regions = (test.region[0], CONDITION), (test.region[0], BODY)
+    updates = {n.op.variable: n for n in blocks[regions[1]] if isinstance(n.op, NextIteration)}
     found, pending = set(), [test]
     while pending:
         node = pending.pop()
@@ -47,11 +47,11 @@ def counting_nodes(test: Node, blocks: Blocks, by_id: Mapping[int, Node]) -> lis
             source = by_id[source_id]
             if not _is_count(source.outputs[output]):
                 return None
-            if source.device and source.arm in arms:
+            if source.device and source.region in regions:
                 pending.append(source)
     if len(found) > _MAX_NODES:
         return None
-    return [node for arm in arms for node in blocks[arm] if node.id in found]
+    return [node for region in regions for node in blocks[region] if node.id in found]
 
 
 def _is_count(spec: Spec) -> bool:

@@ -5,14 +5,14 @@ import heapq
 from collections.abc import Iterator, Mapping, Sequence
 
 from graphspan import errors
-from graphspan.graph.node import ArmId, Node
+from graphspan.graph.node import Node, RegionId
 from graphspan.ops.control.control_flow import Exit, If, Merge, While
 from graphspan.protocol.messages import node_error
 
-# The ordered nodes of each arm, and under None those of the top level.
-Blocks = dict[ArmId | None, list[Node]]
+# The ordered nodes of each region, and under None those of the top level.
+Blocks = dict[RegionId | None, list[Node]]
 
-# The ops that own arms, and those that carry an owner's results out of them.
+# The ops that own regions, and those that carry an owner's results out of them.
 OWNERS, RESULTS = (If, While), (Merge, Exit)
 
 
@@ -28,17 +28,17 @@ def order(nodes: Sequence[Node], turns: Mapping[str, int] | None = None) -> Bloc
         return collections.defaultdict(list, {None: list(nodes)})
     given = _turns(nodes, turns) if turns else None
     successors, blockers = edges(nodes)
-    ready: dict[ArmId | None, list[tuple[int, int]]] = {}
+    ready: dict[RegionId | None, list[tuple[int, int]]] = {}
     for index, node in enumerate(nodes):
-        heap = ready.setdefault(node.arm, [])
+        heap = ready.setdefault(node.region, [])
         if not blockers[index]:
             heap.append((given[index] if given else -1, index))
     # A branch or loop may span devices, so count it as remote to everything.
     places = [node.id if isinstance(node.op, OWNERS) else node.device for node in nodes]
     arrival = [-1] * len(nodes)
     blocks: Blocks = collections.defaultdict(list)
-    for arm, heap in ready.items():
-        block = blocks[arm]
+    for region, heap in ready.items():
+        block = blocks[region]
         heapq.heapify(heap)
         while heap:
             after, index = heapq.heappop(heap)
@@ -55,10 +55,10 @@ def order(nodes: Sequence[Node], turns: Mapping[str, int] | None = None) -> Bloc
 
 
 def _needs_no_sorting(nodes: Sequence[Node]) -> bool:
-    """Earlier stages keep each node after its sources, so only transfers and arms can move one."""
+    """Earlier stages keep each node after its sources, so only transfers and regions move one."""
     if len({node.device for node in nodes} - {""}) > 1:
         return False
-    return not any(node.arm is not None or isinstance(node.op, OWNERS) for node in nodes)
+    return not any(node.region is not None or isinstance(node.op, OWNERS) for node in nodes)
 
 
 def _turns(nodes: Sequence[Node], turns: Mapping[str, int]) -> list[int]:
@@ -67,16 +67,16 @@ def _turns(nodes: Sequence[Node], turns: Mapping[str, int]) -> list[int]:
     result = []
     for node in reversed(nodes):
         turn = first.get(node.id, turns.get(node.name, -1))
-        if node.arm is not None and turn >= 0:
-            first[node.arm[0]] = min(turn, first.get(node.arm[0], turn))
+        if node.region is not None and turn >= 0:
+            first[node.region[0]] = min(turn, first.get(node.region[0], turn))
         result.append(turn)
     return result[::-1]
 
 
 def edges(nodes: Sequence[Node]) -> tuple[list[list[int]], list[int]]:
-    """Each node's successors and number of predecessors, by index, within its own arm."""
+    """Each node's successors and number of predecessors, by index, within its own region."""
     index_of = {node.id: index for index, node in enumerate(nodes)}
-    owners = [-1 if node.arm is None else index_of[node.arm[0]] for node in nodes]
+    owners = [-1 if node.region is None else index_of[node.region[0]] for node in nodes]
     depths: list[int] = []
     for owner in owners:
         depths.append(0 if owner < 0 else depths[owner] + 1)
@@ -89,7 +89,7 @@ def edges(nodes: Sequence[Node]) -> tuple[list[list[int]], list[int]]:
             sources.append(node.op.owner)
         for source in sources:
             before, after = index_of[source], index
-            while nodes[before].arm != nodes[after].arm:
+            while nodes[before].region != nodes[after].region:
                 if depths[before] >= depths[after]:
                     before = owners[before]
                 else:
@@ -105,9 +105,9 @@ def as_run(blocks: Blocks) -> list[Node]:
     return sorted(_flattened(blocks), key=lambda node: bool(node.device or node.inputs))
 
 
-def _flattened(blocks: Blocks, arm: ArmId | None = None) -> Iterator[Node]:
-    """The nodes in the order in which they run, with each branch or loop before its arms."""
-    for node in blocks.get(arm, ()):
+def _flattened(blocks: Blocks, region: RegionId | None = None) -> Iterator[Node]:
+    """The nodes in the order in which they run, with each branch or loop before its regions."""
+    for node in blocks.get(region, ()):
         yield node
         if isinstance(node.op, OWNERS):
             yield from _flattened(blocks, (node.id, 0))

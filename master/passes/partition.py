@@ -4,7 +4,7 @@ import collections
 import itertools
 from collections.abc import Iterator
 
-from graphspan.graph.node import ArmId, Node, Ref
+from graphspan.graph.node import Node, Ref, RegionId
 from graphspan.graph.region import BODY, CONDITION, ELSE, THEN
 from graphspan.master.passes.counting import counting_nodes
 from graphspan.master.passes.order import OWNERS, Blocks
@@ -20,7 +20,7 @@ def partition(blocks: Blocks, new_ids: Iterator[int]) -> list[Partition]:
     A node without a device has no inputs, and is copied to each device that uses it.
 
     A Send comes right after its producer, and a Recv just before its first user, both in the
-    producer's arm. So each Recv follows its Send in the one order, and no wait can be circular.
+    producer's region. So each Recv follows its Send in the one order, and no wait can be circular.
     """
     cutter = _Cutter(blocks, new_ids)
     cutter.cut(None)
@@ -41,7 +41,7 @@ class _Cutter:
         # The devices that have a part in each branch or loop, as ordered sets.
         self._members: dict[int, dict[str, None]] = collections.defaultdict(dict)
         for node in self._by_id.values():
-            if node.arm is not None or isinstance(node.op, Merge):
+            if node.region is not None or isinstance(node.op, Merge):
                 self._enrol(node)
 
     def _enrol(self, node: Node) -> None:
@@ -50,13 +50,13 @@ class _Cutter:
         if isinstance(node.op, Merge):
             self._merges[node.op.owner].append(node)
             self._members[node.op.owner][node.device] = None
-        arm = node.arm
-        while arm is not None:
-            self._members[arm[0]][node.device] = None
-            arm = self._by_id[arm[0]].arm
+        region = node.region
+        while region is not None:
+            self._members[region[0]][node.device] = None
+            region = self._by_id[region[0]].region
 
-    def cut(self, arm: ArmId | None) -> None:
-        for node in self._blocks[arm]:
+    def cut(self, region: RegionId | None) -> None:
+        for node in self._blocks[region]:
             if isinstance(node.op, If):
                 self._cut_branch(node)
             elif isinstance(node.op, While):
@@ -107,7 +107,7 @@ class _Cutter:
             self._add_owner(owner, device, predicate)
 
     def _end_window(self, owner: Node, sender: str, receiver: str, window: int) -> None:
-        window_end = owner._replace(device=sender, arm=(owner.id, BODY))
+        window_end = owner._replace(device=sender, region=(owner.id, BODY))
         send, recv = self._pair(window_end, _CONTROL, receiver, window)
         self.nodes[sender].append(send._replace(controls=()))
         self.nodes[receiver].append(recv)
@@ -131,8 +131,8 @@ class _Cutter:
 
     def _bring_controls(self, node: Node) -> tuple[int, ...]:
         local = []
-        # Each device runs its nodes in order, so only its last one in an arm needs an edge.
-        last: dict[tuple[str, ArmId | None], int] = {}
+        # Each device runs its nodes in order, so only its last one in a region needs an edge.
+        last: dict[tuple[str, RegionId | None], int] = {}
         for control in sorted(node.controls, key=self._positions.__getitem__):
             source = self._by_id[control]
             if not source.device:
@@ -140,7 +140,7 @@ class _Cutter:
             if source.device == node.device:
                 local.append(control)
             else:
-                last[source.device, source.arm] = control
+                last[source.device, source.region] = control
         remote = [self._bring((control, _CONTROL), node.device)[0] for control in last.values()]
         return (*local, *remote)
 
@@ -151,7 +151,7 @@ class _Cutter:
             return ref
         if (ref, device) not in self._brought:
             if not source.device:
-                arrival = source._replace(device=device, arm=None)
+                arrival = source._replace(device=device, region=None)
             else:
                 send, arrival = self._pair(source, ref[1], device)
                 self._sends[source.id].append(send)
@@ -171,7 +171,7 @@ class _Cutter:
             inputs=((source.id, output),) if data else (),
             controls=() if data else (source.id,),
             device=source.device,
-            arm=source.arm,
+            region=source.region,
         )
         recv = Node(
             next(self._new_ids),
@@ -179,6 +179,6 @@ class _Cutter:
             Recv(edge, source.device, every),
             outputs=(source.outputs[output],) if data else (),
             device=device,
-            arm=source.arm,
+            region=source.region,
         )
         return send, recv

@@ -54,11 +54,13 @@ def _stages(graph: Sequence[Node], start: Node, last: int) -> tuple[Node, ...]:
 def _function(
     start: Node, nodes: list[Node], owner: int | None, new_ids: Iterator[int]
 ) -> tuple[Node, ...]:
-    """Make one partition of the nodes, with the arm of `owner` as its top level."""
+    """Make one partition of the nodes, with the region of `owner` as its top level."""
     if any(isinstance(node.op, InputOp) for node in nodes):
         raise _malformed(start)
     lifted = [
-        node._replace(device=PIPELINE_DEVICE, arm=None if node.arm == (owner, 0) else node.arm)
+        node._replace(
+            device=PIPELINE_DEVICE, region=None if node.region == (owner, 0) else node.region
+        )
         for node in nodes
         if node.id != owner
     ]

@@ -17,7 +17,7 @@ from graphspan.protocol.partition import Feed, Fetch
 
 
 class Signature(NamedTuple):
-    """One kind of step. `targets` are nodes that run for their effect. No fetch is also fed."""
+    """One signature. `targets` are nodes that run for their effect. No fetch is also fed."""
 
     feeds: tuple[Ref, ...]
     fetches: tuple[Ref, ...]
@@ -74,8 +74,8 @@ def _select(
         if node.controls:
             node = node._replace(controls=tuple([c for c in node.controls if c not in satisfied]))
             pending += node.controls
-        if node.arm is not None:
-            pending.append(node.arm[0])
+        if node.region is not None:
+            pending.append(node.region[0])
         if isinstance(node.op, RESULTS):
             pending.append(node.op.owner)
         if node.id in partners:
@@ -103,9 +103,9 @@ def _loop_partners(graph: Sequence[Node]) -> dict[int, int]:
     """The later node that each loop needs (its predicate), and each loop variable (its update)."""
     partners = {}
     for node in graph:
-        if node.arm is not None:
+        if node.region is not None:
             if isinstance(node.op, LoopCond):
-                partners[node.arm[0]] = node.id
+                partners[node.region[0]] = node.id
             elif isinstance(node.op, NextIteration):
                 partners[node.op.variable] = node.id
     return partners

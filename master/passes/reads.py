@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Hashable, Iterator, Sequence
 
-from graphspan.graph.node import ArmId, Node
+from graphspan.graph.node import Node, RegionId
 from graphspan.graph.op import Op
 from graphspan.master.passes.order import RESULTS
 from graphspan.ops.indexing.gathering import (
@@ -26,7 +26,7 @@ def add_reads(nodes: Sequence[Node], new_ids: Iterator[int]) -> list[Node]:
     """Put a ReadVariable node, on the variable's device, before each use of a variable's value.
 
     A read waits for its user's control inputs, and for every update of the variable that its user
-    depends on by any path. Uses that agree in those, and in their arm, share one read. A fetch
+    depends on by any path. Uses that agree in those, and in their region, share one read. A fetch
     of a variable comes after all the step's updates, as it does in practice in TensorFlow.
 
     A gather beside its variable takes the variable itself. Unlike a read it has to wait for its
@@ -38,12 +38,12 @@ def add_reads(nodes: Sequence[Node], new_ids: Iterator[int]) -> list[Node]:
     updates = _Updates()
     reads: dict[Hashable, int] = {}
     read_by: dict[tuple[int, int], int] = {}  # By user and variable.
-    gathers: dict[tuple[int, ArmId | None], list[int]] = {}
+    gathers: dict[tuple[int, RegionId | None], list[int]] = {}
     result = []
     for node in nodes:
         if gathers and node.op.updates_variables:
             held = (ref[0] for ref in node.inputs[: node.op.variable_inputs])
-            before = [pick for source in held for pick in gathers.get((source, node.arm), ())]
+            before = [pick for source in held for pick in gathers.get((source, node.region), ())]
             node = node._replace(controls=(*node.controls, *before))
         earlier = updates.visit(node)
         if isinstance(node.op, Fetch):
@@ -55,7 +55,7 @@ def add_reads(nodes: Sequence[Node], new_ids: Iterator[int]) -> list[Node]:
                     op=_ON_VARIABLE[type(node.op)](**node.op.attrs()),
                     controls=(*node.controls, *updates.of_variable(table.id, earlier)),
                 )
-                gathers.setdefault((table.id, node.arm), []).append(node.id)
+                gathers.setdefault((table.id, node.region), []).append(node.id)
         inputs = list(node.inputs)
         for index in range(node.op.variable_inputs, len(inputs)):
             variable = variables.get(inputs[index][0])
@@ -65,7 +65,7 @@ def add_reads(nodes: Sequence[Node], new_ids: Iterator[int]) -> list[Node]:
                 inputs[index] = read_by[node.op.reader, variable.id], 0
                 continue
             waits_for = (*node.controls, *updates.of_variable(variable.id, earlier))
-            key = variable.id, node.arm, frozenset(waits_for)
+            key = variable.id, node.region, frozenset(waits_for)
             if key not in reads:
                 reads[key] = next(new_ids)
                 result.append(
@@ -75,7 +75,7 @@ def add_reads(nodes: Sequence[Node], new_ids: Iterator[int]) -> list[Node]:
                         op=ReadVariable(),
                         inputs=(inputs[index],),
                         controls=waits_for,
-                        arm=node.arm,
+                        region=node.region,
                     )
                 )
             inputs[index] = reads[key], 0
@@ -99,7 +99,7 @@ class _Updates:
             return 0
         earlier = 0
         sources = [source for source, _ in node.inputs]
-        for source in (*sources, *node.controls, *(node.arm or ())[:1]):
+        for source in (*sources, *node.controls, *(node.region or ())[:1]):
             earlier |= self._through.get(source, 0)
         if isinstance(node.op, RESULTS):
             earlier |= self._inside[node.op.owner]
@@ -110,8 +110,8 @@ class _Updates:
             through |= 1 << self._count
             self._count += 1
         self._through[node.id] = through
-        if node.arm is not None:
-            self._inside[node.arm[0]] |= through
+        if node.region is not None:
+            self._inside[node.region[0]] |= through
         return earlier
 
     def of_variable(self, variable: int, bits: int) -> list[int]:

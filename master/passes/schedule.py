@@ -13,7 +13,7 @@ import collections
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from graphspan.graph.node import ArmId, Node, Ref
+from graphspan.graph.node import Node, Ref, RegionId
 from graphspan.graph.types.spec import Spec
 from graphspan.master.passes.order import edges, order
 from graphspan.ops.control.control_flow import Exit, If, LoopVariable, Merge, While
@@ -48,8 +48,8 @@ def schedule_recvs(
     ordered = [node for block in order(nodes).values() for node in block]
     nodes = _with_controls(nodes, _keep_order_of_effects(ordered))
     by_id = {node.id: node for node in nodes}
-    receivers: dict[tuple[ArmId | None, str], _Receiver] = collections.defaultdict(_Receiver)
-    latest_hold: dict[tuple[ArmId | None, str, str], int] = {}
+    receivers: dict[tuple[RegionId | None, str], _Receiver] = collections.defaultdict(_Receiver)
+    latest_hold: dict[tuple[RegionId | None, str, str], int] = {}
     waits: dict[int, int | None] = {}
     for node, hold in _on_demand(nodes, ordered, holds):
         is_kernel = not node.op.constant_time and not isinstance(node.op, _STRUCTURE)
@@ -57,13 +57,13 @@ def schedule_recvs(
             target, nbytes = holds[hold.id]
             if node is hold:
                 rate = rates.get((node.device, target)) or _LINK_BYTES_PER_S
-                waits[node.id] = receivers[node.arm, target].request_for(nbytes / rate)
-                latest_hold[node.arm, node.device, target] = node.id
+                waits[node.id] = receivers[node.region, target].request_for(nbytes / rate)
+                latest_hold[node.region, node.device, target] = node.id
             elif is_kernel:
-                waits[node.id] = latest_hold.get((node.arm, node.device, target))
+                waits[node.id] = latest_hold.get((node.region, node.device, target))
         if is_kernel:
             seconds = measured_s.get(node.name) or _seconds(node, by_id)
-            receivers[node.arm, node.device].add(node.id, seconds)
+            receivers[node.region, node.device].add(node.id, seconds)
     return _with_controls(nodes, waits)
 
 
@@ -136,7 +136,7 @@ def _add_holds(
     for (ref, device), consumers in users.items():
         source = by_id[ref[0]]
         # A tensor that enters a branch or loop is sent before that starts, unscheduled.
-        if all(consumer.arm == source.arm for consumer in consumers):
+        if all(consumer.region == source.region for consumer in consumers):
             hold = source._replace(
                 id=next(new_ids),
                 name=f"{source.name}/_hold_{len(held)}",
@@ -160,11 +160,11 @@ def _add_holds(
 def _keep_order_of_effects(ordered: Sequence[Node]) -> dict[int, int | None]:
     """Chain each device's variable ops, iterator reads and Python calls, in their usual order."""
     waits = {}
-    latest: dict[tuple[ArmId | None, str], int] = {}
+    latest: dict[tuple[RegionId | None, str], int] = {}
     for node in ordered:
         if node.op.variable_inputs or isinstance(node.op, InputOp | PythonCall):
-            waits[node.id] = latest.get((node.arm, node.device))
-            latest[node.arm, node.device] = node.id
+            waits[node.id] = latest.get((node.region, node.device))
+            latest[node.region, node.device] = node.id
     return waits
 
 

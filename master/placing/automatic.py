@@ -11,8 +11,8 @@ from graphspan.graph.node import Node, Ref
 from graphspan.graph.types.spec import Shape
 from graphspan.master.passes.prune import new_node_ids, prune
 from graphspan.master.passes.reads import add_reads
-from graphspan.master.placing.estimates import Estimate, Estimator, Step, pausing
-from graphspan.master.placing.locations import Site
+from graphspan.master.placing.estimates import Estimate, Estimator, ShapedSignature, pausing
+from graphspan.master.placing.locations import VariableLocator
 from graphspan.master.placing.ordinary import OrdinaryPlacer
 from graphspan.master.placing.purpose import all_results
 from graphspan.ops.state.variable_ops import Assign, VariableOp
@@ -34,7 +34,7 @@ _MAX_KEPT = 256
 
 
 class Placed(NamedTuple):
-    """One kind of step."""
+    """One signature."""
 
     # By node id.
     choices: Mapping[int, Choice]
@@ -49,7 +49,7 @@ class Placed(NamedTuple):
 class _Solved(NamedTuple):
     problem: Problem
     outcome: Outcome
-    # The node of each job.
+    # The node of each unit.
     nodes: list[Node]
 
     def devices(self) -> dict[int, str]:
@@ -73,24 +73,26 @@ class AutoPlacer:
         devices: DeviceSet,
         estimator: Estimator,
         ordinary: OrdinaryPlacer,
-        site: Site | None,
-        homes: Sequence[tuple[int, str]],
+        locator: VariableLocator | None,
+        locations: Sequence[tuple[int, str]],
     ) -> None:
-        """Private variables need no `site`. The nodes in `homes` already have state there."""
+        """Private variables need no `locator`. The nodes in `locations` have state there."""
         self._graph = graph
         self._devices = devices
         self._estimator = estimator
         self._ordinary = ordinary
-        self._site = site
+        self._locator = locator
         self._kept: dict[Hashable, Placed] = {}
         # Where steps have left state, where they use large constants, and all that they hold.
-        self._homes = {node_id: device for node_id, device in homes if device in devices.names}
+        self._locations = {
+            node_id: device for node_id, device in locations if device in devices.names
+        }
         self._beside_constants: dict[int, str] = {}
         self._weights: dict[str, dict[Hashable, Weight]] = collections.defaultdict(dict)
         self._fed: dict[Ref, Shape] = {}
         self._overall: tuple[object, Mapping[int, str]] = None, {}
 
-    def place(self, needed: Sequence[Node], step: Step) -> Placed:
+    def place(self, needed: Sequence[Node], step: ShapedSignature) -> Placed:
         """Raises ResourceExhaustedError, InvalidArgumentError or UnavailableError.
 
         Only `keep` settles anything.
@@ -98,19 +100,19 @@ class AutoPlacer:
         if (kept := self._kept.get(_key(needed, step))) is not None:
             return kept
         self._fed.update(step.fed)
-        homes = {**self._shared_homes(needed), **self._homes}
-        new = [n.id for n in needed if isinstance(n.op, VariableOp) and n.id not in homes]
-        overall = self._place_whole_graph(homes) if new else self._overall[1]
-        homes |= {variable: overall[variable] for variable in new if variable in overall}
+        locations = {**self._shared_locations(needed), **self._locations}
+        new = [n.id for n in needed if isinstance(n.op, VariableOp) and n.id not in locations]
+        overall = self._place_whole_graph(locations) if new else self._overall[1]
+        locations |= {variable: overall[variable] for variable in new if variable in overall}
         estimate = self._estimate(needed, step)
-        solved = self._solve(estimate, needed, homes, overall, self._beside_constants)
+        solved = self._solve(estimate, needed, locations, overall, self._beside_constants)
         if any(solved.outcome.excess) and self._beside_constants:
-            solved = self._solve(estimate, needed, homes, overall, {})
+            solved = self._solve(estimate, needed, locations, overall, {})
         if any(solved.outcome.excess):
             raise shortage(solved.problem, solved.outcome)
-        return self._placed(needed, solved, homes)
+        return self._placed(needed, solved, locations)
 
-    def keep(self, needed: Sequence[Node], step: Step, placed: Placed) -> None:
+    def keep(self, needed: Sequence[Node], step: ShapedSignature, placed: Placed) -> None:
         """Record that the step will run like this."""
         self._kept[_key(needed, step)] = placed
         if len(self._kept) > _MAX_KEPT:
@@ -118,7 +120,7 @@ class AutoPlacer:
         large = {node.id for node in needed if isinstance(node.op, LargeConst)}
         for node in needed:
             if node.op.stateful:
-                self._homes[node.id] = placed.choices[node.id].device
+                self._locations[node.id] = placed.choices[node.id].device
             elif node.id >= 0 and any(source in large for source, _ in node.inputs):
                 self._beside_constants[node.id] = placed.choices[node.id].device
         for device, weights in placed.weights.items():
@@ -131,23 +133,25 @@ class AutoPlacer:
             resident.setdefault(hardware.memory_of[hardware.index[device]], {}).update(weights)
         return resident
 
-    def _shared_homes(self, needed: Sequence[Node]) -> dict[int, str]:
+    def _shared_locations(self, needed: Sequence[Node]) -> dict[int, str]:
         """Where other sessions have put the variables that have a bearing on this step."""
-        if self._site is None:
+        if self._locator is None:
             return {}
-        self._check_reported(needed, self._site.unreported_devices())
+        self._check_reported(needed, self._locator.unreported_devices())
         fresh = {n.inputs[0][0] for n in needed if isinstance(n.op, Assign) and n.op.initializes}
         variables = [n for n in self._ordinary.related(needed) if isinstance(n.op, VariableOp)]
         return {
-            node.id: home
+            node.id: location
             for node in variables
-            if (home := self._site.home_of(node, initializing=node.id in fresh))
-            and self._devices.allows(node.device, home)
+            if (location := self._locator.location_of(node, initializing=node.id in fresh))
+            and self._devices.allows(node.device, location)
         }
 
     def _check_reported(self, needed: Sequence[Node], unreported: Sequence[str]) -> None:
         """A choice is final, so none is made while a task that may hold the value is unheard."""
-        variables = (n for n in needed if isinstance(n.op, VariableOp) and n.id not in self._homes)
+        variables = (
+            n for n in needed if isinstance(n.op, VariableOp) and n.id not in self._locations
+        )
         for node, device in itertools.product(variables, unreported):
             if self._devices.allows(node.device, device):
                 raise errors.UnavailableError(
@@ -157,12 +161,14 @@ class AutoPlacer:
                     "with a device for the variable, or with ConfigProto.device_filters."
                 )
 
-    def _place_whole_graph(self, homes: Mapping[int, str]) -> Mapping[int, str]:
+    def _place_whole_graph(self, locations: Mapping[int, str]) -> Mapping[int, str]:
         """As if one step computed everything. That step never runs, so it need not fit."""
         signature, initializers = all_results(self._graph)
         key = signature.targets, initializers, dict(self._fed)
         known, devices = self._overall
-        if key != known or any(devices.get(node, home) != home for node, home in homes.items()):
+        if key != known or any(
+            devices.get(node, location) != location for node, location in locations.items()
+        ):
             devices = {}
             # Under place_pruned_graph, a part that no step needs may be impossible to place.
             with contextlib.suppress(errors.InvalidArgumentError):
@@ -170,13 +176,13 @@ class AutoPlacer:
                 signature = signature._replace(targets=(*signature.targets, *initializers))
                 needed = prune(self._graph, signature, new_node_ids())
                 setup = {node.id for node in needed if node.id >= 0} - main
-                estimate = self._estimate(needed, Step(signature, self._fed), setup)
-                devices = self._solve(estimate, needed, homes, {}, {}).devices()
+                estimate = self._estimate(needed, ShapedSignature(signature, self._fed), setup)
+                devices = self._solve(estimate, needed, locations, {}, {}).devices()
             self._overall = key, {node: device for node, device in devices.items() if node >= 0}
         return self._overall[1]
 
     def _estimate(
-        self, needed: Sequence[Node], step: Step, setup: Collection[int] = ()
+        self, needed: Sequence[Node], step: ShapedSignature, setup: Collection[int] = ()
     ) -> Estimate:
         lowest = min((node.id for node in needed), default=0)
         nodes = add_reads(self._for_reads(needed), itertools.count(min(lowest, 0) - 1, -1))
@@ -205,46 +211,48 @@ class AutoPlacer:
         self,
         estimate: Estimate,
         needed: Sequence[Node],
-        homes: Mapping[int, str],
+        locations: Mapping[int, str],
         hint: Mapping[int, str],
         wishes: Mapping[int, str],
     ) -> _Solved:
         (work, nodes, _), hardware, _ = estimate
         graph = self._graph
         related = self._ordinary.related(needed)
-        constraints = Constraints(related, self._devices, self._ordinary.place(related), homes)
+        constraints = Constraints(related, self._devices, self._ordinary.place(related), locations)
         # Reads, and gathers that now take a variable itself, join that variable's group.
         members = {node.id: node for node in related} | {node.id: node for node in nodes}
-        job_of = {node.id: index for index, node in enumerate(nodes)}
+        unit_of = {node.id: index for index, node in enumerate(nodes)}
         group_of, start = [0] * len(nodes), [0] * len(nodes)
         allowed: list[tuple[int, ...]] = []
         for group in colocation_groups(list(members.values())):
-            if jobs := [job_of[node.id] for node in group if node.id in job_of]:
+            if units := [unit_of[node.id] for node in group if node.id in unit_of]:
                 own = constraints.allowed([graph[node.id] for node in group if node.id >= 0])
                 wished = _first(wishes, group, hardware, own)
                 own = own if wished is None else (wished,)
                 hinted = _first(hint, group, hardware, own)
-                for job in jobs:
-                    group_of[job], start[job] = len(allowed), own[0] if hinted is None else hinted
+                for unit in units:
+                    group_of[unit], start[unit] = len(allowed), own[0] if hinted is None else hinted
                 allowed.append(own)
         problem = Problem(work, hardware, group_of, allowed, self.resident(hardware))
         outcome = search(problem, self._estimator.goal.objective, start if hint else None)
         return _Solved(problem, outcome, nodes)
 
-    def _placed(self, needed: Sequence[Node], solved: _Solved, homes: Mapping[int, str]) -> Placed:
+    def _placed(
+        self, needed: Sequence[Node], solved: _Solved, locations: Mapping[int, str]
+    ) -> Placed:
         (problem, outcome, nodes), devices = solved, solved.devices()
         default = self._ordinary.place(needed)
         chosen = f"chosen for {self._estimator.goal.objective}"
         choices = {}
         weights: dict[str, dict[Hashable, Weight]] = collections.defaultdict(dict)
-        for node, job, group in zip(nodes, problem.work.jobs, problem.group_of, strict=True):
+        for node, unit, group in zip(nodes, problem.work.units, problem.group_of, strict=True):
             device = devices[node.id]
-            weights[device].update((weight.key, weight) for weight in job.weights)
+            weights[device].update((weight.key, weight) for weight in unit.weights)
             if node.id < 0:
                 continue
             if node.op.variable_inputs:
                 choices[node.id] = Choice(device, "it must sit with its variable")
-            elif node.id in homes and not node.device:
+            elif node.id in locations and not node.device:
                 choices[node.id] = Choice(device, f"{chosen}, and its state stays there")
             elif len(problem.allowed[group]) == 1 and default[node.id].device == device:
                 choices[node.id] = default[node.id]
@@ -254,7 +262,7 @@ class AutoPlacer:
         feeds = {node.id for node in needed if node.id < 0}
         for node in needed:
             if node.id in devices:
-                for other in (*(ref[0] for ref in node.inputs), *(node.arm or ())[:1]):
+                for other in (*(ref[0] for ref in node.inputs), *(node.region or ())[:1]):
                     if other not in feeds:
                         choices.setdefault(other, Choice(devices[node.id], chosen))
         turns = {}
@@ -272,7 +280,7 @@ def _first(
     return next((device for device in found if device in allowed), None) if devices else None
 
 
-def _key(needed: Sequence[Node], step: Step) -> Hashable:
+def _key(needed: Sequence[Node], step: ShapedSignature) -> Hashable:
     """The same for a step and for its explanation, which feeds every placeholder."""
     ids = tuple(node.id for node in needed if node.id >= 0)
     return ids, frozenset(step.signature.fetches)

@@ -8,7 +8,7 @@ from graphspan.graph.node import Node, Ref
 from graphspan.graph.types.spec import Shape, compatible, format_shape
 from graphspan.master.passes.order import Blocks, as_run
 from graphspan.master.passes.prune import Signature
-from graphspan.master.placing.locations import Site
+from graphspan.master.placing.locations import VariableLocator
 from graphspan.ops.base.waiting import WaitingOp
 from graphspan.ops.control.control_flow import LoopCond
 from graphspan.ops.io.iterators import GetNext
@@ -26,8 +26,8 @@ from graphspan.protocol.placement import FeedShapes, Forecast, Goal, Profile, Ta
 from graphspan.protocol.settings import SessionSettings, task_of
 
 
-class Step(NamedTuple):
-    """A kind of step, with the shapes of those of its feeds that are known."""
+class ShapedSignature(NamedTuple):
+    """A signature, with the shapes of those of its feeds that are known."""
 
     signature: Signature
     fed: Mapping[Ref, Shape]
@@ -54,18 +54,22 @@ class Estimator:
     """One session's. `graph` is its planner's list, and grows."""
 
     def __init__(
-        self, graph: Sequence[Node], devices: DeviceSet, settings: SessionSettings, site: Site
+        self,
+        graph: Sequence[Node],
+        devices: DeviceSet,
+        settings: SessionSettings,
+        locator: VariableLocator,
     ) -> None:
         self.goal = Goal(*settings.auto_placement or ())
         self._graph = graph
         self._devices = devices
         self._settings = settings
-        self._site = site
+        self._locator = locator
 
     def estimate(
         self,
         nodes: Sequence[Node],
-        step: Step,
+        step: ShapedSignature,
         latest: Profile | None = None,
         setup: Collection[int] = (),
     ) -> Estimate:
@@ -93,9 +97,9 @@ class Estimator:
         named = [n._replace(name=names[n.name]) if isinstance(n.op, Feed) else n for n in nodes]
         return Estimate(describe(named, usual, largest, hardware, measured, setup), hardware, usual)
 
-    def max_steps(self, blocks: Blocks, step: Step) -> int | None:
+    def max_steps(self, blocks: Blocks, step: ShapedSignature) -> int | None:
         """`steps_that_fit`, for a step that was placed by hand."""
-        if not any(own.memory_limit for own in self._site.traits().values()):
+        if not any(own.memory_limit for own in self._locator.traits().values()):
             return None
         (work, nodes, _), hardware, _ = self.estimate(as_run(blocks), step)
         where, order = [hardware.index[node.device] for node in nodes], range(len(nodes))
@@ -104,7 +108,7 @@ class Estimator:
     def _hardware(
         self, measured: Measured, slowness: Mapping[str, float] | None = None
     ) -> Hardware:
-        traits = dict(self._site.traits())
+        traits = dict(self._locator.traits())
         if cap := self.goal.memory_limit:
             for task in map(task_of, self._devices.names):
                 own = traits.get(task, TaskTraits())

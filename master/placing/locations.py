@@ -7,13 +7,13 @@ from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from graphspan.graph.node import Node
 from graphspan.ops.state.variable_ops import Assign, VariableOp
 from graphspan.placement.rules.placer import Choice
-from graphspan.protocol.placement import MAX_HOMES, Home, TaskTraits
+from graphspan.protocol.placement import MAX_LOCATIONS, TaskTraits, VariableLocation
 
 # A variable's container, and what tells it from the others there.
 _Identity = tuple[str, Hashable]
 
 
-class Site:
+class VariableLocator:
     """Each task's traits, and each shared variable's device. Used only on the planning thread."""
 
     def __init__(
@@ -31,18 +31,18 @@ class Site:
         # Where each variable was last given a value, and where each open session looks for it.
         self._assigned: dict[_Identity, str] = {}
         self._used: dict[Hashable, dict[_Identity, str]] = {}
-        self._inherited: dict[_Identity, Home] = {}
+        self._inherited: dict[_Identity, VariableLocation] = {}
         self._unreported = dict(devices or {})
 
-    def learn(self, task: str, homes: Sequence[Home]) -> None:
+    def learn(self, task: str, locations: Sequence[VariableLocation]) -> None:
         """Take a task's report of its variables. Only its first can hold news."""
         if self._unreported.pop(task, None) is None:
             return
-        for home in homes:
-            identity = home.container, (home.name, home.dtype, home.shape)
+        for location in locations:
+            identity = location.container, (location.name, location.dtype, location.shape)
             other = self._inherited.get(identity)
-            if other is None or other.planned_ns < home.planned_ns:
-                self._inherited[identity] = home
+            if other is None or other.planned_ns < location.planned_ns:
+                self._inherited[identity] = location
 
     def unreported_devices(self) -> list[str]:
         """Those of the tasks that have yet to say what they hold."""
@@ -59,11 +59,11 @@ class Site:
             if isinstance(node.op, Assign):
                 identity = variables[node.inputs[0][0]]
                 self._assigned[identity] = used[identity]
-        excess = max(len(self._assigned) - MAX_HOMES, 0)
+        excess = max(len(self._assigned) - MAX_LOCATIONS, 0)
         for oldest in list(itertools.islice(self._assigned, excess)):
             del self._assigned[oldest]
 
-    def home_of(self, variable: Node, *, initializing: bool) -> str | None:
+    def location_of(self, variable: Node, *, initializing: bool) -> str | None:
         """The device that keeps the variable shared, or None if any will do.
 
         One that is about to lose its value may move, unless an open session would be left behind.
@@ -85,8 +85,12 @@ class Site:
 
     def forget(self, containers: Container[str]) -> None:
         """Record that a reset has cleared the variables of these containers."""
-        self._assigned = {k: home for k, home in self._assigned.items() if k[0] not in containers}
-        self._inherited = {k: home for k, home in self._inherited.items() if k[0] not in containers}
+        self._assigned = {
+            k: location for k, location in self._assigned.items() if k[0] not in containers
+        }
+        self._inherited = {
+            k: location for k, location in self._inherited.items() if k[0] not in containers
+        }
 
 
 def _identity(variable: Node) -> _Identity:

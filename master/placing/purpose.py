@@ -29,13 +29,13 @@ def all_results(graph: Sequence[Node]) -> tuple[Signature, tuple[int, ...]]:
         loads = isinstance(op, Assign) and (
             op.initializes or isinstance(graph[sources[1]].op, Placeholder)
         )
-        follows = not upkeep.isdisjoint((*sources, *node.controls, *(node.arm or ())[:1]))
+        follows = not upkeep.isdisjoint((*sources, *node.controls, *(node.region or ())[:1]))
         if loads or follows or isinstance(op, _UPKEEP):
             upkeep.add(node.id)
     results = tuple(
         node.id
         for node in graph
-        if node.arm is None
+        if node.region is None
         and node.id not in upkeep
         and (node.id not in used or node.op.updates_variables)
         and not isinstance(node.op, _NO_RESULT)

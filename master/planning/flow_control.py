@@ -1,19 +1,20 @@
 """Keeping a device, within one step, from making tensors far ahead of the device that takes them.
 
-A sender that would get too far ahead first waits for a receipt: a control edge from one of the
-receiver's Recvs. No node moves, and a plan that sends little is left as it is.
+A sender that would get too far ahead first waits for an acknowledgement: a control edge from one of
+the receiver's Recvs. No node moves, and a plan that sends little is left as it is.
 
-This cannot deadlock. The edges come from a dry run of the partitions, in which each receipt is sent
-before it is waited for, so that run is one order in which every edge points forward. Where the dry
-run would stall, because a receiver first needs what its sender makes later, the sender goes on.
-The dry run never passes a node that waits for other steps, so no receipt depends on one.
+This cannot deadlock. The edges come from a dry run of the partitions, in which each
+acknowledgement is sent before it is waited for, so that run is one order in which every edge points
+forward. Where the dry run would stall, because a receiver first needs what its sender makes later,
+the sender goes on. The dry run never passes a node that waits for other steps, so no
+acknowledgement depends on one.
 """
 
 import collections
 import itertools
 from collections.abc import Iterator, Sequence
 
-from graphspan.graph.node import ArmId, Node
+from graphspan.graph.node import Node, RegionId
 from graphspan.master.planning.admission import (
     MAX_BYTES_IN_FLIGHT,
     UNKNOWN_BYTES,
@@ -26,12 +27,12 @@ from graphspan.wire.memory.pool import SMALL_BYTES
 
 # Enough for making, moving and using tensors to overlap, however large they are.
 MIN_TENSORS_AHEAD = 4
-# A sender that has to wait, waits for some room, so that small tensors share a receipt.
+# A sender that has to wait, waits for some room, so that small tensors share an acknowledgement.
 _RESUME_BYTES = MAX_BYTES_IN_FLIGHT * 7 // 8
 
 
 class _Flow:
-    """The tensors from one device to another that no receipt covers yet."""
+    """The tensors from one device to another that no acknowledgement covers yet."""
 
     def __init__(self) -> None:
         self.nbytes = 0
@@ -52,36 +53,36 @@ class _Flow:
         return recv
 
 
-def pace_senders(partitions: list[Partition], new_ids: Iterator[int]) -> list[Partition]:
-    """Return the partitions with the Sends and Recvs of their receipts."""
+def add_flow_control(partitions: list[Partition], new_ids: Iterator[int]) -> list[Partition]:
+    """Return the partitions with the Sends and Recvs of their acknowledgements."""
     nodes = [node for partition in partitions for node in partition.nodes]
     recvs = {node.op.edge: node for node in nodes if isinstance(node.op, Recv)}
     if sum(map(_bytes_of, recvs.values())) <= MAX_BYTES_IN_FLIGHT:
         return partitions
-    arms: dict[ArmId | None, dict[str, list[Node]]] = collections.defaultdict(dict)
+    regions: dict[RegionId | None, dict[str, list[Node]]] = collections.defaultdict(dict)
     for device, own in partitions:
         for node in own:
-            arms[node.arm].setdefault(device, []).append(node)
+            regions[node.region].setdefault(device, []).append(node)
     if barriers := _barriers(nodes):
-        arms = {None: arms[None]}  # A device may enter an arm only after one.
+        regions = {None: regions[None]}  # A device may enter a region only after one.
     made = _made_for_others(nodes, recvs)
     before: dict[int, list[Node]] = collections.defaultdict(list)
     after: dict[int, list[Node]] = collections.defaultdict(list)
     edges = itertools.count(max(recvs) + 1)
-    for blocks in arms.values():
-        for waiter, recv in _DryRun(blocks, made, barriers).receipts():
+    for blocks in regions.values():
+        for waiter, recv in _DryRun(blocks, made, barriers).acknowledgements():
             edge, name = next(edges), carried_name(recv)
             send = Node(next(new_ids), f"{name}/_send_{edge}", Send(edge, waiter.device))
             wait = Node(next(new_ids), f"{name}/_recv_{edge}", Recv(edge, recv.device))
-            send = send._replace(controls=(recv.id,), device=recv.device, arm=recv.arm)
+            send = send._replace(controls=(recv.id,), device=recv.device, region=recv.region)
             after[recv.id].append(send)
-            before[waiter.id].append(wait._replace(device=waiter.device, arm=recv.arm))
+            before[waiter.id].append(wait._replace(device=waiter.device, region=recv.region))
 
-    def with_receipts(node: Node) -> Sequence[Node]:
+    def with_acknowledgements(node: Node) -> Sequence[Node]:
         return *before.get(node.id, ()), node, *after.get(node.id, ())
 
     return [
-        Partition(device, tuple(itertools.chain.from_iterable(map(with_receipts, own))))
+        Partition(device, tuple(itertools.chain.from_iterable(map(with_acknowledgements, own))))
         for device, own in partitions
     ]
 
@@ -96,12 +97,12 @@ def _bytes_of(recv: Node) -> int:
 
 def _barriers(nodes: Sequence[Node]) -> set[int]:
     """The nodes that may wait for other steps, and the branches and loops around them."""
-    arm_of = {node.id: node.arm for node in nodes}
+    region_of = {node.id: node.region for node in nodes}
     found = set()
     for node in filter(may_wait_for_others, nodes):
         found.add(node_id := node.id)
-        while (arm := arm_of[node_id]) is not None:
-            found.add(node_id := arm[0])
+        while (region := region_of[node_id]) is not None:
+            found.add(node_id := region[0])
     return found
 
 
@@ -121,7 +122,7 @@ def _made_for_others(nodes: Sequence[Node], recvs: dict[int, Node]) -> dict[int,
 
 
 class _DryRun:
-    """Runs each device's nodes of one arm. A branch or loop waits for all its devices."""
+    """Runs each device's nodes of one region. A branch or loop waits for all its devices."""
 
     def __init__(
         self, blocks: dict[str, list[Node]], made: dict[int, list[Node]], barriers: set[int]
@@ -136,15 +137,15 @@ class _DryRun:
         self._sent: set[int] = set()
         self._flows: dict[tuple[str, str], _Flow] = collections.defaultdict(_Flow)
         self._flow_of: dict[int, _Flow] = {}  # By Recv.
-        self._receipts: list[tuple[Node, Node]] = []
+        self._acknowledgements: list[tuple[Node, Node]] = []
 
-    def receipts(self) -> list[tuple[Node, Node]]:
+    def acknowledgements(self) -> list[tuple[Node, Node]]:
         """Each node that has to wait, with the Recv on another device that it waits for."""
         while any(self._step(device, force) for force in (False, True) for device in self._left):
             for device in self._left:
                 while self._step(device, force=False):
                     pass
-        return self._receipts
+        return self._acknowledgements
 
     def _step(self, device: str, force: bool) -> bool:
         """Return whether the device got on. With `force` it goes beyond the bound."""
@@ -175,7 +176,7 @@ class _DryRun:
         for recv, flow in outputs:
             bound = MAX_BYTES_IN_FLIGHT - _bytes_of(recv)
             if flow.exceeds(bound) and (taken := flow.make_room(bound)) is not None:
-                self._receipts.append((node, taken))
+                self._acknowledgements.append((node, taken))
             if flow.exceeds(bound) and not force:
                 return False
         for recv, flow in outputs:

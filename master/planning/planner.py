@@ -1,4 +1,4 @@
-"""One session's graph, and the stages that turn a kind of step into a plan for each task."""
+"""One session's graph, and the stages that turn a signature into a plan for each task."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
@@ -12,11 +12,11 @@ from graphspan.master.passes.prune import Signature, new_node_ids, prune
 from graphspan.master.passes.reads import add_reads
 from graphspan.master.passes.schedule import mark_requests, schedule_recvs
 from graphspan.master.placing.automatic import AutoPlacer, Placed
-from graphspan.master.placing.estimates import Estimator, Step, fed_shapes, forecast
-from graphspan.master.placing.locations import Site
+from graphspan.master.placing.estimates import Estimator, ShapedSignature, fed_shapes, forecast
+from graphspan.master.placing.locations import VariableLocator
 from graphspan.master.placing.ordinary import OrdinaryPlacer
 from graphspan.master.placing.purpose import placeholders
-from graphspan.master.planning.flow_control import pace_senders
+from graphspan.master.planning.flow_control import add_flow_control
 from graphspan.master.planning.preview import node_rows, transfer_rows
 from graphspan.master.planning.routes import Route, route
 from graphspan.master.planning.validate import check_node, check_signature
@@ -37,16 +37,16 @@ class Planner:
         self,
         devices: DeviceSet,
         settings: SessionSettings,
-        site: Site | None = None,
-        homes: Sequence[tuple[int, str]] = (),
+        locator: VariableLocator | None = None,
+        locations: Sequence[tuple[int, str]] = (),
     ) -> None:
-        """`homes` has the device that an earlier master chose for each variable, by node id."""
+        """`locations` has the device that an earlier master chose for each variable, by node id."""
         self.devices = devices
         self._settings = settings
         self._graph: list[Node] = []
         self._ordinary = OrdinaryPlacer(self._graph, devices, settings)
-        self._site = site = site or Site()
-        self._estimator = Estimator(self._graph, devices, settings, site)
+        self._locator = locator = locator or VariableLocator()
+        self._estimator = Estimator(self._graph, devices, settings, locator)
         self._automatic = None
         if settings.auto_placement is not None:
             self._automatic = AutoPlacer(
@@ -54,8 +54,8 @@ class Planner:
                 devices,
                 self._estimator,
                 self._ordinary,
-                None if settings.isolate else site,
-                homes,
+                None if settings.isolate else locator,
+                locations,
             )
 
     def extend(self, nodes: Sequence[Node], complete: bool) -> None:
@@ -79,7 +79,7 @@ class Planner:
         check_signature(self._graph, signature)
         new_ids = new_node_ids()
         needed = prune(self._graph, signature, new_ids)
-        step = Step(signature, fed_shapes(self._graph, signature.feeds, feed_shapes))
+        step = ShapedSignature(signature, fed_shapes(self._graph, signature.feeds, feed_shapes))
         if self._automatic is None:
             placed = Placed(self._ordinary.place(needed), {}, {})
             blocks, partitions = self._partitions(needed, placed, costs, new_ids)
@@ -90,12 +90,12 @@ class Planner:
             routes = route(self._partitions(needed, placed, costs, new_ids)[1], placed.max_steps)
             self._automatic.keep(needed, step, placed)
         if not self._settings.isolate:
-            self._site.note(self, needed, placed.choices)
+            self._locator.note(self, needed, placed.choices)
         return routes
 
     def close(self) -> None:
         """Stop holding shared variables to the devices on which this session uses them."""
-        self._site.leave(self)
+        self._locator.leave(self)
 
     def _partitions(
         self, needed: list[Node], placed: Placed, costs: MeasuredCosts, new_ids: Iterator[int]
@@ -110,7 +110,7 @@ class Planner:
         if settings.schedule_recvs:
             partitions = mark_requests(partitions, nodes)
         else:
-            partitions = pace_senders(partitions, new_ids)
+            partitions = add_flow_control(partitions, new_ids)
         if settings.bfloat16:
             partitions = narrow_transfers(partitions, nodes, new_ids)
         return blocks, partitions
@@ -126,7 +126,7 @@ class Planner:
         fed = fed_shapes(self._graph, signature.feeds, feed_shapes)
         feeds = tuple(dict.fromkeys([*signature.feeds, *placeholders(self._graph)]))
         fetches = tuple(ref for ref in signature.fetches if ref not in feeds)
-        step = Step(Signature(feeds, fetches, signature.targets), fed)
+        step = ShapedSignature(Signature(feeds, fetches, signature.targets), fed)
         new_ids = new_node_ids()
         needed = prune(self._graph, step.signature, new_ids)
         automatic = self._automatic

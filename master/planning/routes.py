@@ -54,7 +54,9 @@ def _route(task: str, partitions: list[Partition]) -> Route:
 
     own = tuple(Partition(device, tuple(map(renumber, nodes))) for device, nodes in partitions)
     work = [
-        node.op for node in own[0].nodes if node.arm is None and not isinstance(node.op, _NO_WORK)
+        node.op
+        for node in own[0].nodes
+        if node.region is None and not isinstance(node.op, _NO_WORK)
     ]
     simple = len(own) == 1 and bool(work)
     # What Python prints has to reach the master before the step ends, and a report ensures that.

@@ -36,7 +36,7 @@ def check_node(graph: Sequence[Node], node: Node, agreed: set[Hashable] | None =
         fix = "build the graph once, outside any loop over steps, or use while_loop"
         raise limits.refusal("nodes in one graph", limits.MAX_NODES, fix)
     try:
-        problem = _edge_problem(graph, node) or _arm_problem(graph, node)
+        problem = _edge_problem(graph, node) or _region_problem(graph, node)
         problem = problem or _count_problem(node) or _shape_problem(graph, node, agreed)
         _parse_device(node.device)
     except Exception as error:  # A shape rule can raise anything at attributes that no op makes.
@@ -54,7 +54,7 @@ def _edge_problem(graph: Sequence[Node], node: Node) -> str | None:
     for ref in node.inputs:
         if not _exists(graph, ref):
             return "has an input that no earlier node makes"
-    for other in (*node.controls, *node.colocate, *(node.arm or ())[:1]):
+    for other in (*node.controls, *node.colocate, *(node.region or ())[:1]):
         if type(other) is not int or not 0 <= other < len(graph):
             return "refers to a node that does not come before it"
     for source, _ in node.inputs[: node.op.variable_inputs]:
@@ -63,18 +63,18 @@ def _edge_problem(graph: Sequence[Node], node: Node) -> str | None:
     return None
 
 
-def _arm_problem(graph: Sequence[Node], node: Node) -> str | None:
+def _region_problem(graph: Sequence[Node], node: Node) -> str | None:
     if isinstance(node.op, RESULTS):
         owner, kind = node.op.owner, If if isinstance(node.op, Merge) else While
         if not 0 <= owner < len(graph) or not isinstance(graph[owner].op, kind):
             return f"belongs to no {kind.type} node"
-    arm = node.arm
-    if arm is None or arm == graph[-1].arm:
+    region = node.region
+    if region is None or region == graph[-1].region:
         return None
-    if arm[1:] not in ((0,), (1,)):
-        return "is in an arm that its owner lacks"
+    if region[1:] not in ((0,), (1,)):
+        return "is in a region that its owner lacks"
     for _ in range(MAX_NESTING):
-        if (arm := graph[arm[0]].arm) is None:
+        if (region := graph[region[0]].region) is None:
             return None
     return f"is nested too deep: the limit is {MAX_NESTING}"
 

@@ -15,7 +15,7 @@ Resident = Mapping[int, Mapping[Hashable, Weight]]
 
 @dataclasses.dataclass(slots=True)
 class _Buffer:
-    """Lives from the moment `first` through `last`. Moments count the jobs as they start."""
+    """Lives from the moment `first` through `last`. Moments count the units as they start."""
 
     value: int
     device: int
@@ -24,7 +24,7 @@ class _Buffer:
     last: int
     # A kernel of this device made it, and so may write over it.
     own: bool
-    # The job after `last` does so.
+    # The unit after `last` does so.
     overwritten: bool = False
 
 
@@ -51,8 +51,8 @@ def usage(
     memory_of = hardware.memory_of
     owner_of = range(len(memory_of)) if by_device else memory_of
     weights: list[dict[Hashable, Weight]] = [{} for _ in range(max(owner_of) + 1)]
-    for job, device in zip(work.jobs, where, strict=True):
-        for weight in job.weights:
+    for unit, device in zip(work.units, where, strict=True):
+        for weight in unit.weights:
             weights[owner_of[device]][weight.key] = weight
     for memory, earlier in resident.items():
         sharing = [owner for owner, m in zip(owner_of, memory_of, strict=True) if m == memory]
@@ -76,7 +76,7 @@ def steps_that_fit(
     """How many steps can be in flight within the limits, or None if any number can.
 
     One is at its peak. Each other holds the results that nobody has taken yet, and what is live
-    where it waits: for another device, or at one of the `pausing` jobs. So, for a moment, may
+    where it waits: for another device, or at one of the `pausing` units. So, for a moment, may
     one that has just ended.
     """
     memory_of, values = hardware.memory_of, work.values
@@ -84,7 +84,7 @@ def steps_that_fit(
     waits: list[list[int]] = [[] for _ in hardware.memories]
     leaving = set(work.fetched)
     for moment, index in enumerate(timeline):
-        made = (value for value in work.jobs[index].inputs if values[value].producer != FED)
+        made = (value for value in work.units[index].inputs if values[value].producer != FED)
         remote = [value for value in made if where[values[value].producer] != where[index]]
         leaving.update(remote)
         if remote or index in pausing:
@@ -138,9 +138,9 @@ def _buffers(
 
     reusers = []
     for moment, index in enumerate(timeline):
-        job, device = work.jobs[index], where[index]
+        unit, device = work.units[index], where[index]
         memory, moment_of[index] = memory_of[device], moment
-        for value in job.inputs:
+        for value in unit.inputs:
             if (value, memory) not in behind:
                 if (producer := values[value].producer) == FED:
                     behind[value, memory] = new(value, device, 0, False)
@@ -152,22 +152,22 @@ def _buffers(
                     behind[value, memory] = (*new(value, device, arrival, False), *lent)
             for buffer in behind[value, memory]:
                 buffer.last = moment
-        for value in job.outputs:
-            if job.view_of is None or not values[value].max_bytes:  # A control edge holds nothing.
+        for value in unit.outputs:
+            if unit.view_of is None or not values[value].max_bytes:  # A control edge holds nothing.
                 behind[value, memory] = new(value, device, moment, True)
             else:
-                behind[value, memory] = behind.get((job.view_of, memory), ())
-        if job.in_place and job.outputs:
-            reusers.append((moment, job, memory))
+                behind[value, memory] = behind.get((unit.view_of, memory), ())
+        if unit.in_place and unit.outputs:
+            reusers.append((moment, unit, memory))
     for value in work.fetched:
         for buffer in behind[value, memory_of[where[values[value].producer]]]:
             buffer.last = len(timeline)
     for buffer in buffers:
         if values[buffer.value].producer == FED:  # A task keeps its feeds until the step ends.
             buffer.last = len(timeline)
-    for moment, job, memory in reusers:
-        size = max(values[value].max_bytes for value in job.outputs)
-        for value in job.inputs:
+    for moment, unit, memory in reusers:
+        size = max(values[value].max_bytes for value in unit.outputs)
+        for value in unit.inputs:
             spare = next(iter(behind[value, memory]), None)
             whole = spare is not None and spare.own and spare.value == value
             if spare and whole and (spare.last, spare.nbytes) == (moment, size):

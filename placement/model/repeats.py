@@ -15,22 +15,22 @@ _STEPS = {"Add": 1, "AddV2": 1, "Sub": -1}
 
 
 def repeats(nodes: Sequence[Node], specs: Mapping[Ref, Spec]) -> dict[int, float]:
-    """By node id. Each arm of a branch counts half, and a loop as its counter says."""
+    """By node id. Each region of a branch counts half, and a loop as its counter says."""
     by_id = {node.id: node for node in nodes}
     loops = _Loops(by_id, specs)
     iterations = {
-        node.arm[0]: loops.iterations(node.inputs[0])
+        node.region[0]: loops.iterations(node.inputs[0])
         for node in nodes
-        if isinstance(node.op, LoopCond) and node.arm is not None
+        if isinstance(node.op, LoopCond) and node.region is not None
     }
     counts: dict[int, float] = {}
     for node in nodes:
-        count, arm = 1.0, node.arm
-        while arm is not None:
-            owner = by_id[arm[0]]
+        count, region = 1.0, node.region
+        while region is not None:
+            owner = by_id[region[0]]
             known = iterations.get(owner.id) if isinstance(owner.op, While) else 0.5
             count *= _ASSUMED_ITERATIONS if known is None else known
-            arm = owner.arm
+            region = owner.region
         counts[node.id] = count
     return counts
 

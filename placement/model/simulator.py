@@ -16,7 +16,7 @@ class Run(NamedTuple):
     interval_s: float
     # What all transfers take, of devices and of links.
     transfer_s: float
-    # By device, and by job.
+    # By device, and by unit.
     busy_s: list[float]
     starts: list[float]
     # Whether any two devices send to each other.
@@ -24,27 +24,27 @@ class Run(NamedTuple):
 
 
 def simulate(work: Work, hardware: Hardware, where: Sequence[int], order: Sequence[int]) -> Run:
-    """Run each job on its device, in `order`, as partitions do.
+    """Run each unit on its device, in `order`, as partitions do.
 
     A tensor is sent as soon as it is made, once to each device. A link carries one at a time.
     """
-    jobs, values, users = work.jobs, work.values, work.users
+    units, values, users = work.units, work.values, work.users
     kind_of, links = hardware.kind_of, hardware.links
     free, busy = [0.0] * len(kind_of), [0.0] * len(kind_of)
-    starts = [0.0] * len(jobs)
+    starts = [0.0] * len(units)
     arrivals: dict[tuple[int, int], tuple[float, float]] = {}
     link_free: dict[tuple[int, int], float] = {}
     link_busy: dict[tuple[int, int], float] = {}
     transfer_s = 0.0
     for index in order:
-        job, device = jobs[index], where[index]
-        now, spent = free[device], job.seconds[kind_of[device]]
-        for value in job.inputs:
+        unit, device = units[index], where[index]
+        now, spent = free[device], unit.seconds[kind_of[device]]
+        for value in unit.inputs:
             if arrival := arrivals.pop((value, device), None):
                 now = max(now, arrival[0])
                 spent += arrival[1]
         starts[index] = now
-        for value in job.outputs:
+        for value in unit.outputs:
             for user in users[value]:
                 target = where[user]
                 if target == device or (value, target) in arrivals:
@@ -66,11 +66,11 @@ def simulate(work: Work, hardware: Hardware, where: Sequence[int], order: Sequen
 
 
 def urgencies(work: Work, seconds: Sequence[float], delays: Sequence[float]) -> list[float]:
-    """For each job, the longest way from its start to the end, given each value's delay."""
+    """For each unit, the longest way from its start to the end, given each value's delay."""
     result = list(seconds)
-    for index in reversed(range(len(work.jobs))):
+    for index in reversed(range(len(work.units))):
         after = 0.0
-        for value in work.jobs[index].outputs:
+        for value in work.units[index].outputs:
             for user in work.users[value]:
                 after = max(after, result[user] + delays[value])
         result[index] += after
@@ -78,9 +78,9 @@ def urgencies(work: Work, seconds: Sequence[float], delays: Sequence[float]) -> 
 
 
 def urgent_first(work: Work, hardware: Hardware, where: Sequence[int]) -> list[int]:
-    """An order in which no device idles while it could run a job, and takes the most urgent."""
-    jobs, users = work.jobs, work.users
-    seconds = [job.seconds[hardware.kind_of[d]] for job, d in zip(jobs, where, strict=True)]
+    """An order in which no device idles while it could run a unit, and takes the most urgent."""
+    units, users = work.units, work.users
+    seconds = [unit.seconds[hardware.kind_of[d]] for unit, d in zip(units, where, strict=True)]
     delays = [0.0] * len(work.values)
     for value, sent in enumerate(work.values):
         if sent.producer != FED:
@@ -91,9 +91,9 @@ def urgent_first(work: Work, hardware: Hardware, where: Sequence[int]) -> list[i
                     delays[value] = link.delay_s(sent.nbytes, sent.narrowable) * sent.repeats
                     break
     urgency = urgencies(work, seconds, delays)
-    blockers = [sum([work.producers[value] != FED for value in job.inputs]) for job in jobs]
-    ready_at = [0.0] * len(jobs)
-    # (time, 0, job) when its inputs are there, and (time, 1, device) when that is free.
+    blockers = [sum([work.producers[value] != FED for value in unit.inputs]) for unit in units]
+    ready_at = [0.0] * len(units)
+    # (time, 0, unit) when its inputs are there, and (time, 1, device) when that is free.
     events = [(0.0, 0, index) for index, count in enumerate(blockers) if not count]
     queues: list[list[tuple[float, int]]] = [[] for _ in hardware.names]
     idle = [True] * len(queues)
@@ -113,7 +113,7 @@ def urgent_first(work: Work, hardware: Hardware, where: Sequence[int]) -> list[i
             order.append(index)
             now += seconds[index]
             heapq.heappush(events, (now, 1, subject))
-            for value in jobs[index].outputs:
+            for value in units[index].outputs:
                 for user in users[value]:
                     arrival = now if where[user] == subject else now + delays[value]
                     ready_at[user] = max(ready_at[user], arrival)

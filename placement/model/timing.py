@@ -80,7 +80,7 @@ class Measured:
             for found in self.of(node):
                 if found.device in hardware.index and found.seconds:
                     kind = hardware.kind_named(found.device)
-                    key = node.op.type, node.arm, found.inputs, found.outputs, kind
+                    key = node.op.type, node.region, found.inputs, found.outputs, kind
                     like[key].setdefault(found.device, []).append(found.seconds)
                     total[found.device] += found.seconds
         own: dict[str, float] = collections.defaultdict(float)

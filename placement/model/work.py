@@ -1,4 +1,4 @@
-"""A step as the algorithms see it: jobs with times, tensors with sizes, and weights."""
+"""A step as the algorithms see it: units with times, tensors with sizes, and weights."""
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import NamedTuple
@@ -23,7 +23,7 @@ _CONSTANTS = (Const, LargeConst)
 
 
 class Weight(NamedTuple):
-    """A variable or a constant. One memory holds it once, however many jobs use it."""
+    """A variable or a constant. One memory holds it once, however many units use it."""
 
     key: Hashable
     name: str
@@ -43,7 +43,7 @@ class Value(NamedTuple):
     narrowable: bool = False
 
 
-class Job(NamedTuple):
+class WorkUnit(NamedTuple):
     """A node that runs on one device. `inputs` and `outputs` are indices of values."""
 
     name: str
@@ -61,17 +61,17 @@ class Job(NamedTuple):
 
 
 class Work:
-    """Jobs in a topological order. A branch or loop is laid flat, with its times multiplied."""
+    """Units in a topological order. A branch or loop is laid flat, with its times multiplied."""
 
     def __init__(
-        self, jobs: Sequence[Job], values: Sequence[Value], fetched: Collection[int] = ()
+        self, units: Sequence[WorkUnit], values: Sequence[Value], fetched: Collection[int] = ()
     ) -> None:
-        self.jobs = jobs
+        self.units = units
         self.values = values
         self.fetched = frozenset(fetched)
         self.users: list[list[int]] = [[] for _ in values]
-        for index, job in enumerate(jobs):
-            for value in job.inputs:
+        for index, unit in enumerate(units):
+            for value in unit.inputs:
                 self.users[value].append(index)
         self.producers = [value.producer for value in values]
         self.fed_bytes = sum(value.nbytes for value in values if value.producer == FED)
@@ -79,7 +79,7 @@ class Work:
 
 
 class Described(NamedTuple):
-    """`nodes` has the node of each job."""
+    """`nodes` has the node of each unit."""
 
     work: Work
     nodes: list[Node]
@@ -111,7 +111,7 @@ def describe(
     views |= {node for node, _ in stacks.keys() - saved_bytes.keys()}
     views -= {n.id for n in own if isinstance(n.op, Exit) and _has_grown(n, largest)}
     times = node_times(own, usual.specs, counts, views, hardware, measured)
-    job_of = {node.id: index for index, node in enumerate(own)}
+    unit_of = {node.id: index for index, node in enumerate(own)}
     values: list[Value] = []
     value_of: dict[Ref, int] = {}
     outputs: list[list[int]] = [[] for _ in own]
@@ -119,7 +119,7 @@ def describe(
     def value(ref: Ref) -> int:
         if ref not in value_of:
             node = by_id[ref[0]]
-            producer = job_of.get(node.id, FED)
+            producer = unit_of.get(node.id, FED)
             value_of[ref] = len(values)
             if producer != FED:
                 outputs[producer].append(len(values))
@@ -133,7 +133,7 @@ def describe(
         return value_of[ref]
 
     waits = _Waits(nodes)
-    jobs: list[Job] = []
+    units: list[WorkUnit] = []
     constant: set[int] = {node.id for node in nodes if isinstance(node.op, Const)}
     for node in own:
         op = node.op
@@ -144,13 +144,13 @@ def describe(
         inputs = []
         for position, ref in enumerate(node.inputs[op.variable_inputs :]):
             source = by_id[ref[0]]
-            if source.id in job_of or isinstance(source.op, Feed):
+            if source.id in unit_of or isinstance(source.op, Feed):
                 inputs.append(value(ref))
                 if node.id in views and not position and not op.variable_inputs:
                     view_of = inputs[0]
             else:
                 weights.append(_weight(source, largest))
-        earlier = [c for c in waits.of(node) if c in job_of and job_of[c] < len(jobs)]
+        earlier = [c for c in waits.of(node) if c in unit_of and unit_of[c] < len(units)]
         inputs += [value((control, _CONTROL)) for control in earlier]
         for index in range(len(node.outputs)):
             value((node.id, index))
@@ -159,9 +159,9 @@ def describe(
         idle = op.constant_time or view_of is not None or node.id in constant
         makers = (values[index].producer for index in inputs)
         hands_on = idle and not op.updates_variables
-        hands_on = hands_on and all(maker == FED or jobs[maker].source for maker in makers)
-        jobs.append(
-            Job(
+        hands_on = hands_on and all(maker == FED or units[maker].source for maker in makers)
+        units.append(
+            WorkUnit(
                 node.name,
                 times.seconds[node.id],
                 tuple(dict.fromkeys(inputs)),
@@ -173,10 +173,10 @@ def describe(
                 hands_on or not counts[node.id],
             )
         )
-    results = [n.inputs[0] for n in nodes if isinstance(n.op, Fetch) and n.inputs[0][0] in job_of]
+    results = [n.inputs[0] for n in nodes if isinstance(n.op, Fetch) and n.inputs[0][0] in unit_of]
     fetched = list(map(value, results))
-    jobs = [job._replace(outputs=tuple(made)) for job, made in zip(jobs, outputs, strict=True)]
-    return Described(Work(jobs, values, fetched), own, times.measured)
+    units = [unit._replace(outputs=tuple(made)) for unit, made in zip(units, outputs, strict=True)]
+    return Described(Work(units, values, fetched), own, times.measured)
 
 
 def _has_grown(node: Node, shapes: Shapes) -> bool:
@@ -206,15 +206,15 @@ class _Waits:
                 self._implied[node.id], waiting = waiting, [node.id]
             elif isinstance(node.op, If):
                 self._predicates[node.id] = node.inputs[0][0]
-            elif isinstance(node.op, LoopCond) and node.arm is not None:
-                self._predicates[node.arm[0]] = node.id
+            elif isinstance(node.op, LoopCond) and node.region is not None:
+                self._predicates[node.region[0]] = node.id
             elif isinstance(node.op, NextIteration):
                 self._updates[node.op.variable] = node.id
 
     def of(self, node: Node) -> list[int]:
         earlier = [*node.controls, *self._implied.get(node.id, ())]
-        if node.arm is not None and node.arm[0] in self._predicates:
-            earlier.append(self._predicates[node.arm[0]])
+        if node.region is not None and node.region[0] in self._predicates:
+            earlier.append(self._predicates[node.region[0]])
         if isinstance(node.op, Exit) and node.inputs[0][0] in self._updates:
             earlier.append(self._updates[node.inputs[0][0]])
         return earlier

@@ -14,7 +14,7 @@ _TWO_WAY_FACTOR = 1.05
 
 
 class Outcome(NamedTuple):
-    """A placement, with the order to run its jobs in."""
+    """A placement, with the order to run its units in."""
 
     where: list[int]
     order: Sequence[int]
@@ -31,7 +31,7 @@ class Outcome(NamedTuple):
         return sum(self.excess), self.score
 
 
-class Judge:
+class Evaluator:
     """For one objective and one set of limits."""
 
     def __init__(self, problem: Problem, objective: str, limits: Sequence[float]) -> None:
@@ -46,15 +46,15 @@ class Judge:
         self.tight = self.weight_bytes + 2 * tensors > min(limits)
 
     def outcome(self, where: list[int], rival: Outcome | None = None) -> Outcome:
-        """Try the urgent jobs first, and the user's order, which tends to need less memory.
+        """Try the urgent units first, and the user's order, which tends to need less memory.
 
-        A placement that is slower than a `rival` that fits cannot win, so its memory is not judged.
+        A placement that is slower than a `rival` that fits cannot win, so its memory is skipped.
         """
         work, hardware = self.problem.work, self.problem.hardware
         orders: list[Sequence[int]] = [range(len(where))]
         if not self.pipelined and len(set(where)) > 1:
             orders.append(urgent_first(work, hardware, where))
-        judged = []
+        evaluated = []
         for outcome in sorted((self._timed(where, o) for o in orders), key=lambda o: o.score):
             if self.tight and (rival is None or outcome.rank < rival.rank):
                 starts = outcome.run.starts
@@ -63,8 +63,8 @@ class Judge:
                 outcome = outcome._replace(excess=[max(u.peak_bytes - top, 0) for u, top in pairs])
             if not any(outcome.excess):
                 return outcome
-            judged.append(outcome)
-        return min(judged, key=lambda outcome: outcome.rank)
+            evaluated.append(outcome)
+        return min(evaluated, key=lambda outcome: outcome.rank)
 
     def _timed(self, where: list[int], order: Sequence[int]) -> Outcome:
         hardware = self.problem.hardware

@@ -1,4 +1,4 @@
-"""Placing for latency, one job at a time, after Baechi's m-ETF (Jeon et al., SoCC 2020)."""
+"""Placing for latency, one unit at a time, after Baechi's m-ETF (Jeon et al., SoCC 2020)."""
 
 import heapq
 from collections.abc import Hashable, Iterable, Sequence
@@ -8,35 +8,37 @@ from graphspan.placement.model.work import FED
 from graphspan.placement.search.problem import Problem
 
 _UNDECIDED = -1
-# With more devices than this, a job is tried only on the promising ones.
+# With more devices than this, a unit is tried only on the promising ones.
 _FEW = 6
 
 
 def list_schedule(problem: Problem, limits: Sequence[float], *, cautious: bool) -> list[int]:
-    """Return each group's device: the one with room where its first job would finish earliest.
+    """Return each group's device: the one with room where its first unit would finish earliest.
 
-    Jobs are taken as they become ready. If `cautious`, they are taken by urgency instead, and one
+    Units are taken as they become ready. If `cautious`, they are taken by urgency instead, and one
     that leaves its input's device is charged for the way back too.
     """
     work, hardware = problem.work, problem.hardware
-    jobs = work.jobs
+    units = work.units
     link = hardware.links[0][-1]
     delays = [(link.latency_s + sum(link.cost(v.nbytes, False))) * v.repeats for v in work.values]
-    urgency = urgencies(work, [min(job.seconds) for job in jobs], delays)
+    urgency = urgencies(work, [min(unit.seconds) for unit in units], delays)
     scheduler = _Scheduler(problem, limits, cautious)
-    waits = [producer != FED and not jobs[producer].source for producer in work.producers]
-    blockers = [sum([waits[value] for value in job.inputs]) for job in jobs]
-    ready_at = [0.0] * len(jobs)
-    ready = [(0.0, -urgency[i], i) for i, job in enumerate(jobs) if not (job.source or blockers[i])]
+    waits = [producer != FED and not units[producer].source for producer in work.producers]
+    blockers = [sum([waits[value] for value in unit.inputs]) for unit in units]
+    ready_at = [0.0] * len(units)
+    ready = [
+        (0.0, -urgency[i], i) for i, unit in enumerate(units) if not (unit.source or blockers[i])
+    ]
     heapq.heapify(ready)
     while ready:
         index = heapq.heappop(ready)[2]
         end = scheduler.place(index)
-        for value in jobs[index].outputs:
+        for value in units[index].outputs:
             for user in work.users[value]:
                 blockers[user] -= 1
                 ready_at[user] = max(ready_at[user], 0.0 if cautious else end)
-                if not blockers[user] and not jobs[user].source:
+                if not blockers[user] and not units[user].source:
                     heapq.heappush(ready, (ready_at[user], -urgency[user], user))
     for group, home in enumerate(scheduler.homes):
         if home == _UNDECIDED:
@@ -52,7 +54,7 @@ class _Scheduler:
         self._cautious = cautious
         self.homes = [_UNDECIDED] * len(problem.allowed)
         self._free = [0.0] * len(self._hardware.names)
-        self._ends = [0.0] * len(self._work.jobs)
+        self._ends = [0.0] * len(self._work.units)
         self._sent: set[tuple[int, int]] = set()
         self._peers: dict[int, list[list[int]]] = {}
         # By memory.
@@ -70,13 +72,13 @@ class _Scheduler:
                 self._settle(group, allowed[0])
 
     def place(self, index: int) -> float:
-        """Schedule a job, and return when it ends."""
+        """Schedule a unit, and return when it ends."""
         group = self._problem.group_of[index]
         if self.homes[group] == _UNDECIDED:
             self._settle(group, self._choose(index, group))
         device = self.homes[group]
         end = self._free[device] = self._ends[index] = self._end(index, device)
-        self._sent.update((value, device) for value in self._work.jobs[index].inputs)
+        self._sent.update((value, device) for value in self._work.units[index].inputs)
         if self._hardware.limited:
             self._track_memory(index, self._hardware.memory_of[device])
         return end
@@ -89,7 +91,7 @@ class _Scheduler:
 
     def _choose(self, index: int, group: int) -> int:
         allowed = self._problem.allowed[group]
-        inputs = sorted(self._work.jobs[index].inputs, key=lambda v: -self._work.values[v].nbytes)
+        inputs = sorted(self._work.units[index].inputs, key=lambda v: -self._work.values[v].nbytes)
         near = [device for device in map(self._home_of, inputs) if device in allowed]
         tried = dict.fromkeys([*near[:_FEW], *self._promising(allowed, near)])
         fitting: Iterable[int] = tried
@@ -124,18 +126,18 @@ class _Scheduler:
         return link.delay_s(sent.nbytes, sent.narrowable) * sent.repeats
 
     def _end(self, index: int, device: int) -> float:
-        job, start = self._work.jobs[index], self._free[device]
-        for value in job.inputs:
+        unit, start = self._work.units[index], self._free[device]
+        for value in unit.inputs:
             source = self._home_of(value)
             if source not in (_UNDECIDED, device) and (value, device) not in self._sent:
                 made = self._ends[self._work.producers[value]]
                 start = max(start, made + self._transfer_s(value, source, device))
-        return start + job.seconds[self._hardware.kind_of[device]]
+        return start + unit.seconds[self._hardware.kind_of[device]]
 
     def _onward_s(self, index: int, device: int, otherwise: int) -> float:
         """The time to reach the users whose device is known, such as a variable's update."""
         longest = 0.0
-        for value in self._work.jobs[index].outputs:
+        for value in self._work.units[index].outputs:
             for user in self._work.users[value][:_FEW]:
                 target = self.homes[self._problem.group_of[user]]
                 target = otherwise if target == _UNDECIDED else target
@@ -148,14 +150,14 @@ class _Scheduler:
         return sum(w.nbytes for key, w in self._problem.weights[group].items() if key not in held)
 
     def _new_values(self, index: int, memory: int) -> list[int]:
-        job = self._work.jobs[index]
+        unit = self._work.units[index]
         brought = [
             value
-            for value in job.inputs
+            for value in unit.inputs
             if memory not in self._copies.get(value, ())
             and (self._work.producers[value] == FED or not self._is_local(value, memory))
         ]
-        return [*brought, *(job.outputs if job.view_of is None else ())]
+        return [*brought, *(unit.outputs if unit.view_of is None else ())]
 
     def _is_local(self, value: int, memory: int) -> bool:
         source = self._home_of(value)
@@ -173,7 +175,7 @@ class _Scheduler:
             self._copies.setdefault(value, set()).add(memory)
             self._live[memory] += values[value].max_bytes
         self._peak[memory] = max(self._peak[memory], self._live[memory])
-        for value in self._work.jobs[index].inputs:
+        for value in self._work.units[index].inputs:
             self._uses_left[value] -= 1
             if not self._uses_left[value] and value not in self._work.fetched:
                 for holder in self._copies.pop(value, ()):

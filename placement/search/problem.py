@@ -1,4 +1,4 @@
-"""What an algorithm is given: work, hardware, and where each job may go."""
+"""What an algorithm is given: work, hardware, and where each unit may go."""
 
 import dataclasses
 import math
@@ -12,7 +12,7 @@ from graphspan.placement.model.work import Weight, Work
 
 @dataclasses.dataclass
 class Problem:
-    """The jobs of a group share a device, one of those that `allowed` lists for the group."""
+    """The units of a group share a device, one of those that `allowed` lists for the group."""
 
     work: Work
     hardware: Hardware
@@ -23,16 +23,16 @@ class Problem:
     def __post_init__(self) -> None:
         self.members: list[list[int]] = [[] for _ in self.allowed]
         self.weights: list[dict[Hashable, Weight]] = [{} for _ in self.allowed]
-        for index, (job, group) in enumerate(zip(self.work.jobs, self.group_of, strict=True)):
+        for index, (unit, group) in enumerate(zip(self.work.units, self.group_of, strict=True)):
             self.members[group].append(index)
-            self.weights[group].update((weight.key, weight) for weight in job.weights)
+            self.weights[group].update((weight.key, weight) for weight in unit.weights)
 
     def limits(self, share: float = 1.0) -> list[float]:
         """That share of each memory."""
         return [math.inf if m.limit is None else share * m.limit for m in self.hardware.memories]
 
     def where(self, homes: Sequence[int]) -> list[int]:
-        """The device of each job, from that of each group."""
+        """The device of each unit, from that of each group."""
         return [homes[group] for group in self.group_of]
 
 
@@ -45,13 +45,13 @@ def with_sources_tied(problem: Problem) -> Problem:
     sets = DisjointSets()
     for group, members in enumerate(problem.members):
         uses = [
-            (bool(made.repeats), not job.source or job.view_of is not None, made.nbytes, -user)
+            (bool(made.repeats), not unit.source or unit.view_of is not None, made.nbytes, -user)
             for index in members
-            if work.jobs[index].source
-            for value in work.jobs[index].outputs
+            if work.units[index].source
+            for value in work.units[index].outputs
             if (made := work.values[value]).nbytes
             for user in work.users[value]
-            if not ((job := work.jobs[user]).source and group_of[user] == group)
+            if not ((unit := work.units[user]).source and group_of[user] == group)
         ]
         if uses:
             own, other = sets.leader_of(group), sets.leader_of(group_of[-max(uses)[-1]])

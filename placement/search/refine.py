@@ -4,24 +4,24 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from graphspan.placement.model.work import FED
-from graphspan.placement.search.evaluator import Judge, Outcome
+from graphspan.placement.search.evaluator import Evaluator, Outcome
 from graphspan.placement.search.problem import Problem
 
-# How many jobs may be simulated. Counting them, and not seconds, keeps the result repeatable.
+# How many units may be simulated. Counting them, and not seconds, keeps the result repeatable.
 _BUDGET = 40_000
 # With fewer tries than this, a search is not worth starting.
 _LEAST_TRIES = 100
 _LEAST_GAIN = 0.002
 
 
-def refine(judge: Judge, starts: Sequence[Outcome]) -> Outcome:
+def refine(evaluator: Evaluator, starts: Sequence[Outcome]) -> Outcome:
     """Climb from each start in turn, best first, until the budget is spent."""
-    problem = judge.problem
-    tries = _BUDGET // len(problem.work.jobs)
+    problem = evaluator.problem
+    tries = _BUDGET // len(problem.work.units)
     best = starts[0]
-    if tries < _LEAST_TRIES or judge.weight_bytes > sum(judge.limits):
+    if tries < _LEAST_TRIES or evaluator.weight_bytes > sum(evaluator.limits):
         return best
-    tries //= 2 if judge.tight else 1  # Memory takes as long to simulate as time does.
+    tries //= 2 if evaluator.tight else 1  # Memory takes as long to simulate as time does.
     for current in starts:
         improved = True
         while improved and tries > 0:
@@ -33,7 +33,7 @@ def refine(judge: Judge, starts: Sequence[Outcome]) -> Outcome:
                         where[index] = device
                 if where == current.where:
                     continue
-                outcome = judge.outcome(where, current)
+                outcome = evaluator.outcome(where, current)
                 if outcome.rank < (current.rank[0], current.score * (1 - _LEAST_GAIN)):
                     current, improved = outcome, True
                 if not (tries := tries - 1) or (improved and len(change) > 1):
@@ -55,7 +55,7 @@ def _changes(problem: Problem, where: Sequence[int]) -> Iterator[list[tuple[int,
     devices = sorted({*homes, *idle.values()})
     heaviest = sorted(
         (group for group in range(len(homes)) if len(allowed[group]) > 1),
-        key=lambda group: -sum(work.jobs[index].seconds[0] for index in problem.members[group]),
+        key=lambda group: -sum(work.units[index].seconds[0] for index in problem.members[group]),
     )
     for group, device in itertools.product(heaviest, devices):
         if device in allowed[group]:

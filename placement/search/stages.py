@@ -46,12 +46,12 @@ class Stages:
         self._base_s = [0.0] * len(hardware.names)
         self._base_bytes = [0] * len(hardware.memories)
         seconds = np.zeros((count + 1, len(hardware.kinds)))
-        for job, group in zip(problem.work.jobs, problem.group_of, strict=True):
+        for unit, group in zip(problem.work.units, problem.group_of, strict=True):
             if self._moves(group):
-                seconds[positions[group] + 1] += job.seconds
+                seconds[positions[group] + 1] += unit.seconds
             else:
                 device = problem.allowed[group][0]
-                self._base_s[device] += job.seconds[hardware.kind_of[device]]
+                self._base_s[device] += unit.seconds[hardware.kind_of[device]]
         weights = self._weights()
         crossing, live, kept = self._tensors()
         seconds, held = seconds.cumsum(0), (weights + kept).cumsum()
@@ -99,15 +99,15 @@ class Stages:
         live, kept = [0.0] * (count + 2), [0.0] * (count + 1)
         for value, users in zip(work.values, work.users, strict=True):
             fed = value.producer == FED
-            jobs = users if fed else [value.producer, *users]
-            if not (places := [at[index] for index in jobs if moves[index]]):
+            units = users if fed else [value.producer, *users]
+            if not (places := [at[index] for index in units if moves[index]]):
                 continue
             low, high = min(places), max(places)
             if not fed and moves[value.producer]:
                 for row, amount in ((0, 1), (1 + value.narrowable, value.nbytes)):
                     crossing[row][low + 1] += amount * value.repeats
                     crossing[row][high + 1] -= amount * value.repeats
-            if not fed and work.jobs[value.producer].view_of == FED:
+            if not fed and work.units[value.producer].view_of == FED:
                 continue
             # Folding put its users beside it, but they run much later.
             if not fed and users and users[-1] - value.producer > 8 * (high - low + 4):
@@ -216,7 +216,7 @@ def device_orders(problem: Problem) -> list[list[int]]:
     open_s: dict[tuple[int, ...], float] = collections.defaultdict(float)
     for allowed, members in zip(problem.allowed, problem.members, strict=True):
         if len(allowed) > 1:
-            open_s[allowed] += sum(problem.work.jobs[index].seconds[0] + 1e-9 for index in members)
+            open_s[allowed] += sum(problem.work.units[index].seconds[0] + 1e-9 for index in members)
     devices = [
         device
         for device in range(len(hardware.names))

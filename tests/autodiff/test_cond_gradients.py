@@ -115,10 +115,10 @@ def random_program(rng, values, switches, depth):
         with gs.device(rng.choice([CPU0, CPU1])):
             if depth < 3 and rng.random() < 0.7 - 0.2 * depth:
 
-                def arm():
+                def region():
                     return random_program(rng, values, switches, depth + 1)
 
-                values.extend(gs.cond(rng.choice(switches), arm, arm))
+                values.extend(gs.cond(rng.choice(switches), region, region))
             else:
                 values.append(rng.choice([gs.sin(a) * b, gs.tanh(a + b), a * gs.reduce_mean(b)]))
     return [rng.choice(values), values[-1]]

@@ -18,7 +18,7 @@ from graphspan.graph.types.spec import Spec
 from graphspan.master.planning.validate import check_node
 from graphspan.ops.array.joining import Split
 from graphspan.protocol import messages
-from graphspan.protocol.client import ClusterEndpoint, MasterClient
+from graphspan.protocol.client import ClusterConnector, MasterClient
 from graphspan.protocol.codec import encode_nodes
 from graphspan.protocol.partition import Recv
 from graphspan.protocol.settings import SessionSettings
@@ -27,7 +27,7 @@ from graphspan.wire import limits
 
 @pytest.fixture
 def client(breakable):
-    with contextlib.closing(MasterClient(ClusterEndpoint(breakable.target))) as made:
+    with contextlib.closing(MasterClient(ClusterConnector(breakable.target))) as made:
         yield made
 
 
@@ -124,7 +124,7 @@ def test_nesting_is_limited(client, fresh_graph):
     owner = next(node for node in nodes if node.op.type == "If")
     nodes = nodes[: owner.id + 1]
     for _ in range(MAX_NESTING + 1):
-        nodes.append(owner._replace(id=len(nodes), arm=(len(nodes) - 1, 1)))
+        nodes.append(owner._replace(id=len(nodes), region=(len(nodes) - 1, 1)))
     extend(client, encode_nodes(nodes[:-1]))
     with pytest.raises(gs.errors.InvalidArgumentError, match=f"the limit is {MAX_NESTING}"):
         extend(client, encode_nodes(nodes))

@@ -29,7 +29,7 @@ def check_node(node, inputs):
         assert output.dtype == tensor.dtype.as_numpy_dtype, node
         assert tensor.shape.is_compatible_with(output.shape), node
     assert op.work(*inputs) >= 0
-    assert min(op.cost([x._spec for x in node.inputs], [y._spec for y in node.outputs])) >= 0
+    assert min(op.cost([x.spec for x in node.inputs], [y.spec for y in node.outputs])) >= 0
     if type(op).result_shape is not Op.result_shape:
         out = np.empty(op.result_shape(*inputs), result.dtype)
         assert kernel(*inputs, out=out) is out, node
@@ -90,7 +90,7 @@ def test_an_op_that_makes_much_from_little_says_so(build, arrays):
 
 def test_costs_count_multiply_adds_and_only_the_rows_that_are_gathered():
     def cost(tensor):
-        return tensor.op._op.cost([x._spec for x in tensor.op.inputs], [tensor._spec])
+        return tensor.op._op.cost([x.spec for x in tensor.op.inputs], [tensor.spec])
 
     with gs.Graph().as_default():
         a, b = gs.placeholder(gs.float32, [7, 3, 2]), gs.placeholder(gs.float32, [3, 5])

@@ -2,7 +2,7 @@
 
 import graphspan as gs
 from graphspan.master.passes.prune import Signature
-from graphspan.master.placing.locations import Site
+from graphspan.master.placing.locations import VariableLocator
 from graphspan.master.planning.planner import Planner
 from graphspan.placement.rules.devices import DeviceSet
 from graphspan.protocol import messages
@@ -12,7 +12,7 @@ from graphspan.protocol.settings import device_name, task_name
 from graphspan.session.settings import session_settings
 from graphspan.session.steps.constants import for_master
 from graphspan.session.steps.explain import explain
-from graphspan.session.steps.signature import StepKind
+from graphspan.session.steps.signature import ResolvedSignature
 
 
 def worker(index, kind="CPU"):
@@ -33,7 +33,9 @@ class Described:
         traits = {task_name("worker", index): task for index, task in enumerate(tasks)}
         names = [*map(worker, range(len(tasks))), *(worker(index, "GPU") for index in gpus)]
         devices = DeviceSet(names, task_name("worker", 0), config.device_filters)
-        self._planner = Planner(devices, session_settings("", config), Site(lambda: traits))
+        self._planner = Planner(
+            devices, session_settings("", config), VariableLocator(lambda: traits)
+        )
         self._graph = gs.get_default_graph()
 
     def explain(self, fetches, shapes=None):
@@ -56,7 +58,7 @@ class Described:
         nodes = (for_master(operation, 0, {}) for operation in self._graph.get_operations())
         self._planner.extend(decode_nodes(encode_nodes(nodes)), True)
         fetches = fetches if isinstance(fetches, list) else [fetches]
-        return StepKind(self._graph, fetches, shapes or {}), tuple((shapes or {}).values())
+        return ResolvedSignature(self._graph, fetches, shapes or {}), tuple((shapes or {}).values())
 
 
 class _Shaped:

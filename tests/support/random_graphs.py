@@ -131,12 +131,12 @@ class RandomGraph:
         tested, evaluate = self._recent(values)
         results = {}
 
-        def arm(taken):
+        def region(taken):
             inner = self._grow(values, self.rng.integers(4), depth + 1)
             results[taken] = [inner[-1], self._pick(inner)]
             return [tensor for tensor, _ in results[taken]]
 
-        merged = gs.cond(tested[0, 1] > 0.1, lambda: arm(True), lambda: arm(False))
+        merged = gs.cond(tested[0, 1] > 0.1, lambda: region(True), lambda: region(False))
         return [
             (tensor, _once(lambda env, i=i: results[bool(evaluate(env)[0, 1] > 0.1)][i][1](env)))
             for i, tensor in enumerate(merged)

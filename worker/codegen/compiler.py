@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
-from graphspan.graph.node import ArmId, Node, Ref
+from graphspan.graph.node import Node, Ref, RegionId
 from graphspan.graph.op import Kernel
 from graphspan.graph.region import BODY, CONDITION, ELSE, THEN
 from graphspan.graph.types.spec import Spec
@@ -118,13 +118,13 @@ class Compiler:
         self._environment = environment
         self._pool = environment.pool
         self._by_id = {node.id: node for node in nodes}
-        self._blocks: dict[ArmId | None, list[Node]] = collections.defaultdict(list)
+        self._blocks: dict[RegionId | None, list[Node]] = collections.defaultdict(list)
         self._results: dict[int, list[Node]] = collections.defaultdict(list)  # By If or While.
         self._globals: dict[Ref, str] = {}
         self._bound_for_shared_memory: set[Ref] = set()
         self._given_fresh_arrays: set[int] = set()
         for node in nodes:
-            self._blocks[node.arm].append(node)
+            self._blocks[node.region].append(node)
             if isinstance(node.op, _SURVEYED):
                 self._survey(node)
         self._followed = set().union(*map(transfers.sends_with_more_to_come, self._blocks.values()))
@@ -154,13 +154,13 @@ class Compiler:
     def _spec(self, ref: Ref) -> Spec:
         return self._by_id[ref[0]].outputs[ref[1]]
 
-    def statements(self, arm: ArmId | None, counters: Sequence[str]) -> list[Statement]:
-        """The code of one arm, inside loops whose iterations `counters` count."""
+    def statements(self, region: RegionId | None, counters: Sequence[str]) -> list[Statement]:
+        """The code of one region, inside loops whose iterations `counters` count."""
         statements = []
         if self._instrument is None:  # An instrument looks at the inputs afterwards.
-            pairs = itertools.pairwise(self._blocks[arm])
+            pairs = itertools.pairwise(self._blocks[region])
             self._given_fresh_arrays.update(b.id for a, b in pairs if takes_fresh_array(a, b))
-        for sent, group in itertools.groupby(self._blocks[arm], _sent_tensor):
+        for sent, group in itertools.groupby(self._blocks[region], _sent_tensor):
             if sent is None:
                 nodes = (node for node in group if not isinstance(node.op, _NO_STATEMENT))
                 statements += [self._statement(node, counters) for node in nodes]
@@ -238,13 +238,13 @@ class Compiler:
 
     def _branch(self, owner: Node, counters: Sequence[str]) -> Statement:
         merges = self._results[owner.id]
-        arms = []
+        regions = []
         for index in (THEN, ELSE):
             results = [self._merge_input(merge, index) for merge in merges]
             finish = _lines(owner, f"return {_slots(len(results))}", inputs=results, makes=False)
             statements = [*self.statements((owner.id, index), counters), finish]
-            arms.append(self.function(statements, counters))
-        (when_true, true_outer), (when_false, false_outer) = arms
+            regions.append(self.function(statements, counters))
+        (when_true, true_outer), (when_false, false_outer) = regions
 
         def write(names: Names) -> Iterator[str]:
             predicate, *outer = names.inputs
@@ -255,10 +255,10 @@ class Compiler:
         inputs = [*owner.inputs, *true_outer, *false_outer]
         return Statement(owner, inputs, [(merge.id, 0) for merge in merges], write)
 
-    def _merge_input(self, merge: Node, arm: int) -> Ref:
+    def _merge_input(self, merge: Node, region: int) -> Ref:
         assert isinstance(merge.op, control_flow.Merge)
-        if arm in merge.op.arms:
-            return merge.inputs[merge.op.arms.index(arm)]
+        if region in merge.op.regions:
+            return merge.inputs[merge.op.regions.index(region)]
         absent = merge.id, -1
         self._globals[absent] = self.source.refer("c", np.zeros((), merge.outputs[0].dtype.numpy))
         return absent

@@ -31,7 +31,7 @@ class Outlet(NamedTuple):
 
 
 def sends_with_more_to_come(nodes: Sequence[Node]) -> set[int]:
-    """The Send nodes of one arm that another for the same device follows, with no Recv between."""
+    """The Send nodes of one region that another for the same device follows before any Recv."""
     found = set()
     ahead: set[str] = set()
     for node in reversed(nodes):

@@ -19,7 +19,7 @@ from graphspan.protocol.codec import encode_nodes
 from graphspan.wire.address import Address
 from graphspan.wire.framing.frames import Arrays, Message, ProtocolError
 from graphspan.wire.framing.link import Link
-from graphspan.wire.loop.event_loop import Loop, Task
+from graphspan.wire.loop.event_loop import Coroutine, Loop
 from graphspan.wire.transports.in_memory import MemoryLink
 from graphspan.worker.data.exports import Exports, Ticket, in_one_piece
 from graphspan.worker.peers import Connect
@@ -89,7 +89,7 @@ class Imports:
             self._links[peer] = self._loop.spawn(self._dial(peer))
         return self._links[peer]
 
-    def _dial(self, peer: _Peer) -> Task[Link]:
+    def _dial(self, peer: _Peer) -> Coroutine[Link]:
         task, address, share = peer
         link: Link
         if task == self._exports.task:

@@ -76,12 +76,12 @@ class FusingCompiler(Compiler):
         self._uses = collections.Counter(ref for node in nodes for ref in node.inputs)
         # A traced step has to see each of these results being made.
         folded = set() if jit.traced else groups.shape_arithmetic(nodes)
-        for arm, block in list(self._blocks.items()):
+        for region, block in list(self._blocks.items()):
             if len(folded) >= _MIN_FOLDED_NODES:
                 parts = groups.gather(block, lambda node: node.id in folded, lambda node: False)
                 block = self._joined(parts, _FoldedOp(), lambda n: len(n) >= _MIN_FOLDED_NODES)
             closes = functools.partial(groups.ends_a_group, specs=self._spec)
-            self._blocks[arm] = self._joined(
+            self._blocks[region] = self._joined(
                 groups.gather(block, self._fuses, closes), FusedOp(), self._pays
             )
 
@@ -134,12 +134,12 @@ class FusingCompiler(Compiler):
         self, node: Node, group: Group, counters: Sequence[str]
     ) -> Callable[[Names], str]:
         """Define a function for the nodes one by one, in which errors and traces name each."""
-        arm = node.id, -1
-        self._blocks[arm] = list(group.nodes)
+        region = node.id, -1
+        self._blocks[region] = list(group.nodes)
         finish = Statement(
             node, group.output_refs, (), lambda names: [f"return {', '.join(names.inputs)},"]
         )
-        name, outer = self.function([*self.statements(arm, counters), finish], counters)
+        name, outer = self.function([*self.statements(region, counters), finish], counters)
 
         def call(names: Names) -> str:
             known = dict(zip(group.inputs, names.inputs, strict=True))

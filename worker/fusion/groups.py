@@ -80,7 +80,7 @@ def make_group(nodes: Sequence[Node], specs: Specs, uses: Mapping[Ref, int]) -> 
 def gather(
     nodes: Sequence[Node], wanted: Callable[[Node], bool], closes: Callable[[Node], bool]
 ) -> Iterator[list[Node]]:
-    """Cut one arm's nodes into lists, in an order in which they can run.
+    """Cut one region's nodes into lists, in an order in which they can run.
 
     A list of several is a connected run of `wanted` nodes, of which none uses one that `closes`.
     """

@@ -24,7 +24,7 @@ from graphspan.worker.gpu import departures, fused, kernels
 from graphspan.worker.gpu.device import Gpu, Offer
 
 if TYPE_CHECKING:
-    from graphspan.worker.runtime.run import Run, Step
+    from graphspan.worker.runtime.run import Run, TaskStep
 
 _Generated = Callable[..., Generator[Any, None, None]]
 
@@ -44,7 +44,7 @@ def compile_for_gpu(
 
 
 def _drive(
-    start: _Generated, gpu: Gpu, device: str, run: "Run", step: "Step", inbox: dict[Any, Any]
+    start: _Generated, gpu: Gpu, device: str, run: "Run", step: "TaskStep", inbox: dict[Any, Any]
 ) -> Generator[Any, None, None]:
     """Any launch may compile a kernel or wait for room, so none is made on the event loop."""
     with contextlib.closing(start(run, step, inbox)) as partition:
@@ -121,7 +121,7 @@ class _GpuCompiler(FusingCompiler):
         convert = kernels.converters(node, self._gpu, self._pool, self._on_numpy(node))
         arrive = self._arrival()
 
-        def call(run: "Run", step: "Step", *inputs: Any) -> Waiting[Sequence[Array]]:
+        def call(run: "Run", step: "TaskStep", *inputs: Any) -> Waiting[Sequence[Array]]:
             converted = [f(value) for f, value in zip(convert, inputs, strict=True)]
             outputs = yield from hosted(run, step, *converted)
             return [arrive((node.id, index), value) for index, value in enumerate(outputs)]

@@ -18,7 +18,7 @@ from graphspan.worker.gpu import bfloat16
 from graphspan.worker.gpu.device import Gpu, Offer
 
 if TYPE_CHECKING:
-    from graphspan.worker.runtime.run import Step
+    from graphspan.worker.runtime.run import TaskStep
 
 _Exits = Sequence[tuple[Node, Outlet]]
 # The iteration of each enclosing loop.
@@ -36,7 +36,7 @@ class Departure:
         self._narrowed = [(n, o) for n, o in others if isinstance(n.op, Send) and n.op.bfloat16]
         self._exact = [(n, o) for n, o in others if not (isinstance(n.op, Send) and n.op.bfloat16)]
 
-    def __call__(self, step: "Step", counters: _Counters, value: Array) -> None:
+    def __call__(self, step: "TaskStep", counters: _Counters, value: Array) -> None:
         gpu = self._gpu
         if type(value) is not gpu.array_type:
             self._from_host(step, counters, value)
@@ -50,7 +50,7 @@ class Departure:
             if self._exact:
                 self._download_soon(self._exact, step, counters, offer)
 
-    def _from_host(self, step: "Step", counters: _Counters, value: Array) -> None:
+    def _from_host(self, step: "TaskStep", counters: _Counters, value: Array) -> None:
         if self._narrowed:
             bits = Staging(self._narrowed, self._pool).narrow(value)
             _deliver(self._narrowed, step, counters, bits)
@@ -61,45 +61,47 @@ class Departure:
         _deliver(self._exact, step, counters, value)
 
     def _download_soon(
-        self, exits: _Exits, step: "Step", counters: _Counters, offer: Offer
+        self, exits: _Exits, step: "TaskStep", counters: _Counters, offer: Offer
     ) -> None:
-        def job() -> None:
+        def action() -> None:
             shared = any(outlet.shares_memory for _, outlet in exits)
             _deliver(exits, step, counters, self._gpu.download(offer, self._pool, shared))
 
         node = exits[0][0]
-        self._gpu.soon(functools.partial(_for_step, step, node, node.device, job))
+        self._gpu.soon(functools.partial(_for_step, step, node, node.device, action))
 
 
-def send_control(node: Node, outlet: Outlet, gpu: Gpu, step: "Step", counters: _Counters) -> None:
+def send_control(
+    node: Node, outlet: Outlet, gpu: Gpu, step: "TaskStep", counters: _Counters
+) -> None:
     """A Send without a tensor says that the kernels before it have run, not just been launched."""
     wait = gpu.fence()
 
-    def job() -> None:
+    def action() -> None:
         wait()
         _deliver([(node, outlet)], step, counters)
 
-    gpu.soon(functools.partial(_for_step, step, None, node.device, job))
+    gpu.soon(functools.partial(_for_step, step, None, node.device, action))
 
 
-def await_end(step: "Step", gpu: Gpu, device: str) -> object:
+def await_end(step: "TaskStep", gpu: Gpu, device: str) -> object:
     """Return a key that arrives once the step's kernels have run and its tensors have left."""
     key, wait = object(), gpu.fence()
 
-    def job() -> None:
+    def action() -> None:
         wait()
         step.inbox[key] = None
         if (run := step.waiting.pop(key, None)) is not None:
             run.advance()
 
-    gpu.soon(functools.partial(_for_step, step, None, device, job))
+    gpu.soon(functools.partial(_for_step, step, None, device, action))
     return key
 
 
-def _for_step(step: "Step", node: Node | None, device: str, job: Callable[[], None]) -> None:
+def _for_step(step: "TaskStep", node: Node | None, device: str, action: Callable[[], None]) -> None:
     try:
         if step.alive:
-            job()
+            action()
     except Exception as error:
         if step.alive:
             step.fail(explain(error, node, device))
@@ -111,7 +113,7 @@ def _is_to_own_gpu(node: Node, outlet: Outlet) -> bool:
     return DeviceSpec.from_string(node.op.to).device_type == "GPU"
 
 
-def _deliver(exits: _Exits, step: "Step", counters: _Counters, *value: Array) -> None:
+def _deliver(exits: _Exits, step: "TaskStep", counters: _Counters, *value: Array) -> None:
     for node, outlet in exits:
         if isinstance(node.op, Fetch):
             [step.fetches[node.op.index]] = value

@@ -173,9 +173,9 @@ class Gpu:
             value.get() if value.nbytes <= SMALL_BYTES else self.download(self.offer(value), pool)
         )
 
-    def soon(self, job: Callable[[], None]) -> None:
-        """Queue a job that may wait for the device, and that handles its own errors."""
-        self._outbound_thread.put(job)
+    def soon(self, action: Callable[[], None]) -> None:
+        """Queue an action that may wait for the device, and that handles its own errors."""
+        self._outbound_thread.put(action)
 
     def fence(self) -> Callable[[], None]:
         """Return a function that waits for the kernels launched so far. Under `computing`."""

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from graphspan.graph.types import dtypes
-from graphspan.protocol.placement import MAX_HOMES, Home
+from graphspan.protocol.placement import MAX_LOCATIONS, VariableLocation
 from graphspan.worker.memory.variables import VariableStore
 
 
@@ -30,11 +30,13 @@ def list_variables(
     return rows
 
 
-def list_homes(store: VariableStore) -> list[Home]:
+def list_locations(store: VariableStore) -> list[VariableLocation]:
     """What a new master has to know of the initialised variables. It waits for no update."""
-    homes = []
+    locations = []
     for cell in list(store.initialized):
         node, planned_ns = cell.origin
         spec = node.outputs[0]
-        homes.append(Home(*cell.key, spec.dtype.name, spec.shape, node.device, planned_ns))
-    return heapq.nlargest(MAX_HOMES, homes, key=lambda home: home.planned_ns)
+        locations.append(
+            VariableLocation(*cell.key, spec.dtype.name, spec.shape, node.device, planned_ns)
+        )
+    return heapq.nlargest(MAX_LOCATIONS, locations, key=lambda location: location.planned_ns)

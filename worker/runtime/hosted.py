@@ -29,12 +29,12 @@ from graphspan.worker.runtime.waiter import WaitingOps
 from graphspan.worker.waiting import Alarm, Scope, Threads
 
 if TYPE_CHECKING:
-    from graphspan.worker.runtime.run import Run, Step
+    from graphspan.worker.runtime.run import Run, TaskStep
 
 _Outputs = Waiting[Sequence[Array]]
 
 
-class Host(NamedTuple):
+class TaskServices(NamedTuple):
     """What the hosted nodes of all sessions on a task share."""
 
     loop: Loop
@@ -46,7 +46,7 @@ class Host(NamedTuple):
 class HostedNodes:
     """One session's iterators, exports and Python functions on one task, by node id."""
 
-    def __init__(self, host: Host, output: Output | None = None) -> None:
+    def __init__(self, host: TaskServices, output: Output | None = None) -> None:
         self._host = host
         self._output = output
         self._waiting = WaitingOps(host.loop, host.exports.task, output)
@@ -103,7 +103,9 @@ class HostedNodes:
             raise refusal(node, task)
         return self._python.setdefault(node.id, PythonCode(node, task, self._output))
 
-    def _call_python(self, code: PythonCode, run: "Run", step: "Step", *inputs: Array) -> _Outputs:
+    def _call_python(
+        self, code: PythonCode, run: "Run", step: "TaskStep", *inputs: Array
+    ) -> _Outputs:
         alarm = Alarm(self._host.loop, step)
         future = self._threads.submit(code.call, *inputs)
         future.add_done_callback(alarm)
@@ -112,7 +114,7 @@ class HostedNodes:
             raise fresh(error)
         return future.result()
 
-    def _get_next(self, node: Node, run: "Run", step: "Step", handle: Array) -> _Outputs:
+    def _get_next(self, node: Node, run: "Run", step: "TaskStep", handle: Array) -> _Outputs:
         producer = self._iterators.get(int(handle))
         if producer is None:
             raise _error(
@@ -141,7 +143,7 @@ class HostedNodes:
         compiled: CompiledPipeline,
         once: bool,
         run: "Run",
-        step: "Step",
+        step: "TaskStep",
         handle: Array,
         *inputs: Array,
     ) -> _Outputs:
@@ -158,7 +160,7 @@ class HostedNodes:
         return [handle]
 
     def _export_dataset(
-        self, compiled: CompiledPipeline, once: bool, run: "Run", step: "Step", *inputs: Array
+        self, compiled: CompiledPipeline, once: bool, run: "Run", step: "TaskStep", *inputs: Array
     ) -> _Outputs:
         key = compiled.start.id
         if once and (ticket := self._tickets.get(key)) is not None:
@@ -166,7 +168,9 @@ class HostedNodes:
         pipeline = yield from _start(compiled, run, inputs)
         return [self._export(key, DatasetExport(pipeline.items), once)]
 
-    def _export_variable(self, key: int, run: "Run", step: "Step", variable: Variable) -> _Outputs:
+    def _export_variable(
+        self, key: int, run: "Run", step: "TaskStep", variable: Variable
+    ) -> _Outputs:
         yield from ()
         return [self._export(key, VariableExport(variable, self._threads), True)]
 
@@ -182,7 +186,7 @@ class HostedNodes:
             return self._tickets[key].encode()
 
 
-def _return(value: Array, run: "Run", step: "Step") -> _Outputs:
+def _return(value: Array, run: "Run", step: "TaskStep") -> _Outputs:
     yield from ()
     return [value]
 

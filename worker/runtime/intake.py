@@ -10,12 +10,12 @@ from graphspan.wire.framing.link import Offer
 from graphspan.wire.loop.event_loop import Loop
 
 if TYPE_CHECKING:
-    from graphspan.worker.runtime.run import Step
+    from graphspan.worker.runtime.run import TaskStep
 
 MAX_UNASKED_BYTES = 128 << 20
 _SHARES_OF_A_LIMIT = 8
 
-_Transfer = tuple["Step", Any]
+_Transfer = tuple["TaskStep", Any]
 
 
 class Intake:
@@ -40,7 +40,7 @@ class Intake:
                 self._on_the_way.discard(transfer)
         return sum(self._unasked.values())
 
-    def consider(self, step: "Step", key: Any, offer: Offer) -> None:
+    def consider(self, step: "TaskStep", key: Any, offer: Offer) -> None:
         """Take an offer now, or keep it."""
         step.intake = self  # Before the look at `waiting`, which a device's thread may be changing.
         if key in step.waiting:
@@ -49,15 +49,15 @@ class Intake:
             self._offers[step, key] = offer
             self._fill()
 
-    def note_arrival(self, step: "Step", key: Any) -> None:
+    def note_arrival(self, step: "TaskStep", key: Any) -> None:
         """A tensor has come for a step that has had offers."""
         self._on_the_way.discard((step, key))
 
-    def wake(self, step: "Step") -> None:
+    def wake(self, step: "TaskStep") -> None:
         """A step that has had offers has begun to wait, or has ended. Safe on any thread."""
         self._loop.call_soon(self._review, step)
 
-    def _review(self, step: "Step") -> None:
+    def _review(self, step: "TaskStep") -> None:
         if not step.alive:
             for transfer in [transfer for transfer in self._offers if transfer[0] is step]:
                 self._offers.pop(transfer).decline()

@@ -29,7 +29,7 @@ from graphspan.worker.gpu.variables import GpuVariable
 from graphspan.worker.memory.budget import Budget
 from graphspan.worker.memory.variables import Variable, VariableStore
 from graphspan.worker.runtime.hosted import HostedNodes
-from graphspan.worker.runtime.run import Step
+from graphspan.worker.runtime.run import TaskStep
 from graphspan.worker.runtime.tracing import TracedStep, with_stamp
 
 
@@ -131,11 +131,11 @@ class Binding:
         return Outlet(remote, remote and self._peers[task].shares_memory, send_tensor)
 
 
-class Plan:
+class CompiledPlan:
     """The compiled partitions, with what running them needs."""
 
     def __init__(self, plan: TaskPlan, binding: Binding, traced: bool) -> None:
-        self.new_step = TracedStep if traced else Step
+        self.new_step = TracedStep if traced else TaskStep
         self.master = binding.master
         self.share = binding.share
         self.starts_on_tensor = plan.starts_on_tensor

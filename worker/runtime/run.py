@@ -12,14 +12,14 @@ from graphspan.worker.codegen.kernels import explain
 
 if TYPE_CHECKING:
     from graphspan.worker.runtime.intake import Intake
-    from graphspan.worker.runtime.plan import Plan
+    from graphspan.worker.runtime.plan import CompiledPlan
 
 # How long small kernels may keep the event loop, and a device's thread while other steps wait.
 _LOOP_SLICE_S = 0.001
 THREAD_SLICE_S = 0.005
 
 
-class Step:
+class TaskStep:
     """One step on one task. It may exist before it starts, to hold tensors that came early.
 
     The loop and the device threads share it without a lock: each change is one dict operation.
@@ -38,7 +38,7 @@ class Step:
         "waiting",
     )
 
-    def __init__(self, step_id: int, plan: "Plan", steps: dict[int, "Step"]) -> None:
+    def __init__(self, step_id: int, plan: "CompiledPlan", steps: dict[int, "TaskStep"]) -> None:
         """The step is in `steps` until it has finished."""
         self.id = step_id
         self.plan = plan
@@ -89,7 +89,7 @@ class Run:
 
     __slots__ = ("_generator", "_program", "_step", "_thread", "on_loop", "slice_end")
 
-    def __init__(self, step: Step, program: Program, thread: WorkThread) -> None:
+    def __init__(self, step: TaskStep, program: Program, thread: WorkThread) -> None:
         self._step = step
         self._program = program
         self._thread = thread

@@ -11,7 +11,7 @@ from graphspan.wire.limits import MAX_SESSIONS
 from graphspan.wire.memory.pool import BufferPool
 from graphspan.worker.memory.variables import VariableStore
 from graphspan.worker.pyfunc.output import Output
-from graphspan.worker.runtime.hosted import Host, HostedNodes
+from graphspan.worker.runtime.hosted import HostedNodes, TaskServices
 from graphspan.worker.runtime.plan import SessionState
 
 _RESTARTED = "the task restarted"
@@ -28,7 +28,7 @@ class _Loss(NamedTuple):
 class Sessions:
     """Used only on the loop. A session's state outlasts a cut link, but not its master."""
 
-    def __init__(self, task: str, pool: BufferPool, host: Host, restarts: int) -> None:
+    def __init__(self, task: str, pool: BufferPool, host: TaskServices, restarts: int) -> None:
         self.shared_variables = VariableStore(task, pool)
         self.states: dict[int, SessionState] = {}
         self._task = task

@@ -16,10 +16,10 @@ from graphspan.worker.codegen.function import Names, Statement
 from graphspan.worker.codegen.source import Source
 from graphspan.worker.fusion.fused import Fused, FusedOp
 from graphspan.worker.gpu.device import Gpu
-from graphspan.worker.runtime.run import THREAD_SLICE_S, Run, Step
+from graphspan.worker.runtime.run import THREAD_SLICE_S, Run, TaskStep
 
 if TYPE_CHECKING:
-    from graphspan.worker.runtime.plan import Plan
+    from graphspan.worker.runtime.plan import CompiledPlan
 
 # For each device in one step. A loop can make any number.
 MAX_STAMPS = 100_000
@@ -177,10 +177,10 @@ class _TimedInbox(dict[Any, Any]):
         super().__setitem__(key, value)
 
 
-class TracedStep(Step):
+class TracedStep(TaskStep):
     """Sends a `TaskTrace` back after its fetches."""
 
-    def __init__(self, step_id: int, plan: "Plan", steps: dict[int, Step]) -> None:
+    def __init__(self, step_id: int, plan: "CompiledPlan", steps: dict[int, TaskStep]) -> None:
         super().__init__(step_id, plan, steps)
         self.inbox = self._timed_inbox = _TimedInbox()
         self._logged = itertools.count(1)

@@ -13,7 +13,7 @@ from graphspan.worker.pyfunc.output import Output
 from graphspan.worker.waiting import Alarm, Threads
 
 if TYPE_CHECKING:
-    from graphspan.worker.runtime.run import Run, Step
+    from graphspan.worker.runtime.run import Run, TaskStep
 
 _T = TypeVar("_T")
 
@@ -31,7 +31,7 @@ class WaitingOps:
         self._on_close: dict[Hashable, Callable[[bool], None]] | None = {}
 
     def run(
-        self, op: WaitingOp, xp: ArrayModule, run: "Run", step: "Step", *inputs: Any
+        self, op: WaitingOp, xp: ArrayModule, run: "Run", step: "TaskStep", *inputs: Any
     ) -> Waiting[Sequence[Array]]:
         """See `kernels.Hosted`."""
         return op.run(_Waiter(self, xp, run, step), *inputs)
@@ -56,7 +56,7 @@ class WaitingOps:
 class _Waiter:
     """See `Waiter`."""
 
-    def __init__(self, owner: WaitingOps, xp: ArrayModule, run: "Run", step: "Step") -> None:
+    def __init__(self, owner: WaitingOps, xp: ArrayModule, run: "Run", step: "TaskStep") -> None:
         self.session = owner
         self.task = owner.task
         self.xp = xp

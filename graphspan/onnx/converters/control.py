@@ -32,16 +32,16 @@ def _if(call: Call, condition: Tensor) -> list[Any]:
     if (value := known(condition)) is not None:
         # The other branch may not even fit these shapes.
         return call.scope.run_subgraph(graphs[THEN if value.item() else ELSE], [])
-    arms, results = control_flow.branch(scalar(condition)), []
-    for arm in arms:
-        with condition.graph._scopes.set(arm=arm):
-            results.append(_carriable(call.scope.run_subgraph(graphs[arm.index], [])))
+    regions, results = control_flow.branch(scalar(condition)), []
+    for region in regions:
+        with condition.graph._scopes.set(region=region):
+            results.append(_carriable(call.scope.run_subgraph(graphs[region.index], [])))
     if list(map(type, results[0])) != list(map(type, results[1])):
         raise ValueError("both branches must have outputs of the same number and kinds")
 
     def merge(*pair: Any) -> Any:
         if isinstance(pair[0], Tensor):
-            return control_flow.merge(dict(zip(arms, pair, strict=True)))
+            return control_flow.merge(dict(zip(regions, pair, strict=True)))
         no, yes = pair
         common = joined(*no.common, *yes.common)
         return Packed(merge(no.data, yes.data), merge(no.shapes, yes.shapes), common)
@@ -122,8 +122,8 @@ def _repeat(
     first = [as_tensor(0), *_tensors(initial), *empty]
     last = control_flow.while_loop(test, body, first, loose, return_same_structure=True)[1:]
     for stack in last[len(shapes) :]:
-        if isinstance(length, int) and stack._spec.shape:
-            stack.set_shape([length, *stack._spec.shape[1:]])
+        if isinstance(length, int) and stack.spec.shape:
+            stack.set_shape([length, *stack.spec.shape[1:]])
     return [*rebuilt(last), *last[len(shapes) :]]
 
 
@@ -146,7 +146,7 @@ def _settle(
     Also returns the specs of the body's other outputs.
     """
     invariants: list[_Invariant] = [
-        x._spec.shape if isinstance(x, Tensor) else x.common for x in initial
+        x.spec.shape if isinstance(x, Tensor) else x.common for x in initial
     ]
     while True:
         with Graph().as_default():
@@ -156,11 +156,11 @@ def _settle(
         if list(map(type, carried)) != list(map(type, initial)):
             raise ValueError("its body must give back the kinds of values that the loop carries")
         looser = [
-            common_shape(old, x._spec.shape) if isinstance(x, Tensor) else joined(*old, *x.common)
+            common_shape(old, x.spec.shape) if isinstance(x, Tensor) else joined(*old, *x.common)
             for old, x in zip(invariants, carried, strict=True)
         ]
         if looser == invariants:
-            return invariants, [x._spec for x in outputs[len(initial) :]]
+            return invariants, [x.spec for x in outputs[len(initial) :]]
         invariants = looser
 
 

@@ -117,7 +117,7 @@ def _reinterpret(call: Call, x: Tensor) -> Tensor:
 @converts("Pow")
 def _power(call: Call, x: Tensor, y: Tensor) -> Tensor:
     exponent = known(y)
-    if exponent is not None and exponent.size == 1 and exponent.ndim <= (x._spec.rank or 0):
+    if exponent is not None and exponent.size == 1 and exponent.ndim <= (x.spec.rank or 0):
         # NumPy's general power is many times slower.
         if exponent.item() == 2:
             return arithmetic.square(x)

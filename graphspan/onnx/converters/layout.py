@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from graphspan.graph.tensor import Tensor
+from graphspan.graph.tensor import Tensor, assume_spec
 from graphspan.onnx.converting import Call, converts
 from graphspan.onnx.values import (
     Dim,
@@ -59,11 +59,11 @@ def _flatten(call: Call, x: Tensor) -> Tensor:
 
 def as_matrix(x: Tensor, axis: int) -> Tensor:
     """`x` with the axes before `axis` merged into one, and the others too."""
-    if x._spec.shape is None:
+    if x.spec.shape is None:
         return shapes.reshape(x, [reduce_prod(shape(x)[:axis]), reduce_prod(shape(x)[axis:])])
     if not -rank(x) <= axis <= rank(x):
         raise ValueError(f"axis {axis} is out of range for rank {rank(x)}")
-    static = x._spec.shape or ()
+    static = x.spec.shape or ()
     if None in static[:axis] and all(static[axis:]):
         return shapes.reshape(x, [-1, product(static[axis:])])
     lengths = dims(x)
@@ -122,7 +122,7 @@ def _concat(call: Call, *parts: Tensor) -> Tensor:
 @converts("Split")
 def _split(call: Call, x: Tensor, sizes: Any = None) -> list[Tensor]:
     axis, count = call["axis"], call.output_count
-    sizes = call.get("split") if sizes is None or sizes._spec.size == 0 else sizes
+    sizes = call.get("split") if sizes is None or sizes.spec.size == 0 else sizes
     if sizes is None and call.version >= 18 and count > 1:
         total = dim(x, axis)
         each = (total + count - 1) // count
@@ -136,7 +136,7 @@ def _slice(call: Call, x: Tensor, *given: Tensor | None) -> Tensor:
         starts, ends, axes, steps = call["starts"], call["ends"], call.get("axes"), None
     else:
         vectors = [*given, None, None][:4]
-        count = next((v._spec.size for v in given if v is not None and v._spec.size), None)
+        count = next((v.spec.size for v in given if v is not None and v.spec.size), None)
         starts, ends, axes, steps = (
             v if v is None else items(of_length(v, count)) for v in vectors
         )
@@ -148,7 +148,7 @@ def _slice(call: Call, x: Tensor, *given: Tensor | None) -> Tensor:
             for values, default in [(starts, 0), (ends, _FAR), (steps, 1)]
         )
         axes = list(range(rank(x)))
-    if x._spec.shape is not None:
+    if x.spec.shape is not None:
         axes = list(normalize_axes(axes, rank(x)))
     starts = [_first_index(x, *cut) for cut in zip(axes, starts, steps, strict=True)]
     cuts = dict(zip(axes, map(slice, starts, ends, steps), strict=True))
@@ -166,7 +166,7 @@ def _first_index(x: Tensor, axis: int, start: Dim, step: Dim) -> Dim:
 
 @converts("Expand")
 def _expand(call: Call, x: Tensor, lengths: Tensor) -> Tensor:
-    if x._spec.shape is None or lengths._spec.size is None:
+    if x.spec.shape is None or lengths.spec.size is None:
         return where_v2(fill(lengths, True), x, x)
     have, want = dims(x), items(flat(lengths))
     have, want = [1] * (len(want) - len(have)) + have, [1] * (len(have) - len(want)) + want
@@ -184,7 +184,7 @@ def _stretched(have: Dim, want: Dim) -> Dim:
 
 
 def _known_as(length: Tensor, value: int) -> Tensor:
-    length._spec = length._spec._replace(value=np.array(value, np.int64))
+    assume_spec(length, length.spec._replace(value=np.array(value, np.int64)))
     return length
 
 
@@ -216,7 +216,7 @@ def _space_to_depth(call: Call, x: Tensor) -> Tensor:
 
 @converts("Pad")
 def _pad(call: Call, x: Tensor, pads: Any = None, value: Any = None, axes: Any = None) -> Tensor:
-    count = x._spec.rank if axes is None else axes._spec.size
+    count = x.spec.rank if axes is None else axes.spec.size
     pads = pads if pads is None or count is None else of_length(pads, 2 * count)
     amounts = call["pads"] if pads is None else items(pads)
     sides = [amounts[: len(amounts) // 2], amounts[len(amounts) // 2 :]]
@@ -229,5 +229,5 @@ def _pad(call: Call, x: Tensor, pads: Any = None, value: Any = None, axes: Any =
         value = as_tensor(call["value"], x.dtype)
     mode = call.choice("mode", "constant", "reflect", "edge", "wrap")
     return pad_or_crop(
-        x, pairs, mode, 0 if value is None or value._spec.size == 0 else scalar(value)
+        x, pairs, mode, 0 if value is None or value.spec.size == 0 else scalar(value)
     )

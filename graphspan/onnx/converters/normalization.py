@@ -49,7 +49,7 @@ def _instance_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor
 
 
 def _per_channel(vector: Tensor, x: Tensor) -> Tensor:
-    return vector if x._spec.rank == 1 else along_axis_of(vector, 1, x)
+    return vector if x.spec.rank == 1 else along_axis_of(vector, 1, x)
 
 
 @converts("GroupNormalization")

@@ -12,7 +12,7 @@ from graphspan.ops.linalg.solvers import det
 
 def with_vectors(multiply: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor) -> Tensor:
     """Multiply as `numpy.matmul` does, where a vector is a row on the left or else a column."""
-    is_row, is_column = a._spec.rank == 1, b._spec.rank == 1
+    is_row, is_column = a.spec.rank == 1, b.spec.rank == 1
     y = multiply(a[None] if is_row else a, b[:, None] if is_column else b)
     added = [-2] * is_row + [-1] * is_column
     return shapes.squeeze(y, added) if added else y
@@ -25,7 +25,7 @@ def _matmul(call: Call, a: Tensor, b: Tensor) -> Tensor:
 
 @converts("Gemm")
 def _gemm(call: Call, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
-    flips = call["transA"] and a._spec.rank != 1, call["transB"]
+    flips = call["transA"] and a.spec.rank != 1, call["transB"]
     y = _scaled(with_vectors(lambda left, right: matmul(left, right, *flips), a, b), call["alpha"])
     return y if c is None or not call["beta"] else y + _scaled(c, call["beta"])
 

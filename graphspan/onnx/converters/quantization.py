@@ -23,11 +23,11 @@ from graphspan.ops.math.reductions import reduce_max, reduce_min
 
 def _per_axis(parameter: Tensor, x: Tensor, axis: int, block: int = 0) -> Tensor:
     """A scale or a zero point, shaped to broadcast against `x`."""
-    if parameter._spec.size == 1:
+    if parameter.spec.size == 1:
         return scalar(parameter)
     if block:
         return gather(parameter, counting(dim(x, axis)) // block, axis=axis)
-    return along_axis_of(parameter, axis, x) if parameter._spec.rank == 1 else parameter
+    return along_axis_of(parameter, axis, x) if parameter.spec.rank == 1 else parameter
 
 
 def _saturated(x: Tensor, zero: Tensor | None, dtype: dtypes.DType) -> Tensor:
@@ -68,16 +68,16 @@ def _quantize_by_range(call: Call, x: Tensor) -> list[Tensor]:
 
 
 def _per_row(parameter: Tensor) -> Tensor:
-    if parameter._spec.size == 1:
+    if parameter.spec.size == 1:
         return scalar(parameter)
-    return parameter[:, None] if parameter._spec.rank == 1 else parameter
+    return parameter[:, None] if parameter.spec.rank == 1 else parameter
 
 
 @converts("MatMulInteger")
 def _matmul(call: Call, a: Tensor, b: Tensor, a_zero: Any = None, b_zero: Any = None) -> Tensor:
     a_zero = zeros([], a.dtype) if a_zero is None else _per_row(a_zero)
     b_zero = zeros([], b.dtype) if b_zero is None else b_zero
-    op = QuantizedMatMul(b.op.type in ("Const", "ExternalConst") and b._spec.rank != 1)
+    op = QuantizedMatMul(b.op.type in ("Const", "ExternalConst") and b.spec.rank != 1)
     return with_vectors(lambda left, right: emit(op, left, right, a_zero, b_zero), a, b)
 
 

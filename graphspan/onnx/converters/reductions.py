@@ -47,9 +47,9 @@ _LOGICAL = {"ReduceMax": reductions.reduce_any, "ReduceMin": reductions.reduce_a
 def _reduce(call: Call, x: Tensor, given: Tensor | None = None) -> Tensor:
     all_by_default = not call.get("noop_with_empty_axes")
     axes: Any = call.get("axes", [])
-    if given is not None and given._spec.size != 0:
+    if given is not None and given.spec.size != 0:
         axes = given if known(given) is None else known(given).reshape(-1).tolist()
-        if given._spec.size is None and all_by_default:
+        if given.spec.size is None and all_by_default:
             count = shapes.rank(x) * cast(equal(shapes.size(given), 0), dtypes.int32)
             axes = joining.concat([flat(given), cast(ranges.range(count), given.dtype)], 0)
     if axes == [] and all_by_default:
@@ -83,7 +83,7 @@ _DISTRIBUTIONS: dict[str, Callable[[Tensor, int], Tensor]] = {
 @converts(*_DISTRIBUTIONS)
 def _distribution(call: Call, x: Tensor) -> Tensor:
     normalize, axis = _DISTRIBUTIONS[call.op_type], call["axis"]
-    if call.version >= 13 or axis == -1 or axis + 1 == x._spec.rank:
+    if call.version >= 13 or axis == -1 or axis + 1 == x.spec.rank:
         return cast(normalize(widen(x), axis), x.dtype)
     # Older opsets count all the axes from `axis` on as one.
     return shapes.reshape(cast(normalize(widen(as_matrix(x, axis)), 1), x.dtype), shape(x))

@@ -55,14 +55,14 @@ class _Axis(NamedTuple):
 
 @converts("Resize", "Upsample")
 def _resize(call: Call, x: Tensor, *inputs: Tensor | None) -> Tensor:
-    present = [None if t is None or t._spec.size == 0 else t for t in inputs]
+    present = [None if t is None or t.spec.size == 0 else t for t in inputs]
     roi, scales, sizes = ([None] * (call.version < 11) + [*present, None, None, None])[:3]
     if call.get("scales"):
         scales = as_tensor(call["scales"], dtypes.float32)
     if (given := scales if sizes is None else sizes) is None:
         raise ValueError("it needs scales or sizes")
-    if given._spec.size and not call.get("axes"):
-        x = of_rank(x, given._spec.size)
+    if given.spec.size and not call.get("axes"):
+        x = of_rank(x, given.spec.size)
     axes = [axis_of(x, axis) for axis in call.get("axes") or range(rank(x))]
     plans = _by_scales(x, axes, scales) if sizes is None else _by_sizes(call, x, axes, sizes)
     crops = _transform(call) == "tf_crop_and_resize"

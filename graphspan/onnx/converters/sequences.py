@@ -65,7 +65,7 @@ class Packed:
     def appended(self, x: Tensor) -> "Packed":
         """The sequence with `x` at its end."""
         rows = append_rows(self.shapes, shape(x)[None])
-        return Packed(append_rows(self.data, flat(x)), rows, joined(*self.common, x._spec.shape))
+        return Packed(append_rows(self.data, flat(x)), rows, joined(*self.common, x.spec.shape))
 
 
 def joined(*shapes: Shape) -> tuple[Shape, ...]:
@@ -146,10 +146,10 @@ def _split(call: Call, x: Tensor, split: Tensor | None = None) -> Listed | Packe
     axis = axis_of(x, call["axis"])
     total, keep = dim(x, axis), split is not None or call["keepdims"]
     sizes = split
-    if sizes is None or sizes._spec.rank == 0:
+    if sizes is None or sizes.spec.rank == 0:
         each = 1 if sizes is None else items(sizes)[0]
         sizes = arithmetic.minimum(total - counting((total + each - 1) // each) * each, each)
-    count, lengths = sizes._spec.size, cast(sizes, dtypes.int64)
+    count, lengths = sizes.spec.size, cast(sizes, dtypes.int64)
     if count is not None:
         parts = joining.split(x, lengths, axis) if count else []
         return Listed(x.dtype, tuple(p if keep else shapes.squeeze(p, axis) for p in parts))
@@ -183,7 +183,7 @@ def _concat(call: Call, sequence: Listed | Packed) -> Tensor:
         return [index + 1, append_rows(rows, moved(sequence.at(index), axis, 0))]
 
     rows = moved(first, axis, 0)
-    loose = [TensorShape([]), TensorShape(rows._spec.shape and (None, *rows._spec.shape[1:]))]
+    loose = [TensorShape([]), TensorShape(rows.spec.shape and (None, *rows.spec.shape[1:]))]
     rows = while_loop(lambda index, _: index < count, extend, [as_tensor(1), rows], loose)[1]
     return moved(rows, 0, axis)
 

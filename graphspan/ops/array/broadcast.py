@@ -47,7 +47,7 @@ class BroadcastTo(Op):
         return out
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
-        return leading(node, unbroadcast(dy, node.inputs[0], node.outputs[0]._spec.shape))
+        return leading(node, unbroadcast(dy, node.inputs[0], node.outputs[0].spec.shape))
 
 
 def _stretched(source: Shape, target: Shape) -> Shape:
@@ -96,7 +96,7 @@ class Unbroadcast(Op):
 
 def unbroadcast(dy: Tensor, x: Tensor, *others: Shape) -> Tensor:
     """The gradient for `x`, given `dy` for `x` as it was broadcast against the shapes `others`."""
-    shape = x._spec.shape
+    shape = x.spec.shape
     if not any(_may_stretch(shape, other) for other in others):
         return dy
     known = all_known(shape)

@@ -151,7 +151,7 @@ def _like(
 ) -> Tensor:
     x = convert_to_tensor(value, name="tensor")
     dtype = x.dtype if dtype is None else dtypes.as_dtype(dtype)
-    known = all_known(x._spec.shape)
+    known = all_known(x.spec.shape)
     if optimize and known is not None:
         return _uniform(known, _scalar(op.number, dtype), scope)
     return emit(op(dtype), x, name=scope)

@@ -97,7 +97,7 @@ def _joined_shape(parts: list[Shape], axis: int | None) -> Shape:
 
 
 def _length(x: Tensor, axis: int | Tensor) -> int | Tensor:
-    shape = x._spec.shape
+    shape = x.spec.shape
     known = shape[axis] if shape is not None and isinstance(axis, int) else None
     return shapes.shape(x)[axis] if known is None else known
 
@@ -111,7 +111,7 @@ def concat(values: Any, axis: Any, name: str | None = "concat") -> Tensor:
         at, inputs = int_argument(axis, "axis")
         if len(parts) == 1:
             # As in TensorFlow, the axis must be one integer, but need not be in range.
-            static_int(at, inputs[0]._spec if inputs else None, "axis")
+            static_int(at, inputs[0].spec if inputs else None, "axis")
             return identity(parts[0], scope)
         return emit(Concat(at), *parts, *inputs, name=scope)
 
@@ -203,9 +203,9 @@ def split(
         op: type[Split | SplitV] = Split
         if is_tensor(num_or_size_splits) or np.iterable(num_or_size_splits):
             sizes = convert_indices(num_or_size_splits, "size_splits")
-            if sizes._spec.rank == 0:
+            if sizes.spec.rank == 0:
                 raise ValueError("the number of pieces must be an integer, not a tensor")
-            op, inputs, num = SplitV, [sizes, *inputs], sizes._spec.size if num is None else num
+            op, inputs, num = SplitV, [sizes, *inputs], sizes.spec.size if num is None else num
         else:
             num = operator.index(num_or_size_splits)
         if num is None or num < 1:
@@ -260,7 +260,7 @@ def unstack(
     """The slices of `value` along `axis`. `num` is their number, if the shape does not say."""
     with name_scope(name, "unstack", [value]) as scope:
         x = convert_to_tensor(value, name="value")
-        if num is None and (shape := x._spec.shape) is not None:
+        if num is None and (shape := x.spec.shape) is not None:
             num = shape[normalize_axis(axis, len(shape))]
         if num is None or num < 0:
             raise ValueError(f"unstack needs num, the length of axis {axis} of shape {x.shape}")

@@ -96,14 +96,14 @@ def _measure(op: ShapeOp | Size | Rank, value: Any, name: str | None) -> Tensor:
     """Add the node, or a constant if the answer is known: then no step has to compute `value`."""
     with name_scope(name, op.type, [value]) as scope:
         x = convert_to_tensor(value, name="input")
-        if (known := op.infer(x._spec)).has_value:
+        if (known := op.infer(x.spec)).has_value:
             return constant(known.value, name=scope)
         return emit(op, x, name=scope)
 
 
 def shape_of(x: Tensor) -> Ints | Tensor:
     """The shape to pass to another op function: plain integers if it is fully known."""
-    known = all_known(x._spec.shape)
+    known = all_known(x.spec.shape)
     return shape(x) if known is None else known
 
 

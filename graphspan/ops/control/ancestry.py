@@ -31,8 +31,8 @@ def downstream(starts: Iterable[_T], users: dict[_T, list[_T]]) -> set[_T]:
 def prerequisites(node: Operation) -> list[Operation]:
     """The nodes that must be part of any step that runs `node`."""
     needed = [*(tensor.op for tensor in node.inputs), *node.control_inputs]
-    if node._arm is not None:
-        needed.append(node._arm.owner)
+    if node._region is not None:
+        needed.append(node._region.owner)
     if isinstance(node._op, LoopVariable):
         needed += next_iteration(node)
     elif isinstance(node._op, While):
@@ -49,7 +49,9 @@ def next_iteration(variable: Operation) -> list[Operation]:
 
 
 def _is_predicate_of(loop: Operation, node: Operation) -> bool:
-    return isinstance(node._op, LoopCond) and node._arm is not None and node._arm.owner is loop
+    return (
+        isinstance(node._op, LoopCond) and node._region is not None and node._region.owner is loop
+    )
 
 
 def _find_after(start: Operation, matches: Callable[[Operation], bool]) -> list[Operation]:

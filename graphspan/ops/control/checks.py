@@ -283,15 +283,15 @@ def _assert_rank(
     with name_scope(name, values=[x, rank, data]):
         x, rank = convert_to_tensor(x, name="x"), convert_to_tensor(rank, name="rank")
         check_kind(INDEX, rank.dtype, "rank")
-        check_rank(rank._spec.shape, 0, "rank")
+        check_rank(rank.spec.shape, 0, "rank")
         holds = compare(cast(shapes.rank(x), rank.dtype), rank)
         wanted = f"{x.name} must have {claim}"
-        if holds._spec.value is None:
+        if holds.spec.value is None:
             data = [wanted, rank, "but has shape", shapes.shape(x)] if data is None else data
             return Assert(holds, data if message is None else [message, *data], summarize)
-        if not holds._spec.value:
+        if not holds.spec.value:
             prefix = "" if message is None else f"{message}: "
-            raise ValueError(f"{prefix}{wanted} {rank._spec.value}, but has shape {x.shape}")
+            raise ValueError(f"{prefix}{wanted} {rank.spec.value}, but has shape {x.shape}")
         return no_op("static_checks_determined_all_ok")
 
 

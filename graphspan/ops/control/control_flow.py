@@ -1,6 +1,6 @@
 """`cond` and `while_loop`.
 
-An If or While node owns two arms (see `graph.region`). Values leave them through one Merge
+An If or While node owns two regions (see `graph.region`). Values leave them through one Merge
 or Exit node each, so a step computes only the results and loop variables that it needs. None of
 these ops has a kernel: the compiler turns them into `if` and `while`.
 """
@@ -13,7 +13,7 @@ from graphspan.graph import nest
 from graphspan.graph.defaults import get_default_graph, name_scope
 from graphspan.graph.indexed_slices import IndexedSlices
 from graphspan.graph.op import Op, register_op
-from graphspan.graph.region import BODY, CONDITION, ELSE, THEN, Arm
+from graphspan.graph.region import BODY, CONDITION, ELSE, THEN, Region
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Shape, Spec, common_shape, compatible, format_shape
@@ -56,7 +56,7 @@ def _check_predicate(predicate: Spec) -> None:
 
 @register_op("If")
 class If(Op):
-    """Owns the arms ELSE and THEN. Its input is the predicate."""
+    """Owns the regions ELSE and THEN. Its input is the predicate."""
 
     def infer(self, predicate: Spec) -> list[Spec]:
         _check_predicate(predicate)
@@ -65,13 +65,13 @@ class If(Op):
 
 @register_op("Merge")
 class Merge(Op):
-    """One result of the If node `owner`: input `i` comes from arm `arms[i]`.
+    """One result of the If node `owner`: input `i` comes from region `regions[i]`.
 
-    If the arm taken gives no input, the result is a scalar zero that stands for "absent".
+    If the region taken gives no input, the result is a scalar zero that stands for "absent".
     """
 
     owner: int
-    arms: tuple[int, ...]
+    regions: tuple[int, ...]
 
     def infer(self, *values: Spec) -> Spec:
         if values[0].dtype is not values[-1].dtype:
@@ -82,49 +82,51 @@ class Merge(Op):
         return [dy] * len(node.inputs)
 
 
-def branch(predicate: Tensor) -> tuple[Arm, Arm]:
-    """Add an If node and return its arms, indexed by ELSE and THEN."""
+def branch(predicate: Tensor) -> tuple[Region, Region]:
+    """Add an If node and return its regions, indexed by ELSE and THEN."""
     # The identity reads a variable once, and makes every part of the branch wait for the controls.
     predicate = identity(predicate, name="predicate")
     owner = predicate.graph._add(If(), [predicate], beside=[predicate.op])
-    return Arm(owner, ELSE), Arm(owner, THEN)
+    return Region(owner, ELSE), Region(owner, THEN)
 
 
-def merge(values: Mapping[Arm, Tensor]) -> Tensor:
-    """Carry a value out of one or both arms of a branch, to the level of its If node."""
+def merge(values: Mapping[Region, Tensor]) -> Tensor:
+    """Carry a value out of one or both regions of a branch, to the level of its If node."""
     owner = next(iter(values)).owner
     graph = owner.graph
     results = []
-    for arm, value in values.items():
-        with graph._scopes.set(arm=arm):
-            # Only a node made in the arm is sure to read a variable there, and not before.
-            inside = value.op._arm is arm
+    for region, value in values.items():
+        with graph._scopes.set(region=region):
+            # Only a node made in the region is sure to read a variable there, and not before.
+            inside = value.op._region is region
             results.append(value if inside else identity(value, name="result"))
-    with graph._scopes.set(arm=owner._arm):
-        op = Merge(owner._id, tuple(arm.index for arm in values))
-        return graph._add(op, results, from_arms=True).outputs[0]
+    with graph._scopes.set(region=owner._region):
+        op = Merge(owner._id, tuple(region.index for region in values))
+        return graph._add(op, results, from_regions=True).outputs[0]
 
 
-def merge_any(values: Mapping[Arm, Any]) -> Any:
+def merge_any(values: Mapping[Region, Any]) -> Any:
     """`merge`, which gives an `IndexedSlices` if all the values are one."""
     if not all(isinstance(value, IndexedSlices) for value in values.values()):
-        return merge(_in_each_arm(convert_to_tensor, values))
+        return merge(_in_each_region(convert_to_tensor, values))
     parts = []
     for field in ("values", "indices", "dense_shape"):
-        given = {arm: getattr(value, field) for arm, value in values.items()}
+        given = {region: getattr(value, field) for region, value in values.items()}
         if any(part is None for part in given.values()):
             break
         if field != "values" and len({part.dtype for part in given.values()}) > 1:
-            given = _in_each_arm(lambda part: cast(part, dtypes.int64), given)
+            given = _in_each_region(lambda part: cast(part, dtypes.int64), given)
         parts.append(merge(given))
     return IndexedSlices(*parts)
 
 
-def _in_each_arm(build: Callable[[Any], Tensor], values: Mapping[Arm, Any]) -> dict[Arm, Tensor]:
+def _in_each_region(
+    build: Callable[[Any], Tensor], values: Mapping[Region, Any]
+) -> dict[Region, Tensor]:
     results = {}
-    for arm, value in values.items():
-        with arm.owner.graph._scopes.set(arm=arm):
-            results[arm] = build(value)
+    for region, value in values.items():
+        with region.owner.graph._scopes.set(region=region):
+            results[region] = build(value)
     return results
 
 
@@ -152,45 +154,45 @@ def cond(
     if isinstance(pred, bool):
         raise TypeError("pred must be a tensor, not a Python bool; use `if`, or constant(pred)")
     with name_scope(name, "cond", [pred]):
-        arms = branch(convert_to_tensor(pred, name="pred"))
-        when_true, true_leaves = _build_branch(arms[THEN], true_fn, "true_fn", strict)
-        when_false, false_leaves = _build_branch(arms[ELSE], false_fn, "false_fn", strict)
+        regions = branch(convert_to_tensor(pred, name="pred"))
+        when_true, true_leaves = _build_branch(regions[THEN], true_fn, "true_fn", strict)
+        when_false, false_leaves = _build_branch(regions[ELSE], false_fn, "false_fn", strict)
         if not nest.same_structure(when_true, when_false):
             raise ValueError(
                 f"both branches must return the same structure; got {when_true} and {when_false}"
             )
         merged = [
-            merge_any({arms[ELSE]: no, arms[THEN]: yes})
+            merge_any({regions[ELSE]: no, regions[THEN]: yes})
             for no, yes in zip(false_leaves, true_leaves, strict=True)
         ]
         return nest.pack_as(when_true, map(_like, nest.flatten(when_true), merged))
 
 
 def _build_branch(
-    arm: Arm, function: Callable[[], Any], role: str, strict: bool
+    region: Region, function: Callable[[], Any], role: str, strict: bool
 ) -> tuple[Any, list[Any]]:
-    with get_default_graph()._scopes.set(arm=arm):
+    with get_default_graph()._scopes.set(region=region):
         result = function()
         if result is None:
             raise ValueError(f"{role} must return a value")
         if not strict and isinstance(result, list | tuple) and len(result) == 1:
             result = result[0]
-        return result, [_branch_result(leaf, arm) for leaf in nest.flatten(result)]
+        return result, [_branch_result(leaf, region) for leaf in nest.flatten(result)]
 
 
-def _branch_result(leaf: Any, arm: Arm) -> Any:
+def _branch_result(leaf: Any, region: Region) -> Any:
     if isinstance(leaf, IndexedSlices):
         return leaf
     if not isinstance(leaf, Operation):
         return convert_to_tensor(_flow_of(leaf))
     # As in TensorFlow, an operation's result is the predicate, once the operation has run.
     with leaf.graph.control_dependencies([leaf]):
-        return constant(arm.index == THEN, name="done")
+        return constant(region.index == THEN, name="done")
 
 
 @register_op("While")
 class While(Op):
-    """Owns the arms CONDITION and BODY. No task runs more than `window` iterations ahead."""
+    """Owns the regions CONDITION and BODY. No task runs more than `window` iterations ahead."""
 
     window: int
 
@@ -215,7 +217,7 @@ class LoopVariable(Op):
 
 @register_op("LoopCond")
 class LoopCond(PassThrough):
-    """The predicate of a loop; the last node of its CONDITION arm."""
+    """The predicate of a loop; the last node of its CONDITION region."""
 
     def infer(self, predicate: Spec) -> Spec:
         _check_predicate(predicate)
@@ -289,8 +291,8 @@ def while_loop(
             results = _loop(test, step, initial, shapes, parallel_iterations)
         else:
             limit = convert_to_tensor(maximum_iterations, name="maximum_iterations")
-            if limit._spec.rank not in (None, 0):
-                raise ValueError(f"maximum_iterations must be a scalar; got {limit._spec}")
+            if limit.spec.rank not in (None, 0):
+                raise ValueError(f"maximum_iterations must be a scalar; got {limit.spec}")
             results = _loop(
                 lambda count, *values: (count < limit) & test(*values),
                 lambda count, *values: [count + 1, *step(*values)],
@@ -321,7 +323,7 @@ def _invariants(leaves: list[Any], initial: list[Tensor], shape_invariants: Any)
 
 
 def _check_invariant(tensor: Tensor, invariant: Shape) -> None:
-    shape = tensor._spec.shape
+    shape = tensor.spec.shape
     if not compatible(shape, invariant) or common_shape(shape, invariant) != invariant:
         raise ValueError(
             f"a loop variable must keep the shape {format_shape(invariant)}, but {tensor.name!r} "
@@ -341,20 +343,20 @@ def _loop(
     graph = get_default_graph()
     entered = [graph._add(Enter(), [tensor], beside=[]) for tensor in initial]
     owner = graph._add(While(window), [], beside=[])
-    condition = Arm(owner, CONDITION)
-    with graph._scopes.set(arm=condition):
+    condition = Region(owner, CONDITION)
+    with graph._scopes.set(region=condition):
         variables = [
             graph._add(LoopVariable(shape), enter.outputs, beside=[enter]).outputs[0]
             for enter, shape in zip(entered, shapes, strict=True)
         ]
         predicate = test(*variables)
         graph._add(LoopCond(), [predicate], beside=[predicate.op])
-    with graph._scopes.set(arm=Arm(owner, BODY, condition)):
+    with graph._scopes.set(region=Region(owner, BODY, condition)):
         # With the identities, a value that only the body uses is not sent in the last pass.
         results = step(*[graph._add(Identity(), [v], beside=[v.op]).outputs[0] for v in variables])
         ends = [_next_iteration(*pair) for pair in zip(variables, results, strict=True)]
     return [
-        graph._add(Exit(owner._id), [variable], beside=[end], from_arms=True).outputs[0]
+        graph._add(Exit(owner._id), [variable], beside=[end], from_regions=True).outputs[0]
         for variable, end in zip(variables, ends, strict=True)
     ]
 
@@ -366,26 +368,28 @@ def _next_iteration(variable: Tensor, result: Any) -> Operation:
             f"a loop variable must stay {variable.dtype.name}, "
             f"but the body returns {value.name!r}, which is {value.dtype.name}"
         )
-    _check_invariant(value, variable._spec.shape)
+    _check_invariant(value, variable.spec.shape)
     op = NextIteration(variable.op._id)
     return variable.graph._add(op, [value], beside=[variable.op, value.op])
 
 
 def add_loop_variable(
-    condition: Arm, initial: Tensor, shape: Shape, beside: Sequence[Operation] = ()
+    condition: Region, initial: Tensor, shape: Shape, beside: Sequence[Operation] = ()
 ) -> Tensor:
-    """Add a variable to the loop of this CONDITION arm, which may already be complete."""
+    """Add a variable to the loop of this CONDITION region, which may already be complete."""
     graph = initial.graph
-    with graph._scopes.set(arm=condition.parent):
+    with graph._scopes.set(region=condition.parent):
         enter = graph._add(Enter(), [initial], beside=beside)
-    with graph._scopes.set(arm=condition):
+    with graph._scopes.set(region=condition):
         return graph._add(LoopVariable(shape), enter.outputs, beside=[enter]).outputs[0]
 
 
-def end_loop_variable(body: Arm, variable: Tensor, value: Tensor) -> Tensor:
+def end_loop_variable(body: Region, variable: Tensor, value: Tensor) -> Tensor:
     """Give such a variable its next value, unchecked, and return its last one."""
     graph = variable.graph
-    with graph._scopes.set(arm=body):
+    with graph._scopes.set(region=body):
         end = graph._add(NextIteration(variable.op._id), [value], beside=[variable.op, value.op])
-    with graph._scopes.set(arm=body.parent):
-        return graph._add(Exit(body.owner._id), [variable], beside=[end], from_arms=True).outputs[0]
+    with graph._scopes.set(region=body.parent):
+        return graph._add(
+            Exit(body.owner._id), [variable], beside=[end], from_regions=True
+        ).outputs[0]

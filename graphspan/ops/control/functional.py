@@ -27,8 +27,8 @@ class _Rows:
         self.tensors = []
         for leaf in nest.flatten(elems):
             tensor = convert_to_tensor(leaf, name="elems")
-            check_min_rank(tensor._spec.shape, 1, "each of elems")
-            self._length = merge_shapes(self._length, tensor._spec.shape and tensor._spec.shape[:1])
+            check_min_rank(tensor.spec.shape, 1, "each of elems")
+            self._length = merge_shapes(self._length, tensor.spec.shape and tensor.spec.shape[:1])
             # It reads a variable once, and makes the gradient dense once, after the loop.
             self.tensors.append(shapes.ensure_shape(tensor, None))
         if not self.tensors:
@@ -51,8 +51,8 @@ class _Rows:
     def stack(self, arrays: list[TensorArray], like: Any) -> Any:
         results = [array.stack() for array in arrays]
         for result in results:
-            if result._spec.shape is not None:
-                result.set_shape((*(self._length or ()), *result._spec.shape[1:]))
+            if result.spec.shape is not None:
+                result.set_shape((*(self._length or ()), *result.spec.shape[1:]))
         return nest.pack_as(like, results)
 
     def start(self, initializer: Any) -> tuple[int, Any]:

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 
 from graphspan.graph.op import Op
-from graphspan.graph.region import BODY, CONDITION, Arm
+from graphspan.graph.region import BODY, CONDITION, Region
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.ops.control.control_flow import Exit, Merge, NextIteration, While
 
@@ -18,30 +18,32 @@ def rebuild(
     itself keeps it. With any node of a branch or loop, `nodes` must hold its If or While node.
     """
     copies: dict[Operation, Operation] = {}
-    arms: dict[tuple[Operation, int], Arm] = {}
+    regions: dict[tuple[Operation, int], Region] = {}
 
     def copy_of(tensor: Tensor) -> Tensor:
         if tensor.op in copies:
             return copies[tensor.op].outputs[tensor.value_index]
         return replacements.get(tensor, tensor)
 
-    def arm_of(owner: Operation, index: int) -> Arm:
-        if (owner, index) not in arms:
+    def region_of(owner: Operation, index: int) -> Region:
+        if (owner, index) not in regions:
             is_body = isinstance(owner._op, While) and index == BODY
-            condition = arm_of(owner, CONDITION) if is_body else None
-            arms[owner, index] = Arm(copies[owner], index, condition)
-        return arms[owner, index]
+            condition = region_of(owner, CONDITION) if is_body else None
+            regions[owner, index] = Region(copies[owner], index, condition)
+        return regions[owner, index]
 
     for node in sorted(nodes, key=lambda node: node._id):
         kept = node._op.variable_inputs
         inputs = [*node.inputs[:kept], *map(copy_of, node.inputs[kept:])]
         with node.graph._scopes.set(
-            arm=None if node._arm is None else arm_of(node._arm.owner, node._arm.index),
+            region=None
+            if node._region is None
+            else region_of(node._region.owner, node._region.index),
             controls=tuple(copies.get(other, other) for other in node.control_inputs),
             colocate=tuple(copies.get(other, other) for other in node._colocate),
             devices=(node.device,),
         ):
-            copy = node.graph._add(_renumbered(node, copies), inputs, node.name, from_arms=True)
+            copy = node.graph._add(_renumbered(node, copies), inputs, node.name, from_regions=True)
         copy._origin = node._origin
         for old, new in zip(node.outputs, copy.outputs, strict=True):
             new.set_shape(old.shape)

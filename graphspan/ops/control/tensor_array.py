@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Op, register_op
-from graphspan.graph.tensor import Operation, Tensor
+from graphspan.graph.tensor import Operation, Tensor, assume_spec
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Shape, Spec, format_shape, merge_shapes
 from graphspan.graph.types.tensor_shape import TensorShape, as_shape
@@ -154,10 +154,10 @@ class TensorArray(Flowing):
         self._element_shape = [as_shape(element_shape)]
         with name_scope(name, "TensorArray", [size]):
             count = convert_indices(size, "size")
-            check_rank(count._spec.shape, 0, "size")
+            check_rank(count.spec.shape, 0, "size")
             known = all_known(self._element_shape[0])
             self._flow = zeros([count, *(_BLANK if known is None else known)], self._dtype)
-        value = count._spec.value
+        value = count.spec.value
         self._size = None if dynamic_size or value is None else value.item()
 
     @property
@@ -211,10 +211,10 @@ class TensorArray(Flowing):
         with name_scope(name, "TensorArrayWrite", [self._flow]) as scope:
             picks = convert_indices(indices, "index")
             rows = convert_to_tensor(value, self._dtype, "value")
-            check_rank(picks._spec.shape, rank, "the index")
-            check_min_rank(rows._spec.shape, rank, "the value")
-            if self._infer_shape and rows._spec.shape is not None:
-                shape = merge_shapes(self._element_shape[0], rows._spec.shape[rank:])
+            check_rank(picks.spec.shape, rank, "the index")
+            check_min_rank(rows.spec.shape, rank, "the value")
+            if self._infer_shape and rows.spec.shape is not None:
+                shape = merge_shapes(self._element_shape[0], rows.spec.shape[rank:])
                 self._element_shape[0] = shape
             length = [self.size()] if self._dynamic_size else []
             return self._with_flow(emit(Write(), self._flow, picks, rows, *length, name=scope))
@@ -230,11 +230,11 @@ class TensorArray(Flowing):
     def _read(self, indices: Any, rank: int, name: str | None) -> Tensor:
         with name_scope(name, "TensorArrayRead", [self._flow]) as scope:
             picks = convert_indices(indices, "index")
-            check_rank(picks._spec.shape, rank, "the index")
+            check_rank(picks.spec.shape, rank, "the index")
             flow = identity(self._flow)
-            flow._spec = Spec(self._dtype, None)  # Its rows may still be blank.
+            assume_spec(flow, Spec(self._dtype, None))  # Its rows may still be blank.
             rows = emit(Read(0, 0), flow, picks, name=scope)
-        return self._shaped(rows, picks._spec.shape or (None,) * rank)
+        return self._shaped(rows, picks.spec.shape or (None,) * rank)
 
     def stack(self, name: str | None = None) -> Tensor:
         """All elements, along a new first axis."""

@@ -57,10 +57,10 @@ def all_reduce(tensors: Sequence[Any], name: str | None = None) -> list[Tensor]:
         raise ValueError(f"all_reduce needs a list with a tensor for each device; got {tensors!r}")
     with name_scope(name, "all_reduce", tensors), exact_transfers():
         inputs = [convert_to_tensor(tensor) for tensor in tensors]
-        dtype = common_dtype(NUMBER, *(x._spec for x in inputs))
+        dtype = common_dtype(NUMBER, *(x.spec for x in inputs))
         common: Shape = None
         for x in inputs:
-            common = merge_shapes(common, x._spec.shape)
+            common = merge_shapes(common, x.spec.shape)
 
         def on_each(build: Callable[[int], Any]) -> list[Any]:
             results = []

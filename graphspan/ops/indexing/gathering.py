@@ -82,7 +82,7 @@ class Gather(Pick):
 
     def gradient(self, node: Operation, dy: Tensor) -> Sequence[Any]:
         x, *position = node.inputs
-        axis = static_int(self.axis, position[1]._spec if self.axis is None else None, "axis")
+        axis = static_int(self.axis, position[1].spec if self.axis is None else None, "axis")
         if axis == 0:
             return [_as_slices(x, position[0], dy), *[None] * len(position)]
         op = GatherGrad(self.axis, self.batch_dims)
@@ -92,9 +92,9 @@ class Gather(Pick):
 def _as_slices(x: Tensor, indices: Tensor, dy: Tensor) -> IndexedSlices:
     """The gradient for `x`, given that for its rows `indices`."""
     dense_shape = shapes.shape(x)
-    if indices._spec.rank != 1:
+    if indices.spec.rank != 1:
         indices = shapes.reshape(indices, [-1])
-        row = all_known(x._spec.shape and x._spec.shape[1:])
+        row = all_known(x.spec.shape and x.spec.shape[1:])
         if row is not None and 0 not in row:
             dy = shapes.reshape(dy, [-1, *row])
         else:
@@ -188,9 +188,9 @@ def gather(
 def _batch_dims(count: int, indices: Tensor) -> int:
     if count >= 0:
         return int(count)
-    if indices._spec.rank is None:
+    if indices.spec.rank is None:
         raise ValueError("a negative batch_dims needs indices of known rank")
-    return normalize_axis(count, indices._spec.rank)
+    return normalize_axis(count, indices.spec.rank)
 
 
 @register_op("GatherNd")
@@ -210,7 +210,7 @@ class GatherNd(Pick):
 
     def gradient(self, node: Operation, dy: Tensor) -> Sequence[Any]:
         x, indices = node.inputs
-        if not self.batch_dims and (indices._spec.shape or ())[1:] == (1,):
+        if not self.batch_dims and (indices.spec.shape or ())[1:] == (1,):
             return [_as_slices(x, shapes.reshape(indices, [-1]), dy), None]
         return [emit(ScatterNd(self.batch_dims), indices, dy, shapes.shape(x)), None]
 

@@ -28,10 +28,10 @@ def _parts(values: Any, indices: Any, dense_shape: Any) -> tuple[Tensor, Tensor,
         picks = convert_indices(indices, "indices")
         shape = None if dense_shape is None else convert_indices(dense_shape, "dense_shape")
     check_kind(INDEX, picks.dtype, "indices")
-    check_min_rank(rows._spec.shape, picks._spec.rank or 0, "values")
+    check_min_rank(rows.spec.shape, picks.spec.rank or 0, "values")
     if shape is not None:
         check_kind(INDEX, shape.dtype, "dense_shape")
-        check_rank(shape._spec.shape, 1, "dense_shape")
+        check_rank(shape.spec.shape, 1, "dense_shape")
     return rows, picks, shape
 
 

@@ -60,12 +60,12 @@ class StageContext(Protocol):
 
 @register_op("DatasetFunction")
 class DatasetFunction(NoOp):
-    """Owns the one arm that holds a function of `map` or `filter`."""
+    """Owns the one region that holds a function of `map` or `filter`."""
 
 
 @register_op("DatasetArgument")
 class DatasetArgument(Placeholder):
-    """In that arm, one component of the element."""
+    """In that region, one component of the element."""
 
 
 @op_base
@@ -167,7 +167,7 @@ def _all_elements(items: list[Item]) -> list[Element] | OpError:
 
 @op_base
 class FunctionStage(Stage):
-    """A stage with a function, which is the arm of the DatasetFunction node `function`.
+    """A stage with a function, which is the region of the DatasetFunction node `function`.
 
     Its inputs are the outer tensors that the function uses, and then `num_parallel_calls`.
     """

@@ -42,7 +42,7 @@ def _mirrored(a: Tensor) -> Tensor:
 
 
 def _require_thin(node: Operation, full_matrices: bool) -> None:
-    sides = set((node.inputs[0]._spec.shape or (None,))[-2:])
+    sides = set((node.inputs[0].spec.shape or (None,))[-2:])
     if full_matrices and (None in sides or len(sides) > 1):
         raise LookupError(f"{node.type} {node.name!r} has a gradient only without full_matrices")
 
@@ -98,7 +98,7 @@ class QrOp(MatrixOp):
     def gradient(self, node: Operation, dq: Tensor, dr: Tensor) -> Gradients:
         _require_thin(node, self.full_matrices)
         [a], (q, r) = node.inputs, node.outputs
-        dims = a._spec.shape or (None, None)
+        dims = a.spec.shape or (None, None)
         if dims[-1] is not None and dims[-1] == _shorter_side(dims):
             return [_tall_qr_gradient(q, r, dq, dr)]
         # The columns of a wide matrix beyond its square part are only multiplied by qᵀ.

@@ -81,7 +81,7 @@ class MatMul(Op):
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         (a, b), flip_a, flip_b = node.inputs, self.transpose_a, self.transpose_b
         da = matmul(b, dy, flip_b, True) if flip_a else matmul(dy, b, False, not flip_b)
-        if b._spec.rank == 2 and not flip_a and _has_batches(a) and _has_batches(dy):
+        if b.spec.rank == 2 and not flip_a and _has_batches(a) and _has_batches(dy):
             # One product over all rows, and not one copy of the weight's gradient for each batch.
             rows, dy = (shapes.reshape(x, [-1, x.shape[-1]]) for x in (a, dy))
             return [da, matmul(dy, rows, True) if flip_b else matmul(rows, dy, True)]
@@ -96,13 +96,13 @@ class MatMul(Op):
 
 
 def _has_batches(x: Tensor) -> bool:
-    shape = x._spec.shape
+    shape = x.spec.shape
     return shape is not None and len(shape) > 2 and bool(shape[-1])
 
 
 def batch_shape(x: Tensor) -> Shape:
     """The shape that `x` makes the other operand broadcast against."""
-    shape = x._spec.shape
+    shape = x.spec.shape
     if shape is None:
         return None
     return (*shape[:-2], 1, 1) if len(shape) > 2 else ()
@@ -134,7 +134,7 @@ def matmul(
         warn("a_is_sparse and b_is_sparse have no effect: matmul is dense")
     with name_scope(name, "MatMul", [a, b]) as scope:
         a, b = convert_alike(a=a, b=b)
-        op = MatMul if a._spec.rank == b._spec.rank == 2 else BatchMatMul
+        op = MatMul if a.spec.rank == b.spec.rank == 2 else BatchMatMul
         flips = bool(transpose_a or adjoint_a), bool(transpose_b or adjoint_b)
         return emit(op(*flips), a, b, name=scope)
 
@@ -146,9 +146,9 @@ def tensordot(a: Any, b: Any, axes: Any, name: str | None = None) -> Tensor:
     """
     with name_scope(name, "Tensordot", [a, b]) as scope:
         a, b = convert_alike(a=a, b=b)
-        if a._spec.shape is None or b._spec.shape is None:
+        if a.spec.shape is None or b.spec.shape is None:
             raise ValueError("tensordot needs to know both ranks; give them with set_shape()")
-        summed_a, summed_b = _paired_axes(axes, a._spec.shape, b._spec.shape)
+        summed_a, summed_b = _paired_axes(axes, a.spec.shape, b.spec.shape)
         left, free_a = _as_matrix(a, summed_a, summed_first=False)
         right, free_b = _as_matrix(b, summed_b, summed_first=True)
         return shapes.reshape(matmul(left, right), free_a + free_b, scope)
@@ -175,8 +175,8 @@ def _paired_axes(axes: Any, a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Int
 
 def _as_matrix(x: Tensor, summed: Ints, summed_first: bool) -> tuple[Tensor, list[Any]]:
     """Return `x` with its summed and its free axes each merged into one, and the free lengths."""
-    dims: list[Any] = list(x._spec.shape or ())
-    if all_known(x._spec.shape) is None:
+    dims: list[Any] = list(x.spec.shape or ())
+    if all_known(x.spec.shape) is None:
         measured = shapes.shape(x)
         dims = [measured[axis] if dim is None else dim for axis, dim in enumerate(dims)]
     free = tuple(axis for axis in range(len(dims)) if axis not in summed)

@@ -24,8 +24,8 @@ from graphspan.ops.math.reductions import reduce_sum
 def _with_min_rank(value: Any, least: int, name: str) -> Tensor:
     """Convert an argument, and check its rank now if it is known, or else in each step."""
     x = convert_to_tensor(value, name=name)
-    check_min_rank(x._spec.shape, least, name)
-    if x._spec.rank is not None:
+    check_min_rank(x.spec.shape, least, name)
+    if x.spec.rank is not None:
         return x
     with control_dependencies([assert_rank_at_least(x, least)]):
         return identity(x)
@@ -57,7 +57,7 @@ def matrix_transpose(
     """`a` with its last two axes swapped. Real numbers are self-conjugate."""
     with name_scope(name, "matrix_transpose", [a]) as scope:
         x = _with_min_rank(a, 2, "a")
-        if (known := x._spec.rank) is not None:
+        if (known := x.spec.rank) is not None:
             return transpose(x, [*range(known - 2), known - 1, known - 2], scope)
         count = rank(x)
         return transpose(x, concat([ranges.range(count - 2), [count - 1, count - 2]], 0), scope)
@@ -95,9 +95,9 @@ def diag_part(input: Any, name: str | None = None) -> Tensor:
     """The inverse of `diag`. An input of unknown rank must be one square matrix."""
     with name_scope(name, "DiagPart", [input]) as scope:
         x = convert_to_tensor(input, name="input")
-        half, odd = divmod(2 if x._spec.rank is None else x._spec.rank, 2)
+        half, odd = divmod(2 if x.spec.rank is None else x.spec.rank, 2)
         if odd or not half:
-            raise ValueError(f"the input of diag_part must have rank 2, 4, 6...; got {x._spec}")
+            raise ValueError(f"the input of diag_part must have rank 2, 4, 6...; got {x.spec}")
         axes = string.ascii_letters[:half]
         return einsum(f"{axes}{axes}->{axes}", x, name=scope)
 

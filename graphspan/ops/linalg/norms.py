@@ -58,7 +58,7 @@ def _matrix_norm(x: Tensor, ord: Any, axes: Ints) -> Tensor:
     if set(axes) == {-2, -1}:
         values: Tensor = svd(x, compute_uv=False)
         return values[..., :1, None]
-    if (rank := x._spec.rank) is None:
+    if (rank := x.spec.rank) is None:
         raise ValueError("the 2-norm needs to know the rank; give it with set_shape()")
     axes = normalize_axes(axes, rank)
     perm = [*(axis for axis in range(rank) if axis not in axes), *axes]

@@ -38,7 +38,7 @@ def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: str | None = No
             check_kind(FLOAT, x.dtype, "t")
             norm = euclidean_norm(x, axes, keepdims=True)
             scaled = x * clip_norm
-            if not compatible(x._spec.shape, scaled._spec.shape):
+            if not compatible(x.spec.shape, scaled.spec.shape):
                 raise ValueError(f"clip_norm must broadcast to {x.shape}, not to {scaled.shape}")
             return identity(scaled / maximum(norm, clip_norm), scope)
 

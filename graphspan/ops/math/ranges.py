@@ -126,8 +126,8 @@ class LinSpace(Op):
         dstart = reduce_sum(dy, self.axis) - dstop
         return leading(
             node,
-            unbroadcast(dstart, start, stop._spec.shape),
-            unbroadcast(dstop, stop, start._spec.shape),
+            unbroadcast(dstart, start, stop.spec.shape),
+            unbroadcast(dstop, stop, start.spec.shape),
         )
 
 
@@ -237,5 +237,5 @@ def sequence_mask(
         counts = convert_indices(lengths, "lengths")
         width = maximum(reduce_max(counts), 0) if maxlen is None else maxlen
         width = convert_to_tensor(width, name="maxlen")
-        check_rank(width._spec.shape, 0, "maxlen")
+        check_rank(width.spec.shape, 0, "maxlen")
         return cast(range(width) < cast(expand_dims(counts, -1), width.dtype), dtype)

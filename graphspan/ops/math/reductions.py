@@ -78,7 +78,7 @@ class Reduction(Op):
 
     def spread(self, node: Operation, y: Tensor, average: bool = False) -> Tensor:
         """Repeat `y`, which is shaped like the node's result, to the shape of its input."""
-        shape = all_known(node.inputs[0]._spec.shape) if len(node.inputs) == 1 else None
+        shape = all_known(node.inputs[0].spec.shape) if len(node.inputs) == 1 else None
         op = Spread(self.axis, self.keep_dims, average, shape)
         return emit(op, y, *(node.inputs if shape is None else ()), name="spread")
 

@@ -92,7 +92,7 @@ def _sorted(op: type[Ordering], values: Any, axis: Any, direction: str, name: st
         raise ValueError(f"direction must be 'ASCENDING' or 'DESCENDING'; got {direction!r}")
     with name_scope(name, name, [values]) as scope:
         at, inputs = int_argument(axis, "axis")
-        at = static_int(at, inputs[0]._spec if inputs else None, "axis")
+        at = static_int(at, inputs[0].spec if inputs else None, "axis")
         if at is None:
             raise ValueError("the axis of a sort must be a constant")
         x = convert_to_tensor(values, name="values")

@@ -31,7 +31,7 @@ def dropout(
     with name_scope(name, "dropout", [x, keep_prob, rate]) as scope:
         tensor = convert_to_tensor(x, name="x")
         if not tensor.dtype.is_floating:
-            raise ValueError(f"dropout needs floating-point numbers; got {tensor._spec}")
+            raise ValueError(f"dropout needs floating-point numbers; got {tensor.spec}")
         keep = 1 - rate if keep_prob is None else keep_prob
         if isinstance(keep, numbers.Real):
             if not 0 < float(keep) <= 1:
@@ -40,12 +40,12 @@ def dropout(
             if keep == 1:
                 return tensor
         keep = convert_to_tensor(keep, tensor.dtype, "keep_prob")
-        check_rank(keep._spec.shape, 0, "keep_prob" if rate is None else "rate")
+        check_rank(keep.spec.shape, 0, "keep_prob" if rate is None else "rate")
         noise = random_uniform(_noise_shape(tensor, noise_shape), dtype=tensor.dtype, seed=seed)
         result = where_v2(noise < keep, tensor / keep, 0, scope)
-        if not compatible(result._spec.shape, tensor._spec.shape):
+        if not compatible(result.spec.shape, tensor.spec.shape):
             raise ValueError(
-                f"noise_shape {format_shape(noise._spec.shape)} must broadcast to {tensor._spec}"
+                f"noise_shape {format_shape(noise.spec.shape)} must broadcast to {tensor.spec}"
             )
         result.set_shape(tensor.shape)
         return result

@@ -114,7 +114,7 @@ def embedding_lookup(
     with name_scope(name, "embedding_lookup", [given, ids]) as scope:
         shards, ids = convert_all(given, "params"), convert_indices(ids, "ids")
         for shard in shards:
-            check_min_rank(shard._spec.shape, 1, f"the table {shard.name!r}")
+            check_min_rank(shard.spec.shape, 1, f"the table {shard.name!r}")
         if len(shards) == 1:
             rows = _gather_beside(shards[0], ids)
         else:
@@ -134,7 +134,7 @@ def _lookup_in_shards(shards: list[Tensor], ids: Tensor, strategy: str) -> Tenso
     routed = add_node(ShardIds(count, strategy), [ids, _total_rows(shards)], "shard_ids").outputs
     parts = [_gather_beside(shard, own) for shard, own in zip(shards, routed, strict=False)]
     rows = emit(StitchRows(), *routed[count:], *parts, name="stitch")
-    ids_shape, rows_shape = ids._spec.shape, rows._spec.shape
+    ids_shape, rows_shape = ids.spec.shape, rows.spec.shape
     if ids_shape is None or len(ids_shape) != 1:
         rows = shapes.reshape(rows, concat([shapes.shape(ids), shapes.shape(rows)[1:]], 0))
     if ids_shape is not None and rows_shape is not None:
@@ -143,7 +143,7 @@ def _lookup_in_shards(shards: list[Tensor], ids: Tensor, strategy: str) -> Tenso
 
 
 def _total_rows(shards: list[Tensor]) -> Tensor:
-    lengths: list[Any] = [shard._spec.shape and shard._spec.shape[0] for shard in shards]
+    lengths: list[Any] = [shard.spec.shape and shard.spec.shape[0] for shard in shards]
     if None in lengths:
         return add_n([shapes.shape(shard, out_type=dtypes.int64)[0] for shard in shards])
     total, count = sum(lengths), len(shards)
@@ -157,7 +157,7 @@ def _total_rows(shards: list[Tensor]) -> Tensor:
 
 
 def _row_axes(ids: Tensor, rows: Tensor) -> Any:
-    first, end = ids._spec.rank, rows._spec.rank
+    first, end = ids.spec.rank, rows.spec.rank
     if first is None or end is None:
         return range_of(shapes.rank(ids), shapes.rank(rows))
     return list(range(first, end))

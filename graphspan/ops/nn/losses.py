@@ -20,7 +20,7 @@ def _convert_pair(labels: Any, outputs: Any) -> tuple[Tensor, Tensor]:
     """Give the labels the dtype of the model's outputs. They must have the same shape."""
     outputs = convert_to_tensor(outputs, name="predictions")
     labels = cast(labels, outputs.dtype)
-    if not compatible(labels._spec.shape, outputs._spec.shape):
+    if not compatible(labels.spec.shape, outputs.spec.shape):
         raise ValueError(
             f"labels of shape {labels.shape} do not match predictions of shape {outputs.shape}"
         )
@@ -169,7 +169,7 @@ def sparse_softmax_cross_entropy(
 def _one_for_each_row(value: Any, logits: Tensor) -> Tensor:
     """Drop a last dimension of length 1, if with it `value` has the rank of the logits."""
     x = convert_to_tensor(value)
-    dims = x._spec.shape
-    if dims is None or (dims and dims[-1] in (1, None) and logits._spec.rank in (None, len(dims))):
+    dims = x.spec.shape
+    if dims is None or (dims and dims[-1] in (1, None) and logits.spec.rank in (None, len(dims))):
         return reshape(x, shape(x)[: rank(logits) - 1])
     return x

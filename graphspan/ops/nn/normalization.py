@@ -63,13 +63,13 @@ def fused_batch_norm(
     last = is_channels_last(data_format, rank - 2)
     with name_scope(name, "FusedBatchNorm", [x, scale, offset, mean, variance]):
         x = convert_to_tensor(x, name="x")
-        check_rank(x._spec.shape, rank, "x")
+        check_rank(x.spec.shape, rank, "x")
         wide = widen(x)
         axes = [axis for axis in range(rank) if axis != (rank - 1 if last else 1)]
         used = moments(wide, axes) if is_training else (mean, variance)
         vectors = [convert_to_tensor(v, wide.dtype) for v in (*used, offset, scale)]
         for vector, what in zip(vectors, ("mean", "variance", "offset", "scale"), strict=True):
-            check_rank(vector._spec.shape, 1, what)
+            check_rank(vector.spec.shape, 1, what)
         center, spread, offset, scale = (
             vector if last else shapes.reshape(vector, [-1, *[1] * (rank - 2)])
             for vector in vectors

@@ -49,8 +49,8 @@ def _logits(
     # One lookup in each table, so that each shard is asked once.
     rows, offsets = (embedding_lookup(table, ids, strategy) for table in (weights, biases))
     x = convert_to_tensor(inputs, name="inputs", dtype_hint=rows.dtype)
-    check_rank(x._spec.shape, 2, "inputs")
-    check_rank(offsets._spec.shape, 1, "biases")
+    check_rank(x.spec.shape, 2, "inputs")
+    check_rank(offsets.spec.shape, 1, "biases")
     sizes = [shapes.size(labels), shapes.size(sampled)]
     true_rows, sampled_rows = split(cast(rows, x.dtype), sizes)
     true_offsets, sampled_offsets = split(cast(offsets, x.dtype), sizes)

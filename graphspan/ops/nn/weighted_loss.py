@@ -71,15 +71,15 @@ def compute_weighted_loss(
 
 def _fit_weights(weights: Tensor, values: Tensor) -> Tensor:
     """Return the weights as a scalar, or else with one for each value."""
-    if weights._spec.rank == 0:
+    if weights.spec.rank == 0:
         return weights
     rule = "weights must be a scalar or have the rank of the losses"
     checks = []
-    if weights._spec.rank is None or values._spec.rank is None:
+    if weights.spec.rank is None or values.spec.rank is None:
         fits = equal(rank(weights), 0) | equal(rank(weights), rank(values))
         checks.append(Assert(fits, [f"{rule}; got shapes", shape(weights), shape(values)], -1))
-    elif weights._spec.rank != values._spec.rank:
-        shapes = " and ".join(format_shape(x._spec.shape) for x in (weights, values))
+    elif weights.spec.rank != values.spec.rank:
+        shapes = " and ".join(format_shape(x.spec.shape) for x in (weights, values))
         raise ValueError(f"{rule}; got shapes {shapes}")
     with control_dependencies(checks):
         return broadcast_to(weights, shape_of(values))
@@ -95,7 +95,7 @@ def _reduce(values: Tensor, weights: Tensor, reduction: str) -> Tensor:
     if reduction == Reduction.SUM_OVER_BATCH_SIZE:
         return div_no_nan(total, count)
     shares = weights if reduction == Reduction.MEAN else cast(not_equal(weights, 0), total.dtype)
-    return div_no_nan(total, shares * count if weights._spec.rank == 0 else reduce_sum(shares))
+    return div_no_nan(total, shares * count if weights.spec.rank == 0 else reduce_sum(shares))
 
 
 def add_loss(loss: Any, loss_collection: Any = GraphKeys.LOSSES) -> None:

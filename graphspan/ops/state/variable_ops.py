@@ -181,7 +181,7 @@ class VariableSlice(Tensor):
 def assignable(part: Tensor) -> Tensor:
     """Give a new subscript of a variable its `assign` method. A boolean mask gets none."""
     if isinstance(part.op._op, StridedSlice):
-        part.op.outputs[0] = VariableSlice(part.op, 0, part._spec)
+        part.op.outputs[0] = VariableSlice(part.op, 0, part.spec)
     return part.op.outputs[0]
 
 

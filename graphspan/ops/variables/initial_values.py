@@ -29,7 +29,7 @@ def build_initial_value(
             with graph.name_scope("Initializer"):
                 initial_value = initial_value()
         value = convert_to_tensor(initial_value, dtype, "initial_value")
-    if value.op._arm is not None:
+    if value.op._region is not None:
         raise ValueError(
             f"the initial value of {scope[:-1]!r} was made inside a cond or while_loop, but a "
             "variable is initialised outside them; pass a function that builds the value"
@@ -49,20 +49,20 @@ def variable_shape(
 ) -> Shape:
     """The variable's static shape, by the arguments of `Variable`. Raises ValueError."""
     for given in (expected_shape, shape):
-        if not compatible(as_shape(given), value._spec.shape):
+        if not compatible(as_shape(given), value.spec.shape):
             raise ValueError(
-                f"the initial value of {name!r} is {value._spec}, which does not fit {given}"
+                f"the initial value of {name!r} is {value.spec}, which does not fit {given}"
             )
     if shape is not None:
         return as_shape(shape)
     if not validate_shape:
         return None
-    if value._spec.size is None:
+    if value.spec.size is None:
         raise ValueError(
-            f"the initial value of {name!r} must have a known shape, but is {value._spec}; "
+            f"the initial value of {name!r} must have a known shape, but is {value.spec}; "
             "use set_shape, or pass validate_shape=False"
         )
-    return value._spec.shape
+    return value.spec.shape
 
 
 class Registry:
@@ -95,7 +95,7 @@ def guard_other_variables(value: Tensor) -> Tensor:
     if not readers:
         return value
     for node, dependants in users.items():
-        if node._arm is not None:  # A branch or loop is copied whole.
-            dependants.append(node._arm.owner)
+        if node._region is not None:  # A branch or loop is copied whole.
+            dependants.append(node._region.owner)
     copies = rebuild(downstream(readers, users), replacements)
     return copies[value.op].outputs[value.value_index]

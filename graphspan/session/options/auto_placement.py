@@ -40,7 +40,7 @@ class AutoPlacement(Options):
         of a pipeline, for `Session.map` and `Session.submit`.
     cost_model: measured costs, to use in place of estimates from the shapes.
     max_shapes: the largest shape of a tensor, by the tensor or its name, to plan memory for.
-        Without one, a kind of step is planned for the feeds of its first run.
+        Without one, a signature is planned for the feeds of its first run.
     max_dimension: the bound of each dimension that neither those nor the shape rules give; 0
         assumes 32.
     memory_limit: plan as if no task could hold more bytes than this; 0 leaves it to

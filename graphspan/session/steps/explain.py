@@ -12,7 +12,7 @@ from graphspan.protocol.placement import Dims, Forecast
 from graphspan.session.options.auto_placement import profile_of
 from graphspan.session.steps.blame import blame
 from graphspan.session.steps.remote import RemoteSession
-from graphspan.session.steps.signature import StepKind
+from graphspan.session.steps.signature import ResolvedSignature
 from graphspan.tracing.cost_model import CostModel
 from graphspan.tracing.plan import DeviceLoad, NodePlacement, Plan, PlannedTransfer, Prediction
 
@@ -20,7 +20,7 @@ from graphspan.tracing.plan import DeviceLoad, NodePlacement, Plan, PlannedTrans
 def explain(
     remote: RemoteSession,
     graph: Graph,
-    kind: StepKind,
+    resolved: ResolvedSignature,
     values: Iterable[Any],
     cost_model: CostModel | None,
 ) -> Plan:
@@ -28,7 +28,7 @@ def explain(
     shapes = tuple(map(_shape, values))
     try:
         [rows, transfers, fields], _ = remote.request(
-            messages.EXPLAIN, kind.signature, shapes, profile_of(cost_model)
+            messages.EXPLAIN, resolved.signature, shapes, profile_of(cost_model)
         )
     except errors.OpError as error:
         raise blame(error, graph) from None

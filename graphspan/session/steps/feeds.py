@@ -48,7 +48,7 @@ def feeds_of(feed_dict: Mapping[Any, Any] | None) -> Mapping[Any, Any]:
 
 def feed_array(tensor: Tensor, value: Any) -> NDArray[Any]:
     """Return `value` in the tensor's dtype, without a copy if it has that already."""
-    dtype, shape, known = tensor._spec
+    dtype, shape, known = tensor.spec
     array: NDArray[Any] = value
     if type(value) is not np.ndarray or value.dtype != dtype.numpy or dtype is dtypes.string:
         array = _convert(tensor, value)
@@ -74,9 +74,9 @@ def _shaped_by(tensor: Tensor) -> str | None:
     pending = [tensor]
     while pending:
         for node in pending.pop().consumers():
-            specs = [t._spec._replace(value=None) if t in unknown else t._spec for t in node.inputs]
+            specs = [t.spec._replace(value=None) if t in unknown else t.spec for t in node.inputs]
             inferred = infer_outputs(node._op, specs)
-            known = infer_outputs(node._op, [t._spec for t in node.inputs])
+            known = infer_outputs(node._op, [t.spec for t in node.inputs])
             for output, without, with_value in zip(node.outputs, inferred, known, strict=True):
                 if without.shape != with_value.shape:
                     return output.name

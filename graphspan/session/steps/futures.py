@@ -22,7 +22,7 @@ class _Condition(threading.Condition):
     __exit__: Any = property(operator.attrgetter("_lock.__exit__"))
 
 
-class Flight(Future[Any]):
+class StepFuture(Future[Any]):
     """A submitted step. It stays pending while it runs, so that `cancel` can still stop it.
 
     That stops it on every task. Updates that it has made stay. See `protocol.client.Watch`.
@@ -37,7 +37,7 @@ class Flight(Future[Any]):
         # The collector may cancel a dropped `map` on the very thread that holds this.
         self._channel_lock = threading.RLock()
         # The first callback, so that none of the caller's can delay it.
-        self.add_done_callback(lambda flight: cast(Flight, flight)._stop())
+        self.add_done_callback(lambda future: cast(StepFuture, future)._stop())
 
     def _stop(self) -> None:
         with self._channel_lock:
@@ -61,50 +61,52 @@ class Flight(Future[Any]):
             raise errors.CancelledError(message="the step was cancelled")
 
 
-class Flights:
+class SubmittedSteps:
     """One session's submitted steps. Each has a thread, which waits for the master's reply."""
 
     def __init__(self) -> None:
         self._threads = Threads("graphspan-step")
         self._changed = _Condition()
-        self._running: set[Flight] = set()
+        self._running: set[StepFuture] = set()
         self._last_departed = threading.Event()
         self._last_departed.set()
 
-    def submit(self, run: Callable[[Flight], Any]) -> Flight:
+    def submit(self, run: Callable[[StepFuture], Any]) -> StepFuture:
         """Start `run`, once fewer than `MAX_IN_FLIGHT` are running. Steps are sent in order."""
-        flight = Flight()
+        future = StepFuture()
         try:
             with self._changed:
                 self._changed.wait_for(lambda: len(self._running) < MAX_IN_FLIGHT)
-                self._threads.submit(self._fly, flight, self._last_departed, [run])
-                self._running.add(flight)
-                self._last_departed = flight.departed
+                self._threads.submit(self._fly, future, self._last_departed, [run])
+                self._running.add(future)
+                self._last_departed = future.departed
         except BaseException:  # Ctrl-C. Nobody else could stop the step.
-            flight.cancel()
+            future.cancel()
             raise
-        return flight
+        return future
 
-    def _fly(self, flight: Flight, ahead: threading.Event, run: list[Callable[..., Any]]) -> None:
+    def _fly(
+        self, future: StepFuture, ahead: threading.Event, run: list[Callable[..., Any]]
+    ) -> None:
         ahead.wait()
         result, failure = None, None
         try:
-            if not flight.cancelled():
-                result = run.pop()(flight)
+            if not future.cancelled():
+                result = run.pop()(future)
         except Exception as error:
             # The frames hold the feeds, and a caller may keep any number of futures.
             failure = error.with_traceback(None) if isinstance(error, errors.OpError) else error
             failure.__context__ = None
-        flight.departed.set()
+        future.departed.set()
         # Before the future's callbacks, which may submit more.
         with self._changed:
-            self._running.discard(flight)
+            self._running.discard(future)
             self._changed.notify_all()
-        if flight.set_running_or_notify_cancel():
+        if future.set_running_or_notify_cancel():
             if failure is None:
-                flight.set_result(result)
+                future.set_result(result)
             else:
-                flight.set_exception(failure)
+                future.set_exception(failure)
 
     def close(self) -> None:
         """End each thread once its step has. Never waits."""

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from graphspan import errors
 from graphspan.graph.graph import Graph
 from graphspan.protocol import messages
-from graphspan.protocol.client import Endpoint, MasterClient, Watch
+from graphspan.protocol.client import Connector, MasterClient, Watch
 from graphspan.protocol.codec import encode_nodes
 from graphspan.protocol.collector import collector_paused
 from graphspan.protocol.messages import OK, RUN
@@ -37,8 +37,8 @@ _PREPARE_ATTEMPTS = 4
 class RemoteSession:
     """Opens on first use, and again if the master has restarted. Safe on any number of threads."""
 
-    def __init__(self, endpoint: Endpoint, graph: Graph, settings: SessionSettings) -> None:
-        self._client = MasterClient(endpoint)
+    def __init__(self, connector: Connector, graph: Graph, settings: SessionSettings) -> None:
+        self._client = MasterClient(connector)
         self._graph = graph
         self._settings = settings
         rewrites = Optimizations(*settings.optimizations)
@@ -49,7 +49,7 @@ class RemoteSession:
         self._former_id: int | None = None
         # Where the master of this incarnation has put shared variables, by node id.
         self._master: int | None = None
-        self._homes: dict[int, str] = {}
+        self._locations: dict[int, str] = {}
         # The master ends the session when this channel closes, so no step ever runs on it.
         self._lifeline: list[Channel] = []
         self._closing = False
@@ -171,11 +171,11 @@ class RemoteSession:
             self._settings,
             self._former_id,
             self._master,
-            [*self._homes.items()],
+            [*self._locations.items()],
         )
         (_, session_id, master), _ = self._client.call(message, (), deadline, keep=self._lifeline)
         if master == self._master:
-            self._homes.clear()  # It has not restarted, and so has not taken them.
+            self._locations.clear()  # It has not restarted, and so has not taken them.
         self._id, self._master = session_id, master
         return action(deadline)
 
@@ -200,8 +200,8 @@ class RemoteSession:
         reply, _ = self._client.call(
             (messages.PREPARE, self._id, variant.key, shapes), (), deadline
         )
-        _, plan_id, missing, one_shots, homes = reply
-        self._homes.update(homes)
+        _, plan_id, missing, one_shots, locations = reply
+        self._locations.update(locations)
         for node_id, task in one_shots:
             if node_id in self._lost_one_shots:
                 raise lost_place(node_id, "the master lost this session", task)

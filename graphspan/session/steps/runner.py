@@ -14,7 +14,7 @@ from graphspan.session.steps.explain import explain
 from graphspan.session.steps.observer import Observer
 from graphspan.session.steps.probe import Probe
 from graphspan.session.steps.remote import RemoteSession
-from graphspan.session.steps.signature import StepKind
+from graphspan.session.steps.signature import ResolvedSignature
 from graphspan.tracing.cost_model import CostModel
 from graphspan.tracing.plan import Plan
 from graphspan.tracing.step_stats import StepStats
@@ -33,15 +33,15 @@ class StepRunner:
         self._logged: set[str] | None = set() if config.log_device_placement else None
         self._plain = not self.observer.active and self._logged is None
 
-    def kind(self, fetches: Iterable[Any], feed_keys: Iterable[Any]) -> StepKind:
+    def resolve(self, fetches: Iterable[Any], feed_keys: Iterable[Any]) -> ResolvedSignature:
         """Raises TypeError or ValueError for what cannot be fetched or fed."""
-        kind = StepKind(self._graph, fetches, feed_keys)
-        kind.history = self.observer.history(tuple(map(frozenset, kind.signature)))
-        return kind
+        resolved = ResolvedSignature(self._graph, fetches, feed_keys)
+        resolved.history = self.observer.history(tuple(map(frozenset, resolved.signature)))
+        return resolved
 
     def run(
         self,
-        kind: StepKind,
+        resolved: ResolvedSignature,
         checked: Iterable[Any],
         options: RunOptions | None,
         metadata: RunMetadata | None,
@@ -50,17 +50,17 @@ class StepRunner:
         """Return a result for each fetch. `checked` yields `feed_array` of each fed value."""
         try:
             if options is not None or metadata is not None or not self._plain:
-                return self._run_with(kind, checked, options or RunOptions(), metadata, watch)
+                return self._run_with(resolved, checked, options or RunOptions(), metadata, watch)
             feeds = list(checked)
-            next(kind.history.numbers)
-            arrays = self._remote.run(kind.plain, feeds, self._timeout_s, None, watch)
-            return kind.results(arrays, feeds)
+            next(resolved.history.numbers)
+            arrays = self._remote.run(resolved.plain, feeds, self._timeout_s, None, watch)
+            return resolved.results(arrays, feeds)
         except errors.OpError as error:
             raise blame(error, self._graph) from None
 
     def _run_with(
         self,
-        kind: StepKind,
+        resolved: ResolvedSignature,
         checked: Iterable[Any],
         options: RunOptions,
         metadata: RunMetadata | None,
@@ -71,19 +71,23 @@ class StepRunner:
             metadata.partition_graphs = []
             metadata.step_stats, metadata.cost_graph = StepStats(), CostModel()
         feeds = list(checked)
-        number = next(kind.history.numbers)
-        if self._logged is not None and kind.plain.plan_id is None and kind.traced.plan_id is None:
-            self._log_placement(kind, feeds, self._logged)
+        number = next(resolved.history.numbers)
+        if (
+            self._logged is not None
+            and resolved.plain.plan_id is None
+            and resolved.traced.plan_id is None
+        ):
+            self._log_placement(resolved, feeds, self._logged)
         limit_s = timeout_s(options.timeout_in_ms) if options.timeout_in_ms else self._timeout_s
         wanted = self.observer.wanted(number, options.trace_level != RunOptions.NO_TRACE)
-        variant = kind.traced if any(wanted) else kind.plain
+        variant = resolved.traced if any(wanted) else resolved.plain
         arrays = self._remote.run(variant, feeds, limit_s, probe if any(wanted) else None, watch)
         stats, model = StepStats(), None
         if any(wanted):
             measured = probe.take(number, self._graph, feeds, arrays)
-            stats, model = self.observer.take(measured, kind.history, wanted)
-        if model is not None and self._schedules and not kind.measured:
-            kind.use_costs(model())
+            stats, model = self.observer.take(measured, resolved.history, wanted)
+        if model is not None and self._schedules and not resolved.measured:
+            resolved.use_costs(model())
         if metadata is not None:
             metadata.step_stats = stats
             if model is not None:
@@ -91,15 +95,19 @@ class StepRunner:
             if options.output_partition_graphs:
                 _, task_plans = self._remote.request(messages.DESCRIBE, *variant.key)
                 metadata.partition_graphs = partition_graphs(task_plans, self._infer_shapes)
-        return kind.results(arrays, feeds)
+        return resolved.results(arrays, feeds)
 
-    def explain(self, kind: StepKind, values: Iterable[Any]) -> Plan:
+    def explain(self, resolved: ResolvedSignature, values: Iterable[Any]) -> Plan:
         """Plan a step without running it."""
         model = self.observer.cost_model
-        return explain(self._remote, self._graph, kind, values, None if model is None else model())
+        return explain(
+            self._remote, self._graph, resolved, values, None if model is None else model()
+        )
 
-    def _log_placement(self, kind: StepKind, feeds: list[Any], logged: set[str]) -> None:
-        for node in self.explain(kind, feeds).nodes:
+    def _log_placement(
+        self, resolved: ResolvedSignature, feeds: list[Any], logged: set[str]
+    ) -> None:
+        for node in self.explain(resolved, feeds).nodes:
             if node.name not in logged:
                 logged.add(node.name)
                 print(node)

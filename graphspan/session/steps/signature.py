@@ -16,7 +16,7 @@ from graphspan.tracing.cost_model import CostModel
 
 
 class Variant:
-    """One of the plans for a kind of step."""
+    """One of the plans for a signature."""
 
     def __init__(self, key: tuple[Any, ...]) -> None:
         self.key = key
@@ -25,7 +25,7 @@ class Variant:
         self.tracing: TracedPlan | None = None
 
 
-class StepKind:
+class ResolvedSignature:
     """Resolves names, drops duplicates, and maps the master's results back to the fetches."""
 
     history: History
@@ -98,7 +98,7 @@ def _fetch(graph: Graph, fetch: Any) -> Tensor | Operation:
     except (KeyError, ValueError) as error:
         raise ValueError(f"cannot fetch {fetch!r}: {error.args[0]}") from None
     node = element.op if isinstance(element, Tensor) else element
-    if node._arm is not None:
+    if node._region is not None:
         raise ValueError(
             f"cannot fetch {element.name!r}, which is inside a cond, loop or dataset function; "
             f"return it from there, and fetch the result\n{created_at(node)}"
@@ -112,7 +112,7 @@ def _feed(graph: Graph, key: Any) -> Tensor:
     except (KeyError, TypeError, ValueError) as error:
         raise TypeError(f"cannot feed {key!r}: {error.args[0]}") from None
     assert isinstance(tensor, Tensor)
-    if any(not isinstance(arm.owner._op, If) for arm in scopes_of(tensor.op._arm)):
+    if any(not isinstance(region.owner._op, If) for region in scopes_of(tensor.op._region)):
         raise ValueError(
             f"cannot feed {tensor.name!r}, which is inside a while_loop or a dataset function; "
             f"make it outside\n{created_at(tensor.op)}"

@@ -98,7 +98,7 @@ class MonitoredSession:
     def run_step_fn(self, step_fn: Callable[["MonitoredSession.StepContext"], _T]) -> _T:
         """Return `step_fn(step_context)`. After a recovery, the whole function is called again."""
         while True:
-            step = _Step(self)
+            step = _StepRuns(self)
             try:
                 result = step_fn(self.StepContext(self._session(), step.run))
             except errors.OpError as error:
@@ -221,7 +221,7 @@ class MonitoredSession:
                     raise
 
 
-class _Step:
+class _StepRuns:
     """The runs of one call of a step function."""
 
     def __init__(self, owner: MonitoredSession) -> None:

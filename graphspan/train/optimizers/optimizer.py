@@ -271,7 +271,7 @@ def pairs_with_gradients(grads_and_vars: Iterable[tuple[Any, Any]]) -> list[tupl
 def _is_read_late(variable: Variable) -> bool:
     """Whether some read waits for a branch, loop or control edge. The others start the step."""
     readers = (node for node in variable.value().consumers() if not node._op.updates_variables)
-    return any(node._arm is not None or node.control_inputs for node in readers)
+    return any(node._region is not None or node.control_inputs for node in readers)
 
 
 def _arrival_of(grads: list[Any], variables: list[Variable]) -> Operation:

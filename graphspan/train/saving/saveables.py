@@ -29,7 +29,7 @@ class Saveable(NamedTuple):
     def find(self, manifest: Manifest, path: str, reshape: bool) -> list[Piece]:
         """The pieces that hold its value. Raises NotFoundError or InvalidArgumentError."""
         entry = manifest.entry(self.name, path)
-        own = Spec(self.variable.dtype, self.full_shape or self.variable._spec.shape)
+        own = Spec(self.variable.dtype, self.full_shape or self.variable.spec.shape)
         fits = compatible(own.shape, entry.shape) or (
             reshape and self.box is None and own.size == math.prod(entry.shape)
         )

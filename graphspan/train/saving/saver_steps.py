@@ -50,7 +50,7 @@ class SaverSteps:
         graph = self._graph
         with (
             graph.as_default(),
-            graph._scopes.set(devices=(), colocate=(), controls=(), arm=None, exact=True),
+            graph._scopes.set(devices=(), colocate=(), controls=(), region=None, exact=True),
             graph.name_scope(self._name),
         ):
             yield
@@ -156,7 +156,7 @@ class _Layout:
             tuple(item.name for item in items),
             tuple(item.box and tuple(item.box) for item in items),
             tuple(item.variable.dtype for item in items),
-            tuple(item.variable._spec.shape for item in items),
+            tuple(item.variable.spec.shape for item in items),
         )
         inputs = [self.path, self.manifest]
         with self._home(index):

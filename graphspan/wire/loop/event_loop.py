@@ -21,12 +21,12 @@ logger = logging.getLogger(__name__)
 _T = TypeVar("_T")
 
 # Runs on the loop, and yields each future that it has to wait for. It gets the future's result.
-Task = Generator[Future[Any], Any, _T]
+Coroutine = Generator[Future[Any], Any, _T]
 
 _LONGEST_SLEEP_S = 3600.0
 
 
-def wait_for(futures: Iterable[Future[Any]]) -> Task[list[Any]]:
+def wait_for(futures: Iterable[Future[Any]]) -> Coroutine[list[Any]]:
     """Return the results, or raise the first error."""
     results = []
     for future in futures:
@@ -34,8 +34,8 @@ def wait_for(futures: Iterable[Future[Any]]) -> Task[list[Any]]:
     return results
 
 
-def outcome_of(handler: Callable[..., _T | Task[_T]], *args: Any) -> Task[_T]:
-    """Call a function that either returns its result, or is a `Task` because it has to wait."""
+def outcome_of(handler: Callable[..., _T | Coroutine[_T]], *args: Any) -> Coroutine[_T]:
+    """Call a function that returns its result, or that is a `Coroutine` because it must wait."""
     result = handler(*args)
     return (yield from result) if isinstance(result, Generator) else result
 
@@ -74,26 +74,28 @@ class Loop:
         if len(self._deadlines) > 2 * len(self._timers):
             self._deadlines = sorted(entry for entry in self._deadlines if entry[1] in self._timers)
 
-    def spawn(self, task: Task[_T]) -> Future[_T]:
-        """Start `task` now. Only on the loop."""
+    def spawn(self, coroutine: Coroutine[_T]) -> Future[_T]:
+        """Start `coroutine` now. Only on the loop."""
         outcome: Future[_T] = Future()
-        self._resume(task, outcome, None)
+        self._resume(coroutine, outcome, None)
         return outcome
 
-    def _resume(self, task: Task[_T], outcome: Future[_T], done: Future[Any] | None) -> None:
+    def _resume(
+        self, coroutine: Coroutine[_T], outcome: Future[_T], done: Future[Any] | None
+    ) -> None:
         try:
             if done is None:
-                awaited = next(task)
+                awaited = next(coroutine)
             elif (error := done.exception()) is not None:
-                awaited = task.throw(error)
+                awaited = coroutine.throw(error)
             else:
-                awaited = task.send(done.result())
+                awaited = coroutine.send(done.result())
         except StopIteration as stop:
             outcome.set_result(stop.value)
         except Exception as error:
             outcome.set_exception(error)
         else:
-            awaited.add_done_callback(lambda f: self.call_soon(self._resume, task, outcome, f))
+            awaited.add_done_callback(lambda f: self.call_soon(self._resume, coroutine, outcome, f))
 
     def stop(self) -> None:
         """End the thread after the callbacks queued so far. Does not wait."""

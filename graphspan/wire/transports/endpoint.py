@@ -9,7 +9,7 @@ from collections.abc import Callable
 from graphspan.wire.address import Address
 from graphspan.wire.auth import handshake
 from graphspan.wire.framing.link import Link, ignore
-from graphspan.wire.loop.event_loop import Task
+from graphspan.wire.loop.event_loop import Coroutine
 from graphspan.wire.loop.socket_loop import SocketLoop
 from graphspan.wire.loop.threads import WorkThread
 from graphspan.wire.memory.pool import BufferPool
@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 _CLIENT_PATIENCE = 3
 
 
-class Station:
+class Endpoint:
     """Every link that it dials is closed once the other process is frozen or cut off."""
 
     def __init__(
@@ -52,11 +52,11 @@ class Station:
 
         return Listener(self._loop, address, self._token, wrap, self._timeout_s).address
 
-    def connect(self, address: Address, share: bool) -> Task[Link]:
+    def connect(self, address: Address, share: bool) -> Coroutine[Link]:
         """Open a link to another task. Raises what `dial` does."""
         return self._connect(address, share, heartbeat.OF_PEER)
 
-    def connect_to_master(self, address: Address) -> Task[Link]:
+    def connect_to_master(self, address: Address) -> Coroutine[Link]:
         """Open a link to the master. Raises what `dial` does."""
         return self._connect(address, True, heartbeat.OF_MASTER)
 
@@ -65,7 +65,7 @@ class Station:
         assert isinstance(link, Connection)
         self._watch(link, address, heartbeat.BY_MASTER)
 
-    def _connect(self, address: Address, share: bool, patience: int) -> Task[Link]:
+    def _connect(self, address: Address, share: bool, patience: int) -> Coroutine[Link]:
         timeout_s = min(self._timeout_s * patience / heartbeat.SLICES, handshake.TIMEOUT_S)
         # A thread for each attempt, so that a peer that does not answer delays no other.
         thread = WorkThread("graphspan-dialler")

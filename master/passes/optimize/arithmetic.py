@@ -60,9 +60,9 @@ def _drop_neutral_operand(node: Node, draft: Draft, specs: Specs) -> None:
 
 
 def _inner(node: Node, position: int, kind: type[Op], draft: Draft) -> Node | None:
-    """The source of an input, if it is a `kind` with one input, on this device and in this arm."""
+    """The source of an input, if it is a `kind` with one input, on this device, in this region."""
     source = draft.source(node.inputs[position])
-    beside = source.device == node.device and source.arm == node.arm
+    beside = source.device == node.device and source.region == node.region
     return source if type(source.op) is kind and beside and len(source.inputs) == 1 else None
 
 

@@ -65,7 +65,7 @@ def _needed_controls(
 
 def _is_needless_identity(node: Node, users: list[str | None], kept: Mapping[int, Node]) -> bool:
     source = kept[node.inputs[0][0]]
-    if node.controls or source.arm != node.arm or source.exact != node.exact:
+    if node.controls or source.region != node.region or source.exact != node.exact:
         return False
     return source.device == node.device if source.device else set(users) == {node.device}
 

@@ -11,7 +11,7 @@ _MAX_INHERITED_CONTROLS = 4
 
 
 class Draft:
-    """A replacement keeps the node's id, name, device, arm and `exact`, so its users stand."""
+    """A replacement keeps the node's id, name, device, region and `exact`, so its users stand."""
 
     def __init__(self, nodes: Sequence[Node]) -> None:
         self.nodes = {node.id: node for node in nodes}

@@ -32,7 +32,7 @@ def merge_duplicates(nodes: Sequence[Node]) -> list[Node]:
                 node.inputs,
                 frozenset(node.controls) if node.controls else None,
                 node.device,
-                node.arm,
+                node.region,
                 node.exact,
             )
             original = first.setdefault(key, node.id)

@@ -22,24 +22,24 @@ CONFIG = gs.ConfigProto(device_count={"CPU": 3}, operation_timeout_in_ms=60_000)
 
 
 @pytest.fixture
-def receipts(monkeypatch):
-    """Lets a sender be only one tensor ahead. Lists how many receipts each plan gets."""
+def acknowledgements(monkeypatch):
+    """Lets a sender be only one tensor ahead. Lists how many acknowledgements each plan gets."""
     counts = []
 
     def counting(partitions, new_ids):
-        paced = flow_control.pace_senders(partitions, new_ids)
-        before, after = (sum(len(own.nodes) for own in each) for each in (partitions, paced))
+        controlled = flow_control.add_flow_control(partitions, new_ids)
+        before, after = (sum(len(own.nodes) for own in each) for each in (partitions, controlled))
         counts.append((after - before) // 2)
-        return paced
+        return controlled
 
-    monkeypatch.setattr(planner, "pace_senders", counting)
+    monkeypatch.setattr(planner, "add_flow_control", counting)
     for name in ("MAX_BYTES_IN_FLIGHT", "SMALL_BYTES"):
         monkeypatch.setattr(flow_control, name, 0)
     monkeypatch.setattr(flow_control, "MIN_TENSORS_AHEAD", 1)
     return counts
 
 
-def test_random_graphs_finish_with_the_same_results(receipts):
+def test_random_graphs_finish_with_the_same_results(acknowledgements):
     traced = gs.RunOptions(trace_level=gs.RunOptions.FULL_TRACE)
     for seed in range(24):
         with gs.Graph().as_default():
@@ -51,11 +51,11 @@ def test_random_graphs_finish_with_the_same_results(receipts):
                 actual = session.run(graph.fetches, feeds, options, gs.RunMetadata())
         for got, want in zip(actual, graph.expected(feeds), strict=True):
             np.testing.assert_allclose(got, want, rtol=1e-7, atol=1e-9, err_msg=f"seed {seed}")
-    assert sum(receipts) > 24
+    assert sum(acknowledgements) > 24
 
 
 @pytest.mark.parametrize(("reverse", "expected"), [(False, 7), (True, 0)])
-def test_a_sender_waits_unless_its_last_tensor_is_needed_first(receipts, reverse, expected):
+def test_a_sender_waits_unless_its_last_tensor_is_needed_first(acknowledgements, reverse, expected):
     x = total = gs.placeholder(gs.float32, [2])
     with gs.device(DEVICES[0]):
         made = [x + n for n in range(2, 10)]
@@ -64,7 +64,7 @@ def test_a_sender_waits_unless_its_last_tensor_is_needed_first(receipts, reverse
             total = total + tensor
     with gs.Session(config=CONFIG) as session:
         assert session.run(total, {x: [0, 1]}).tolist() == [44, 53]
-    assert receipts == [expected]
+    assert acknowledgements == [expected]
 
 
 RELEASED = threading.Event()
@@ -85,7 +85,9 @@ class AwaitsRelease(WaitingOp):
 
 @pytest.mark.parametrize("in_a_branch", [False, True])
 @pytest.mark.parametrize("taken_first", [0, 3, 8])
-def test_a_sender_waits_only_for_what_comes_before_a_barrier(receipts, taken_first, in_a_branch):
+def test_a_sender_waits_only_for_what_comes_before_a_barrier(
+    acknowledgements, taken_first, in_a_branch
+):
     def barrier(value):
         if in_a_branch:
             return gs.cond(x[1] > 0, lambda: emit(AwaitsRelease(), value), lambda: value)
@@ -102,7 +104,7 @@ def test_a_sender_waits_only_for_what_comes_before_a_barrier(receipts, taken_fir
         total = sum(made[taken_first:], total)
     with gs.Session(config=CONFIG) as session:
         assert session.run([total, release], {x: [0, 1]})[0].tolist() == [44, 53]
-    assert receipts == [min(taken_first, 7)]
+    assert acknowledgements == [min(taken_first, 7)]
 
 
 def test_saving_and_restoring_are_no_barriers(tmp_path):

@@ -13,7 +13,7 @@ from graphspan.ops.base.core import Identity
 from graphspan.placement.rules.devices import DeviceSet
 from graphspan.protocol.codec import decode_nodes, encode_nodes
 from graphspan.protocol.settings import SessionSettings, device_name
-from graphspan.session.steps.signature import StepKind
+from graphspan.session.steps.signature import ResolvedSignature
 
 pytestmark = pytest.mark.usefixtures("fresh_graph")
 
@@ -26,7 +26,7 @@ def planner(**settings):
 def plan(fetches, feeds=(), **settings):
     graph, made = gs.get_default_graph(), planner(**settings)
     made.extend(decode_nodes(encode_nodes(op._as_node() for op in graph.get_operations())), True)
-    return made.plan(Signature(*StepKind(graph, fetches, feeds).signature))
+    return made.plan(Signature(*ResolvedSignature(graph, fetches, feeds).signature))
 
 
 def op_types(route):

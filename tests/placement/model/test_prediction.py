@@ -11,9 +11,9 @@ from support.described import Described, perceptron, worker, workers
 import graphspan as gs
 from graphspan.placement.model.hardware import STEP_S, Hardware
 from graphspan.placement.model.simulator import simulate
-from graphspan.placement.model.work import Job, Value, Work
+from graphspan.placement.model.work import Value, Work, WorkUnit
 from graphspan.placement.search.choose import search
-from graphspan.placement.search.evaluator import Judge
+from graphspan.placement.search.evaluator import Evaluator
 from graphspan.placement.search.problem import Problem
 
 
@@ -23,11 +23,11 @@ def test_the_simulator_overlaps_devices_and_sends_a_tensor_once():
     hardware.links = [[link] * 2] * 2
     values = [Value("a", 0, 100, 100), Value("b", 1, 50, 50)]
     jobs = [
-        Job("a", (4,), (), (0,)),
-        Job("b", (5,), (0,), (1,)),
-        Job("c", (6,), (0,)),
-        Job("d", (7,), (0,)),
-        Job("e", (1,), (1,)),
+        WorkUnit("a", (4,), (), (0,)),
+        WorkUnit("b", (5,), (0,), (1,)),
+        WorkUnit("c", (6,), (0,)),
+        WorkUnit("d", (7,), (0,)),
+        WorkUnit("e", (1,), (1,)),
     ]
     run = simulate(Work(jobs, values), hardware, [0, 1, 1, 0, 0], range(5))
     assert run.starts == [0, 7, 12, 4, 14]
@@ -40,12 +40,12 @@ def test_plans_are_close_to_the_best_of_all(objective):
     for rng in map(random.Random, range(12)):
         values = [Value(str(i), i, *[rng.randrange(30_000_000)] * 2) for i in range(8)]
         jobs = [
-            Job(str(i), (rng.uniform(1e-3, 1e-2),), tuple(rng.sample(range(i), i // 3)), (i,))
+            WorkUnit(str(i), (rng.uniform(1e-3, 1e-2),), tuple(rng.sample(range(i), i // 3)), (i,))
             for i in range(8)
         ]
         problem = Problem(Work(jobs, values), hardware, range(8), [(0, 1)] * 8)
-        judge = Judge(problem, objective, problem.limits())
-        best = min(judge.outcome([*w]).seconds for w in itertools.product((0, 1), repeat=8))
+        evaluator = Evaluator(problem, objective, problem.limits())
+        best = min(evaluator.outcome([*w]).seconds for w in itertools.product((0, 1), repeat=8))
         ratios.append(search(problem, objective).seconds / best)
     assert 1 <= statistics.fmean(ratios) < 1.05
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 import graphspan as gs
 from graphspan.master.placing import automatic
 from graphspan.placement.model.simulator import urgent_first
-from graphspan.placement.search.evaluator import Judge
+from graphspan.placement.search.evaluator import Evaluator
 
 ROWS = np.linspace(-1, 1, 32, dtype=np.float32).reshape(4, 8)
 
@@ -116,7 +116,7 @@ def test_results_do_not_depend_on_the_placement(program, seed, tmp_path, monkeyp
 
     def scatter(problem, objective, hint):
         where = problem.where([rng.choice(allowed) for allowed in problem.allowed])
-        found = Judge(problem, objective, problem.limits()).outcome(where)
+        found = Evaluator(problem, objective, problem.limits()).outcome(where)
         return found._replace(order=urgent_first(problem.work, problem.hardware, where))
 
     if seed is not None:

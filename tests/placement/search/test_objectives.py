@@ -177,7 +177,7 @@ def test_the_body_of_a_loop_is_cut_and_counted_as_often_as_it_runs():
 
 
 @pytest.mark.parametrize("objective", OBJECTIVES)
-def test_the_arm_of_a_branch_is_cut(objective):
+def test_the_region_of_a_branch_is_cut(objective):
     x, flag = gs.placeholder(gs.float32, [512, 512]), gs.placeholder(gs.bool, [])
     y = gs.cond(flag, lambda: gs.tanh(x @ x) + gs.tanh(gs.transpose(x) @ x), lambda: x)
     assert list(products(Described(workers(2), objective).explain(y)).values()) == [1, 1]

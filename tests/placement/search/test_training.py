@@ -16,7 +16,7 @@ def trainer(widths, rows, optimizer=gs.train.GradientDescentOptimizer):
     return x, optimizer(0.1).minimize(gs.reduce_mean(gs.square(layers[-1])))
 
 
-def homes(partitions):
+def locations(partitions):
     names = {variable.op.name for variable in gs.global_variables()}
     return {name: device for device, own in partitions.items() for name in own if name in names}
 
@@ -28,9 +28,9 @@ def test_initialising_puts_variables_where_the_training_step_wants_them(objectiv
     train = gs.train.AdamOptimizer().minimize(sum(map(gs.reduce_mean, ends)))
     gs.train.Saver()
     session = Described(workers(2), objective)
-    initialised = homes(session.plan(gs.global_variables_initializer()))
+    initialised = locations(session.plan(gs.global_variables_initializer()))
     assert initialised["a0/w"] == initialised["a1/w"] != initialised["b0/w"] == initialised["b1/w"]
-    assert homes(session.plan(train, {x: (512, 512)})) == initialised
+    assert locations(session.plan(train, {x: (512, 512)})) == initialised
     plan = session.explain(train)
     updates = [op for op in x.graph.get_operations() if op.type == "ApplyAdam"]
     assert len(updates) == 4
@@ -68,15 +68,15 @@ def test_variables_that_fit_nowhere_fail_when_they_are_initialised():
 def test_variables_stay_when_the_graph_grows():
     x, layers = perceptron([512] * 5, rows=512)
     session = Described(workers(2), "throughput")
-    before = homes(session.plan(gs.global_variables_initializer()))
+    before = locations(session.plan(gs.global_variables_initializer()))
     y = layers[-1]
     for _ in range(8):
         y = dense(y, 512)
     train = gs.train.MomentumOptimizer(0.1, 0.9).minimize(gs.reduce_sum(y))
-    after = homes(session.plan(gs.global_variables_initializer()))
+    after = locations(session.plan(gs.global_variables_initializer()))
     assert set(before.values()) == {worker(0), worker(1)}
     assert before.items() <= after.items()
-    assert homes(session.plan(train, {x: (512, 512)})) == after
+    assert locations(session.plan(train, {x: (512, 512)})) == after
 
 
 def test_joining_variables_that_are_already_apart_is_an_error():

@@ -8,7 +8,7 @@ import pytest
 
 import graphspan as gs
 from graphspan.session import in_process
-from graphspan.worker.runtime.run import Step
+from graphspan.worker.runtime.run import TaskStep
 
 MB = 10**6
 LIMITED, FREE = "/job:worker/task:0", "/job:free/task:0"
@@ -53,8 +53,8 @@ def test_live_tensors_add_up_and_dropped_ones_do_not(session):
 
 
 def test_a_refused_step_holds_nothing_once_its_client_knows(fresh_graph, monkeypatch):
-    fail, go_on = Step.fail, threading.Event()
-    monkeypatch.setattr(Step, "fail", lambda *args: (fail(*args), go_on.wait(60)))
+    fail, go_on = TaskStep.fail, threading.Event()
+    monkeypatch.setattr(TaskStep, "fail", lambda *args: (fail(*args), go_on.wait(60)))
     limited = functools.partial(in_process.Worker, memory_limit=5 * MB)
     monkeypatch.setattr(in_process, "Worker", limited)
     with gs.device("/cpu:1"):  # Its thread stalls just after it has reported.

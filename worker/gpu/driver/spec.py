@@ -25,9 +25,11 @@ def task_gpus(gpus: float, memory_limits: Sequence[float] | None) -> list[GpuSpe
     Each card is split into one part for each limit.
     """
     if not _is_number(gpus):
-        raise TypeError(f"a job's gpus must be a number; got {gpus!r}")
+        raise TypeError(f"an action's gpus must be a number; got {gpus!r}")
     if not 0 <= gpus < math.inf or (gpus > 1 and gpus % 1):
-        raise ValueError(f"a job's gpus must be a whole number or a fraction of one; got {gpus}")
+        raise ValueError(
+            f"an action's gpus must be a whole number or a fraction of one; got {gpus}"
+        )
     if memory_limits is None or memory_limits == ():
         return [GpuSpec(card, None, min(1.0, float(gpus))) for card in range(math.ceil(gpus))]
     if not isinstance(memory_limits, Sequence) or not all(map(_is_number, memory_limits)):
@@ -37,7 +39,7 @@ def task_gpus(gpus: float, memory_limits: Sequence[float] | None) -> list[GpuSpe
             f"gpu_memory_limits are in bytes, and each must be 1 MiB or more; got {memory_limits}"
         )
     if not gpus:
-        raise ValueError("gpu_memory_limits splits a job's GPUs, and it has none; set gpus=1")
+        raise ValueError("gpu_memory_limits splits an action's GPUs, and it has none; set gpus=1")
     return [GpuSpec(card, int(size)) for card in range(math.ceil(gpus)) for size in memory_limits]
 
 

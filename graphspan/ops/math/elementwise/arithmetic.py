@@ -112,7 +112,7 @@ def scalar_mul(scalar: Any, x: Any, name: str | None = None) -> Any:
         return map_values(lambda values: scalar_mul(scalar, values, name), x)
     with name_scope(name, "Mul", [scalar, x]) as scope:
         x, scalar = convert_alike(x=x, scalar=scalar)
-        check_rank(scalar._spec.shape, 0, "scalar")
+        check_rank(scalar.spec.shape, 0, "scalar")
         return emit(Mul(), scalar, x, name=scope)
 
 
@@ -251,7 +251,7 @@ def clip_by_value(t: Any, clip_value_min: Any, clip_value_max: Any, name: str | 
     with name_scope(name, "clip_by_value", [t, clip_value_min, clip_value_max]) as scope:
         x = convert_to_tensor(t, name="t")
         clipped = maximum(minimum(x, clip_value_max), clip_value_min, scope)
-        if not compatible(x._spec.shape, clipped._spec.shape):
+        if not compatible(x.spec.shape, clipped.spec.shape):
             raise ValueError(f"the bounds must broadcast to {x.shape}, not to {clipped.shape}")
         return clipped
 

@@ -79,4 +79,4 @@ def unbroadcast_pair(node: Operation, dx: Tensor, dy: Tensor) -> Gradients:
     x, y = node.inputs
     if x is y:
         return [dx, dy]
-    return [unbroadcast(dx, x, y._spec.shape), unbroadcast(dy, y, x._spec.shape)]
+    return [unbroadcast(dx, x, y.spec.shape), unbroadcast(dy, y, x.spec.shape)]

@@ -85,8 +85,8 @@ class SelectV2(Op):
         dx, dz = where_v2(condition, dy, 0), where_v2(condition, 0, dy)
         return [
             None,
-            unbroadcast(dx, x, condition._spec.shape, y._spec.shape),
-            unbroadcast(dz, y, condition._spec.shape, x._spec.shape),
+            unbroadcast(dx, x, condition.spec.shape, y.spec.shape),
+            unbroadcast(dz, y, condition.spec.shape, x.spec.shape),
         ]
 
 

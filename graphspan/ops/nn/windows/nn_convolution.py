@@ -35,7 +35,7 @@ def _apply(
         raise ValueError("a convolution needs an input and filters")
     with name_scope(name, default_name, operands) as scope:
         x, filters = convert_alike(input=operands[0], filter=operands[1])
-        check_rank(filters._spec.shape, rank + 2, "the filters")
+        check_rank(filters.spec.shape, rank + 2, "the filters")
         return function(
             x,
             filters if last else shapes.transpose(filters, [rank + 1, rank, *range(rank)]),
@@ -152,8 +152,8 @@ def depthwise_conv2d(
     window = strides, renamed("dilations", dilations, "rate", rate), padding, data_format
     with name_scope(name, "depthwise", [input, filter]) as scope:
         x, filters = convert_alike(input=input, filter=filter)
-        check_rank(filters._spec.shape, 4, "the filters")
-        measured, known = shapes.shape(filters), filters._spec.shape or (None,) * 4
+        check_rank(filters.spec.shape, 4, "the filters")
+        measured, known = shapes.shape(filters), filters.spec.shape or (None,) * 4
         dims = [measured[axis] if dim is None else dim for axis, dim in enumerate(known)]
         grouped = shapes.reshape(filters, [*dims[:2], 1, dims[2] * dims[3]])
         function = functools.partial(convolve, groups=known[2])

@@ -52,7 +52,7 @@ def _max_over_channels(x: Any, ksize: Any, strides: Any, padding: Any, name: str
         raise ValueError(f"to pool over channels, padding must be 'SAME' or 'VALID'; got {padding}")
     with name_scope(name, "MaxPool", [x]) as scope:
         x = convert_to_tensor(x, name="input")
-        check_rank(x._spec.shape, 4, "the input")
+        check_rank(x.spec.shape, 4, "the input")
         pooled = _pool_by(
             pool_max, 3, expand_dims(x, -1), window[1:], window[1:], padding, None, None
         )
