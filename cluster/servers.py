@@ -103,8 +103,8 @@ class WorkerServer:
             except OSError as error:
                 problem = str(error)
         raise errors.FailedPreconditionError(
-            message=f"{task} finds no port to listen on at {host}: {problem}.\n"
-            "  fix:        let worker_ports hold a free port for every task of a node."
+            message=f"{task} finds no port to listen on at {host}: {problem}.",
+            remedy="let worker_ports hold a free port for every task of a node.",
         )
 
     def _rejoin(self) -> None:

@@ -37,6 +37,11 @@ def clipped(name: str, limit: int = 120) -> str:
     return f"{name[:head]}…{name[len(name) - (limit - 1 - head) :]}"
 
 
+def with_remedy(problem: str, remedy: str | None) -> str:
+    """An error's text, with a last line that says what to do next."""
+    return problem if remedy is None else f"{problem}\n  fix:        {remedy}"
+
+
 def _scaled(value: float, units: Sequence[str]) -> str:
     for unit in units[:-1]:
         if value < 999.5:

@@ -2,6 +2,8 @@
 
 from typing import Any, ClassVar
 
+from graphspan._wording import with_remedy
+
 __all__ = [
     "ABORTED",
     "ALREADY_EXISTS",
@@ -62,24 +64,33 @@ class OpError(Exception):
     """A step or a request to the cluster failed.
 
     `op` is the `Operation` at fault and `node_def` its description; both are None when no single
-    node is to blame.
+    node is to blame. `remedy` says what to do next, or is None. `message` is the whole text, whose
+    last line gives that remedy.
     """
 
     error_code: ClassVar[int] = UNKNOWN
 
-    def __init__(self, node_def: Any = None, op: Any = None, message: str = "") -> None:
-        super().__init__(message)
+    def __init__(
+        self, node_def: Any = None, op: Any = None, message: str = "", *, remedy: str | None = None
+    ) -> None:
+        self.message = with_remedy(message, remedy)
+        super().__init__(self.message)
         self.node_def = node_def
         self.op = op
-        self.message = message
+        self.remedy = remedy
         # Masters and workers know a node only by its id. The session turns that into `op`.
         self._node_id: int | None = None
+
+    @property
+    def _problem(self) -> str:
+        """The message without the remedy."""
+        return self.message.removesuffix(with_remedy("", self.remedy))
 
     def __str__(self) -> str:
         return self.message
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (None, None, self.message)
+        return type(self), (None, None, self.message), {"remedy": self.remedy}
 
 
 class CancelledError(OpError):

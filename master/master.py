@@ -128,8 +128,8 @@ class Master:
     def _on_peer_lost(self, task: RemoteTask, peer: str, cause: str | None) -> None:
         error = errors.UnavailableError(
             message=f"{peer} is down or cut off: {task.name} lost its connection to it"
-            f"{f' ({cause})' if cause else ''}.\n"
-            "  fix:        run the step again once the task is back."
+            f"{f' ({cause})' if cause else ''}.",
+            remedy="run the step again once the task is back.",
         )
         self._plans.drop_where(lambda plan: peer in plan.peers.get(task, ()), error)
 

@@ -104,12 +104,12 @@ class Steps:
         }
 
         def reply() -> None:
-            code, text, node_id = encode_error(error)
+            code, text, remedy, node_id = encode_error(error)
             if late := ", ".join(task.name for task in stopping.values()):
                 text += f"\n  note:       {late} has not stopped yet, and may still run its part."
             stopping.clear()
             self._loop.cancel(timer)
-            step.client.send((FAILED, (code, text, node_id)))
+            step.client.send((FAILED, (code, text, remedy, node_id)))
 
         def confirm(answer: Future[Any]) -> None:
             if stopping.pop(answer, None) is not None and not stopping:
@@ -126,11 +126,11 @@ class Steps:
 
     def _time_out(self, step: Step) -> None:
         tasks = ", ".join(task.name for task in step.plan.tasks)
-        message = (
-            f"the step did not finish within its timeout, and was stopped on {tasks}.\n"
-            "  fix:        raise timeout_in_ms, or check that each while_loop ends."
+        error = errors.DeadlineExceededError(
+            message=f"the step did not finish within its timeout, and was stopped on {tasks}.",
+            remedy="raise timeout_in_ms, or check that each while_loop ends.",
         )
-        self.abort(step, errors.DeadlineExceededError(message=message))
+        self.abort(step, error)
 
     def _close(self, step: Step) -> None:
         del self.open[step.id]

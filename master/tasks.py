@@ -86,7 +86,7 @@ class RemoteTask:
         cause = self._failure or "the master has no connection to it"
         process = "" if self.pid is None else f" (pid {self.pid})"
         return errors.UnavailableError(
-            message=f"{self.name}{process} is down: {cause}.\n"
-            "  fix:        run the step again once the task is back. If it has restarted, first "
-            "restore the variables that it held."
+            message=f"{self.name}{process} is down: {cause}.",
+            remedy="run the step again once the task is back. If it has restarted, first "
+            "restore the variables that it held.",
         )

@@ -38,8 +38,9 @@ def up(
     if differences := _differences(started.description, request.description):
         raise errors.AlreadyExistsError(
             message=f"the cluster {name!r} is running at {started.target} with other "
-            f"{', '.join(differences)}, and was left as it is.\n  fix:        run "
-            f"`graphspan down {name}` first, which loses its variables, or choose another --name."
+            f"{', '.join(differences)}, and was left as it is.",
+            remedy="run "
+            f"`graphspan down {name}` first, which loses its variables, or choose another --name.",
         )
     return started
 
@@ -167,8 +168,8 @@ def _remove_recorded(record: Record) -> bool:
         records.forget(name)
         raise errors.FailedPreconditionError(
             message=f"the cluster {name!r} that was started from here is gone. Its Ray now has "
-            "another of that name, which was left as it is.\n  fix:        if that is to go too, "
-            f"run `graphspan down {name} --ray {started.ray}`."
+            "another of that name, which was left as it is.",
+            remedy=f"if that is to go too, run `graphspan down {name} --ray {started.ray}`.",
         ) from None
     except errors.UnavailableError:
         if _is_running(record) or record.host != socket.gethostname():

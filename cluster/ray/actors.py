@@ -49,15 +49,19 @@ class _Actor:
         try:
             importlib.import_module(module)
         except Exception as error:
+            cause = "\n" + "".join(traceback.format_exception(error, limit=-1)).rstrip()
+            remedy = None
             if isinstance(error, ModuleNotFoundError):
-                cause = (
-                    f"{error}.\n  fix:        give op_modules the path of the module's file or "
-                    "folder, and name what it imports in runtime_env."
+                cause, remedy = (
+                    f"{error}.",
+                    (
+                        "give op_modules the path of the module's file or folder, and name what it "
+                        "imports in runtime_env."
+                    ),
                 )
-            else:
-                cause = "\n" + "".join(traceback.format_exception(error, limit=-1)).rstrip()
             raise errors.FailedPreconditionError(
-                message=f"{self._name} cannot import the op module {module!r}: {cause}"
+                message=f"{self._name} cannot import the op module {module!r}: {cause}",
+                remedy=remedy,
             ) from None
 
     def failure(self) -> errors.OpError | None:

@@ -56,7 +56,7 @@ class _Launch:
             return {"refusal": str(error)}
         except Exception as error:
             if type(error).__name__ == "RuntimeEnvSetupError":
-                return {"error": (errors.FAILED_PRECONDITION, str(error), None)}
+                return {"error": encode_error(errors.FailedPreconditionError(message=str(error)))}
             slow = isinstance(error, TimeoutError) or "timed out" in str(error).lower()
             return {"failure": traceback.format_exc(), "slow": slow}
 

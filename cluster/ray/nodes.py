@@ -84,11 +84,11 @@ def check_installations(nodes: Sequence[RayNode]) -> dict[str, int]:
     if problems:
         raise errors.FailedPreconditionError(
             message=f"every node needs the same graphspan as this process, which has "
-            f"{ours['build']} in {ours['root']}:\n"
-            + "".join(f"  {problem}\n" for problem in problems)
-            + "  fix:        on those nodes, run `python -m pip install --force-reinstall X` with "
+            f"{ours['build']} in {ours['root']}:"
+            + "".join(f"\n  {problem}" for problem in problems),
+            remedy="on those nodes, run `python -m pip install --force-reinstall X` with "
             "that Python, where X is the wheel or the checkout that this graphspan came from. Or "
-            "let Ray ship the wheel: runtime_env={'py_modules': [X]}."
+            "let Ray ship the wheel: runtime_env={'py_modules': [X]}.",
         )
     return {node.id: found["cores"] for node, found in zip(nodes, theirs, strict=True)}
 

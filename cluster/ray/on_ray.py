@@ -61,9 +61,9 @@ def connect(request: Request) -> None:
         ) from None
     except OSError as error:
         raise errors.UnavailableError(
-            message=f"cannot reach Ray at {request.ray!r}: {error}\n"
-            "  fix:        run this on a node of a running Ray (`ray status` shows one), or use "
-            "a local cluster."
+            message=f"cannot reach Ray at {request.ray!r}: {error}",
+            remedy="run this on a node of a running Ray (`ray status` shows one), or use "
+            "a local cluster.",
         ) from None
 
 
@@ -163,10 +163,10 @@ class Deployment:
                     f"{', '.join(demands)} seem to fit, but Ray has not placed them together"
                 ]
                 raise errors.ResourceExhaustedError(
-                    message=f"Ray could not provide the tasks within {settings.timeout_s:g} s:\n"
-                    + "".join(f"  {line}\n" for line in lines)
-                    + "  fix:        ask for less, free or add nodes, or raise the timeout if "
-                    "nodes are on their way. Nothing stays reserved."
+                    message=f"Ray could not provide the tasks within {settings.timeout_s:g} s:"
+                    + "".join(f"\n  {line}" for line in lines),
+                    remedy="ask for less, free or add nodes, or raise the timeout if "
+                    "nodes are on their way. Nothing stays reserved.",
                 )
             time.sleep(_POLL_S)
         return group

@@ -33,15 +33,15 @@ def file_errors(action: str) -> Iterator[None]:
         yield
     except OSError as error:
         kind, fix = _MEANINGS.get(error.errno, (errors.UnknownError, "check the file system"))
-        raise kind(message=f"{action}: {error}.\n  fix:        {fix}.") from None
+        raise kind(message=f"{action}: {error}.", remedy=f"{fix}.") from None
 
 
 def unseen(who: str, path: str) -> errors.OpError:
     """The error for a checkpoint that is not on a shared file system."""
     return errors.NotFoundError(
         message=f"{who} cannot see the files of the checkpoint {path!r}: the path is not shared "
-        "by the client and all the tasks.\n  fix:        use a folder on a shared file system "
-        "that every host mounts at the same path."
+        "by the client and all the tasks.",
+        remedy="use a folder on a shared file system that every host mounts at the same path.",
     )
 
 

@@ -128,9 +128,9 @@ class Manifest(NamedTuple):
 
         close = difflib.get_close_matches(name, self.variables, cutoff=0)
         raise errors.NotFoundError(
-            message=f"Key {name} not found in checkpoint {path!r}. The closest are {close}.\n"
-            "  fix:        see train.list_variables(path); give the Saver a var_list without this "
-            "variable, or a dict from the saved names to variables."
+            message=f"Key {name} not found in checkpoint {path!r}. The closest are {close}.",
+            remedy="see train.list_variables(path); give the Saver a var_list without this "
+            "variable, or a dict from the saved names to variables.",
         )
 
     def overlaps(self, name: str, box: Box, path: str) -> list[Piece]:
@@ -140,8 +140,8 @@ class Manifest(NamedTuple):
         if sum(piece.box.meet(box).size for piece in pieces) != box.size:
             raise errors.NotFoundError(
                 message=f"the checkpoint {path!r} has only some parts of {name!r} "
-                f"{format_shape(entry.shape)}, and not all of {box}.\n"
-                "  fix:        save every part of the variable with one Saver."
+                f"{format_shape(entry.shape)}, and not all of {box}.",
+                remedy="save every part of the variable with one Saver.",
             )
         return pieces
 
@@ -150,9 +150,9 @@ def parse_manifest(data: bytes, path: str) -> Manifest:
     """Raises DataLossError, or UnimplementedError for a format that this version cannot read."""
     if data.endswith(_TENSORFLOW_MAGIC):
         raise errors.UnimplementedError(
-            message=f"{path!r} is a checkpoint of TensorFlow's, which graphspan cannot read.\n"
-            "  fix:        export the values from TensorFlow as NumPy arrays, and pass each to "
-            "Variable.load."
+            message=f"{path!r} is a checkpoint of TensorFlow's, which graphspan cannot read.",
+            remedy="export the values from TensorFlow as NumPy arrays, and pass each to "
+            "Variable.load.",
         )
     try:
         content = json.loads(data)
@@ -160,7 +160,8 @@ def parse_manifest(data: bytes, path: str) -> Manifest:
         if (version := _count(content["version"])) != VERSION:
             raise errors.UnimplementedError(
                 message=f"the checkpoint {path!r} has format version {version}, and this graphspan "
-                f"reads version {VERSION}.\n  fix:        upgrade graphspan."
+                f"reads version {VERSION}.",
+                remedy="upgrade graphspan.",
             )
         _require(re.fullmatch(ID_PATTERN, content["id"]), "its id is malformed")
         shards = tuple(Shard(_count(s["size"]), _extent(s["header"])) for s in content["shards"])
@@ -177,8 +178,8 @@ def parse_manifest(data: bytes, path: str) -> Manifest:
 def damaged(what: str, cause: str) -> errors.OpError:
     """The error for a file whose content is wrong."""
     return errors.DataLossError(
-        message=f"{what} is damaged: {cause}.\n"
-        "  fix:        restore an earlier checkpoint, or copy this one again."
+        message=f"{what} is damaged: {cause}.",
+        remedy="restore an earlier checkpoint, or copy this one again.",
     )
 
 

@@ -67,14 +67,16 @@ APPLY = 43  # request, whether to share memory, exported variables + a node, its
 END_STREAM = 44  # stream
 ITEM = 45  # request, an error or None + an element or the node's outputs, or nothing at the end
 
-EncodedError = tuple[int, str, int | None]
+EncodedError = tuple[int, str, str | None, int | None]
 
 _CLASSES = {kind.error_code: kind for kind in errors.OpError.__subclasses__()}
 
 
-def node_error(kind: type[errors.OpError], node_id: int, message: str) -> errors.OpError:
+def node_error(
+    kind: type[errors.OpError], node_id: int, message: str, remedy: str | None = None
+) -> errors.OpError:
     """An error that blames a node of the user's graph. The session adds the user's line."""
-    error = kind(message=message)
+    error = kind(message=message, remedy=remedy)
     error._node_id = node_id
     return error
 
@@ -82,14 +84,14 @@ def node_error(kind: type[errors.OpError], node_id: int, message: str) -> errors
 def encode_error(error: BaseException) -> EncodedError:
     """The wire form. Anything but an OpError is our own fault, and is logged as such."""
     if isinstance(error, errors.OpError):
-        return error.error_code, error.message, error._node_id
+        return error.error_code, error._problem, error.remedy, error._node_id
     if isinstance(error, MemoryError):
-        return errors.RESOURCE_EXHAUSTED, f"out of memory: {error}", None
+        return errors.RESOURCE_EXHAUSTED, f"out of memory: {error}", None, None
     logger.error("unexpected error", exc_info=error)
-    return errors.INTERNAL, f"{type(error).__name__}: {error}", None
+    return errors.INTERNAL, f"{type(error).__name__}: {error}", None, None
 
 
 def decode_error(encoded: Any) -> errors.OpError:
     """The reverse of `encode_error`."""
-    code, message, node_id = encoded
-    return node_error(_CLASSES.get(code, errors.UnknownError), node_id, message)
+    code, message, remedy, node_id = encoded
+    return node_error(_CLASSES.get(code, errors.UnknownError), node_id, message, remedy)

@@ -21,5 +21,6 @@ def lost_place(node_id: int, cause: str, task: str) -> errors.OpError:
         errors.FailedPreconditionError,
         node_id,
         f"the one-shot iterator has lost its place: {cause}, so the state on {task} is gone and "
-        "must be restored.\n  fix:        make a new iterator or session, and skip what was read.",
+        "must be restored.",
+        remedy="make a new iterator or session, and skip what was read.",
     )

@@ -22,7 +22,7 @@ def processes(target: str) -> Processes:
     try:
         pid, tasks, *_ = ask_once(target, (messages.STATUS, False), _STATUS_TIMEOUT_S)
     except errors.DeadlineExceededError as error:
-        raise errors.UnavailableError(message=error.message) from None
+        raise errors.UnavailableError(message=error._problem, remedy=error.remedy) from None
     return Processes(pid, {name: tuple(rest[:3]) for name, *rest in tasks})
 
 

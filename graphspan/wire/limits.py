@@ -14,5 +14,5 @@ MAX_STEPS = 4096
 def refusal(what: str, limit: int, fix: str) -> errors.OpError:
     """The error for going beyond a limit."""
     return errors.ResourceExhaustedError(
-        message=f"too many {what}: the limit is {limit:,}.\n  fix:        {fix}."
+        message=f"too many {what}: the limit is {limit:,}.", remedy=f"{fix}."
     )

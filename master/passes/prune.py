@@ -131,6 +131,6 @@ def _missing_feed(node: Node) -> errors.OpError:
     return node_error(
         errors.InvalidArgumentError,
         node.id,
-        f"You must feed a value for placeholder tensor {node.name!r}, which this step needs.\n"
-        f"  fix:        add a {node.outputs[0]} value for it to feed_dict.",
+        f"You must feed a value for placeholder tensor {node.name!r}, which this step needs.",
+        remedy=f"add a {node.outputs[0]} value for it to feed_dict.",
     )

@@ -156,9 +156,9 @@ class AutoPlacer:
             if self._devices.allows(node.device, device):
                 raise errors.UnavailableError(
                     message=f"{task_of(device)} has not reached the master since that started, "
-                    f"and may hold the shared variable {node.name!r}.\n"
-                    "  fix:        run the step again once the task is back, or rule the task out "
-                    "with a device for the variable, or with ConfigProto.device_filters."
+                    f"and may hold the shared variable {node.name!r}.",
+                    remedy="run the step again once the task is back, or rule the task out "
+                    "with a device for the variable, or with ConfigProto.device_filters.",
                 )
 
     def _place_whole_graph(self, locations: Mapping[int, str]) -> Mapping[int, str]:

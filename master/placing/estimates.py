@@ -133,8 +133,8 @@ class Estimator:
             node = by_name.get(owner)
             if node is None or not port.isdecimal() or int(port) >= len(node.outputs):
                 raise errors.InvalidArgumentError(
-                    message=f"AutoPlacement.max_shapes names {name!r}, which is not in the graph.\n"
-                    "  fix:        use the tensor itself as the key, such as model.inputs[name]."
+                    message=f"AutoPlacement.max_shapes names {name!r}, which is not in the graph.",
+                    remedy="use the tensor itself as the key, such as model.inputs[name].",
                 )
             static = node.outputs[int(port)].shape
             if static is not None and len(static) != len(shape):
@@ -142,7 +142,8 @@ class Estimator:
                     errors.InvalidArgumentError,
                     node.id,
                     f"AutoPlacement.max_shapes bounds {name!r} by {format_shape(shape)}, but its "
-                    f"shape is {format_shape(static)}.\n  fix:        bound each dimension.",
+                    f"shape is {format_shape(static)}.",
+                    remedy="bound each dimension.",
                 )
             bounds[node.id, int(port)] = tuple(shape)
         return bounds

@@ -80,8 +80,8 @@ def _conflict(node: Node, home: str, wanted: str) -> errors.OpError:
         errors.InvalidArgumentError,
         node.id,
         f"cannot place {node.label}: automatic placement has put its state on {home}, but it must "
-        f"now sit with a node on {wanted}.\n"
-        "  fix:        build the whole graph before the first step, give it a device, or close "
+        f"now sit with a node on {wanted}.",
+        remedy="build the whole graph before the first step, give it a device, or close "
         "the other sessions that use it and initialise it again. If it is older than the master's "
         "last restart, first clear it with Session.reset.",
     )

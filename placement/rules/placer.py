@@ -169,6 +169,6 @@ class _Placer:
             node.id,
             f"cannot place {node.label}: {cause}.\n"
             f"  requested:  {node.device or 'any device'}\n"
-            f"  available:  {self._devices}\n"
-            f"  fix:        {fix}.",
+            f"  available:  {self._devices}",
+            remedy=f"{fix}.",
         )

@@ -35,7 +35,9 @@ def shortage(problem: Problem, best: Outcome) -> errors.OpError:
     largest = sorted(items, key=lambda item: (-item[0], item[1]))[:_LARGEST]
     lines += [
         f"  largest:    {'; '.join(f'{name}, {size(nbytes)}' for nbytes, name in largest)}",
-        "  fix:        raise the memory_limit, add tasks, pin fewer nodes, or use smaller "
-        "batches or bounds.",
     ]
-    return errors.ResourceExhaustedError(message="\n".join(lines))
+    return errors.ResourceExhaustedError(
+        message="\n".join(lines),
+        remedy="raise the memory_limit, add tasks, pin fewer nodes, or use smaller "
+        "batches or bounds.",
+    )

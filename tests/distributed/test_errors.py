@@ -1,5 +1,6 @@
 """Bad input gets a typed error that names its cause, and the session goes on."""
 
+import pickle
 import socket
 import threading
 
@@ -28,6 +29,19 @@ def test_kernel_error_names_node_task_and_line_and_ends_the_step_everywhere(
     assert caught.value.op is picked.op
     for part in ["'lookup'", "/job:worker/replica:0/task:1", __file__, "picked = gs.gather("]:
         assert part in str(caught.value)
+
+
+def test_an_errors_remedy_crosses_processes_as_a_field_and_ends_its_message(cluster_session):
+    with gs.device(WORKER1):
+        variable = gs.Variable(0.0)
+    with pytest.raises(gs.errors.FailedPreconditionError) as caught:
+        cluster_session.run(variable)
+    for error in (caught.value, pickle.loads(pickle.dumps(caught.value))):
+        assert "initializer" in error.remedy
+        assert str(error) == error.message
+        assert error.message.count(error.remedy) == 1
+        assert error.message.splitlines()[-1].split(None, 1) == ["fix:", error.remedy]
+    assert gs.errors.NotFoundError(None, None, "no such thing").remedy is None
 
 
 def test_error_inside_a_loop_names_the_inner_node(cluster_session):

@@ -152,8 +152,9 @@ def explain(error: Exception, node: Node | None, device: str) -> errors.OpError:
     if isinstance(error, errors.OpError) and error._node_id is not None:
         return fresh(error)
     kind: type[errors.OpError]
+    cause, remedy = str(error), None
     if isinstance(error, errors.OpError):
-        kind = type(error)
+        kind, cause, remedy = type(error), error._problem, error.remedy
     elif isinstance(error, MemoryError):
         kind = errors.ResourceExhaustedError
     elif isinstance(error, ValueError | TypeError | IndexError | ArithmeticError):
@@ -161,15 +162,15 @@ def explain(error: Exception, node: Node | None, device: str) -> errors.OpError:
     else:
         kind = errors.InternalError
         logger.error("a kernel failed unexpectedly", exc_info=error)
-    cause = str(error).strip() or type(error).__name__
+    cause = cause.strip() or type(error).__name__
     if node is None:
-        return kind(message=f"a step failed on {device}: {cause}")
-    return node_error(kind, node.id, f"{node.label} failed on {device}: {cause}")
+        return kind(message=f"a step failed on {device}: {cause}", remedy=remedy)
+    return node_error(kind, node.id, f"{node.label} failed on {device}: {cause}", remedy)
 
 
 def fresh(error: errors.OpError) -> errors.OpError:
     """A copy to keep or to raise. An error that is both would hold its frames, and their arrays."""
-    copy = type(error)(message=error.message)
+    copy = type(error)(message=error._problem, remedy=error.remedy)
     copy._node_id = error._node_id
     return copy
 

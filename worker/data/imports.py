@@ -21,6 +21,7 @@ from graphspan.wire.framing.frames import Arrays, Message, ProtocolError
 from graphspan.wire.framing.link import Link
 from graphspan.wire.loop.event_loop import Coroutine, Loop
 from graphspan.wire.transports.in_memory import MemoryLink
+from graphspan.worker.codegen.kernels import fresh
 from graphspan.worker.data.exports import Exports, Ticket, in_one_piece
 from graphspan.worker.peers import Connect
 from graphspan.worker.waiting import Scope
@@ -61,7 +62,7 @@ class Imports:
         except errors.UnavailableError as error:
             # To end here would pass for the end of the data.
             while True:
-                yield errors.UnavailableError(message=error.message)
+                yield fresh(error)
         finally:
             if link is not None:
                 self._loop.call_soon(link.send, (messages.END_STREAM, stream))
@@ -142,6 +143,7 @@ class Imports:
     def _unavailable(self, task: str) -> errors.OpError:
         return errors.UnavailableError(
             message=f"{task} is down or cut off, and a pipeline on {self._exports.task} reads "
-            "from it.\n  fix:        once the task is back, run the iterator's initializer again; "
-            "a one-shot iterator needs a new session."
+            "from it.",
+            remedy="once the task is back, run the iterator's initializer again; "
+            "a one-shot iterator needs a new session.",
         )

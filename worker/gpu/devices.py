@@ -38,8 +38,9 @@ class Gpus:
             except RuntimeError as error:
                 self.close()
                 raise errors.FailedPreconditionError(
-                    message=f"cannot open {name}: {error}.\n  fix:        see with nvidia-smi "
-                    "whether the card is full or taken, or hide it with CUDA_VISIBLE_DEVICES."
+                    message=f"cannot open {name}: {error}.",
+                    remedy="see with nvidia-smi "
+                    "whether the card is full or taken, or hide it with CUDA_VISIBLE_DEVICES.",
                 ) from None
             self._keys.append(key)
             self._by_name[name] = _open[key]

@@ -40,9 +40,9 @@ class Budget:
             raise errors.ResourceExhaustedError(
                 message=f"{self._task} would hold {needed:,} bytes of tensors, "
                 f"{needed - self._limit_bytes:,} over its memory_limit; "
-                f"the largest has {max([nbytes, *sizes]):,}.\n"
-                "  fix:        use smaller batches, free variables, spread the graph over more "
-                "tasks (AutoPlacement), or raise the limit."
+                f"the largest has {max([nbytes, *sizes]):,}.",
+                remedy="use smaller batches, free variables, spread the graph over more "
+                "tasks (AutoPlacement), or raise the limit.",
             )
 
     def hold(self, step_id: int | None, arrived: bool, *values: Any) -> None:

@@ -210,5 +210,5 @@ class Variable:
 
     def _error(self, kind: type[errors.OpError], problem: str, fix: str) -> errors.OpError:
         name = self._node.name
-        message = f"the variable {name!r} on {self._store.task} {problem}.\n  fix:        {fix}."
-        return node_error(kind, self._node.id, message)
+        message = f"the variable {name!r} on {self._store.task} {problem}."
+        return node_error(kind, self._node.id, message, f"{fix}.")

@@ -74,8 +74,8 @@ class PythonCode:
                 except BaseException as error:
                     raise self._error(
                         errors.FailedPreconditionError,
-                        f"its function cannot be loaded there: {_summary(error)}.\n"
-                        f"  fix:        {_loading_fix(error)}.",
+                        f"its function cannot be loaded there: {_summary(error)}.",
+                        f"{_loading_fix(error)}.",
                     ) from None
             return self._function
 
@@ -113,12 +113,15 @@ class PythonCode:
             )
 
     def _invalid(self, problem: str, fix: str) -> errors.OpError:
-        return self._error(errors.InvalidArgumentError, f"{problem}.\n  fix:        {fix}.")
+        return self._error(errors.InvalidArgumentError, f"{problem}.", f"{fix}.")
 
-    def _error(self, kind: type[errors.OpError], cause: str) -> errors.OpError:
+    def _error(
+        self, kind: type[errors.OpError], cause: str, remedy: str | None = None
+    ) -> errors.OpError:
         message = f"{self._node.label} failed on {self._task}: {cause}"
         # Text from the user's code may hold surrogates, which no message can carry.
-        return node_error(kind, self._node.id, message.encode(errors="backslashreplace").decode())
+        message = message.encode(errors="backslashreplace").decode()
+        return node_error(kind, self._node.id, message, remedy)
 
 
 def refusal(node: Node, task: str) -> errors.OpError:
@@ -126,8 +129,8 @@ def refusal(node: Node, task: str) -> errors.OpError:
     return node_error(
         errors.PermissionDeniedError,
         node.id,
-        f"{node.label} would run Python code on {task}, which does not allow that.\n"
-        "  fix:        build the computation from ops, or start the cluster with "
+        f"{node.label} would run Python code on {task}, which does not allow that.",
+        remedy="build the computation from ops, or start the cluster with "
         "allow_py_func=True (--allow-py-func).",
     )
 

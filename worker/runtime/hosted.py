@@ -120,8 +120,8 @@ class HostedNodes:
             raise _error(
                 errors.FailedPreconditionError,
                 node,
-                f"the iterator is not initialised{self.loss}.\n"
-                "  fix:        run its initializer first, and again after its task has restarted.",
+                f"the iterator is not initialised{self.loss}.",
+                "run its initializer first, and again after its task has restarted.",
             )
         alarm = Alarm(self._host.loop, step)
         try:
@@ -211,5 +211,7 @@ def _start(
     return pipeline
 
 
-def _error(kind: type[errors.OpError], node: Node, cause: str) -> errors.OpError:
-    return node_error(kind, node.id, f"{node.label} failed on {node.device}: {cause}")
+def _error(
+    kind: type[errors.OpError], node: Node, cause: str, remedy: str | None = None
+) -> errors.OpError:
+    return node_error(kind, node.id, f"{node.label} failed on {node.device}: {cause}", remedy)

@@ -90,12 +90,13 @@ class Runner:
             try:
                 yield stack.enter_context(Session(target, model.graph, self.config))
             except errors.InvalidArgumentError as error:
-                problem = f"the model cannot take these inputs: {_in_model_terms(error)}"
+                problem = f"the model cannot take these inputs: {_in_model_terms(error.message)}"
                 raise model.mismatch(problem) from None
             except errors.ResourceExhaustedError as error:
-                fix = "  fix:        raise --memory-limit or --workers, or lower --batch-size."
-                problem = _in_model_terms(error, "fix:")
-                raise errors.ResourceExhaustedError(message=f"{problem}\n{fix}") from None
+                raise errors.ResourceExhaustedError(
+                    message=_in_model_terms(error._problem),
+                    remedy="raise --memory-limit or --workers, or lower --batch-size.",
+                ) from None
 
 
 def plan_of(session: Session, model: Model, batch: Mapping[str, Array]) -> Plan:
@@ -104,10 +105,10 @@ def plan_of(session: Session, model: Model, batch: Mapping[str, Array]) -> Plan:
     return session.explain(model.fetches, feeds)
 
 
-def _in_model_terms(error: errors.OpError, *dropped: str) -> str:
+def _in_model_terms(message: str) -> str:
     """The message without its line of Python, which here is never the user's."""
-    lines = str(error).splitlines()
-    return "\n".join(x for x in lines if not x.lstrip().startswith(("created at:", *dropped)))
+    lines = message.splitlines()
+    return "\n".join(x for x in lines if not x.lstrip().startswith("created at:"))
 
 
 def _target_of(name: str) -> str:

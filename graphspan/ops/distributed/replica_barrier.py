@@ -225,9 +225,9 @@ class Barrier:
             cause = f"{self._names(lost)} is lost" if lost else "not all replicas have started"
             raise errors.UnavailableError(
                 message=f"{cause}, so the update of global step {self.step}, which needs the chief "
-                f"and {rules.to_aggregate} gradients, cannot be made.\n"
-                "  fix:        start the clients again. With total_num_replicas above "
-                "replicas_to_aggregate, training outlasts the loss of a replica."
+                f"and {rules.to_aggregate} gradients, cannot be made.",
+                remedy="start the clients again. With total_num_replicas above "
+                "replicas_to_aggregate, training outlasts the loss of a replica.",
             )
         return False
 

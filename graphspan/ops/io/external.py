@@ -47,8 +47,8 @@ class ExternalConst(Op):
         except OSError as error:
             problem = f"can no longer be read ({error.strerror})"
         raise errors.DataLossError(
-            message=f"{self.path}, which holds weights of this graph, {problem}.\n"
-            "  fix:        import the model again, and keep its files while it is in use."
+            message=f"{self.path}, which holds weights of this graph, {problem}.",
+            remedy="import the model again, and keep its files while it is in use.",
         )
 
 

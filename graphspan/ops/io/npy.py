@@ -58,13 +58,13 @@ def _map(path: str) -> Array:
     except OSError as error:
         kind = errors.PermissionDeniedError if type(error) is PermissionError else None
         raise (kind or errors.NotFoundError)(
-            message=f"cannot open {path} ({error.strerror}).\n"
-            "  fix:        put the file where this task's host can read it."
+            message=f"cannot open {path} ({error.strerror}).",
+            remedy="put the file where this task's host can read it.",
         ) from None
     except (ValueError, EOFError) as error:
         raise errors.DataLossError(
-            message=f"{path} is not a whole .npy file of numbers ({error}).\n"
-            "  fix:        write it with numpy.save."
+            message=f"{path} is not a whole .npy file of numbers ({error}).",
+            remedy="write it with numpy.save.",
         ) from None
 
 

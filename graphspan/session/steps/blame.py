@@ -20,5 +20,6 @@ def blame(error: errors.OpError, graph: Graph) -> errors.OpError:
     if error._node_id is None or not 0 <= error._node_id < graph.version:
         return error
     node = graph._nodes[error._node_id]
-    summary, *details = error.message.split("\n")
-    return type(error)(node.node_def, node, "\n".join([summary, created_at(node), *details]))
+    summary, *details = error._problem.split("\n")
+    problem = "\n".join([summary, created_at(node), *details])
+    return type(error)(node.node_def, node, problem, remedy=error.remedy)

@@ -96,7 +96,8 @@ def _own_task(spec: ClusterSpec, job: str | None, index: int | None) -> str:
     if index is None or index not in indices:
         raise errors.InvalidArgumentError(
             message=f"the ClusterSpec has no task {index!r} in a job {job!r}: it has "
-            f"{_summary(spec)}.\n  fix:        check job_name and task_index."
+            f"{_summary(spec)}.",
+            remedy="check job_name and task_index.",
         )
     return task_name(job, index)
 

@@ -52,8 +52,8 @@ def get_checkpoint_state(
         [latest] = found[_LATEST]
     except (TypeError, ValueError, RecursionError):
         raise errors.DataLossError(
-            message=f"{path!r} is damaged: it does not name the latest checkpoint.\n"
-            f'  fix:        replace its content with one line, such as {_LATEST}: "model-100"'
+            message=f"{path!r} is damaged: it does not name the latest checkpoint.",
+            remedy=f'replace its content with one line, such as {_LATEST}: "model-100"',
         ) from None
     return CheckpointState(latest, found[_KEPT])
 

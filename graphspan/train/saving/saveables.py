@@ -39,8 +39,8 @@ class Saveable(NamedTuple):
                 self.variable.op,
                 f"cannot restore {self.variable.op.name!r}: the "
                 f"{'dtype' if fits else 'shape'} differs. The graph has {own}, and the checkpoint "
-                f"{path!r} has {self.name!r} as {Spec(entry.dtype, entry.shape)}.\n"
-                "  fix:        build the model as it was saved, or leave this variable out of "
+                f"{path!r} has {self.name!r} as {Spec(entry.dtype, entry.shape)}.",
+                remedy="build the model as it was saved, or leave this variable out of "
                 "the Saver's var_list.",
             )
         return manifest.overlaps(self.name, self.box or whole(entry.shape), path)

@@ -130,9 +130,10 @@ class SessionManager:
             while problem := self._try_to_finish(session):
                 if not patience.pause(problem):
                     raise errors.DeadlineExceededError(
-                        message=f"Session was not ready after waiting {max_wait_secs} s: {problem}."
-                        "\n  fix:        start the chief, and check that it builds the same "
-                        "variables on the same tasks."
+                        message=f"Session was not ready after waiting {max_wait_secs} s: "
+                        f"{problem}.",
+                        remedy="start the chief, and check that it builds the same "
+                        "variables on the same tasks.",
                     )
             return session
 

@@ -23,11 +23,11 @@ def load_cupy() -> Any:
         cupy.cuda.runtime.getDeviceCount()
         cupy.cuda.nvrtc.getVersion()
     except Exception as error:
-        raise errors.FailedPreconditionError(message=_advice(error)) from None
+        raise _refusal(error) from None
     return cupy
 
 
-def _advice(error: Exception) -> str:
+def _refusal(error: Exception) -> errors.OpError:
     cuda = driver_cuda_version() or _OLDEST_CUDA
     build = min(max(cuda, _OLDEST_CUDA), _NEWEST_CUDA)
     extra = (
@@ -42,7 +42,9 @@ def _advice(error: Exception) -> str:
         fix = f"uninstall every cupy package, then {extra}"
     if cuda < _OLDEST_CUDA:
         fix = f"update the driver, which has CUDA {cuda}; then {fix}"
-    return f"this host has a GPU, but CuPy {problem}.\n  fix:        {fix}."
+    return errors.FailedPreconditionError(
+        message=f"this host has a GPU, but CuPy {problem}.", remedy=f"{fix}."
+    )
 
 
 def driver_cuda_version() -> int | None:

@@ -5,6 +5,7 @@ import threading
 import weakref
 from typing import Any
 
+from graphspan import errors
 from graphspan.graph.op import Array
 from graphspan.worker.gpu.driver.spec import GpuSpec
 
@@ -40,7 +41,7 @@ class DeviceMemory:
         return int(self._pool.used_bytes())
 
     def allocate(self, size: int) -> Any:
-        """The allocator that CuPy calls. Raises MemoryError."""
+        """The allocator that CuPy calls. Raises ResourceExhaustedError."""
         try:
             return self._pool.malloc(size)
         except MemoryError:
@@ -53,10 +54,10 @@ class DeviceMemory:
         why = (
             ", but the rest is in pieces" if held + size > self.limit else ", but the card is full"
         )
-        raise MemoryError(
-            f"out of GPU memory: {size:,} more bytes are needed; {used:,} of {self.limit:,} are in "
-            f"use{'' if used + size > self.limit else why}.\n"
-            "  fix:        use smaller tensors, spread them over devices, or raise the limit."
+        raise errors.ResourceExhaustedError(
+            message=f"out of GPU memory: {size:,} more bytes are needed; {used:,} of "
+            f"{self.limit:,} are in use{'' if used + size > self.limit else why}.",
+            remedy="use smaller tensors, spread them over devices, or raise the limit.",
         )
 
     def inbound_array(self, shape: tuple[int, ...], dtype: Any) -> Array:
