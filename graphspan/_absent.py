@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-_PAGE = "docs/porting.md lists what is absent and what to use instead"
+_PAGE = "docs/guides/porting.md lists what is absent and what to use instead"
 
 # What to do instead, and the names that it is for, without the leading `tf.`.
 _ADVICE = {
@@ -30,7 +30,7 @@ _ADVICE = {
     "summaries are scalars and histograms": """
         summary.image summary.audio summary.text summary.tensor_summary""",
     "use TensorBoard's own reader": "train.summary_iterator",
-    "use a timeline; see docs/profiling.md": "profiler train.ProfilerHook",
+    "use a timeline; see docs/guides/profiling.md": "profiler train.ProfilerHook",
     "use map_fn": "vectorized_map",
     "use boolean_mask, gather and scatter_nd": "dynamic_partition dynamic_stitch",
     "use py_func": "py_function",

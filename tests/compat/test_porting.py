@@ -13,7 +13,7 @@ import graphspan as gs
 import graphspan.compat.v1 as tf
 from graphspan._absent import ABSENT
 
-PAGE = ROOT / "docs" / "porting.md"
+PAGE = ROOT / "docs" / "guides" / "porting.md"
 
 SCRIPT = '''"""Trains a model."""
 import graphspan.compat.v1 as tf
@@ -45,7 +45,7 @@ def test_an_absent_name_says_what_to_do(module):
         *parents, name = path.split(".")
         parent = functools.reduce(getattr, parents, module)
         assert not hasattr(parent, name), path
-        with pytest.raises(AttributeError, match=r"docs/porting\.md") as caught:
+        with pytest.raises(AttributeError, match=r"docs/guides/porting\.md") as caught:
             getattr(parent, name)
         assert advice in str(caught.value)
 

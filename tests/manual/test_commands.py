@@ -50,7 +50,7 @@ def test_a_command_for_an_operators_ray_is_well_formed(line):
     assert any(context.params.values())
 
 
-@pytest.mark.parametrize("name", ["clusters.md", "command-line.md"])
+@pytest.mark.parametrize("name", ["guides/clusters.md", "guides/command-line.md"])
 def test_every_flag_on_the_page_exists(name):
     commands = typer.main.get_command(app).commands.values()
     flags = {flag for command in commands for option in command.params for flag in option.opts}
@@ -59,7 +59,7 @@ def test_every_flag_on_the_page_exists(name):
 
 
 def test_the_cluster_file_is_read(tmp_path):
-    [text] = blocks("clusters.md", "yaml")
+    [text] = blocks("guides/clusters.md", "yaml")
     (tmp_path / "cluster.yaml").write_text(text)
     (tmp_path / "my_ops.py").touch()
     assert read_cluster_file(tmp_path / "cluster.yaml").jobs["worker"].memory_limit == 8 << 30

@@ -15,15 +15,15 @@ import graphspan as gs
 # What a block leaves to the reader, by its page and its first words: the code before it, and what
 # must hold after it.
 AROUND = {
-    ("clusters.md", "# my_ops.py"): (
-        "gs.config.experimental_connect_to_cluster('')",
+    ("guides/custom-ops.md", "# my_ops.py"): (
+        "",
         """
         x = gs.constant(2.0)
         y = power(x, 3)
         assert gs.Session().run([y, gs.gradients(y, x)[0]]) == [8, 12]
         """,
     ),
-    ("ops.md", "with gs.control_dependencies"): (
+    ("reference/ops.md", "with gs.control_dependencies"): (
         """
         loss = gs.reduce_sum(gs.layers.batch_normalization(gs.ones([4, 1]), training=True))
         optimizer = gs.train.GradientDescentOptimizer(0.1)
@@ -35,8 +35,8 @@ AROUND = {
         assert session.run("batch_normalization/moving_mean:0") > 0
         """,
     ),
-    ("onnx.md", "from graphspan.onnx"): ("", "assert outputs[0].tolist() == [11]"),
-    ("replicas.md", "cluster = gs.train.ClusterSpec"): (
+    ("guides/onnx.md", "from graphspan.onnx"): ("", "assert outputs[0].tolist() == [11]"),
+    ("guides/replicas.md", "cluster = gs.train.ClusterSpec"): (
         """
         gs.reset_default_graph()
         index = 0
@@ -49,7 +49,7 @@ AROUND = {
         """,
         "assert '/job:ps' in weights.device",
     ),
-    ("replicas.md", "def one_step"): (
+    ("guides/replicas.md", "def one_step"): (
         """
         gs.reset_default_graph()
         train, batches = build_model(), [7.0, 8.0]
@@ -57,11 +57,11 @@ AROUND = {
         """,
         "assert sess.run(weights) == 7",
     ),
-    ("replicas.md", "optimizer = gs.train.Sync"): (
+    ("guides/replicas.md", "optimizer = gs.train.Sync"): (
         "gs.reset_default_graph(); build_model(); is_chief = True",
         "assert isinstance(hooks[0], gs.train.SessionRunHook)",
     ),
-    ("replicas.md", "gs.summary.scalar"): (
+    ("guides/replicas.md", "gs.summary.scalar"): (
         """
         gs.reset_default_graph()
         build_model()
@@ -103,7 +103,8 @@ def test_each_context_belongs_to_one_block():
     [
         n
         for n in PAGES
-        if blocks(n, "python") and n not in ("README.md", "profiling.md", "replicas.md")
+        if blocks(n, "python")
+        and n not in ("README.md", "guides/profiling.md", "guides/replicas.md")
     ],
 )
 def test_the_page_runs(name, tmp_path):
@@ -117,11 +118,11 @@ def test_the_readme_prints_its_result_and_nothing_else(tmp_path):
 
 def test_the_page_on_replicas_runs_against_a_cluster(cluster, tmp_path, request):
     request.addfinalizer(lambda: cluster.free_variables(["weights_of_the_manual", "global_step"]))
-    run_page("replicas.md", tmp_path, GRAPHSPAN_TARGET=cluster.target)
+    run_page("guides/replicas.md", tmp_path, GRAPHSPAN_TARGET=cluster.target)
 
 
 def test_the_page_on_profiling_writes_pages_a_trace_and_a_cost_model(tmp_path):
-    run_page("profiling.md", tmp_path)
+    run_page("guides/profiling.md", tmp_path)
 
     # The weights, 512 x 512 float32, are all that goes between the two tasks.
     assert "<dd>1.05 MB</dd>" in (tmp_path / "step.html").read_text()

@@ -43,10 +43,9 @@ def test_the_files_that_a_page_names_exist(page):
     assert missing == []
 
 
-def test_the_readme_lists_every_page():
-    assert set(re.findall(r"\(docs/([\w-]+\.md)", prose(ROOT / "README.md"))) >= {*PAGES} - {
-        "README.md"
-    }
+def test_the_index_lists_every_page():
+    listed = set(re.findall(r"\]\(([\w/-]+\.md)\)", prose(PAGES["index.md"])))
+    assert listed == set(PAGES) - {"README.md", "index.md"}
 
 
 @each_page

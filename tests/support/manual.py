@@ -4,7 +4,11 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-PAGES = {page.name: page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+DOCS = ROOT / "docs"
+# By their paths below docs/, such as "guides/clusters.md".
+PAGES = {"README.md": ROOT / "README.md"} | {
+    page.relative_to(DOCS).as_posix(): page for page in sorted(DOCS.rglob("*.md"))
+}
 
 FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
 
