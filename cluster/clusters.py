@@ -8,7 +8,6 @@ from typing import Any, Self
 
 from graphspan import errors
 from graphspan.cluster import status
-from graphspan.cluster.history import remember_weakly
 from graphspan.cluster.launch.launching import Launcher
 from graphspan.cluster.launch.preflight import start_request
 from graphspan.cluster.spec.jobs import JobSpec
@@ -78,7 +77,6 @@ class _OwnedCluster:
         return f"<{type(self).__name__} {place}: {jobs}>"
 
     def _repr_html_(self) -> str:
-        remember_weakly(self)
         title = repr(self)[1:-1]
         if not self._finalizer.alive:
             return f"<p>{html.escape(title)}</p>"

@@ -1,8 +1,7 @@
 """The errors for TensorFlow names that graphspan does not have."""
 
-import sys
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import NoReturn
 
 _PAGE = "docs/guides/porting.md lists what is absent and what to use instead"
 
@@ -54,35 +53,16 @@ _ADVICE = {
 ABSENT = {name: advice for advice, names in _ADVICE.items() for name in names.split()}
 
 
-def _advice(path: str) -> str | None:
-    return ABSENT.get(path.removeprefix("graphspan.").removeprefix("compat.v1."))
-
-
 def explainer(module: str) -> Callable[[str], NoReturn]:
     """A `__getattr__` for a public module, whose AttributeError points to the porting page."""
 
     def explain(name: str) -> NoReturn:
-        missing, advice = (
-            f"module {module!r} has no attribute {name!r}",
-            _advice(f"{module}.{name}"),
-        )
-        if advice is not None:
+        missing = f"module {module!r} has no attribute {name!r}"
+        path = f"{module}.{name}".removeprefix("graphspan.").removeprefix("compat.v1.")
+        if advice := ABSENT.get(path):
             raise AttributeError(f"{missing}: {advice}. {_PAGE}")
         if name.startswith("_"):
             raise AttributeError(missing)
         raise AttributeError(f"{missing}. If it is TensorFlow's, {_PAGE}")
 
     return explain
-
-
-class _AbsentModules:
-    """The last finder on `sys.meta_path`: it explains `import graphspan.contrib` and the like."""
-
-    @staticmethod
-    def find_spec(name: str, path: Any = None, target: Any = None) -> None:
-        if name.startswith("graphspan.") and (advice := _advice(name)):
-            # Given `name=`, Python would replace this with its own error in a `from` import.
-            raise ModuleNotFoundError(f"No module named {name!r}: {advice}. {_PAGE}")
-
-
-sys.meta_path.append(_AbsentModules)

@@ -11,7 +11,6 @@ import ray
 
 from graphspan.cluster.ports import listening_error
 from graphspan.cluster.ray import actors
-from graphspan.cluster.ray.lean_ray import only_what_is_needed
 from graphspan.cluster.spec.request import Request, Started
 from graphspan.cluster.spec.settings import LOOPBACK, WILDCARD
 from graphspan.wire.address import Address
@@ -40,21 +39,20 @@ def start(request: Request, folder: Path, held: contextlib.ExitStack) -> Started
     for task in tasks:
         resources.update(actors.demand(task))
     resources.pop("GPU", None)
-    runtime_env = settings.runtime_env_over({})
-    with only_what_is_needed(len(tasks) + 1, bool(runtime_env)):
-        ray.init(
-            address="local",
-            # Logical CPUs, enough for every task however few cores there are.
-            num_cpus=resources.pop("CPU"),
-            num_gpus=request.host_gpus,
-            # Ray refuses a fraction here.
-            resources={name: math.ceil(amount) for name, amount in resources.items()},
-            runtime_env=runtime_env or None,
-            object_store_memory=_OBJECT_STORE_BYTES,
-            include_dashboard=False,
-            logging_level=logging.WARNING,
-            _temp_dir=str(folder / "ray"),
-        )
+    ray.init(
+        address="local",
+        # Logical CPUs, enough for every task however few cores there are.
+        num_cpus=resources.pop("CPU"),
+        num_gpus=request.host_gpus,
+        # Ray refuses a fraction here.
+        resources={name: math.ceil(amount) for name, amount in resources.items()},
+        runtime_env=settings.runtime_env_over({}) or None,
+        object_store_memory=_OBJECT_STORE_BYTES,
+        include_dashboard=False,
+        log_to_driver=False,
+        logging_level=logging.WARNING,
+        _temp_dir=str(folder / "ray"),
+    )
     setup = request.setup(wanted.host, master)
     handles = [actors.create_master(setup, tasks, started._asdict())]
     handles += [actors.create_worker(setup, task) for task in tasks]

@@ -1,7 +1,6 @@
 """Both ways to import, the errors for absent names, and a script's scaffolding."""
 
 import functools
-import importlib
 import subprocess
 import sys
 import warnings
@@ -81,10 +80,13 @@ def test_any_other_missing_name_points_to_the_page_too():
         "from graphspan.examples.tutorials.mnist import input_data",
     ],
 )
-def test_importing_an_absent_module_says_what_to_do(statement):
-    with pytest.raises(ImportError, match=r"porting\.md"):
+def test_importing_an_absent_module_names_it(statement):
+    with pytest.raises(ImportError, match=r"contrib|keras|examples"):
         exec(statement)
-    assert importlib.util.find_spec("graphspan.unheard_of") is None
+
+
+def test_importing_graphspan_leaves_the_import_system_alone():
+    assert not [finder for finder in sys.meta_path if finder.__module__.startswith("graphspan")]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 import sys
-from importlib import metadata
 from pathlib import Path
 
 import psutil
@@ -118,13 +117,6 @@ def test_every_socket_is_on_loopback_and_the_caller_has_no_ray(cluster):
     assert "127.0.0.1" in hosts
     assert hosts <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
     assert "ray" not in sys.modules
-
-
-def test_a_private_ray_runs_only_what_the_actors_need(cluster):
-    raylet = psutil.Process(cluster.master_pid).parent()
-    assert sorted(child.name() for child in raylet.parent().children()) == ["gcs_server", "raylet"]
-    agents = [child for child in raylet.children() if "agent" in str(child.cmdline()[:3]).lower()]
-    assert len(agents) == (0 if metadata.version("ray").startswith("2.61.") else 2)
 
 
 def test_a_crash_at_the_start_is_reported_with_what_the_process_said(tmp_path):

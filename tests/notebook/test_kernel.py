@@ -232,7 +232,7 @@ def test_a_cell_that_starts_a_cluster_ends_its_previous_one(kernel, runs):
             own = gs.LocalCluster({"worker": 1})
             session = gs.InteractiveSession(own.target)
             gs.Variable(gs.ones([1000, 1000])).initializer.run()
-            own
+            display(own)
         """)
         assert not psutil.wait_procs(previous, timeout=30)[1]
         previous = set(psutil.Process(kernel.pid).children(recursive=True)) - lasting
