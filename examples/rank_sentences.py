@@ -8,7 +8,7 @@ import argparse
 import numpy as np
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
-from tokenizers import Padding, Tokenizer
+from tokenizers import Tokenizer
 
 import graphspan as gs
 
@@ -27,8 +27,8 @@ SENTENCES = [
 def tokenize(texts: list[str]) -> dict[str, list[list[int]]]:
     """The model's inputs, padded to the longest text. One over 128 tokens is cut short."""
     tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-    tokenizer.padding = Padding()
-    encodings = tokenizer.compile().encode_batch(texts)
+    tokenizer.enable_padding()
+    encodings = tokenizer.encode_batch(texts)
     return {
         "input_ids": [encoding.ids for encoding in encodings],
         "attention_mask": [encoding.attention_mask for encoding in encodings],
