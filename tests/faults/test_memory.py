@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from support.clusters import PS, WORKER1
 from support.faults import pid_of
+from support.needs import missing
 
 import graphspan as gs
 
@@ -52,7 +53,7 @@ def test_a_small_dev_shm_limits_nothing():
     mount = "mount -t tmpfs -o size=64m none /dev/shm"
     private = ["unshare", "--mount", "sh", "-c"]
     if not shutil.which("unshare") or subprocess.run([*private, mount]).returncode:
-        pytest.skip("needs the right to make a mount namespace")
+        missing("needs the right to make a mount namespace")
     subprocess.run(
         [*private, f'{mount} && exec "$0" -c "$1"', sys.executable, SMALL_SHM], check=True
     )

@@ -3,7 +3,6 @@
 import pkgutil
 import re
 import runpy
-import string
 import warnings
 from pathlib import Path
 
@@ -18,6 +17,8 @@ from graphspan.onnx import backend
 NUMERIC = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "?bhiqBHIQefd"}
 # How many cases pass, by the first letter of their op.
 PASSING = {"a": 266, "bcd": 272, "efghijkl": 538, "mnopq": 228, "r": 269, "stuvwxyz": 313}
+_LINES = Path(__file__).with_name("known_failures.txt").read_text().splitlines()
+KNOWN = [line for line in _LINES if line and not line.startswith("#")]
 
 
 def is_numeric(case):
@@ -41,15 +42,20 @@ def failure(case):
     return None
 
 
+def modules_of(letters):
+    prefix = f"{node.__name__}."
+    modules = pkgutil.walk_packages(node.__path__, prefix)
+    return [m.name for m in modules if m.name.removeprefix(prefix)[0] in letters and not m.ispkg]
+
+
 def cases_of(letters, monkeypatch):
     """onnx makes an op's cases by running its module. That is slow, so run only these."""
     monkeypatch.setattr(node, "_NodeTestCases", [])
     monkeypatch.setattr(node, "_existing_names", {})
     monkeypatch.setattr(base, "process_snippet", lambda *_: None)  # Only for onnx's own manual.
-    for module in pkgutil.walk_packages(node.__path__, f"{node.__name__}."):
-        if module.name.removeprefix(f"{node.__name__}.")[0] in letters and not module.ispkg:
-            with warnings.catch_warnings(action="ignore"):
-                runpy.run_module(module.name)
+    for name in modules_of(letters):
+        with warnings.catch_warnings(action="ignore"):
+            runpy.run_module(name)
     return list(filter(is_numeric, node._NodeTestCases))
 
 
@@ -58,15 +64,20 @@ def cases_of(letters, monkeypatch):
 def test_no_fewer_node_cases_pass_than_before(letters, monkeypatch):
     cases = cases_of(letters, monkeypatch)
     failures = list(filter(None, map(failure, cases)))
-    lines = Path(__file__).with_name("known_failures.txt").read_text().splitlines()
-    known = "|".join(line for line in lines if line and not line.startswith("#"))
-    assert [text for text in failures if not re.match(f"test_({known}):", text)] == []
+    assert [text for text in failures if not re.match(f"test_({'|'.join(KNOWN)}):", text)] == []
     assert len(cases) - len(failures) >= PASSING[letters]
+    # A pattern that excuses only cases which pass would hide their next failure.
+    for pattern in KNOWN:
+        if any(re.fullmatch(f"test_{pattern}", case.name) for case in cases):
+            assert any(re.match(f"test_{pattern}:", text) for text in failures), pattern
 
 
-def test_the_parts_cover_every_op_and_add_up():
-    assert "".join(PASSING) == string.ascii_lowercase
-    assert sum(PASSING.values()) >= 1886
+def test_every_module_of_cases_is_in_one_part():
+    modules = [name for letters in PASSING for name in modules_of(letters)]
+    folder = Path(node.__path__[0])
+    files = [path for path in folder.rglob("*.py") if not path.name.startswith("_")]
+    expected = [".".join(path.relative_to(folder).with_suffix("").parts) for path in files]
+    assert sorted(name.removeprefix(f"{node.__name__}.") for name in modules) == sorted(expected)
 
 
 def test_the_backend_takes_inputs_in_every_standard_way():

@@ -11,7 +11,7 @@ import shutil
 import subprocess
 import sys
 
-import pytest
+from support.needs import missing
 
 from graphspan.cluster.spec.jobs import task_specs
 from graphspan.wire.address import Address
@@ -89,10 +89,10 @@ def network(heartbeat_timeout_s):
     libc = ctypes.CDLL(None)
     with contextlib.ExitStack() as stack:
         if not all(map(shutil.which, ("ip", "unshare", "nsenter"))):
-            pytest.skip("needs iproute2 and util-linux")
+            missing("needs iproute2 and util-linux")
         home = stack.enter_context(open("/proc/thread-self/ns/net"))
         if libc.unshare(_CLONE_NEWNET):
-            pytest.skip("needs the right to make network namespaces")
+            missing("needs the right to make network namespaces")
         stack.callback(libc.setns, home.fileno(), _CLONE_NEWNET)
         yield Network(heartbeat_timeout_s, stack)
 

@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 import psutil
-import pytest
+from support.needs import missing
 from support.rays import ROOT, is_gone
 
 from graphspan.cluster.launch.quiet import quiet_environment
@@ -29,12 +29,12 @@ sys.stdin.read()
 
 
 class Host:
-    """Skips the test if it cannot be made. Hosts that get `link`ed are made `beside` the first."""
+    """Ends the test if it cannot be made. Hosts that get `link`ed are made `beside` the first."""
 
     def __init__(self, stack, beside=None):
         for tool in ("unshare", "nsenter", "ip"):
             if shutil.which(tool, path=_PATH) is None:
-                pytest.skip(f"network namespaces need `{tool}`; install util-linux and iproute2")
+                missing(f"network namespaces need `{tool}`; install util-linux and iproute2")
         # Short, for the paths of Ray's sockets.
         self.folder = Path(tempfile.mkdtemp(prefix="h", dir="/tmp"))
         stack.callback(shutil.rmtree, self.folder, ignore_errors=True)
@@ -55,7 +55,7 @@ class Host:
         )
         stack.enter_context(holder)
         if (said := holder.stdout.readline()) != "ready\n":
-            pytest.skip(f"cannot make network namespaces here: {said}{holder.stdout.read()}")
+            missing(f"cannot make network namespaces here: {said}{holder.stdout.read()}")
         [self._init] = psutil.Process(holder.pid).children()
 
     def _enter(self, *namespaces):
@@ -67,7 +67,7 @@ class Host:
         pair = f"link add {ours} type veth peer name {theirs} netns {other._init.pid}"
         made = self._ip(pair)
         if made.returncode != 0:
-            pytest.skip(f"cannot make a veth pair here: {made.stderr}")
+            missing(f"cannot make a veth pair here: {made.stderr}")
         for host, device, own in ((self, ours, address), (other, theirs, other_address)):
             host._ip(f"address add {own}/24 dev {device}").check_returncode()
             host._ip(f"link set {device} up").check_returncode()

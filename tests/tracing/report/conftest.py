@@ -1,9 +1,9 @@
 """A real browser, which reaches no network."""
 
-import os
 import shutil
 
 import pytest
+from support.needs import missing
 
 
 # Playwright runs an event loop on this thread, which must be gone before other tests need it.
@@ -11,8 +11,7 @@ import pytest
 def browser():
     found = filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"]))
     if (executable := next(found, None)) is None:
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up("there is no chromium on PATH")
+        missing("there is no chromium on PATH")
     from playwright.sync_api import sync_playwright
 
     flags = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]

@@ -16,12 +16,37 @@ def benchmark(monkeypatch):
     return module
 
 
-def test_it_prints_each_ratio_with_its_target_and_copies_in_every_step(stand_in, benchmark, capsys):
-    assert benchmark.main(SMALL) in (0, 1)
+@pytest.mark.parametrize(
+    ("our_step_s", "our_copy_s", "code"), [(1.04, 1.2, 0), (1.06, 1.2, 1), (1.04, 1.3, 1)]
+)
+def test_its_verdict_follows_the_times(
+    stand_in, benchmark, monkeypatch, capsys, our_step_s, our_copy_s, code
+):
+    """Every program runs, and must agree with the others. Then each peer is given one second."""
+    measure = benchmark.median_times_s
+
+    def times(programs, steps):
+        ours = our_step_s if "graphspan" in programs else our_copy_s
+        return {name: ours if "graphspan" in name else 1.0 for name in measure(programs, steps)}
+
+    monkeypatch.setattr(benchmark, "median_times_s", times)
+    assert benchmark.main(SMALL) == code
     printed = capsys.readouterr().out
-    assert (printed.count("at most 1.05x"), printed.count("at least 80%")) == (1, 2)
+    assert f"{our_step_s:.2f}x  (at most 1.05x)" in printed
+    assert printed.count(f"{1 / our_copy_s:.0%}  (at least 80%)") == 2
     # From pinned memory, from the variable and from the feed.
     assert stand_in["uploads_bytes"] == 3 * (benchmark.WARM_UP_STEPS + 1) << 20
+
+
+def test_it_stops_if_the_systems_disagree(stand_in, benchmark, monkeypatch):
+    train = benchmark.graphspan_training
+    monkeypatch.setattr(
+        benchmark,
+        "graphspan_training",
+        lambda initial, cleanup: train([2 * weights for weights in initial], cleanup),
+    )
+    with pytest.raises(RuntimeError, match="different results"):
+        benchmark.main(SMALL)
 
 
 def test_without_a_gpu_it_reports_no_figure(stand_in, benchmark, monkeypatch, capsys):
