@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint wheel-demo bench bench-gpu fuzz soak clean
+.PHONY: demo test test-slow lint docs wheel-demo bench bench-gpu fuzz soak clean
 
 demo: .venv/.examples
 	$(BIN)/python examples/train_digits.py
@@ -17,6 +17,11 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict -p graphspan
 	$(BIN)/lint-imports
+
+# Every warning fails the build: a broken link or anchor, or a page that docs/index.md leaves out.
+docs: .venv/.docs
+	$(BIN)/python -m sphinx --quiet --fresh-env --fail-on-warning docs build/docs
+	@echo "The manual is at build/docs/index.html"
 
 # Runs the demo as a user of the wheel would: outside the checkout, beside a worker.py of their own.
 wheel-demo: .venv/.dev
@@ -49,7 +54,7 @@ soak: .venv/.dev
 	$(BIN)/python -m benchmarks.soak $(ARGS)
 
 clean:
-	rm -rf .venv build dist graphspan.egg-info
+	rm -rf .venv build dist graphspan.egg-info docs/reference/generated
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \

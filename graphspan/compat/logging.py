@@ -70,7 +70,7 @@ def log_if(level: int, msg: object, condition: object, *args: object) -> None:
 
 
 def log_every_n(level: int, msg: object, n: int, *args: object) -> None:
-    """`log`, at the first call from this line and then at every `n`th."""
+    """`log`, at the first call from this line and then once in every `n` calls."""
     if _earlier_calls() % n == 0:
         log(level, msg, *args, stacklevel=3)
 
