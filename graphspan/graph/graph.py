@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from graphspan.graph.device_spec import DeviceSpec
 from graphspan.graph.graph_def import GraphDef
 from graphspan.graph.indexed_slices import IndexedSlices
+from graphspan.graph.inference import infer_outputs as infer_outputs
 from graphspan.graph.names import NameTable, check_name
 from graphspan.graph.op import Op
 from graphspan.graph.region import scopes_of, sees
@@ -287,12 +288,6 @@ class Graph:
         """Put new variables in a named container, which `Session.reset` can clear on its own."""
         with self._scopes.set(container=container_name):
             yield container_name
-
-
-def infer_outputs(op: Op, inputs: Sequence[Spec]) -> list[Spec]:
-    """The op's shape rule, always as a list."""
-    specs = op.infer(*inputs)
-    return [specs] if isinstance(specs, Spec) else list(specs)
 
 
 def _infer(op: Op, inputs: Sequence[Tensor], name: str) -> list[Spec]:

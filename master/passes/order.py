@@ -6,14 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from graphspan import errors
 from graphspan.graph.node import Node, RegionId
-from graphspan.ops.control.control_flow import Exit, If, Merge, While
+from graphspan.placement.rules.kinds import OWNERS, RESULTS
 from graphspan.protocol.messages import node_error
 
 # The ordered nodes of each region, and under None those of the top level.
 Blocks = dict[RegionId | None, list[Node]]
-
-# The ops that own regions, and those that carry an owner's results out of them.
-OWNERS, RESULTS = (If, While), (Merge, Exit)
 
 
 def order(nodes: Sequence[Node], turns: Mapping[str, int] | None = None) -> Blocks:

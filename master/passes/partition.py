@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from graphspan.graph.node import Node, Ref, RegionId
 from graphspan.graph.region import BODY, CONDITION, ELSE, THEN
 from graphspan.master.passes.counting import counting_nodes
-from graphspan.master.passes.order import OWNERS, Blocks
+from graphspan.master.passes.order import Blocks
 from graphspan.ops.control.control_flow import If, LoopCond, Merge, NextIteration, While
+from graphspan.placement.rules.kinds import OWNERS
 from graphspan.protocol.partition import Partition, Recv, Send
 
 _CONTROL = -1  # In place of an output's index.

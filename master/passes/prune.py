@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from graphspan import errors
 from graphspan.graph.node import Node, Ref
-from graphspan.master.passes.order import RESULTS
 from graphspan.master.passes.pipelines import embed_pipeline
 from graphspan.ops.base.core import NoOp, Placeholder
 from graphspan.ops.control.control_flow import LoopCond, NextIteration
 from graphspan.ops.io.iterators import StartPipeline
+from graphspan.placement.rules.kinds import RESULTS
 from graphspan.protocol.messages import node_error
 from graphspan.protocol.partition import Feed, Fetch
 

@@ -5,7 +5,6 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from graphspan.graph.node import Node, RegionId
 from graphspan.graph.op import Op
-from graphspan.master.passes.order import RESULTS
 from graphspan.ops.indexing.gathering import (
     Gather,
     GatherFromVariable,
@@ -13,6 +12,7 @@ from graphspan.ops.indexing.gathering import (
     GatherNdFromVariable,
 )
 from graphspan.ops.state.variable_ops import ReadVariable, Snapshot, VariableOp
+from graphspan.placement.rules.kinds import RESULTS
 from graphspan.protocol.partition import Fetch
 
 _ALL = -1  # Every bit is set.

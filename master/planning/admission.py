@@ -3,12 +3,8 @@
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from graphspan.graph.node import Node
 from graphspan.master.planning.routes import Route
-from graphspan.ops.base.waiting import BlockingOp, WaitingOp
-from graphspan.ops.distributed.replica_barrier import Rules
-from graphspan.ops.distributed.replicas import Arrive
-from graphspan.ops.io.checkpoints import RestoreShard, SaveShard
+from graphspan.placement.rules.kinds import may_wait_for_others, steps_that_meet
 from graphspan.protocol.partition import Recv
 from graphspan.wire.limits import MAX_STEPS
 
@@ -17,7 +13,7 @@ MAX_BYTES_IN_FLIGHT = 256 << 20
 # Enough for the stages of a pipeline to overlap, however large its tensors. A longer one gets a
 # step for each device.
 MIN_STEPS_IN_FLIGHT = 4
-# A guess, for what has no static shape.
+# What a tensor with no static size counts as. It errs high, since too low a guess costs memory.
 UNKNOWN_BYTES = 8 << 20
 
 
@@ -83,18 +79,7 @@ def window_for(routes: Collection[Route]) -> Window | None:
     most = min([MAX_STEPS, *(route.max_steps for route in routes if route.max_steps)])
     if most == MAX_STEPS and not unknown and nbytes * MAX_STEPS <= MAX_BYTES_IN_FLIGHT:
         return None
-    together = max(map(_steps_that_meet, filter(may_wait_for_others, nodes)), default=1)
+    together = max(map(steps_that_meet, filter(may_wait_for_others, nodes)), default=1)
     if together >= MAX_STEPS:
         return None
     return Window(nbytes, unknown, len(partitions), most, together)
-
-
-def _steps_that_meet(node: Node) -> int:
-    """One client may give all the gradients of an update, each from a step of its own."""
-    return Rules(*node.op.rules).to_aggregate if isinstance(node.op, Arrive) else MAX_STEPS
-
-
-def may_wait_for_others(node: Node) -> bool:
-    """Whether it may wait for work that no edge names, which must then never be held back."""
-    only_blocks = isinstance(node.op, BlockingOp | SaveShard | RestoreShard)
-    return isinstance(node.op, WaitingOp) and not only_blocks

@@ -15,13 +15,9 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from graphspan.graph.node import Node, RegionId
-from graphspan.master.planning.admission import (
-    MAX_BYTES_IN_FLIGHT,
-    UNKNOWN_BYTES,
-    may_wait_for_others,
-)
-from graphspan.ops.control.control_flow import If, While
+from graphspan.master.planning.admission import MAX_BYTES_IN_FLIGHT, UNKNOWN_BYTES
 from graphspan.ops.state.variable_ops import ReadVariable
+from graphspan.placement.rules.kinds import OWNERS, may_wait_for_others
 from graphspan.protocol.partition import Partition, Recv, Send, carried_name
 from graphspan.wire.memory.pool import SMALL_BYTES
 
@@ -131,7 +127,7 @@ class _DryRun:
         self._left = {device: collections.deque(nodes) for device, nodes in blocks.items()}
         self._made = made
         self._absent = collections.Counter(
-            node.id for own in blocks.values() for node in own if isinstance(node.op, If | While)
+            node.id for own in blocks.values() for node in own if isinstance(node.op, OWNERS)
         )
         self._entered: set[tuple[int, str]] = set()
         self._sent: set[int] = set()
@@ -152,7 +148,7 @@ class _DryRun:
         if not (left := self._left[device]) or left[0].id in self._barriers:
             return False
         node = left[0]
-        if isinstance(node.op, If | While):
+        if isinstance(node.op, OWNERS):
             if (node.id, device) not in self._entered:
                 self._entered.add((node.id, device))
                 self._absent[node.id] -= 1

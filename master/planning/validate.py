@@ -5,15 +5,15 @@ from collections.abc import Hashable, Sequence
 
 from graphspan import errors
 from graphspan.graph.device_spec import DeviceSpec
-from graphspan.graph.graph import infer_outputs
+from graphspan.graph.inference import infer_outputs
 from graphspan.graph.node import MAX_NESTING, Node, Ref
 from graphspan.graph.types.spec import Spec, compatible
-from graphspan.master.passes.order import RESULTS
 from graphspan.master.passes.prune import Signature
 from graphspan.ops.base.core import Const
 from graphspan.ops.control.control_flow import If, Merge, While
 from graphspan.ops.math.elementwise.base import Elementwise
 from graphspan.ops.state.variable_ops import VariableOp
+from graphspan.placement.rules.kinds import RESULTS
 from graphspan.wire import limits
 
 # A shape rule makes at least this many specs, so the attribute is checked before the rule runs.

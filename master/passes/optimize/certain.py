@@ -7,6 +7,7 @@ are inferred again, from constants and from feeds, which the client checks.
 
 from collections.abc import Iterable, Sequence
 
+from graphspan.graph.inference import try_infer
 from graphspan.graph.node import Node, Ref
 from graphspan.graph.types.spec import Spec
 from graphspan.master.passes.optimize.kinds import IDENTITIES
@@ -76,9 +77,5 @@ def certain_specs(nodes: Sequence[Node], wanted: Iterable[Ref]) -> dict[Ref, Spe
 def _infer(node: Node, inputs: list[Spec]) -> Spec:
     if type(node.op) in IDENTITIES:
         return inputs[0]
-    try:
-        spec = node.op.infer(*inputs)
-    except (TypeError, ValueError, IndexError, ArithmeticError):
-        return Spec(node.outputs[0].dtype, None)  # The kernel will say so, if it is reached.
-    assert isinstance(spec, Spec)
-    return spec
+    specs = try_infer(node.op, inputs)
+    return specs[0] if specs else Spec(node.outputs[0].dtype, None)

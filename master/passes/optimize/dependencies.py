@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 
 from graphspan.graph.node import Node, Ref
 from graphspan.master.passes.optimize.kinds import IDENTITIES, fetched_ids
-from graphspan.master.passes.order import OWNERS
 from graphspan.ops.base.core import NoOp
+from graphspan.placement.rules.kinds import OWNERS
 
 # A NoOp hands on no more control edges than this, or they would pile up along a chain of groups.
 _MAX_HANDED_ON = 16
