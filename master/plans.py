@@ -12,7 +12,6 @@ from graphspan.master.planning.admission import window_for
 from graphspan.master.planning.planner import Planner
 from graphspan.master.planning.routes import Route
 from graphspan.master.tasks import RemoteTask
-from graphspan.ops.state.variable_ops import VariableOp
 from graphspan.protocol.one_shots import one_shot_iterators
 from graphspan.protocol.settings import MeasuredCosts, SessionSettings
 
@@ -28,7 +27,7 @@ def _variable_devices(routes: Iterable[Route]) -> list[tuple[int, str]]:
         for route in routes
         for device, nodes in route.plan.partitions
         for node in nodes
-        if isinstance(node.op, VariableOp)
+        if node.op.is_variable
     ]
 
 

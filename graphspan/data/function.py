@@ -15,7 +15,6 @@ from graphspan.graph.user_code import warn
 from graphspan.ops.base.core import convert_to_tensor, emit, identity
 from graphspan.ops.io.datasets import DatasetArgument, DatasetFunction
 from graphspan.ops.io.iterators import InputOp
-from graphspan.ops.state.variable_ops import VariableOp
 
 
 class Traced(NamedTuple):
@@ -54,7 +53,7 @@ def trace(function: Callable[..., Any], role: str, element: ElementType) -> Trac
     for node in inside:
         _check(node, inside, role)
     outer = dict.fromkeys(t for node in inside for t in node.inputs if t.op not in inside)
-    variables = [tensor for tensor in outer if isinstance(tensor.op._op, VariableOp)]
+    variables = [tensor for tensor in outer if tensor.op._op.is_variable]
     if asker := next((node for node in inside if node.device and not node._colocate), None):
         warn(
             f"{asker.name!r} runs on its pipeline's device, not on {asker.device}; "
@@ -64,7 +63,7 @@ def trace(function: Callable[..., Any], role: str, element: ElementType) -> Trac
     return Traced(
         (region.owner._id, _refs(parameters), _refs(results), effects),
         structure.from_tensors(outline, results),
-        [Argument(tensor, False) for tensor in outer if not isinstance(tensor.op._op, VariableOp)],
+        [Argument(tensor, False) for tensor in outer if not tensor.op._op.is_variable],
         variables,
     )
 

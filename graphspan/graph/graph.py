@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from graphspan.graph.device_spec import DeviceSpec
 from graphspan.graph.graph_def import GraphDef
 from graphspan.graph.indexed_slices import IndexedSlices
-from graphspan.graph.inference import infer_outputs as infer_outputs
+from graphspan.graph.inference import infer_outputs
 from graphspan.graph.names import NameTable, check_name
 from graphspan.graph.op import Op
 from graphspan.graph.region import scopes_of, sees

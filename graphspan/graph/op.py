@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Container, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeVar, dataclass_transform
 
+from graphspan.graph.types.dtypes import DType
 from graphspan.graph.types.spec import Spec
 
 if TYPE_CHECKING:
@@ -80,6 +81,34 @@ class KernelContext(Protocol):
         """Return this node's state in this session, made on first use. All plans share it."""
 
 
+class Operand(Protocol):
+    """An input of a node, as `Op.simplify` sees it."""
+
+    @property
+    def dtype(self) -> DType:
+        """The type of its elements."""
+
+    @property
+    def spec(self) -> Spec:
+        """What is certain of it in this step, which may be more or less than its static shape."""
+
+    @property
+    def constant(self) -> Array | None:
+        """Its value, if it is a constant."""
+
+    @property
+    def op(self) -> "Op | None":
+        """The op that makes it, if that is a pure op of one input, beside this node."""
+
+    @property
+    def input(self) -> "Operand":
+        """The input of `op`. A rule may return it only if `op` cannot fail on it."""
+
+
+# What a node can be replaced with: an operand, or another op and its operands.
+Rewrite = Operand | tuple["Op", Sequence[Operand]] | None
+
+
 class Op:
     """A kind of computation. Subclasses are declared with `register_op`.
 
@@ -109,6 +138,34 @@ class Op:
     constant_time: ClassVar[bool] = False
     # `out` may be one of the kernel's inputs. See `result_shape`.
     in_place: ClassVar[bool] = False
+    # The output is the one input. The optimiser drops such a node if it is also pure.
+    is_identity: ClassVar[bool] = False
+    # The node has no inputs, and each device that uses its value keeps that from step to step.
+    is_constant: ClassVar[bool] = False
+    # The order of the inputs does not matter.
+    commutative: ClassVar[bool] = False
+    # Unless the kernel fails, its outputs are as `infer` says, so the optimiser may rely on that.
+    certain_shape: ClassVar[bool] = False
+    # It only reports, checks or changes a shape, so `simplify` counts as shape optimisation.
+    shape_only: ClassVar[bool] = False
+    # Automatic placement may choose its device. False if it uses something that is on one task.
+    movable: ClassVar[bool] = True
+    # Its device may turn to another step while the node waits, for a file or for Python code.
+    may_wait: ClassVar[bool] = False
+    # The attribute that gives the number of outputs, which the master checks before `infer` runs.
+    output_count_attr: ClassVar[str | None] = None
+
+    @property
+    def pure(self) -> bool:
+        """Whether it is only a kernel of its inputs and attributes, to merge, fold or drop."""
+        kind = type(self)
+        has_kernel = kind.kernel is not Op.kernel or kind.bind is not Op.bind
+        return has_kernel and not self.stateful and not self.variable_inputs
+
+    @property
+    def steps_awaited(self) -> int:
+        """How many steps may have to be in flight before this node can end; 0 if it needs none."""
+        return 0
 
     def infer(self, *inputs: Any, **unused: Any) -> Spec | Sequence[Spec]:
         """Given a `Spec` for each input, return the output's, or a list for any other number.
@@ -160,6 +217,21 @@ class Op:
         """
         raise LookupError(f"no gradient is defined for {self.type} {node.name!r}")
 
+    def simplify(self, *inputs: Any, **unused: Any) -> Rewrite:
+        """Given an `Operand` for each input, return a cheaper way to the one output, or None.
+
+        That is an operand, or an op and a list of operands. It must give the same bits and errors.
+        """
+        return None
+
+    def on_variable(self) -> "Op | None":
+        """An op that does the same, but takes as its first input a variable, not its value."""
+        return None
+
+    def is_view_of(self, source: "Op") -> bool:
+        """For estimates: whether the outputs share the memory of the first input, from `source`."""
+        return self.constant_time
+
     def cost(self, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> Cost:
         """Estimate one run. By default, one operation for each element of the largest tensor."""
         if self.constant_time:
@@ -179,11 +251,11 @@ def inputs_from(position: int) -> range:
     return range(position, sys.maxsize)
 
 
-def estimated_size(spec: Spec) -> int:
-    """The number of elements, with a guess for what is unknown."""
+def estimated_size(spec: Spec, unknown: int = ASSUMED_DIMENSION) -> int:
+    """The number of elements, if each unknown dimension is `unknown` long."""
     size = 1
     for dim in (None,) if spec.shape is None else spec.shape:
-        size *= ASSUMED_DIMENSION if dim is None else dim
+        size *= unknown if dim is None else dim
     return size
 
 

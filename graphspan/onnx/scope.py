@@ -11,7 +11,6 @@ import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 from graphspan.graph.defaults import get_default_graph, init_scope, name_scope
-from graphspan.graph.op import Op
 from graphspan.graph.tensor import Operation, Tensor, assume_spec
 from graphspan.onnx import schemas, weights
 from graphspan.onnx.converting import CONVERTERS, Call
@@ -233,8 +232,7 @@ def _named(result: Tensor, name: str, start: int) -> Tensor:
 def _learn_value(operation: Operation) -> None:
     """Work out a small result from constants, so that later ops can take it as an attribute."""
     op, inputs = operation._op, [tensor.spec for tensor in operation.inputs]
-    has_kernel = type(op).kernel is not Op.kernel
-    if len(operation.outputs) == 1 and inputs and has_kernel and not op.stateful:
+    if len(operation.outputs) == 1 and inputs and op.pure:
         output = operation.outputs[0]
         if output.spec.value is None:
             assume_spec(output, with_value(op, output.spec, read=inputs))

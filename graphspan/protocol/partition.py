@@ -79,6 +79,8 @@ class LargeConst(Op):
     shape: tuple[int, ...]
 
     constant_time = True
+    certain_shape = True
+    is_constant = True
 
     def infer(self) -> Spec:
         return Spec(self.dtype, self.shape)

@@ -4,13 +4,11 @@ import collections
 import itertools
 
 from graphspan.graph.node import Node
-from graphspan.ops.base.core import Const
 from graphspan.ops.io.iterators import GetNext
-from graphspan.ops.state.variable_ops import Assign, ReadVariable, VariableOp
+from graphspan.ops.state.variable_ops import Assign, ReadVariable
 from graphspan.protocol.partition import (
     Feed,
     Fetch,
-    LargeConst,
     Partition,
     Recv,
     Send,
@@ -108,7 +106,7 @@ class _Assembler:
         held = {
             node.id: node.outputs[0].nbytes or 0
             for node in partition.nodes
-            if isinstance(node.op, VariableOp | Const | LargeConst)
+            if node.op.is_variable or node.op.is_constant
         }
         for node_id, began, ended, tensors, new_bytes in device.stamps:
             node, began, ended = nodes[node_id], self._us(task, began), self._us(task, ended)

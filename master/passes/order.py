@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from graphspan import errors
 from graphspan.graph.node import Node, RegionId
-from graphspan.placement.rules.kinds import OWNERS, RESULTS
+from graphspan.ops.control.control_flow import OWNERS, RESULTS
 from graphspan.protocol.messages import node_error
 
 # The ordered nodes of each region, and under None those of the top level.

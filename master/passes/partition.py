@@ -8,8 +8,7 @@ from graphspan.graph.node import Node, Ref, RegionId
 from graphspan.graph.region import BODY, CONDITION, ELSE, THEN
 from graphspan.master.passes.counting import counting_nodes
 from graphspan.master.passes.order import Blocks
-from graphspan.ops.control.control_flow import If, LoopCond, Merge, NextIteration, While
-from graphspan.placement.rules.kinds import OWNERS
+from graphspan.ops.control.control_flow import OWNERS, If, LoopCond, Merge, NextIteration, While
 from graphspan.protocol.partition import Partition, Recv, Send
 
 _CONTROL = -1  # In place of an output's index.

@@ -9,9 +9,8 @@ from graphspan import errors
 from graphspan.graph.node import Node, Ref
 from graphspan.master.passes.pipelines import embed_pipeline
 from graphspan.ops.base.core import NoOp, Placeholder
-from graphspan.ops.control.control_flow import LoopCond, NextIteration
+from graphspan.ops.control.control_flow import RESULTS, LoopCond, NextIteration
 from graphspan.ops.io.iterators import StartPipeline
-from graphspan.placement.rules.kinds import RESULTS
 from graphspan.protocol.messages import node_error
 from graphspan.protocol.partition import Feed, Fetch
 

@@ -4,22 +4,11 @@ import collections
 from collections.abc import Hashable, Iterator, Sequence
 
 from graphspan.graph.node import Node, RegionId
-from graphspan.graph.op import Op
-from graphspan.ops.indexing.gathering import (
-    Gather,
-    GatherFromVariable,
-    GatherNd,
-    GatherNdFromVariable,
-)
-from graphspan.ops.state.variable_ops import ReadVariable, Snapshot, VariableOp
-from graphspan.placement.rules.kinds import RESULTS
+from graphspan.ops.control.control_flow import RESULTS
+from graphspan.ops.state.variable_ops import ReadVariable, Snapshot
 from graphspan.protocol.partition import Fetch
 
 _ALL = -1  # Every bit is set.
-_ON_VARIABLE: dict[type[Op], type[Op]] = {
-    Gather: GatherFromVariable,
-    GatherNd: GatherNdFromVariable,
-}
 
 
 def add_reads(nodes: Sequence[Node], new_ids: Iterator[int]) -> list[Node]:
@@ -29,10 +18,10 @@ def add_reads(nodes: Sequence[Node], new_ids: Iterator[int]) -> list[Node]:
     depends on by any path. Uses that agree in those, and in their region, share one read. A fetch
     of a variable comes after all the step's updates, as it does in practice in TensorFlow.
 
-    A gather beside its variable takes the variable itself. Unlike a read it has to wait for its
-    indices, so the updates that were made after it wait for it.
+    An op with a form `on_variable`, such as a gather, takes that beside its variable. Unlike a read
+    it has to wait for its other inputs, so the updates that were made after it wait for it.
     """
-    variables = {node.id: node for node in nodes if isinstance(node.op, VariableOp)}
+    variables = {node.id: node for node in nodes if node.op.is_variable}
     if not variables:
         return list(nodes)
     updates = _Updates()
@@ -48,14 +37,11 @@ def add_reads(nodes: Sequence[Node], new_ids: Iterator[int]) -> list[Node]:
         earlier = updates.visit(node)
         if isinstance(node.op, Fetch):
             earlier = _ALL
-        if type(node.op) in _ON_VARIABLE:
-            table = variables.get(node.inputs[0][0])
-            if table is not None and table.device == node.device:
-                node = node._replace(
-                    op=_ON_VARIABLE[type(node.op)](**node.op.attrs()),
-                    controls=(*node.controls, *updates.of_variable(table.id, earlier)),
-                )
-                gathers.setdefault((table.id, node.region), []).append(node.id)
+        table = variables.get(node.inputs[0][0]) if node.inputs else None
+        if table and table.device == node.device and (direct := node.op.on_variable()):
+            controls = (*node.controls, *updates.of_variable(table.id, earlier))
+            node = node._replace(op=direct, controls=controls)
+            gathers.setdefault((table.id, node.region), []).append(node.id)
         inputs = list(node.inputs)
         for index in range(node.op.variable_inputs, len(inputs)):
             variable = variables.get(inputs[index][0])

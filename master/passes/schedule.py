@@ -10,10 +10,10 @@ and partitions of an acyclic graph never wait for each other in a circle.
 """
 
 import collections
-import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from graphspan.graph.node import Node, Ref, RegionId
+from graphspan.graph.op import estimated_size
 from graphspan.graph.types.spec import Spec
 from graphspan.master.passes.order import edges, order
 from graphspan.ops.control.control_flow import Exit, If, LoopVariable, Merge, While
@@ -215,8 +215,7 @@ def _guess_bytes(tensor: Spec) -> int:
     """A tensor of which nothing is known counts as large: that mistake costs only a message."""
     if tensor.shape is None or (tensor.shape and set(tensor.shape) == {None}):
         return LARGE_BYTES
-    dims = (_UNKNOWN_DIMENSION if dim is None else dim for dim in tensor.shape)
-    return math.prod(dims) * tensor.dtype.size
+    return estimated_size(tensor, _UNKNOWN_DIMENSION) * tensor.dtype.size
 
 
 def _seconds(node: Node, by_id: dict[int, Node]) -> float:

@@ -15,7 +15,7 @@ from graphspan.master.placing.estimates import Estimate, Estimator, ShapedSignat
 from graphspan.master.placing.locations import VariableLocator
 from graphspan.master.placing.ordinary import OrdinaryPlacer
 from graphspan.master.placing.purpose import all_results
-from graphspan.ops.state.variable_ops import Assign, VariableOp
+from graphspan.ops.state.variable_ops import Assign
 from graphspan.placement.model.hardware import Hardware
 from graphspan.placement.model.memory import Resident, steps_that_fit
 from graphspan.placement.model.work import Weight
@@ -101,7 +101,7 @@ class AutoPlacer:
             return kept
         self._fed.update(step.fed)
         locations = {**self._shared_locations(needed), **self._locations}
-        new = [n.id for n in needed if isinstance(n.op, VariableOp) and n.id not in locations]
+        new = [n.id for n in needed if n.op.is_variable and n.id not in locations]
         overall = self._place_whole_graph(locations) if new else self._overall[1]
         locations |= {variable: overall[variable] for variable in new if variable in overall}
         estimate = self._estimate(needed, step)
@@ -139,7 +139,7 @@ class AutoPlacer:
             return {}
         self._check_reported(needed, self._locator.unreported_devices())
         fresh = {n.inputs[0][0] for n in needed if isinstance(n.op, Assign) and n.op.initializes}
-        variables = [n for n in self._ordinary.related(needed) if isinstance(n.op, VariableOp)]
+        variables = [n for n in self._ordinary.related(needed) if n.op.is_variable]
         return {
             node.id: location
             for node in variables
@@ -149,9 +149,7 @@ class AutoPlacer:
 
     def _check_reported(self, needed: Sequence[Node], unreported: Sequence[str]) -> None:
         """A choice is final, so none is made while a task that may hold the value is unheard."""
-        variables = (
-            n for n in needed if isinstance(n.op, VariableOp) and n.id not in self._locations
-        )
+        variables = (n for n in needed if n.op.is_variable and n.id not in self._locations)
         for node, device in itertools.product(variables, unreported):
             if self._devices.allows(node.device, device):
                 raise errors.UnavailableError(
@@ -186,7 +184,7 @@ class AutoPlacer:
     ) -> Estimate:
         lowest = min((node.id for node in needed), default=0)
         nodes = add_reads(self._for_reads(needed), itertools.count(min(lowest, 0) - 1, -1))
-        held = {node.id for node in nodes if isinstance(node.op, VariableOp)}
+        held = {node.id for node in nodes if node.op.is_variable}
         if setup:  # A read that only the setup uses is part of it.
             wanted = {source for n in nodes if n.id not in setup for source, _ in n.inputs}
             reads = (n.id for n in nodes if n.id < 0 and n.inputs and n.inputs[0][0] in held)
@@ -202,7 +200,7 @@ class AutoPlacer:
             and not node.device
             and not node.colocate
             and (source := node.inputs[0][0]) >= 0
-            and isinstance(graph[source].op, VariableOp)
+            and graph[source].op.is_variable
             else node
             for node in needed
         ]
@@ -268,7 +266,7 @@ class AutoPlacer:
         turns = {}
         if len(set(outcome.where)) > 1:
             # A variable's node does nothing, and must not hold up its reads.
-            doing = (nodes[i] for i in outcome.order if not isinstance(nodes[i].op, VariableOp))
+            doing = (nodes[i] for i in outcome.order if not nodes[i].op.is_variable)
             turns = {node.name: turn for turn, node in enumerate(doing)}
         return Placed(collections.ChainMap(choices, default), turns, weights, solved.max_steps())
 

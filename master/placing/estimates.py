@@ -9,10 +9,7 @@ from graphspan.graph.types.spec import Shape, compatible, format_shape
 from graphspan.master.passes.order import Blocks, as_run
 from graphspan.master.passes.prune import Signature
 from graphspan.master.placing.locations import VariableLocator
-from graphspan.ops.base.waiting import WaitingOp
 from graphspan.ops.control.control_flow import LoopCond
-from graphspan.ops.io.iterators import GetNext
-from graphspan.ops.io.py_func import PythonCall
 from graphspan.placement.model.hardware import Hardware
 from graphspan.placement.model.memory import Resident, steps_that_fit, usage
 from graphspan.placement.model.shapes import Shapes, propagate
@@ -170,5 +167,4 @@ def forecast(estimate: Estimate, resident: Resident) -> Forecast:
 
 def pausing(nodes: Sequence[Node]) -> set[int]:
     """The indices of the nodes at which a device may turn to another step."""
-    kinds = WaitingOp, PythonCall, GetNext, LoopCond
-    return {index for index, node in enumerate(nodes) if isinstance(node.op, kinds)}
+    return {i for i, node in enumerate(nodes) if node.op.may_wait or isinstance(node.op, LoopCond)}

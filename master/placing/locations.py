@@ -50,7 +50,7 @@ class VariableLocator:
 
     def note(self, session: Hashable, needed: Sequence[Node], placed: Mapping[int, Choice]) -> None:
         """Record where a step of `session` uses and assigns variables."""
-        variables = {n.id: _identity(n) for n in needed if isinstance(n.op, VariableOp)}
+        variables = {n.id: _identity(n) for n in needed if n.op.is_variable}
         if not variables:
             return
         used = self._used.setdefault(session, {})

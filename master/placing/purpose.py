@@ -4,15 +4,14 @@ from collections.abc import Sequence
 
 from graphspan.graph.node import Node
 from graphspan.master.passes.prune import Signature
-from graphspan.ops.base.core import Const, NoOp, Placeholder
+from graphspan.ops.base.core import NoOp, Placeholder
 from graphspan.ops.control.control_flow import If, While
 from graphspan.ops.io.checkpoints import RestoreShard, SaveShard
 from graphspan.ops.io.iterators import InputOp
 from graphspan.ops.state.variable_ops import Assign, IsVariableInitialized, VariableOp
-from graphspan.protocol.partition import LargeConst
 
 _UPKEEP = (SaveShard, RestoreShard, IsVariableInitialized)
-_NO_RESULT = (NoOp, Placeholder, Const, LargeConst, VariableOp, InputOp, If, While)
+_NO_RESULT = (NoOp, Placeholder, VariableOp, InputOp, If, While)
 
 
 def all_results(graph: Sequence[Node]) -> tuple[Signature, tuple[int, ...]]:
@@ -38,7 +37,7 @@ def all_results(graph: Sequence[Node]) -> tuple[Signature, tuple[int, ...]]:
         if node.region is None
         and node.id not in upkeep
         and (node.id not in used or node.op.updates_variables)
-        and not isinstance(node.op, _NO_RESULT)
+        and not (node.op.is_constant or isinstance(node.op, _NO_RESULT))
     )
     return Signature(placeholders(graph), (), results), tuple(initializers)
 

@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from graphspan.master.planning.routes import Route
-from graphspan.placement.rules.kinds import may_wait_for_others, steps_that_meet
 from graphspan.protocol.partition import Recv
 from graphspan.wire.limits import MAX_STEPS
 
@@ -79,7 +78,7 @@ def window_for(routes: Collection[Route]) -> Window | None:
     most = min([MAX_STEPS, *(route.max_steps for route in routes if route.max_steps)])
     if most == MAX_STEPS and not unknown and nbytes * MAX_STEPS <= MAX_BYTES_IN_FLIGHT:
         return None
-    together = max(map(steps_that_meet, filter(may_wait_for_others, nodes)), default=1)
+    together = max([1, *(node.op.steps_awaited for node in nodes)])
     if together >= MAX_STEPS:
         return None
     return Window(nbytes, unknown, len(partitions), most, together)

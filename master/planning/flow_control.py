@@ -16,8 +16,8 @@ from collections.abc import Iterator, Sequence
 
 from graphspan.graph.node import Node, RegionId
 from graphspan.master.planning.admission import MAX_BYTES_IN_FLIGHT, UNKNOWN_BYTES
+from graphspan.ops.control.control_flow import OWNERS
 from graphspan.ops.state.variable_ops import ReadVariable
-from graphspan.placement.rules.kinds import OWNERS, may_wait_for_others
 from graphspan.protocol.partition import Partition, Recv, Send, carried_name
 from graphspan.wire.memory.pool import SMALL_BYTES
 
@@ -95,8 +95,8 @@ def _barriers(nodes: Sequence[Node]) -> set[int]:
     """The nodes that may wait for other steps, and the branches and loops around them."""
     region_of = {node.id: node.region for node in nodes}
     found = set()
-    for node in filter(may_wait_for_others, nodes):
-        found.add(node_id := node.id)
+    for node_id in [node.id for node in nodes if node.op.steps_awaited]:
+        found.add(node_id)
         while (region := region_of[node_id]) is not None:
             found.add(node_id := region[0])
     return found

@@ -5,16 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from graphspan.graph.node import Node
-from graphspan.ops.base.core import Const
-from graphspan.ops.base.waiting import WaitingOp
-from graphspan.ops.io.iterators import GetNext
-from graphspan.ops.io.py_func import PythonCall
-from graphspan.ops.state.variable_ops import VariableOp
-from graphspan.protocol.partition import Feed, Fetch, LargeConst, Partition, Recv, Send, TaskPlan
+from graphspan.protocol.partition import Feed, Fetch, Partition, Recv, Send, TaskPlan
 from graphspan.protocol.settings import task_of
-
-_NO_WORK = (Const, LargeConst, VariableOp)
-_MAY_PRINT = (PythonCall, GetNext, WaitingOp)
 
 
 class Route(NamedTuple):
@@ -56,11 +48,11 @@ def _route(task: str, partitions: list[Partition]) -> Route:
     work = [
         node.op
         for node in own[0].nodes
-        if node.region is None and not isinstance(node.op, _NO_WORK)
+        if node.region is None and not (node.op.is_constant or node.op.is_variable)
     ]
     simple = len(own) == 1 and bool(work)
     # What Python prints has to reach the master before the step ends, and a report ensures that.
-    prints = simple and any(isinstance(node.op, _MAY_PRINT) for node in own[0].nodes)
+    prints = simple and any(node.op.may_wait for node in own[0].nodes)
     plan = TaskPlan(
         own,
         starts_on_tensor=simple and not feeds and isinstance(work[0], Recv),

@@ -10,20 +10,10 @@ from graphspan.graph.node import MAX_NESTING, Node, Ref
 from graphspan.graph.types.spec import Spec, compatible
 from graphspan.master.passes.prune import Signature
 from graphspan.ops.base.core import Const
-from graphspan.ops.control.control_flow import If, Merge, While
+from graphspan.ops.control.control_flow import RESULTS, If, Merge, While
 from graphspan.ops.math.elementwise.base import Elementwise
 from graphspan.ops.state.variable_ops import VariableOp
-from graphspan.placement.rules.kinds import RESULTS
 from graphspan.wire import limits
-
-# A shape rule makes at least this many specs, so the attribute is checked before the rule runs.
-_OUTPUT_COUNTS = {
-    "Split": "num_split",
-    "SplitV": "num_split",
-    "Unpack": "num",
-    "ShareOut": "count",
-    "_ShardIds": "shards",
-}
 
 
 def check_node(graph: Sequence[Node], node: Node, agreed: set[Hashable] | None = None) -> None:
@@ -80,7 +70,8 @@ def _region_problem(graph: Sequence[Node], node: Node) -> str | None:
 
 
 def _count_problem(node: Node) -> str | None:
-    if (attribute := _OUTPUT_COUNTS.get(node.op.type)) is None:
+    """A shape rule makes a spec for each output, so their number is checked before it runs."""
+    if (attribute := node.op.output_count_attr) is None:
         return None
     if (count := getattr(node.op, attribute)) <= len(node.outputs):
         return None

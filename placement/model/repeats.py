@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 
 from graphspan.graph.node import Node, Ref
 from graphspan.graph.types.spec import Spec
-from graphspan.ops.base.core import PassThrough
 from graphspan.ops.control.control_flow import LoopCond, LoopVariable, NextIteration, While
 
 _ASSUMED_ITERATIONS = 10
@@ -81,7 +80,7 @@ class _Loops:
 
     def _source(self, ref: Ref) -> Node:
         node = self._by_id[ref[0]]
-        while isinstance(node.op, PassThrough):
+        while node.op.is_identity:
             node = self._by_id[node.inputs[0][0]]
         return node
 

@@ -4,20 +4,16 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
+from graphspan.graph.inference import MAX_VALUE_SIZE, try_infer
 from graphspan.graph.node import Node, Ref
 from graphspan.graph.op import ASSUMED_DIMENSION
-from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Shape, Spec, compatible, merge_shapes
 from graphspan.ops.base.core import Const
+from graphspan.ops.base.rules import with_value
 from graphspan.ops.control.control_flow import Exit, LoopVariable, NextIteration
 from graphspan.ops.control.stacks import Pop
 from graphspan.ops.control.tensor_array import Write
 from graphspan.protocol.partition import Feed
-
-# Integers and flags are followed up to this many elements, since shapes are computed from them.
-_MAX_VALUE_SIZE = 256
 
 
 class Shapes(NamedTuple):
@@ -76,15 +72,15 @@ def _outputs(node: Node, inputs: list[Spec]) -> Sequence[Spec]:
     if not inputs or isinstance(node.op, LoopVariable) or not any(map(_is_open, claims)):
         return claims
     try:
-        result = node.op.infer(*inputs)
-        inferred = [result] if isinstance(result, Spec) else result
         specs = [
             Spec(claim.dtype, merge_shapes(claim.shape, spec.shape), spec.value)
-            for claim, spec in zip(claims, inferred, strict=True)
+            for claim, spec in zip(claims, try_infer(node.op, inputs) or claims, strict=True)
         ]
-    except Exception:
+    except ValueError:
         return claims  # A guess may not suit the op. If the real shapes do not, the step says so.
-    return [_evaluated(node, inputs, specs[0])] if len(specs) == 1 else specs
+    if len(specs) == 1 and not specs[0].has_value and node.op.pure:
+        return [with_value(node.op, specs[0], read=inputs)]
+    return specs
 
 
 def _carried(node: Node, inputs: list[Spec], specs: Mapping[Ref, Spec]) -> Shape:
@@ -100,20 +96,7 @@ def _carried(node: Node, inputs: list[Spec], specs: Mapping[Ref, Spec]) -> Shape
 def _is_open(spec: Spec) -> bool:
     """Whether there is more to learn of the shape, or of a value that may describe one."""
     size = spec.size
-    return size is None or (size <= _MAX_VALUE_SIZE and not spec.has_value)
-
-
-def _evaluated(node: Node, inputs: list[Spec], spec: Spec) -> Spec:
-    """Run a small pure kernel whose shape rule does not follow values."""
-    pure = not node.op.stateful and not node.op.variable_inputs and spec.dtype is not dtypes.string
-    if not pure or spec.size is None or not _is_open(spec) or not all(x.has_value for x in inputs):
-        return spec
-    try:
-        with np.errstate(all="ignore"):
-            value = np.asarray(node.op.kernel(np, *(given.value for given in inputs)))
-    except Exception:
-        return spec
-    return spec._replace(value=value) if value.shape == spec.shape else spec
+    return size is None or (size <= MAX_VALUE_SIZE and not spec.has_value)
 
 
 def _filled(shape: Shape, hint: Shape) -> Shape:

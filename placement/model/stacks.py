@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 
 from graphspan.graph.node import Node, Ref
-from graphspan.ops.base.core import PassThrough
 from graphspan.ops.control.control_flow import NextIteration
 from graphspan.ops.control.stacks import ConcatStack, EmptyStack, Push
 from graphspan.placement.model.shapes import Shapes
@@ -18,7 +17,7 @@ def stacks_of(
     aliases: dict[Ref, Ref] = {}
     pushes: list[tuple[Node, Ref]] = []
     for node in nodes:
-        if isinstance(node.op, PassThrough):
+        if node.op.is_identity:
             aliases[node.id, 0] = aliases.get(node.inputs[0], node.inputs[0])
         if isinstance(node.op, EmptyStack):
             empties[node.id, 0], nbytes[node.id, 0] = (node.id, 0), 0

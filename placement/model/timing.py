@@ -9,14 +9,13 @@ from typing import NamedTuple
 from graphspan.graph.node import Node, Ref
 from graphspan.graph.op import Cost
 from graphspan.graph.types.spec import Shape, Spec
-from graphspan.ops.base.core import Const, NoOp, PassThrough
+from graphspan.ops.base.core import NoOp
 from graphspan.ops.control.control_flow import Exit, LoopVariable, Merge
 from graphspan.ops.state.variable_ops import VariableOp
 from graphspan.placement.model.hardware import Hardware, Kind, MeasuredLink
-from graphspan.protocol.partition import LargeConst
 from graphspan.protocol.placement import FeedShapes, Profile
 
-_NO_KERNEL = (Const, LargeConst, VariableOp, NoOp, PassThrough, Merge, LoopVariable, Exit)
+_NO_KERNEL = (VariableOp, NoOp, Merge, LoopVariable, Exit)
 _FREE = Cost(0, 0)
 # Up to this many elements, a transfer's time says nothing of a link's rate.
 _SMALL_TRANSFER = 8192
@@ -119,7 +118,8 @@ def node_times(
     seconds = {}
     covered = estimated = 0.0
     for node in nodes:
-        if isinstance(node.op, _NO_KERNEL) or not repeats[node.id]:
+        free = node.op.is_constant or node.op.is_identity or isinstance(node.op, _NO_KERNEL)
+        if free or not repeats[node.id]:
             seconds[node.id] = (0.0,) * len(kinds)
             continue
         inputs = [specs[ref] for ref in node.inputs]

@@ -5,11 +5,16 @@ from typing import NamedTuple
 
 from graphspan.graph.node import Node, Ref
 from graphspan.graph.types import dtypes
-from graphspan.ops.array.shapes import Measure, Reshape, Transpose
 from graphspan.ops.base.core import Const
-from graphspan.ops.base.waiting import BlockingOp, WaitingOp
-from graphspan.ops.control.control_flow import Exit, If, LoopCond, Merge, NextIteration, While
-from graphspan.ops.state.variable_ops import ReadVariable, VariableOp
+from graphspan.ops.control.control_flow import (
+    RESULTS,
+    Exit,
+    If,
+    LoopCond,
+    NextIteration,
+    While,
+)
+from graphspan.ops.state.variable_ops import ReadVariable
 from graphspan.placement.model.hardware import Hardware
 from graphspan.placement.model.repeats import repeats
 from graphspan.placement.model.shapes import Shapes
@@ -19,7 +24,6 @@ from graphspan.protocol.partition import Feed, Fetch, LargeConst
 
 FED = -1  # In place of a tensor's producer.
 _CONTROL = -1  # In place of an output's index.
-_CONSTANTS = (Const, LargeConst)
 
 
 class Weight(NamedTuple):
@@ -88,7 +92,7 @@ class Described(NamedTuple):
 
 def is_copied(node: Node) -> bool:
     """Whether the node has no device of its own, and goes to whoever uses it."""
-    if isinstance(node.op, _CONSTANTS):
+    if node.op.is_constant:
         return not node.device and not node.controls
     return isinstance(node.op, Feed)
 
@@ -137,9 +141,7 @@ def describe(
     constant: set[int] = {node.id for node in nodes if isinstance(node.op, Const)}
     for node in own:
         op = node.op
-        weights = (
-            [_weight(node, largest)] if isinstance(op, Const | LargeConst | VariableOp) else []
-        )
+        weights = [_weight(node, largest)] if op.is_constant or op.is_variable else []
         view_of = FED if weights or node.id in views or op.updates_variables else None
         inputs = []
         for position, ref in enumerate(node.inputs[op.variable_inputs :]):
@@ -187,7 +189,7 @@ class _Waits:
     """Control edges, with those that a branch or loop implies.
 
     A schedule also keeps the user's order where that is likely to matter: among the nodes that may
-    wait for each other, such as a queue's, and between a read and a later update.
+    wait for each other, such as a barrier's, and between a read and a later update.
     """
 
     def __init__(self, nodes: Sequence[Node]) -> None:
@@ -202,7 +204,7 @@ class _Waits:
                 self._implied[node.id] = [read for own in held for read in reads.pop(own, ())]
             elif isinstance(node.op, ReadVariable):
                 reads.setdefault(held[0], []).append(node.id)
-            elif isinstance(node.op, WaitingOp) and not isinstance(node.op, BlockingOp):
+            elif node.op.steps_awaited:
                 self._implied[node.id], waiting = waiting, [node.id]
             elif isinstance(node.op, If):
                 self._predicates[node.id] = node.inputs[0][0]
@@ -222,11 +224,9 @@ class _Waits:
 
 def _is_view(node: Node, by_id: Mapping[int, Node]) -> bool:
     """Whether its outputs are its first input's memory."""
-    op = node.op
-    if isinstance(op, Reshape):
-        return not isinstance(by_id[node.inputs[0][0]].op, Transpose)
-    shows = op.constant_time or isinstance(op, Merge | Exit)
-    return shows and bool(node.inputs) and not isinstance(op, Measure)
+    if isinstance(node.op, RESULTS):
+        return True
+    return bool(node.inputs) and node.op.is_view_of(by_id[node.inputs[0][0]].op)
 
 
 def _weight(node: Node, shapes: Shapes) -> Weight:

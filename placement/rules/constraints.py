@@ -5,10 +5,6 @@ from collections.abc import Mapping, Sequence
 from graphspan import errors
 from graphspan.graph.device_spec import DeviceSpec
 from graphspan.graph.node import Node
-from graphspan.ops.base.waiting import WaitingOp
-from graphspan.ops.io.checkpoints import RestoreBeside, SaveBeside
-from graphspan.ops.io.iterators import InputOp
-from graphspan.ops.io.py_func import PythonCall
 from graphspan.placement.rules.devices import DeviceSet, matches, without_device
 from graphspan.placement.rules.placer import Choice, cpu_test
 from graphspan.protocol.messages import node_error
@@ -36,7 +32,7 @@ class Constraints:
     def allowed(self, group: Sequence[Node]) -> tuple[int, ...]:
         """Those that suit all of a colocation group. Raises InvalidArgumentError."""
         default = self._default[group[0].id].device
-        if any(map(_stays, group)):
+        if not all(node.op.movable for node in group):
             requests = frozenset([default])
         else:
             # An op on a variable goes to the variable, whichever task it asks for.
@@ -67,12 +63,6 @@ class Constraints:
             and all(matches(request, spec) for request in honoured)
         ]
         return (first, *others)
-
-
-def _stays(node: Node) -> bool:
-    """Pipelines, queues and files are where the user expects them, whatever that costs."""
-    movable = PythonCall | SaveBeside | RestoreBeside
-    return isinstance(node.op, InputOp | WaitingOp) and not isinstance(node.op, movable)
 
 
 def _conflict(node: Node, home: str, wanted: str) -> errors.OpError:

@@ -7,7 +7,6 @@ from graphspan import errors
 from graphspan.graph.device_spec import DeviceSpec
 from graphspan.graph.node import Node
 from graphspan.graph.types import dtypes
-from graphspan.ops.state.variable_ops import VariableOp
 from graphspan.placement.rules.colocation import colocation_groups
 from graphspan.placement.rules.devices import DeviceSet, matches, without_device
 from graphspan.protocol.messages import node_error
@@ -87,7 +86,7 @@ class _Placer:
             for node in group
             if node.id in self._pinned
         }
-        fixed |= {n.id: self.place_alone(n) for n in group if isinstance(n.op, VariableOp)}
+        fixed |= {n.id: self.place_alone(n) for n in group if n.op.is_variable}
         request, leader = self._combined_request(group, fixed)
         needs_cpu = next(filter(self._needs_cpu, group), None)
         choice = self._choose(request, leader, needs_cpu, self._soft and not fixed)

@@ -7,16 +7,13 @@ from typing import Any
 import numpy as np
 
 from graphspan import errors
+from graphspan.graph.inference import infer_outputs, spec_of
 from graphspan.graph.op import Op
-from graphspan.graph.types import dtypes
-from graphspan.graph.types.spec import Spec
 from graphspan.protocol.partition import Feed, Fetch, Recv, Send
 from graphspan.worker.codegen.function import Names, Statement
 from graphspan.worker.codegen.source import Source
 
 _MIN_COUNTED_BYTES = 4096
-# Inputs up to this size may be shapes or counts, which shape rules need to see.
-_MAX_VALUE_SIZE = 256
 
 
 class Budget:
@@ -66,10 +63,9 @@ class Budget:
         try:
             if op.work(*inputs) < _MIN_COUNTED_BYTES:
                 return
-            specs = op.infer(*map(_spec_of, inputs))
+            outputs = infer_outputs(op, list(map(spec_of, inputs)))
         except Exception:
             return  # The kernel will say what is wrong.
-        outputs: Sequence[Spec] = [specs] if isinstance(specs, Spec) else specs
         self.admit_growth(sum(spec.nbytes or 0 for spec in outputs), inputs)
 
     def admit_growth(self, nbytes: int, inputs: Sequence[Any]) -> None:
@@ -113,8 +109,3 @@ class Budget:
                 yield f"{budget}.hold(step.id, {arrives}, {', '.join(names.outputs)})"
 
         return statement._replace(render=render)
-
-
-def _spec_of(value: Any) -> Spec:
-    known = np.asarray(value) if value.size <= _MAX_VALUE_SIZE else None
-    return Spec(dtypes.as_dtype(value.dtype), value.shape, known)

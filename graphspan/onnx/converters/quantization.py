@@ -77,7 +77,7 @@ def _per_row(parameter: Tensor) -> Tensor:
 def _matmul(call: Call, a: Tensor, b: Tensor, a_zero: Any = None, b_zero: Any = None) -> Tensor:
     a_zero = zeros([], a.dtype) if a_zero is None else _per_row(a_zero)
     b_zero = zeros([], b.dtype) if b_zero is None else b_zero
-    op = QuantizedMatMul(b.op.type in ("Const", "ExternalConst") and b.spec.rank != 1)
+    op = QuantizedMatMul(b.op._op.is_constant and b.spec.rank != 1)
     return with_vectors(lambda left, right: emit(op, left, right, a_zero, b_zero), a, b)
 
 

@@ -7,7 +7,7 @@ from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Op, register_op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types.spec import Shape, Spec, format_shape
-from graphspan.ops.array.shapes import shape_of
+from graphspan.ops.array.shapes import Reshaper, shape_of
 from graphspan.ops.base.arguments import (
     Gradients,
     Ints,
@@ -22,7 +22,7 @@ from graphspan.ops.base.rules import check_dimensions
 
 
 @register_op("BroadcastTo")
-class BroadcastTo(Op):
+class BroadcastTo(Reshaper):
     """It copies: a view with zero strides would keep later kernels off BLAS and vector loops."""
 
     shape: Ints | None

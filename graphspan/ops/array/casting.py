@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from graphspan.graph.defaults import name_scope
-from graphspan.graph.op import Array, ArrayModule, Op, register_op
+from graphspan.graph.op import Array, ArrayModule, Op, Operand, Rewrite, register_op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Spec
@@ -17,6 +17,8 @@ from graphspan.ops.base.rules import with_value
 @register_op("Cast")
 class Cast(Op):
     dtype: dtypes.DType
+
+    certain_shape = True
 
     def infer(self, x: Spec) -> Spec:
         if dtypes.string in (x.dtype, self.dtype):
@@ -37,6 +39,14 @@ class Cast(Op):
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         source = node.inputs[0].dtype
         return [cast(dy, source) if source.is_floating and self.dtype.is_floating else None]
+
+    def simplify(self, x: Operand) -> Rewrite:
+        if isinstance(x.op, Cast) and x.input.dtype is self.dtype:
+            between = x.op.dtype
+            # NumPy also calls int64 to float64 safe.
+            if between.size > self.dtype.size and np.can_cast(self.dtype.numpy, between.numpy):
+                return x.input
+        return x if x.dtype is self.dtype else None
 
 
 def cast(x: Any, dtype: Any, name: str | None = None) -> Tensor:

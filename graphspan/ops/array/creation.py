@@ -33,6 +33,7 @@ class Fill(Op):
     dims: Ints | None
 
     host_inputs = (1,)
+    certain_shape = True
 
     def infer(self, value: Spec, dims: Spec | None = None) -> Spec:
         shape = static_ints(self.dims, dims, "dims")
@@ -102,6 +103,8 @@ class FillLike(Op):
 
     dtype: dtypes.DType
     number: ClassVar[int]
+
+    certain_shape = True
 
     def infer(self, x: Spec) -> Spec:
         _scalar(self.number, self.dtype)

@@ -50,6 +50,8 @@ def _along(axis: int, entry: int | slice) -> tuple[Any, ...]:
 class Concat(Op):
     axis: int | None
 
+    certain_shape = True
+
     def reads_on_host(self, position: int, count: int) -> bool:
         return self.axis is None and position == count - 1
 
@@ -125,6 +127,7 @@ class Cut(Op):
 
     constant_time = True
     host_inputs = (1, 2)
+    output_count_attr = "num_split"
 
     def lengths(self, total: int | None, sizes: Shape) -> Sequence[Any]:
         """The length of each piece, as far as it is known. Raises ValueError if they cannot fit."""
@@ -230,6 +233,7 @@ class Unpack(Op):
     num: int
 
     constant_time = True
+    output_count_attr = "num"
 
     def _checked_axis(self, shape: tuple[int | None, ...]) -> int:
         axis = normalize_axis(self.axis, len(shape))

@@ -25,7 +25,7 @@ from graphspan.ops.base.rules import normalize_axes, normalize_axis, unknown_dim
 
 
 @register_op("Tile")
-class Tile(Op):
+class Tile(shapes.Reshaper):
     multiples: Ints | None
 
     host_inputs = (1,)

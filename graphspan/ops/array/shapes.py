@@ -6,10 +6,18 @@ from typing import Any
 import numpy as np
 
 from graphspan.graph.defaults import name_scope
-from graphspan.graph.op import Array, ArrayModule, Op, register_op
+from graphspan.graph.inference import infer_outputs, try_infer
+from graphspan.graph.op import Array, ArrayModule, Op, Operand, Rewrite, register_op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types import dtypes
-from graphspan.graph.types.spec import Shape, Spec, compatible, format_shape, merge_shapes
+from graphspan.graph.types.spec import (
+    Shape,
+    Spec,
+    common_shape,
+    compatible,
+    format_shape,
+    merge_shapes,
+)
 from graphspan.graph.types.tensor_shape import as_shape
 from graphspan.ops.base.arguments import (
     Gradients,
@@ -25,7 +33,7 @@ from graphspan.ops.base.arguments import (
     static_int,
     static_ints,
 )
-from graphspan.ops.base.core import constant, convert_to_tensor, emit
+from graphspan.ops.base.core import Const, constant, convert_to_tensor, emit
 from graphspan.ops.base.rules import (
     INDEX,
     check_kind,
@@ -42,6 +50,28 @@ class Measure(Op):
 
     constant_time = True
     follows_input = True
+    certain_shape = True
+    shape_only = True
+
+    def simplify(self, x: Operand) -> Rewrite:
+        [result] = infer_outputs(self, [x.spec])
+        return (Const(result.value), []) if result.has_value else None
+
+    def is_view_of(self, source: Op) -> bool:
+        return False
+
+
+class Reshaper(Op):
+    """An op that gives its first input back if the result has that input's shape."""
+
+    certain_shape = True
+    shape_only = True
+
+    def simplify(self, x: Operand, *arguments: Operand) -> Rewrite:
+        if x.spec.size is None or not all(argument.spec.has_value for argument in arguments):
+            return None
+        results = try_infer(self, [operand.spec for operand in (x, *arguments)])
+        return x if results and results[0].shape == x.spec.shape else None
 
 
 @register_op("Shape")
@@ -108,7 +138,7 @@ def shape_of(x: Tensor) -> Ints | Tensor:
 
 
 @register_op("Reshape")
-class Reshape(Op):
+class Reshape(Reshaper):
     """Not constant-time: it has to copy an input that is not contiguous."""
 
     shape: Ints | None
@@ -141,6 +171,9 @@ class Reshape(Op):
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return leading(node, reshape(dy, shape_of(node.inputs[0])))
+
+    def is_view_of(self, source: Op) -> bool:
+        return not isinstance(source, Transpose)
 
 
 def _check_wildcard(dims: tuple[int | None, ...]) -> None:
@@ -177,6 +210,7 @@ class Transpose(Op):
 
     constant_time = True
     host_inputs = (1,)
+    certain_shape = True
 
     def infer(self, x: Spec, perm: Spec | None = None) -> Spec:
         if perm is None and self.perm is None:
@@ -202,6 +236,27 @@ class Transpose(Op):
         if len(node.inputs) > 1:
             return [transpose(dy, emit(InvertPermutation(), node.inputs[1])), None]
         return [transpose(dy, None if self.perm is None else _inverse(self.perm))]
+
+    def simplify(self, x: Operand, perm: Operand | None = None) -> Rewrite:
+        if perm is not None:
+            return None
+        axes = self.axes(x.spec.rank)
+        if axes is not None and axes == sorted(axes):
+            return x
+        if not isinstance(inner := x.op, Transpose):
+            return None
+        first = inner.axes(x.input.spec.rank)
+        undone = first and axes and [first[axis] for axis in axes] == sorted(axes)
+        return x.input if undone or (self.perm is None and inner.perm is None) else None
+
+    def axes(self, rank: int | None) -> list[int] | None:
+        """The order of the axes, if a node with one input is certain to accept this rank."""
+        if rank is None:
+            return None
+        if self.perm is None:
+            return list(reversed(range(rank)))
+        axes = [axis + rank if axis < 0 else axis for axis in self.perm]
+        return axes if sorted(axes) == list(range(rank)) else None
 
 
 @register_op("InvertPermutation")
@@ -235,6 +290,7 @@ class ExpandDims(Op):
 
     constant_time = True
     host_inputs = (1,)
+    certain_shape = True
 
     def infer(self, x: Spec, axis: Spec | None = None) -> Spec:
         at = static_int(self.axis, axis, "axis")
@@ -271,7 +327,7 @@ def expand_dims(input: Any, axis: Any = None, name: str | None = None, dim: Any 
 
 
 @register_op("Squeeze")
-class Squeeze(Op):
+class Squeeze(Reshaper):
     """With no axes, it drops every dimension of length 1."""
 
     squeeze_dims: Ints
@@ -313,7 +369,7 @@ def squeeze(
 
 
 @register_op("EnsureShape")
-class EnsureShape(Op):
+class EnsureShape(Reshaper):
     shape: Shape
 
     constant_time = True
@@ -330,6 +386,9 @@ class EnsureShape(Op):
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [dy]
+
+    def simplify(self, x: Operand, *arguments: Operand) -> Rewrite:
+        return x if common_shape(x.spec.shape, self.shape) == self.shape else None
 
 
 def ensure_shape(x: Any, shape: Any, name: str | None = None) -> Tensor:

@@ -69,6 +69,7 @@ class StridedSlice(Op):
 
     constant_time = True
     host_inputs = inputs_from(1)
+    certain_shape = True
 
     def infer(self, x: Spec, *scalars: Spec) -> Spec:
         for scalar in scalars:

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 from graphspan.graph import nest
 from graphspan.graph.defaults import get_default_graph, graph_of, name_scope
 from graphspan.graph.indexed_slices import IndexedSlices
+from graphspan.graph.inference import spec_of
 from graphspan.graph.op import Array, ArrayModule, Op, register_op
 from graphspan.graph.tensor import Operation, Tensor, TensorLike
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Shape, Spec, merge_shapes
 from graphspan.graph.types.tensor_shape import as_shape, truncate_floats
 from graphspan.graph.types.values import constant_array
-from graphspan.ops.base.rules import MAX_VALUE_SIZE
 
 
 def add_node(op: Op, inputs: Sequence[Tensor], name: str | None = None) -> Operation:
@@ -37,13 +37,14 @@ class Const(Op):
     dtype: dtypes.DType | None = None
 
     constant_time = True
+    certain_shape = True
+    is_constant = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "dtype", dtypes.as_dtype(self.value.dtype))
 
     def infer(self) -> Spec:
-        known = self.value if self.value.size <= MAX_VALUE_SIZE else None
-        return Spec(dtypes.as_dtype(self.dtype), self.value.shape, known)
+        return spec_of(self.value)
 
 
 def constant(
@@ -143,6 +144,8 @@ class Pack(Op):
 
     axis: int
 
+    certain_shape = True
+
     def infer(self, *parts: Spec) -> Spec:
         shape = parts[0].shape
         for part in parts:
@@ -190,6 +193,8 @@ class PassThrough(Op):
     """An op whose output is its input. The compiler renames the value and calls no kernel."""
 
     constant_time = True
+    is_identity = True
+    pure = False  # Most mark a place, such as a loop's edge, and have to stay.
 
     def infer(self, x: Spec) -> Spec:
         return x
@@ -206,6 +211,8 @@ class PlaceholderWithDefault(PassThrough):
     dtype: dtypes.DType
     shape: Shape
 
+    pure = True
+
     def infer(self, default: Spec) -> Spec:
         merge_shapes(default.shape, self.shape)
         return Spec(default.dtype, self.shape)
@@ -220,7 +227,7 @@ def placeholder_with_default(input: Any, shape: Any, name: str | None = None) ->
 
 @register_op("Identity")
 class Identity(PassThrough):
-    pass
+    pure = True
 
 
 def identity(input: Any, name: str | None = None) -> Tensor:
@@ -233,6 +240,8 @@ def identity(input: Any, name: str | None = None) -> Tensor:
 
 @register_op("StopGradient")
 class StopGradient(PassThrough):
+    pure = True
+
     def gradient(self, node: Operation, dy: Tensor) -> list[Tensor | None]:
         return [None]
 

@@ -1,11 +1,13 @@
 """What the shape rules of many ops share: dtype checks, broadcasting, axes and static values."""
 
+import contextlib
 import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from graphspan.graph.inference import MAX_VALUE_SIZE, evaluate
 from graphspan.graph.op import Op
 from graphspan.graph.types.dtypes import DType
 from graphspan.graph.types.spec import Shape, Spec, format_shape
@@ -24,9 +26,6 @@ _KIND_NAMES = {
     STRING: "strings",
     NOT_STRING: "numbers or bool",
 }
-
-# Shape rules see or work out the value of a tensor with at most this many elements.
-MAX_VALUE_SIZE = 256
 
 
 def check_kind(kinds: str, dtype: DType, what: str = "the input") -> DType:
@@ -130,11 +129,10 @@ def with_value(
     if result.dtype.numpy.kind == STRING or any(n is None or n > MAX_VALUE_SIZE for n in sizes):
         return result
     values = [_partial_value(spec) for spec in moved] + [spec.value for spec in read]
-    try:
-        with np.errstate(all="ignore"):
-            return result._replace(value=static_value(op.kernel(np, *values), result.dtype))
-    except (ValueError, IndexError, ArithmeticError):
-        return result  # An error only if the node runs, and with these values.
+    if (value := evaluate(op, values)) is not None and np.shape(value) == result.shape:
+        with contextlib.suppress(ValueError, OverflowError), np.errstate(all="ignore"):
+            return result._replace(value=static_value(value, result.dtype))
+    return result
 
 
 def _partial_value(spec: Spec) -> Any:

@@ -1,5 +1,6 @@
 """The base classes of ops that block or wait, and so must hold no event loop or device."""
 
+import sys
 from collections.abc import Callable, Generator, Hashable, Sequence
 from typing import Any, Protocol, TypeVar
 
@@ -54,6 +55,9 @@ class WaitingOp(Op):
     """An op that has `run` in place of a kernel. Later nodes of its partition wait for it."""
 
     stateful = True
+    may_wait = True
+    movable = False
+    steps_awaited = sys.maxsize
 
     def run(self, waiter: Waiter, *inputs: Any, **unused: Any) -> Waiting[Sequence[Array]]:
         """Return all the outputs. It may begin, and go on after a wait, on the event loop."""
@@ -64,6 +68,7 @@ class BlockingOp(WaitingOp):
     """An op whose ordinary `kernel` may block, on a file for example, and so gets a thread."""
 
     cpu_only = True
+    steps_awaited = 0
 
     def run(self, waiter: Waiter, *inputs: Any) -> Waiting[Sequence[Array]]:
         result = yield from waiter.call(self.kernel, np, *inputs)

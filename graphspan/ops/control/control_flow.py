@@ -241,6 +241,10 @@ class Exit(Op):
         return variable
 
 
+# The ops that own regions, and those that carry an owner's results out of them.
+OWNERS, RESULTS = (If, While), (Merge, Exit)
+
+
 def while_loop(
     cond: Callable[..., Any],
     body: Callable[..., Any],

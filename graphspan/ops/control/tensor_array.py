@@ -96,6 +96,8 @@ class Write(Op):
 
 @register_op("TensorArrayReadV3")
 class Read(Gather):
+    on_variable = Op.on_variable
+
     def kernel(self, xp: ArrayModule, x: Array, indices: Array, axis: Array = None) -> Array:
         _check_written(x)
         return super().kernel(xp, x, indices)

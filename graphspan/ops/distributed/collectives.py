@@ -23,6 +23,8 @@ class ShareOut(Op):
 
     count: int
 
+    output_count_attr = "count"
+
     def infer(self, x: Spec) -> list[Spec]:
         if x.size is None:
             return [Spec(x.dtype, (None,))] * self.count

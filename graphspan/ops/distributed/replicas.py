@@ -138,6 +138,11 @@ class NextRound(_BarrierOp):
 class Arrive(_BarrierOp):
     """Ends a replica's step. Takes the round of the gradients that it has just added."""
 
+    @property
+    def steps_awaited(self) -> int:  # type: ignore[override]
+        """One client may give all the gradients of an update, each from a step of its own."""
+        return Rules(*self.rules).to_aggregate
+
     def act(self, waiter: Waiter, barrier: Barrier, round_id: int) -> Waiting[None]:
         rules, complete_at = Rules(*self.rules), time.monotonic()
 

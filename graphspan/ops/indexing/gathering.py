@@ -88,6 +88,9 @@ class Gather(Pick):
         op = GatherGrad(self.axis, self.batch_dims)
         return leading(node, emit(op, dy, shapes.shape(x), *position, name="gather_grad"))
 
+    def on_variable(self) -> Op | None:
+        return GatherFromVariable(self.axis, self.batch_dims)
+
 
 def _as_slices(x: Tensor, indices: Tensor, dy: Tensor) -> IndexedSlices:
     """The gradient for `x`, given that for its rows `indices`."""
@@ -213,6 +216,9 @@ class GatherNd(Pick):
         if not self.batch_dims and (indices.spec.shape or ())[1:] == (1,):
             return [_as_slices(x, shapes.reshape(indices, [-1]), dy), None]
         return [emit(ScatterNd(self.batch_dims), indices, dy, shapes.shape(x)), None]
+
+    def on_variable(self) -> Op | None:
+        return GatherNdFromVariable(self.batch_dims)
 
 
 @register_op("ResourceGatherNd")

@@ -28,6 +28,7 @@ class SaveShard(WaitingOp):
     keys: tuple[str, ...]
 
     cpu_only = True
+    steps_awaited = 0
 
     def infer(self, *inputs: Spec) -> Spec:
         return Spec(dtypes.string, ())
@@ -64,6 +65,7 @@ class RestoreShard(WaitingOp):
     output_shapes: tuple[Shape, ...]
 
     cpu_only = True
+    steps_awaited = 0
 
     def infer(self, *inputs: Spec) -> list[Spec]:
         return list(map(Spec, self.output_types, self.output_shapes))
@@ -93,6 +95,7 @@ class SaveBeside(SaveShard):
     """It first takes a variable, only to run wherever that is."""
 
     variable_inputs = 1
+    movable = True
 
 
 @register_op("RestoreShardBeside")
@@ -100,3 +103,4 @@ class RestoreBeside(RestoreShard):
     """It first takes a variable, only to run wherever that is."""
 
     variable_inputs = 1
+    movable = True

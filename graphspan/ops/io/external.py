@@ -30,6 +30,7 @@ class ExternalConst(Op):
     file_id: tuple[int, ...]
 
     constant_time = True
+    is_constant = True
 
     def infer(self) -> Spec:
         return Spec(self.dtype, self.shape)

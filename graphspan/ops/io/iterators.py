@@ -18,6 +18,7 @@ class InputOp(Op):
     """Any op of this module."""
 
     stateful = True
+    movable = False
 
 
 @register_op("IteratorV2")
@@ -77,6 +78,8 @@ class GetNext(InputOp):
 
     output_types: tuple[dtypes.DType, ...]
     output_shapes: tuple[Shape, ...]
+
+    may_wait = True
 
     def infer(self, iterator: Spec) -> list[Spec]:
         return list(map(Spec, self.output_types, self.output_shapes))

@@ -33,6 +33,7 @@ class PythonCall(Op):
     output_types: tuple[dtypes.DType, ...]
 
     cpu_only = True
+    may_wait = True
 
     def infer(self, code: Spec, *arguments: Spec) -> list[Spec]:
         return [Spec(dtype, None) for dtype in self.output_types]

@@ -7,7 +7,16 @@ from typing import Any
 import numpy as np
 
 from graphspan.graph.defaults import name_scope
-from graphspan.graph.op import Array, ArrayModule, Cost, Op, estimated_size, register_op
+from graphspan.graph.op import (
+    Array,
+    ArrayModule,
+    Cost,
+    Op,
+    Operand,
+    Rewrite,
+    estimated_size,
+    register_op,
+)
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types.spec import Shape, Spec, compatible, format_shape
 from graphspan.graph.user_code import warn
@@ -34,6 +43,8 @@ class MatMul(Op):
 
     transpose_a: bool
     transpose_b: bool
+
+    certain_shape = True
 
     def infer(self, a: Spec, b: Spec) -> Spec:
         return Spec(common_dtype(NUMBER, a, b), self._product_shape(a.shape, b.shape))
@@ -93,6 +104,18 @@ class MatMul(Op):
         inner = a[-2 if self.transpose_a else -1] or b[-1 if self.transpose_b else -2]
         terms = estimated_size(inputs[0]._replace(shape=(inner,)))
         return super().cost(inputs, outputs)._replace(flops=2 * terms * estimated_size(outputs[0]))
+
+    def simplify(self, a: Operand, b: Operand) -> Rewrite:
+        flip_a, flip_b = _swaps_last_axes(a), _swaps_last_axes(b)
+        if not flip_a and not flip_b:
+            return None
+        op = type(self)(self.transpose_a != flip_a, self.transpose_b != flip_b)
+        return op, [a.input if flip_a else a, b.input if flip_b else b]
+
+
+def _swaps_last_axes(x: Operand) -> bool:
+    axes = x.op.axes(x.input.spec.rank) if isinstance(x.op, shapes.Transpose) else None
+    return axes is not None and axes == [*range(len(axes) - 2), len(axes) - 1, len(axes) - 2]
 
 
 def _has_batches(x: Tensor) -> bool:

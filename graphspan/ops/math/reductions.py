@@ -50,6 +50,7 @@ class Reduction(Op):
     kinds: ClassVar[str] = NUMBER
 
     host_inputs = (1,)
+    certain_shape = True
 
     def infer(self, x: Spec, axis: Spec | None = None) -> Spec:
         dtype = check_kind(self.kinds, x.dtype)

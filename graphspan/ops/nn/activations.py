@@ -206,6 +206,7 @@ class BiasAdd(Op):
     axis: int
 
     in_place = True
+    certain_shape = True
 
     def infer(self, x: Spec, bias: Spec) -> Spec:
         return Spec(common_dtype(NUMBER, x, bias), self._biased_shape(x.shape, bias.shape))

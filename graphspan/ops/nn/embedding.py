@@ -32,6 +32,7 @@ class ShardIds(Op):
     strategy: str
 
     host_inputs = (1,)
+    output_count_attr = "shards"
 
     def infer(self, ids: Spec, total: Spec) -> list[Spec]:
         check_kind(INDEX, ids.dtype, "ids")

@@ -56,6 +56,7 @@ class Normalizer(Op):
 
     in_place = True
     host_inputs = (1,)
+    certain_shape = True
 
     def infer(self, logits: Spec, axis: Spec | None = None) -> Spec:
         check_min_rank(logits.shape, 1, "logits")

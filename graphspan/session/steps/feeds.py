@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from graphspan.graph.graph import infer_outputs
 from graphspan.graph.indexed_slices import IndexedSlices
+from graphspan.graph.inference import infer_outputs
 from graphspan.graph.tensor import Tensor, TensorLike
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import compatible, format_shape

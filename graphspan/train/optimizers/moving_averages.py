@@ -11,7 +11,6 @@ from graphspan.ops.array.creation import zeros
 from graphspan.ops.base.core import add_node, convert_to_tensor, group, is_tensor
 from graphspan.ops.math.elementwise.arithmetic import minimum
 from graphspan.ops.state.updates import ApplyDebiasedAverage, ApplyMovingAverage
-from graphspan.ops.state.variable_ops import VariableOp
 from graphspan.ops.variables.partitioned import shards_of
 from graphspan.ops.variables.variable import Variable
 from graphspan.ops.variables.variable_lists import global_variables, trainable_variables
@@ -66,7 +65,7 @@ class ExponentialMovingAverage:
         with graph.as_default(), init_scope():
             name = get_variable_scope()._full_name(f"{value.op.name}/{self._name}")
             make = functools.partial(Variable, trainable=False)
-            if isinstance(value.op._op, VariableOp):
+            if value.op._op.is_variable:
                 with (
                     graph.name_scope(None),
                     graph.colocate_with(value, ignore_existing=True),

@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from graphspan.graph.node import Node
-from graphspan.master.passes.optimize.arithmetic import simplify_arithmetic
 from graphspan.master.passes.optimize.dependencies import simplify_dependencies
 from graphspan.master.passes.optimize.duplicates import merge_duplicates
 from graphspan.master.passes.optimize.folding import fold_constants
-from graphspan.master.passes.optimize.shapes import simplify_shapes
+from graphspan.master.passes.optimize.simplify import simplify
 from graphspan.ops.base.core import Identity
 from graphspan.ops.control.function_boundary import FunctionBoundary
 from graphspan.protocol.settings import Optimizations
@@ -29,11 +28,11 @@ def optimize(
         result = [n._replace(op=Identity()) if type(n.op) is FunctionBoundary else n for n in nodes]
     # Each pass leaves work for the later ones: constants, then identities, then equal inputs.
     if optimizations.simplify_shapes:
-        result = simplify_shapes(result)
+        result = simplify(result, shape_only=True)
     if optimizations.fold_constants:
         result = fold_constants(result, optimizations.max_folded_bytes, new_ids)
     if optimizations.simplify_arithmetic:
-        result = simplify_arithmetic(result)
+        result = simplify(result, shape_only=False)
     if optimizations.simplify_dependencies:
         result = simplify_dependencies(result)
     if optimizations.merge_duplicates:

@@ -4,9 +4,9 @@ import collections
 from collections.abc import Mapping, Sequence
 
 from graphspan.graph.node import Node, Ref
-from graphspan.master.passes.optimize.kinds import IDENTITIES, fetched_ids
+from graphspan.master.passes.optimize.draft import fetched_ids
 from graphspan.ops.base.core import NoOp
-from graphspan.placement.rules.kinds import OWNERS
+from graphspan.ops.control.control_flow import OWNERS
 
 # A NoOp hands on no more control edges than this, or they would pile up along a chain of groups.
 _MAX_HANDED_ON = 16
@@ -18,7 +18,7 @@ def simplify_dependencies(nodes: Sequence[Node]) -> list[Node]:
     Both stay if nothing uses them, if they are fetched, or if a transfer starts or ends at them
     that would not happen without them.
     """
-    candidates = {n.id for n in nodes if type(n.op) in IDENTITIES or type(n.op) is NoOp}
+    candidates = {n.id for n in nodes if (n.op.is_identity and n.op.pure) or type(n.op) is NoOp}
     if not candidates and not any(node.controls for node in nodes):
         return list(nodes)
     users = _user_devices(nodes, candidates - fetched_ids(nodes))

@@ -5,9 +5,20 @@ from collections.abc import Iterable, Sequence
 from graphspan.graph.node import Node, Ref
 from graphspan.graph.op import Op
 from graphspan.ops.base.core import Const
+from graphspan.protocol.partition import Fetch
 
 # More control edges than this are waited for through their node: copies would pile up in a chain.
 _MAX_INHERITED_CONTROLS = 4
+
+
+def is_at_hand(source: Node, user: Node) -> bool:
+    """Whether `user` gets the outputs of `source` without a transfer."""
+    return source.device == user.device or not source.device
+
+
+def fetched_ids(nodes: Iterable[Node]) -> set[int]:
+    """The nodes with an output that the step returns."""
+    return {node.inputs[0][0] for node in nodes if type(node.op) is Fetch}
 
 
 class Draft:

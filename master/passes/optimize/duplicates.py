@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphspan.graph.node import Node
-from graphspan.master.passes.optimize.kinds import fetched_ids, is_pure
+from graphspan.master.passes.optimize.draft import fetched_ids
 from graphspan.ops.base.core import Const, Identity
 from graphspan.protocol.partition import Fetch
 
@@ -24,12 +24,12 @@ def merge_duplicates(nodes: Sequence[Node]) -> list[Node]:
         kind = type(node.op)
         if merged and kind is not Fetch:
             node = _rewired(node, merged)
-        if kind is Const or is_pure(kind):
+        if kind is Const or node.op.pure:
             attrs = node.op.attrs()
             key = (
                 kind,
                 _attribute_key(tuple(attrs.values())) if attrs else None,
-                node.inputs,
+                tuple(sorted(node.inputs)) if node.op.commutative else node.inputs,
                 frozenset(node.controls) if node.controls else None,
                 node.device,
                 node.region,

@@ -115,7 +115,7 @@ def test_saving_and_restoring_are_no_barriers(tmp_path):
         saver.restore(session, saver.save(session, str(tmp_path / "model")))
     shards = [op for op in variable.graph.get_operations() if "Shard" in op.type]
     assert len(shards) == 2
-    assert not any(admission.may_wait_for_others(op._as_node()) for op in shards)
+    assert not any(op._op.steps_awaited for op in shards)
 
 
 def test_a_window_lets_in_all_the_steps_that_one_update_needs(monkeypatch):

@@ -11,6 +11,7 @@ from graphspan.graph.types.spec import Spec, compatible, format_shape, merge_sha
 from graphspan.ops.array import creation
 from graphspan.ops.base.arguments import Gradients, Ints, apply, convert_all, leading
 from graphspan.ops.base.core import convert_alike, convert_to_tensor, emit, identity
+from graphspan.ops.base.rewrites import drops_neutral, undoes_itself
 from graphspan.ops.base.rules import NUMBER, SIGNED, STRING, check_rank, common_dtype
 from graphspan.ops.math.elementwise import selection, transcendental
 from graphspan.ops.math.elementwise.base import Binary, Unary, unbroadcast_pair
@@ -20,6 +21,8 @@ from graphspan.ops.math.elementwise.base import Binary, Unary, unbroadcast_pair
 class Add(Binary):
     ufunc = "add"
     kinds = NUMBER
+    commutative = True
+    simplify = drops_neutral(-0.0)
 
     def gradient(self, node: Operation, dz: Tensor) -> Gradients:
         return unbroadcast_pair(node, dz, dz)
@@ -41,6 +44,8 @@ def add(x: Any, y: Any, name: str | None = None) -> Tensor:
 
 @register_op("AddN")
 class AddN(Op):
+    certain_shape = True
+
     def infer(self, *terms: Spec) -> Spec:
         shape = terms[0].shape
         for term in terms:
@@ -79,6 +84,7 @@ def add_n(inputs: Any, name: str | None = None) -> Tensor:
 class Sub(Binary):
     ufunc = "subtract"
     kinds = NUMBER
+    simplify = drops_neutral(0.0)
 
     def gradient(self, node: Operation, dz: Tensor) -> Gradients:
         dx, dy = unbroadcast_pair(node, dz, dz)
@@ -94,6 +100,8 @@ def subtract(x: Any, y: Any, name: str | None = None) -> Tensor:
 class Mul(Binary):
     ufunc = "multiply"
     kinds = NUMBER
+    commutative = True
+    simplify = drops_neutral(1.0)
 
     def gradient(self, node: Operation, dz: Tensor) -> Gradients:
         x, y = node.inputs
@@ -120,6 +128,7 @@ def scalar_mul(scalar: Any, x: Any, name: str | None = None) -> Any:
 class Neg(Unary):
     ufunc = "negative"
     kinds = SIGNED
+    simplify = undoes_itself
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [-dy]
@@ -195,6 +204,7 @@ def squared_difference(x: Any, y: Any, name: str | None = None) -> Tensor:
 class Pow(Binary):
     ufunc = "power"
     kinds = SIGNED
+    simplify = drops_neutral(1.0)
 
     def gradient(self, node: Operation, dz: Tensor) -> Gradients:
         (x, y), z = node.inputs, node.outputs[0]

@@ -29,6 +29,7 @@ class Elementwise(Op):
     result_dtype: ClassVar[dtypes.DType | None] = None
 
     in_place = True
+    certain_shape = True
 
     def infer(self, *inputs: Any, **unused: Any) -> Spec:
         dtype = common_dtype(self.kinds, *inputs)

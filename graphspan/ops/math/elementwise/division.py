@@ -9,6 +9,7 @@ from graphspan.graph.types import dtypes
 from graphspan.ops.array.casting import cast
 from graphspan.ops.base.arguments import Gradients, apply, leading
 from graphspan.ops.base.core import convert_alike, emit
+from graphspan.ops.base.rewrites import drops_neutral
 from graphspan.ops.base.rules import NUMBER
 from graphspan.ops.math.elementwise import arithmetic
 from graphspan.ops.math.elementwise.base import Binary, Unary, unbroadcast_pair
@@ -18,6 +19,7 @@ from graphspan.ops.math.elementwise.no_nan import multiply_no_nan
 @register_op("RealDiv")
 class RealDiv(Binary):
     ufunc = "true_divide"
+    simplify = drops_neutral(1.0)
 
     def gradient(self, node: Operation, dz: Tensor) -> Gradients:
         dx = dz / node.inputs[1]

@@ -6,6 +6,7 @@ from graphspan.graph.op import register_op
 from graphspan.graph.tensor import Tensor
 from graphspan.graph.types import dtypes
 from graphspan.ops.base.arguments import apply
+from graphspan.ops.base.rewrites import undoes_itself
 from graphspan.ops.base.rules import ANY, BOOL, NUMBER
 from graphspan.ops.math.elementwise.base import Binary, Unary
 
@@ -116,6 +117,7 @@ def is_finite(x: Any, name: str | None = None) -> Tensor:
 class LogicalNot(Unary):
     ufunc = "logical_not"
     kinds = BOOL
+    simplify = undoes_itself
 
 
 def logical_not(x: Any, name: str | None = None) -> Tensor:
