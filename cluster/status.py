@@ -1,7 +1,7 @@
 """Asking a master about its cluster, and laying the answer out as a table."""
 
 import html
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from graphspan._wording import size
 from graphspan.protocol import messages
@@ -40,7 +40,7 @@ class ProcessStatus(NamedTuple):
 
 def master_pid(master: Address) -> int:
     """Raises UnavailableError while it is down."""
-    return int(ask_once(str(master), (messages.STATUS, False), _TIMEOUT_S)[0])
+    return fetch_status(master, ask_tasks=False)[0].pid
 
 
 def list_tasks(master: Address) -> list[TaskInfo]:
@@ -51,31 +51,20 @@ def list_tasks(master: Address) -> list[TaskInfo]:
 
 def list_devices(master: Address) -> list[str]:
     """The full name of every device."""
-    return list(ask_once(str(master), (messages.LIST_DEVICES, None), _TIMEOUT_S)[0])
+    return list(ask_once(str(master), messages.ListDevices(), _TIMEOUT_S))
 
 
 def fetch_status(master: Address, *, ask_tasks: bool = True) -> list[ProcessStatus]:
     """The master, and then each task."""
-    pid, tasks, held = ask_once(str(master), (messages.STATUS, ask_tasks), _TIMEOUT_S)
-    return [_process(held, *row) for row in [("master", master, pid, True), *tasks]]
+    first, *tasks = ask_once(str(master), messages.Status(with_counts=ask_tasks), _TIMEOUT_S)
+    return [_status_of(process) for process in (first._replace(address=master), *tasks)]
 
 
-def _process(
-    held: dict[str, Any], name: str, address: tuple[str, int] | None, pid: int | None, up: bool
-) -> ProcessStatus:
-    own = held.get(name, {})
-    host, port = address or ("", None)
-    return ProcessStatus(
-        name,
-        host,
-        port,
-        pid or 0,
-        "alive" if up else "down",
-        held["restarts"].get(name),
-        own.get("memory_bytes"),
-        own.get("variable_bytes"),
-        own.get("sessions"),
-    )
+def _status_of(process: messages.Process) -> ProcessStatus:
+    host, port = process.address or ("", None)
+    state = "alive" if process.up else "down"
+    held = map(process.counts.get, ("memory_bytes", "variable_bytes", "sessions"))
+    return ProcessStatus(process.name, host, port, process.pid or 0, state, process.restarts, *held)
 
 
 def cells(process: ProcessStatus) -> list[str]:

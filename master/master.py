@@ -13,7 +13,8 @@ from graphspan.master.steps import Steps
 from graphspan.master.tasks import RemoteTask
 from graphspan.protocol import messages
 from graphspan.protocol.messages import DONE, RUN
-from graphspan.protocol.placement import TaskTraits, VariableLocation
+from graphspan.protocol.requests import Answer
+from graphspan.protocol.typed import decode, unknown
 from graphspan.wire.address import Address
 from graphspan.wire.framing.frames import Message, ProtocolError
 from graphspan.wire.framing.link import Link
@@ -56,74 +57,65 @@ class Master:
 
     def _on_client_message(self, client: Link, message: Message, arrays: list[Any]) -> None:
         if message[0] == RUN:
-            plan = self._plans.registered.get(message[1])
+            run: messages.Run = message
+            _, plan_id, timeout_s = run
+            plan = self._plans.registered.get(plan_id)
             if plan is None or plan.missing:
-                client.send((messages.STALE,))
+                messages.Stale().send(client)
             elif len(arrays) != plan.feed_count:
                 raise ProtocolError("a step has the wrong number of feeds")
             else:
-                self._steps.start(plan, client, message[2], arrays)
-        elif message[0] == messages.JOIN:
-            self._join(client, *message[1:])
-        else:
-            self._requests.serve(client, message, arrays)
+                self._steps.start(plan, client, timeout_s, arrays)
+        elif not self._requests.server.serve(client, message, arrays):
+            if not isinstance(worker := decode(message), messages.Join):
+                raise unknown(message)
+            self._join(client, worker)
 
     def _on_client_lost(self, client: Link) -> None:
         gone = errors.CancelledError(message="the client has gone")
         self._steps.abort_where(lambda step: step.client is client, gone)
         self._requests.close_sessions_of(client)
 
-    def _join(
-        self,
-        link: Link,
-        name: str,
-        pid: int,
-        address: tuple[str, int] | None,
-        traits: tuple[Any, ...],
-        incarnation: int,
-        restarts: int,
-        locations: Sequence[tuple[Any, ...]],
-    ) -> None:
-        task = self._tasks[name]
+    def _join(self, link: Link, worker: messages.Join) -> None:
+        task = self._tasks[worker.task]
         if task.link is not None:
             task.link.close()
-        task.pid, task.address, task.traits = pid, address, TaskTraits(*traits)
-        self._planning.submit(
-            self._locator.learn, name, [VariableLocation(*location) for location in locations]
-        )
-        task.join(link, incarnation, restarts, self._locator.incarnation)
+        task.join(link, worker, self._locator.incarnation)
+        self._planning.submit(self._locator.learn, task.name, worker.variables)
         link.on_message = functools.partial(self._on_worker_message, task)
         link.on_close = functools.partial(self._on_worker_lost, task)
         link.patience_s = None  # Heartbeats tell whether the rest of a message will come.
-        if self._watch is not None and address is not None:
-            self._watch(link, Address(*address))
+        if self._watch is not None and worker.address is not None:
+            self._watch(link, worker.address)
 
     def _on_worker_message(self, task: RemoteTask, message: Message, arrays: list[Any]) -> None:
-        kind = message[0]
-        if kind == DONE:
-            self._steps.take_report(message[1], task, arrays)
-        elif kind == messages.ANSWER:
-            task.take_answer(*message[1:])
-        elif kind == messages.STEP_FAILED:
-            if (step := self._steps.open.get(message[1])) is not None:
-                self._steps.abort(step, messages.decode_error(message[2]))
-        elif kind == messages.PEER_LOST:
-            self._on_peer_lost(task, *message[1:])
-        elif kind == messages.HOLDS:
-            task.sessions[message[1]] = message[2]
-        elif kind == messages.PRINTED:
-            printed.pass_on(self._steps, self._plans.registered, *message[1:])
-        elif kind == messages.WARNED:
-            self._warn(task, message[1])
-        else:
-            raise ProtocolError(f"unknown message {kind!r}")
+        if message[0] == DONE:
+            done: messages.Done = message
+            self._steps.take_report(done[1], task, arrays)
+            return
+        match decode(message):
+            case Answer() as answer:
+                task.take_answer(answer)
+            case messages.StepFailed(step=step_id, error=error):
+                if (step := self._steps.open.get(step_id)) is not None:
+                    self._steps.abort(step, error.exception())
+            case messages.PeerLost(peer=peer, cause=cause):
+                self._on_peer_lost(task, peer, cause)
+            case messages.Holds(session=session, one_shots=one_shots):
+                task.sessions[session] = one_shots
+            case messages.Printed() as output:
+                printed.pass_on(self._steps, self._plans.registered.values(), output)
+            case messages.Warned(text=text):
+                self._warn(task, text)
+            case _:
+                raise unknown(message)
 
     def _warn(self, task: RemoteTask, text: str) -> None:
         users = {
             s.plan.session: s.client for s in self._steps.open.values() if task in s.plan.tasks
         }
         for client in users.values():
-            client.send((messages.WARNED, f"{task.name}: {text}"))
+            messages.Warned(f"{task.name}: {text}").send(client)
 
     def _on_peer_lost(self, task: RemoteTask, peer: str, cause: str | None) -> None:
         error = errors.UnavailableError(

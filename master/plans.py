@@ -3,17 +3,17 @@
 import secrets
 import time
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 from numpy.typing import NDArray
 
-from graphspan.master.passes.prune import Signature
 from graphspan.master.planning.admission import window_for
 from graphspan.master.planning.planner import Planner
 from graphspan.master.planning.routes import Route
 from graphspan.master.tasks import RemoteTask
+from graphspan.protocol.messages import PlanId, Printed
 from graphspan.protocol.one_shots import one_shot_iterators
-from graphspan.protocol.settings import MeasuredCosts, SessionSettings
+from graphspan.protocol.settings import PlanKey, SessionSettings
 
 
 def _unique_id() -> int:
@@ -31,19 +31,6 @@ def _variable_devices(routes: Iterable[Route]) -> list[tuple[int, str]]:
     ]
 
 
-class PlanKey(NamedTuple):
-    """A signature, and which variant of its plan."""
-
-    signature: Signature
-    traced: bool
-    costs: MeasuredCosts
-
-    @classmethod
-    def decode(cls, signature: Any, traced: bool, costs: Any) -> "PlanKey":
-        """From the plain tuples of a message."""
-        return cls(Signature(*signature), traced, MeasuredCosts(*costs))
-
-
 class MasterSession:
     """One client's graph and plans."""
 
@@ -56,8 +43,7 @@ class MasterSession:
         self.planner = planner
         self.plans: dict[PlanKey, RegisteredPlan] = {}
         self.closed = False
-        # PRINTED messages that came while no step was open.
-        self.printed: list[tuple[Any, ...]] = []
+        self.printed: list[Printed] = []  # While no step was open.
 
 
 class RegisteredPlan:
@@ -70,7 +56,7 @@ class RegisteredPlan:
         routes: dict[RemoteTask, Route],
         encoded: dict[RemoteTask, NDArray[Any]],
     ) -> None:
-        self.id = _unique_id()
+        self.id = PlanId(_unique_id())
         # The wall clock, which the next master shares, since it runs on the same node.
         self.planned_ns = time.time_ns()
         self.session = session

@@ -1,17 +1,18 @@
 """Making plans, registering them with their tasks, and dropping them again."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any
 
 from graphspan import errors
-from graphspan.master.plans import MasterSession, PlanKey, RegisteredPlan
+from graphspan.master.plans import MasterSession, RegisteredPlan
 from graphspan.master.steps import Steps
 from graphspan.master.tasks import RemoteTask
 from graphspan.protocol import messages
 from graphspan.protocol.codec import encode_task_plan
 from graphspan.protocol.collector import collector_paused
 from graphspan.protocol.placement import FeedShapes
+from graphspan.protocol.settings import PlanKey
+from graphspan.wire.framing.link import Link
 from graphspan.wire.loop.event_loop import Coroutine, wait_for
 from graphspan.wire.loop.threads import WorkThread
 
@@ -22,7 +23,7 @@ class PlanRegistry:
     """Used only on the loop. A plan is dropped as soon as any of its tasks or links is lost."""
 
     def __init__(self, tasks: Mapping[str, RemoteTask], steps: Steps, planning: WorkThread) -> None:
-        self.registered: dict[int, RegisteredPlan] = {}
+        self.registered: dict[messages.PlanId, RegisteredPlan] = {}
         self._registering: set[RegisteredPlan] = set()
         self._tasks = tasks
         self._steps = steps
@@ -73,7 +74,7 @@ class PlanRegistry:
         if plan.session.closed:
             failure = errors.CancelledError(message="the session was closed")
             for task in plan.tasks:
-                task.tell((messages.DROP_SESSION, plan.session.id))
+                task.tell(messages.DropSession(plan.session.id))
         elif plan not in self._registering:
             names = ", ".join(task.name for task in plan.tasks)
             failure = failure or errors.UnavailableError(
@@ -84,33 +85,25 @@ class PlanRegistry:
             self._tell_tasks_to_drop(plan)
             raise failure
 
-    def _ask_to_register(self, task: RemoteTask, plan: RegisteredPlan) -> Future[Any]:
-        peers = [(name, self._tasks[name].address) for name in plan.peers[task]]
-        session = plan.session
-        settings = session.settings._replace(auto_placement=None)  # A cost model can be large.
-        return task.ask(
-            messages.REGISTER,
-            *(plan.id, plan.planned_ns, session.id, settings, peers, plan.key.traced),
+    def _ask_to_register(self, task: RemoteTask, plan: RegisteredPlan) -> Future[Sequence[bytes]]:
+        request = messages.Register(
+            plan.id,
+            plan.planned_ns,
+            plan.session.id,
+            plan.session.settings._replace(auto_placement=None),  # A cost model can be large.
+            {name: self._tasks[name].address for name in plan.peers[task]},
+            plan.key.traced,
             arrays=[plan.encoded[task]],
-            share=False,
         )
+        return task.ask(request, share=False)
 
-    def upload(
-        self, plan_id: int, digest: bytes, shape: Any, start: int, last: bool, part: Any
-    ) -> Coroutine[None]:
+    def upload(self, client: Link, part: messages.Upload) -> Coroutine[None]:
         """Pass a part of a large constant on to the tasks that lack it."""
-        plan = self.registered.get(plan_id)
-        if plan is None:
-            return
-        answers = [
-            task.ask(
-                messages.STORE_PART, plan.id, digest, shape, start, arrays=[part], share=plan.share
-            )
-            for task in plan.missing.get(digest, ())
-        ]
-        yield from wait_for(answers)
-        if last:
-            plan.missing.pop(digest, None)
+        if (plan := self.registered.get(part.plan)) is not None:
+            tasks = plan.missing.get(part.digest, ())
+            yield from wait_for([task.ask(part, plan.share) for task in tasks])
+            if part.last:
+                plan.missing.pop(part.digest, None)
 
     def drop_where(self, doomed: Callable[[RegisteredPlan], bool], error: errors.OpError) -> None:
         """Drop every plan that matches, and fail its open steps with `error`."""
@@ -132,4 +125,4 @@ class PlanRegistry:
 
     def _tell_tasks_to_drop(self, plan: RegisteredPlan) -> None:
         for task in plan.tasks:
-            task.tell((messages.DROP_PLAN, plan.id))
+            task.tell(messages.DropPlan(plan.id))

@@ -8,7 +8,8 @@ from typing import Any
 from graphspan import errors
 from graphspan.master.plans import RegisteredPlan
 from graphspan.master.tasks import RemoteTask
-from graphspan.protocol.messages import ABORT, FAILED, OK, START, encode_error
+from graphspan.protocol.messages import OK, START, Abort, Ok, Start
+from graphspan.protocol.requests import Answer, ErrorRecord
 from graphspan.wire import limits
 from graphspan.wire.framing.link import Link
 from graphspan.wire.loop.event_loop import Loop
@@ -51,10 +52,10 @@ class Steps:
         if len(self.open) >= limits.MAX_STEPS:
             fix = "wait for some of them to finish"
             error = limits.refusal("steps in flight on this cluster", limits.MAX_STEPS, fix)
-            client.send((FAILED, encode_error(error)))
+            Answer(error=ErrorRecord.of(error)).send(client)
             return
         while plan.session.printed:
-            client.send(plan.session.printed.pop(0))
+            plan.session.printed.pop(0).send(client)
         plan.last_step = step_id = self.next_id
         self.next_id += 1
         self.open[step_id] = step = Step(step_id, plan, client)
@@ -67,7 +68,7 @@ class Steps:
             self._send_starts(plan, step_id, feeds)
 
     def _send_starts(self, plan: RegisteredPlan, step_id: int, feeds: list[Any]) -> None:
-        message = (START, plan.id, step_id)
+        message: Start = START, plan.id, step_id
         for task, indices in plan.starts:
             assert task.link is not None
             task.link.send(message, [feeds[index] for index in indices], plan.share)
@@ -91,25 +92,23 @@ class Steps:
             self._finish(step)
 
     def _finish(self, step: Step) -> None:
-        reply = (OK,) if step.times is None else (OK, *step.times, time.perf_counter())
+        reply: Ok = (OK, None) if step.times is None else (OK, (*step.times, time.perf_counter()))
         step.client.send(reply, step.results, step.plan.share)
         self._close(step)
 
     def abort(self, step: Step, error: errors.OpError) -> None:
         """End a step on every task. The client hears once none of its updates can still begin."""
         self._close(step)
-        stopping = {
-            task.ask(ABORT, step.id, self.next_id, tuple(self.open)): task
-            for task in step.plan.tasks
-        }
+        request = Abort(step.id, self.next_id, tuple(self.open))
+        stopping = {task.ask(request): task for task in step.plan.tasks}
 
         def reply() -> None:
-            code, text, remedy, node_id = encode_error(error)
+            record, text = ErrorRecord.of(error), error._problem
             if late := ", ".join(task.name for task in stopping.values()):
                 text += f"\n  note:       {late} has not stopped yet, and may still run its part."
             stopping.clear()
             self._loop.cancel(timer)
-            step.client.send((FAILED, (code, text, remedy, node_id)))
+            Answer(error=record._replace(problem=text)).send(step.client)
 
         def confirm(answer: Future[Any]) -> None:
             if stopping.pop(answer, None) is not None and not stopping:

@@ -1,5 +1,6 @@
 """The master's view of one task."""
 
+import dataclasses
 import itertools
 import time
 from collections.abc import Sequence
@@ -7,10 +8,12 @@ from concurrent.futures import Future
 from typing import Any
 
 from graphspan import errors
-from graphspan.protocol.messages import CLOCK, DROP_SESSION, JOINED, decode_error
+from graphspan.protocol.messages import Clock, DropSession, Join, Joined
 from graphspan.protocol.placement import TaskTraits
+from graphspan.protocol.requests import Answer, R, Request
 from graphspan.protocol.trace import CLOCK_SAMPLES, estimate_offset
-from graphspan.wire.framing.frames import Arrays, Message
+from graphspan.protocol.typed import TypedMessage
+from graphspan.wire.address import Address
 from graphspan.wire.framing.link import Link
 from graphspan.wire.loop.event_loop import Coroutine
 
@@ -23,63 +26,65 @@ class RemoteTask:
         self.devices = devices
         self.link: Link | None = None
         self.pid: int | None = None
-        self.address: tuple[str, int] | None = None
+        self.address: Address | None = None
         self.traits = TaskTraits()
         # How often a new process has taken the task over.
         self.restarts = 0
         self._incarnation: int | None = None
         self._failure: str | None = None
         # The sessions that have had state there, each with its one-shot pipelines.
-        self.sessions: dict[int, tuple[int, ...]] = {}
+        self.sessions: dict[int, Sequence[int]] = {}
         self._request_ids = itertools.count()
-        self._requests: dict[int, Future[Any]] = {}
+        self._requests: dict[int, tuple[type[Request[Any]], Future[Any]]] = {}
 
-    def join(self, link: Link, incarnation: int, restarts: int, master_incarnation: int) -> None:
+    def join(self, link: Link, worker: Join, master_incarnation: int) -> None:
         """Mark the worker as up, and tell it what has happened while it was not."""
-        replaced = self._incarnation not in (None, incarnation)
-        self.restarts = max(self.restarts + replaced, restarts)
-        self.link, self._incarnation = link, incarnation
-        link.send((JOINED, master_incarnation, self.restarts, list(self.sessions.items())))
+        replaced = self._incarnation not in (None, worker.incarnation)
+        self.restarts = max(self.restarts + replaced, worker.known_restarts)
+        self.link, self._incarnation = link, worker.incarnation
+        self.pid, self.address, self.traits = worker.pid, worker.address, worker.traits
+        Joined(master_incarnation, self.restarts, list(self.sessions.items())).send(link)
 
-    def tell(self, message: Message) -> None:
+    def tell(self, message: TypedMessage) -> None:
         """Send a message if the worker is up. It hears of a dropped session in any case."""
-        if message[0] == DROP_SESSION:
-            self.sessions.pop(message[1], None)
+        if isinstance(message, DropSession):
+            self.sessions.pop(message.session, None)
         if self.link is not None:
-            self.link.send(message)
+            message.send(self.link)
 
-    def ask(self, kind: int, *args: Any, arrays: Arrays = (), share: bool = True) -> Future[Any]:
+    def ask(self, request: Request[R], share: bool = True) -> Future[R]:
         """Send a request. Its future fails with UnavailableError if the worker is or goes down."""
-        future: Future[Any] = Future()
+        future: Future[R] = Future()
         if self.link is None:
             future.set_exception(self.unavailable())
         else:
-            request = next(self._request_ids)
-            self._requests[request] = future
-            self.link.send((kind, request, *args), arrays, share)
+            request = dataclasses.replace(request, id=next(self._request_ids))
+            self._requests[request.id] = type(request), future
+            request.send(self.link, share)
         return future
 
     def clock_offset(self) -> Coroutine[float]:
         """Estimate what to add to the worker's times to get the master's."""
         samples = []
         for _ in range(CLOCK_SAMPLES):
-            samples.append((time.perf_counter(), (yield self.ask(CLOCK)), time.perf_counter()))
+            samples.append((time.perf_counter(), (yield self.ask(Clock())), time.perf_counter()))
         return estimate_offset(samples)
 
-    def take_answer(self, request: int, error: Any, result: Any) -> None:
+    def take_answer(self, answer: Answer) -> None:
         """Complete a request."""
-        future = self._requests.pop(request)
-        if error is None:
-            future.set_result(result)
+        request, future = self._requests.pop(answer.id)
+        if answer.error is None:
+            future.set_result(request.result_in(answer))
         else:
-            future.set_exception(decode_error(error))
+            future.set_exception(answer.error.exception())
 
     def lose(self) -> None:
         """Mark the worker as down, and fail the requests that it has not answered."""
         assert self.link is not None
         self._failure, self.link = self.link.failure, None
         while self._requests:
-            self._requests.popitem()[1].set_exception(self.unavailable())
+            _, (_, future) = self._requests.popitem()
+            future.set_exception(self.unavailable())
 
     def unavailable(self) -> errors.OpError:
         """The error for a step that needs this task while it is down."""

@@ -5,21 +5,22 @@ import os
 import secrets
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from graphspan.graph.node import Node
 from graphspan.protocol import messages
 from graphspan.protocol.codec import decode_task_plan
 from graphspan.protocol.collector import collector_paused
-from graphspan.protocol.messages import START, TENSOR
+from graphspan.protocol.messages import START, TENSOR, HeldVariable
 from graphspan.protocol.one_shots import one_shot_iterators
 from graphspan.protocol.placement import TaskTraits
-from graphspan.protocol.settings import SessionSettings
+from graphspan.protocol.requests import Server
+from graphspan.protocol.typed import decode, unknown
 from graphspan.wire.address import Address
-from graphspan.wire.framing.frames import Arrays, Message, ProtocolError
+from graphspan.wire.framing.frames import Arrays, Message
 from graphspan.wire.framing.link import Link, Offer
-from graphspan.wire.loop.event_loop import Coroutine, Loop, outcome_of
+from graphspan.wire.loop.event_loop import Coroutine, Loop
 from graphspan.wire.loop.threads import WorkThread
 from graphspan.wire.memory.pool import BufferPool
 from graphspan.worker.data.exports import Exports
@@ -84,31 +85,32 @@ class Worker:
         )
         self._master: Link | None = None
         self._sessions = Sessions(task, pool, host, int(restarted))
-        self._plans: dict[int, CompiledPlan] = {}
+        self._plans: dict[messages.PlanId, CompiledPlan] = {}
         self._steps: dict[int, TaskStep] = {}
         # From the latest abort: every step below the horizon has ended, except those listed.
         self._horizon = 0
         self._open_below_horizon: frozenset[int] = frozenset()
-        self._handlers: dict[int, Callable[..., Any]] = {
-            messages.REGISTER: self._register,
-            messages.STORE_PART: self._store_part,
-            messages.VARIABLES: self._variables,
-            messages.ABORT: self._abort,
-            messages.CLEAR: self._clear,
-            messages.COUNT: self._count,
-            messages.CLOCK: time.perf_counter,
-        }
+        self._server = Server(
+            loop,
+            messages.Register.served_by(self._register),
+            messages.Upload.served_by(self._upload),
+            messages.Variables.served_by(self._variables),
+            messages.Abort.served_by(self._abort),
+            messages.Reset.served_by(self._reset),
+            messages.Count.served_by(self._count),
+            messages.Clock.served_by(lambda master, request: time.perf_counter()),
+        )
 
     def join(self, master: Link, address: Address | None = None) -> None:
         """Report to a master. `address` is where other tasks reach this one."""
         self._master = master
         self._exports.address = address
         master.on_message = self._on_master_message
-        self._task.pool.on_shortage = lambda text: master.send((messages.WARNED, text))
+        self._task.pool.on_shortage = lambda text: messages.Warned(text).send(master)
         traits = self._traits._replace(host=address.host if address else "")
         identity = self._task.name, os.getpid(), address, traits, self._incarnation
         locations = list_locations(self._sessions.shared_variables)
-        master.send((messages.JOIN, *identity, self._sessions.restarts, locations))
+        messages.Join(*identity, self._sessions.restarts, locations).send(master)
 
     def leave(self) -> None:
         """Drop the master's steps and plans. On joining again, it hears which sessions to keep."""
@@ -125,7 +127,7 @@ class Worker:
 
     def _on_first_message(self, link: Link, message: Message, arrays: Arrays) -> None:
         link.patience_s = None  # A kernel may hold the peer's GIL in the middle of a message.
-        if message[0] == messages.STREAMS:
+        if message[0] == messages.Streams.kind:
             self._exports.accept(link)
         else:
             link.on_message = self._on_tensor
@@ -148,10 +150,10 @@ class Worker:
 
     # Steps
 
-    def _on_tensor(self, message: Message, arrays: Arrays) -> None:
+    def _on_tensor(self, message: messages.Tensor, arrays: Arrays) -> None:
         kind, plan_id, step_id, key = message
         if kind != TENSOR:
-            raise ProtocolError(f"unknown message {kind!r}")
+            raise unknown(message)
         plan = self._plans.get(plan_id)
         if plan is None:
             return
@@ -172,7 +174,8 @@ class Worker:
 
     def _on_offer(self, link: Link, offer: Offer) -> None:
         link.patience_s = None
-        _, plan_id, step_id, key = offer.message
+        tensor: messages.Tensor = offer.message
+        _, plan_id, step_id, key = tensor
         plan, step = self._plans.get(plan_id), self._steps.get(step_id)
         is_open = step_id >= self._horizon or step_id in self._open_below_horizon
         if step is None and plan is not None and is_open:
@@ -188,105 +191,99 @@ class Worker:
         self._loop.call_soon(self._on_tensor, message, arrays)
 
     def _on_master_message(self, message: Message, arrays: list[Any]) -> None:
-        kind = message[0]
-        if kind == START:
-            _, plan_id, step_id = message
+        if message[0] == START:
+            start: messages.Start = message
+            _, plan_id, step_id = start
             if step_id >= self._horizon or step_id in self._open_below_horizon:
                 plan = self._plans[plan_id]
                 step = self._steps.get(step_id) or plan.new_step(step_id, plan, self._steps)
                 step.start(arrays)
-        elif kind == messages.DROP_PLAN:
-            self._plans.pop(message[1], None)
-        elif kind == messages.DROP_SESSION:
-            if self._sessions.drop(message[1]):
+            return
+        assert self._master is not None
+        if self._server.serve(self._master, message, arrays):
+            return
+        match decode(message):
+            case messages.DropPlan(plan=plan_id):
+                self._plans.pop(plan_id, None)
+            case messages.DropSession(session=session_id):
+                if self._sessions.drop(session_id):
+                    self._trim()
+            case messages.Joined() as joined:
+                self._sessions.rejoin(self._master, joined)
                 self._trim()
-        elif kind == messages.JOINED:
-            assert self._master is not None
-            self._sessions.rejoin(self._master, *message[1:])
-            self._trim()
-        else:
-            self._loop.spawn(self._answer(message[1], self._handlers[kind], *message[2:], *arrays))
+            case _:
+                raise unknown(message)
 
     def _on_peer_lost(self, peer: str, cause: str | None) -> None:
         if self._master is not None:
-            self._master.send((messages.PEER_LOST, peer, cause))
+            messages.PeerLost(peer, cause).send(self._master)
 
-    # Requests. A handler returns its result, or is a `Coroutine` if it has to wait.
+    # Requests
 
-    def _answer(self, request: int, handler: Callable[..., Any], *args: Any) -> Coroutine[None]:
-        master = self._master
-        assert master is not None
-        try:
-            result = yield from outcome_of(handler, *args)
-            master.send((messages.ANSWER, request, None, result))
-        except Exception as error:
-            master.send((messages.ANSWER, request, messages.encode_error(error), None))
-
-    def _register(
-        self,
-        plan_id: int,
-        planned_ns: int,
-        session_id: int,
-        fields: Any,
-        peers: Any,
-        traced: bool,
-        data: Any,
-    ) -> Coroutine[list[bytes]]:
-        master, task, settings = self._master, self._task, SessionSettings(*fields)
-        assert master is not None
-        session = self._sessions.open(session_id, settings.isolate)
-        share = settings.share_memory
+    def _register(self, master: Link, request: messages.Register) -> Coroutine[Sequence[bytes]]:
+        task, settings, share = self._task, request.settings, request.settings.share_memory
+        session = self._sessions.open(request.session, settings.isolate)
         links = {}
-        for peer, address in peers:
+        for peer, address in request.peers.items():
+            assert address is not None
             links[peer] = yield from self._peers.link_to(peer, Address(*address), share)
         binding = Binding(
-            plan_id, planned_ns, share, task, session, master, links, settings.jit_level
+            request.plan,
+            request.planned_ns,
+            share,
+            task,
+            session,
+            master,
+            links,
+            settings.jit_level,
         )
 
         @collector_paused()
         def compile_plan() -> tuple[CompiledPlan, list[Node]]:
-            task_plan = decode_task_plan(data)
-            return CompiledPlan(task_plan, binding, traced), list(one_shot_iterators(task_plan))
+            task_plan = decode_task_plan(*request.arrays)
+            compiled = CompiledPlan(task_plan, binding, request.traced)
+            return compiled, list(one_shot_iterators(task_plan))
 
         plan, one_shots = yield self._compiling.submit(compile_plan)
         if master is self._master:
-            self._sessions.admit(session_id, one_shots)
-            self._plans[plan_id] = plan
+            self._sessions.admit(request.session, one_shots)
+            self._plans[request.plan] = plan
         return [digest for digest, constant in plan.constants.items() if constant.value is None]
 
-    def _store_part(self, plan_id: int, digest: bytes, *part: Any) -> Coroutine[None]:
-        if plan_id in self._plans:
-            constant = self._plans[plan_id].constants[digest]
-            yield self._compiling.submit(self._uploads.take, constant, *part)
+    def _upload(self, master: Link, part: messages.Upload) -> Coroutine[None]:
+        if part.plan in self._plans:
+            constant = self._plans[part.plan].constants[part.digest]
+            take = self._uploads.take
+            yield self._compiling.submit(take, constant, part.shape, part.start, *part.arrays)
 
-    def _variables(self, session_id: int | None, names: Any, free: bool) -> Coroutine[Any]:
-        if session_id is None:
+    def _variables(
+        self, master: Link, request: messages.Variables
+    ) -> Coroutine[Sequence[HeldVariable]]:
+        if request.session is None:
             store = self._sessions.shared_variables
-        elif session_id in self._sessions.states:
-            store = self._sessions.states[session_id].variables
+        elif request.session in self._sessions.states:
+            store = self._sessions.states[request.session].variables
         else:
             return []
-        return (yield self._compiling.submit(list_variables, store, names, free))
+        listed = self._compiling.submit(list_variables, store, request.names, request.free)
+        return list((yield listed))
 
-    def _abort(self, step_id: int, horizon: int, still_open: tuple[int, ...]) -> None:
-        self._horizon, self._open_below_horizon = horizon, frozenset(still_open)
-        if (step := self._steps.pop(step_id, None)) is not None:
+    def _abort(self, master: Link, request: messages.Abort) -> None:
+        self._horizon, self._open_below_horizon = request.horizon, frozenset(request.still_open)
+        if (step := self._steps.pop(request.step, None)) is not None:
             step.abort()
 
-    def _clear(self, containers: tuple[str, ...]) -> Coroutine[None]:
-        yield self._compiling.submit(self._sessions.shared_variables.clear, containers)
+    def _reset(self, master: Link, request: messages.Reset) -> Coroutine[None]:
+        yield self._compiling.submit(self._sessions.shared_variables.clear, request.containers)
         self._trim()
 
-    def _count(self) -> dict[str, int]:
+    def _count(self, master: Link, request: messages.Count) -> Mapping[str, int]:
         import psutil
 
-        assert self._master is not None
         sessions, stores = self._sessions.states.values(), self._sessions.stores()
         return {
             "memory_bytes": psutil.Process().memory_info().rss,
-            "variable_bytes": sum(
-                row[-1] for s in stores for row in list_variables(s, None, False)
-            ),
+            "variable_bytes": sum(v.nbytes for s in stores for v in list_variables(s, None, False)),
             "unasked_bytes": self._intake.unasked_bytes,
             "sessions": len(sessions),
             "plans": len(self._plans),
@@ -294,5 +291,5 @@ class Worker:
             "constants": len(self._task.constants),
             "iterators": sum(session.hosted.iterator_count for session in sessions),
             "streams": self._exports.stream_count,
-            "leases": sum(own.lease_count for own in (self._peers, self._master, self._exports)),
+            "leases": sum(own.lease_count for own in (self._peers, master, self._exports)),
         }

@@ -9,13 +9,12 @@ import numpy as np
 
 import graphspan as gs
 from benchmarks.placement import verdict
-from graphspan.master.passes.prune import Signature
 from graphspan.master.placing.locations import VariableLocator
 from graphspan.master.planning.planner import Planner
 from graphspan.placement.rules.devices import DeviceSet
 from graphspan.protocol.collector import collector_paused
 from graphspan.protocol.placement import Goal, TaskTraits
-from graphspan.protocol.settings import SessionSettings, device_name, task_name
+from graphspan.protocol.settings import SessionSettings, Signature, device_name, task_name
 from graphspan.session.steps.signature import ResolvedSignature
 
 DEVICES, HOSTS = 64, 8

@@ -20,7 +20,7 @@ from graphspan.cluster.launch.preflight import JOB_CONFIG
 from graphspan.cluster.launch.quiet import quiet_environment
 from graphspan.cluster.spec.request import DETACH, Request, Started
 from graphspan.cluster.status import list_tasks
-from graphspan.protocol.messages import decode_error
+from graphspan.protocol.requests import ErrorRecord
 
 FOLDER_PREFIX = "graphspan-"
 STOP_TIMEOUT_S = 20.0
@@ -83,7 +83,7 @@ class Launcher:
             self.folder = _new_folder()
             reply = self._exchange(request, timeout_s)
         if "error" in reply:
-            raise decode_error(reply["error"])
+            raise ErrorRecord(*reply["error"]).exception()
         if "refusal" in reply:
             raise ValueError(reply["refusal"])
         if "failure" in reply:

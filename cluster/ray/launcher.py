@@ -26,7 +26,7 @@ import psutil
 
 from graphspan import errors
 from graphspan.cluster.spec.request import DETACH, Crashed, Request
-from graphspan.protocol.messages import encode_error
+from graphspan.protocol.requests import ErrorRecord
 
 _PR_SET_CHILD_SUBREAPER = 36
 _PARENT_POLL_S = 0.5
@@ -47,7 +47,7 @@ class _Launch:
         try:
             return {"result": self._act()}
         except errors.OpError as error:
-            return {"error": encode_error(error)}
+            return {"error": ErrorRecord.of(error)}
         except Crashed as crash:
             where = " See Ray's logs on its node." if self._request.ray else ""
             return {"failure": f"{crash}{where}"}
@@ -56,7 +56,7 @@ class _Launch:
             return {"refusal": str(error)}
         except Exception as error:
             if type(error).__name__ == "RuntimeEnvSetupError":
-                return {"error": encode_error(errors.FailedPreconditionError(message=str(error)))}
+                return {"error": ErrorRecord.of(errors.FailedPreconditionError(message=str(error)))}
             slow = isinstance(error, TimeoutError) or "timed out" in str(error).lower()
             return {"failure": traceback.format_exc(), "slow": slow}
 

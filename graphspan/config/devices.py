@@ -108,7 +108,7 @@ def list_logical_devices(device_type: str | None = None) -> list[LogicalDevice]:
 
 
 def _cluster_devices(target: str) -> list[str]:
-    return list(ask_once(target, (messages.LIST_DEVICES, None), _CLUSTER_TIMEOUT_S)[0])
+    return list(ask_once(target, messages.ListDevices(), _CLUSTER_TIMEOUT_S))
 
 
 def experimental_connect_to_cluster(target: Any) -> None:

@@ -10,8 +10,10 @@ import weakref
 from typing import Any, Protocol
 
 from graphspan import errors
-from graphspan.protocol.messages import FAILED, PRINTED, WARNED, decode_error
+from graphspan.protocol.messages import Printed, Warned
+from graphspan.protocol.requests import Answer, R, Request
 from graphspan.protocol.settings import task_name
+from graphspan.protocol.typed import decode, unknown
 from graphspan.wire.address import Address
 from graphspan.wire.auth import handshake
 from graphspan.wire.framing.frames import Arrays, Message
@@ -83,6 +85,15 @@ class MasterClient:
         self._inherited = False
         _clients.add(self)
 
+    def ask(
+        self, request: Request[R], deadline: float | None = None, keep: list[Channel] | None = None
+    ) -> R:
+        """Return the request's result, or raise OpError. See `call`."""
+        reply, arrays = self.call(request.encode(), request.arrays, deadline, keep=keep)
+        if not isinstance(answer := decode(reply, arrays), Answer):
+            raise unknown(reply)
+        return request.result_in(answer)
+
     def call(
         self,
         message: Message,
@@ -92,7 +103,7 @@ class MasterClient:
         keep: list[Channel] | None = None,
         watch: Watch | None = None,
     ) -> tuple[Message, list[Any]]:
-        """Return an OK or STALE reply, or raise OpError. `deadline` is on `time.monotonic`.
+        """Return the reply, or raise OpError if none comes. `deadline` is on `time.monotonic`.
 
         With `keep`, the channel is put there, and is not used again until it is `discard`ed.
         """
@@ -115,8 +126,6 @@ class MasterClient:
         (self._idle if keep is None else keep).append(channel)
         if self.closed or len(self._idle) > _MAX_IDLE_CHANNELS:
             self._discard_idle()
-        if reply[0][0] == FAILED:
-            raise decode_error(reply[0][1])
         return reply
 
     def check_open(self) -> None:
@@ -180,13 +189,14 @@ class MasterClient:
 
 
 def _show(notice: Message) -> None:
-    if notice[0] == WARNED:
-        logging.getLogger("graphspan").warning("%s", notice[1])
-    elif notice[0] == PRINTED:
-        stream = sys.stderr if notice[1] == "stderr" else sys.stdout
-        # A stream that is closed, or cannot encode the text, must not fail the step.
-        with contextlib.suppress(OSError, ValueError):
-            print(notice[2], end="", file=stream, flush=True)
+    match decode(notice):
+        case Warned(text=text):
+            logging.getLogger("graphspan").warning("%s", text)
+        case Printed(stream=name, text=text):
+            stream = sys.stderr if name == "stderr" else sys.stdout
+            # A stream that is closed, or cannot encode the text, must not fail the step.
+            with contextlib.suppress(OSError, ValueError):
+                print(text, end="", file=stream, flush=True)
 
 
 _clients: weakref.WeakSet[MasterClient] = weakref.WeakSet()
@@ -200,11 +210,10 @@ def _after_fork() -> None:
 os.register_at_fork(after_in_child=_after_fork)
 
 
-def ask_once(target: str, message: Message, timeout_s: float | None = None) -> Message:
-    """Make one request of the master at `target`, and return its results."""
+def ask_once(target: str, request: Request[R], timeout_s: float | None = None) -> R:
+    """Make one request of the master at `target`, and return its result."""
     client = MasterClient(ClusterConnector(target))
     try:
-        deadline = None if timeout_s is None else time.monotonic() + timeout_s
-        return client.call(message, (), deadline)[0][1:]
+        return client.ask(request, None if timeout_s is None else time.monotonic() + timeout_s)
     finally:
         client.close()

@@ -31,11 +31,11 @@ def variable_names(variables: Iterable[Any] | None) -> list[str] | None:
     return [name.removesuffix(":0") for name in names]
 
 
-def variable_infos(rows: Iterable[Any]) -> list[VariableInfo]:
+def variable_infos(held: Iterable[messages.HeldVariable]) -> list[VariableInfo]:
     """From the master's reply, largest first."""
     infos = [
-        VariableInfo(name, task, container, dtypes.as_dtype(dtype), tuple(shape), nbytes)
-        for task, name, container, dtype, shape, nbytes in rows
+        VariableInfo(v.name, v.task, v.container, dtypes.as_dtype(v.dtype), v.shape, v.nbytes)
+        for v in held
     ]
     return sorted(infos, key=lambda info: (-info.nbytes, info.name, info.task))
 
@@ -44,6 +44,4 @@ def cluster_variables(
     target: str, names: Iterable[Any] | None = None, *, free: bool = False
 ) -> list[VariableInfo]:
     """List the shared variables at `target`, or those named. With `free`, also free them."""
-    return variable_infos(
-        *ask_once(target, (messages.VARIABLES, None, variable_names(names), free))
-    )
+    return variable_infos(ask_once(target, messages.Variables(None, variable_names(names), free)))

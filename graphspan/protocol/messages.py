@@ -1,75 +1,245 @@
-"""The kinds of message. Each is a tuple that starts with its kind; `+` marks the arrays.
+"""Every message. A change here or in the codec needs a new `wire.auth.handshake.VERSION`."""
 
-A change here or in the codec needs a new `wire.handshake.VERSION`.
-"""
-
-import logging
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Final, Literal, NamedTuple, NewType
 
 from graphspan import errors
+from graphspan.protocol import placement
+from graphspan.protocol.requests import ErrorRecord, Request
+from graphspan.protocol.settings import PlanKey, SessionSettings, Signature
+from graphspan.protocol.typed import TypedMessage
+from graphspan.wire.address import Address
+from graphspan.wire.framing.frames import Arrays
 
-logger = logging.getLogger(__name__)
+PlanId = NewType("PlanId", int)
+StepId = int
+TimeoutSeconds = float | None
+TransferKey = Any  # An edge, with the iteration of each loop around it.
+MasterTimes = tuple[float, Mapping[str, float], float]  # See `tracing.measurements.MasterTimes`.
 
-# Client to master. A connection has one request open at a time, answered by OK, FAILED or STALE.
-# The reply for a traced plan also has the master's times, and each task's trace as a last array.
-RUN = 0  # plan, timeout in seconds or None + feeds -> + fetches
-# A session ends with the connection that opened it. Its locations are all that PREPARE has told it.
-OPEN = 1  # settings, its former id, master and locations -> session, the master's incarnation
-CLOSE = 2  # session
-EXTEND = 3  # session, whether these are the last + nodes
-PREPARE = (
-    4  # session, a plan key -> plan, the constants that tasks lack, its one-shots and locations
-)
-UPLOAD = 5  # plan, digest, shape, first element, whether it is the last + a part of a constant
-DESCRIBE = 6  # session, a plan key -> + the plan of each task
-LIST_DEVICES = 7  # session, or None for all -> devices
-RESET = 8  # containers
-STATUS = 9  # whether to ask the workers too -> the master's pid, tasks, counts of what is held
-EXPLAIN = 10  # session, feeds, fetches, targets -> placements, transfers
-CLOCKS = 11  # plan, whether to describe it -> each task's offset to the master + their plans
-CLOCK = 12  # -> the time. The master also asks this of workers.
-VARIABLES = 13  # session or None, names or None, whether to free them -> a row for each. Likewise.
+# The five messages of a small step are bare tuples, since making an object at both ends would add
+# to every hop. Both ends annotate them, so mypy checks their fields at no cost.
+RUN: Final = 0
+Run = tuple[Literal[0], PlanId, TimeoutSeconds]  # Client to master, with the feeds.
+START: Final = 30
+Start = tuple[Literal[30], PlanId, StepId]  # Master to worker, with its feeds.
+TENSOR: Final = 40
+Tensor = tuple[Literal[40], PlanId, StepId, TransferKey]  # With no array for a control edge.
+DONE: Final = 21
+Done = tuple[Literal[21], StepId]  # Worker to master, with its fetches.
+OK: Final = 17
+Ok = tuple[Literal[17], MasterTimes | None]  # With the fetches, and then any traces.
 
-OK = 17  # results
-FAILED = 18  # an error
-STALE = 19  # The plan is gone and the step did not start: prepare it again.
 
-# Notices: from a worker to the master, and from there to a client, ahead of a reply.
-PRINTED = -1  # session (only to the master), stream, text
-WARNED = -2  # text
+class Stale(TypedMessage, kind=19):
+    """In place of `Ok`: the plan is gone and the step did not start, so prepare it again."""
+
+
+# Client to master.
+class Opened(NamedTuple):
+    session: int
+    master_incarnation: int
+
+
+class Open(Request[Opened], kind=1):
+    """Begin a session, which ends with this connection."""
+
+    settings: SessionSettings
+    # For one that is opened again: what it was, and all the locations that `Prepared` has told it.
+    former: Opened | None = None
+    locations: Sequence[tuple[int, str]] = ()
+
+
+class Close(Request[None], kind=2):
+    session: int
+
+
+class Extend(Request[None], kind=3):
+    session: int
+    last: bool  # Whether the nodes in the one array complete the graph.
+
+
+class Prepared(NamedTuple):
+    plan: PlanId
+    missing: Sequence[bytes]  # The digests of the constants to upload.
+    one_shots: Sequence[tuple[int, str]]  # (node id, task)
+    locations: Sequence[tuple[int, str]]  # (node id of a variable, device)
+
+
+class Prepare(Request[Prepared], kind=4):
+    session: int
+    key: PlanKey
+    shapes: placement.FeedShapes
+
+
+class TaskPlans(NamedTuple):
+    arrays: Arrays  # Each task's encoded plan.
+    offsets: Mapping[str, float]  # What to add to each task's clock to get the master's.
+
+
+class Describe(Request[TaskPlans], kind=6):
+    session: int
+    key: PlanKey
+
+
+class Clocks(Request[TaskPlans | None], kind=11):
+    plan: PlanId  # If it is gone, the result is None.
+    with_plans: bool
+
+
+class Explain(Request[placement.Preview], kind=10):
+    session: int
+    signature: Signature
+    shapes: placement.FeedShapes
+    profile: placement.Profile
+
+
+class ListDevices(Request[Sequence[str]], kind=7):
+    session: int | None = None
+
+
+class Process(NamedTuple):
+    """The master or a task. One that is down has the address and pid that it last had."""
+
+    name: str
+    address: Address | None
+    pid: int | None
+    up: bool
+    restarts: int | None
+    counts: Mapping[str, int]
+
+
+class Status(Request[Sequence[Process]], kind=9):
+    with_counts: bool = False
+
+
+# Client to master, and from there to workers.
+class Upload(Request[None], kind=5):
+    """Store the one array, which is a large constant's elements from `start` on."""
+
+    plan: PlanId
+    digest: bytes
+    shape: placement.Dims
+    start: int
+    last: bool
+
+
+class Reset(Request[None], kind=8):
+    containers: Sequence[str]
+
+
+class Clock(Request[float], kind=12):
+    """Get the receiver's `time.perf_counter`."""
+
+
+class HeldVariable(NamedTuple):
+    name: str
+    task: str
+    container: str
+    dtype: str
+    shape: placement.Dims
+    nbytes: int
+
+
+class Variables(Request[Sequence[HeldVariable]], kind=13):
+    session: int | None  # None for the shared ones.
+    names: Sequence[str] | None = None
+    free: bool = False
+
+
+# Worker to master, and from there to a client. A negative kind is a notice ahead of the reply.
+class Printed(TypedMessage, kind=-1):
+    session: int
+    stream: str
+    text: str
+
+
+class Warned(TypedMessage, kind=-2):
+    text: str
+
 
 # Worker to master.
-JOIN = 20  # task, pid, address, traits, its incarnation, its known restarts, its variables
-DONE = 21  # step + fetches
-STEP_FAILED = 22  # step, an error
-ANSWER = 23  # request, an error or None, result
-PEER_LOST = 24  # task, the cause or None
-HOLDS = 25  # session, the one-shot pipelines that it has there
+class Join(TypedMessage, kind=20):
+    task: str
+    pid: int
+    address: Address | None
+    traits: placement.TaskTraits
+    incarnation: int
+    known_restarts: int
+    variables: Sequence[placement.VariableLocation]
+
+
+class StepFailed(TypedMessage, kind=22):
+    step: StepId
+    error: ErrorRecord
+
+
+class PeerLost(TypedMessage, kind=24):
+    peer: str
+    cause: str | None
+
+
+class Holds(TypedMessage, kind=25):
+    session: int
+    one_shots: Sequence[int]  # The node ids of the one-shot iterators that it has on the task.
+
 
 # Master to worker.
-START = 30  # plan, step + feeds
-DROP_PLAN = 31  # plan
-DROP_SESSION = 32  # session
-JOINED = 29  # the master's incarnation, the task's restarts, what HOLDS said of each open session
-# These carry a request id first, and get an ANSWER.
-REGISTER = 33  # plan, its time, session, settings, peers, traced + task plan -> missing constants
-STORE_PART = 34  # plan, digest, shape, first element + a part of a constant
-ABORT = 35  # step, the next step id, the steps that are still open
-CLEAR = 36  # containers
-COUNT = 37  # -> counts of what is held
+class Joined(TypedMessage, kind=29):
+    master_incarnation: int
+    restarts: int
+    sessions: Sequence[tuple[int, Sequence[int]]]  # What `Holds` said of each open session.
 
-# Worker to worker.
-TENSOR = 40  # plan, step, key + the tensor, or nothing for a control edge
-# A link that begins with STREAMS serves input pipelines. PULL and APPLY each get one ITEM back.
-STREAMS = 41
-PULL = 42  # request, whether to share memory, export, stream
-APPLY = 43  # request, whether to share memory, exported variables + a node, its other inputs
-END_STREAM = 44  # stream
-ITEM = 45  # request, an error or None + an element or the node's outputs, or nothing at the end
 
-EncodedError = tuple[int, str, str | None, int | None]
+class DropPlan(TypedMessage, kind=31):
+    plan: PlanId
 
-_CLASSES = {kind.error_code: kind for kind in errors.OpError.__subclasses__()}
+
+class DropSession(TypedMessage, kind=32):
+    session: int
+
+
+class Register(Request[Sequence[bytes]], kind=33):
+    """Compile the task plan in the one array. The result is the digests of missing constants."""
+
+    plan: PlanId
+    planned_ns: int
+    session: int
+    settings: SessionSettings
+    peers: Mapping[str, tuple[str, int] | None]
+    traced: bool
+
+
+class Abort(Request[None], kind=35):
+    step: StepId
+    horizon: StepId  # Every step below it has ended, but for those that are still open.
+    still_open: Sequence[StepId]
+
+
+class Count(Request[Mapping[str, int]], kind=37):
+    """Count what the task holds."""
+
+
+# Worker to worker. The answer to `Pull` or `Apply` has only arrays, and none at a stream's end.
+class Streams(TypedMessage, kind=41):
+    """The first message of a link that serves input pipelines, in place of tensors."""
+
+
+class Pull(Request[None], kind=42):
+    export: int
+    stream: int
+    share: bool
+
+
+class Apply(Request[None], kind=43):
+    """Run the node in the first array on exported variables, and on the other arrays."""
+
+    exports: Sequence[int]
+    share: bool
+
+
+class EndStream(TypedMessage, kind=44):
+    stream: int
 
 
 def node_error(
@@ -79,19 +249,3 @@ def node_error(
     error = kind(message=message, remedy=remedy)
     error._node_id = node_id
     return error
-
-
-def encode_error(error: BaseException) -> EncodedError:
-    """The wire form. Anything but an OpError is our own fault, and is logged as such."""
-    if isinstance(error, errors.OpError):
-        return error.error_code, error._problem, error.remedy, error._node_id
-    if isinstance(error, MemoryError):
-        return errors.RESOURCE_EXHAUSTED, f"out of memory: {error}", None, None
-    logger.error("unexpected error", exc_info=error)
-    return errors.INTERNAL, f"{type(error).__name__}: {error}", None, None
-
-
-def decode_error(encoded: Any) -> errors.OpError:
-    """The reverse of `encode_error`."""
-    code, message, remedy, node_id = encoded
-    return node_error(_CLASSES.get(code, errors.UnknownError), node_id, message, remedy)

@@ -1,5 +1,6 @@
-"""What travels for automatic placement and for predictions. All are plain tuples on the way."""
+"""What travels for automatic placement and for predictions."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 Dims = tuple[int, ...]
@@ -48,8 +49,7 @@ class Goal(NamedTuple):
     """An `AutoPlacement`."""
 
     objective: str = "latency"
-    # The fields of `Profile`.
-    profile: tuple[Any, ...] = Profile()
+    profile: Profile = Profile()
     # (tensor name, its largest shape)
     max_shapes: tuple[tuple[str, tuple[int | None, ...]], ...] = ()
     max_dimension: int = 0
@@ -67,3 +67,11 @@ class Forecast(NamedTuple):
     measured: bool
     # The names of the nodes whose shapes had to be assumed.
     assumed: tuple[str, ...]
+
+
+class Preview(NamedTuple):
+    """How the master would run a step."""
+
+    nodes: Sequence[Any]  # (id, device, reason) of each needed node
+    transfers: Sequence[Any]  # The fields of each `PlannedTransfer`.
+    forecast: Forecast

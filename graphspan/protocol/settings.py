@@ -1,9 +1,11 @@
 """What a master and its workers are told about a session, and about each other."""
 
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from graphspan.graph.device_spec import DeviceSpec
+from graphspan.graph.node import Ref
+from graphspan.protocol.placement import Goal
 
 
 class Optimizations(NamedTuple):
@@ -28,12 +30,10 @@ class SessionSettings(NamedTuple):
     device_filters: tuple[str, ...] = ()
     bfloat16: bool = False
     schedule_recvs: bool = False
-    # The fields of `Optimizations`; it is a plain tuple once it has travelled.
-    optimizations: tuple[Any, ...] = Optimizations()
+    optimizations: Optimizations = Optimizations()
     # In place of the cluster's.
     default_task: str = ""
-    # The fields of `protocol.placement.Goal`.
-    auto_placement: tuple[Any, ...] | None = None
+    auto_placement: Goal | None = None
     # A `global_jit_level`, with DEFAULT resolved: 0 for none, 1 or 2.
     jit_level: int = 0
 
@@ -47,6 +47,22 @@ class MeasuredCosts(NamedTuple):
     tensors: tuple[tuple[str, int, int], ...] = ()
     # (source device, target device, bytes per second)
     links: tuple[tuple[str, str, float], ...] = ()
+
+
+class Signature(NamedTuple):
+    """One signature. `targets` are nodes that run for their effect. No fetch is also fed."""
+
+    feeds: tuple[Ref, ...]
+    fetches: tuple[Ref, ...]
+    targets: tuple[int, ...]
+
+
+class PlanKey(NamedTuple):
+    """A signature, and which variant of its plan."""
+
+    signature: Signature
+    traced: bool
+    costs: MeasuredCosts
 
 
 def task_name(job: str, index: int) -> str:

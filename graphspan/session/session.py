@@ -253,7 +253,7 @@ class Session:
         On a cluster those are all shared ones, whoever made them, on the tasks that are up.
         """
         self._check_open()
-        return variable_infos(*self._remote.request(messages.VARIABLES, None, False)[0])
+        return variable_infos(self._remote.ask(messages.Variables))
 
     def free_variables(self, variables: Iterable[Any] | None = None) -> list[VariableInfo]:
         """Free these variables, given as objects or names, or all that `list_variables` gives.
@@ -262,12 +262,12 @@ class Session:
         """
         self._check_open()
         names = variable_names(variables)
-        return variable_infos(*self._remote.request(messages.VARIABLES, names, True)[0])
+        return variable_infos(self._remote.ask(lambda id: messages.Variables(id, names, free=True)))
 
     def list_devices(self) -> list[DeviceAttributes]:
         """Every device that this session can use."""
         self._check_open()
-        [names], _ = self._remote.request(messages.LIST_DEVICES)
+        names = self._remote.ask(messages.ListDevices)
         return [DeviceAttributes(n, DeviceSpec.from_string(n).device_type or "") for n in names]
 
     @staticmethod
@@ -283,7 +283,7 @@ class Session:
             raise TypeError(f"containers must be a list of names, such as [{containers!r}]")
         if target := target or runtime.default_target:  # In-process sessions share no variables.
             limit_s = timeout_s((config or ConfigProto()).operation_timeout_in_ms)
-            ask_once(target, (messages.RESET, list(containers or [""])), limit_s)
+            ask_once(target, messages.Reset(list(containers or [""])), limit_s)
 
     def close(self) -> None:
         """Cancel running steps, and free the plans and private variables. Safe to call twice."""

@@ -1,6 +1,6 @@
 """Telling an error that a lost task caused from a fault of the program's."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from graphspan import errors
 from graphspan.ops.distributed.replicas import Arrive
@@ -10,20 +10,12 @@ from graphspan.protocol.client import ask_once
 _STATUS_TIMEOUT_S = 30.0
 
 
-class Processes(NamedTuple):
-    """The master's process id, and the address, id and state of each task's."""
-
-    master: int
-    tasks: dict[str, tuple[object, ...]]
-
-
-def processes(target: str) -> Processes:
-    """Ask the master. Raises UnavailableError."""
+def processes(target: str) -> Sequence[messages.Process]:
+    """The master, and then each task. Raises UnavailableError."""
     try:
-        pid, tasks, *_ = ask_once(target, (messages.STATUS, False), _STATUS_TIMEOUT_S)
+        return ask_once(target, messages.Status(), _STATUS_TIMEOUT_S)
     except errors.DeadlineExceededError as error:
         raise errors.UnavailableError(message=error._problem, remedy=error.remedy) from None
-    return Processes(pid, {name: tuple(rest[:3]) for name, *rest in tasks})
 
 
 class RestartWatch:

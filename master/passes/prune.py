@@ -3,7 +3,6 @@
 import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 from graphspan import errors
 from graphspan.graph.node import Node, Ref
@@ -13,14 +12,7 @@ from graphspan.ops.control.control_flow import RESULTS, LoopCond, NextIteration
 from graphspan.ops.io.iterators import StartPipeline
 from graphspan.protocol.messages import node_error
 from graphspan.protocol.partition import Feed, Fetch
-
-
-class Signature(NamedTuple):
-    """One signature. `targets` are nodes that run for their effect. No fetch is also fed."""
-
-    feeds: tuple[Ref, ...]
-    fetches: tuple[Ref, ...]
-    targets: tuple[int, ...]
+from graphspan.protocol.settings import Signature
 
 
 def new_node_ids() -> Iterator[int]:

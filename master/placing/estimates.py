@@ -7,7 +7,6 @@ from graphspan import errors
 from graphspan.graph.node import Node, Ref
 from graphspan.graph.types.spec import Shape, compatible, format_shape
 from graphspan.master.passes.order import Blocks, as_run
-from graphspan.master.passes.prune import Signature
 from graphspan.master.placing.locations import VariableLocator
 from graphspan.ops.control.control_flow import LoopCond
 from graphspan.placement.model.hardware import Hardware
@@ -20,7 +19,7 @@ from graphspan.placement.rules.devices import DeviceSet
 from graphspan.protocol.messages import node_error
 from graphspan.protocol.partition import Feed
 from graphspan.protocol.placement import FeedShapes, Forecast, Goal, Profile, TaskTraits
-from graphspan.protocol.settings import SessionSettings, task_of
+from graphspan.protocol.settings import SessionSettings, Signature, task_of
 
 
 class ShapedSignature(NamedTuple):
@@ -57,7 +56,7 @@ class Estimator:
         settings: SessionSettings,
         locator: VariableLocator,
     ) -> None:
-        self.goal = Goal(*settings.auto_placement or ())
+        self.goal = settings.auto_placement or Goal()
         self._graph = graph
         self._devices = devices
         self._settings = settings
@@ -73,7 +72,7 @@ class Estimator:
         """`nodes` are pruned, and have their reads. `latest` is used if it knows any of them."""
         measured = Measured(latest or Profile(), nodes)
         if not any(map(measured.of, nodes)):
-            measured = Measured(Profile(*self.goal.profile), nodes)
+            measured = Measured(self.goal.profile, nodes)
         hardware = self._hardware(measured)
         if slowness := measured.slowness(hardware):
             hardware = self._hardware(measured, slowness)

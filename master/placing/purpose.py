@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from graphspan.graph.node import Node
-from graphspan.master.passes.prune import Signature
 from graphspan.ops.base.core import NoOp, Placeholder
 from graphspan.ops.control.control_flow import If, While
 from graphspan.ops.io.checkpoints import RestoreShard, SaveShard
 from graphspan.ops.io.iterators import InputOp
 from graphspan.ops.state.variable_ops import Assign, IsVariableInitialized, VariableOp
+from graphspan.protocol.settings import Signature
 
 _UPKEEP = (SaveShard, RestoreShard, IsVariableInitialized)
 _NO_RESULT = (NoOp, Placeholder, VariableOp, InputOp, If, While)

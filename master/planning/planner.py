@@ -1,14 +1,13 @@
 """One session's graph, and the stages that turn a signature into a plan for each task."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import Any
 
 from graphspan.graph.node import Node
 from graphspan.master.passes.narrow import narrow_transfers
 from graphspan.master.passes.optimize import optimize
 from graphspan.master.passes.order import Blocks, as_run, order
 from graphspan.master.passes.partition import partition
-from graphspan.master.passes.prune import Signature, new_node_ids, prune
+from graphspan.master.passes.prune import new_node_ids, prune
 from graphspan.master.passes.reads import add_reads
 from graphspan.master.passes.schedule import mark_requests, schedule_recvs
 from graphspan.master.placing.automatic import AutoPlacer, Placed
@@ -24,8 +23,8 @@ from graphspan.placement.model.work import is_copied
 from graphspan.placement.rules.devices import DeviceSet
 from graphspan.placement.rules.placer import Choice
 from graphspan.protocol.partition import Fetch, Partition
-from graphspan.protocol.placement import FeedShapes, Forecast, Profile
-from graphspan.protocol.settings import MeasuredCosts, Optimizations, SessionSettings
+from graphspan.protocol.placement import FeedShapes, Preview, Profile
+from graphspan.protocol.settings import MeasuredCosts, SessionSettings, Signature
 
 _NOT_MEASURED = MeasuredCosts()
 
@@ -102,7 +101,7 @@ class Planner:
     ) -> tuple[Blocks, list[Partition]]:
         settings = self._settings
         nodes = add_reads(_with_devices(needed, placed.choices), new_ids)
-        nodes = optimize(nodes, Optimizations(*settings.optimizations), new_ids)
+        nodes = optimize(nodes, settings.optimizations, new_ids)
         if settings.schedule_recvs:
             nodes = schedule_recvs(nodes, costs, new_ids)
         blocks = order(nodes, placed.turns)
@@ -115,10 +114,8 @@ class Planner:
             partitions = narrow_transfers(partitions, nodes, new_ids)
         return blocks, partitions
 
-    def preview(
-        self, signature: Signature, feed_shapes: FeedShapes, profile: Profile
-    ) -> tuple[list[Any], list[Any], Forecast]:
-        """The id, device and reason of each needed node, the `PlannedTransfer`s, and a prediction.
+    def preview(self, signature: Signature, feed_shapes: FeedShapes, profile: Profile) -> Preview:
+        """Place a step, and predict its transfers and its time.
 
         Placeholders count as fed, and nothing is pinned. `profile` affects only the prediction.
         """
@@ -137,7 +134,7 @@ class Planner:
         blocks, partitions = self._partitions(needed, placed, _NOT_MEASURED, new_ids)
         estimate = self._estimator.estimate(as_run(blocks), step, profile)
         resident = {} if automatic is None else automatic.resident(estimate.hardware)
-        return (
+        return Preview(
             node_rows(needed, placed.choices, feeds, automatic is not None),
             list(transfer_rows(partitions, estimate.shapes)),
             forecast(estimate, resident),

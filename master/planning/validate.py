@@ -8,11 +8,11 @@ from graphspan.graph.device_spec import DeviceSpec
 from graphspan.graph.inference import infer_outputs
 from graphspan.graph.node import MAX_NESTING, Node, Ref
 from graphspan.graph.types.spec import Spec, compatible
-from graphspan.master.passes.prune import Signature
 from graphspan.ops.base.core import Const
 from graphspan.ops.control.control_flow import RESULTS, If, Merge, While
 from graphspan.ops.math.elementwise.base import Elementwise
 from graphspan.ops.state.variable_ops import VariableOp
+from graphspan.protocol.settings import Signature
 from graphspan.wire import limits
 
 

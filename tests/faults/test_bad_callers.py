@@ -26,7 +26,7 @@ from graphspan.wire.transports.watchdog import MAX_STRANGERS
 def ports(breakable):
     return [
         Address.from_target(breakable.target),
-        Address(*status(breakable.target)[1][WORKER1][0]),
+        status(breakable.target)[1][WORKER1][0],
     ]
 
 
@@ -56,7 +56,7 @@ def test_a_request_behind_a_wrong_proof_is_not_served(breakable, ports):
     answer = handshake.ANSWER.pack(handshake.MAGIC, handshake.VERSION, b"", b"wrong", False)
     with gs.Session(breakable.target) as session, socket.create_connection(ports[0]) as sock:
         session.run(kept.initializer)
-        sock.sendall(answer + frame((messages.RESET, ("",))))
+        sock.sendall(answer + frame(messages.Reset([""]).encode()))
         wait_until(lambda: is_dropped(sock))
         assert session.run(kept) == 5
 
@@ -84,7 +84,7 @@ def test_nonsense_drops_its_connection_while_others_go_on(breakable, ports):
         frame((messages.RUN, 1, None), [(byte, (9,), b"too few")]),
         frame((messages.RUN, 1, None), [(byte, (1 << 50,), None)]),
     ]
-    cut_off = [b"\0", frame((messages.CLOCK,))[:-1], *[long + bytes(100)] * 8]
+    cut_off = [b"\0", frame(messages.Clock().encode())[:-1], *[long + bytes(100)] * 8]
     cut_off.append(frame((messages.RUN, 1, None), [(byte, (1 << 30,), None)]))
     processes = [psutil.Process(pid_of(breakable, name)) for name in ("master", WORKER1)]
     with gs.Session(breakable.target) as session, contextlib.ExitStack() as stack:

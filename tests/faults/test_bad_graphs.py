@@ -22,6 +22,7 @@ from graphspan.protocol.client import ClusterConnector, MasterClient
 from graphspan.protocol.codec import encode_nodes
 from graphspan.protocol.partition import Recv
 from graphspan.protocol.settings import SessionSettings
+from graphspan.protocol.typed import decode
 from graphspan.wire import limits
 
 
@@ -32,11 +33,11 @@ def client(breakable):
 
 
 def open_session(client):
-    return client.call((messages.OPEN, SessionSettings(), None))[0][1]
+    return client.ask(messages.Open(SessionSettings())).session
 
 
 def extend(client, data):
-    client.call((messages.EXTEND, open_session(client), True), [data])
+    client.ask(messages.Extend(open_session(client), True, arrays=[data]))
 
 
 def nodes_of(graph):
@@ -88,6 +89,13 @@ def test_bytes_that_are_no_graph_are_an_invalid_argument(client, data, words):
         extend(client, np.frombuffer(data, np.uint8))
 
 
+def test_a_malformed_request_is_answered_and_its_connection_goes_on(client):
+    session = open_session(client)
+    reply, _ = client.call(messages.Close(session).encode()[:-1])
+    assert "a malformed Close message" in decode(reply).error.problem
+    assert client.ask(messages.ListDevices(session))
+
+
 def test_no_large_number_in_a_small_node_takes_much_memory(fresh_graph):
     large = 1 << 22
     gs.placeholder(gs.float32)
@@ -135,7 +143,7 @@ def test_sessions_are_limited(breakable, client):
     sessions = [open_session(client) for _ in range(limits.MAX_SESSIONS)]
     with pytest.raises(gs.errors.ResourceExhaustedError, match="open sessions"):
         open_session(client)
-    client.call((messages.CLOSE, sessions[0]))
+    client.ask(messages.Close(sessions[0]))
     open_session(client)
     client.close()
     wait_until(lambda: held(breakable, "sessions") == 0)
@@ -143,8 +151,8 @@ def test_sessions_are_limited(breakable, client):
 
 def test_a_header_is_limited(client):
     with pytest.raises(gs.errors.ResourceExhaustedError, match="header"):
-        client.call((messages.RESET, ["x" * limits.MAX_HEADER_BYTES]))
-    client.call((messages.RESET, ["x" * (limits.MAX_HEADER_BYTES - 100)]))
+        client.ask(messages.Reset(["x" * limits.MAX_HEADER_BYTES]))
+    client.ask(messages.Reset(["x" * (limits.MAX_HEADER_BYTES - 100)]))
 
 
 def test_nodes_are_limited(fresh_graph, monkeypatch):

@@ -23,8 +23,8 @@ def shared_kernel():
             from graphspan.protocol import client, messages
 
             def open_steps():
-                counts = client.ask_once(cluster.target, (messages.STATUS, True), 30)[2]
-                return sum(own.get("steps", 0) for own in counts.values())
+                processes = client.ask_once(cluster.target, messages.Status(with_counts=True), 30)
+                return sum(process.counts.get("steps", 0) for process in processes)
 
             async def tick():  # ipykernel notices an interrupt only when its loop wakes.
                 while True:

@@ -14,8 +14,8 @@ DEVICES = [f"{PS}/cpu:0", *(f"{task}/cpu:{n}" for task in (WORKER0, WORKER1) for
 
 def held(cluster, what):
     """How many sessions, plans, steps, constants or leases the master and the tasks hold."""
-    counts = ask_once(cluster.target, (messages.STATUS, True), 30)[2]
-    return sum(own.get(what, 0) for own in counts.values())
+    processes = ask_once(cluster.target, messages.Status(with_counts=True), 30)
+    return sum(process.counts.get(what, 0) for process in processes)
 
 
 def wait_until(condition, timeout_s=60):

@@ -1,13 +1,11 @@
 """Planning for devices that are only described."""
 
 import graphspan as gs
-from graphspan.master.passes.prune import Signature
 from graphspan.master.placing.locations import VariableLocator
 from graphspan.master.planning.planner import Planner
 from graphspan.placement.rules.devices import DeviceSet
-from graphspan.protocol import messages
 from graphspan.protocol.codec import decode_nodes, encode_nodes
-from graphspan.protocol.placement import Profile, TaskTraits
+from graphspan.protocol.placement import TaskTraits
 from graphspan.protocol.settings import device_name, task_name
 from graphspan.session.settings import session_settings
 from graphspan.session.steps.constants import for_master
@@ -46,13 +44,13 @@ class Described:
     def plan(self, fetches, shapes=None):
         """What a first run does. Returns the names of each device's nodes."""
         kind, shapes = self._kind(fetches, shapes)
-        routes = self._planner.plan(Signature(*kind.signature), feed_shapes=shapes)
+        routes = self._planner.plan(kind.signature, feed_shapes=shapes)
         partitions = (p for route in routes.values() for p in route.plan.partitions)
         return {device: [node.name for node in nodes] for device, nodes in partitions}
 
-    def request(self, kind, signature, shapes, profile):
-        assert kind == messages.EXPLAIN
-        return self._planner.preview(Signature(*signature), shapes, Profile(*profile)), []
+    def ask(self, make):
+        request = make(0)
+        return self._planner.preview(request.signature, request.shapes, request.profile)
 
     def _kind(self, fetches, shapes):
         nodes = (for_master(operation, 0, {}) for operation in self._graph.get_operations())

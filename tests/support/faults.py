@@ -20,8 +20,8 @@ HEARTBEAT_TIMEOUT_S = 3.0
 
 def status(target):
     """The master's pid, and each task's address, pid and whether it is up."""
-    pid, tasks, *_ = ask_once(target, (messages.STATUS, False), 30)
-    return pid, {name: (address, task_pid, up) for name, address, task_pid, up, *_ in tasks}
+    master, *tasks = ask_once(target, messages.Status(), 30)
+    return master.pid, {task.name: (task.address, task.pid, task.up) for task in tasks}
 
 
 def pid_of(cluster, name):

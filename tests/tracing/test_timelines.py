@@ -202,7 +202,7 @@ def test_clocks_that_are_seconds_apart_give_one_timeline(fresh_graph):
             server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
             assert stack.enter_context(server).stdout.readline() == b"ready\n"
         target = f"graphspan://127.0.0.1:{port}"
-        wait_until(lambda: all(up for *_, up in ask_once(target, (messages.STATUS, False))[1]))
+        wait_until(lambda: all(process.up for process in ask_once(target, messages.Status())))
         session = stack.enter_context(gs.Session(target))
         for _ in range(20):
             _, timeline = traced(session, y, {x: 1})

@@ -15,8 +15,10 @@ from graphspan.graph.op import Array
 from graphspan.ops.io.datasets import Item, Items
 from graphspan.protocol import messages
 from graphspan.protocol.codec import decode_nodes
+from graphspan.protocol.requests import Answer, ErrorRecord
+from graphspan.protocol.typed import decode, unknown
 from graphspan.wire.address import Address
-from graphspan.wire.framing.frames import Arrays, Message, ProtocolError
+from graphspan.wire.framing.frames import Arrays, Message
 from graphspan.wire.framing.link import Link
 from graphspan.wire.loop.event_loop import Loop
 from graphspan.wire.loop.threads import WorkThread
@@ -143,48 +145,43 @@ class Exports:
                 self._passes.pop(key).close()
 
     def _on_request(self, link: Link, message: Message, arrays: list[Any]) -> None:
-        kind, *fields = message
-        if kind == messages.END_STREAM:
-            if (own := self._passes.pop((link, fields[0]), None)) is not None:
-                own.close()
-            return
-        if kind not in (messages.PULL, messages.APPLY):
-            raise ProtocolError(f"unknown message {kind!r}")
-        request, share, *arguments = fields
-        answer = functools.partial(_answer, link, request, share)
-        if kind == messages.PULL:
-            self._pull(answer, link, *arguments)
-        else:
-            self._apply_for_peer(answer, arrays, *arguments)
+        match decode(message, arrays):
+            case messages.Pull() as pull:
+                self._pull(link, pull)
+            case messages.Apply() as apply:
+                self._apply_for_peer(link, apply)
+            case messages.EndStream(stream=stream):
+                if (own := self._passes.pop((link, stream), None)) is not None:
+                    own.close()
+            case _:
+                raise unknown(message)
 
-    def _pull(self, answer: Callable[[Item], None], link: Link, export: int, stream: int) -> None:
-        found = self._exports.get(export)
+    def _pull(self, link: Link, request: messages.Pull) -> None:
+        found, key = self._exports.get(request.export), (link, request.stream)
         if not isinstance(found, DatasetExport):
-            answer(_withdrawn())
+            _answer(link, request, _withdrawn())
             return
-        if (link, stream) not in self._passes:
-            self._passes[link, stream] = _Pass(export, found.begin)
-        self._passes[link, stream].pull(answer)
+        if key not in self._passes:
+            self._passes[key] = _Pass(request.export, found.begin)
+        self._passes[key].pull(functools.partial(_answer, link, request))
 
-    def _apply_for_peer(
-        self, answer: Callable[[Item], None], arrays: list[Any], exports: Sequence[int]
-    ) -> None:
-        found = self._exports.get(exports[0])
-        if not isinstance(found, VariableExport):
-            answer(_withdrawn())
+    def _apply_for_peer(self, link: Link, request: messages.Apply) -> None:
+        exports = request.exports
+        if not isinstance(found := self._exports.get(exports[0]), VariableExport):
+            _answer(link, request, _withdrawn())
             return
-        [node], inputs = decode_nodes(arrays[0]), arrays[1:]
-        found.threads.submit(lambda: answer(self.apply(node, exports, inputs)))
+        [node], inputs = decode_nodes(request.arrays[0]), request.arrays[1:]
+        found.threads.submit(lambda: _answer(link, request, self.apply(node, exports, inputs)))
 
 
-def _answer(link: Link, request: int, share: bool, item: Item) -> None:
-    if not isinstance(item, errors.OpError):
-        try:
-            link.send((messages.ITEM, request, None), in_one_piece(item), share)
-            return
-        except MemoryError as error:
-            item = errors.ResourceExhaustedError(message=f"out of memory: {error}")
-    link.send((messages.ITEM, request, messages.encode_error(item)))
+def _answer(link: Link, request: messages.Pull | messages.Apply, item: Item) -> None:
+    try:
+        if isinstance(item, errors.OpError):
+            Answer(request.id, error=ErrorRecord.of(item)).send(link)
+        else:
+            Answer(request.id, arrays=in_one_piece(item)).send(link, request.share)
+    except MemoryError as error:
+        Answer(request.id, error=ErrorRecord.of(error)).send(link)
 
 
 def in_one_piece(arrays: Arrays) -> list[Array]:

@@ -16,8 +16,10 @@ from graphspan.graph.node import Node
 from graphspan.ops.io.datasets import Item, Items
 from graphspan.protocol import messages
 from graphspan.protocol.codec import encode_nodes
+from graphspan.protocol.requests import Answer
+from graphspan.protocol.typed import decode, unknown
 from graphspan.wire.address import Address
-from graphspan.wire.framing.frames import Arrays, Message, ProtocolError
+from graphspan.wire.framing.frames import Arrays, Message
 from graphspan.wire.framing.link import Link
 from graphspan.wire.loop.event_loop import Coroutine, Loop
 from graphspan.wire.transports.in_memory import MemoryLink
@@ -54,7 +56,8 @@ class Imports:
             link = self._link(peer, scope)
             while True:
                 while len(credits) < (_CREDITS_AHEAD if scope.ahead else 1):
-                    credits.append(self._ask(peer, link, messages.PULL, (ticket.export, stream)))
+                    pull = messages.Pull(ticket.export, stream, share)
+                    credits.append(self._ask(peer, link, pull))
                 if not (item := scope.result(credits.popleft())):
                     return
                 yield item
@@ -65,7 +68,7 @@ class Imports:
                 yield fresh(error)
         finally:
             if link is not None:
-                self._loop.call_soon(link.send, (messages.END_STREAM, stream))
+                self._loop.call_soon(messages.EndStream(stream).send, link)
 
     def apply(
         self, node: Node, tickets: Sequence[Ticket], inputs: Arrays, share: bool, scope: Scope
@@ -78,7 +81,7 @@ class Imports:
         peer = task, address, share
         arrays = [encode_nodes([node]), *in_one_piece(inputs)]
         link = self._link(peer, scope)
-        return scope.result(self._ask(peer, link, messages.APPLY, (exports,), arrays))
+        return scope.result(self._ask(peer, link, messages.Apply(exports, share, arrays=arrays)))
 
     def _link(self, peer: _Peer, scope: Scope) -> Link:
         found: Future[Future[Link]] = Future()
@@ -103,14 +106,14 @@ class Imports:
             except errors.OpError:
                 self._loop.call_soon(self._links.pop, peer)
                 raise self._unavailable(task) from None
-            link.send((messages.STREAMS,))
+            messages.Streams().send(link)
         link.on_message = self._on_answer
         link.on_close = functools.partial(self._on_lost, peer, link)
         self._live.add(link)
         return link
 
     def _ask(
-        self, peer: _Peer, link: Link, kind: int, fields: Message, arrays: Arrays = ()
+        self, peer: _Peer, link: Link, request: messages.Pull | messages.Apply
     ) -> Future[Item]:
         future: Future[Item] = Future()
 
@@ -118,19 +121,18 @@ class Imports:
             if link not in self._live:
                 future.set_exception(self._unavailable(peer[0]))
             else:
-                request = next(self._ids)
-                self._open[request] = peer, future
-                link.send((kind, request, peer[2], *fields), arrays, peer[2])
+                request.id = next(self._ids)
+                self._open[request.id] = peer, future
+                request.send(link, request.share)
 
         self._loop.call_soon(send)
         return future
 
     def _on_answer(self, message: Message, arrays: list[Any]) -> None:
-        kind, request, error = message
-        if kind != messages.ITEM:
-            raise ProtocolError(f"unknown message {kind!r}")
-        _, future = self._open.pop(request)
-        future.set_result(tuple(arrays) if error is None else messages.decode_error(error))
+        if not isinstance(answer := decode(message), Answer):
+            raise unknown(message)
+        _, future = self._open.pop(answer.id)
+        future.set_result(tuple(arrays) if answer.error is None else answer.error.exception())
 
     def _on_lost(self, peer: _Peer, link: Link) -> None:
         self._live.remove(link)

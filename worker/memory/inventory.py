@@ -2,17 +2,17 @@
 
 import heapq
 from collections.abc import Collection
-from typing import Any
 
 from graphspan.graph.types import dtypes
+from graphspan.protocol.messages import HeldVariable
 from graphspan.protocol.placement import MAX_LOCATIONS, VariableLocation
 from graphspan.worker.memory.variables import VariableStore
 
 
 def list_variables(
     store: VariableStore, names: Collection[str] | None, free: bool
-) -> list[tuple[Any, ...]]:
-    """The name, container, dtype, shape and bytes of the initialised variables, or those named.
+) -> list[HeldVariable]:
+    """The initialised variables, or those named.
 
     With `free` they become uninitialised, which waits for updates, and so is not for the loop.
     """
@@ -21,7 +21,8 @@ def list_variables(
         (container, name), value = cell.key, cell.value
         if value is not None and (names is None or name in names):
             nbytes = sum(map(len, value.flat)) if value.dtype.hasobject else value.nbytes
-            rows.append((name, container, dtypes.as_dtype(value.dtype).name, value.shape, nbytes))
+            dtype = dtypes.as_dtype(value.dtype).name
+            rows.append(HeldVariable(name, store.task, container, dtype, value.shape, nbytes))
             del value
             if free:
                 store.clear([container], name)

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphspan.graph.node import Node
 from graphspan.graph.op import Array
-from graphspan.protocol.messages import TENSOR
+from graphspan.protocol.messages import TENSOR, PlanId, Tensor
 from graphspan.protocol.partition import Fetch, Partition, Send, TaskPlan
 from graphspan.protocol.settings import task_of
 from graphspan.wire.framing.frames import Arrays, Message
@@ -122,11 +122,12 @@ class Binding:
         return self._outlets[node.op.to]
 
     def _outlet_to(self, task: str) -> Outlet:
-        plan_id, remote = self.plan_id, task != self.task.name
+        plan_id, remote = PlanId(self.plan_id), task != self.task.name
         send = self._peers[task].send if remote else self.task.send_locally
 
         def send_tensor(step_id: int, key: Any, arrays: Arrays, more: bool) -> None:
-            send((TENSOR, plan_id, step_id, key), arrays, True, more)
+            message: Tensor = TENSOR, plan_id, step_id, key
+            send(message, arrays, True, more)
 
         return Outlet(remote, remote and self._peers[task].shares_memory, send_tensor)
 

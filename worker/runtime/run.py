@@ -5,7 +5,8 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from graphspan import errors
-from graphspan.protocol.messages import DONE, STEP_FAILED, encode_error
+from graphspan.protocol.messages import DONE, Done, StepFailed
+from graphspan.protocol.requests import ErrorRecord
 from graphspan.wire.loop.threads import WorkThread
 from graphspan.worker.codegen.compiler import Program
 from graphspan.worker.codegen.kernels import explain
@@ -66,12 +67,13 @@ class TaskStep:
             if self.intake is not None:
                 self.intake.wake(self)
             if plan.reports:
-                plan.master.send((DONE, self.id), self.fetches, plan.share)
+                done: Done = DONE, self.id
+                plan.master.send(done, self.fetches, plan.share)
 
     def fail(self, error: errors.OpError) -> None:
         """Stop, and tell the master. The step stays listed until the master aborts it."""
         self.abort()
-        self.plan.master.send((STEP_FAILED, self.id, encode_error(error)))
+        StepFailed(self.id, ErrorRecord.of(error)).send(self.plan.master)
 
     def abort(self) -> None:
         """Drop the waiting partitions. A running one stops at its next check."""

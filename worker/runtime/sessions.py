@@ -1,6 +1,5 @@
 """What each session has on a task, and what it had there and has lost."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from graphspan.graph.node import Node
@@ -40,18 +39,12 @@ class Sessions:
         self._losses: dict[int, _Loss] = {}  # Oldest first.
         self._note_restarts(restarts)
 
-    def rejoin(
-        self,
-        master: Link,
-        incarnation: int,
-        restarts: int,
-        held: Iterable[tuple[int, Iterable[int]]],
-    ) -> None:
-        """Catch up with what a JOINED message says."""
-        same_master = incarnation == self._master_incarnation
-        self._master, self._master_incarnation = master, incarnation
-        self._note_restarts(restarts)
-        expected = dict(held)
+    def rejoin(self, master: Link, joined: messages.Joined) -> None:
+        """Catch up with what has happened while the task had no master."""
+        same_master = joined.master_incarnation == self._master_incarnation
+        self._master, self._master_incarnation = master, joined.master_incarnation
+        self._note_restarts(joined.restarts)
+        expected = dict(joined.sessions)
         for session_id in self.states.keys() - expected.keys():
             self.drop(session_id, None if same_master else _MASTER_RESTARTED)
         for session_id in expected.keys() - self.states.keys():
@@ -88,7 +81,7 @@ class Sessions:
 
     def _print(self, session_id: int, stream: str, text: str) -> None:
         assert self._master is not None
-        self._master.send((messages.PRINTED, session_id, stream, text))
+        messages.Printed(session_id, stream, text).send(self._master)
 
     def admit(self, session_id: int, one_shots: list[Node]) -> None:
         """Note the one-shot iterators of a new plan. Raises FailedPreconditionError if lost."""
@@ -103,7 +96,7 @@ class Sessions:
     def _hold(self, session_id: int, one_shots: frozenset[int]) -> None:
         assert self._master is not None
         self._one_shots[session_id] = one_shots
-        self._master.send((messages.HOLDS, session_id, tuple(one_shots)))
+        messages.Holds(session_id, tuple(one_shots)).send(self._master)
 
     def drop(self, session_id: int, cause: str | None = None) -> bool:
         """Free a session's state, and return whether it had any. Its client may yet reopen it."""

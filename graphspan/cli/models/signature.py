@@ -9,9 +9,10 @@ from graphspan._wording import quoted
 from graphspan.graph.graph import Graph
 from graphspan.graph.tensor import Tensor
 from graphspan.graph.types.spec import format_shape
-from graphspan.master.passes.prune import Signature, new_node_ids, prune
+from graphspan.master.passes.prune import new_node_ids, prune
 from graphspan.onnx import import_onnx
 from graphspan.protocol.partition import Feed
+from graphspan.protocol.settings import Signature
 
 Dim = int | str | None
 

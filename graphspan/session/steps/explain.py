@@ -8,7 +8,7 @@ import numpy as np
 from graphspan import errors
 from graphspan.graph.graph import Graph
 from graphspan.protocol import messages
-from graphspan.protocol.placement import Dims, Forecast
+from graphspan.protocol.placement import Dims
 from graphspan.session.options.auto_placement import profile_of
 from graphspan.session.steps.blame import blame
 from graphspan.session.steps.remote import RemoteSession
@@ -25,10 +25,10 @@ def explain(
     cost_model: CostModel | None,
 ) -> Plan:
     """Plan a step without running it. Of the `values` of its feeds, only the shapes matter."""
-    shapes = tuple(map(_shape, values))
+    shapes, profile = tuple(map(_shape, values)), profile_of(cost_model)
     try:
-        [rows, transfers, fields], _ = remote.request(
-            messages.EXPLAIN, resolved.signature, shapes, profile_of(cost_model)
+        rows, transfers, forecast = remote.ask(
+            lambda id: messages.Explain(id, resolved.signature, shapes, profile)
         )
     except errors.OpError as error:
         raise blame(error, graph) from None
@@ -38,7 +38,6 @@ def explain(
         placements.append(
             NodePlacement(node.name, node.type, node.device, device, reason, node._origin_text)
         )
-    forecast = Forecast(*fields)
     loads = tuple(DeviceLoad(*device) for device in forecast.devices)
     prediction = Prediction(**{**forecast._asdict(), "devices": loads})
     return Plan(placements, [PlannedTransfer(*transfer) for transfer in transfers], prediction)

@@ -1,22 +1,20 @@
 """Taking the client's own measurements of a traced step, and relating the clocks."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from graphspan.graph.graph import Graph
 from graphspan.protocol import messages
+from graphspan.protocol.client import MasterClient
 from graphspan.protocol.codec import decode_task_plan
 from graphspan.protocol.partition import TaskPlan
 from graphspan.protocol.trace import CLOCK_SAMPLES, estimate_offset
 from graphspan.tracing.measurements import ClientTimes, MasterTimes, Measurements
 from graphspan.tracing.records import MASTER
-from graphspan.wire.framing.frames import Message
 
 # Clocks drift apart by up to about 0.1 ms in this time.
 _OFFSETS_LAST_S = 2.0
-
-Call = Callable[[Message], tuple[Message, list[Any]]]
 
 
 class TracedPlan(NamedTuple):
@@ -28,21 +26,23 @@ class TracedPlan(NamedTuple):
     offsets_taken: float
 
 
-def refresh(known: TracedPlan | None, plan_id: int, call: Call) -> TracedPlan | None:
+def refresh(
+    known: TracedPlan | None, plan_id: messages.PlanId, client: MasterClient, deadline: float | None
+) -> TracedPlan | None:
     """Return the plan's partitions and current clock offsets, or None if it is stale."""
     if known is not None and known.plan_id != plan_id:
         known = None
     if known is not None and time.perf_counter() - known.offsets_taken < _OFFSETS_LAST_S:
         return known
-    (kind, *results), encoded = call((messages.CLOCKS, plan_id, known is None))
-    if kind != messages.OK:
+    plans = client.ask(messages.Clocks(plan_id, with_plans=known is None), deadline)
+    if plans is None:
         return None
-    [to_master] = results
+    encoded, to_master = plans
     tasks = (
         known.tasks if known else dict(zip(to_master, map(decode_task_plan, encoded), strict=True))
     )
     samples = [
-        (time.perf_counter(), call((messages.CLOCK,))[0][1], time.perf_counter())
+        (time.perf_counter(), client.ask(messages.Clock(), deadline), time.perf_counter())
         for _ in range(CLOCK_SAMPLES)
     ]
     master = estimate_offset(samples)

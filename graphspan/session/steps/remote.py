@@ -14,9 +14,11 @@ from graphspan.protocol import messages
 from graphspan.protocol.client import Connector, MasterClient, Watch
 from graphspan.protocol.codec import encode_nodes
 from graphspan.protocol.collector import collector_paused
-from graphspan.protocol.messages import OK, RUN
+from graphspan.protocol.messages import OK, RUN, Ok, PlanId, Run
 from graphspan.protocol.one_shots import lost_place
-from graphspan.protocol.settings import Optimizations, SessionSettings
+from graphspan.protocol.requests import Answer, Request
+from graphspan.protocol.settings import SessionSettings
+from graphspan.protocol.typed import decode
 from graphspan.session.steps.constants import HeldConstant, for_master
 from graphspan.session.steps.probe import Probe, refresh
 from graphspan.session.steps.progress import upload_progress
@@ -41,14 +43,13 @@ class RemoteSession:
         self._client = MasterClient(connector)
         self._graph = graph
         self._settings = settings
-        rewrites = Optimizations(*settings.optimizations)
+        rewrites = settings.optimizations
         self._max_folded_bytes = rewrites.max_folded_bytes if rewrites.fold_constants else 0
         self._lock = threading.RLock()
-        self._id: int | None = None
-        # Lets a restarted master tell what this session had on the tasks.
-        self._former_id: int | None = None
-        # Where the master of this incarnation has put shared variables, by node id.
-        self._master: int | None = None
+        self._id = 0  # While it is not open.
+        # The latest opening. It lets a restarted master tell what this session had on the tasks.
+        self._opened: messages.Opened | None = None
+        # Where the master of that incarnation has put shared variables, by node id.
         self._locations: dict[int, str] = {}
         # The master ends the session when this channel closes, so no step ever runs on it.
         self._lifeline: list[Channel] = []
@@ -86,55 +87,58 @@ class RemoteSession:
                 reply, arrays = self._trace(variant, plan_id, feeds, deadline, probe, watch)
             if reply[0] == OK:
                 return arrays
+            if isinstance(failure := decode(reply), Answer) and failure.error is not None:
+                raise failure.error.exception()
             variant.plan_id = None  # The step did not start, so trying again repeats nothing.
         raise errors.UnavailableError(
             message="the step could not start: its tasks keep losing their connections"
         )
 
     def _start(
-        self, plan_id: int, feeds: list[Any], deadline: float | None, watch: Watch | None
+        self, plan_id: PlanId, feeds: list[Any], deadline: float | None, watch: Watch | None
     ) -> tuple[Message, list[Any]]:
+        message: Run = RUN, plan_id, None
         if deadline is None:
-            return self._client.call((RUN, plan_id, None), feeds, watch=watch)
+            return self._client.call(message, feeds, watch=watch)
         message = RUN, plan_id, deadline - time.monotonic()
         return self._client.call(message, feeds, deadline + _GRACE_S, watch=watch)
 
     def _trace(
         self,
         variant: Variant,
-        plan_id: int,
+        plan_id: PlanId,
         feeds: list[Any],
         deadline: float | None,
         probe: Probe,
         watch: Watch | None,
     ) -> tuple[Message, list[Any]]:
-        call = functools.partial(self._client.call, deadline=deadline)
-        plan = refresh(variant.tracing, plan_id, call)
+        plan = refresh(variant.tracing, plan_id, self._client, deadline)
         probe.planned |= plan is not variant.tracing
         variant.tracing = plan
         if plan is None:
-            return (messages.STALE,), []
+            return messages.Stale().encode(), []
         probe.plan, probe.sent = plan, time.perf_counter()
         reply, arrays = self._start(plan_id, feeds, deadline, watch)
         probe.answered = time.perf_counter()
         if reply[0] == OK:
-            probe.master = MasterTimes(*reply[1:])
+            ok: Ok = reply
+            assert ok[1] is not None
+            probe.master = MasterTimes(*ok[1])
         return reply, arrays
 
     def check_open(self) -> None:
         """Raise the error for a session that is closed, or that a fork has inherited."""
         self._client.check_open()
 
-    def request(self, kind: int, *args: Any) -> tuple[Message, list[Any]]:
-        """Make a request that takes the session's id first. Return its results and arrays."""
+    def ask(self, make: Callable[[int], Request[_T]]) -> _T:
+        """Return the result of the request that `make` makes from the session's id."""
 
-        def ask(deadline: float | None) -> tuple[Message, list[Any]]:
-            if kind in (messages.EXPLAIN, messages.DESCRIBE):
+        def ask(deadline: float | None) -> _T:
+            if isinstance(request := make(self._id), messages.Explain | messages.Describe):
                 self._send_new_nodes(deadline)
-            return self._client.call((kind, self._id, *args), (), deadline)
+            return self._client.ask(request, deadline)
 
-        reply, arrays = self._in_session(ask, None)
-        return reply[1:], arrays
+        return self._in_session(ask, None)
 
     def _in_session(self, action: Callable[[float | None], _T], deadline: float | None) -> _T:
         self._client.check_open()
@@ -158,25 +162,18 @@ class RemoteSession:
                 pass
 
     def _open_and(self, action: Callable[[float | None], _T], deadline: float | None) -> _T:
-        if self._id is not None:
+        if self._id:
             # AbortedError: the master has restarted, and no longer knows this id.
             with contextlib.suppress(errors.AbortedError):
                 return action(deadline)
-        self._former_id = self._id or self._former_id
         self._lost_one_shots |= self._one_shots
-        self._id, self._sent_nodes = None, 0
+        self._id, self._sent_nodes = 0, 0
         self._cut_lifeline()
-        message = (
-            messages.OPEN,
-            self._settings,
-            self._former_id,
-            self._master,
-            [*self._locations.items()],
-        )
-        (_, session_id, master), _ = self._client.call(message, (), deadline, keep=self._lifeline)
-        if master == self._master:
+        request = messages.Open(self._settings, self._opened, [*self._locations.items()])
+        opened = self._client.ask(request, deadline, keep=self._lifeline)
+        if self._opened and opened.master_incarnation == self._opened.master_incarnation:
             self._locations.clear()  # It has not restarted, and so has not taken them.
-        self._id, self._master = session_id, master
+        self._opened, self._id = opened, opened.session
         return action(deadline)
 
     def _send_new_nodes(self, deadline: float | None) -> None:
@@ -191,32 +188,31 @@ class RemoteSession:
                     for_master(op, self._max_folded_bytes, self._large_constants)
                     for op in operations
                 )
-            message = messages.EXTEND, self._id, end == total
-            self._client.call(message, [data], deadline)
+            self._client.ask(messages.Extend(self._id, end == total, arrays=[data]), deadline)
             self._sent_nodes = end
 
-    def _prepare(self, variant: Variant, shapes: list[Any], deadline: float | None) -> int:
+    def _prepare(self, variant: Variant, shapes: list[Any], deadline: float | None) -> PlanId:
         self._send_new_nodes(deadline)
-        reply, _ = self._client.call(
-            (messages.PREPARE, self._id, variant.key, shapes), (), deadline
-        )
-        _, plan_id, missing, one_shots, locations = reply
+        request = messages.Prepare(self._id, variant.key, tuple(shapes))
+        plan_id, missing, one_shots, locations = self._client.ask(request, deadline)
         self._locations.update(locations)
         for node_id, task in one_shots:
             if node_id in self._lost_one_shots:
                 raise lost_place(node_id, "the master lost this session", task)
         self._one_shots.update(node_id for node_id, _ in one_shots)
         self._upload(plan_id, [self._large_constants[digest] for digest in missing], deadline)
-        return int(plan_id)
+        return plan_id
 
-    def _upload(self, plan_id: int, constants: list[HeldConstant], deadline: float | None) -> None:
+    def _upload(
+        self, plan_id: PlanId, constants: list[HeldConstant], deadline: float | None
+    ) -> None:
         with upload_progress(sum(constant.nbytes for constant in constants)) as advance:
             for constant in constants:
                 digest, shape = constant.reference.digest, constant.reference.shape
                 for start, part in constant.parts():
                     last = start + part.size == math.prod(shape)
-                    message = messages.UPLOAD, plan_id, digest, shape, start, last
-                    self._client.call(message, [part], deadline)
+                    upload = messages.Upload(plan_id, digest, shape, start, last, arrays=[part])
+                    self._client.ask(upload, deadline)
                     advance(part.nbytes)
 
     def _cut_lifeline(self) -> None:
@@ -227,10 +223,9 @@ class RemoteSession:
         """End the session, and wait until the master has cancelled its steps."""
         self._closing = True
         try:
-            if self._id is not None:
+            if self._id:
                 with contextlib.suppress(errors.OpError):
-                    deadline = time.monotonic() + _CLOSE_TIMEOUT_S
-                    self._client.call((messages.CLOSE, self._id), (), deadline)
+                    self._client.ask(messages.Close(self._id), time.monotonic() + _CLOSE_TIMEOUT_S)
         finally:
             self.abandon()
 

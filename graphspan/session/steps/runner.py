@@ -93,8 +93,8 @@ class StepRunner:
             if model is not None:
                 metadata.cost_graph = model()
             if options.output_partition_graphs:
-                _, task_plans = self._remote.request(messages.DESCRIBE, *variant.key)
-                metadata.partition_graphs = partition_graphs(task_plans, self._infer_shapes)
+                plans = self._remote.ask(lambda id: messages.Describe(id, variant.key))
+                metadata.partition_graphs = partition_graphs(plans.arrays, self._infer_shapes)
         return resolved.results(arrays, feeds)
 
     def explain(self, resolved: ResolvedSignature, values: Iterable[Any]) -> Plan:

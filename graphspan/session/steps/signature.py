@@ -8,7 +8,8 @@ from graphspan.graph.indexed_slices import IndexedSlices, IndexedSlicesValue
 from graphspan.graph.region import scopes_of
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.ops.control.control_flow import If
-from graphspan.protocol.settings import MeasuredCosts
+from graphspan.protocol.messages import PlanId
+from graphspan.protocol.settings import MeasuredCosts, PlanKey, Signature
 from graphspan.session.steps.blame import created_at
 from graphspan.session.steps.observer import History
 from graphspan.session.steps.probe import TracedPlan
@@ -18,10 +19,10 @@ from graphspan.tracing.cost_model import CostModel
 class Variant:
     """One of the plans for a signature."""
 
-    def __init__(self, key: tuple[Any, ...]) -> None:
+    def __init__(self, key: PlanKey) -> None:
         self.key = key
         # The master's id for the plan, until the master says that it is stale.
-        self.plan_id: int | None = None
+        self.plan_id: PlanId | None = None
         self.tracing: TracedPlan | None = None
 
 
@@ -52,7 +53,7 @@ class ResolvedSignature:
         returned = [*computed, *(self.feeds[index] for index in self._echoed)]
         slots: dict[Any, int] = {tensor: index for index, tensor in enumerate(returned)}
         self._slots = [slots.get(element) for element in elements]
-        self.signature = (
+        self.signature = Signature(
             tuple(tensor._ref for tensor in self.feeds),
             tuple(tensor._ref for tensor in computed),
             tuple(e._id for e in unique if isinstance(e, Operation)),
@@ -61,8 +62,8 @@ class ResolvedSignature:
         self._plan_with(MeasuredCosts())
 
     def _plan_with(self, costs: MeasuredCosts) -> None:
-        self.plain = Variant((self.signature, False, costs))
-        self.traced = Variant((self.signature, True, costs))
+        self.plain = Variant(PlanKey(self.signature, False, costs))
+        self.traced = Variant(PlanKey(self.signature, True, costs))
 
     def use_costs(self, model: CostModel) -> None:
         """Have later steps planned with these costs. It is done once, as planning takes time."""

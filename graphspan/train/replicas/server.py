@@ -103,7 +103,7 @@ def _own_task(spec: ClusterSpec, job: str | None, index: int | None) -> str:
 
 
 def _check_against(master: str, spec: ClusterSpec) -> None:
-    running = processes(master).tasks
+    running = [task.name for task in processes(master)[1:]]
     counts = collections.Counter(DeviceSpec.from_string(name).job for name in running)
     wanted = (task_name(job, index) for job in spec.jobs for index in spec.task_indices(job))
     if missing := [name for name in wanted if name not in running]:

@@ -7,7 +7,6 @@ from support.random_graphs import RandomGraph
 import graphspan as gs
 from graphspan.graph.node import Node
 from graphspan.master.passes import schedule
-from graphspan.master.passes.prune import Signature
 from graphspan.master.planning.planner import Planner
 from graphspan.ops.base.core import Identity
 from graphspan.placement.rules.devices import DeviceSet
@@ -26,7 +25,7 @@ def planner(**settings):
 def plan(fetches, feeds=(), **settings):
     graph, made = gs.get_default_graph(), planner(**settings)
     made.extend(decode_nodes(encode_nodes(op._as_node() for op in graph.get_operations())), True)
-    return made.plan(Signature(*ResolvedSignature(graph, fetches, feeds).signature))
+    return made.plan(ResolvedSignature(graph, fetches, feeds).signature)
 
 
 def op_types(route):
