@@ -66,8 +66,7 @@ def chain() -> Iterator[Workload]:
 
     with tensorflow_chains() as peers:
         expected = alternate(np, FEED.astype(np.float64)).astype(np.float32)
-        targets = [Target("OFF", "TensorFlow plain", 0.7), Target("DEFAULT", "TensorFlow", 1, 2)]
-        yield Workload(build, peers, expected, 2e-3, targets)
+        yield Workload(build, peers, expected, 2e-3, [])
 
 
 @contextlib.contextmanager

@@ -13,7 +13,6 @@ from graphspan.graph.op import Array, Kernel, Op
 from graphspan.graph.types.spec import Spec
 from graphspan.ops.array.shapes import Measure
 from graphspan.ops.base.core import Const
-from graphspan.ops.math.reductions import Extreme
 from graphspan.ops.state.updates import Apply
 from graphspan.wire.memory.buffers import ONLY_LOCAL
 from graphspan.worker.codegen.compiler import Compiler, Environment, Instrument, call_of, targets_of
@@ -21,7 +20,6 @@ from graphspan.worker.codegen.function import Names, Statement
 from graphspan.worker.codegen.kernels import LEAVE_LOOP
 from graphspan.worker.fusion import groups, tiles
 from graphspan.worker.fusion.agreement import agrees
-from graphspan.worker.fusion.extremes import extreme_kernel
 from graphspan.worker.fusion.fused import Fused, FusedOp
 from graphspan.worker.fusion.groups import Group
 from graphspan.worker.fusion.layout import Dims, Layout, lay_out
@@ -123,11 +121,9 @@ class FusingCompiler(Compiler):
         )
 
     def _host_kernel(self, node: Node, specs: Sequence[Spec]) -> Kernel:
-        op, kernel = node.op, None
-        if self._level and isinstance(op, Apply):
-            kernel = update_kernel(op, specs)
-        elif self._level and isinstance(op, Extreme) and len(specs) == 1:
-            kernel = extreme_kernel(op, specs[0])
+        kernel = (
+            update_kernel(node.op, specs) if self._level and isinstance(node.op, Apply) else None
+        )
         return kernel or super()._host_kernel(node, specs)
 
     def _plain_call(

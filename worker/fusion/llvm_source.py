@@ -19,7 +19,6 @@ import numpy as np
 
 from graphspan.worker.fusion.lowering import Primitive
 from graphspan.worker.fusion.numpy_loops import caller_source
-from graphspan.worker.fusion.rounded_once import address_of
 
 _VECTOR_BYTES = 64
 # LLVM's time grows faster than the length of a stage, or of a run of calls.
@@ -51,8 +50,7 @@ _INTRINSICS = """
 declare {t} @llvm.fabs.{suffix}({t})
 declare {t} @llvm.sqrt.{suffix}({t})"""
 
-_ROUNDED_ONCE = {f"rounded_{name}": name for name in ("tanh", "sin", "cos")}
-_CALLED = {"exp", "log", "tanh", "sin", "cos", *_ROUNDED_ONCE}
+_CALLED = {"exp", "log", "tanh", "sin", "cos"}
 _REDUCED = {"row_sum": "add", "row_mean": "add", "row_max": "maximum", "row_min": "minimum"}
 PRIMITIVES = frozenset({"fill", *_INLINE, *_CALLED, *_REDUCED})
 
@@ -202,12 +200,8 @@ class LoopSource:
             self._lines.append(f"{name} = load {self._type}, ptr %cell")
 
     def _call(self, ufunc: str, first: str, second: str, count: str) -> None:
-        if ufunc in _ROUNDED_ONCE:
-            callee = f"inttoptr (i64 {address_of(_ROUNDED_ONCE[ufunc])} to ptr)"
-        else:
-            callee = f"@numpy.{ufunc}"
-            self._called.add(ufunc)
-        self._lines.append(f"call void {callee}(ptr {first}, ptr {second}, i64 {count})")
+        self._called.add(ufunc)
+        self._lines.append(f"call void @numpy.{ufunc}(ptr {first}, ptr {second}, i64 {count})")
         if len(self._lines) % _MAX_STAGE == 0:
             label = self._new_name()
             self._lines += [f"br label {label}", f"{label[1:]}:"]

@@ -51,7 +51,6 @@ _SAME = {
     **{"Maximum": "maximum", "Minimum": "minimum", "Neg": "negative", "Abs": "absolute"},
     **{name: name.lower() for name in ("Sqrt", "Exp", "Log", "Tanh", "Erf", "Sin", "Cos")},
     "_OwnTanh": "own_tanh",
-    **{f"_Rounded{name}": f"rounded_{name.lower()}" for name in ("Tanh", "Sin", "Cos")},
 }
 
 

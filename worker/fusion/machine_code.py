@@ -2,13 +2,8 @@
 
 import ctypes
 import functools
-import mmap
-import re
 import weakref
-from pathlib import Path
 from typing import Any
-
-from graphspan.wire.memory.mapping import libc
 
 # Each group keeps its own code alive. These are kept for groups to come.
 _MAX_KEPT = 64
@@ -62,19 +57,4 @@ def compiled(source: str) -> Any:
         raise RuntimeError("LLVM linked no function")
     run: Any = _SIGNATURE(address)
     weakref.finalize(run, _unused_engines.append, engine).atexit = False
-    _let_go_of_llvm()
     return run
-
-
-def _let_go_of_llvm() -> None:
-    """Its code is most of the memory that compiling touches. The page cache has it for next time.
-
-    Code is never written to, so nothing is lost. That is not so of all read-only mappings.
-    """
-    try:
-        mappings = Path("/proc/self/maps").read_bytes()
-    except OSError:
-        return
-    for ends in re.findall(rb"^(\w+)-(\w+) r-xp .*/libllvmlite\.so$", mappings, re.MULTILINE):
-        start, stop = (int(end, 16) for end in ends)
-        libc().madvise(start, stop - start, mmap.MADV_DONTNEED)

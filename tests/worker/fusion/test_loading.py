@@ -51,18 +51,3 @@ with warm_up._account.compiling:
         pytest.skip("this kernel cannot deny a process executable memory")
     assert ended.returncode == 0, ended.stderr
     assert ended.stderr.count("stay on NumPy") == 1
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
-def test_llvms_code_does_not_stay_resident():
-    ended = run("""
-import psutil
-from graphspan.worker.fusion import warm_up
-warm_up.Candidate.miss = warm_up.Candidate.compile
-for fetch in (y, y + 1):
-    session.run(fetch, feeds)
-    maps = psutil.Process().memory_maps(grouped=False)
-    [code] = [m for m in maps if m.path.endswith("libllvmlite.so") and "x" in m.perms]
-    assert code.rss < code.size / 4, code
-""")
-    assert ended.returncode == 0, ended.stderr

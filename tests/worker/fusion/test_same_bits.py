@@ -1,6 +1,5 @@
 """By default, a step gives the same bits before its loops are compiled and after."""
 
-import ctypes
 import threading
 
 import numpy as np
@@ -19,7 +18,7 @@ from support.fusion import (
 
 import graphspan as gs
 from graphspan.ops.nn.activations import Sigmoid
-from graphspan.worker.fusion import agreement, llvm_source, machine_code, rounded_once, warm_up
+from graphspan.worker.fusion import agreement, llvm_source, machine_code, warm_up
 
 DTYPES = [np.float32, np.float64]
 MISS = warm_up.Candidate.miss
@@ -101,26 +100,10 @@ def test_a_long_chain(ran, compiled, shape):
         y = gs.sin(gs.tanh(y)) if index < 600 else gs.cos(y) * 0.99 + x
     feeds = {x: np.random.default_rng(0).normal(size=shape)}
     before = run_at(DEFAULT, y, feeds)
-    np.testing.assert_allclose(before, run_at(OFF, y, feeds), atol=1e-5, strict=True)
+    assert_same_bits([before], [run_at(OFF, y, feeds)])
     compiled()
     assert_same_bits([run_at(DEFAULT, y, feeds)], [before])
     assert ran == {"Native": 1}
-
-
-@pytest.mark.parametrize("name", ["tanh", "sin", "cos"])
-def test_a_function_rounded_once_is_numpys_in_float64_over_all_floats(name):
-    # All those around the series' limits and a zero, among which some are in doubt.
-    dense = [np.float32(x).view(np.int32) + np.arange(-50_000, 50_000) for x in (np.pi, 10, 1024)]
-    bits = np.concatenate([np.arange(0, 2**32, 4099), *dense]).astype(np.uint32)
-    values = np.concatenate([np.float32([-0.0, np.inf, -np.inf]), bits.view(np.float32)])
-    signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
-    function = signature(rounded_once.address_of(name))
-    with np.errstate(all="ignore"):
-        expected = getattr(np, name)(values.astype(np.float64)).astype(np.float32)
-    for count in (values.size, 3):
-        actual = np.full(count + 1, 7, np.float32)
-        function(values.ctypes.data, actual.ctypes.data, count)
-        assert_same_bits([actual], [np.append(expected[:count], np.float32(7))])
 
 
 def test_steps_go_on_while_a_loop_compiles_and_no_bit_changes(ran, monkeypatch):

@@ -1,4 +1,4 @@
-"""Optimizers' updates and large extremes have loops of their own, which change no bit."""
+"""Optimizers' updates have loops of their own, which change no bit."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ from support.fusion import DEFAULT, OFF, assert_same_bits, awkward, config_at, r
 
 import graphspan as gs
 from graphspan.graph.op import OPS
-from graphspan.worker.fusion import extremes, loop, updates
+from graphspan.worker.fusion import loop, updates
 
 DTYPES = [np.float32, np.float64]
 SHAPE = 37, 131
@@ -28,8 +28,6 @@ def loops(compiled, monkeypatch):
     runs, run = [], loop.Loop.run
     monkeypatch.setattr(loop.Loop, "run", lambda *given: runs.append(run(*given)))
     monkeypatch.setattr(updates, "gain_s", lambda *sizes: 1.0)
-    monkeypatch.setattr(extremes, "MIN_BYTES", 16 << 10)
-    monkeypatch.setattr(extremes, "_WIDTH", 32)
     compiled()
     return runs
 
@@ -98,39 +96,6 @@ def test_updates_that_suit_no_loop(loops, case):
     elif case == "reversed":
         gradient = fed[::-1]
     assert_same_training(optimizer.apply_gradients([(gradient, weights)]), fed)
-    assert not loops
-
-
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize(("reduce", "sign"), [(gs.reduce_max, 1), (gs.reduce_min, -1)])
-def test_an_extreme_is_found_wherever_it_is(loops, reduce, sign, dtype):
-    x = gs.placeholder(dtype)
-    values = np.random.default_rng(0).uniform(-9, -1, SHAPE).astype(dtype) * sign
-    # The ends of each stream of 37 x 32 elements, and of the rest.
-    places = [k * 1184 + offset for k in range(5) for offset in (-1, 0, 31, 32)]
-    cases = [(place, special * sign) for place in places for special in (-0.5, np.inf, np.nan)]
-    found = reduce(x, keepdims=True)
-    with gs.Session() as session:
-        for place, special in cases:
-            changed = values.copy()
-            changed.flat[place] = special
-            expected = np.full((1, 1), special, dtype)
-            np.testing.assert_array_equal(session.run(found, {x: changed}), expected, strict=True)
-    assert len(loops) == len(cases)
-
-
-def test_an_extreme_of_zero_keeps_its_sign(loops):
-    x = gs.placeholder(gs.float32, SHAPE)
-    for seed in range(8):
-        feeds = {x: np.random.default_rng(seed).choice([0.0, -0.0, -1.0], SHAPE)}
-        assert_same_bits(*([run_at(level, gs.reduce_max(x), feeds)] for level in (DEFAULT, OFF)))
-    assert len(loops) == 8
-
-
-def test_extremes_that_suit_no_loop(loops):
-    x, values = gs.placeholder(gs.float32, [None, None]), np.random.default_rng(0).random((74, 131))
-    fetches = [gs.reduce_max(x, 0), *map(gs.reduce_min, (x[:, ::2], x[::-1], x[:0], x[-2:]))]
-    assert_same_bits(*(run_at(level, fetches, {x: values}) for level in (DEFAULT, OFF)))
     assert not loops
 
 
