@@ -186,6 +186,7 @@ from .ops.array.creation import (
     zeros_like as zeros_like,
 )
 from .ops.base.custom import apply_op as apply_op
+from .ops.math.elementwise.base import Elementwise as Elementwise
 from .ops.math.elementwise.division import (
     div as div,
     divide as divide,

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 from support.threads import join_threads
+from support.users_ops import users_ops  # noqa: F401
 
 import graphspan as gs
 from graphspan.ops.catalogue import load_all_ops

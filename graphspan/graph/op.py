@@ -138,6 +138,13 @@ class Op:
     constant_time: ClassVar[bool] = False
     # `out` may be one of the kernel's inputs. See `result_shape`.
     in_place: ClassVar[bool] = False
+    # The inputs broadcast together, and each element of the one output follows from their elements
+    # at the same place. See `mixed_axes`.
+    elementwise: ClassVar[bool] = False
+    # For an elementwise op: the function of the array module that is the whole kernel.
+    ufunc: ClassVar[str | None] = None
+    # The kernel is the "sum", "mean", "max" or "min" of its input along `mixed_axes`.
+    reduction: ClassVar[str | None] = None
     # The output is the one input. The optimiser drops such a node if it is also pure.
     is_identity: ClassVar[bool] = False
     # The node has no inputs, and each device that uses its value keeps that from step to step.
@@ -209,6 +216,23 @@ class Op:
         inputs.
         """
         return sum(value.size for value in inputs)
+
+    def mixed_axes(self, rank: int) -> Sequence[int] | None:
+        """The axes along which the kernel combines elements, once its inputs broadcast to `rank`.
+
+        An op that gives these can be fused: its kernel may be run on pieces, cut along earlier
+        axes. An op that works row by row gives `[-1]`. None means that it cannot be cut.
+        """
+        return () if self.elementwise else None
+
+    def loop_form(self, xp: ArrayModule, *inputs: Any, **unused: Any) -> Any:
+        """The kernel's steps, from which a native loop or a CUDA kernel is generated.
+
+        It runs on symbols, which have a dtype but no shape or values. They take arithmetic, `clip`,
+        some functions of `xp`, and `sum`, `mean`, `max` and `min` along axis -1. Anything else only
+        means that there is no loop. By default this is the kernel itself.
+        """
+        return self.kernel(xp, *inputs)
 
     def gradient(self, node: "Operation", *output_gradients: Any, **unused: Any) -> Sequence[Any]:
         """Build the gradient for each input, or None, from the gradient for each output.

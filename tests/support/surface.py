@@ -35,7 +35,9 @@ def describe():
     for module in (graphspan, importlib.import_module(BACKEND)):
         found |= dict(_module(module.__name__, module))
     classes = {path: value for path, value in found.items() if inspect.isclass(value)}
-    seen, waiting = set(classes.values()), list(found.items())
+    # What `Op`'s methods return goes by `Op`, and not by a subclass that is exported later.
+    ops = {path for path, kind in classes.items() if graphspan.Op in kind.__mro__[1:]}
+    seen, waiting = set(classes.values()), sorted(found.items(), key=lambda item: item[0] in ops)
     for path, value in waiting:
         more = dict(_members(path, value)) if inspect.isclass(value) else {}
         for index, kind in enumerate(_own_classes(_result_type(value))):

@@ -11,7 +11,6 @@ from graphspan.graph.node import Node
 from graphspan.graph.op import Array, ArrayModule, Kernel, Op, VariableRef
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Spec, compatible
-from graphspan.ops.math.elementwise.base import Elementwise
 from graphspan.ops.state.variable_ops import ReadVariable
 from graphspan.protocol.messages import node_error
 from graphspan.wire.memory.buffers import ONLY_LOCAL, owns_its_memory, shareable_segment
@@ -116,7 +115,7 @@ def takes_fresh_array(previous: Node, node: Node) -> bool:
 
 
 def _is_ufunc(op: Op) -> bool:
-    return isinstance(op, Elementwise) and bool(op.ufunc) and type(op).bind is Elementwise.bind
+    return op.elementwise and op.ufunc is not None
 
 
 def hosted_statement(node: Node, hosted: Hosted, source: Source) -> Statement:

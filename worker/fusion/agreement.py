@@ -1,62 +1,99 @@
-"""Whether a native loop gives an op the bits of its own kernel, on this machine and this NumPy."""
+"""Trying an op's loop form against its kernel, on this machine and this NumPy."""
 
-import dataclasses
 import logging
-from typing import Any
+import math
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
 from graphspan.graph.op import Array, Op
 from graphspan.graph.types.dtypes import DType
-from graphspan.ops.nn.softmax import Normalizer
 from graphspan.wire.memory.pool import BufferPool
-from graphspan.worker.fusion.groups import REDUCTIONS, Group
+from graphspan.worker.fusion.groups import Group
 from graphspan.worker.fusion.layout import Dims, Layout
 from graphspan.worker.fusion.native import MAX_ROW, Native
+from graphspan.worker.fusion.symbols import XP, UnsuitableError
 
 logger = logging.getLogger(__name__)
 
-# IEEE 754 defines these to the bit.
-_DEFINED = {"AddV2", "AddN", "BiasAdd", "Sub", "Mul", "RealDiv", "Neg", "Abs", "Sqrt", "Square"}
+# IEEE 754 defines these ufuncs to the bit.
+_DEFINED = {"add", "subtract", "multiply", "true_divide", "negative", "absolute", "sqrt", "square"}
 # A kernel may treat a few elements otherwise than many, and a row's end otherwise than its start.
 _SHAPES = (3, 17), (37, 131), (2, MAX_ROW)
 _EDGES = 0.0, -0.0, np.nan, np.inf, -np.inf, 1e-40, -1e-310, 1.0, 6.0, -90.0, 1e30
+_TOLERANCE = 1e-3
+_MAX_VERDICTS = 1024
 
-_verdicts: dict[tuple[str, DType], bool] = {}
+# An operand's rank, whether it has all the rows, and whether it has all the columns.
+_Pattern = tuple[int, bool, bool]
 
-
-def agrees(op: Op, inputs: int, dtype: DType) -> bool:
-    """For an op that lowers. The first call for its type compiles a loop, and tries it."""
-    key = op.type, dtype
-    if op.type not in _DEFINED and key not in _verdicts:
-        if isinstance(op, (*REDUCTIONS, Normalizer)):
-            last: dict[str, Any] = {"axis": -1 if isinstance(op, Normalizer) else (-1,)}
-            op = dataclasses.replace(op, **last)
-        _verdicts[key] = all(_agrees_at(op, inputs, dtype, shape) for shape in _SHAPES)
-        if not _verdicts[key]:
-            logger.info("%s stays off native loops for %s, since its bits differ", *key)
-    return _verdicts.get(key, True)
+_verdicts: dict[Hashable, bool] = {}
 
 
-def _agrees_at(op: Op, inputs: int, dtype: DType, shape: Dims) -> bool:
-    with np.errstate(all="ignore"):
-        samples = [_sample(index, shape).astype(dtype.numpy) for index in range(inputs)]
-        expected = op.kernel(np, *samples)
-    group = Group((), (), (), (inputs,), (dtype,) * (inputs + 1))
-    member = inputs, op, tuple(range(inputs))
-    layout = Layout([shape] * inputs + [expected.shape], shape, 1, [], [member], frozenset())
-    strides = [sample.strides for sample in samples]
+def check_agreement(group: Group, layout: Layout, exact: bool) -> None:
+    """For a group that lowers. Raise UnsuitableError if a loop form does not match its kernel.
+
+    If `exact`, a loop of each op alone must give the same bits. Otherwise close values will do.
+    """
+    for value, op, operands in layout.loop_members():
+        if op.ufunc in _DEFINED:
+            continue
+        dtype, patterns = group.dtypes[value], _patterns([layout.shapes[v] for v in operands])
+        key = op.type, repr(op.attrs()), dtype, patterns, exact
+        if (verdict := _verdicts.get(key)) is None:
+            if len(_verdicts) >= _MAX_VERDICTS:
+                _verdicts.clear()
+            verdict = _verdicts[key] = _agrees(op, dtype, patterns, exact)
+        if not verdict:
+            raise UnsuitableError
+
+
+def _patterns(shapes: Sequence[Dims]) -> tuple[_Pattern, ...]:
+    *outer, columns = np.broadcast_shapes((1,), *shapes)
+    ranked = [shape or (1,) for shape in shapes]
+    return tuple((len(s), math.prod(s[:-1]) == math.prod(outer), s[-1] == columns) for s in ranked)
+
+
+def _agrees(op: Op, dtype: DType, patterns: Sequence[_Pattern], exact: bool) -> bool:
+    try:
+        for shape in _SHAPES:
+            for edges in {False, exact}:
+                with np.errstate(all="ignore"):
+                    samples = [_sample(i, x, shape, edges, dtype) for i, x in enumerate(patterns)]
+                    (_compare_bits if exact else _compare_values)(op, dtype, samples)
+    except Exception as error:  # Also whatever a user's kernel makes of these shapes.
+        logger.info("%s stays out of loops for %s: %r", op.type, dtype.name, error)
+        return False
+    return True
+
+
+def _compare_values(op: Op, dtype: DType, samples: list[Array]) -> None:
+    expected = op.kernel(np, *samples)
+    actual = op.loop_form(XP, *samples).reshape(expected.shape)
+    if not np.allclose(actual, expected, _TOLERANCE, _TOLERANCE, equal_nan=True):
+        raise ValueError("its loop form gives other values than its kernel")
+
+
+def _compare_bits(op: Op, dtype: DType, samples: list[Array]) -> None:
+    expected, count = np.asarray(op.kernel(np, *samples)), len(samples)
+    shapes, strides = [x.shape for x in samples], [x.strides for x in samples]
+    group = Group((), (), (), (count,), (dtype,) * (count + 1))
+    full, member = np.broadcast_shapes(*shapes), (count, op, tuple(range(count)))
+    layout = Layout([*shapes, expected.shape], full, 1, [], [member], frozenset())
     loop = Native(group, layout, BufferPool(share=False), (), strides, None, exact=True)
     [actual] = loop(None, *samples)
     numbers = ~np.isnan(expected)
     same_nans = np.array_equal(np.isnan(actual), ~numbers)
-    return same_nans and actual[numbers].tobytes() == expected[numbers].tobytes()
+    if not same_nans or actual[numbers].tobytes() != expected[numbers].tobytes():
+        raise ValueError("its loop gives other bits than its kernel")
 
 
-def _sample(index: int, shape: Dims) -> Array:
-    """Numbers of many sizes. Two samples begin with each pair of edge cases."""
-    rng = np.random.default_rng(index)
+def _sample(index: int, pattern: _Pattern, full: Dims, edges: bool, dtype: DType) -> Array:
+    """Numbers of many sizes. With `edges`, two samples begin with each pair of edge cases."""
+    rank, has_rows, has_columns = pattern
+    shape = full[0] if has_rows and rank > 1 else 1, full[1] if has_columns else 1
+    rng = np.random.default_rng([index, *full])
     sample = rng.normal(size=shape) * 2.0 ** rng.integers(-6, 4, shape)
-    edges = np.meshgrid(_EDGES, _EDGES)[index].reshape(-1)[: shape[1]]
-    sample[0, : len(edges)] = edges
-    return sample
+    first = np.meshgrid(_EDGES, _EDGES)[index % 2].reshape(-1)[: shape[1] * edges]
+    sample[0, : len(first)] = first
+    return sample.reshape((1,) * (rank - 2) + shape[-rank:]).astype(dtype.numpy)

@@ -19,13 +19,14 @@ from graphspan.worker.codegen.compiler import Compiler, Environment, Instrument,
 from graphspan.worker.codegen.function import Names, Statement
 from graphspan.worker.codegen.kernels import LEAVE_LOOP
 from graphspan.worker.fusion import groups, tiles
-from graphspan.worker.fusion.agreement import agrees
+from graphspan.worker.fusion.agreement import check_agreement
 from graphspan.worker.fusion.fused import Fused, FusedOp
 from graphspan.worker.fusion.groups import Group
 from graphspan.worker.fusion.layout import Dims, Layout, lay_out
-from graphspan.worker.fusion.loop import UnsuitableError, is_readable
+from graphspan.worker.fusion.loop import is_readable
 from graphspan.worker.fusion.native import Native
 from graphspan.worker.fusion.own_functions import StandIn
+from graphspan.worker.fusion.symbols import UnsuitableError
 from graphspan.worker.fusion.updates import update_kernel
 from graphspan.worker.fusion.warm_up import MAX_SHAPES, Candidate, gain_s
 from graphspan.worker.memory.budget import Budget
@@ -175,9 +176,7 @@ class FusingCompiler(Compiler):
             if layout is None:
                 raise UnsuitableError
             loop = Native(group, layout, pool, shared, strides, tiled, exact)
-            members = [member for member in layout.fused if member[0] not in layout.totals]
-            if exact and not all(agrees(op, len(x), group.dtypes[v]) for v, op, x in members):
-                raise UnsuitableError
+            check_agreement(group, layout, exact)
             return loop
 
         @functools.lru_cache(MAX_SHAPES)

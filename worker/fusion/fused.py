@@ -1,5 +1,7 @@
 """What every way of running a group shares: the early nodes, and the buffers for the results."""
 
+import functools
+import itertools
 import math
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -12,10 +14,10 @@ from graphspan.wire.memory.pool import BufferPool
 from graphspan.worker.codegen.kernels import SMALL_WORK
 from graphspan.worker.fusion.groups import Group
 from graphspan.worker.fusion.layout import Layout
+from graphspan.worker.fusion.lowering import traced
 
-# Roughly what an element costs in a node whose kernel is no single machine instruction.
-_COSTLY = {"Exp", "Log", "Tanh", "Erf", "Sin", "Cos", "Sigmoid", "Softmax", "LogSoftmax", "Pow"}
-_COSTLY_WEIGHT = 8
+# These take about so many times as long as the primitives that are a machine instruction.
+_COSTLY, _COSTLY_WEIGHT = {"exp", "log", "tanh", "erf", "sin", "cos", "power"}, 8
 
 
 class FusedOp(Op):
@@ -37,12 +39,12 @@ class Fused:
         """Return the outputs. `spare` is an input that nobody else refers to."""
         raise NotImplementedError
 
+    @functools.cached_property
     def shares(self) -> list[tuple[int, float, tuple[int, ...], int]]:
         """Each node's id, estimated share of the time, shape and bytes, for a traced step."""
         group, shapes = self.group, self.layout.shapes
         weights = [
-            max(math.prod(shapes[v]) for v in (value, *operands))
-            * (_COSTLY_WEIGHT if op.type in _COSTLY else 1)
+            max(math.prod(shapes[v]) for v in (value, *operands)) * _weight(op, operands)
             for value, op, operands in group.members()
         ]
         total = sum(weights)
@@ -92,6 +94,11 @@ class HostFused(Fused):
     def fill(self, values: dict[int, Array]) -> None:
         """Compute the fused nodes. `values` has their operands, and an array for each result."""
         raise NotImplementedError
+
+
+def _weight(op: Op, operands: Sequence[int]) -> int:
+    primitives = traced(op, operands, -1, np.dtype(np.float32), itertools.count(-2, -1))
+    return _COSTLY_WEIGHT if any(primitive.name in _COSTLY for primitive in primitives) else 1
 
 
 def _can_hold(spare: Array | None, shape: tuple[int, ...], dtype: Any, shared: bool) -> bool:

@@ -1,30 +1,23 @@
 """Finding the nodes of a partition that can run as one."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from graphspan.graph.disjoint_sets import DisjointSets
 from graphspan.graph.node import Node, Ref
 from graphspan.graph.op import Op
 from graphspan.graph.types.dtypes import DType
 from graphspan.graph.types.spec import Spec
-from graphspan.ops.array.casting import Cast
 from graphspan.ops.array.shapes import Measure, Reshape
 from graphspan.ops.array.slicing import Slice, StridedSlice
 from graphspan.ops.base.core import Const, PassThrough
-from graphspan.ops.math.elementwise.arithmetic import AddN
-from graphspan.ops.math.elementwise.base import Elementwise
-from graphspan.ops.math.elementwise.selection import SelectV2
-from graphspan.ops.math.reductions import Max, Mean, Min, Sum
-from graphspan.ops.nn.activations import BiasAdd
-from graphspan.ops.nn.softmax import Normalizer
 from graphspan.ops.state.variable_ops import ReadVariable, VariableOp
 from graphspan.protocol.partition import Feed, Hold, LargeConst
 
 Specs = Callable[[Ref], Spec]
 
-REDUCTIONS = Sum, Mean, Max, Min
-_POINTWISE = Elementwise, SelectV2, AddN
+# Stands for a rank that is not known: NumPy's highest.
+_ANY_RANK = 64
 # This bounds the time and the memory that compiling a group's loop takes.
 MAX_NODES = 4096
 # These wait for no pure node and change nothing, so they can move ahead of a group.
@@ -125,34 +118,48 @@ def _connected(run: Sequence[Node]) -> Collection[list[Node]]:
     return parts.values()
 
 
+def mixed_axes(op: Op, rank: int) -> tuple[int, ...]:
+    """`Op.mixed_axes` of an op that can be fused, counted from the front."""
+    return tuple([axis % (rank or 1) for axis in op.mixed_axes(rank) or ()])
+
+
+def is_total(op: Op, rank: int) -> bool:
+    """Whether the op reduces a tensor of this rank to one element."""
+    return op.reduction is not None and len(mixed_axes(op, rank)) == rank
+
+
+def _rank(node: Node, specs: Specs) -> int:
+    ranks = [specs(ref).rank for ref in node.inputs]
+    return max([_ANY_RANK if rank is None else rank for rank in ranks], default=0)
+
+
 def can_fuse(node: Node, specs: Specs) -> bool:
     """Whether the kernel gives the same on a block of rows, and fails only for a wrong shape."""
-    op = node.op
-    if isinstance(op, _POINTWISE):
-        # Integers can fail on a value, as in a division by zero.
-        floats = all(specs(ref).dtype.numpy.kind in "fb" for ref in node.inputs)
-        return floats and type(op).__module__.startswith("graphspan.")
-    if isinstance(op, REDUCTIONS):
-        if len(node.inputs) > 1 or node.outputs[0].dtype.numpy.char not in "fd":
-            return False
-        rank = specs(node.inputs[0]).rank
-        return is_total(op, rank) or {0, -(rank or 0)}.isdisjoint(op.axis or ())
-    if isinstance(op, Normalizer):
-        return len(node.inputs) == 1 and op.axis != 0
-    return isinstance(op, Cast) or (isinstance(op, BiasAdd) and op.axis == -1)
-
-
-def is_total(op: Op, rank: int | None) -> bool:
-    """Whether the op reduces a tensor of this rank to one element."""
-    return isinstance(op, REDUCTIONS) and (op.axis is None or len(op.axis) == rank)
+    op, count = node.op, len(node.inputs)
+    rank = 0 if op.elementwise else _rank(node, specs)
+    if op.mixed_axes(rank) is None or op.stateful or len(node.outputs) != 1 or not count:
+        return False
+    if op.host_inputs and any(op.reads_on_host(index, count) for index in range(count)):
+        return False
+    result = node.outputs[0].dtype.numpy
+    # Arithmetic on integers can fail on a value, as in a division by zero.
+    kinds = "fbiu" if result.kind == "f" else "fb"
+    if result.hasobject or any(specs(ref).dtype.numpy.kind not in kinds for ref in node.inputs):
+        return False
+    if op.reduction and result.char not in "fd":
+        return False
+    return rank < 2 or is_total(op, rank) or 0 not in mixed_axes(op, rank)
 
 
 def ends_a_group(node: Node, specs: Specs) -> bool:
     """Whether the result no longer lines up with the rows that it came from."""
-    op = node.op
-    return isinstance(op, REDUCTIONS) and (
-        not op.keep_dims or is_total(op, specs(node.inputs[0]).rank)
-    )
+    op, result = node.op, node.outputs[0]
+    if op.elementwise:
+        return False
+    rank = _rank(node, specs)
+    if op.reduction and result.rank is None:
+        result = cast(Spec, op.infer(Spec(result.dtype, (None,) * rank)))
+    return is_total(op, rank) or result.rank not in (rank, None)
 
 
 def shape_arithmetic(nodes: Sequence[Node]) -> set[int]:

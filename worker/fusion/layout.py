@@ -1,13 +1,14 @@
 """How a group's values line up, once the shapes of its inputs are known."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from graphspan.graph.op import Op
 from graphspan.graph.types.spec import Spec
-from graphspan.ops.nn.softmax import Normalizer
-from graphspan.worker.fusion.groups import REDUCTIONS, Group, is_total
+from graphspan.ops.base.rules import broadcast_shape
+from graphspan.worker.fusion.groups import Group, is_total, mixed_axes
 from graphspan.worker.fusion.own_functions import StandIn
 
 Dims = tuple[int, ...]
@@ -34,6 +35,10 @@ class Layout(NamedTuple):
         """The elements of `full`."""
         return math.prod(self.full)
 
+    def loop_members(self) -> list[Member]:
+        """The fused nodes but the totals, which are always left to their own kernels."""
+        return [member for member in self.fused if member[0] not in self.totals]
+
     def operands(self) -> list[int]:
         """The values that the fused nodes take from outside."""
         made = {value for value, _, _ in self.fused}
@@ -45,22 +50,16 @@ class Layout(NamedTuple):
         return (1,) * (len(self.full) - len(self.shapes[value])) + self.shapes[value]
 
 
-def mixed_axes(op: Op, rank: int) -> Dims:
-    """The axes along which an op that can be fused combines elements."""
-    if isinstance(op, Normalizer):
-        return ((op.axis or 0) % rank,)
-    if isinstance(op, REDUCTIONS):
-        return tuple(range(rank)) if op.axis is None else tuple(axis % rank for axis in op.axis)
-    return ()
-
-
 def lay_out(group: Group, input_shapes: Sequence[Dims]) -> Layout | None:
     """None if the shapes are wrong, which the nodes will say, or if the nodes do not line up."""
     shapes = list(input_shapes)
+    # What each node works through, which for a reduction is more than its result.
+    extents: dict[int, Dims] = {}
     try:
-        for _, op, operands in group.members():
-            spec = op.infer(*[Spec(group.dtypes[value], shapes[value]) for value in operands])
-            shapes.append(spec.shape)  # type: ignore[union-attr, arg-type]
+        for value, op, operands in group.members():
+            spec = op.infer(*[Spec(group.dtypes[v], shapes[v]) for v in operands])
+            shapes.append(tuple(map(int, spec.shape)))  # type: ignore[union-attr, arg-type]
+            extents[value] = functools.reduce(broadcast_shape, [shapes[v] for v in operands])  # type: ignore[arg-type]
     except (TypeError, ValueError):
         return None
     full = max(shapes, key=lambda shape: (math.prod(shape), len(shape)))
@@ -71,21 +70,24 @@ def lay_out(group: Group, input_shapes: Sequence[Dims]) -> Layout | None:
     for value, op, operands in group.members():
         sized = op.at_size(math.prod(shapes[value])) if isinstance(op, StandIn) else op
         member = value, sized, operands
-        # What the node works through: for a reduction, that is its input.
-        covered = shapes[operands[0] if isinstance(op, REDUCTIONS) else value]
+        covered = extents[value]
         if covered != full and inner.isdisjoint(operands):
             early.append(member)
             continue
-        if len(covered) != len(full) or any(
-            n not in (1, m) for n, m in zip(covered, full, strict=True)
+        first_mixed = min(mixed_axes(op, len(full)), default=None)
+        if (
+            len(covered) != len(full)
+            or any(n not in (1, m) for n, m in zip(covered, full, strict=True))
+            or shapes[value][:first_mixed] != covered[:first_mixed]
+            or any(v in inner and len(shapes[v]) != len(full) for v in operands)
         ):
             return None
         if is_total(op, len(full)):
             if covered != full or value not in group.outputs:
                 return None
             totals.add(value)
-        else:
-            free_axes = min((free_axes, *mixed_axes(op, len(full))))
+        elif first_mixed is not None:
+            free_axes = min(free_axes, first_mixed)
         if not totals.isdisjoint(operands):
             return None
         fused.append(member)

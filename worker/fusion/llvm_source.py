@@ -17,8 +17,8 @@ from typing import Any
 
 import numpy as np
 
-from graphspan.worker.fusion.lowering import Primitive
 from graphspan.worker.fusion.numpy_loops import caller_source
+from graphspan.worker.fusion.symbols import Primitive
 
 _VECTOR_BYTES = 64
 # LLVM's time grows faster than the length of a stage, or of a run of calls.

@@ -8,15 +8,11 @@ import numpy as np
 
 from graphspan.graph.op import Array
 from graphspan.worker.fusion import llvm_source, machine_code
-from graphspan.worker.fusion.lowering import Primitive
+from graphspan.worker.fusion.symbols import Primitive, UnsuitableError
 
 CACHE_LINE = 64
 # This bounds the time and the memory that LLVM takes.
 _MAX_LINES = 50_000
-
-
-class UnsuitableError(Exception):
-    """There is no loop for this, or none that would be faster and give the same bits."""
 
 
 def is_readable(array: Array, dtype: np.dtype[Any]) -> bool:

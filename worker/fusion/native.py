@@ -12,8 +12,9 @@ from graphspan.worker.fusion import elementary, llvm_source
 from graphspan.worker.fusion.fused import HostFused
 from graphspan.worker.fusion.groups import Group
 from graphspan.worker.fusion.layout import Dims, Layout
-from graphspan.worker.fusion.loop import CACHE_LINE, Loop, UnsuitableError
-from graphspan.worker.fusion.lowering import Primitive, lower
+from graphspan.worker.fusion.loop import CACHE_LINE, Loop
+from graphspan.worker.fusion.lowering import lower
+from graphspan.worker.fusion.symbols import Primitive, UnsuitableError
 from graphspan.worker.fusion.tiles import Tiled, Totals
 
 _BLOCK_BYTES = 4096
@@ -97,16 +98,10 @@ class Native(HostFused):
 
 
 def _primitives(group: Group, layout: Layout, exact: bool) -> list[Primitive]:
-    """All but the totals."""
-    lowered = lower(group, layout)
-    if lowered is None:
-        raise UnsuitableError
-    primitives = [primitive for primitive in lowered if primitive.result not in layout.totals]
-    if group.dtypes[layout.fused[0][0]].size == 4:
-        primitives = elementary.expanded(primitives, exact or layout.size < _MIN_APPROXIMATED)
-    if any(primitive.name not in llvm_source.PRIMITIVES for primitive in primitives):
-        raise UnsuitableError
-    return primitives
+    if group.dtypes[layout.fused[0][0]].size == 8:
+        return lower(group, layout, llvm_source.PRIMITIVES)
+    primitives = lower(group, layout, {*llvm_source.PRIMITIVES, "erf"})
+    return elementary.expanded(primitives, exact or layout.size < _MIN_APPROXIMATED)
 
 
 def _dense(array: Array) -> Array:

@@ -9,10 +9,9 @@ from collections.abc import Sequence
 from graphspan.graph.node import Node
 from graphspan.graph.op import Array, ArrayModule
 from graphspan.graph.types import dtypes
-from graphspan.ops.math.elementwise.base import Elementwise, Unary
+from graphspan.ops.math.elementwise.base import Unary
 from graphspan.ops.math.elementwise.s_curve import SCurve
 from graphspan.ops.math.elementwise.transcendental import Tanh
-from graphspan.ops.nn.activations import BiasAdd
 
 # Its t is sinh. This is a minimax fit on [0, 10], for a relative error of 4e-9 in the result.
 TANH = SCurve(
@@ -45,7 +44,8 @@ class StandIn(Unary):
 
 def with_own_functions(nodes: Sequence[Node]) -> list[Node]:
     """A CPU's partition, with a `StandIn` wherever one is likely to be in a loop."""
-    elementwise = {node.id for node in nodes if isinstance(node.op, Elementwise | BiasAdd)}
+    # Elementwise ops that keep their operands' buffers, which leaves out casts and selections.
+    elementwise = {node.id for node in nodes if node.op.in_place and node.op.mixed_axes(2) == ()}
     stand_in = StandIn()
     return [
         node._replace(op=stand_in) if _may_gain(node) and node.inputs[0][0] in elementwise else node
@@ -54,7 +54,7 @@ def with_own_functions(nodes: Sequence[Node]) -> list[Node]:
 
 
 def _may_gain(node: Node) -> bool:
-    if type(node.op) is not Tanh or node.outputs[0].dtype is not dtypes.float32:
+    if node.op.ufunc != Tanh.ufunc or node.outputs[0].dtype is not dtypes.float32:
         return False
     size = node.outputs[0].size
     return size is None or size >= MIN_SIZE

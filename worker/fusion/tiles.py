@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 
 from graphspan.graph.op import Array, Kernel, Op
-from graphspan.ops.math.elementwise.base import Elementwise
-from graphspan.ops.math.reductions import Max, Mean, Min, Sum
 from graphspan.wire.memory.pool import BufferPool
 from graphspan.worker.fusion.fused import HostFused
 from graphspan.worker.fusion.groups import Group
@@ -24,7 +22,13 @@ MIN_TILES = 8
 # From this length on, a call for each row is quicker than the copy.
 _LONG_ROW = 256
 
-_TOTALS: dict[type[Op], np.ufunc] = {Sum: np.add, Mean: np.add, Max: np.maximum, Min: np.minimum}
+# What joins the results of each `Op.reduction` on two tiles.
+_JOINS: dict[str | None, np.ufunc] = {
+    "sum": np.add,
+    "mean": np.add,
+    "max": np.maximum,
+    "min": np.minimum,
+}
 
 
 def least_bytes() -> int:
@@ -74,7 +78,7 @@ class Tiled(HostFused):
         self._scratch, self._scratch_of = self._share_scratch()
         # The buffer's size can change how a sum rounds.
         self._unbuffered = layout.full[-1] >= _LONG_ROW and all(
-            isinstance(op, Elementwise) and op.ufunc for _, op, _ in layout.fused
+            op.ufunc for _, op, _ in layout.fused
         )
 
     def _varying_axes(self, value: int) -> list[int | None] | None:
@@ -150,23 +154,23 @@ class Totals:
 
     def __init__(self, layout: Layout) -> None:
         self._size = layout.size
-        self._kinds = {v: type(op) for v, op, _ in layout.fused if v in layout.totals}
+        self._kinds = {v: op.reduction for v, op, _ in layout.fused if v in layout.totals}
         self._parts: dict[int, list[float]] = {value: [] for value in self._kinds}
 
     def add(self, value: int, result: Array, size: int) -> None:
         """Take the result for the next tile, which has `size` elements."""
-        weight = size / self._size if self._kinds[value] is Mean else 1
+        weight = size / self._size if self._kinds[value] == "mean" else 1
         self._parts[value].append(result.item() * weight)
 
     def finish(self, values: dict[int, Array]) -> None:
         """Write each total into its array."""
         for value, kind in self._kinds.items():
-            values[value][...] = _TOTALS[kind].reduce(self._parts[value], initial=None)
+            values[value][...] = _JOINS[kind].reduce(self._parts[value], initial=None)
 
 
 def _kernel(op: Op) -> Kernel:
     """The op's kernel, in a form that takes `out=`."""
-    if isinstance(op, Elementwise) and op.ufunc:
+    if op.ufunc:
         ufunc: Kernel = getattr(np, op.ufunc)
         return ufunc
     return functools.partial(type(op).kernel if _takes_out(op) else _copy_result, op, np)

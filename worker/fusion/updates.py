@@ -6,17 +6,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from graphspan.graph.op import Array, ArrayModule, Kernel
 from graphspan.graph.types.spec import Spec
 from graphspan.ops.state.updates import Apply
-from graphspan.worker.fusion.loop import Loop, UnsuitableError, is_readable
-from graphspan.worker.fusion.lowering import Program
+from graphspan.worker.fusion.loop import Loop, is_readable
+from graphspan.worker.fusion.symbols import Symbol, Trace, UnsuitableError
 from graphspan.worker.fusion.warm_up import MAX_SHAPES, Candidate, gain_s
 
 # IEEE 754 defines these to the bit.
-_ARITHMETIC = np.add, np.subtract, np.multiply, np.divide, np.sqrt
+_ARITHMETIC = {"fill", "add", "subtract", "multiply", "divide", "sqrt"}
 
 
 def update_kernel(op: Apply, specs: Sequence[Spec]) -> Kernel | None:
@@ -53,42 +52,21 @@ def update_kernel(op: Apply, specs: Sequence[Spec]) -> Kernel | None:
 def _compile(op: Apply, dtype: np.dtype[Any], size: int, factors: int, uniform: bool) -> Loop:
     """The loop comes from a run of the op's own `step` on symbols, and so gives its bits."""
     numbers = itertools.count()
-    program = Program(numbers)
+    trace = Trace(dtype, numbers)
 
-    def symbol() -> _Symbol:
-        return _Symbol(program, next(numbers))
+    def symbol() -> Symbol:
+        return Symbol(trace, next(numbers))
 
     scalars = [symbol() for _ in range(factors)]
     arrays = [symbol() for _ in range(1 + 2 * op.variable_inputs)]
     op.step(np, scalars, symbol(), *arrays)
+    if any(primitive.name not in _ARITHMETIC for primitive in trace.primitives):
+        raise UnsuitableError
     if uniform:
         scalars.append(arrays.pop(0))
     steps = {array.value: [dtype.itemsize] for array in arrays}
-    loop = Loop(program.primitives, dtype, [size], size, steps, [x.value for x in scalars])
+    loop = Loop(trace.primitives, dtype, [size], size, steps, [x.value for x in scalars])
     # Only within one stage does every load of `old` come before the stores to `out`.
     if loop.buffer_bytes or len(steps) != len(arrays):
         raise UnsuitableError
     return loop
-
-
-class _Symbol(NDArrayOperatorsMixin):
-    """Stands for an array, and notes what ufuncs do with it. `value` is what it holds now."""
-
-    def __init__(self, program: Program, value: int) -> None:
-        self._program, self.value = program, value
-
-    def __array_ufunc__(
-        self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any
-    ) -> "_Symbol":
-        if ufunc is np.square:
-            ufunc, inputs = np.multiply, inputs * 2
-        if ufunc not in _ARITHMETIC or method != "__call__" or options.keys() - {"out"}:
-            raise UnsuitableError
-        operands = [x.value if isinstance(x, _Symbol) else float(x) for x in inputs]
-        made = _Symbol(self._program, self._program.emit(ufunc.__name__, *operands))
-        result: _Symbol = options.get("out", [made])[0]
-        result.value = made.value
-        return result
-
-    def __setitem__(self, everything: Any, other: "_Symbol") -> None:
-        self.value = other.value

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from graphspan.worker.fusion.loop import UnsuitableError
+from graphspan.worker.fusion.symbols import UnsuitableError
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from graphspan.worker.fusion.layout import Dims
-from graphspan.worker.fusion.lowering import Primitive
+from graphspan.worker.fusion.symbols import Primitive
 
 KERNEL_NAME = "graphspan_fused"
 MAX_BLOCK = 256
@@ -24,6 +24,10 @@ _ROW_REDUCTIONS = {
     "row_max": ("maximum", "-infinity"),
     "row_min": ("minimum", "infinity"),
 }
+_FORMS = {"fill": "{}", "negative": "-{}"}
+_FORMS |= {"maximum": "maximum({}, {})", "minimum": "minimum({}, {})"}
+PRIMITIVES = frozenset({*_OPERATORS, *_FUNCTIONS, *_ROW_REDUCTIONS, *_FORMS})
+_NOT_FINITE = {"inf": "infinity", "-inf": "-infinity", "nan": "infinity - infinity"}
 # Unlike CUDA's own, these pass NaN on.
 _PREAMBLE = """\
 __device__ inline T maximum(T a, T b) { return a != a || a > b ? a : b; }
@@ -143,7 +147,8 @@ class _Writer:
         for name, result, operands, constant in reversed(self._primitives):
             if result in needed and name not in _ROW_REDUCTIONS:
                 needed.update(operands)
-                terms = [repr(float(constant))] if name == "fill" else map(self._name, operands)
+                number = _NOT_FINITE.get(repr(constant), repr(constant))
+                terms = [number] if name == "fill" else map(self._name, operands)
                 lines.append(f"const T {self._name(result)} = {self._expression(name, *terms)};")
         for value, count in self._operands.items():
             if value in needed:
@@ -157,6 +162,4 @@ class _Writer:
             return f" {_OPERATORS[name]} ".join(terms)
         if name in _FUNCTIONS:
             return f"{_FUNCTIONS[name]}{self._suffix}({terms[0]})"
-        forms = {"fill": "{}", "negative": "-{}"}
-        forms |= {"maximum": "maximum({}, {})", "minimum": "minimum({}, {})"}
-        return forms[name].format(*terms)
+        return _FORMS[name].format(*terms)

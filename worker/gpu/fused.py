@@ -6,11 +6,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from graphspan.graph.op import Array, Kernel
+from graphspan.worker.fusion.agreement import check_agreement
 from graphspan.worker.fusion.compiler import Choose, by_shapes
 from graphspan.worker.fusion.fused import Fused
 from graphspan.worker.fusion.groups import Group
 from graphspan.worker.fusion.layout import Layout
-from graphspan.worker.fusion.lowering import Primitive, lower
+from graphspan.worker.fusion.lowering import lower
+from graphspan.worker.fusion.symbols import Primitive, UnsuitableError
 from graphspan.worker.gpu import cuda_source
 from graphspan.worker.gpu.device import Gpu
 
@@ -29,9 +31,13 @@ def chooser(group: Group, kernels: Sequence[Kernel], gpu: Gpu) -> Choose:
     """`kernels` has the kernel of each of the group's nodes, as `kernels.bind` makes it."""
 
     def specialise(layout: Layout) -> _CudaFused | None:
-        primitives = lower(group, layout)
         # Arithmetic on scalars is better off on the host.
-        if primitives is None or not 1 < layout.size <= _MAX_SIZE:
+        if not 1 < layout.size <= _MAX_SIZE:
+            return None
+        try:
+            primitives = lower(group, layout, cuda_source.PRIMITIVES)
+            check_agreement(group, layout, exact=False)
+        except UnsuitableError:
             return None
         fused = _CudaFused(group, layout, primitives, kernels, gpu)
         return fused if fused.is_worthwhile else None
@@ -86,7 +92,7 @@ class _CudaFused(Fused):
         self._launch = (blocks,), (threads,)
         self._first_arguments = np.uint32(count), dtype.type(np.inf)
         source = cuda_source.kernel_source(
-            [primitive for primitive in primitives if primitive.result not in layout.totals],
+            primitives,
             dtype == np.float64,
             {value: None if own is None else len(own) for value, own in runs.items()},
             self._stored,

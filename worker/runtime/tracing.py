@@ -94,7 +94,7 @@ class _DeviceLog:
                 split.append(stamp)
                 continue
             _, began, ended, _, new_bytes = stamp
-            start, shares = began, self._groups[index].shares()
+            start, shares = began, self._groups[index].shares
             for node_id, share, shape, nbytes in shares:
                 stop = min(start + share * (ended - began), ended)
                 own = new_bytes if node_id == shares[-1][0] else 0

@@ -18,6 +18,7 @@ from graphspan.ops.base.rules import with_value
 class Cast(Op):
     dtype: dtypes.DType
 
+    elementwise = True
     certain_shape = True
 
     def infer(self, x: Spec) -> Spec:

@@ -77,6 +77,14 @@ class Reduction(Op):
         """The kernel, given the axes."""
         raise NotImplementedError
 
+    def mixed_axes(self, rank: int) -> Ints | None:
+        if self.reduction is None:
+            return None
+        return tuple(range(rank)) if self.axis is None else self.axis
+
+    def loop_form(self, xp: ArrayModule, x: Array) -> Array:
+        return getattr(x, str(self.reduction))(-1, keepdims=self.keep_dims)
+
     def spread(self, node: Operation, y: Tensor, average: bool = False) -> Tensor:
         """Repeat `y`, which is shaped like the node's result, to the shape of its input."""
         shape = all_known(node.inputs[0].spec.shape) if len(node.inputs) == 1 else None
@@ -163,6 +171,8 @@ class Spread(Op):
 
 @register_op("Sum")
 class Sum(Reduction):
+    reduction = "sum"
+
     def reduce(self, xp: ArrayModule, x: Array, axes: Ints | None) -> Array:
         if x.dtype.char == "e":
             return xp.add.reduce(x, axes, np.float32, None, self.keep_dims).astype(x.dtype)
@@ -186,6 +196,8 @@ def reduce_sum(
 
 @register_op("Mean")
 class Mean(Reduction):
+    reduction = "mean"
+
     def reduce(self, xp: ArrayModule, x: Array, axes: Ints | None) -> Array:
         dtype = x.dtype
         wide = _ACCUMULATORS.get(dtype.kind) or (np.float32 if dtype.char == "e" else None)
@@ -263,6 +275,8 @@ class Extreme(Reduction):
 
 @register_op("Max")
 class Max(Extreme):
+    reduction = "max"
+
     def reduce(self, xp: ArrayModule, x: Array, axes: Ints | None) -> Array:
         if not x.size:
             return self.identity(xp, x, axes, highest=False)
@@ -283,6 +297,8 @@ def reduce_max(
 
 @register_op("Min")
 class Min(Extreme):
+    reduction = "min"
+
     def reduce(self, xp: ArrayModule, x: Array, axes: Ints | None) -> Array:
         if not x.size:
             return self.identity(xp, x, axes, highest=True)

@@ -39,6 +39,9 @@ class Relu(Unary):
             return x.clip(0, math.inf, out=out)
         return xp.maximum(0, x, out=out)  # In this order -0.0 stays, as it does in `clip`.
 
+    def loop_form(self, xp: ArrayModule, x: Array) -> Array:
+        return xp.maximum(0, x)
+
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         # Going by the output lets the kernel overwrite its input.
         return [emit(ReluGrad(), dy, node.outputs[0])]
@@ -234,6 +237,12 @@ class BiasAdd(Op):
         if self.axis == 1:
             bias = bias.reshape(bias.shape + (1,) * (x.ndim - 2))
         return xp.add(x, bias, out=out)
+
+    def mixed_axes(self, rank: int) -> Ints | None:
+        return () if self.axis == -1 else None
+
+    def loop_form(self, xp: ArrayModule, x: Array, bias: Array) -> Array:
+        return x + bias
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [dy, emit(BiasAddGrad(self.axis), dy)]

@@ -68,6 +68,9 @@ class Normalizer(Op):
     def result_shape(self, logits: Array, axis: Array = None) -> Ints:
         return tuple(logits.shape)
 
+    def mixed_axes(self, rank: int) -> Ints | None:
+        return None if self.axis is None else (self.axis,)
+
 
 @register_op("Softmax")
 class Softmax(Normalizer):
@@ -76,6 +79,10 @@ class Softmax(Normalizer):
         out = _shifted(xp, x, at, out)
         xp.exp(out, out=out)
         return xp.true_divide(out, _total(xp, out, at), out=out)
+
+    def loop_form(self, xp: ArrayModule, x: Array) -> Array:
+        odds = xp.exp(x - x.max(-1, keepdims=True))
+        return odds / odds.sum(-1, keepdims=True)
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return leading(node, _through_softmax(node.outputs[0], dy, as_given(node, self.axis)))
@@ -96,6 +103,10 @@ class LogSoftmax(Normalizer):
         at = read_int(self.axis, axis, "axis")
         out = _shifted(xp, x, at, out)
         return xp.subtract(out, xp.log(_total(xp, xp.exp(out), at)), out=out)
+
+    def loop_form(self, xp: ArrayModule, x: Array) -> Array:
+        shifted = x - x.max(-1, keepdims=True)
+        return shifted - xp.log(xp.exp(shifted).sum(-1, keepdims=True))
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         total = reduce_sum(dy, as_given(node, self.axis), keepdims=True)

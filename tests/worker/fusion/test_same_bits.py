@@ -135,6 +135,7 @@ def test_an_op_whose_kernel_gives_other_bits_gets_no_loop(ran, compiled, monkeyp
         return xp.add(xp.tanh(x / 2) / 2, 0.5, out=out)
 
     monkeypatch.setattr(agreement, "_verdicts", {})
+    monkeypatch.setattr(Sigmoid, "loop_form", Sigmoid.kernel)
     monkeypatch.setattr(Sigmoid, "kernel", kernel)
     x = gs.placeholder(gs.float32, [None])
     feeds = {x: awkward(5000, np.float32)}

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from support.clusters import wait_until
 from support.fake_cupy import raw
 from support.op_checks import as_list, fed, sample
+from support.users_ops import WITHOUT_LOOP, with_loop
 
 import graphspan as gs
 from graphspan.graph.op import OPS
@@ -45,19 +46,31 @@ def with_extremes(*shape, dtype=np.float32):
     return array
 
 
+# A graph, its inputs, and how many nodes each of its kernels must hold.
 CASES = {
-    "gelu-and-total": (lambda x: [y := gelu(x), gs.reduce_max(y[1:] * 2)], [with_extremes(5, 70)]),
-    "total": (lambda x: gs.reduce_mean(gelu(gs.transpose(x))), [sample(9, 40, dtype=np.float32)]),
-    "layer-norm": (layer_norm, [with_extremes(2, 3, 300), sample(300, dtype=np.float32)]),
+    "gelu-and-total": (
+        lambda x: [y := gelu(x), gs.reduce_max(y[3:] * 2)],
+        [with_extremes(5, 70)],
+        [5, 2],
+    ),
+    "total": (
+        lambda x: gs.reduce_mean(gelu(gs.transpose(x))),
+        [sample(9, 40, dtype=np.float32)],
+        [6],
+    ),
+    "layer-norm": (layer_norm, [with_extremes(4, 3, 300), sample(300, dtype=np.float32)], [8]),
     "softmax": (
-        lambda x, mask: gs.nn.softmax(x * 30 + mask),
+        lambda x, mask: gs.nn.softmax(x * 3 + mask),
         [with_extremes(2, 3, 2, 7, dtype=np.float64), sample(2, 1, 1, 7)],
+        [3],
     ),
     "row-without-its-axis": (
         lambda x: gs.reduce_min(gs.nn.log_softmax(x) * 2, 1),
-        [with_extremes(6, 33)],
+        [with_extremes(9, 33)],
+        [3],
     ),
-    "functions": (many_functions, [with_extremes(4, 5, 3, dtype=np.float64), sample(5, 1)]),
+    "functions": (many_functions, [with_extremes(4, 5, 3, dtype=np.float64), sample(5, 1)], [13]),
+    "users-ops": (with_loop, [with_extremes(4, 3, 40), sample(40, dtype=np.float32)], [5]),
 }
 
 
@@ -69,20 +82,23 @@ def session_at(level):
 
 @pytest.fixture
 def fused_runs(monkeypatch):
-    """The first run of a group starts its build. The list gets an item for each fused run."""
+    """A group's first run starts its build. Each fused run adds its number of nodes to the list."""
     monkeypatch.setattr(builds, "REPAYS_AFTER_S", 0)
     runs, call = [], fused._CudaFused.__call__
-    monkeypatch.setattr(
-        fused._CudaFused, "__call__", lambda *arguments: (runs.append(1), call(*arguments))[1]
-    )
+
+    def counted(self, *arguments):
+        runs.append(len(self.layout.fused))
+        return call(self, *arguments)
+
+    monkeypatch.setattr(fused._CudaFused, "__call__", counted)
     return runs
 
 
-def run_once_fused(session, fetches, feeds, fused_runs):
+def run_once_fused(session, fetches, feeds, fused_runs, kernels=1):
     def is_fused():
         fused_runs.clear()
         results[:] = session.run(fetches, feeds)
-        return fused_runs
+        return len(fused_runs) >= kernels
 
     results = []
     wait_until(is_fused)
@@ -90,23 +106,48 @@ def run_once_fused(session, fetches, feeds, fused_runs):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_fused_and_unfused_agree_and_nvcc_takes_the_source(gpu, fused_runs, tmp_path, name):
-    build, arrays = CASES[name]
-    raw.sources.clear()
+def test_each_group_becomes_one_kernel_that_agrees_with_the_cpu(gpu, fused_runs, users_ops, name):
+    build, arrays, sizes = CASES[name]
     with fed(arrays, "rank") as (inputs, feeds):
         fetches = as_list(build(*inputs))
+        with gs.device("/cpu:0"):
+            on_cpu = as_list(build(*inputs))
         with session_at(gs.OptimizerOptions.OFF) as session:
-            expected = session.run(fetches, feeds)
+            expected = session.run(on_cpu, feeds)
         with session_at(gs.OptimizerOptions.ON_2) as session:
-            actual = run_once_fused(session, fetches, feeds, fused_runs)
+            actual = run_once_fused(session, fetches, feeds, fused_runs, len(sizes))
+    assert fused_runs == sizes
     for got, want in zip(actual, expected, strict=True):
         tolerance = 1e-5 if want.dtype == np.float32 else 1e-12
         assert_allclose(got, want, tolerance, tolerance, strict=True)
-        assert np.isfinite(want).any() or not want.ndim
-    if gpu == "stand-in" and shutil.which("nvcc") and name in ("layer-norm", "functions"):
-        (tmp_path / "kernel.cu").write_text(raw.sources[0])
-        command = ["nvcc", "--cubin", "-Werror=all-warnings", *builds.OPTIONS, "kernel.cu"]
-        subprocess.run(command, cwd=tmp_path, check=True)
+        assert np.isfinite(want).mean() > 0.5, "NaN would hide a wrong kernel"
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="it needs nvcc")
+@pytest.mark.parametrize("name", ["layer-norm", "functions", "users-ops"])
+def test_nvcc_takes_the_source(stand_in, fused_runs, users_ops, tmp_path, name):
+    build, arrays, _ = CASES[name]
+    raw.sources.clear()
+    with fed(arrays, "rank") as (inputs, feeds), session_at(gs.OptimizerOptions.ON_2) as session:
+        run_once_fused(session, build(*inputs), feeds, fused_runs)
+    [source] = raw.sources
+    (tmp_path / "kernel.cu").write_text(source)
+    command = ["nvcc", "--cubin", "-Werror=all-warnings", *builds.OPTIONS, "kernel.cu"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize("name", WITHOUT_LOOP)
+def test_a_users_op_with_no_loop_form_or_a_wrong_one_gets_no_kernel(
+    stand_in, users_ops, monkeypatch, name
+):
+    wanted = []
+    monkeypatch.setattr(builds.Build, "miss", lambda *given: wanted.append(given))
+    x = gs.placeholder(gs.float32, [None, 40])
+    with session_at(gs.OptimizerOptions.ON_2) as session:
+        session.run(WITHOUT_LOOP[name](x), {x: sample(5, 40)})
+        assert not wanted
+        session.run(gelu(x), {x: sample(5, 40)})
+        assert wanted
 
 
 def test_no_kernel_reads_a_users_op_that_returns_another_dtype(stand_in, fused_runs, request):

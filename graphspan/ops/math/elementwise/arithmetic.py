@@ -1,5 +1,6 @@
 """Sums, differences, products, powers, extremes and rounding, element by element."""
 
+import functools
 from typing import Any
 
 from graphspan.graph.defaults import name_scope
@@ -44,6 +45,7 @@ def add(x: Any, y: Any, name: str | None = None) -> Tensor:
 
 @register_op("AddN")
 class AddN(Op):
+    elementwise = True
     certain_shape = True
 
     def infer(self, *terms: Spec) -> Spec:
@@ -66,6 +68,9 @@ class AddN(Op):
             total = xp.add(total, term, out=out)
             out = total if total.ndim else out
         return total
+
+    def loop_form(self, xp: ArrayModule, *terms: Array) -> Array:
+        return functools.reduce(xp.add, terms)
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [dy] * len(node.inputs)

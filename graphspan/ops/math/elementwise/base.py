@@ -16,18 +16,18 @@ from graphspan.ops.base.rules import FLOAT, broadcast_shape, common_dtype, with_
 
 
 class Elementwise(Op):
-    """A subclass names a `ufunc`, or else has a kernel that takes `out=`.
+    """An elementwise op whose inputs have one dtype. A subclass needs only a `kernel`.
 
-    `out` may be an input, so such a kernel writes to it only once it has read every input.
+    If it has a `result_shape`, then `out` may be an input, so its kernel writes to `out` only once
+    it has read every input.
     """
 
-    # The function of the array module that is the whole kernel.
-    ufunc: ClassVar[str | None] = None
     # The dtypes that the inputs may have. They all have the same one.
     kinds: ClassVar[str] = FLOAT
     # The dtype of the result, if it is not that of the inputs.
     result_dtype: ClassVar[dtypes.DType | None] = None
 
+    elementwise = True
     in_place = True
     certain_shape = True
 

@@ -40,6 +40,9 @@ class Erf(Unary):
             return xp.copysign(_erf_of_magnitude(xp, x), x, out=out)
         return ERF(xp, x, out)
 
+    def loop_form(self, xp: ArrayModule, x: Array) -> Array:
+        return xp.erf(x)
+
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         x = node.inputs[0]
         return [dy * _SLOPE_AT_ZERO * exp(-x * x)]

@@ -1,5 +1,6 @@
 """Functions that rise from -1 to 1, in float32 steps that IEEE 754 defines to the bit."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -9,14 +10,14 @@ from graphspan.graph.op import Array, ArrayModule
 # The temporaries of so many elements stay in the level 2 cache.
 _PART = 1 << 15
 # Beyond it, `|t|` is above 1.
-KNEE = 0.75
+_KNEE = 0.75
 
 
 class SCurve(NamedTuple):
     """`t / s`, with `t = x * p(x * x)` and `s = sqrt(1 + t * t)`.
 
     That quotient is a few ulp off near -1, where GELU adds 1 and keeps only those digits. So the
-    part beyond `KNEE` comes from the distance to 1, which is `1 / (s * s + s * |t|)`.
+    part beyond `_KNEE` comes from the distance to 1, which is `1 / (s * s + s * |t|)`.
     """
 
     # p, highest power first.
@@ -49,6 +50,6 @@ class SCurve(NamedTuple):
         squared += 1
         s = xp.sqrt(squared)
         squared += s * xp.absolute(t)
-        beyond = ((1 - KNEE) - 1 / squared).clip(0, 1)
+        beyond = ((1 - _KNEE) - 1 / squared).clip(0, math.inf)
         beyond *= t.clip(-1, 1)
-        return xp.add((t / s).clip(-KNEE, KNEE), beyond, out=out).astype(x.dtype, copy=False)
+        return xp.add((t / s).clip(-_KNEE, _KNEE), beyond, out=out).astype(x.dtype, copy=False)

@@ -69,6 +69,8 @@ def where(condition: Any, x: Any = None, y: Any = None, name: str | None = None)
 
 @register_op("SelectV2")
 class SelectV2(Op):
+    elementwise = True
+
     def infer(self, condition: Spec, x: Spec, y: Spec) -> Spec:
         check_kind(BOOL, condition.dtype, "the condition")
         shape = broadcast_shape(condition.shape, broadcast_shape(x.shape, y.shape))
