@@ -185,6 +185,7 @@ from .ops.array.creation import (
     zeros as zeros,
     zeros_like as zeros_like,
 )
+from .ops.base.composite import Composite as Composite
 from .ops.base.custom import apply_op as apply_op
 from .ops.math.elementwise.base import Elementwise as Elementwise
 from .ops.math.elementwise.division import (

@@ -8,13 +8,15 @@ from typing import Any
 
 from graphspan.autodiff.loops import BackwardLoop
 from graphspan.autodiff.mirrors import Mirrors
-from graphspan.autodiff.paths import nodes_by_loop
+from graphspan.autodiff.paths import nodes_by_loop, tensors_between
 from graphspan.autodiff.snapshots import Snapshots
 from graphspan.graph.graph import Graph
 from graphspan.graph.indexed_slices import IndexedSlices, map_values
+from graphspan.graph.op import Op
 from graphspan.graph.region import Region
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.ops.array.creation import ones_like, zeros_like
+from graphspan.ops.base.composite import build_decomposition
 from graphspan.ops.base.core import Identity, convert_to_tensor, group, identity
 from graphspan.ops.control.ancestry import next_iteration
 from graphspan.ops.control.control_flow import Exit, LoopVariable, Merge, merge_any
@@ -140,7 +142,10 @@ class Walk:
                 zeros_like(output) if gradient is None and output.dtype.is_floating else gradient
                 for output, gradient in zip(node.outputs, flowing, strict=True)
             ]
-            results = _apply_rule(self._snapshots.view(node), output_gradients)
+            if node._op.composite and type(node._op).gradient is Op.gradient:
+                results = self._through_decomposition(node, output_gradients)
+            else:
+                results = _apply_rule(self._snapshots.view(node), output_gradients)
             wanted = [
                 (tensor, result)
                 for tensor, result in zip(node.inputs, results, strict=True)
@@ -156,6 +161,22 @@ class Walk:
             # What enters a Merge gets a gradient only if its own region was taken.
             user = tensor.op if isinstance(node._op, Merge) else node
             self._add_term(tensor, self._mirrors.region_for(user._region), result)
+
+    def _through_decomposition(
+        self, node: Operation, output_gradients: list[Tensor | None]
+    ) -> Sequence[Gradient | None]:
+        """Build a composite's decomposition here, and differentiate that."""
+        inputs = [identity(tensor, "input") for tensor in self._snapshots.view(node).inputs]
+        outputs = build_decomposition(node._op, inputs)
+        wanted = [x for x, own in zip(inputs, node.inputs, strict=True) if own in self._between]
+        between = tensors_between(wanted, outputs, (), self._graph._scopes.region)
+        walk = Walk(
+            self._graph, between, Snapshots([]), colocate=False, gate=False, pairwise=self._pairwise
+        )
+        for output, gradient in zip(outputs, output_gradients, strict=True):
+            walk.start(output, gradient, "incoming")
+        walk.propagate(set())
+        return [walk.total(tensor) for tensor in inputs]
 
     def _gather(self, tensor: Tensor, terms: dict[Region | None, list[Gradient]]) -> Gradient:
         """Sum the terms in the current region, after merging those of the mirrors nested in it."""

@@ -28,6 +28,13 @@ class Node(NamedTuple):
     region: RegionId | None = None
     # Made under `exact_transfers`.
     exact: bool = False
+    # For a node that a pass made out of one of the user's: the id of that one.
+    part_of: int | None = None
+
+    @property
+    def user_id(self) -> int:
+        """The id of the node whose line in the user's code an error should give."""
+        return self.id if self.part_of is None else self.part_of
 
     @property
     def label(self) -> str:

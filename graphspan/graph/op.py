@@ -145,6 +145,8 @@ class Op:
     ufunc: ClassVar[str | None] = None
     # The kernel is the "sum", "mean", "max" or "min" of its input along `mixed_axes`.
     reduction: ClassVar[str | None] = None
+    # The op has `decompose`. See `Composite`.
+    composite: ClassVar[bool] = False
     # The output is the one input. The optimiser drops such a node if it is also pure.
     is_identity: ClassVar[bool] = False
     # The node has no inputs, and each device that uses its value keeps that from step to step.
@@ -233,6 +235,13 @@ class Op:
         means that there is no loop. By default this is the kernel itself.
         """
         return self.kernel(xp, *inputs)
+
+    def decompose(self, *inputs: Any, **unused: Any) -> Any:
+        """For a `Composite`: build the output, or a list of them, from the input tensors.
+
+        It may use any op but variables, placeholders, random ops, `cond` and `while_loop`.
+        """
+        raise NotImplementedError(f"{self.type} has no decompose method")
 
     def gradient(self, node: "Operation", *output_gradients: Any, **unused: Any) -> Sequence[Any]:
         """Build the gradient for each input, or None, from the gradient for each output.

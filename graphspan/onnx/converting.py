@@ -1,7 +1,8 @@
 """What a converter is given, and the table of converters.
 
 A converter builds graphspan nodes for one ONNX op. It takes a `Call` and then the node's inputs,
-with None for one that is left out, and returns the output or a list of them.
+with None for one that is left out, and returns the output or a list of them. It returns
+`NotImplemented` to leave this node to the function body that ONNX defines for the op.
 """
 
 import dataclasses

@@ -165,7 +165,8 @@ class Scope:
         if op_type in CONVERTERS:
             plain = {name: _plain(attribute) for name, attribute in attributes.items()}
             call = Call(op_type, schema.since_version, plain, len(node.output), self)
-            return CONVERTERS[op_type](call, *inputs)
+            if (result := CONVERTERS[op_type](call, *inputs)) is not NotImplemented:
+                return result
         body = schemas.standard_body(node, schema, self.opsets, inputs)
         return self._call(body, attributes, inputs, len(node.output))
 

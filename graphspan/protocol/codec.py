@@ -66,21 +66,9 @@ def decode_pipeline(data: bytes) -> Pipeline:
 
 
 def _row(node: Node) -> tuple[Any, ...]:
-    node_id, name, op, inputs, controls, outputs, device, colocate, region, exact = node
+    node_id, name, op, inputs, controls, outputs, *rest = node
     specs = [(spec.dtype.name, spec.shape) for spec in outputs]
-    return (
-        node_id,
-        name,
-        op.type,
-        op.attrs(),
-        inputs,
-        controls,
-        specs,
-        device,
-        colocate,
-        region,
-        exact,
-    )
+    return node_id, name, op.type, op.attrs(), inputs, controls, specs, *rest
 
 
 def _node(row: tuple[Any, ...]) -> Node:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from graphspan import errors
 from graphspan.graph.node import Node, Ref
+from graphspan.master.passes.decompose import decompose
 from graphspan.master.passes.order import order
 from graphspan.master.passes.partition import partition
 from graphspan.master.passes.reads import add_reads
@@ -64,7 +65,7 @@ def _function(
         for node in nodes
         if node.id != owner
     ]
-    partitions = partition(order(add_reads(lifted, new_ids)), new_ids)
+    partitions = partition(order(decompose(add_reads(lifted, new_ids), new_ids)), new_ids)
     return partitions[0].nodes if partitions else ()
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from graphspan.graph.node import Node
+from graphspan.master.passes.decompose import decompose
 from graphspan.master.passes.narrow import narrow_transfers
 from graphspan.master.passes.optimize import optimize
 from graphspan.master.passes.order import Blocks, as_run, order
@@ -100,7 +101,7 @@ class Planner:
         self, needed: list[Node], placed: Placed, costs: MeasuredCosts, new_ids: Iterator[int]
     ) -> tuple[Blocks, list[Partition]]:
         settings = self._settings
-        nodes = add_reads(_with_devices(needed, placed.choices), new_ids)
+        nodes = decompose(add_reads(_with_devices(needed, placed.choices), new_ids), new_ids)
         nodes = optimize(nodes, settings.optimizations, new_ids)
         if settings.schedule_recvs:
             nodes = schedule_recvs(nodes, costs, new_ids)

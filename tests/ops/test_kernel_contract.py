@@ -9,6 +9,7 @@ from support.op_gradient_cases import CASES, derivatives, with_weights
 
 import graphspan as gs
 from graphspan.graph.op import Op
+from graphspan.ops.base.composite import trace_decomposition
 
 CONTEXT = types.SimpleNamespace(xp=np)
 
@@ -19,9 +20,24 @@ def read_only(value):
     return value
 
 
+def check_nodes(nodes, values):
+    for node in nodes:
+        if node.type == "Const":
+            values[node.outputs[0]] = node.get_attr("value")
+        elif node.type != "Placeholder":
+            outputs = check_node(node, [values[x] for x in node.inputs])
+            values.update(zip(node.outputs, map(read_only, outputs), strict=True))
+    return values
+
+
 def check_node(node, inputs):
     """Run the node's kernel on read-only inputs in each way that it allows; return the outputs."""
     op, identical = node._op, np.testing.assert_array_equal
+    if op.composite and type(op).kernel is Op.kernel:
+        parts, results = trace_decomposition(op, [x.spec for x in node.inputs])
+        stand_ins = [n.outputs[0] for n in results[0].graph.get_operations()[: len(inputs)]]
+        values = check_nodes(parts, dict(zip(stand_ins, inputs, strict=True)))
+        return [values[y] for y in results]
     kernel = op.bind(CONTEXT)
     result = kernel(*inputs)
     outputs = [result] if len(node.outputs) == 1 else list(result)
@@ -54,12 +70,7 @@ def test_kernels_keep_dtype_fill_out_work_in_place_and_copy_only_if_they_say_so(
         derivatives(example, inputs, feeds)
         # Column-major arrays and NumPy scalars are the less usual of the forms that kernels get.
         values = {x: read_only(np.array(value, order="F")[()]) for x, value in feeds.items()}
-        for node in gs.get_default_graph().get_operations():
-            if node.type == "Const":
-                values[node.outputs[0]] = node.get_attr("value")
-            elif node.type != "Placeholder":
-                outputs = check_node(node, [values[x] for x in node.inputs])
-                values.update(zip(node.outputs, map(read_only, outputs), strict=True))
+        check_nodes(gs.get_default_graph().get_operations(), values)
 
 
 @pytest.mark.parametrize(

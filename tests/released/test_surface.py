@@ -17,7 +17,7 @@ def signature(source):
 def test_nothing_that_a_release_had_is_gone(file):
     released = json.loads(file.read_text())
     assert {"graphspan.nn.relu", "$ graphspan run --batch-size"} <= {*released}
-    assert list(surface.breaks(released, surface.describe())) == []
+    assert list(surface.breaks(released, surface.describe(released))) == []
 
 
 @pytest.mark.parametrize(

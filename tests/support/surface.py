@@ -25,13 +25,14 @@ _BOOKKEEPING = {
 }
 
 
-def describe():
+def describe(released=()):
     """Map each path to None for a value, to its parameters for a callable, or to a flag's facts.
 
     A class that is only returned, never exported, goes by the first path that leads to it, as in
-    `graphspan.Session.explain()`. So it is free to move and to change its name.
+    `graphspan.Session.explain()`. So it is free to move and to change its name. It also goes by
+    any path that it has in `released`, since a new name can lead to it sooner.
     """
-    found = {}
+    found, earlier = {}, {path.rpartition(".")[0] for path in released}
     for module in (graphspan, importlib.import_module(BACKEND)):
         found |= dict(_module(module.__name__, module))
     classes = {path: value for path, value in found.items() if inspect.isclass(value)}
@@ -41,9 +42,10 @@ def describe():
     for path, value in waiting:
         more = dict(_members(path, value)) if inspect.isclass(value) else {}
         for index, kind in enumerate(_own_classes(_result_type(value))):
-            if kind not in seen:
+            returned = f"{path}({index or ''})"
+            if kind not in seen or returned in earlier:
                 seen.add(kind)
-                waiting.append((f"{path}({index or ''})", kind))
+                waiting.append((returned, kind))
         waiting += more.items()
         found |= more
     return {path: _parameters(value) for path, value in found.items()} | dict(_flags())

@@ -164,7 +164,7 @@ def explain(error: Exception, node: Node | None, device: str) -> errors.OpError:
     cause = cause.strip() or type(error).__name__
     if node is None:
         return kind(message=f"a step failed on {device}: {cause}", remedy=remedy)
-    return node_error(kind, node.id, f"{node.label} failed on {device}: {cause}", remedy)
+    return node_error(kind, node.user_id, f"{node.label} failed on {device}: {cause}", remedy)
 
 
 def fresh(error: errors.OpError) -> errors.OpError:

@@ -214,4 +214,4 @@ def _start(
 def _error(
     kind: type[errors.OpError], node: Node, cause: str, remedy: str | None = None
 ) -> errors.OpError:
-    return node_error(kind, node.id, f"{node.label} failed on {node.device}: {cause}", remedy)
+    return node_error(kind, node.user_id, f"{node.label} failed on {node.device}: {cause}", remedy)

@@ -1,37 +1,28 @@
 """Normalisation, as plain reductions and arithmetic. Other kinds come from ONNX's own bodies."""
 
-from typing import Any
-
 from graphspan.graph.tensor import Tensor
 from graphspan.onnx.converting import Call, converts
 from graphspan.onnx.reading.element_types import dtype_of
 from graphspan.onnx.values import along_axis_of, axes_from, dims, product, rank
 from graphspan.ops.array import shapes
 from graphspan.ops.array.casting import cast, widen
+from graphspan.ops.base.core import emit
 from graphspan.ops.math.elementwise import arithmetic
 from graphspan.ops.math.elementwise.logic import equal
 from graphspan.ops.math.elementwise.selection import where_v2
 from graphspan.ops.math.elementwise.transcendental import sqrt
 from graphspan.ops.math.reductions import reduce_mean, reduce_sum
-from graphspan.ops.nn.normalization import local_response
-
-
-def _standardized(x: Tensor, axes: Any, epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
-    """`x` with mean 0 and variance 1 along `axes`, and the mean and deviation that it had."""
-    wide = widen(x)
-    mean = reduce_mean(wide, axes, True)
-    centred = wide - mean
-    deviation = sqrt(reduce_mean(arithmetic.square(centred), axes, True) + epsilon)
-    return cast(centred / deviation, x.dtype), mean, deviation
+from graphspan.ops.nn.normalization import LayerNorm, local_response, standardized
 
 
 @converts("LayerNormalization")
 def _layer_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor | None = None) -> list[Tensor]:
-    y, mean, deviation = _standardized(x, axes_from(x, call["axis"]), call["epsilon"])
-    y = y * scale if bias is None else y * scale + bias
-    if call.output_count == 1:
-        return [y]
+    axes, epsilon = axes_from(x, call["axis"]), call["epsilon"]
+    if call.output_count == 1 and isinstance(axes, list):
+        return [emit(LayerNorm(tuple(axes), epsilon), x, scale, *([] if bias is None else [bias]))]
+    y, mean, deviation = standardized(x, axes, epsilon)
     dtype = dtype_of(call["stash_type"])
+    y = y * scale if bias is None else y * scale + bias
     return [y, cast(mean, dtype), cast(1 / deviation, dtype)]
 
 
@@ -44,7 +35,7 @@ def _rms_norm(call: Call, x: Tensor, scale: Tensor) -> Tensor:
 
 @converts("InstanceNormalization")
 def _instance_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
-    y = _standardized(x, axes_from(x, 2), call["epsilon"])[0]
+    y = standardized(x, axes_from(x, 2), call["epsilon"])[0]
     return y * _per_channel(scale, x) + _per_channel(bias, x)
 
 
@@ -56,7 +47,7 @@ def _per_channel(vector: Tensor, x: Tensor) -> Tensor:
 def _group_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
     lengths, groups = dims(x), call["num_groups"]
     grouped = shapes.reshape(x, [lengths[0], groups, product(lengths[1:]) // groups])
-    y = _standardized(grouped, [2], call["epsilon"])[0]
+    y = standardized(grouped, [2], call["epsilon"])[0]
     if call.version < 21:  # One scale and bias for each group.
         return shapes.reshape(y * scale[:, None] + bias[:, None], lengths)
     return shapes.reshape(y, lengths) * _per_channel(scale, x) + _per_channel(bias, x)

@@ -1,4 +1,4 @@
-"""Batch normalisation and local response normalisation."""
+"""Batch, layer and local response normalisation."""
 
 from typing import Any
 
@@ -9,13 +9,36 @@ from graphspan.graph.types.spec import Spec
 from graphspan.ops.array import shapes
 from graphspan.ops.array.casting import cast, widen
 from graphspan.ops.base.arguments import Gradients
+from graphspan.ops.base.composite import Composite
 from graphspan.ops.base.core import convert_to_tensor, emit, identity
 from graphspan.ops.base.rules import FLOAT, check_kind, check_rank, normalize_axis
-from graphspan.ops.math.elementwise.arithmetic import add, maximum, multiply
+from graphspan.ops.math.elementwise.arithmetic import add, maximum, multiply, square
 from graphspan.ops.math.elementwise.transcendental import rsqrt, sqrt
+from graphspan.ops.math.reductions import reduce_mean
 from graphspan.ops.math.statistics import moments
 from graphspan.ops.nn.windows.geometry import Axis
 from graphspan.ops.nn.windows.image_arguments import is_channels_last
+
+
+def standardized(x: Tensor, axes: Any, epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
+    """`x` with mean 0 and variance 1 along `axes`, and the mean and deviation that it had."""
+    wide = widen(x)
+    mean = reduce_mean(wide, axes, True)
+    centred = wide - mean
+    deviation = sqrt(reduce_mean(square(centred), axes, True) + epsilon)
+    return cast(centred / deviation, x.dtype), mean, deviation
+
+
+@register_op("gs.LayerNorm")
+class LayerNorm(Composite):
+    """Has no kernel: its decomposition is fused into one loop, with the nodes around it too."""
+
+    axes: tuple[int, ...]
+    epsilon: float
+
+    def decompose(self, x: Tensor, scale: Tensor, bias: Tensor | None = None) -> Tensor:
+        y = standardized(x, list(self.axes), self.epsilon)[0] * scale
+        return y if bias is None else y + bias
 
 
 def batch_normalization(

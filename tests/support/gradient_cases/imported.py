@@ -4,11 +4,14 @@ from support.op_checks import ints, sample
 from support.op_gradient_cases import case
 
 from graphspan.ops.array.keeping_reshape import keeping_reshape
+from graphspan.ops.base.core import emit
 from graphspan.ops.control.function_boundary import function_boundary
 from graphspan.ops.indexing.rows import append_rows, put_rows
 from graphspan.ops.math.elementwise import transcendental
 from graphspan.ops.math.elementwise.division import truncatemod
 from graphspan.ops.math.fourier import fourier
+from graphspan.ops.nn.attention import Attention
+from graphspan.ops.nn.normalization import LayerNorm
 
 case("function_boundary", lambda x: function_boundary(x, "argument"), sample(2, 3))
 case("keeping_reshape", lambda x: keeping_reshape(x, [0, -1]), sample(2, 3, 2))
@@ -22,6 +25,14 @@ case("truncatemod", truncatemod, X * 3, sample(3, low=0.5, seed=1))
 case("append_rows", append_rows, X, sample(1, 3))
 case("put_rows", put_rows, sample(3, 3), ints([2, 0]), X)
 case("put_rows-add", lambda *given: put_rows(*given, "add"), sample(3, 3), ints([2, 2]), X)
+case("LayerNorm", lambda *given: emit(LayerNorm((-1,), 0.1), *given), X, sample(3), sample(2, 1))
+case(
+    "Attention",
+    lambda *given: emit(Attention(softcap=2.0, after=0), *given),
+    *(sample(1, heads, 2, 2, seed=seed) for seed, heads in enumerate([2, 1, 1])),
+    ints(0),
+    sample(2, 2),
+)
 case("fourier", fourier, sample(2, 3, 2))
 case(
     "put_rows-maximum",
