@@ -195,7 +195,7 @@ class Operation:
         inputs: tuple[Tensor, ...],
         control_inputs: list["Operation"],
         specs: list[Spec],
-        region: "Region | None",
+        arm: "Region | None",  # The region, under the name that the released signature has.
         origin: tuple[str, int],
     ) -> None:
         self.graph = graph
@@ -206,7 +206,7 @@ class Operation:
         self.device = ""
         self._id = -1  # Set when the graph takes the node.
         self._op = op
-        self._region = region
+        self._region = arm
         self._colocate: tuple[Operation, ...] = ()
         self._exact = False
         self._origin = origin
