@@ -12,6 +12,6 @@ def listening_error(address: Address, error: OSError) -> errors.OpError:
     cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
     fix = "port" if error.errno in (errno.EADDRINUSE, errno.EACCES) else "bind address"
     return errors.FailedPreconditionError(
-        message=f"the master cannot listen on {address.host}:{address.port}: {cause}. "
-        f"Choose another {fix}."
+        message=f"the master cannot listen on {address.host}:{address.port}: {cause}.",
+        remedy=f"choose another {fix}.",
     )

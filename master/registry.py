@@ -78,7 +78,7 @@ class PlanRegistry:
         elif plan not in self._registering:
             names = ", ".join(task.name for task in plan.tasks)
             failure = failure or errors.UnavailableError(
-                message=f"a connection among {names} was lost; run the step again"
+                message=f"a connection among {names} was lost.", remedy="run the step again."
             )
         self._registering.discard(plan)
         if failure is not None:

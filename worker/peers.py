@@ -37,8 +37,8 @@ class Peers:
             try:
                 link = yield from self._connect(address, share)
             except errors.OpError as error:
-                message = f"{self._task} cannot connect to {peer}: {error}"
-                raise errors.UnavailableError(message=message) from None
+                message = f"{self._task} cannot connect to {peer}: {error._problem}"
+                raise errors.UnavailableError(message=message, remedy=error.remedy) from None
             if self._links.setdefault(key, link) is link:
                 link.on_close = functools.partial(self._lose, key)
                 link.ask_first()

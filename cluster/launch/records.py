@@ -60,8 +60,8 @@ def load(name: str) -> Record | None:
         return None
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise errors.DataLossError(
-            message=f"cannot read the record {path}: {error}. Use the graphspan that wrote it, or "
-            "delete it if that cluster is gone."
+            message=f"cannot read the record {path}: {error}.",
+            remedy="use the graphspan that wrote it, or delete it if that cluster is gone.",
         ) from None
 
 

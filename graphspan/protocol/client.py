@@ -132,7 +132,8 @@ class MasterClient:
         """Raise the error for a request that can no longer be made."""
         if self._inherited:
             raise errors.FailedPreconditionError(
-                message="this session was opened before the process forked; open a new one here"
+                message="this session was opened before the process forked.",
+                remedy="open a new one here.",
             )
         if self.closed:
             raise errors.CancelledError(message="the session was closed")

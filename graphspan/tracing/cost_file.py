@@ -15,7 +15,7 @@ from graphspan.tracing.cost_model import CostModel
 FORMAT = "graphspan-cost-model"
 VERSION = 1
 
-_REMAKE = "Build it again with GraphOptions(build_cost_model=N) and session.cost_model.save(path)."
+_REMAKE = "build it again with GraphOptions(build_cost_model=N) and session.cost_model.save(path)."
 _LARGEST = {int: 2**63 - 1, float: sys.float_info.max}
 
 
@@ -43,25 +43,26 @@ def load(path: str | os.PathLike[str]) -> CostModel:
     except OSError as error:
         raise _file_error(failed, error) from error
     except (ValueError, RecursionError) as error:
-        message = f"{failed}: it is cut off, damaged or not JSON ({error}). {_REMAKE}"
-        raise errors.DataLossError(message=message) from None
+        message = f"{failed}: it is cut off, damaged or not JSON ({error})."
+        raise errors.DataLossError(message=message, remedy=_REMAKE) from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise errors.InvalidArgumentError(
-            message=f'{failed}: it is some other JSON file, with no "format": "{FORMAT}". '
-            "Give the path of a file that CostModel.save wrote."
+            message=f'{failed}: it is some other JSON file, with no "format": "{FORMAT}".',
+            remedy="give the path of a file that CostModel.save wrote.",
         )
     try:
         version = _number(int, document.get("version"), "version")
         if version > VERSION:
             raise errors.UnimplementedError(
                 message=f"{failed}: it has version {version}, and this graphspan reads up to "
-                f"version {VERSION}. Upgrade graphspan, or build the model again with this one."
+                f"version {VERSION}.",
+                remedy="upgrade graphspan, or build the model again with this one.",
             )
         if version < 1:
             raise ValueError("version should be 1 or more, but is 0")
         return _model(document)
     except ValueError as error:
-        raise errors.DataLossError(message=f"{failed}: {error}. {_REMAKE}") from None
+        raise errors.DataLossError(message=f"{failed}: {error}.", remedy=_REMAKE) from None
 
 
 def _file_error(failed: str, error: OSError) -> errors.OpError:

@@ -26,16 +26,18 @@ def load_token() -> str:
         private = not path.stat().st_mode & 0o077
     except (OSError, UnicodeError) as error:
         raise errors.UnauthenticatedError(
-            message=f"no token: {_VARIABLE} is not set, and {path} cannot be read ({error}). "
-            f"Copy ~/.graphspan/token from the user who started the cluster, or set {_VARIABLE}."
+            message=f"no token: {_VARIABLE} is not set, and {path} cannot be read ({error}).",
+            remedy="copy ~/.graphspan/token from the user who started the cluster, "
+            f"or set {_VARIABLE}.",
         ) from None
     if not private:
         raise errors.UnauthenticatedError(
-            message=f"other users can open the token in {path}; run: chmod 600 {path}"
+            message=f"other users can open the token in {path}.", remedy=f"run: chmod 600 {path}"
         )
     if not token:
         raise errors.UnauthenticatedError(
-            message=f"the token file {path} is empty; put the cluster's token in it, or delete it"
+            message=f"the token file {path} is empty.",
+            remedy="put the cluster's token in it, or delete it.",
         )
     return token
 
@@ -48,7 +50,8 @@ def load_or_create_token() -> str:
             _create(path)
         except OSError as error:
             raise errors.PermissionDeniedError(
-                message=f"cannot write a token to {path} ({error}); set {_VARIABLE} to a secret"
+                message=f"cannot write a token to {path} ({error}).",
+                remedy=f"set {_VARIABLE} to a secret.",
             ) from None
     return load_token()
 

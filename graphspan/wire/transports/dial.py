@@ -43,8 +43,8 @@ def dial(
         remote = _open(address, None, token, timeout_s, for_beats)
     except OSError as error:
         raise errors.UnavailableError(
-            message=f"cannot reach {address}: {error.strerror or error}. "
-            "Check the address, and that the cluster is running."
+            message=f"cannot reach {address}: {error.strerror or error}.",
+            remedy="check the address, and that the cluster is running.",
         ) from None
     with contextlib.ExitStack() as unused:
         unused.enter_context(remote)
@@ -92,7 +92,9 @@ def _shake_hands(sock: DialledSocket, token: str | None, for_beats: bool) -> Non
     if version != handshake.VERSION:
         raise errors.FailedPreconditionError(
             message=f"{sock.address} speaks protocol version {version}, and this process version "
-            f"{handshake.VERSION}; install the same graphspan on both"
+            f"{handshake.VERSION}.",
+            remedy="install the same graphspan on both, or start the cluster again with this one; "
+            "`graphspan down` removes a cluster of either version.",
         )
     sock.token = token = token or load_token()
     ours = os.urandom(handshake.NONCE_BYTES)
@@ -102,8 +104,9 @@ def _shake_hands(sock: DialledSocket, token: str | None, for_beats: bool) -> Non
     expected = handshake.proof(token, b"listener", theirs, ours)
     if not accepted or not hmac.compare_digest(proof, expected):
         raise errors.UnauthenticatedError(
-            message=f"{sock.address} has another token. Get it from the user who started the "
-            f"cluster, and put it in GRAPHSPAN_TOKEN or {token_path()}."
+            message=f"{sock.address} has another token.",
+            remedy="get it from the user who started the cluster, and put it in GRAPHSPAN_TOKEN "
+            f"or {token_path()}.",
         )
 
 

@@ -87,7 +87,7 @@ class Pulse:
         except errors.OpError as error:
             if longest_s < patience_s:
                 raise TimeoutError from None
-            raise ConnectionAbortedError(f"it sends no heartbeats ({error})") from None
+            raise ConnectionAbortedError(f"it sends no heartbeats ({error._problem})") from None
         return self._socket
 
     def _silence(self) -> ConnectionError:

@@ -52,7 +52,8 @@ def test_another_protocol_version_is_named():
     error, _ = dial_impostor(handshake.GREETING.pack(handshake.MAGIC, 999, b""), "token")
     assert isinstance(error, errors.FailedPreconditionError)
     assert "version 999" in str(error)
-    assert f"version {handshake.VERSION};" in str(error)
+    assert f"version {handshake.VERSION}." in str(error)
+    assert "graphspan down" in error.remedy
 
 
 def test_token_file_is_made_once_and_must_be_private(monkeypatch, tmp_path):
@@ -62,7 +63,8 @@ def test_token_file_is_made_once_and_must_be_private(monkeypatch, tmp_path):
     assert token == load_or_create_token() == load_token()
     assert token_path().stat().st_mode & 0o777 == 0o600
     token_path().chmod(0o644)
-    with pytest.raises(errors.UnauthenticatedError, match="chmod 600"):
+    with pytest.raises(errors.UnauthenticatedError, match="other users") as caught:
         load_token()
+    assert "chmod 600" in caught.value.remedy
     monkeypatch.setenv("GRAPHSPAN_TOKEN", "from the environment")
     assert load_token() == "from the environment"
