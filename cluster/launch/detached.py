@@ -99,6 +99,8 @@ def _is_running(record: Record) -> bool:
     except (errors.UnavailableError, errors.UnauthenticatedError):
         # Its port may be somebody else's by now. If it is there, the launcher will find it in Ray.
         return False
+    except errors.FailedPreconditionError:
+        pass  # Another version of graphspan has started it.
     return True
 
 

@@ -4,8 +4,10 @@ import json
 import os
 import signal
 import socket
+import socketserver
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import psutil
@@ -15,9 +17,10 @@ from support.rays import is_gone
 from support.user_ops import import_user_ops
 
 import graphspan as gs
-from graphspan.cluster.launch import records
+from graphspan.cluster.launch import detached, records
 from graphspan.cluster.spec.request import Started
 from graphspan.wire.address import Address
+from graphspan.wire.auth import handshake
 from graphspan.wire.auth.token import load_or_create_token, load_token
 
 
@@ -126,6 +129,30 @@ def test_down_forgets_a_cluster_whose_ray_is_gone_and_whose_port_is_anothers(clu
         with records.locked("old"):
             records.save(records.Record.here("old", started))
         assert "Nothing to remove" in graphspan("down", "old").stdout
+    assert records.names() == []
+
+
+def test_a_cluster_of_another_version_is_explained_and_is_no_obstacle_to_down(
+    graphspan, monkeypatch
+):
+    class OlderMaster(socketserver.BaseRequestHandler):
+        def handle(self):
+            self.request.sendall(handshake.GREETING.pack(handshake.MAGIC, 4, b""))
+
+    monkeypatch.setattr(detached, "_ask", lambda request: True)  # Ray has removed a cluster.
+    with socketserver.TCPServer(("127.0.0.1", 0), OlderMaster) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        master = Address(*server.server_address)
+        with records.locked("old"):
+            records.save(records.Record.here("old", Started(str(master), master, "one:1", {})))
+        try:
+            explained = graphspan("status", status=1).stderr
+            assert "version 4" in explained and "graphspan down" in explained
+            assert "is down" in graphspan("down", "old", "--ray", "another:1").stdout
+            assert records.names() == ["old"]
+            assert "is down" in graphspan("down", "old").stdout
+        finally:
+            server.shutdown()
     assert records.names() == []
 
 
