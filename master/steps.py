@@ -10,6 +10,7 @@ from graphspan.master.plans import RegisteredPlan
 from graphspan.master.tasks import RemoteTask
 from graphspan.protocol.messages import OK, START, Abort, Ok, Start
 from graphspan.protocol.requests import Answer, ErrorRecord
+from graphspan.protocol.trace import MasterTimes
 from graphspan.wire import limits
 from graphspan.wire.framing.link import Link
 from graphspan.wire.loop.event_loop import Loop
@@ -92,7 +93,7 @@ class Steps:
             self._finish(step)
 
     def _finish(self, step: Step) -> None:
-        reply: Ok = (OK, None) if step.times is None else (OK, (*step.times, time.perf_counter()))
+        reply: Ok = OK, step.times and MasterTimes(*step.times, time.perf_counter())
         step.client.send(reply, step.results, step.plan.share)
         self._close(step)
 

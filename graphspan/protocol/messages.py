@@ -7,6 +7,7 @@ from graphspan import errors
 from graphspan.protocol import placement
 from graphspan.protocol.requests import ErrorRecord, Request
 from graphspan.protocol.settings import PlanKey, SessionSettings, Signature
+from graphspan.protocol.trace import MasterTimes
 from graphspan.protocol.typed import TypedMessage
 from graphspan.wire.address import Address
 from graphspan.wire.framing.frames import Arrays
@@ -15,7 +16,6 @@ PlanId = NewType("PlanId", int)
 StepId = int
 TimeoutSeconds = float | None
 TransferKey = Any  # An edge, with the iteration of each loop around it.
-MasterTimes = tuple[float, Mapping[str, float], float]  # See `tracing.measurements.MasterTimes`.
 
 # The five messages of a small step are bare tuples, since making an object at both ends would add
 # to every hop. Both ends annotate them, so mypy checks their fields at no cost.

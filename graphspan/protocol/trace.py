@@ -1,5 +1,6 @@
 """What a task measures in a traced step. Times are seconds on its own `time.perf_counter`."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import msgpack
@@ -42,6 +43,14 @@ class TaskTrace(NamedTuple):
         """The reverse of `encode`."""
         started, ended, devices, *rest = msgpack.unpackb(data.data, use_list=False)
         return cls(started, ended, [DeviceTrace(*device) for device in devices], *rest)
+
+
+class MasterTimes(NamedTuple):
+    """On the master's `time.perf_counter`. `reported` has a time for each task."""
+
+    received: float
+    reported: Mapping[str, float]
+    replied: float
 
 
 def estimate_offset(samples: list[tuple[float, float, float]]) -> float:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from graphspan.graph.graph import Graph
 from graphspan.graph.node import Node, RegionId
 from graphspan.protocol.partition import Fetch, Send, TaskPlan
-from graphspan.protocol.trace import TaskTrace
+from graphspan.protocol.trace import MasterTimes, TaskTrace
 from graphspan.tracing.records import CLIENT, MASTER
 
 
@@ -19,14 +19,6 @@ class ClientTimes(NamedTuple):
     fed: float
     sent: float
     answered: float
-
-
-class MasterTimes(NamedTuple):
-    """On the master's `time.perf_counter`. `reported` has a time for each task."""
-
-    received: float
-    reported: Mapping[str, float]
-    replied: float
 
 
 class Measurements(NamedTuple):

@@ -9,8 +9,8 @@ from graphspan.protocol import messages
 from graphspan.protocol.client import MasterClient
 from graphspan.protocol.codec import decode_task_plan
 from graphspan.protocol.partition import TaskPlan
-from graphspan.protocol.trace import CLOCK_SAMPLES, estimate_offset
-from graphspan.tracing.measurements import ClientTimes, MasterTimes, Measurements
+from graphspan.protocol.trace import CLOCK_SAMPLES, MasterTimes, estimate_offset
+from graphspan.tracing.measurements import ClientTimes, Measurements
 from graphspan.tracing.records import MASTER
 
 # Clocks drift apart by up to about 0.1 ms in this time.

@@ -18,12 +18,12 @@ from graphspan.protocol.messages import OK, RUN, Ok, PlanId, Run
 from graphspan.protocol.one_shots import lost_place
 from graphspan.protocol.requests import Answer, Request
 from graphspan.protocol.settings import SessionSettings
+from graphspan.protocol.trace import MasterTimes
 from graphspan.protocol.typed import decode
 from graphspan.session.steps.constants import HeldConstant, for_master
 from graphspan.session.steps.probe import Probe, refresh
 from graphspan.session.steps.progress import upload_progress
 from graphspan.session.steps.signature import Variant
-from graphspan.tracing.measurements import MasterTimes
 from graphspan.wire.framing.frames import Message
 from graphspan.wire.framing.link import Channel
 
