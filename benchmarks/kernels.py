@@ -156,7 +156,7 @@ def minilm() -> Iterator[Workload]:
 
     [expected] = models.reference(path, threads=1).run(None, batch)
     peer = models.reference(path, threads=1)
-    targets = [Target("DEFAULT", "onnxruntime", 0.75, 1)]
+    targets = [Target("DEFAULT", "onnxruntime", 1, 1.3)]
     yield Workload(
         build, {"onnxruntime": lambda: peer.run(None, batch)[0]}, expected, 1e-4, targets
     )

@@ -66,7 +66,6 @@ def _benchmark_json(name: str, outcomes: Outcomes) -> dict[str, Any]:
     return {
         "must_reach": benchmark.must_reach,
         "aim": benchmark.aim,
-        "reference_peers": benchmark.reference_peers,
         "systems": _outcomes_json(outcomes),
         "ratios": ratios(outcomes),
         "verdict": asdict(verdict) if verdict else None,
@@ -89,14 +88,11 @@ def _timings(report: Report) -> Table:
     table = Table("workload", "system", title="Time for one step", box=box.SIMPLE_HEAD)
     for heading in ("median ms", "p99 ms", "steps", "ratio"):
         table.add_column(heading, justify="right")
-    notes = {}
+    table.caption = "ratio: the peer's median over graphspan's"
     for name, outcomes in report.among(SUITE).items():
         benchmark, ratio_to = SUITE[name], ratios(outcomes)
         for row, (system, outcome) in enumerate(outcomes.items()):
             label = SYSTEMS[system].label
-            if system in benchmark.further_peers:
-                label += " *"
-                notes["*"] = "shown for comparison, and not judged against"
             if isinstance(outcome, Failure):
                 cells = ["[red]failed[/]"]
             else:
@@ -105,10 +101,8 @@ def _timings(report: Report) -> Table:
             if system in ratio_to:
                 ratio = ratio_to[system]
                 cells.append(f"{ratio:.2f}x" if ratio >= 1 else f"[red]loss {ratio:.2f}x[/]")
-                notes["ratio"] = "the peer's median over graphspan's"
             table.add_row("" if row else name, label, *cells)
         table.add_section()
-    table.caption = "\n".join(f"{mark}: {note}" for mark, note in notes.items())
     return table
 
 
@@ -128,8 +122,8 @@ def _verdicts(report: Report) -> Table:
             name,
             SYSTEMS[verdict.best_peer].label,
             f"{verdict.ratio:.2f}x",
-            _target(benchmark.must_reach, verdict.must_reach_met, complete),
-            _target(benchmark.aim, verdict.aim_met, complete),
+            _target(benchmark.must_reach, verdict.ratio, complete),
+            _target(benchmark.aim, verdict.ratio, complete),
         )
     table.caption = "\n".join(notes)
     return table
@@ -172,8 +166,10 @@ def _bound(target: Target, bound: float, met: bool) -> str:
     return f"[green]{text} met[/]" if met else f"[red]{text} missed[/]"
 
 
-def _target(ratio: float, met: bool, complete: bool) -> str:
-    if not met:
+def _target(ratio: float | None, found: float, complete: bool) -> str:
+    if ratio is None:
+        return ""
+    if found < ratio:
         return f"[red]{ratio:g}x missed[/]"
     return f"[green]{ratio:g}x met[/]" if complete else f"[yellow]{ratio:g}x met so far[/]"
 

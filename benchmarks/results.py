@@ -40,10 +40,8 @@ Outcomes = Mapping[str, Outcome]
 class Verdict:
     best_peer: str
     ratio: float
-    must_reach_met: bool
-    aim_met: bool
     absent_peers: list[str]
-    """Reference peers that failed or were not run. Any of them might have been the best."""
+    """Peers that failed or were not run. Any of them might have been the best."""
 
 
 def ratios(outcomes: Outcomes) -> dict[str, float]:
@@ -59,16 +57,10 @@ def ratios(outcomes: Outcomes) -> dict[str, float]:
 
 
 def judge(benchmark: Benchmark, outcomes: Outcomes) -> Verdict | None:
-    """Return None unless graphspan and at least one reference peer were timed."""
+    """Return None unless graphspan and at least one peer were timed."""
     ratio_to = ratios(outcomes)
-    timed = [peer for peer in benchmark.reference_peers if peer in ratio_to]
+    timed = [peer for peer in benchmark.peers if peer in ratio_to]
     if not timed:
         return None
     best = min(timed, key=ratio_to.__getitem__)
-    return Verdict(
-        best_peer=best,
-        ratio=ratio_to[best],
-        must_reach_met=ratio_to[best] >= benchmark.must_reach,
-        aim_met=ratio_to[best] >= benchmark.aim,
-        absent_peers=[peer for peer in benchmark.reference_peers if peer not in timed],
-    )
+    return Verdict(best, ratio_to[best], [peer for peer in benchmark.peers if peer not in timed])

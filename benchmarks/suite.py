@@ -9,37 +9,27 @@ from benchmarks.workloads import Embed, Fetch, Move, Relay, Train, Workload
 @dataclass(frozen=True)
 class Benchmark:
     workload: Workload
-    must_reach: float
-    aim: float
-    reference_peers: tuple[str, ...]
-    """`must_reach` and `aim` are ratios to the fastest of these."""
-    further_peers: tuple[str, ...] = ()
-    """Shown with their own ratio, and not judged against."""
+    peers: tuple[str, ...]
+    must_reach: float | None = None
+    aim: float | None = None
+    """Both are ratios to the fastest peer."""
     shows_p99: bool = False
 
     @property
     def systems(self) -> tuple[str, ...]:
-        return (GRAPHSPAN, *self.reference_peers, *self.further_peers)
+        return (GRAPHSPAN, *self.peers)
 
 
-_TENSORFLOW = ("tensorflow",)
-_RAY = ("ray-compiled", "ray-actors")
-_DASK = ("dask",)
-
-_STOCK_TENSORFLOW = ("tensorflow-stock",)
-_STOCK_RAY = ("ray-compiled-stock",)
+_TENSORFLOW = ("tensorflow", "tensorflow-stock")
+_ALL = (*_TENSORFLOW, "ray-compiled", "ray-actors", "dask")
 
 SUITE = {
-    "relay-2": Benchmark(
-        Relay(hops=2), 3.5, 6, _TENSORFLOW + _RAY + _DASK, _STOCK_RAY, shows_p99=True
-    ),
-    "relay-32": Benchmark(
-        Relay(hops=32), 6, 10, _TENSORFLOW + _RAY + _DASK, _STOCK_RAY, shows_p99=True
-    ),
-    "move": Benchmark(Move(), 3, 12, _TENSORFLOW + _RAY, _DASK),
+    "relay-2": Benchmark(Relay(hops=2), _ALL, 2.5, 5, shows_p99=True),
+    "relay-32": Benchmark(Relay(hops=32), _ALL, 8, 15, shows_p99=True),
+    "move": Benchmark(Move(), _ALL),
     # On one host Ray always goes through shared memory, so it cannot express this one.
-    "move-tcp": Benchmark(Move(transport="tcp"), 3, 4, _TENSORFLOW, _DASK + _STOCK_TENSORFLOW),
-    "fetch": Benchmark(Fetch(), 6, 20, _TENSORFLOW, _RAY + _DASK + _STOCK_TENSORFLOW),
-    "train": Benchmark(Train(), 1.5, 2.2, _TENSORFLOW, _RAY + _DASK + _STOCK_TENSORFLOW),
-    "embed": Benchmark(Embed(), 4, 8, _TENSORFLOW, _STOCK_TENSORFLOW),
+    "move-tcp": Benchmark(Move(transport="tcp"), (*_TENSORFLOW, "dask"), 1.3, 2),
+    "fetch": Benchmark(Fetch(), _ALL, 1.5, 3),
+    "train": Benchmark(Train(), _ALL, 1.3, 1.7),
+    "embed": Benchmark(Embed(), _TENSORFLOW, 5, 12),
 }

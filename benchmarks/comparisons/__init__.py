@@ -85,7 +85,7 @@ COMPARISONS = {
         "stream",
         {"unscheduled": {"schedule": False}, "scheduled": {"schedule": True}},
         (
-            Target("scheduled growth", "scheduled", None, 96, 48),
+            Target("scheduled growth", "scheduled", None, 48, 32),
             Target("scheduled time", "scheduled", "unscheduled", 1.1, 1.0),
         ),
     ),

@@ -39,15 +39,8 @@ SYSTEMS = {
     "ray-compiled": System("Ray Compiled Graph", "ray_compiled", ("ray",), starts_ray=True),
     "ray-actors": System("Ray actors", "ray_actors", ("ray",), starts_ray=True),
     "dask": System("Dask", "dask", ("dask", "distributed"), teardown_s=5),
-    # The two best peers as they are usually run, without what an expert would change.
+    # With glibc's default settings, which suit some of its workloads better.
     "tensorflow-stock": System(
         "TensorFlow, stock", "tensorflow", ("tensorflow",), tunes_malloc=False
-    ),
-    "ray-compiled-stock": System(
-        "Ray Compiled Graph, stock",
-        "ray_compiled_stock",
-        ("ray",),
-        starts_ray=True,
-        tunes_malloc=False,
     ),
 }

@@ -31,7 +31,7 @@ def start(workload: Workload, scratch: Path) -> Iterator[Program]:
                 raise ValueError(f"this system does not run {workload}")
 
 
-def compile_graph(output: Any) -> Any:
+def _compile(output: Any) -> Any:
     # One step runs at a time, so a ring of buffers would only add memory to pass through.
     return output.experimental_compile(_max_inflight_executions=1)
 
@@ -40,19 +40,19 @@ def _relay(workers: list[Any], hops: int) -> Program:
     with InputNode() as node:
         for hop in range(hops):
             node = workers[hop % WORKERS].tanh.bind(node)
-    graph = compile_graph(node)
+    graph = _compile(node)
     return Program(lambda value: np.frombuffer(graph.execute(value.tobytes()).get(), np.float32))
 
 
 def _move(workers: list[Any]) -> Program:
     with InputNode() as trigger:
-        graph = compile_graph(workers[1].maximum.bind(workers[0].read.bind(trigger)))
+        graph = _compile(workers[1].maximum.bind(workers[0].read.bind(trigger)))
     return Program(lambda: graph.execute(b"").get())
 
 
 def _fetch(workers: list[Any]) -> Program:
     with InputNode() as trigger:
-        graph = compile_graph(workers[0].read.bind(trigger))
+        graph = _compile(workers[0].read.bind(trigger))
     # What Ray returns is a read-only view of the channel, which the next step overwrites.
     return Program(lambda: graph.execute(b"").get().copy())
 
@@ -64,7 +64,7 @@ def _train(ps: Any, workers: list[Any]) -> Program:
             worker.gradient.bind(weights, feed[2 * index], feed[2 * index + 1])
             for index, worker in enumerate(workers)
         ]
-        graph = compile_graph(ps.descend.bind(*gradients))
+        graph = _compile(ps.descend.bind(*gradients))
 
     def step(*arrays: Array) -> None:
         graph.execute(*arrays).get()
