@@ -157,6 +157,8 @@ class Op:
     certain_shape: ClassVar[bool] = False
     # It only reports, checks or changes a shape, so `simplify` counts as shape optimisation.
     shape_only: ClassVar[bool] = False
+    # The kernel looks at its input's shape, and at none of its elements.
+    reads_only_shape: ClassVar[bool] = False
     # Automatic placement may choose its device. False if it uses something that is on one task.
     movable: ClassVar[bool] = True
     # Its device may turn to another step while the node waits, for a file or for Python code.

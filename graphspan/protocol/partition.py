@@ -40,9 +40,7 @@ class Hold(Op):
     """Keeps a large tensor on its task until the control input, its receiver's request, comes."""
 
     constant_time = True
-
-    def kernel(self, xp: ArrayModule, value: Array) -> Array:
-        return value
+    is_identity = True
 
 
 @register_op("_FromBfloat16")

@@ -1,13 +1,39 @@
 """Generated Python source, and the names that it uses."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from types import TracebackType
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphspan.graph.node import Node
 
 _FILENAME = "<graphspan partition>"
+
+LEAVE_LOOP = "if run.on_loop or not step.alive: yield"
+CHECK_ALIVE = "if not step.alive: yield"
+
+
+class Names(NamedTuple):
+    """What things are called in the lines of one instruction."""
+
+    inputs: list[str]
+    outputs: list[str]
+    # The local variables among the inputs that nothing later needs.
+    dying: list[str]
+    # The iteration counts of the enclosing loops, outermost first.
+    counters: Sequence[str]
+    # See `Source.refer`.
+    refer: Callable[[str, Any], str]
+
+    @property
+    def targets(self) -> str:
+        """The start of a line that unpacks a sequence into the outputs."""
+        return f"{', '.join(self.outputs)}, = " if self.outputs else ""
+
+
+def tuple_of(names: Sequence[str]) -> str:
+    """The text of a tuple."""
+    return f"({''.join([f'{name}, ' for name in names])})"
 
 
 class Source:
@@ -35,7 +61,7 @@ class Source:
         return f"{prefix}{next(self._counter)}"
 
     def add(self, lines: Iterable[tuple[str, Node | None]]) -> None:
-        """Add a whole function, with the node that each line belongs to."""
+        """Add lines, each with the node that it belongs to."""
         for line, node in lines:
             self._lines.append(line)
             self._nodes.append(node)

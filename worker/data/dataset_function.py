@@ -11,12 +11,13 @@ from graphspan.graph.node import Node
 from graphspan.graph.op import Array
 from graphspan.ops.base.waiting import Waiting
 from graphspan.ops.io.datasets import Item
-from graphspan.ops.io.py_func import PythonCall
 from graphspan.protocol.partition import Fetch, Partition
 from graphspan.protocol.pipeline import PIPELINE_DEVICE
-from graphspan.worker.codegen.compiler import Environment, compile_partition
+from graphspan.worker.codegen.emitter import Environment
 from graphspan.worker.codegen.kernels import Hosted, NodeContext, explain
 from graphspan.worker.codegen.transfers import Outlet
+from graphspan.worker.cpu import compile_for_cpu
+from graphspan.worker.fusion.groups import Jit
 from graphspan.worker.waiting import Scope, Stopped
 
 # Runs a node that has state: (node, its inputs, scope) -> its outputs. A variable is its node's id.
@@ -63,7 +64,7 @@ class _FunctionEnvironment:
         return None
 
     def hosted(self, node: Node) -> Hosted | None:
-        if not (node.op.stateful or isinstance(node.op, PythonCall)):
+        if not (node.op.stateful or node.op.may_wait):
             return None
 
         def run(_: Any, call: _Call, *inputs: Any) -> Waiting[Sequence[Array]]:
@@ -80,7 +81,7 @@ class Function:
         self._device = device
         self._results = sum(isinstance(node.op, Fetch) for node in nodes)
         partition = Partition(PIPELINE_DEVICE, nodes)
-        self._program = compile_partition(partition, _FunctionEnvironment(plan))
+        self._program = compile_for_cpu(partition, _FunctionEnvironment(plan), Jit())
         weakref.finalize(self, self._program.source.unload).atexit = False
 
     def call(self, feeds: Sequence[Array], scope: Scope, run_stateful: RunStateful) -> Item:

@@ -18,7 +18,7 @@ from graphspan.ops.io.datasets import Copy, Element, Generated, Item, Items, Pre
 from graphspan.ops.io.iterators import StartPipeline
 from graphspan.ops.io.py_func import PythonCall
 from graphspan.protocol.codec import decode_pipeline
-from graphspan.worker.codegen.compiler import Environment
+from graphspan.worker.codegen.emitter import Environment
 from graphspan.worker.codegen.kernels import NodeContext, explain, fresh, outputs_of
 from graphspan.worker.data.dataset_function import Function
 from graphspan.worker.data.exports import Ticket
@@ -116,7 +116,7 @@ class RunningPipeline:
 
     def run_stateful(self, node: Node, inputs: Sequence[Any], scope: Scope) -> Sequence[Array]:
         """See `RunStateful`."""
-        if isinstance(node.op, PythonCall):
+        if node.id in self.compiled.python:
             return self.compiled.python[node.id].call(*inputs)
         if count := node.op.variable_inputs:
             imports, share, *_ = self.compiled.services

@@ -9,7 +9,7 @@ import numpy as np
 from graphspan.graph.op import Array, Op
 from graphspan.graph.types.dtypes import DType
 from graphspan.wire.memory.pool import BufferPool
-from graphspan.worker.fusion.groups import Group
+from graphspan.worker.codegen.instructions import Group
 from graphspan.worker.fusion.layout import Dims, Layout
 from graphspan.worker.fusion.native import MAX_ROW, Native
 from graphspan.worker.fusion.symbols import XP, UnsuitableError

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,19 +11,13 @@ import numpy as np
 from graphspan.graph.op import Array, Op
 from graphspan.wire.memory.buffers import owns_its_memory, shareable_segment
 from graphspan.wire.memory.pool import BufferPool
+from graphspan.worker.codegen.instructions import Group
 from graphspan.worker.codegen.kernels import SMALL_WORK
-from graphspan.worker.fusion.groups import Group
 from graphspan.worker.fusion.layout import Layout
 from graphspan.worker.fusion.lowering import traced
 
 # These take about so many times as long as the primitives that are a machine instruction.
 _COSTLY, _COSTLY_WEIGHT = {"exp", "log", "tanh", "erf", "sin", "cos", "power"}, 8
-
-
-class FusedOp(Op):
-    """Stands for a group in a partition. Its statement leaves a `Fused`, or None, in `fused`."""
-
-    type = "_Fused"
 
 
 class Fused:
@@ -58,6 +52,10 @@ class Fused:
     def nbytes(self, value: int) -> int:
         """The size that a value has, or would have if it were made whole."""
         return math.prod(self.layout.shapes[value]) * self.group.dtypes[value].size
+
+
+# The fused form of a group for these inputs, or None to run its nodes one by one.
+Choose = Callable[..., Fused | None]
 
 
 class HostFused(Fused):

@@ -1,55 +1,72 @@
-"""Finding the nodes of a partition that can run as one."""
+"""The fusion pass: finding the nodes of a partition that can run as one."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+import collections
+from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
 from graphspan.graph.disjoint_sets import DisjointSets
 from graphspan.graph.node import Node, Ref
 from graphspan.graph.op import Op
-from graphspan.graph.types.dtypes import DType
 from graphspan.graph.types.spec import Spec
-from graphspan.ops.array.shapes import Measure, Reshape
-from graphspan.ops.array.slicing import Slice, StridedSlice
-from graphspan.ops.base.core import Const, PassThrough
-from graphspan.ops.state.variable_ops import ReadVariable, VariableOp
-from graphspan.protocol.partition import Feed, Hold, LargeConst
+from graphspan.worker.codegen.instructions import (
+    Code,
+    Group,
+    Grouped,
+    Opcode,
+    by_region,
+    opcode_of,
+    to_instructions,
+)
 
-Specs = Callable[[Ref], Spec]
+Specs = Mapping[Ref, Spec]
+Pays = Callable[[Sequence[Node]], bool]
 
 # Stands for a rank that is not known: NumPy's highest.
 _ANY_RANK = 64
 # This bounds the time and the memory that compiling a group's loop takes.
 MAX_NODES = 4096
-# These wait for no pure node and change nothing, so they can move ahead of a group.
-_MOVABLE = Const, LargeConst, VariableOp, Feed, ReadVariable
+# With fewer nodes, looking a result up takes as long as computing it.
+_MIN_FOLDED_NODES = 3
 
 
-class Group(NamedTuple):
-    """Pure nodes with one output each, in an order in which they can run.
+class Jit(NamedTuple):
+    """What fusion has to know of a plan. See `SessionSettings` for the level."""
 
-    Its values are numbered: first the inputs, then the result of each node.
-    """
-
-    nodes: tuple[Node, ...]
-    inputs: tuple[Ref, ...]
-    # The values that each node takes.
-    operands: tuple[tuple[int, ...], ...]
-    # The values that other nodes use.
-    outputs: tuple[int, ...]
-    dtypes: tuple[DType, ...]
-
-    def members(self) -> Iterator[tuple[int, Op, tuple[int, ...]]]:
-        """Yield each node's value, op and operands."""
-        for index, node in enumerate(self.nodes):
-            yield len(self.inputs) + index, node.op, self.operands[index]
-
-    @property
-    def output_refs(self) -> list[Ref]:
-        """The outputs, as the partition knows them."""
-        return [(self.nodes[value - len(self.inputs)].id, 0) for value in self.outputs]
+    level: int = 0
+    traced: bool = False
 
 
-def make_group(nodes: Sequence[Node], specs: Specs, uses: Mapping[Ref, int]) -> Group:
+def fuse(nodes: Sequence[Node], specs: Specs, jit: Jit, pays: Pays) -> Code:
+    """A partition's instructions, with one for each group that `pays` on its device."""
+    if not jit.level:
+        return to_instructions(nodes)
+    ops = {node.id: node.op for node in nodes}
+    uses = collections.Counter(ref for node in nodes for ref in node.inputs)
+
+    def grouped(
+        block: Sequence[Node], opcode: Opcode, joins: Container[int], pays: Pays
+    ) -> Iterator[Node]:
+        for part in _gather(block, joins, ending, ops):
+            group = _make_group(part, specs, uses) if len(part) > 1 and pays(part) else None
+            if group is None or not group.outputs:
+                yield from part
+            else:
+                op, outputs = Grouped(group, opcode), tuple(specs[r] for r in group.output_refs)
+                yield part[-1]._replace(op=op, inputs=group.inputs, outputs=outputs)
+
+    # A traced step has to see each result of shape arithmetic being made.
+    folded = set() if jit.traced else _shape_arithmetic(nodes)
+    fusable = {node.id for node in nodes if _can_fuse(node, specs)} - folded
+    ending = {node.id for node in nodes if node.id in fusable and _ends_a_group(node, specs)}
+    fused: list[Node] = []
+    for block in by_region(nodes).values():
+        if len(folded) >= _MIN_FOLDED_NODES:
+            block = [*grouped(block, Opcode.FOLDED, folded, lambda n: len(n) >= _MIN_FOLDED_NODES)]
+        fused += grouped(block, Opcode.FUSED, fusable, pays)
+    return to_instructions(fused)
+
+
+def _make_group(nodes: Sequence[Node], specs: Specs, uses: Mapping[Ref, int]) -> Group:
     """`uses` counts the uses of each tensor in the whole partition."""
     made = [(node.id, 0) for node in nodes]
     outside = {ref: uses.get(ref, 0) for ref in made}
@@ -66,24 +83,26 @@ def make_group(nodes: Sequence[Node], specs: Specs, uses: Mapping[Ref, int]) -> 
         tuple(inputs),
         tuple(tuple([values[ref] for ref in node.inputs]) for node in nodes),
         tuple(values[ref] for ref in made if outside[ref]),
-        tuple(specs(ref).dtype for ref in values),
+        tuple(specs[ref].dtype for ref in values),
     )
 
 
-def gather(
-    nodes: Sequence[Node], wanted: Callable[[Node], bool], closes: Callable[[Node], bool]
+def _gather(
+    nodes: Sequence[Node], wanted: Container[int], ending: Container[int], ops: Mapping[int, Op]
 ) -> Iterator[list[Node]]:
     """Cut one region's nodes into lists, in an order in which they can run.
 
-    A list of several is a connected run of `wanted` nodes, of which none uses one that `closes`.
+    A list of several is a connected run of `wanted` nodes, of which none uses one of `ending`.
     """
     run: list[Node] = []
     members: set[int] = set()
     closed: set[int] = set()
     for node in nodes:
-        joins = wanted(node)
+        joins = node.id in wanted
         apart = not joins or (closed and any(source in closed for source, _ in node.inputs))
-        if len(run) >= MAX_NODES or (run and apart and (joins or not _moves_ahead(node, members))):
+        if len(run) >= MAX_NODES or (
+            run and apart and (joins or not _moves_ahead(node, members, ops))
+        ):
             yield from _connected(run)
             run, members, closed = [], set(), set()
         if not joins:
@@ -91,17 +110,22 @@ def gather(
             continue
         run.append(node)
         members.add(node.id)
-        if closes(node):
+        if node.id in ending:
             closed.add(node.id)
     yield from _connected(run)
 
 
-def _moves_ahead(node: Node, members: set[int]) -> bool:
-    """A view does, unless it is of the group's own values: a stencil slices between its sums."""
-    op = node.op
-    if isinstance(op, StridedSlice | Slice | Reshape):
-        return all(source not in members for source, _ in node.inputs)
-    return isinstance(op, _MOVABLE)
+def _moves_ahead(node: Node, members: set[int], ops: Mapping[int, Op]) -> bool:
+    """Whether the node takes no time, waits for no member and changes nothing.
+
+    That includes views, since a stencil slices between its sums.
+    """
+    op, sources = node.op, [source for source, _ in node.inputs]
+    if op.is_constant or op.is_variable or opcode_of(op) in (Opcode.FEED, Opcode.READ):
+        return True
+    return (
+        op.pure and bool(sources) and op.is_view_of(ops[sources[0]]) and members.isdisjoint(sources)
+    )
 
 
 def _connected(run: Sequence[Node]) -> Collection[list[Node]]:
@@ -129,29 +153,29 @@ def is_total(op: Op, rank: int) -> bool:
 
 
 def _rank(node: Node, specs: Specs) -> int:
-    ranks = [specs(ref).rank for ref in node.inputs]
+    ranks = [specs[ref].rank for ref in node.inputs]
     return max([_ANY_RANK if rank is None else rank for rank in ranks], default=0)
 
 
-def can_fuse(node: Node, specs: Specs) -> bool:
+def _can_fuse(node: Node, specs: Specs) -> bool:
     """Whether the kernel gives the same on a block of rows, and fails only for a wrong shape."""
     op, count = node.op, len(node.inputs)
     rank = 0 if op.elementwise else _rank(node, specs)
-    if op.mixed_axes(rank) is None or op.stateful or len(node.outputs) != 1 or not count:
+    if not count or op.mixed_axes(rank) is None or not op.pure or len(node.outputs) != 1:
         return False
     if op.host_inputs and any(op.reads_on_host(index, count) for index in range(count)):
         return False
     result = node.outputs[0].dtype.numpy
     # Arithmetic on integers can fail on a value, as in a division by zero.
     kinds = "fbiu" if result.kind == "f" else "fb"
-    if result.hasobject or any(specs(ref).dtype.numpy.kind not in kinds for ref in node.inputs):
+    if result.hasobject or any(specs[ref].dtype.numpy.kind not in kinds for ref in node.inputs):
         return False
     if op.reduction and result.char not in "fd":
         return False
     return rank < 2 or is_total(op, rank) or 0 not in mixed_axes(op, rank)
 
 
-def ends_a_group(node: Node, specs: Specs) -> bool:
+def _ends_a_group(node: Node, specs: Specs) -> bool:
     """Whether the result no longer lines up with the rows that it came from."""
     op, result = node.op, node.outputs[0]
     if op.elementwise:
@@ -162,17 +186,17 @@ def ends_a_group(node: Node, specs: Specs) -> bool:
     return is_total(op, rank) or result.rank not in (rank, None)
 
 
-def shape_arithmetic(nodes: Sequence[Node]) -> set[int]:
+def _shape_arithmetic(nodes: Sequence[Node]) -> set[int]:
     """The nodes whose few integers follow from constants and from the shapes of tensors."""
     found: set[int] = set()
     constants: set[int] = set()
     for node in nodes:
         op = node.op
-        if isinstance(op, Measure):
+        if op.reads_only_shape:
             found.add(node.id)
-        elif isinstance(op, Const):
+        elif op.is_constant:
             constants.add(node.id)
-        elif found and len(node.outputs) == 1 and _is_plain_kernel(op):
+        elif found and len(node.outputs) == 1 and op.pure and not op.is_identity:
             sources = {source for source, _ in node.inputs} - constants
             spec = node.outputs[0]
             if (
@@ -183,8 +207,3 @@ def shape_arithmetic(nodes: Sequence[Node]) -> set[int]:
             ):
                 found.add(node.id)
     return found
-
-
-def _is_plain_kernel(op: Op) -> bool:
-    own = type(op).kernel is not Op.kernel and not isinstance(op, PassThrough | Hold)
-    return own and not op.stateful and not op.variable_inputs

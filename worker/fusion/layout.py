@@ -8,7 +8,8 @@ from typing import NamedTuple
 from graphspan.graph.op import Op
 from graphspan.graph.types.spec import Spec
 from graphspan.ops.base.rules import broadcast_shape
-from graphspan.worker.fusion.groups import Group, is_total, mixed_axes
+from graphspan.worker.codegen.instructions import Group
+from graphspan.worker.fusion.groups import is_total, mixed_axes
 from graphspan.worker.fusion.own_functions import StandIn
 
 Dims = tuple[int, ...]

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from graphspan.graph.op import Op
-from graphspan.worker.fusion.groups import Group, mixed_axes
+from graphspan.worker.codegen.instructions import Group
+from graphspan.worker.fusion.groups import mixed_axes
 from graphspan.worker.fusion.layout import Dims, Layout
 from graphspan.worker.fusion.symbols import XP, Primitive, Symbol, Trace, UnsuitableError
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from graphspan.graph.op import Array
 from graphspan.wire.memory.pool import BufferPool
+from graphspan.worker.codegen.instructions import Group
 from graphspan.worker.fusion import elementary, llvm_source
 from graphspan.worker.fusion.fused import HostFused
-from graphspan.worker.fusion.groups import Group
 from graphspan.worker.fusion.layout import Dims, Layout
 from graphspan.worker.fusion.loop import CACHE_LINE, Loop
 from graphspan.worker.fusion.lowering import lower

@@ -10,8 +10,8 @@ import numpy as np
 
 from graphspan.graph.op import Array, Kernel, Op
 from graphspan.wire.memory.pool import BufferPool
+from graphspan.worker.codegen.instructions import Group
 from graphspan.worker.fusion.fused import HostFused
-from graphspan.worker.fusion.groups import Group
 from graphspan.worker.fusion.layout import Layout
 
 # A few of these fit a level 2 cache, and each takes several times as long as a call into NumPy.

@@ -7,19 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from graphspan.graph.op import Array, ArrayModule, Kernel
+from graphspan.graph.op import Array, ArrayModule, Kernel, Op
 from graphspan.graph.types.spec import Spec
 from graphspan.ops.state.updates import Apply
+from graphspan.worker.codegen.emitter import MAX_SHAPES
 from graphspan.worker.fusion.loop import Loop, is_readable
 from graphspan.worker.fusion.symbols import Symbol, Trace, UnsuitableError
-from graphspan.worker.fusion.warm_up import MAX_SHAPES, Candidate, gain_s
+from graphspan.worker.fusion.warm_up import Candidate, gain_s
 
 # IEEE 754 defines these to the bit.
 _ARITHMETIC = {"fill", "add", "subtract", "multiply", "divide", "sqrt"}
 
 
-def update_kernel(op: Apply, specs: Sequence[Spec]) -> Kernel | None:
+def update_kernel(op: Op, specs: Sequence[Spec]) -> Kernel | None:
     """A kernel that takes up a loop once that would have paid; None if that cannot happen."""
+    if not isinstance(op, Apply):
+        return None
     dtype, most_bytes = specs[0].dtype.numpy, specs[0].nbytes
     alike = specs[: op.variable_inputs + len(op.scalars) + 1]
     if dtype.char not in "fd" or any(spec.dtype is not specs[0].dtype for spec in alike):

@@ -12,8 +12,6 @@ logger = logging.getLogger(__name__)
 
 _T = TypeVar("_T")
 
-# How many combinations of input shapes each group or node remembers.
-MAX_SHAPES = 64
 # What a loop saves on each node but one: a call into NumPy, and a pass over each byte.
 _CALL_S, _BYTE_S = 8e-7, 7e-11
 # What entering it costs, and again for each input.

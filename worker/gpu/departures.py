@@ -4,7 +4,7 @@ Each waits for its kernels on the GPU's outbound thread, in order, while the par
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from graphspan.graph.device_spec import DeviceSpec
@@ -13,14 +13,13 @@ from graphspan.graph.op import Array
 from graphspan.protocol.partition import Fetch, Send
 from graphspan.wire.memory.pool import BufferPool
 from graphspan.worker.codegen.kernels import explain
-from graphspan.worker.codegen.transfers import Outlet, Staging
+from graphspan.worker.codegen.transfers import Exits, Outlet, Staging, by_precision
 from graphspan.worker.gpu import bfloat16
 from graphspan.worker.gpu.device import Gpu, Offer
 
 if TYPE_CHECKING:
     from graphspan.worker.runtime.run import TaskStep
 
-_Exits = Sequence[tuple[Node, Outlet]]
 # The iteration of each enclosing loop.
 _Counters = tuple[int, ...]
 
@@ -28,13 +27,12 @@ _Counters = tuple[int, ...]
 class Departure:
     """The Send and Fetch nodes of one tensor, which is copied to the host once for each form."""
 
-    def __init__(self, exits: _Exits, gpu: Gpu, pool: BufferPool) -> None:
+    def __init__(self, exits: Exits, gpu: Gpu, pool: BufferPool) -> None:
         self._gpu = gpu
         self._pool = pool
         self._to_gpus = [exit for exit in exits if _is_to_own_gpu(*exit)]
         others = [exit for exit in exits if not _is_to_own_gpu(*exit)]
-        self._narrowed = [(n, o) for n, o in others if isinstance(n.op, Send) and n.op.bfloat16]
-        self._exact = [(n, o) for n, o in others if not (isinstance(n.op, Send) and n.op.bfloat16)]
+        self._narrowed, self._exact = by_precision(others)
 
     def __call__(self, step: "TaskStep", counters: _Counters, value: Array) -> None:
         gpu = self._gpu
@@ -61,7 +59,7 @@ class Departure:
         _deliver(self._exact, step, counters, value)
 
     def _download_soon(
-        self, exits: _Exits, step: "TaskStep", counters: _Counters, offer: Offer
+        self, exits: Exits, step: "TaskStep", counters: _Counters, offer: Offer
     ) -> None:
         def action() -> None:
             shared = any(outlet.shares_memory for _, outlet in exits)
@@ -113,7 +111,7 @@ def _is_to_own_gpu(node: Node, outlet: Outlet) -> bool:
     return DeviceSpec.from_string(node.op.to).device_type == "GPU"
 
 
-def _deliver(exits: _Exits, step: "TaskStep", counters: _Counters, *value: Array) -> None:
+def _deliver(exits: Exits, step: "TaskStep", counters: _Counters, *value: Array) -> None:
     for node, outlet in exits:
         if isinstance(node.op, Fetch):
             [step.fetches[node.op.index]] = value

@@ -1,16 +1,17 @@
 """Running a fused group as one CUDA kernel."""
 
+import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from graphspan.graph.op import Array, Kernel
+from graphspan.worker.codegen.emitter import MAX_SHAPES
+from graphspan.worker.codegen.instructions import Group
 from graphspan.worker.fusion.agreement import check_agreement
-from graphspan.worker.fusion.compiler import Choose, by_shapes
-from graphspan.worker.fusion.fused import Fused
-from graphspan.worker.fusion.groups import Group
-from graphspan.worker.fusion.layout import Layout
+from graphspan.worker.fusion.fused import Choose, Fused
+from graphspan.worker.fusion.layout import Dims, Layout, lay_out
 from graphspan.worker.fusion.lowering import lower
 from graphspan.worker.fusion.symbols import Primitive, UnsuitableError
 from graphspan.worker.gpu import cuda_source
@@ -30,9 +31,11 @@ _MAX_PARAMETERS = 256
 def chooser(group: Group, kernels: Sequence[Kernel], gpu: Gpu) -> Choose:
     """`kernels` has the kernel of each of the group's nodes, as `kernels.bind` makes it."""
 
-    def specialise(layout: Layout) -> _CudaFused | None:
+    @functools.lru_cache(MAX_SHAPES)
+    def forms(shapes: tuple[Dims, ...]) -> _CudaFused | None:
+        layout = lay_out(group, shapes)
         # Arithmetic on scalars is better off on the host.
-        if not 1 < layout.size <= _MAX_SIZE:
+        if layout is None or not 1 < layout.size <= _MAX_SIZE:
             return None
         try:
             primitives = lower(group, layout, cuda_source.PRIMITIVES)
@@ -42,7 +45,6 @@ def chooser(group: Group, kernels: Sequence[Kernel], gpu: Gpu) -> Choose:
         fused = _CudaFused(group, layout, primitives, kernels, gpu)
         return fused if fused.is_worthwhile else None
 
-    forms: Callable[..., _CudaFused | None] = by_shapes(group, specialise)
     dtypes = [dtype.numpy for dtype in group.dtypes[: len(group.inputs)]]
 
     def choose(*inputs: Array) -> Fused | None:

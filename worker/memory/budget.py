@@ -1,7 +1,7 @@
 """Holding a task to its `memory_limit`. Only a task that has a limit runs any of this."""
 
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,8 @@ import numpy as np
 from graphspan import errors
 from graphspan.graph.inference import infer_outputs, spec_of
 from graphspan.graph.op import Op
-from graphspan.protocol.partition import Feed, Fetch, Recv, Send
-from graphspan.worker.codegen.function import Names, Statement
-from graphspan.worker.codegen.source import Source
+from graphspan.worker.codegen.instructions import Instruction, Opcode
+from graphspan.worker.codegen.source import Names
 
 _MIN_COUNTED_BYTES = 4096
 
@@ -82,30 +81,23 @@ class Budget:
         """Count the variables' arrays, which an update may have replaced."""
         self.hold(step_id, False, *(v.try_read() for v in variables if v.initialized))
 
-    def instrument(self, statement: Statement, source: Source) -> Statement:
-        """The statement, with lines that count its tensors."""
-        node = statement.node
-        assert node is not None
-        op, budget = node.op, source.refer("m", self)
-        arrives = isinstance(op, Recv | Feed)
-        sizes = [spec.size for spec in node.outputs]
+    def instrument(
+        self, instruction: Instruction, names: Names, lines: Iterable[str]
+    ) -> Iterator[str]:
+        """The instruction's lines, with more that count its tensors."""
+        op, opcode = instruction.node.op, instruction.opcode
+        budget, inputs = names.refer("m", self), ", ".join(names.inputs)
+        sizes = [spec.size for spec in instruction.node.outputs]
         small = None not in sizes and 8 * sum(filter(None, sizes)) < _MIN_COUNTED_BYTES
-        if isinstance(op, Send | Fetch) or (op.constant_time and not arrives):
-            return statement
-        if small and not op.updates_variables:
-            return statement
-
-        def render(names: Names) -> Iterator[str]:
-            inputs = ", ".join(names.inputs)
-            if op.updates_variables:
-                yield f"{budget}.before_update(step.id, {inputs})"
-            elif type(op).kernel is not Op.kernel and not op.variable_inputs:
-                yield f"{budget}.before({source.refer('o', op)}, {inputs})"
-            yield from statement.render(names)
-            if op.updates_variables:
-                variables = ", ".join(names.inputs[: op.variable_inputs])
-                yield f"{budget}.after_update(step.id, {variables})"
-            elif names.outputs:
-                yield f"{budget}.hold(step.id, {arrives}, {', '.join(names.outputs)})"
-
-        return statement._replace(render=render)
+        if op.constant_time or opcode is Opcode.FOLDED or (small and not op.updates_variables):
+            yield from lines
+        elif op.updates_variables:
+            yield f"{budget}.before_update(step.id, {inputs})"
+            yield from lines
+            yield f"{budget}.after_update(step.id, {', '.join(names.inputs[: op.variable_inputs])})"
+        else:
+            if type(op).kernel is not Op.kernel and not op.variable_inputs:
+                yield f"{budget}.before({names.refer('o', op)}, {inputs})"
+            yield from lines
+            arrives = opcode in (Opcode.RECV, Opcode.FEED)
+            yield f"{budget}.hold(step.id, {arrives}, {', '.join(names.outputs)})"

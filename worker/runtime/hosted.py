@@ -16,7 +16,7 @@ from graphspan.ops.io.datasets import Item
 from graphspan.ops.io.py_func import PythonCall
 from graphspan.protocol.messages import node_error
 from graphspan.wire.loop.event_loop import Loop
-from graphspan.worker.codegen.compiler import Environment
+from graphspan.worker.codegen.emitter import Environment
 from graphspan.worker.codegen.kernels import Hosted, fresh
 from graphspan.worker.data.exports import DatasetExport, Exports, Ticket, VariableExport
 from graphspan.worker.data.imports import Imports

@@ -15,14 +15,12 @@ from graphspan.wire.framing.frames import Arrays, Message
 from graphspan.wire.framing.link import Link
 from graphspan.wire.loop.threads import WorkThread
 from graphspan.wire.memory.pool import BufferPool
-from graphspan.worker.codegen.compiler import Program
-from graphspan.worker.codegen.function import Statement
+from graphspan.worker.codegen.emitter import Program
 from graphspan.worker.codegen.kernels import Hosted, NodeContext
-from graphspan.worker.codegen.source import Source
 from graphspan.worker.codegen.transfers import Outlet
-from graphspan.worker.fusion.compiler import FusingCompiler, Jit
-from graphspan.worker.fusion.own_functions import with_own_functions
-from graphspan.worker.gpu.compiler import compile_for_gpu
+from graphspan.worker.cpu import compile_for_cpu
+from graphspan.worker.fusion.groups import Jit
+from graphspan.worker.gpu.backend import compile_for_gpu
 from graphspan.worker.gpu.device import Gpu
 from graphspan.worker.gpu.devices import Gpus
 from graphspan.worker.gpu.variables import GpuVariable
@@ -62,7 +60,7 @@ class TaskResources(NamedTuple):
 
 
 class Binding:
-    """What one plan's partitions are compiled against. See `compiler.Environment`."""
+    """What one plan's partitions are compiled against. See `Environment`."""
 
     def __init__(
         self,
@@ -159,19 +157,8 @@ class CompiledPlan:
 
 
 def _compile(partition: Partition, binding: Binding, traced: bool) -> Program:
-    gpu = binding.gpu(partition.device)
+    jit, instruments = Jit(binding.jit_level, traced), [with_stamp] * traced
+    if (gpu := binding.gpu(partition.device)) is not None:
+        return compile_for_gpu(partition, binding, jit, instruments, gpu)
     # The budget is for host memory. A GPU has a limit of its own.
-    budget = binding.task.budget if gpu is None else None
-
-    def instrument(statement: Statement, source: Source) -> Statement:
-        if budget is not None:
-            statement = budget.instrument(statement, source)
-        return with_stamp(statement, source) if traced else statement
-
-    wrap = instrument if traced or budget is not None else None
-    jit = Jit(binding.jit_level, traced, budget)
-    if gpu is not None:
-        return compile_for_gpu(partition, binding, wrap, jit, gpu)
-    nodes = with_own_functions(partition.nodes) if jit.level else partition.nodes
-    compiler = FusingCompiler(nodes, binding, wrap, jit)
-    return Program(partition.device, compiler.load(), compiler.source)
+    return compile_for_cpu(partition, binding, jit, instruments, binding.task.budget)

@@ -8,7 +8,7 @@ from graphspan import errors
 from graphspan.protocol.messages import DONE, Done, StepFailed
 from graphspan.protocol.requests import ErrorRecord
 from graphspan.wire.loop.threads import WorkThread
-from graphspan.worker.codegen.compiler import Program
+from graphspan.worker.codegen.emitter import Program
 from graphspan.worker.codegen.kernels import explain
 
 if TYPE_CHECKING:

@@ -5,16 +5,15 @@ import itertools
 import math
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphspan.protocol.partition import Feed, Fetch, Recv, Send
 from graphspan.protocol.trace import DeviceTrace, Stamp, TaskTrace
-from graphspan.worker.codegen.function import Names, Statement
-from graphspan.worker.codegen.source import Source
-from graphspan.worker.fusion.fused import Fused, FusedOp
+from graphspan.worker.codegen.instructions import Instruction, Opcode
+from graphspan.worker.codegen.source import Names
+from graphspan.worker.fusion.fused import Fused
 from graphspan.worker.gpu.device import Gpu
 from graphspan.worker.runtime.run import THREAD_SLICE_S, Run, TaskStep
 
@@ -24,29 +23,22 @@ if TYPE_CHECKING:
 # For each device in one step. A loop can make any number.
 MAX_STAMPS = 100_000
 
-# Whose memory a statement's tensors are in.
+# Whose memory an instruction's tensors are in.
 _NOT_NEW, _MADE, _ARRIVED, _VARIABLE = range(4)
+_MEMORY = {Opcode.SEND: _NOT_NEW, Opcode.RECV: _ARRIVED, Opcode.FEED: _ARRIVED}
 
 
-def with_stamp(statement: Statement, source: Source) -> Statement:
-    """The statement, followed by a line that records it."""
-    node = statement.node
-    assert node is not None
-    leaves = isinstance(node.op, Send | Fetch)
-    arrives = isinstance(node.op, Recv | Feed)
-    memory = _NOT_NEW if leaves else _ARRIVED if arrives else _MADE
-    memory = _VARIABLE if node.op.variable_inputs else memory
-    log = f"step.logs[{source.refer('d', node.device)}]"
-    stamp = f"{log}.stamp(run, {int(node.id)}, {memory}"
-
-    def render(names: Names) -> Iterator[str]:
-        yield from statement.render(names)
-        if isinstance(node.op, FusedOp):
-            yield f"if fused is not None: {log}.stamp_group(run, fused, {', '.join(names.outputs)})"
-        else:
-            yield ", ".join([stamp, *(names.inputs if leaves else names.outputs)]) + ")"
-
-    return statement._replace(render=render)
+def with_stamp(instruction: Instruction, names: Names, lines: Iterable[str]) -> Iterator[str]:
+    """The instruction's lines, followed by one that records it."""
+    node, opcode = instruction.node, instruction.opcode
+    memory = _VARIABLE if node.op.variable_inputs else _MEMORY.get(opcode, _MADE)
+    log = f"step.logs[{names.refer('d', node.device)}]"
+    values = ", ".join(names.inputs if opcode is Opcode.SEND else names.outputs)
+    yield from lines
+    if opcode is Opcode.FUSED:
+        yield f"if fused is not None: {log}.stamp_group(run, fused, {values})"
+    else:
+        yield f"{log}.stamp(run, {int(node.id)}, {memory}, {values})"
 
 
 class _DeviceLog:

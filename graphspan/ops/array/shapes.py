@@ -52,6 +52,7 @@ class Measure(Op):
     follows_input = True
     certain_shape = True
     shape_only = True
+    reads_only_shape = True
 
     def simplify(self, x: Operand) -> Rewrite:
         [result] = infer_outputs(self, [x.spec])

@@ -2,7 +2,7 @@ import collections
 
 import pytest
 
-from graphspan.worker.fusion import compiler, native, own_functions, tiles, warm_up
+from graphspan.worker.fusion import choosing, native, own_functions, tiles, warm_up
 
 
 @pytest.fixture
@@ -15,7 +15,7 @@ def ran(monkeypatch, fresh_graph):
     monkeypatch.setattr(tiles, "MIN_TILES", 4)
     monkeypatch.setattr(own_functions, "MIN_SIZE", 2000)
     monkeypatch.setattr(native, "_BLOCK_BYTES", 256)
-    monkeypatch.setattr(compiler, "gain_s", lambda *sizes: 1.0)
+    monkeypatch.setattr(choosing, "gain_s", lambda *sizes: 1.0)
     monkeypatch.setattr(warm_up, "_account", warm_up._Account())
     monkeypatch.setattr(warm_up.Candidate, "miss", lambda self: None)
     counts = collections.Counter()

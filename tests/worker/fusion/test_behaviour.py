@@ -6,7 +6,7 @@ from support.fusion import DEFAULT, OFF, config_at, gelu, layer_norm, run_at
 
 import graphspan as gs
 from graphspan.ops.array.joining import Concat
-from graphspan.worker.fusion.warm_up import MAX_SHAPES
+from graphspan.worker.codegen.emitter import MAX_SHAPES
 
 
 def test_an_error_names_the_node_within_a_group(ran, either_path):

@@ -1,0 +1,128 @@
+"""Compiling a CPU's partition. Small work runs on the event loop, and large work on a thread."""
+
+from collections.abc import Iterator, Sequence
+
+from graphspan.graph.node import Node, Ref
+from graphspan.graph.op import Array, Kernel, Op
+from graphspan.graph.types import dtypes
+from graphspan.graph.types.spec import Spec, compatible
+from graphspan.protocol.partition import Partition
+from graphspan.wire.memory.buffers import ONLY_LOCAL, owns_its_memory, shareable_segment
+from graphspan.wire.memory.pool import SMALL_BYTES, BufferPool
+from graphspan.worker.codegen import transfers
+from graphspan.worker.codegen.emitter import Environment, Instrument, Program, emit
+from graphspan.worker.codegen.instructions import Group, Instruction, Opcode, opcode_of, specs_of
+from graphspan.worker.codegen.kernels import SMALL_WORK, Hosted, with_string_arrays
+from graphspan.worker.codegen.source import LEAVE_LOOP, Names
+from graphspan.worker.fusion import choosing
+from graphspan.worker.fusion.fused import Choose
+from graphspan.worker.fusion.groups import Jit, fuse
+from graphspan.worker.fusion.own_functions import with_own_functions
+from graphspan.worker.fusion.updates import update_kernel
+from graphspan.worker.memory.budget import Budget
+
+
+def compile_for_cpu(
+    partition: Partition,
+    environment: Environment,
+    jit: Jit,
+    instruments: Sequence[Instrument] = (),
+    budget: Budget | None = None,
+) -> Program:
+    """Fuse the nodes, and emit their code with each instruction passed through `instruments`."""
+    nodes = with_own_functions(partition.nodes) if jit.level else partition.nodes
+    specs = specs_of(nodes)
+    code = fuse(nodes, specs, jit, lambda part: choosing.pays(part, specs))
+    backend = _CpuBackend(nodes, specs, environment, jit.level, budget)
+    instruments = [budget.instrument, *instruments] if budget else instruments
+    return emit(partition.device, code, environment, backend, instruments)
+
+
+class _CpuBackend:
+    """See `Backend`."""
+
+    def __init__(
+        self,
+        nodes: Sequence[Node],
+        specs: dict[Ref, Spec],
+        environment: Environment,
+        level: int,
+        budget: Budget | None,
+    ) -> None:
+        self._specs, self._level, self._budget = specs, level, budget
+        self._environment, self._pool = environment, environment.pool
+        exits = [node for node in nodes if not node.outputs and opcode_of(node.op) is Opcode.SEND]
+        # These are best made in shared memory.
+        self._shared = {
+            ref for n in exits if environment.outlet(n).shares_memory for ref in n.inputs
+        }
+
+    def call(self, instruction: Instruction, names: Names) -> Iterator[str]:
+        node, op, refer = instruction.node, instruction.node.op, names.refer
+        specs = [self._specs[ref] for ref in node.inputs]
+        faster = update_kernel(op, specs) if self._level and op.updates_variables else None
+        kernel = with_string_arrays(faster or op.bind(self._environment.context(node)), node)
+        arguments = ", ".join(names.inputs)
+        target = f"{', '.join(names.outputs)} = " if names.outputs else ""
+        call = f"{target}{refer('k', kernel)}({arguments})"
+        sizes = [spec.size for spec in (*specs, *node.outputs)]
+        if op.constant_time or (None not in sizes and sum(filter(None, sizes)) < SMALL_WORK):
+            yield f"{call[:-1]}, {arguments})" if instruction.overwrites and names.dying else call
+            return
+        yield f"if {refer('w', op.work)}({arguments}) >= {SMALL_WORK}:"
+        yield f"    {LEAVE_LOOP}"
+        if type(op).result_shape is Op.result_shape or node.outputs[0].dtype is dtypes.string:
+            yield call
+            return
+        shared = (node.id, 0) in self._shared
+        into_buffer = refer("b", _into_buffer(node, kernel, self._pool, shared))
+        spare = "".join(
+            f"{name} if refs({name}) == {ONLY_LOCAL} else "
+            for name, spec in zip(names.inputs, specs, strict=True)
+            if op.in_place and name in names.dying and _could_hold(spec, node.outputs[0])
+        )
+        yield f"    {target}{into_buffer}({spare}None, {arguments})"
+        if shared and (node.outputs[0].nbytes or 0) > SMALL_BYTES:
+            call = f"{target}{into_buffer}(None, {arguments})"  # It would be copied there anyway.
+        yield f"else: {call}"
+
+    def send(self, exits: transfers.Exits, names: Names) -> Iterator[str]:
+        if not names.inputs:
+            return transfers.control_lines(*exits[0], names)
+        return transfers.tensor_lines(exits, self._specs[exits[0][0].inputs[0]], names, self._pool)
+
+    def chooser(self, group: Group) -> Choose:
+        refs = zip(group.outputs, group.output_refs, strict=True)
+        shared = {value for value, ref in refs if ref in self._shared}
+        return choosing.chooser(group, self._pool, shared, self._level == 1, self._budget)
+
+    def hosted(self, node: Node, hosted: Hosted) -> Hosted:
+        return hosted
+
+    def keeper(self, constant: Ref) -> None:
+        return None
+
+    def arrival(self, value: Ref) -> None:
+        return None
+
+
+def _could_hold(spare: Spec, result: Spec) -> bool:
+    return spare.dtype is result.dtype and compatible(spare.shape, result.shape)
+
+
+def _into_buffer(node: Node, kernel: Kernel, pool: BufferPool, shared: bool) -> Kernel:
+    result_shape, dtype = node.op.result_shape, node.outputs[0].dtype.numpy
+
+    def call(spare: Array | None, *inputs: Array) -> Array:
+        """`spare` is an input to which the partition holds the only reference."""
+        shape = result_shape(*inputs)
+        if (
+            spare is None
+            or spare.shape != shape
+            or not owns_its_memory(spare)
+            or (shared and shareable_segment(spare) is None)
+        ):
+            spare = pool.empty(shape, dtype, shared=shared)
+        return kernel(*inputs, out=spare)
+
+    return call
