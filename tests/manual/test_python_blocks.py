@@ -104,7 +104,7 @@ def test_each_context_belongs_to_one_block():
         n
         for n in PAGES
         if blocks(n, "python")
-        and n not in ("README.md", "guides/profiling.md", "guides/replicas.md")
+        and n not in ("README.md", "tutorial.md", "guides/profiling.md", "guides/replicas.md")
     ],
 )
 def test_the_page_runs(name, tmp_path):
@@ -114,6 +114,15 @@ def test_the_page_runs(name, tmp_path):
 def test_the_readme_prints_its_result_and_nothing_else(tmp_path):
     result = run_page("README.md", tmp_path)
     assert (result.stdout, result.stderr) == ("3.0\n", "")
+
+
+def test_the_tutorial_reports_on_all_three_tasks_and_saves_what_it_learnt(tmp_path):
+    assert run_page("tutorial.md", tmp_path).stderr == ""
+
+    report = (tmp_path / "step.html").read_text()
+    assert all(task in report for task in ("ps:0", "worker:0", "worker:1"))
+    weights = gs.train.load_variable(tmp_path / "checkpoints", "weights")
+    assert weights.ravel() == pytest.approx([1, -2, 3], abs=1e-3)
 
 
 def test_the_page_on_replicas_runs_against_a_cluster(cluster, tmp_path, request):
