@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterable, Sequence
 
 from graphspan.graph.region import Region, scopes_of, sees
 from graphspan.graph.tensor import Operation, Tensor
+from graphspan.graph.walks import downstream, upstream
 from graphspan.ops.base.core import StopGradient
-from graphspan.ops.control.ancestry import downstream, next_iteration, upstream
+from graphspan.ops.control.ancestry import next_iteration
 from graphspan.ops.control.control_flow import LoopVariable, While
 from graphspan.ops.control.stacks import FromStack
 

@@ -8,8 +8,9 @@ import copy
 from collections.abc import Iterable
 
 from graphspan.graph.tensor import Operation
+from graphspan.graph.walks import downstream, upstream
 from graphspan.ops.base.core import emit
-from graphspan.ops.control.ancestry import downstream, prerequisites, upstream
+from graphspan.ops.control.ancestry import prerequisites
 from graphspan.ops.state.variable_ops import Snapshot
 
 

@@ -7,8 +7,9 @@ from graphspan.data.stages import StageNode, within
 from graphspan.data.structure import ElementType, HasElements
 from graphspan.graph import nest
 from graphspan.graph.tensor import Operation, Tensor
+from graphspan.graph.walks import upstream
 from graphspan.ops.base.core import Placeholder
-from graphspan.ops.control.ancestry import prerequisites, upstream
+from graphspan.ops.control.ancestry import prerequisites
 from graphspan.ops.io.iterators import (
     ExportDataset,
     ExportVariable,

@@ -11,6 +11,7 @@ from graphspan.graph.op import Op
 from graphspan.graph.types.dtypes import DType
 from graphspan.graph.types.spec import Spec, merge_shapes
 from graphspan.graph.types.tensor_shape import TensorShape, as_shape
+from graphspan.graph.walks import upstream
 
 if TYPE_CHECKING:
     from graphspan.graph.graph import Graph
@@ -239,11 +240,7 @@ class Operation:
 
         A node that is itself tied to others stands for those.
         """
-        seen, pending = {self}, [self]
-        while pending:
-            anchors = set(pending.pop()._colocate) - seen
-            seen |= anchors
-            pending += anchors
+        seen = upstream([self], lambda node: node._colocate)
         return sorted(f"loc:@{node.name}".encode() for node in seen if not node._colocate)
 
     def run(self, feed_dict: Any = None, session: Any = None) -> None:

@@ -10,17 +10,14 @@ from graphspan.graph.region import BODY, CONDITION
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Spec
 from graphspan.master.passes.order import Blocks
-from graphspan.ops.control.control_flow import LoopVariable, NextIteration
+from graphspan.ops.control.control_flow import loop_updates
 
 # On scalar integers and bools, these cannot fail, and give the same on every device.
-_COUNTING_OPS = frozenset(
-    {
-        *("LoopVariable", "NextIteration", "LoopCond", "Const", "Identity"),
-        *("AddV2", "Sub", "Mul", "Minimum", "Maximum"),
-        *("Less", "LessEqual", "Greater", "GreaterEqual", "Equal", "NotEqual"),
-        *("LogicalAnd", "LogicalOr", "LogicalNot"),
-    }
-)
+_COUNTING_UFUNCS = {
+    *("add", "subtract", "multiply", "minimum", "maximum"),
+    *("less", "less_equal", "greater", "greater_equal", "equal", "not_equal"),
+    *("logical_and", "logical_or", "logical_not"),
+}
 # Every device repeats them in every iteration.
 _MAX_NODES = 16
 
@@ -32,17 +29,21 @@ def counting_nodes(test: Node, blocks: Blocks, by_id: Mapping[int, Node]) -> lis
     """
     assert test.region is not None
     regions = (test.region[0], CONDITION), (test.region[0], BODY)
-    updates = {n.op.variable: n for n in blocks[regions[1]] if isinstance(n.op, NextIteration)}
+    updates = loop_updates(blocks[regions[1]])
     found, pending = set(), [test]
     while pending:
         node = pending.pop()
         if node.id in found:
             continue
         found.add(node.id)
-        if node.op.type not in _COUNTING_OPS or node.controls or node.device != test.device:
+        op = node.op
+        counts = op.ufunc in _COUNTING_UFUNCS or op.is_identity or op.is_constant
+        if op.stateful or node.controls or node.device != test.device:
             return None
-        if isinstance(node.op, LoopVariable):
+        if node.id in updates:
             pending.append(updates[node.id])
+        elif not counts:
+            return None
         for source_id, output in node.inputs:
             source = by_id[source_id]
             if not _is_count(source.outputs[output]):

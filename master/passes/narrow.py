@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from graphspan.graph.node import Node
 from graphspan.graph.types import dtypes
-from graphspan.ops.control.control_flow import NextIteration
+from graphspan.graph.walks import upstream
+from graphspan.ops.control.control_flow import loop_updates
 from graphspan.ops.state.variable_ops import Assign
 from graphspan.protocol.partition import FromBfloat16, Partition, Recv, Send
 from graphspan.protocol.settings import task_of
@@ -51,12 +52,11 @@ def narrow_transfers(
 
 
 def _initial_values(by_id: dict[int, Node]) -> set[int]:
-    pending = [n.id for n in by_id.values() if isinstance(n.op, Assign) and n.op.initializes]
-    updates = {n.op.variable: n.id for n in by_id.values() if isinstance(n.op, NextIteration)}
-    found = set()
-    while pending:
-        if (node_id := pending.pop()) not in found:
-            found.add(node_id)
-            pending += [source for source, _ in by_id[node_id].inputs]
-            pending.append(updates.get(node_id, node_id))
-    return found
+    updates = loop_updates(by_id.values())
+
+    def sources(node_id: int) -> list[int]:
+        inputs = [source for source, _ in by_id[node_id].inputs]
+        return [*inputs, updates[node_id].id] if node_id in updates else inputs
+
+    roots = [n.id for n in by_id.values() if isinstance(n.op, Assign) and n.op.initializes]
+    return set(upstream(roots, sources))

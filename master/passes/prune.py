@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from graphspan import errors
 from graphspan.graph.node import Node, Ref
+from graphspan.graph.walks import upstream
 from graphspan.master.passes.pipelines import embed_pipeline
 from graphspan.ops.base.core import NoOp, Placeholder
 from graphspan.ops.control.control_flow import RESULTS, LoopCond, NextIteration
@@ -104,18 +105,11 @@ def _loop_partners(graph: Sequence[Node]) -> dict[int, int]:
 
 def _real_targets(graph: Sequence[Node], targets: Sequence[int]) -> list[int]:
     """Replace each group by its members: the master waits for them itself, at no extra message."""
-    real = []
-    seen = set()
-    pending = list(targets)
-    while pending:
-        node = graph[pending.pop()]
-        if node.id not in seen:
-            seen.add(node.id)
-            if isinstance(node.op, NoOp) and node.controls:
-                pending += node.controls
-            else:
-                real.append(node.id)
-    return real
+
+    def members(node_id: int) -> Sequence[int]:
+        return graph[node_id].controls if isinstance(graph[node_id].op, NoOp) else ()
+
+    return [node_id for node_id in upstream(targets, members) if not members(node_id)]
 
 
 def _missing_feed(node: Node) -> errors.OpError:

@@ -20,17 +20,13 @@ from graphspan.ops.control.control_flow import Exit, If, LoopVariable, Merge, Wh
 from graphspan.ops.io.iterators import InputOp
 from graphspan.ops.io.py_func import PythonCall
 from graphspan.ops.state.variable_ops import VariableOp
+from graphspan.placement.model.hardware import NETWORK, Kind
 from graphspan.protocol.partition import Hold, Partition, Recv, Send
 from graphspan.protocol.settings import MeasuredCosts, task_of
 
 LARGE_BYTES = 1 << 20
 _UNKNOWN_DIMENSION = 1024
 _STRUCTURE = (If, While, Merge, Exit, LoopVariable, VariableOp)
-
-# Only their ratios matter: how many nodes a transfer must start ahead to be there in time.
-_FLOPS_PER_S = 5e10
-_MEMORY_BYTES_PER_S = 1e10
-_LINK_BYTES_PER_S = 1e9
 
 
 def schedule_recvs(
@@ -56,7 +52,7 @@ def schedule_recvs(
         if hold is not None and node.device == hold.device:
             target, nbytes = holds[hold.id]
             if node is hold:
-                rate = rates.get((node.device, target)) or _LINK_BYTES_PER_S
+                rate = rates.get((node.device, target)) or NETWORK.bytes_per_s
                 waits[node.id] = receivers[node.region, target].request_for(nbytes / rate)
                 latest_hold[node.region, node.device, target] = node.id
             elif is_kernel:
@@ -219,7 +215,5 @@ def _guess_bytes(tensor: Spec) -> int:
 
 
 def _seconds(node: Node, by_id: dict[int, Node]) -> float:
-    cost = node.op.cost(
-        [by_id[source].outputs[index] for source, index in node.inputs], node.outputs
-    )
-    return cost.flops / _FLOPS_PER_S + cost.bytes_touched / _MEMORY_BYTES_PER_S
+    inputs = [by_id[source].outputs[index] for source, index in node.inputs]
+    return Kind().seconds(node.op.cost(inputs, node.outputs))

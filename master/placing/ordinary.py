@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from graphspan.graph.node import Node
+from graphspan.graph.walks import upstream
 from graphspan.placement.rules.colocation import anchors
 from graphspan.placement.rules.devices import DeviceSet
 from graphspan.placement.rules.placer import Choice, place
@@ -38,10 +39,6 @@ class OrdinaryPlacer:
         """The nodes whose requests count for a step."""
         if not self._pruned:
             return self._graph
-        found = set()
-        pending = [node.id for node in needed if node.id >= 0]
-        while pending:
-            if (node_id := pending.pop()) not in found:
-                found.add(node_id)
-                pending += anchors(self._graph[node_id])
+        own = [node.id for node in needed if node.id >= 0]
+        found = upstream(own, lambda node_id: anchors(self._graph[node_id]))
         return [self._graph[node_id] for node_id in sorted(found)]

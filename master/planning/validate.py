@@ -10,7 +10,6 @@ from graphspan.graph.node import MAX_NESTING, Node, Ref
 from graphspan.graph.types.spec import Spec, compatible
 from graphspan.ops.base.core import Const
 from graphspan.ops.control.control_flow import RESULTS, If, Merge, While
-from graphspan.ops.math.elementwise.base import Elementwise
 from graphspan.ops.state.variable_ops import VariableOp
 from graphspan.protocol.settings import Signature
 from graphspan.wire import limits
@@ -79,7 +78,7 @@ def _count_problem(node: Node) -> str | None:
 
 
 def _shape_problem(graph: Sequence[Node], node: Node, agreed: set[Hashable] | None) -> str | None:
-    if not isinstance(node.op, Elementwise):
+    if not node.op.elementwise:
         return _disagreement(node, [_known(graph[source], index) for source, index in node.inputs])
     # No value changes its shape. Like specs are decoded to one object, which the graph keeps alive.
     inputs = [graph[source].outputs[index] for source, index in node.inputs]

@@ -62,7 +62,7 @@ class Link(NamedTuple):
 _IN_PROCESS = Link(3e-5, 1e11, 5e-6, 0.0, lends=True)
 _SHARED_MEMORY = Link(4e-5, 4e10, 1e-5, 4e-11, lends=True)
 _LOOPBACK = Link(5e-5, 5e9, 1.5e-5, 1e-10)
-_NETWORK = Link(2e-4, 1.2e9, 1.5e-5, 1e-10)
+NETWORK = Link(2e-4, 1.2e9, 1.5e-5, 1e-10)
 _TO_GPU = Link(2e-5, 1.2e10, 1e-5, 0.0)
 
 
@@ -155,7 +155,7 @@ class Hardware:
             return _TO_GPU if gpu else _IN_PROCESS
         link = _SHARED_MEMORY if share_memory else _LOOPBACK
         if self.hosts[source] != self.hosts[target]:
-            link = _NETWORK
+            link = NETWORK
         if gpu:
             rate = 1 / (1 / link.bytes_per_s + 1 / _TO_GPU.bytes_per_s)
             link = link._replace(bytes_per_s=rate, lends=False)

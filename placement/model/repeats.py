@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 
 from graphspan.graph.node import Node, Ref
 from graphspan.graph.types.spec import Spec
-from graphspan.ops.control.control_flow import LoopCond, LoopVariable, NextIteration, While
+from graphspan.ops.control.control_flow import LoopCond, While, loop_updates
 
 _ASSUMED_ITERATIONS = 10
 # For each comparison, the operand that must stay the smaller one, and whether it may be equal.
-_COMPARISONS = {"Less": (0, 0), "LessEqual": (0, 1), "Greater": (1, 0), "GreaterEqual": (1, 1)}
-_STEPS = {"Add": 1, "AddV2": 1, "Sub": -1}
+_COMPARISONS = {"less": (0, 0), "less_equal": (0, 1), "greater": (1, 0), "greater_equal": (1, 1)}
+_STEPS = {"add": 1, "subtract": -1}
 
 
 def repeats(nodes: Sequence[Node], specs: Mapping[Ref, Spec]) -> dict[int, float]:
@@ -38,11 +38,7 @@ class _Loops:
     def __init__(self, by_id: Mapping[int, Node], specs: Mapping[Ref, Spec]) -> None:
         self._by_id = by_id
         self._specs = specs
-        self._updates = {
-            node.op.variable: node.inputs[0]
-            for node in by_id.values()
-            if isinstance(node.op, NextIteration)
-        }
+        self._updates = loop_updates(by_id.values())
 
     def iterations(self, predicate: Ref) -> float | None:
         """The least that any counter of the predicate allows, if it has one."""
@@ -50,10 +46,10 @@ class _Loops:
         pending = [predicate]
         while pending:
             node = self._source(pending.pop())
-            if node.op.type == "LogicalAnd":
+            if node.op.ufunc == "logical_and":
                 pending += node.inputs
-            elif node.op.type in _COMPARISONS:
-                smaller, equal = _COMPARISONS[node.op.type]
+            elif node.op.ufunc in _COMPARISONS:
+                smaller, equal = _COMPARISONS[node.op.ufunc]
                 low, high = (self._line(node.inputs[i]) for i in (smaller, 1 - smaller))
                 if low and high and low[1] > high[1]:
                     steps = (high[0] - low[0]) / (low[1] - high[1])
@@ -65,14 +61,15 @@ class _Loops:
         if (value := self._number(ref)) is not None:
             return value, 0
         variable = self._source(ref)
-        if not isinstance(variable.op, LoopVariable) or variable.id not in self._updates:
+        if variable.id not in self._updates:
             return None
-        start, update = self._number(variable.inputs[0]), self._source(self._updates[variable.id])
+        start = self._number(variable.inputs[0])
+        update = self._source(self._updates[variable.id].inputs[0])
         if start is not None and update is variable:
             return start, 0
-        if start is None or update.op.type not in _STEPS:
+        if start is None or update.op.ufunc not in _STEPS or not update.op.pure:
             return None
-        sign = _STEPS[update.op.type]
+        sign = _STEPS[update.op.ufunc]
         for own, other in [update.inputs, update.inputs[::-1]] if sign > 0 else [update.inputs]:
             if self._source(own) is variable and (step := self._number(other)) is not None:
                 return start, sign * step

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from graphspan.graph.node import Node, Ref
-from graphspan.ops.control.control_flow import NextIteration
+from graphspan.ops.control.control_flow import loop_updates
 from graphspan.ops.control.stacks import ConcatStack, EmptyStack, Push
 from graphspan.placement.model.shapes import Shapes
 
@@ -29,10 +29,9 @@ def stacks_of(
     saved = {pushed for _, pushed in pushes}
     # A loop variable is the same array as its value from the iteration before.
     twice = {
-        (node.op.variable, 0)
-        for node in (nodes if pushes else ())
-        if isinstance(node.op, NextIteration)
-        and aliases[node.id, 0] in saved - {(node.op.variable, 0)}
+        (variable, 0)
+        for variable, update in loop_updates(nodes if pushes else ()).items()
+        if aliases[update.id, 0] in saved - {(variable, 0)}
     }
     for node, pushed in pushes:
         own = int((1 if pushed in twice else counts[node.id]) * shapes.nbytes(pushed))

@@ -11,8 +11,8 @@ from graphspan.ops.control.control_flow import (
     Exit,
     If,
     LoopCond,
-    NextIteration,
     While,
+    loop_updates,
 )
 from graphspan.ops.state.variable_ops import ReadVariable
 from graphspan.placement.model.hardware import Hardware
@@ -156,7 +156,7 @@ def describe(
         inputs += [value((control, _CONTROL)) for control in earlier]
         for index in range(len(node.outputs)):
             value((node.id, index))
-        if node.inputs and not op.stateful and all(ref[0] in constant for ref in node.inputs):
+        if node.inputs and op.pure and all(ref[0] in constant for ref in node.inputs):
             constant.add(node.id)  # The optimiser folds it.
         idle = op.constant_time or view_of is not None or node.id in constant
         makers = (values[index].producer for index in inputs)
@@ -194,7 +194,7 @@ class _Waits:
 
     def __init__(self, nodes: Sequence[Node]) -> None:
         self._predicates: dict[int, int] = {}
-        self._updates: dict[int, int] = {}
+        self._updates = loop_updates(nodes)
         self._implied: dict[int, list[int]] = {}
         reads: dict[int, list[int]] = {}
         waiting: list[int] = []
@@ -210,15 +210,13 @@ class _Waits:
                 self._predicates[node.id] = node.inputs[0][0]
             elif isinstance(node.op, LoopCond) and node.region is not None:
                 self._predicates[node.region[0]] = node.id
-            elif isinstance(node.op, NextIteration):
-                self._updates[node.op.variable] = node.id
 
     def of(self, node: Node) -> list[int]:
         earlier = [*node.controls, *self._implied.get(node.id, ())]
         if node.region is not None and node.region[0] in self._predicates:
             earlier.append(self._predicates[node.region[0]])
         if isinstance(node.op, Exit) and node.inputs[0][0] in self._updates:
-            earlier.append(self._updates[node.inputs[0][0]])
+            earlier.append(self._updates[node.inputs[0][0]].id)
         return earlier
 
 

@@ -1,8 +1,11 @@
-"""The text of a user's module of ops, and importing it from a folder that no task can see."""
+"""Ops that a user might write: one made for a test, and a module that no task can see."""
 
+import functools
 import importlib.util
 
+import graphspan as gs
 from graphspan.graph.op import OPS
+from graphspan.protocol import codec
 
 SOURCE = """
 import graphspan as gs
@@ -32,3 +35,15 @@ def import_user_ops(folder, request):
     spec.loader.exec_module(module)
     request.addfinalizer(lambda: OPS.pop("UsersPower"))
     return module
+
+
+def define_op(request, kernel, **traits):
+    """Register an op of type "Users" for one test, and return the function that applies it."""
+    members = {
+        "infer": lambda op, x, *others: gs.Spec(x.dtype, x.shape),
+        "kernel": lambda op, xp, *inputs: kernel(*inputs),
+    }
+    kind = gs.register_op("Users")(type("Users", (gs.Op,), members | traits))
+    request.addfinalizer(lambda: OPS.pop("Users"))
+    request.addfinalizer(codec._plain_op.cache_clear)
+    return functools.partial(gs.apply_op, kind())

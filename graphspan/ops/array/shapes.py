@@ -69,10 +69,11 @@ class Reshaper(Op):
     shape_only = True
 
     def simplify(self, x: Operand, *arguments: Operand) -> Rewrite:
-        if x.spec.size is None or not all(argument.spec.has_value for argument in arguments):
+        given = x.spec
+        if given.size is None or not all(argument.spec.has_value for argument in arguments):
             return None
-        results = try_infer(self, [operand.spec for operand in (x, *arguments)])
-        return x if results and results[0].shape == x.spec.shape else None
+        results = try_infer(self, [given, *(argument.spec for argument in arguments)])
+        return x if results and results[0].shape == given.shape else None
 
 
 @register_op("Shape")

@@ -6,12 +6,13 @@ these ops has a kernel: the compiler turns them into `if` and `while`.
 """
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from graphspan.graph import nest
 from graphspan.graph.defaults import get_default_graph, name_scope
 from graphspan.graph.indexed_slices import IndexedSlices
+from graphspan.graph.node import Node
 from graphspan.graph.op import Op, register_op
 from graphspan.graph.region import BODY, CONDITION, ELSE, THEN, Region
 from graphspan.graph.tensor import Operation, Tensor
@@ -243,6 +244,11 @@ class Exit(Op):
 
 # The ops that own regions, and those that carry an owner's results out of them.
 OWNERS, RESULTS = (If, While), (Merge, Exit)
+
+
+def loop_updates(nodes: Iterable[Node]) -> dict[int, Node]:
+    """The NextIteration node of each loop variable, by that variable's id."""
+    return {node.op.variable: node for node in nodes if isinstance(node.op, NextIteration)}
 
 
 def while_loop(

@@ -6,8 +6,9 @@ from graphspan.graph.defaults import get_default_graph
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types.spec import Shape, compatible
 from graphspan.graph.types.tensor_shape import as_shape
+from graphspan.graph.walks import downstream, upstream
 from graphspan.ops.base.core import convert_to_tensor
-from graphspan.ops.control.ancestry import downstream, prerequisites, upstream
+from graphspan.ops.control.ancestry import prerequisites
 from graphspan.ops.control.control_flow import Enter, While
 from graphspan.ops.control.rebuild import rebuild
 

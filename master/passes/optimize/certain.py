@@ -5,7 +5,7 @@ a constant that this step feeds, and any session may assign another shape to a v
 are inferred again, from constants and from feeds, which the client checks.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from graphspan.graph.inference import try_infer
 from graphspan.graph.node import Node, Ref
@@ -18,25 +18,23 @@ class CertainSpecs:
 
     def __init__(self, nodes: Mapping[int, Node]) -> None:
         self._nodes = nodes
-        self._outputs: dict[int, Sequence[Spec]] = {}
+        self._specs: dict[Ref, Spec] = {}
 
     def __getitem__(self, ref: Ref) -> Spec:
-        known, pending = self._outputs, [ref[0]]
-        while pending:
-            node = self._nodes[pending.pop()]
-            if node.id in known:
+        specs, pending = self._specs, [ref]
+        while ref not in specs:
+            if (wanted := pending.pop()) in specs:
                 continue
+            node = self._nodes[wanted[0]]
             is_identity = node.op.is_identity and node.op.pure
-            if not is_identity and not node.op.certain_shape:
-                fed = node.outputs if type(node.op) is Feed else ()
-                known[node.id] = [Spec(claim.dtype, claim.shape) for claim in fed]
-            elif missing := [source for source, _ in node.inputs if source not in known]:
-                pending += [node.id, *missing]
-            else:
-                inputs = list(map(self._known, node.inputs))
-                known[node.id] = inputs if is_identity else try_infer(node.op, inputs) or ()
-        return self._known(ref)
-
-    def _known(self, ref: Ref) -> Spec:
-        specs = self._outputs[ref[0]]
-        return specs[ref[1]] if specs else Spec(self._nodes[ref[0]].outputs[ref[1]].dtype, None)
+            made = None
+            if is_identity or node.op.certain_shape:
+                if missing := [source for source in node.inputs if source not in specs]:
+                    pending += [wanted, *missing]
+                    continue
+                inputs = [specs[source] for source in node.inputs]
+                made = inputs if is_identity else try_infer(node.op, inputs)
+            claim = node.outputs[wanted[1]]
+            shape = claim.shape if type(node.op) is Feed else None
+            specs[wanted] = made[wanted[1]] if made else Spec(claim.dtype, shape)
+        return specs[ref]

@@ -60,6 +60,8 @@ def _rewired(node: Node, merged: dict[int, int]) -> Node:
 
 def _attribute_key(value: Any) -> object:
     """Unlike `==`, this tells 0.0 from -0.0, and 1 from 1.0 and True."""
+    if type(value) is int or value is None:
+        return value
     if isinstance(value, tuple):
         return tuple(map(_attribute_key, value))
     if isinstance(value, np.ndarray):
