@@ -142,7 +142,7 @@ class Walk:
                 zeros_like(output) if gradient is None and output.dtype.is_floating else gradient
                 for output, gradient in zip(node.outputs, flowing, strict=True)
             ]
-            if node._op.composite and type(node._op).gradient is Op.gradient:
+            if node._op.is_composite and type(node._op).gradient is Op.gradient:
                 results = self._through_decomposition(node, output_gradients)
             else:
                 results = _apply_rule(self._snapshots.view(node), output_gradients)

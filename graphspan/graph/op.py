@@ -116,6 +116,7 @@ class Op:
     bool, int, float, str, bytes, DType, NumPy arrays, and tuples of those.
     """
 
+    # A new trait needs a name that no attribute of a user's op is likely to have.
     type: ClassVar[str]
     # The result depends on more than the inputs, or the kernel has an effect. Such a node runs only
     # while its step is alive, and no pass may merge or fold it.
@@ -140,19 +141,19 @@ class Op:
     in_place: ClassVar[bool] = False
     # The inputs broadcast together, and each element of the one output follows from their elements
     # at the same place. See `mixed_axes`.
-    elementwise: ClassVar[bool] = False
+    is_elementwise: ClassVar[bool] = False
     # For an elementwise op: the function of the array module that is the whole kernel.
-    ufunc: ClassVar[str | None] = None
+    kernel_ufunc: ClassVar[str | None] = None
     # The kernel is the "sum", "mean", "max" or "min" of its input along `mixed_axes`.
-    reduction: ClassVar[str | None] = None
+    kernel_reduction: ClassVar[str | None] = None
     # The op has `decompose`. See `Composite`.
-    composite: ClassVar[bool] = False
+    is_composite: ClassVar[bool] = False
     # The output is the one input. The optimiser drops such a node if it is also pure.
     is_identity: ClassVar[bool] = False
     # The node has no inputs, and each device that uses its value keeps that from step to step.
     is_constant: ClassVar[bool] = False
     # The order of the inputs does not matter.
-    commutative: ClassVar[bool] = False
+    is_commutative: ClassVar[bool] = False
     # Unless the kernel fails, its outputs are as `infer` says, so the optimiser may rely on that.
     certain_shape: ClassVar[bool] = False
     # It only reports, checks or changes a shape, so `simplify` counts as shape optimisation.
@@ -160,14 +161,14 @@ class Op:
     # The kernel looks at its input's shape, and at none of its elements.
     reads_only_shape: ClassVar[bool] = False
     # Automatic placement may choose its device. False if it uses something that is on one task.
-    movable: ClassVar[bool] = True
+    is_movable: ClassVar[bool] = True
     # Its device may turn to another step while the node waits, for a file or for Python code.
     may_wait: ClassVar[bool] = False
     # The attribute that gives the number of outputs, which the master checks before `infer` runs.
     output_count_attr: ClassVar[str | None] = None
 
     @property
-    def pure(self) -> bool:
+    def is_pure(self) -> bool:
         """Whether it is only a kernel of its inputs and attributes, to merge, fold or drop."""
         kind = type(self)
         has_kernel = kind.kernel is not Op.kernel or kind.bind is not Op.bind
@@ -227,7 +228,7 @@ class Op:
         An op that gives these can be fused: its kernel may be run on pieces, cut along earlier
         axes. An op that works row by row gives `[-1]`. None means that it cannot be cut.
         """
-        return () if self.elementwise else None
+        return () if self.is_elementwise else None
 
     def loop_form(self, xp: ArrayModule, *inputs: Any, **unused: Any) -> Any:
         """The kernel's steps, from which a native loop or a CUDA kernel is generated.

@@ -233,7 +233,7 @@ def _named(result: Tensor, name: str, start: int) -> Tensor:
 def _learn_value(operation: Operation) -> None:
     """Work out a small result from constants, so that later ops can take it as an attribute."""
     op, inputs = operation._op, [tensor.spec for tensor in operation.inputs]
-    if len(operation.outputs) == 1 and inputs and op.pure:
+    if len(operation.outputs) == 1 and inputs and op.is_pure:
         output = operation.outputs[0]
         if output.spec.value is None:
             assume_spec(output, with_value(op, output.spec, read=inputs))

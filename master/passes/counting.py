@@ -37,7 +37,7 @@ def counting_nodes(test: Node, blocks: Blocks, by_id: Mapping[int, Node]) -> lis
             continue
         found.add(node.id)
         op = node.op
-        counts = op.ufunc in _COUNTING_UFUNCS or op.is_identity or op.is_constant
+        counts = op.kernel_ufunc in _COUNTING_UFUNCS or op.is_identity or op.is_constant
         if op.stateful or node.controls or node.device != test.device:
             return None
         if node.id in updates:

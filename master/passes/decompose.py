@@ -17,7 +17,7 @@ def decompose(nodes: Sequence[Node], new_ids: Iterator[int]) -> list[Node]:
 
     A composite's node stays, as the identity of its first result, for those that wait for it.
     """
-    if not any(node.op.composite for node in nodes):
+    if not any(node.op.is_composite for node in nodes):
         return list(nodes)
     done: dict[int, Node] = {}
     moved: dict[Ref, Ref] = {}
@@ -25,7 +25,9 @@ def decompose(nodes: Sequence[Node], new_ids: Iterator[int]) -> list[Node]:
     while pending:
         node = pending.pop()
         node = node._replace(inputs=tuple(moved.get(ref, ref) for ref in node.inputs))
-        if not node.op.composite or (type(node.op).kernel is not Op.kernel and not _on_gpu(node)):
+        if not node.op.is_composite or (
+            type(node.op).kernel is not Op.kernel and not _on_gpu(node)
+        ):
             done[node.id] = node
             continue
         given = [done[source].outputs[index] for source, index in node.inputs]

@@ -78,7 +78,7 @@ def _count_problem(node: Node) -> str | None:
 
 
 def _shape_problem(graph: Sequence[Node], node: Node, agreed: set[Hashable] | None) -> str | None:
-    if not node.op.elementwise:
+    if not node.op.is_elementwise:
         return _disagreement(node, [_known(graph[source], index) for source, index in node.inputs])
     # No value changes its shape. Like specs are decoded to one object, which the graph keeps alive.
     inputs = [graph[source].outputs[index] for source, index in node.inputs]

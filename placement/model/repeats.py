@@ -46,10 +46,10 @@ class _Loops:
         pending = [predicate]
         while pending:
             node = self._source(pending.pop())
-            if node.op.ufunc == "logical_and":
+            if node.op.kernel_ufunc == "logical_and":
                 pending += node.inputs
-            elif node.op.ufunc in _COMPARISONS:
-                smaller, equal = _COMPARISONS[node.op.ufunc]
+            elif node.op.kernel_ufunc in _COMPARISONS:
+                smaller, equal = _COMPARISONS[node.op.kernel_ufunc]
                 low, high = (self._line(node.inputs[i]) for i in (smaller, 1 - smaller))
                 if low and high and low[1] > high[1]:
                     steps = (high[0] - low[0]) / (low[1] - high[1])
@@ -67,9 +67,9 @@ class _Loops:
         update = self._source(self._updates[variable.id].inputs[0])
         if start is not None and update is variable:
             return start, 0
-        if start is None or update.op.ufunc not in _STEPS or not update.op.pure:
+        if start is None or update.op.kernel_ufunc not in _STEPS or not update.op.is_pure:
             return None
-        sign = _STEPS[update.op.ufunc]
+        sign = _STEPS[update.op.kernel_ufunc]
         for own, other in [update.inputs, update.inputs[::-1]] if sign > 0 else [update.inputs]:
             if self._source(own) is variable and (step := self._number(other)) is not None:
                 return start, sign * step

@@ -78,7 +78,7 @@ def _outputs(node: Node, inputs: list[Spec]) -> Sequence[Spec]:
         ]
     except ValueError:
         return claims  # A guess may not suit the op. If the real shapes do not, the step says so.
-    if len(specs) == 1 and not specs[0].has_value and node.op.pure:
+    if len(specs) == 1 and not specs[0].has_value and node.op.is_pure:
         return [with_value(node.op, specs[0], read=inputs)]
     return specs
 

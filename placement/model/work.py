@@ -156,7 +156,7 @@ def describe(
         inputs += [value((control, _CONTROL)) for control in earlier]
         for index in range(len(node.outputs)):
             value((node.id, index))
-        if node.inputs and op.pure and all(ref[0] in constant for ref in node.inputs):
+        if node.inputs and op.is_pure and all(ref[0] in constant for ref in node.inputs):
             constant.add(node.id)  # The optimiser folds it.
         idle = op.constant_time or view_of is not None or node.id in constant
         makers = (values[index].producer for index in inputs)

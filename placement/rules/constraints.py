@@ -32,7 +32,7 @@ class Constraints:
     def allowed(self, group: Sequence[Node]) -> tuple[int, ...]:
         """Those that suit all of a colocation group. Raises InvalidArgumentError."""
         default = self._default[group[0].id].device
-        if not all(node.op.movable for node in group):
+        if not all(node.op.is_movable for node in group):
             requests = frozenset([default])
         else:
             # An op on a variable goes to the variable, whichever task it asks for.

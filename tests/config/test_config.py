@@ -157,7 +157,7 @@ def test_logical_cpus_compute_at_the_same_time(monkeypatch):
         return xp.sin(x, out=out)
 
     both, met = threading.Barrier(2), []
-    monkeypatch.setattr(Sin, "ufunc", None)
+    monkeypatch.setattr(Sin, "kernel_ufunc", None)
     monkeypatch.setattr(Sin, "kernel", kernel)
     x = gs.placeholder(gs.float64, [])
     results = []

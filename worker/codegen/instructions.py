@@ -251,8 +251,13 @@ def _sends_with_more_to_come(nodes: Sequence[Node]) -> set[int]:
 
 def _takes_fresh_array(previous: Node, node: Node) -> bool:
     """Writing there needs no check of references, and saves a tenth of a small kernel's time."""
-    if not (node.op.ufunc and previous.op.ufunc and node.inputs == ((previous.id, 0),)):
+    if not (
+        node.op.kernel_ufunc and previous.op.kernel_ufunc and node.inputs == ((previous.id, 0),)
+    ):
         return False
-    given, are_elementwise = previous.outputs[0], node.op.elementwise and previous.op.elementwise
+    given, are_elementwise = (
+        previous.outputs[0],
+        node.op.is_elementwise and previous.op.is_elementwise,
+    )
     # Rank 0 gives no array.
     return are_elementwise and bool(given.shape) and given.dtype is node.outputs[0].dtype

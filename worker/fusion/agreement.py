@@ -36,7 +36,7 @@ def check_agreement(group: Group, layout: Layout, exact: bool) -> None:
     If `exact`, a loop of each op alone must give the same bits. Otherwise close values will do.
     """
     for value, op, operands in layout.loop_members():
-        if op.ufunc in _DEFINED:
+        if op.kernel_ufunc in _DEFINED:
             continue
         dtype, patterns = group.dtypes[value], _patterns([layout.shapes[v] for v in operands])
         key = op.type, repr(op.attrs()), dtype, patterns, exact

@@ -124,7 +124,10 @@ def _moves_ahead(node: Node, members: set[int], ops: Mapping[int, Op]) -> bool:
     if op.is_constant or op.is_variable or opcode_of(op) in (Opcode.FEED, Opcode.READ):
         return True
     return (
-        op.pure and bool(sources) and op.is_view_of(ops[sources[0]]) and members.isdisjoint(sources)
+        op.is_pure
+        and bool(sources)
+        and op.is_view_of(ops[sources[0]])
+        and members.isdisjoint(sources)
     )
 
 
@@ -149,7 +152,7 @@ def mixed_axes(op: Op, rank: int) -> tuple[int, ...]:
 
 def is_total(op: Op, rank: int) -> bool:
     """Whether the op reduces a tensor of this rank to one element."""
-    return op.reduction is not None and len(mixed_axes(op, rank)) == rank
+    return op.kernel_reduction is not None and len(mixed_axes(op, rank)) == rank
 
 
 def _rank(node: Node, specs: Specs) -> int:
@@ -160,8 +163,8 @@ def _rank(node: Node, specs: Specs) -> int:
 def _can_fuse(node: Node, specs: Specs) -> bool:
     """Whether the kernel gives the same on a block of rows, and fails only for a wrong shape."""
     op, count = node.op, len(node.inputs)
-    rank = 0 if op.elementwise else _rank(node, specs)
-    if not count or op.mixed_axes(rank) is None or not op.pure or len(node.outputs) != 1:
+    rank = 0 if op.is_elementwise else _rank(node, specs)
+    if not count or op.mixed_axes(rank) is None or not op.is_pure or len(node.outputs) != 1:
         return False
     if op.host_inputs and any(op.reads_on_host(index, count) for index in range(count)):
         return False
@@ -170,7 +173,7 @@ def _can_fuse(node: Node, specs: Specs) -> bool:
     kinds = "fbiu" if result.kind == "f" else "fb"
     if result.hasobject or any(specs[ref].dtype.numpy.kind not in kinds for ref in node.inputs):
         return False
-    if op.reduction and result.char not in "fd":
+    if op.kernel_reduction and result.char not in "fd":
         return False
     return rank < 2 or is_total(op, rank) or 0 not in mixed_axes(op, rank)
 
@@ -178,10 +181,10 @@ def _can_fuse(node: Node, specs: Specs) -> bool:
 def _ends_a_group(node: Node, specs: Specs) -> bool:
     """Whether the result no longer lines up with the rows that it came from."""
     op, result = node.op, node.outputs[0]
-    if op.elementwise:
+    if op.is_elementwise:
         return False
     rank = _rank(node, specs)
-    if op.reduction and result.rank is None:
+    if op.kernel_reduction and result.rank is None:
         result = cast(Spec, op.infer(Spec(result.dtype, (None,) * rank)))
     return is_total(op, rank) or result.rank not in (rank, None)
 
@@ -196,7 +199,7 @@ def _shape_arithmetic(nodes: Sequence[Node]) -> set[int]:
             found.add(node.id)
         elif op.is_constant:
             constants.add(node.id)
-        elif found and len(node.outputs) == 1 and op.pure and not op.is_identity:
+        elif found and len(node.outputs) == 1 and op.is_pure and not op.is_identity:
             sources = {source for source, _ in node.inputs} - constants
             spec = node.outputs[0]
             if (

@@ -54,7 +54,7 @@ def with_own_functions(nodes: Sequence[Node]) -> list[Node]:
 
 
 def _may_gain(node: Node) -> bool:
-    if node.op.ufunc != Tanh.ufunc or node.outputs[0].dtype is not dtypes.float32:
+    if node.op.kernel_ufunc != Tanh.kernel_ufunc or node.outputs[0].dtype is not dtypes.float32:
         return False
     size = node.outputs[0].size
     return size is None or size >= MIN_SIZE

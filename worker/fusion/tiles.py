@@ -22,7 +22,7 @@ MIN_TILES = 8
 # From this length on, a call for each row is quicker than the copy.
 _LONG_ROW = 256
 
-# What joins the results of each `Op.reduction` on two tiles.
+# What joins the results of each `Op.kernel_reduction` on two tiles.
 _JOINS: dict[str | None, np.ufunc] = {
     "sum": np.add,
     "mean": np.add,
@@ -78,7 +78,7 @@ class Tiled(HostFused):
         self._scratch, self._scratch_of = self._share_scratch()
         # The buffer's size can change how a sum rounds.
         self._unbuffered = layout.full[-1] >= _LONG_ROW and all(
-            op.ufunc for _, op, _ in layout.fused
+            op.kernel_ufunc for _, op, _ in layout.fused
         )
 
     def _varying_axes(self, value: int) -> list[int | None] | None:
@@ -154,7 +154,7 @@ class Totals:
 
     def __init__(self, layout: Layout) -> None:
         self._size = layout.size
-        self._kinds = {v: op.reduction for v, op, _ in layout.fused if v in layout.totals}
+        self._kinds = {v: op.kernel_reduction for v, op, _ in layout.fused if v in layout.totals}
         self._parts: dict[int, list[float]] = {value: [] for value in self._kinds}
 
     def add(self, value: int, result: Array, size: int) -> None:
@@ -170,8 +170,8 @@ class Totals:
 
 def _kernel(op: Op) -> Kernel:
     """The op's kernel, in a form that takes `out=`."""
-    if op.ufunc:
-        ufunc: Kernel = getattr(np, op.ufunc)
+    if op.kernel_ufunc:
+        ufunc: Kernel = getattr(np, op.kernel_ufunc)
         return ufunc
     return functools.partial(type(op).kernel if _takes_out(op) else _copy_result, op, np)
 

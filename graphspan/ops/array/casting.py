@@ -18,7 +18,7 @@ from graphspan.ops.base.rules import with_value
 class Cast(Op):
     dtype: dtypes.DType
 
-    elementwise = True
+    is_elementwise = True
     certain_shape = True
 
     def infer(self, x: Spec) -> Spec:

@@ -17,7 +17,7 @@ class Composite(Op):
     decomposition in its place, and those are optimised and fused like any others.
     """
 
-    composite = True
+    is_composite = True
 
     def infer(self, *inputs: Any, **unused: Any) -> Spec | Sequence[Spec]:
         """The specs of the decomposition's results."""

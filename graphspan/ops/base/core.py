@@ -194,7 +194,7 @@ class PassThrough(Op):
 
     constant_time = True
     is_identity = True
-    pure = False  # Most mark a place, such as a loop's edge, and have to stay.
+    is_pure = False  # Most mark a place, such as a loop's edge, and have to stay.
 
     def infer(self, x: Spec) -> Spec:
         return x
@@ -211,7 +211,7 @@ class PlaceholderWithDefault(PassThrough):
     dtype: dtypes.DType
     shape: Shape
 
-    pure = True
+    is_pure = True
 
     def infer(self, default: Spec) -> Spec:
         merge_shapes(default.shape, self.shape)
@@ -227,7 +227,7 @@ def placeholder_with_default(input: Any, shape: Any, name: str | None = None) ->
 
 @register_op("Identity")
 class Identity(PassThrough):
-    pure = True
+    is_pure = True
 
 
 def identity(input: Any, name: str | None = None) -> Tensor:
@@ -240,7 +240,7 @@ def identity(input: Any, name: str | None = None) -> Tensor:
 
 @register_op("StopGradient")
 class StopGradient(PassThrough):
-    pure = True
+    is_pure = True
 
     def gradient(self, node: Operation, dy: Tensor) -> list[Tensor | None]:
         return [None]

@@ -22,7 +22,7 @@ def drops_neutral(neutral: float) -> Callable[..., Rewrite]:
     def simplify(op: Op, x: Operand, y: Operand) -> Rewrite:
         if is_neutral(y):
             return x
-        return y if op.commutative and is_neutral(x) else None
+        return y if op.is_commutative and is_neutral(x) else None
 
     return simplify
 

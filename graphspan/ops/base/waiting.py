@@ -56,7 +56,7 @@ class WaitingOp(Op):
 
     stateful = True
     may_wait = True
-    movable = False
+    is_movable = False
     steps_awaited = sys.maxsize
 
     def run(self, waiter: Waiter, *inputs: Any, **unused: Any) -> Waiting[Sequence[Array]]:

@@ -95,7 +95,7 @@ class SaveBeside(SaveShard):
     """It first takes a variable, only to run wherever that is."""
 
     variable_inputs = 1
-    movable = True
+    is_movable = True
 
 
 @register_op("RestoreShardBeside")
@@ -103,4 +103,4 @@ class RestoreBeside(RestoreShard):
     """It first takes a variable, only to run wherever that is."""
 
     variable_inputs = 1
-    movable = True
+    is_movable = True

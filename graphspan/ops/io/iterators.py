@@ -18,7 +18,7 @@ class InputOp(Op):
     """Any op of this module."""
 
     stateful = True
-    movable = False
+    is_movable = False
 
 
 @register_op("IteratorV2")

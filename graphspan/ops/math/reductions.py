@@ -78,12 +78,12 @@ class Reduction(Op):
         raise NotImplementedError
 
     def mixed_axes(self, rank: int) -> Ints | None:
-        if self.reduction is None:
+        if self.kernel_reduction is None:
             return None
         return tuple(range(rank)) if self.axis is None else self.axis
 
     def loop_form(self, xp: ArrayModule, x: Array) -> Array:
-        return getattr(x, str(self.reduction))(-1, keepdims=self.keep_dims)
+        return getattr(x, str(self.kernel_reduction))(-1, keepdims=self.keep_dims)
 
     def spread(self, node: Operation, y: Tensor, average: bool = False) -> Tensor:
         """Repeat `y`, which is shaped like the node's result, to the shape of its input."""
@@ -171,7 +171,7 @@ class Spread(Op):
 
 @register_op("Sum")
 class Sum(Reduction):
-    reduction = "sum"
+    kernel_reduction = "sum"
 
     def reduce(self, xp: ArrayModule, x: Array, axes: Ints | None) -> Array:
         if x.dtype.char == "e":
@@ -196,7 +196,7 @@ def reduce_sum(
 
 @register_op("Mean")
 class Mean(Reduction):
-    reduction = "mean"
+    kernel_reduction = "mean"
 
     def reduce(self, xp: ArrayModule, x: Array, axes: Ints | None) -> Array:
         dtype = x.dtype
@@ -275,7 +275,7 @@ class Extreme(Reduction):
 
 @register_op("Max")
 class Max(Extreme):
-    reduction = "max"
+    kernel_reduction = "max"
 
     def reduce(self, xp: ArrayModule, x: Array, axes: Ints | None) -> Array:
         if not x.size:
@@ -297,7 +297,7 @@ def reduce_max(
 
 @register_op("Min")
 class Min(Extreme):
-    reduction = "min"
+    kernel_reduction = "min"
 
     def reduce(self, xp: ArrayModule, x: Array, axes: Ints | None) -> Array:
         if not x.size:

@@ -80,7 +80,7 @@ def _stays(constant: Operation, value: NDArray[Any], max_folded_bytes: int) -> b
     if value.nbytes + sum(map(len, _strings(value))) <= SMALL_BYTES:
         return False
     return value.nbytes > max_folded_bytes or not any(
-        user._op.pure
+        user._op.is_pure
         and not user._op.constant_time
         and all(isinstance(t.op._op, Const) and t.device in ("", user.device) for t in user.inputs)
         for user in constant.outputs[0].consumers()

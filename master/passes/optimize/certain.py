@@ -26,7 +26,7 @@ class CertainSpecs:
             if (wanted := pending.pop()) in specs:
                 continue
             node = self._nodes[wanted[0]]
-            is_identity = node.op.is_identity and node.op.pure
+            is_identity = node.op.is_identity and node.op.is_pure
             made = None
             if is_identity or node.op.certain_shape:
                 if missing := [source for source in node.inputs if source not in specs]:

@@ -18,7 +18,7 @@ def simplify_dependencies(nodes: Sequence[Node]) -> list[Node]:
     Both stay if nothing uses them, if they are fetched, or if a transfer starts or ends at them
     that would not happen without them.
     """
-    candidates = {n.id for n in nodes if (n.op.is_identity and n.op.pure) or type(n.op) is NoOp}
+    candidates = {n.id for n in nodes if (n.op.is_identity and n.op.is_pure) or type(n.op) is NoOp}
     if not candidates and not any(node.controls for node in nodes):
         return list(nodes)
     users = _user_devices(nodes, candidates - fetched_ids(nodes))

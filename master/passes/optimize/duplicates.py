@@ -24,12 +24,12 @@ def merge_duplicates(nodes: Sequence[Node]) -> list[Node]:
         kind = type(node.op)
         if merged and kind is not Fetch:
             node = _rewired(node, merged)
-        if kind is Const or node.op.pure:
+        if kind is Const or node.op.is_pure:
             attrs = node.op.attrs()
             key = (
                 kind,
                 _attribute_key(tuple(attrs.values())) if attrs else None,
-                tuple(sorted(node.inputs)) if node.op.commutative else node.inputs,
+                tuple(sorted(node.inputs)) if node.op.is_commutative else node.inputs,
                 frozenset(node.controls) if node.controls else None,
                 node.device,
                 node.region,

@@ -58,7 +58,7 @@ def _constant_inputs(node: Node, draft: Draft) -> list[NDArray[Any]] | None:
         if type(source.op) is not Const or not is_at_hand(source, node):
             return None
         arrays.append(source.op.value)
-    return arrays if arrays and node.outputs and node.op.pure else None
+    return arrays if arrays and node.outputs and node.op.is_pure else None
 
 
 class _Evaluator:

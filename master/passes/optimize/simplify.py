@@ -30,7 +30,7 @@ def simplify(nodes: Sequence[Node], *, shape_only: bool) -> list[Node]:
     for node in candidates:
         try:
             rewrite = node.op.simplify(*[_Operand(ref, node, draft, specs) for ref in node.inputs])
-            if rewrite is not None and len(node.outputs) == 1 and node.op.pure:
+            if rewrite is not None and len(node.outputs) == 1 and node.op.is_pure:
                 op, operands = rewrite if isinstance(rewrite, tuple) else (Identity(), [rewrite])
                 _replace(node, op, operands, draft)  # type: ignore[arg-type]
         except Exception as error:
@@ -70,7 +70,9 @@ class _Operand:
         source, user = self._draft.source(self.ref), self._user
         beside = source.device == user.device and source.region == user.region
         unary = len(source.inputs) == 1 == len(source.outputs)
-        return source.op if beside and unary and self.through is None and source.op.pure else None
+        return (
+            source.op if beside and unary and self.through is None and source.op.is_pure else None
+        )
 
     @property
     def input(self) -> "_Operand":

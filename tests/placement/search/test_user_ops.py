@@ -13,7 +13,7 @@ def slow(op, inputs, outputs):
 
 
 @pytest.mark.parametrize(
-    ("traits", "tasks"), [({}, 1), ({"cost": slow}, 2), ({"cost": slow, "movable": False}, 1)]
+    ("traits", "tasks"), [({}, 1), ({"cost": slow}, 2), ({"cost": slow, "is_movable": False}, 1)]
 )
 def test_costly_nodes_run_side_by_side_if_they_may_move(request, traits, tasks):
     op = define_op(request, np.abs, **traits)

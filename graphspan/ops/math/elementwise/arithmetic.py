@@ -20,9 +20,9 @@ from graphspan.ops.math.elementwise.base import Binary, Unary, unbroadcast_pair
 
 @register_op("AddV2")
 class Add(Binary):
-    ufunc = "add"
+    kernel_ufunc = "add"
     kinds = NUMBER
-    commutative = True
+    is_commutative = True
     simplify = drops_neutral(-0.0)
 
     def gradient(self, node: Operation, dz: Tensor) -> Gradients:
@@ -31,7 +31,7 @@ class Add(Binary):
 
 @register_op("Add")
 class AddStrings(Binary):
-    ufunc = "add"
+    kernel_ufunc = "add"
     kinds = STRING
     cpu_only = True
 
@@ -45,7 +45,7 @@ def add(x: Any, y: Any, name: str | None = None) -> Tensor:
 
 @register_op("AddN")
 class AddN(Op):
-    elementwise = True
+    is_elementwise = True
     certain_shape = True
 
     def infer(self, *terms: Spec) -> Spec:
@@ -87,7 +87,7 @@ def add_n(inputs: Any, name: str | None = None) -> Tensor:
 
 @register_op("Sub")
 class Sub(Binary):
-    ufunc = "subtract"
+    kernel_ufunc = "subtract"
     kinds = NUMBER
     simplify = drops_neutral(0.0)
 
@@ -103,9 +103,9 @@ def subtract(x: Any, y: Any, name: str | None = None) -> Tensor:
 
 @register_op("Mul")
 class Mul(Binary):
-    ufunc = "multiply"
+    kernel_ufunc = "multiply"
     kinds = NUMBER
-    commutative = True
+    is_commutative = True
     simplify = drops_neutral(1.0)
 
     def gradient(self, node: Operation, dz: Tensor) -> Gradients:
@@ -131,7 +131,7 @@ def scalar_mul(scalar: Any, x: Any, name: str | None = None) -> Any:
 
 @register_op("Neg")
 class Neg(Unary):
-    ufunc = "negative"
+    kernel_ufunc = "negative"
     kinds = SIGNED
     simplify = undoes_itself
 
@@ -146,7 +146,7 @@ def negative(x: Any, name: str | None = None) -> Tensor:
 
 @register_op("Abs")
 class Abs(Unary):
-    ufunc = "absolute"
+    kernel_ufunc = "absolute"
     kinds = SIGNED
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
@@ -160,7 +160,7 @@ def abs(x: Any, name: str | None = None) -> Tensor:
 
 @register_op("Sign")
 class Sign(Unary):
-    ufunc = "sign"
+    kernel_ufunc = "sign"
     kinds = SIGNED
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
@@ -174,7 +174,7 @@ def sign(x: Any, name: str | None = None) -> Tensor:
 
 @register_op("Square")
 class Square(Unary):
-    ufunc = "square"
+    kernel_ufunc = "square"
     kinds = NUMBER
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
@@ -207,7 +207,7 @@ def squared_difference(x: Any, y: Any, name: str | None = None) -> Tensor:
 
 @register_op("Pow")
 class Pow(Binary):
-    ufunc = "power"
+    kernel_ufunc = "power"
     kinds = SIGNED
     simplify = drops_neutral(1.0)
 
@@ -225,7 +225,7 @@ def pow(x: Any, y: Any, name: str | None = None) -> Tensor:
 
 @register_op("Maximum")
 class Maximum(Binary):
-    ufunc = "maximum"
+    kernel_ufunc = "maximum"
     kinds = NUMBER
 
     def gradient(self, node: Operation, dz: Tensor) -> Gradients:
@@ -239,7 +239,7 @@ def maximum(x: Any, y: Any, name: str | None = None) -> Tensor:
 
 @register_op("Minimum")
 class Minimum(Binary):
-    ufunc = "minimum"
+    kernel_ufunc = "minimum"
     kinds = NUMBER
 
     def gradient(self, node: Operation, dz: Tensor) -> Gradients:
@@ -280,7 +280,7 @@ class Rounding(Unary):
 
 @register_op("Floor")
 class Floor(Rounding):
-    ufunc = "floor"
+    kernel_ufunc = "floor"
 
 
 def floor(x: Any, name: str | None = None) -> Tensor:
@@ -290,7 +290,7 @@ def floor(x: Any, name: str | None = None) -> Tensor:
 
 @register_op("Ceil")
 class Ceil(Rounding):
-    ufunc = "ceil"
+    kernel_ufunc = "ceil"
 
 
 def ceil(x: Any, name: str | None = None) -> Tensor:
@@ -300,7 +300,7 @@ def ceil(x: Any, name: str | None = None) -> Tensor:
 
 @register_op("Round")
 class Round(Rounding):
-    ufunc = "rint"
+    kernel_ufunc = "rint"
 
 
 def round(x: Any, name: str | None = None) -> Tensor:

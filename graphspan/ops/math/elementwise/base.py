@@ -27,7 +27,7 @@ class Elementwise(Op):
     # The dtype of the result, if it is not that of the inputs.
     result_dtype: ClassVar[dtypes.DType | None] = None
 
-    elementwise = True
+    is_elementwise = True
     in_place = True
     certain_shape = True
 
@@ -39,14 +39,16 @@ class Elementwise(Op):
         return with_value(self, Spec(self.result_dtype or dtype, shape), read=inputs)
 
     def bind(self, context: KernelContext) -> Kernel:
-        return getattr(context.xp, self.ufunc) if self.ufunc else super().bind(context)
+        return (
+            getattr(context.xp, self.kernel_ufunc) if self.kernel_ufunc else super().bind(context)
+        )
 
 
 class Unary(Elementwise):
     """A function of one tensor."""
 
     def kernel(self, xp: ArrayModule, x: Array, *, out: Array = None) -> Array:
-        return getattr(xp, str(self.ufunc))(x, out=out)
+        return getattr(xp, str(self.kernel_ufunc))(x, out=out)
 
     def result_shape(self, x: Array) -> Ints:
         return tuple(x.shape)
@@ -56,7 +58,7 @@ class Binary(Elementwise):
     """A function of two tensors, which are broadcast together."""
 
     def kernel(self, xp: ArrayModule, x: Array, y: Array, /, *, out: Array = None) -> Array:
-        return getattr(xp, str(self.ufunc))(x, y, out=out)
+        return getattr(xp, str(self.kernel_ufunc))(x, y, out=out)
 
     def result_shape(self, x: Array, y: Array) -> Ints:
         if x.shape == y.shape or not y.ndim:

@@ -9,25 +9,25 @@ from graphspan.ops.math.elementwise.base import Binary, Unary
 
 @register_op("BitwiseAnd")
 class BitwiseAnd(Binary):
-    ufunc = "bitwise_and"
+    kernel_ufunc = "bitwise_and"
     kinds = INTEGER
 
 
 @register_op("BitwiseOr")
 class BitwiseOr(Binary):
-    ufunc = "bitwise_or"
+    kernel_ufunc = "bitwise_or"
     kinds = INTEGER
 
 
 @register_op("BitwiseXor")
 class BitwiseXor(Binary):
-    ufunc = "bitwise_xor"
+    kernel_ufunc = "bitwise_xor"
     kinds = INTEGER
 
 
 @register_op("Invert")
 class Invert(Unary):
-    ufunc = "invert"
+    kernel_ufunc = "invert"
     kinds = INTEGER
 
 

@@ -18,7 +18,7 @@ from graphspan.ops.math.elementwise.no_nan import multiply_no_nan
 
 @register_op("RealDiv")
 class RealDiv(Binary):
-    ufunc = "true_divide"
+    kernel_ufunc = "true_divide"
     simplify = drops_neutral(1.0)
 
     def gradient(self, node: Operation, dz: Tensor) -> Gradients:
@@ -102,7 +102,7 @@ def _check_divisor(x: Array, y: Array) -> None:
 
 @register_op("Reciprocal")
 class Reciprocal(Unary):
-    ufunc = "reciprocal"
+    kernel_ufunc = "reciprocal"
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         y = node.outputs[0]

@@ -20,7 +20,7 @@ class Comparison(Binary):
 
 @register_op("Equal")
 class Equal(Comparison):
-    ufunc = "equal"
+    kernel_ufunc = "equal"
     kinds = ANY
 
 
@@ -31,7 +31,7 @@ def equal(x: Any, y: Any, name: str | None = None) -> Tensor:
 
 @register_op("NotEqual")
 class NotEqual(Comparison):
-    ufunc = "not_equal"
+    kernel_ufunc = "not_equal"
     kinds = ANY
 
 
@@ -42,7 +42,7 @@ def not_equal(x: Any, y: Any, name: str | None = None) -> Tensor:
 
 @register_op("Less")
 class Less(Comparison):
-    ufunc = "less"
+    kernel_ufunc = "less"
 
 
 def less(x: Any, y: Any, name: str | None = None) -> Tensor:
@@ -52,7 +52,7 @@ def less(x: Any, y: Any, name: str | None = None) -> Tensor:
 
 @register_op("LessEqual")
 class LessEqual(Comparison):
-    ufunc = "less_equal"
+    kernel_ufunc = "less_equal"
 
 
 def less_equal(x: Any, y: Any, name: str | None = None) -> Tensor:
@@ -62,7 +62,7 @@ def less_equal(x: Any, y: Any, name: str | None = None) -> Tensor:
 
 @register_op("Greater")
 class Greater(Comparison):
-    ufunc = "greater"
+    kernel_ufunc = "greater"
 
 
 def greater(x: Any, y: Any, name: str | None = None) -> Tensor:
@@ -72,7 +72,7 @@ def greater(x: Any, y: Any, name: str | None = None) -> Tensor:
 
 @register_op("GreaterEqual")
 class GreaterEqual(Comparison):
-    ufunc = "greater_equal"
+    kernel_ufunc = "greater_equal"
 
 
 def greater_equal(x: Any, y: Any, name: str | None = None) -> Tensor:
@@ -82,7 +82,7 @@ def greater_equal(x: Any, y: Any, name: str | None = None) -> Tensor:
 
 @register_op("IsNan")
 class IsNan(Unary):
-    ufunc = "isnan"
+    kernel_ufunc = "isnan"
     result_dtype = dtypes.bool
 
 
@@ -93,7 +93,7 @@ def is_nan(x: Any, name: str | None = None) -> Tensor:
 
 @register_op("IsInf")
 class IsInf(Unary):
-    ufunc = "isinf"
+    kernel_ufunc = "isinf"
     result_dtype = dtypes.bool
 
 
@@ -104,7 +104,7 @@ def is_inf(x: Any, name: str | None = None) -> Tensor:
 
 @register_op("IsFinite")
 class IsFinite(Unary):
-    ufunc = "isfinite"
+    kernel_ufunc = "isfinite"
     result_dtype = dtypes.bool
 
 
@@ -115,7 +115,7 @@ def is_finite(x: Any, name: str | None = None) -> Tensor:
 
 @register_op("LogicalNot")
 class LogicalNot(Unary):
-    ufunc = "logical_not"
+    kernel_ufunc = "logical_not"
     kinds = BOOL
     simplify = undoes_itself
 
@@ -127,7 +127,7 @@ def logical_not(x: Any, name: str | None = None) -> Tensor:
 
 @register_op("LogicalAnd")
 class LogicalAnd(Binary):
-    ufunc = "logical_and"
+    kernel_ufunc = "logical_and"
     kinds = BOOL
 
 
@@ -138,7 +138,7 @@ def logical_and(x: Any, y: Any, name: str | None = None) -> Tensor:
 
 @register_op("LogicalOr")
 class LogicalOr(Binary):
-    ufunc = "logical_or"
+    kernel_ufunc = "logical_or"
     kinds = BOOL
 
 
@@ -149,7 +149,7 @@ def logical_or(x: Any, y: Any, name: str | None = None) -> Tensor:
 
 @register_op("LogicalXor")
 class LogicalXor(Binary):
-    ufunc = "logical_xor"
+    kernel_ufunc = "logical_xor"
     kinds = BOOL
 
 

@@ -69,7 +69,7 @@ def where(condition: Any, x: Any = None, y: Any = None, name: str | None = None)
 
 @register_op("SelectV2")
 class SelectV2(Op):
-    elementwise = True
+    is_elementwise = True
 
     def infer(self, condition: Spec, x: Spec, y: Spec) -> Spec:
         check_kind(BOOL, condition.dtype, "the condition")

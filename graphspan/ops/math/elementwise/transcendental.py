@@ -12,7 +12,7 @@ from graphspan.ops.math.elementwise.no_nan import multiply_no_nan
 
 @register_op("Sqrt")
 class Sqrt(Unary):
-    ufunc = "sqrt"
+    kernel_ufunc = "sqrt"
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         # As in TensorFlow, an element that `where` left out gets 0, whatever the slope there.
@@ -41,7 +41,7 @@ def rsqrt(x: Any, name: str | None = None) -> Tensor:
 
 @register_op("Exp")
 class Exp(Unary):
-    ufunc = "exp"
+    kernel_ufunc = "exp"
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [dy * node.outputs[0]]
@@ -54,7 +54,7 @@ def exp(x: Any, name: str | None = None) -> Tensor:
 
 @register_op("Expm1")
 class Expm1(Unary):
-    ufunc = "expm1"
+    kernel_ufunc = "expm1"
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [dy * exp(node.inputs[0])]
@@ -67,7 +67,7 @@ def expm1(x: Any, name: str | None = None) -> Tensor:
 
 @register_op("Log")
 class Log(Unary):
-    ufunc = "log"
+    kernel_ufunc = "log"
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [dy / node.inputs[0]]
@@ -80,7 +80,7 @@ def log(x: Any, name: str | None = None) -> Tensor:
 
 @register_op("Log1p")
 class Log1p(Unary):
-    ufunc = "log1p"
+    kernel_ufunc = "log1p"
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [dy / (1 + node.inputs[0])]
@@ -93,7 +93,7 @@ def log1p(x: Any, name: str | None = None) -> Tensor:
 
 @register_op("Sin")
 class Sin(Unary):
-    ufunc = "sin"
+    kernel_ufunc = "sin"
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [dy * cos(node.inputs[0])]
@@ -106,7 +106,7 @@ def sin(x: Any, name: str | None = None) -> Tensor:
 
 @register_op("Cos")
 class Cos(Unary):
-    ufunc = "cos"
+    kernel_ufunc = "cos"
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [-dy * sin(node.inputs[0])]
@@ -119,7 +119,7 @@ def cos(x: Any, name: str | None = None) -> Tensor:
 
 @register_op("Tan")
 class Tan(Unary):
-    ufunc = "tan"
+    kernel_ufunc = "tan"
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         y = node.outputs[0]
@@ -133,7 +133,7 @@ def tan(x: Any, name: str | None = None) -> Tensor:
 
 @register_op("Asin")
 class Asin(Unary):
-    ufunc = "arcsin"
+    kernel_ufunc = "arcsin"
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         x = node.inputs[0]
@@ -147,7 +147,7 @@ def asin(x: Any, name: str | None = None) -> Tensor:
 
 @register_op("Acos")
 class Acos(Unary):
-    ufunc = "arccos"
+    kernel_ufunc = "arccos"
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         x = node.inputs[0]
@@ -161,7 +161,7 @@ def acos(x: Any, name: str | None = None) -> Tensor:
 
 @register_op("Atan")
 class Atan(Unary):
-    ufunc = "arctan"
+    kernel_ufunc = "arctan"
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         x = node.inputs[0]
@@ -175,7 +175,7 @@ def atan(x: Any, name: str | None = None) -> Tensor:
 
 @register_op("Atan2")
 class Atan2(Binary):
-    ufunc = "arctan2"
+    kernel_ufunc = "arctan2"
 
     def gradient(self, node: Operation, dz: Tensor) -> Gradients:
         y, x = node.inputs
@@ -190,7 +190,7 @@ def atan2(y: Any, x: Any, name: str | None = None) -> Tensor:
 
 @register_op("Sinh")
 class Sinh(Unary):
-    ufunc = "sinh"
+    kernel_ufunc = "sinh"
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [dy * cosh(node.inputs[0])]
@@ -203,7 +203,7 @@ def sinh(x: Any, name: str | None = None) -> Tensor:
 
 @register_op("Cosh")
 class Cosh(Unary):
-    ufunc = "cosh"
+    kernel_ufunc = "cosh"
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [dy * sinh(node.inputs[0])]
@@ -216,7 +216,7 @@ def cosh(x: Any, name: str | None = None) -> Tensor:
 
 @register_op("Tanh")
 class Tanh(Unary):
-    ufunc = "tanh"
+    kernel_ufunc = "tanh"
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [emit(TanhGrad(), node.outputs[0], dy)]
@@ -239,7 +239,7 @@ class TanhGrad(Binary):
 
 @register_op("Asinh")
 class Asinh(Unary):
-    ufunc = "arcsinh"
+    kernel_ufunc = "arcsinh"
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [dy / cosh(node.outputs[0])]
@@ -252,7 +252,7 @@ def asinh(x: Any, name: str | None = None) -> Tensor:
 
 @register_op("Acosh")
 class Acosh(Unary):
-    ufunc = "arccosh"
+    kernel_ufunc = "arccosh"
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [dy / sinh(node.outputs[0])]
@@ -265,7 +265,7 @@ def acosh(x: Any, name: str | None = None) -> Tensor:
 
 @register_op("Atanh")
 class Atanh(Unary):
-    ufunc = "arctanh"
+    kernel_ufunc = "arctanh"
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         x = node.inputs[0]

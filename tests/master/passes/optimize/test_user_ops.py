@@ -20,7 +20,7 @@ def define(request):
     return lambda kernel, **traits: define_op(request, kernel, **traits)
 
 
-@pytest.mark.parametrize("traits", [{}, {"stateful": True}, {"pure": False}])
+@pytest.mark.parametrize("traits", [{}, {"stateful": True}, {"is_pure": False}])
 def test_only_a_pure_op_is_merged_and_folded(run, define, x, traits):
     triple = define(lambda a: 3 * a, **traits)
     step = run(triple(x) + triple(x) + triple(gs.constant(VALUE)), {x: VALUE})
@@ -30,7 +30,7 @@ def test_only_a_pure_op_is_merged_and_folded(run, define, x, traits):
 
 @pytest.mark.parametrize("commutative", [False, True])
 def test_a_commutative_op_merges_whatever_the_order_of_its_inputs(run, define, x, commutative):
-    add, y = define(np.add, commutative=commutative), -x * 3
+    add, y = define(np.add, is_commutative=commutative), -x * 3
     step = run(add(x, y) * add(y, x), {x: VALUE})
     assert_array_equal(step.result, 4 * VALUE**2)
     assert step.count("Users") == (1 if commutative else 2)
@@ -100,7 +100,7 @@ def test_a_faulty_rule_is_an_error_that_names_the_node(run, define, x, rule):
 
 @pytest.mark.parametrize("ufunc", [None, "add"])
 def test_each_device_counts_for_itself_with_an_op_that_is_a_safe_ufunc(run, define, x, ufunc):
-    add = define(np.add, ufunc=ufunc)
+    add = define(np.add, kernel_ufunc=ufunc)
 
     def body(count, value):
         with gs.device("/cpu:1"):
