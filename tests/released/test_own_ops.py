@@ -8,6 +8,7 @@ import pytest
 import graphspan as gs
 from graphspan.graph.op import OPS
 from graphspan.ops.catalogue import load_all_ops
+from tests.support.user_ops import define_op
 
 FIRST_RELEASE = Path(__file__).parent / "80b4f77"
 
@@ -23,16 +24,10 @@ def test_a_new_op_takes_no_name_that_a_users_op_may_have():
 @pytest.mark.parametrize(
     "name", ["reduction", "ufunc", "elementwise", "pure", "composite", "commutative", "movable"]
 )
-def test_an_attribute_with_an_everyday_name_is_not_taken_for_a_trait(monkeypatch, name):
-    monkeypatch.setitem(OPS, "Running", None)
-    del OPS["Running"]
-    body = {
-        "__annotations__": {name: str, "axis": int},
-        "infer": lambda self, x: gs.Spec(x.dtype, x.shape),
-        "kernel": lambda self, xp, x: xp.cumsum(x, self.axis),
-    }
-    op = gs.register_op("Running")(type("Running", (gs.Op,), body))("sum", 0)
+def test_an_attribute_with_an_everyday_name_is_not_taken_for_a_trait(request, name):
+    fields = {name: str, "axis": int}
+    running = define_op(request, lambda x: np.cumsum(x, 0), "sum", 0, __annotations__=fields)
     x = gs.placeholder(gs.float64, [1024, 512])
     with gs.Session() as session:
-        result = session.run(gs.apply_op(op, x + 1) * 2, {x: np.zeros(x.shape.as_list())})
+        result = session.run(running(x + 1) * 2, {x: np.zeros(x.shape.as_list())})
     np.testing.assert_array_equal(result[:, 0], 2 * np.arange(1, 1025))

@@ -37,7 +37,7 @@ def import_user_ops(folder, request):
     return module
 
 
-def define_op(request, kernel, **traits):
+def define_op(request, kernel, *attributes, **traits):
     """Register an op of type "Users" for one test, and return the function that applies it."""
     members = {
         "infer": lambda op, x, *others: gs.Spec(x.dtype, x.shape),
@@ -46,4 +46,4 @@ def define_op(request, kernel, **traits):
     kind = gs.register_op("Users")(type("Users", (gs.Op,), members | traits))
     request.addfinalizer(lambda: OPS.pop("Users"))
     request.addfinalizer(codec._plain_op.cache_clear)
-    return functools.partial(gs.apply_op, kind())
+    return functools.partial(gs.apply_op, kind(*attributes))
