@@ -27,7 +27,7 @@ def test_a_new_op_takes_no_name_that_a_users_op_may_have():
 def test_an_attribute_with_an_everyday_name_is_not_taken_for_a_trait(request, name):
     fields = {name: str, "axis": int}
     running = define_op(request, lambda x: np.cumsum(x, 0), "sum", 0, __annotations__=fields)
-    x = gs.placeholder(gs.float64, [1024, 512])
-    with gs.Session() as session:
+    with gs.Graph().as_default(), gs.Session() as session:
+        x = gs.placeholder(gs.float64, [1024, 512])
         result = session.run(running(x + 1) * 2, {x: np.zeros(x.shape.as_list())})
     np.testing.assert_array_equal(result[:, 0], 2 * np.arange(1, 1025))
