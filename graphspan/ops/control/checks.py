@@ -1,7 +1,7 @@
 """Ops that fail a step when its values are wrong."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -92,132 +92,72 @@ def _assert_all(
         return Assert(reduce_all(holds), data if message is None else [message, *data], summarize)
 
 
-def assert_equal(
-    x: Any,
-    y: Any,
-    data: Any = None,
-    summarize: int | None = None,
-    message: Any = None,
-    name: str | None = None,
-) -> Operation:
-    """An `Assert` that `x == y` for every element."""
-    name = name or "assert_equal"
-    return _assert_all(logic.equal, "x == y", {"x": x, "y": y}, data, summarize, message, name)
+class _AssertComparison(Protocol):
+    def __call__(
+        self,
+        x: Any,
+        y: Any,
+        data: Any = None,
+        summarize: int | None = None,
+        message: Any = None,
+        name: str | None = None,
+    ) -> Operation: ...
 
 
-def assert_none_equal(
-    x: Any,
-    y: Any,
-    data: Any = None,
-    summarize: int | None = None,
-    message: Any = None,
-    name: str | None = None,
-) -> Operation:
-    """An `Assert` that `x != y` for every element."""
-    name = name or "assert_none_equal"
-    return _assert_all(logic.not_equal, "x != y", {"x": x, "y": y}, data, summarize, message, name)
+def _comparison(kind: str, compare: Callable[[Any, Any], Tensor], claim: str) -> _AssertComparison:
+    def check(
+        x: Any,
+        y: Any,
+        data: Any = None,
+        summarize: int | None = None,
+        message: Any = None,
+        name: str | None = None,
+    ) -> Operation:
+        return _assert_all(compare, claim, {"x": x, "y": y}, data, summarize, message, name or kind)
+
+    check.__name__ = check.__qualname__ = kind
+    check.__doc__ = f"An `Assert` that `{claim}` for every element."
+    return check
 
 
-def assert_less(
-    x: Any,
-    y: Any,
-    data: Any = None,
-    summarize: int | None = None,
-    message: Any = None,
-    name: str | None = None,
-) -> Operation:
-    """An `Assert` that `x < y` for every element."""
-    name = name or "assert_less"
-    return _assert_all(logic.less, "x < y", {"x": x, "y": y}, data, summarize, message, name)
+assert_equal = _comparison("assert_equal", logic.equal, "x == y")
+assert_none_equal = _comparison("assert_none_equal", logic.not_equal, "x != y")
+assert_less = _comparison("assert_less", logic.less, "x < y")
+assert_less_equal = _comparison("assert_less_equal", logic.less_equal, "x <= y")
+assert_greater = _comparison("assert_greater", logic.greater, "x > y")
+assert_greater_equal = _comparison("assert_greater_equal", logic.greater_equal, "x >= y")
 
 
-def assert_less_equal(
-    x: Any,
-    y: Any,
-    data: Any = None,
-    summarize: int | None = None,
-    message: Any = None,
-    name: str | None = None,
-) -> Operation:
-    """An `Assert` that `x <= y` for every element."""
-    name = name or "assert_less_equal"
-    return _assert_all(logic.less_equal, "x <= y", {"x": x, "y": y}, data, summarize, message, name)
+class _AssertSign(Protocol):
+    def __call__(
+        self,
+        x: Any,
+        data: Any = None,
+        summarize: int | None = None,
+        message: Any = None,
+        name: str | None = None,
+    ) -> Operation: ...
 
 
-def assert_greater(
-    x: Any,
-    y: Any,
-    data: Any = None,
-    summarize: int | None = None,
-    message: Any = None,
-    name: str | None = None,
-) -> Operation:
-    """An `Assert` that `x > y` for every element."""
-    name = name or "assert_greater"
-    return _assert_all(logic.greater, "x > y", {"x": x, "y": y}, data, summarize, message, name)
+def _sign(kind: str, compare: Callable[[Any, Any], Tensor], claim: str) -> _AssertSign:
+    def check(
+        x: Any,
+        data: Any = None,
+        summarize: int | None = None,
+        message: Any = None,
+        name: str | None = None,
+    ) -> Operation:
+        return _assert_all(compare, claim, {"x": x}, data, summarize, message, name or kind)
+
+    check.__name__ = check.__qualname__ = kind
+    check.__doc__ = f"An `Assert` that `{claim}` for every element."
+    return check
 
 
-def assert_greater_equal(
-    x: Any,
-    y: Any,
-    data: Any = None,
-    summarize: int | None = None,
-    message: Any = None,
-    name: str | None = None,
-) -> Operation:
-    """An `Assert` that `x >= y` for every element."""
-    name = name or "assert_greater_equal"
-    return _assert_all(
-        logic.greater_equal, "x >= y", {"x": x, "y": y}, data, summarize, message, name
-    )
-
-
-def assert_positive(
-    x: Any,
-    data: Any = None,
-    summarize: int | None = None,
-    message: Any = None,
-    name: str | None = None,
-) -> Operation:
-    """An `Assert` that `x > 0` for every element."""
-    name = name or "assert_positive"
-    return _assert_all(logic.greater, "x > 0", {"x": x}, data, summarize, message, name)
-
-
-def assert_non_negative(
-    x: Any,
-    data: Any = None,
-    summarize: int | None = None,
-    message: Any = None,
-    name: str | None = None,
-) -> Operation:
-    """An `Assert` that `x >= 0` for every element."""
-    name = name or "assert_non_negative"
-    return _assert_all(logic.greater_equal, "x >= 0", {"x": x}, data, summarize, message, name)
-
-
-def assert_negative(
-    x: Any,
-    data: Any = None,
-    summarize: int | None = None,
-    message: Any = None,
-    name: str | None = None,
-) -> Operation:
-    """An `Assert` that `x < 0` for every element."""
-    name = name or "assert_negative"
-    return _assert_all(logic.less, "x < 0", {"x": x}, data, summarize, message, name)
-
-
-def assert_non_positive(
-    x: Any,
-    data: Any = None,
-    summarize: int | None = None,
-    message: Any = None,
-    name: str | None = None,
-) -> Operation:
-    """An `Assert` that `x <= 0` for every element."""
-    name = name or "assert_non_positive"
-    return _assert_all(logic.less_equal, "x <= 0", {"x": x}, data, summarize, message, name)
+assert_positive = _sign("assert_positive", logic.greater, "x > 0")
+assert_non_negative = _sign("assert_non_negative", logic.greater_equal, "x >= 0")
+assert_negative = _sign("assert_negative", logic.less, "x < 0")
+assert_non_positive = _sign("assert_non_positive", logic.less_equal, "x <= 0")
 
 
 def assert_near(
