@@ -75,22 +75,18 @@ def dense(
         return parts.finish(matmul(x, kernel), int(units))
 
 
-def _convolution(
-    function: Callable[..., Tensor],
-    rank: int,
-    inputs: Any,
-    window: tuple[int, Any, Any, str, str, Any],
-    parts: _Parts,
-) -> Tensor:
-    filters, kernel_size, strides, padding, data_format, dilations = window
-    last = data_format == "channels_last"
-    padding, data_format = window_options(rank, padding, data_format)
-    x = convert_to_tensor(inputs, name="inputs")
-    check_rank(x.spec.shape, rank + 2, "the input")
-    size = spatial_ints(kernel_size, rank, last, "kernel_size")
-    kernel = parts.make_kernel([*size, known_length(x, -1 if last else 1), int(filters)], x)
-    y = function(x, kernel, strides, padding, data_format=data_format, dilations=dilations)
-    return parts.finish(y, int(filters), last)
+def _convolution(function: Callable[..., Tensor], rank: int, given: Mapping[str, Any]) -> Tensor:
+    """The layer around `function`, from its own function's arguments by name."""
+    parts, last = _Parts(given), given["data_format"] == "channels_last"
+    padding, layout = window_options(rank, given["padding"], given["data_format"])
+    filters, dilations = int(given["filters"]), given["dilation_rate"]
+    with layer_scope(given["name"], f"conv{rank}d", given["reuse"], given["inputs"]):
+        x = convert_to_tensor(given["inputs"], name="inputs")
+        check_rank(x.spec.shape, rank + 2, "the input")
+        size = spatial_ints(given["kernel_size"], rank, last, "kernel_size")
+        kernel = parts.make_kernel([*size, known_length(x, -1 if last else 1), filters], x)
+        y = function(x, kernel, given["strides"], padding, data_format=layout, dilations=dilations)
+        return parts.finish(y, filters, last)
 
 
 def conv1d(
@@ -115,10 +111,7 @@ def conv1d(
     reuse: Any = None,
 ) -> Tensor:
     """As `dense`, with `nn.conv1d` to `filters` channels in place of the product."""
-    parts = _Parts(locals())
-    window = filters, kernel_size, strides, padding, data_format, dilation_rate
-    with layer_scope(name, "conv1d", reuse, inputs):
-        return _convolution(nn.conv1d, 1, inputs, window, parts)
+    return _convolution(nn.conv1d, 1, locals())
 
 
 def conv2d(
@@ -143,10 +136,7 @@ def conv2d(
     reuse: Any = None,
 ) -> Tensor:
     """As `dense`, with `nn.conv2d` to `filters` channels in place of the product."""
-    parts = _Parts(locals())
-    window = filters, kernel_size, strides, padding, data_format, dilation_rate
-    with layer_scope(name, "conv2d", reuse, inputs):
-        return _convolution(nn.conv2d, 2, inputs, window, parts)
+    return _convolution(nn.conv2d, 2, locals())
 
 
 def conv2d_transpose(

@@ -152,12 +152,7 @@ class TensorShape:
 
     def num_elements(self) -> int | None:
         """The product of the dimensions, or None if any is unknown."""
-        if self._dims is None:
-            return None
-        total = Dimension(1)
-        for dim in self._dims:
-            total *= dim
-        return total.value
+        return math.prod(map(int, self)) if self.is_fully_defined() else None
 
     def is_compatible_with(self, other: Any) -> bool:
         """Whether some tensor could have both shapes."""

@@ -9,6 +9,7 @@ from graphspan.graph.op import Array, ArrayModule, Op, register_op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types.spec import Shape, Spec, format_shape
 from graphspan.ops.array import shapes
+from graphspan.ops.array.slicing import Embed
 from graphspan.ops.base.arguments import (
     Gradients,
     Ints,
@@ -68,13 +69,10 @@ def _interleave(counts: Ints, dims: Ints) -> Ints:
 
 
 @register_op("_TileGrad")
-class TileGrad(Op):
+class TileGrad(Embed):
     multiples: Ints | None
 
     host_inputs = (1, 2)
-
-    def infer(self, dy: Spec, shape: Spec, multiples: Spec | None = None) -> Spec:
-        return Spec(dy.dtype, static_ints(None, shape, "shape"))
 
     def kernel(self, xp: ArrayModule, dy: Array, shape: Array, multiples: Array = None) -> Array:
         counts = read_ints(self.multiples, multiples, "multiples")

@@ -139,6 +139,12 @@ def shape_of(x: Tensor) -> Ints | Tensor:
     return shape(x) if known is None else known
 
 
+def lengths_of(x: Tensor, rank: int) -> list[Any]:
+    """The length of each of `rank` axes: an integer where it is known, and otherwise a tensor."""
+    measured, known = shape(x), x.spec.shape or (None,) * rank
+    return [measured[axis] if dim is None else dim for axis, dim in enumerate(known)]
+
+
 @register_op("Reshape")
 class Reshape(Reshaper):
     """Not constant-time: it has to copy an input that is not contiguous."""

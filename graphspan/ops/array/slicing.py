@@ -114,7 +114,7 @@ def _sliced_shape(shape: tuple[int | None, ...], key: Index) -> Shape:
 
 
 class Embed(Op):
-    """The gradient of taking a part: zeros of the whole shape, with the part's gradient in it."""
+    """A gradient that spreads `dy` over the whole shape of the input, which is its second input."""
 
     def infer(self, dy: Spec, shape: Spec, *position: Spec) -> Spec:
         return Spec(dy.dtype, static_ints(None, shape, "shape"))

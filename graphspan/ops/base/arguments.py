@@ -16,7 +16,7 @@ from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Shape, Spec, format_shape
 from graphspan.graph.types.tensor_shape import Dimension, TensorShape
-from graphspan.ops.base.core import convert_alike, convert_to_tensor, emit, is_tensor
+from graphspan.ops.base.core import add_node, convert_alike, convert_to_tensor, emit, is_tensor
 from graphspan.ops.base.rules import INDEX, check_kind, unknown_dims
 
 Ints = tuple[int, ...]
@@ -29,6 +29,12 @@ def apply(op: Op, name: str | None, default_name: str | None = None, /, **operan
     """Add a node whose operands share a dtype, and return its output."""
     with name_scope(name, default_name or op.type, operands.values()) as scope:
         return emit(op, *convert_alike(**operands), name=scope)
+
+
+def apply_for_all(op: Op, name: str | None, /, **operands: Any) -> list[Tensor]:
+    """`apply`, for an op that may have several outputs."""
+    with name_scope(name, op.type, operands.values()) as scope:
+        return list(add_node(op, convert_alike(**operands), scope).outputs)
 
 
 def convert_all(values: Any, name: str) -> list[Tensor]:

@@ -2,12 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Op, register_op
 from graphspan.graph.tensor import Tensor
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Spec
-from graphspan.ops.base.core import add_node, convert_to_tensor
+from graphspan.ops.base.arguments import apply_for_all
 from graphspan.ops.base.rules import INDEX, check_kind, check_rank
 
 
@@ -36,6 +35,4 @@ class Unique(NamedTuple):
 
 def unique(x: Any, out_idx: Any = dtypes.int32, name: str | None = None) -> Unique:
     """The distinct elements of a vector as they first appear, and where each element is in them."""
-    with name_scope(name, "Unique", [x]) as scope:
-        op = UniqueOp(dtypes.as_dtype(out_idx))
-        return Unique(*add_node(op, [convert_to_tensor(x, name="x")], scope).outputs)
+    return Unique(*apply_for_all(UniqueOp(dtypes.as_dtype(out_idx)), name, x=x))

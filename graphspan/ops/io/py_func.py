@@ -129,12 +129,4 @@ def py_func(
     return list(node.outputs) if several else node.outputs[0]
 
 
-def numpy_function(
-    func: Callable[..., Any],
-    inp: Sequence[Any],
-    Tout: Any,
-    stateful: bool = True,
-    name: str | None = None,
-) -> Any:
-    """The same as `py_func`, under its name in TensorFlow 2."""
-    return py_func(func, inp, Tout, stateful, name)
+numpy_function = py_func  # Its name in TensorFlow 2.

@@ -10,8 +10,7 @@ from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types.spec import Shape
 from graphspan.ops.array.joining import concat
 from graphspan.ops.array.shapes import shape
-from graphspan.ops.base.arguments import Gradients, apply
-from graphspan.ops.base.core import add_node, convert_to_tensor
+from graphspan.ops.base.arguments import Gradients, apply, apply_for_all
 from graphspan.ops.linalg.lapack import Matrices, MatrixOp, check_finite, square_side, which_matrix
 from graphspan.ops.linalg.matmul import matmul
 from graphspan.ops.linalg.matrices import band_part, matrix_diag, matrix_diag_part, matrix_transpose
@@ -20,11 +19,6 @@ from graphspan.ops.math.elementwise.arithmetic import multiply
 from graphspan.ops.math.elementwise.no_nan import div_no_nan
 from graphspan.ops.math.elementwise.transcendental import log
 from graphspan.ops.math.reductions import reduce_sum
-
-
-def _factors(op: MatrixOp, matrix: Any, name: str | None) -> list[Tensor]:
-    with name_scope(name, op.type, [matrix]) as scope:
-        return list(add_node(op, [convert_to_tensor(matrix, name="input")], scope).outputs)
 
 
 def _shorter_side(a: Matrices) -> int | None:
@@ -127,7 +121,7 @@ def qr(input: Any, full_matrices: bool = False, name: str | None = None) -> Qr:
 
     With `full_matrices`, `q` is square.
     """
-    return Qr(*_factors(QrOp(bool(full_matrices)), input, name))
+    return Qr(*apply_for_all(QrOp(bool(full_matrices)), name, input=input))
 
 
 @register_op("Svd")
@@ -168,7 +162,7 @@ def svd(
 
     `s` falls. Unlike in NumPy, it comes first and `v` is not transposed.
     """
-    factors = _factors(Svd(bool(full_matrices), bool(compute_uv)), tensor, name)
+    factors = apply_for_all(Svd(bool(full_matrices), bool(compute_uv)), name, input=tensor)
     return tuple(factors) if compute_uv else factors[0]
 
 
@@ -198,7 +192,7 @@ def eigh(tensor: Any, name: str | None = None) -> tuple[Tensor, Tensor]:
 
     Only the lower triangle is read.
     """
-    values, vectors = _factors(Eigh(True), tensor, name)
+    values, vectors = apply_for_all(Eigh(True), name, input=tensor)
     return values, vectors
 
 

@@ -200,8 +200,7 @@ def _as_matrix(x: Tensor, summed: Ints, summed_first: bool) -> tuple[Tensor, lis
     """Return `x` with its summed and its free axes each merged into one, and the free lengths."""
     dims: list[Any] = list(x.spec.shape or ())
     if all_known(x.spec.shape) is None:
-        measured = shapes.shape(x)
-        dims = [measured[axis] if dim is None else dim for axis, dim in enumerate(dims)]
+        dims = shapes.lengths_of(x, len(dims))
     free = tuple(axis for axis in range(len(dims)) if axis not in summed)
     groups = (summed, free) if summed_first else (free, summed)
     perm = groups[0] + groups[1]

@@ -12,8 +12,8 @@ from graphspan.graph.types.spec import Shape, compatible, format_shape
 from graphspan.ops.array import shapes
 from graphspan.ops.array.broadcast import unbroadcast
 from graphspan.ops.array.casting import cast
-from graphspan.ops.base.arguments import Gradients, apply
-from graphspan.ops.base.core import add_node, convert_alike, convert_to_tensor, emit
+from graphspan.ops.base.arguments import Gradients, apply, apply_for_all
+from graphspan.ops.base.core import convert_alike, convert_to_tensor, emit
 from graphspan.ops.base.rules import broadcast_shape
 from graphspan.ops.linalg.lapack import Matrices, MatrixOp, check_finite, square_side, which_matrix
 from graphspan.ops.linalg.matmul import batch_shape, matmul
@@ -245,6 +245,4 @@ class LogMatrixDeterminant(NamedTuple):
 
 def slogdet(input: Any, name: str | None = None) -> LogMatrixDeterminant:
     """The sign of the determinant, and the logarithm of its size, which does not overflow."""
-    with name_scope(name, "LogMatrixDeterminant", [input]) as scope:
-        x = convert_to_tensor(input, name="input")
-        return LogMatrixDeterminant(*add_node(LogDeterminant(), [x], scope).outputs)
+    return LogMatrixDeterminant(*apply_for_all(LogDeterminant(), name, input=input))

@@ -62,8 +62,8 @@ class Attention(Composite):
         self, query: Tensor, key: Tensor, value: Tensor, offset: Tensor, mask: Tensor | None = None
     ) -> Tensor:
         q = widen(query)
-        batch, heads, queries, depth = _lengths(q)
-        _, groups, keys, value_depth = _lengths(value)
+        batch, heads, queries, depth = shapes.lengths_of(q, 4)
+        _, groups, keys, value_depth = shapes.lengths_of(value, 4)
         q *= rsqrt(cast(depth, q.dtype)) if self.scale is None else self.scale
         # The heads that share their keys are rows of one product.
         grouped = [batch, groups, heads // groups * queries]
@@ -157,12 +157,6 @@ class Attention(Composite):
 
 def _cut(length: int, step: int) -> list[slice]:
     return [slice(start, min(start + step, length)) for start in range(0, length, step)]
-
-
-def _lengths(x: Tensor) -> list[Any]:
-    """The four lengths: integers where they are known, and otherwise tensors."""
-    static, dynamic = x.spec.shape or (None,) * 4, shapes.shape(x)
-    return [dynamic[axis] if length is None else length for axis, length in enumerate(static)]
 
 
 @functools.lru_cache(maxsize=256)

@@ -44,6 +44,8 @@ class _BuiltInOptimizer(Optimizer):
         self._op = op
         # The first value of each slot, by name, in the order in which the op takes them.
         self._slot_values: dict[str, float] = {}
+        # What the variables of a slot are named after, if not the optimizer.
+        self._slot_names: dict[str, str | None] = {}
         self._hyperparameters = hyperparameters
         self._prepared: dict[str, Any] = {}
 
@@ -53,7 +55,7 @@ class _BuiltInOptimizer(Optimizer):
     def _create_slots(self, var_list: list[Variable]) -> None:
         for var in var_list:
             for slot, value in self._slot_values.items():
-                self._filled_slot(var, value, slot, self._name)
+                self._filled_slot(var, value, slot, self._slot_names.get(slot) or self._name)
 
     def _state(self, var: Variable) -> list[Variable]:
         """The inputs of the op between the variable and the hyperparameters."""
@@ -275,8 +277,3 @@ class FtrlOptimizer(_BuiltInOptimizer):
         )
         self._slot_values = {"accum": initial_accumulator_value, "linear": 0}
         self._slot_names = {"accum": accum_name, "linear": linear_name}
-
-    def _create_slots(self, var_list: list[Variable]) -> None:
-        for var in var_list:
-            for slot, value in self._slot_values.items():
-                self._filled_slot(var, value, slot, self._slot_names[slot] or self._name)

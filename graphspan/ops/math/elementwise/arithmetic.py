@@ -49,9 +49,7 @@ class AddN(Op):
     certain_shape = True
 
     def infer(self, *terms: Spec) -> Spec:
-        shape = terms[0].shape
-        for term in terms:
-            shape = merge_shapes(shape, term.shape)
+        shape = functools.reduce(merge_shapes, [term.shape for term in terms])
         return Spec(common_dtype(NUMBER, *terms), shape)
 
     def result_shape(self, *terms: Array) -> Ints:

@@ -1,5 +1,6 @@
 """The base classes of ops that compute each element of the result on its own."""
 
+import functools
 import itertools
 import math
 from typing import Any, ClassVar
@@ -33,9 +34,7 @@ class Elementwise(Op):
 
     def infer(self, *inputs: Any, **unused: Any) -> Spec:
         dtype = common_dtype(self.kinds, *inputs)
-        shape = inputs[0].shape
-        for other in inputs[1:]:
-            shape = broadcast_shape(shape, other.shape)
+        shape = functools.reduce(broadcast_shape, [x.shape for x in inputs])
         return with_value(self, Spec(self.result_dtype or dtype, shape), read=inputs)
 
     def bind(self, context: KernelContext) -> Kernel:

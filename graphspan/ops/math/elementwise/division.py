@@ -41,9 +41,7 @@ def truediv(x: Any, y: Any, name: str | None = None) -> Tensor:
         return emit(RealDiv(), x, y, name=scope)
 
 
-def divide(x: Any, y: Any, name: str | None = None) -> Tensor:
-    """The same as `truediv`."""
-    return truediv(x, y, name)
+divide = truediv
 
 
 def div(x: Any, y: Any, name: str | None = None) -> Tensor:

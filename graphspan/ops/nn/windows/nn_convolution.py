@@ -153,10 +153,9 @@ def depthwise_conv2d(
     with name_scope(name, "depthwise", [input, filter]) as scope:
         x, filters = convert_alike(input=input, filter=filter)
         check_rank(filters.spec.shape, 4, "the filters")
-        measured, known = shapes.shape(filters), filters.spec.shape or (None,) * 4
-        dims = [measured[axis] if dim is None else dim for axis, dim in enumerate(known)]
+        dims = shapes.lengths_of(filters, 4)
         grouped = shapes.reshape(filters, [*dims[:2], 1, dims[2] * dims[3]])
-        function = functools.partial(convolve, groups=known[2])
+        function = functools.partial(convolve, groups=filters.shape[2].value)
         return _apply(function, 2, (x, grouped), window, scope, "depthwise")
 
 

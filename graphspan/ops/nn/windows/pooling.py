@@ -12,7 +12,8 @@ from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Shape, Spec
 from graphspan.ops.array import shapes
 from graphspan.ops.array.casting import widened
-from graphspan.ops.base.arguments import Gradients, Ints, apply, read_ints, static_ints
+from graphspan.ops.array.slicing import Embed
+from graphspan.ops.base.arguments import Gradients, Ints, apply, read_ints
 from graphspan.ops.base.core import emit
 from graphspan.ops.base.rules import FLOAT, NUMBER, check_kind
 from graphspan.ops.nn.windows.geometry import Axis, Slices, Windowed, geometry, positive_ints, taps
@@ -161,14 +162,8 @@ class AvgPool(Averaging):
 
 
 @register_op("AvgPoolGrad")
-class AvgPoolGrad(Averaging):
+class AvgPoolGrad(Averaging, Embed):
     host_inputs = (1,)
-
-    def infer(self, dy: Spec, shape: Spec) -> Spec:
-        return Spec(dy.dtype, static_ints(None, shape, "shape"))
-
-    def work(self, dy: Array, shape: Array) -> int:
-        return math.prod(read_ints(None, shape, "shape"))
 
     def kernel(self, xp: ArrayModule, dy: Array, shape: Array) -> Array:
         dims, share = read_ints(None, shape, "shape"), widened(dy)
