@@ -33,11 +33,13 @@ class Elementwise(Op):
     certain_shape = True
 
     def infer(self, *inputs: Any, **unused: Any) -> Spec:
+        """Check the dtypes against `kinds`, and broadcast the shapes."""
         dtype = common_dtype(self.kinds, *inputs)
         shape = functools.reduce(broadcast_shape, [x.shape for x in inputs])
         return with_value(self, Spec(self.result_dtype or dtype, shape), read=inputs)
 
     def bind(self, context: KernelContext) -> Kernel:
+        """The array module's `kernel_ufunc` if there is one, or else the kernel."""
         return (
             getattr(context.xp, self.kernel_ufunc) if self.kernel_ufunc else super().bind(context)
         )
