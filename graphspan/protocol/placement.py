@@ -1,7 +1,7 @@
 """What travels for automatic placement and for predictions."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 Dims = tuple[int, ...]
 # The shape of each of a step's feeds, in the order of its signature; None where it is not known.
@@ -36,11 +36,21 @@ class VariableLocation(NamedTuple):
     planned_ns: int
 
 
-class Profile(NamedTuple):
-    """What placement takes from a cost model."""
+class NodeProfile(NamedTuple):
+    """One node, as it was measured on one device. A shape is None if it was not seen."""
 
-    # (name, device, seconds, input shapes, output shapes); a shape is None if it was not seen.
-    nodes: tuple[tuple[str, str, float, FeedShapes, FeedShapes], ...] = ()
+    name: str
+    device: str
+    seconds: float
+    inputs: FeedShapes
+    outputs: FeedShapes
+    output_bytes: tuple[int, ...]
+
+
+class Profile(NamedTuple):
+    """What placement and Recv scheduling take from a cost model."""
+
+    nodes: Sequence[NodeProfile] = ()
     # (source device, target device, latency in seconds, bytes per second)
     links: tuple[tuple[str, str, float, float], ...] = ()
 
@@ -56,22 +66,43 @@ class Goal(NamedTuple):
     memory_limit: int = 0
 
 
-class Forecast(NamedTuple):
-    """What the simulator says of a step."""
+class PlannedTransfer(NamedTuple):
+    """A tensor that goes between two devices. `wire_bytes` is None if its shape is not known."""
 
-    step_s: float
-    interval_s: float
-    # (device, busy seconds, bytes of weights, bytes at the peak, limit or None)
-    devices: tuple[tuple[str, float, int, int, int | None], ...]
-    # Whether most of the time is from a cost model.
-    measured: bool
-    # The names of the nodes whose shapes had to be assumed.
-    assumed: tuple[str, ...]
+    name: str
+    source: str
+    target: str
+    wire_bytes: int | None
+
+
+class DeviceLoad(NamedTuple):
+    """What one step asks of one device.
+
+    weight_bytes: the variables and constants that it holds between steps.
+    peak_bytes: those and the step's live tensors, at the worst moment.
+    memory_limit: its own, or that of its task, which all the task's CPU devices share.
+    """
+
+    device: str
+    busy_s: float
+    weight_bytes: int
+    peak_bytes: int
+    memory_limit: int | None
+
+
+class Prediction(NamedTuple):
+    """What the simulator says of a step. See `Plan`."""
+
+    step_s: float = 0.0
+    interval_s: float = 0.0
+    devices: Sequence[DeviceLoad] = ()
+    measured: bool = False
+    assumed: tuple[str, ...] = ()
 
 
 class Preview(NamedTuple):
     """How the master would run a step."""
 
-    nodes: Sequence[Any]  # (id, device, reason) of each needed node
-    transfers: Sequence[Any]  # The fields of each `PlannedTransfer`.
-    forecast: Forecast
+    nodes: Sequence[tuple[int, str, str]]  # (id, device, reason) of each needed node
+    transfers: Sequence[PlannedTransfer]
+    prediction: Prediction

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from graphspan.graph.device_spec import DeviceSpec
 from graphspan.graph.node import Ref
-from graphspan.protocol.placement import Goal
+from graphspan.protocol.placement import Goal, Profile
 
 
 class Optimizations(NamedTuple):
@@ -38,17 +38,6 @@ class SessionSettings(NamedTuple):
     jit_level: int = 0
 
 
-class MeasuredCosts(NamedTuple):
-    """What Recv scheduling takes from a cost model."""
-
-    # (name, seconds)
-    nodes: tuple[tuple[str, float], ...] = ()
-    # (name, output, bytes)
-    tensors: tuple[tuple[str, int, int], ...] = ()
-    # (source device, target device, bytes per second)
-    links: tuple[tuple[str, str, float], ...] = ()
-
-
 class Signature(NamedTuple):
     """One signature. `targets` are nodes that run for their effect. No fetch is also fed."""
 
@@ -62,7 +51,7 @@ class PlanKey(NamedTuple):
 
     signature: Signature
     traced: bool
-    costs: MeasuredCosts
+    costs: Profile
 
 
 def task_name(job: str, index: int) -> str:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from graphspan.protocol.placement import PlannedTransfer, Prediction
+
 
 class NodePlacement(NamedTuple):
     """One node of a `Plan`. `requested` is empty if it asked for no device."""
@@ -17,40 +19,6 @@ class NodePlacement(NamedTuple):
     def __str__(self) -> str:
         asked = self.requested or "any device"
         return f"{self.name}: ({self.op}): {self.device}  [asked for {asked}; {self.reason}]"
-
-
-class PlannedTransfer(NamedTuple):
-    """A tensor that goes between two devices. `wire_bytes` is None if its shape is not known."""
-
-    name: str
-    source: str
-    target: str
-    wire_bytes: int | None
-
-
-class DeviceLoad(NamedTuple):
-    """What one step asks of one device.
-
-    weight_bytes: the variables and constants that it holds between steps.
-    peak_bytes: those and the step's live tensors, at the worst moment.
-    memory_limit: its own, or that of its task, which all the task's CPU devices share.
-    """
-
-    device: str
-    busy_s: float
-    weight_bytes: int
-    peak_bytes: int
-    memory_limit: int | None
-
-
-class Prediction(NamedTuple):
-    """What the simulator says of a step. See `Plan`."""
-
-    step_s: float = 0.0
-    interval_s: float = 0.0
-    devices: tuple[DeviceLoad, ...] = ()
-    measured: bool = False
-    assumed: tuple[str, ...] = ()
 
 
 _NO_PREDICTION = Prediction()

@@ -22,22 +22,21 @@ from graphspan.ops.io.py_func import PythonCall
 from graphspan.ops.state.variable_ops import VariableOp
 from graphspan.placement.model.hardware import NETWORK, Kind
 from graphspan.protocol.partition import Hold, Partition, Recv, Send
-from graphspan.protocol.settings import MeasuredCosts, task_of
+from graphspan.protocol.placement import Profile
+from graphspan.protocol.settings import task_of
 
 LARGE_BYTES = 1 << 20
 _UNKNOWN_DIMENSION = 1024
 _STRUCTURE = (If, While, Merge, Exit, LoopVariable, VariableOp)
 
 
-def schedule_recvs(
-    nodes: Sequence[Node], costs: MeasuredCosts, new_ids: Iterator[int]
-) -> list[Node]:
+def schedule_recvs(nodes: Sequence[Node], costs: Profile, new_ids: Iterator[int]) -> list[Node]:
     """Return the placed nodes, with a Hold on each large tensor that goes to another task.
 
     What `costs` lacks is estimated from static shapes.
     """
-    measured_s = dict(costs.nodes)
-    rates = {(source, target): rate for source, target, rate in costs.links}
+    measured_s = {node.name: node.seconds for node in costs.nodes}
+    rates = {(source, target): rate for source, target, _, rate in costs.links}
     nodes, holds = _add_holds(nodes, costs, new_ids)
     if not holds:
         return nodes
@@ -110,10 +109,15 @@ class _Receiver:
 
 
 def _add_holds(
-    nodes: Sequence[Node], costs: MeasuredCosts, new_ids: Iterator[int]
+    nodes: Sequence[Node], costs: Profile, new_ids: Iterator[int]
 ) -> tuple[list[Node], dict[int, tuple[str, int]]]:
     """Return the nodes with the Holds among them, and each Hold's target device and bytes."""
-    measured = {(name, output): nbytes for name, output, nbytes in costs.tensors}
+    measured = {
+        (node.name, output): nbytes
+        for node in costs.nodes
+        for output, nbytes in enumerate(node.output_bytes)
+        if nbytes  # Not a node that did not run.
+    }
 
     def size_of(source: Node, output: int) -> int:
         return measured.get((source.name, output), _guess_bytes(source.outputs[output]))

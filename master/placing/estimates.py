@@ -18,7 +18,14 @@ from graphspan.placement.model.work import Described, describe
 from graphspan.placement.rules.devices import DeviceSet
 from graphspan.protocol.messages import node_error
 from graphspan.protocol.partition import Feed
-from graphspan.protocol.placement import FeedShapes, Forecast, Goal, Profile, TaskTraits
+from graphspan.protocol.placement import (
+    DeviceLoad,
+    FeedShapes,
+    Goal,
+    Prediction,
+    Profile,
+    TaskTraits,
+)
 from graphspan.protocol.settings import SessionSettings, Signature, task_of
 
 
@@ -145,14 +152,14 @@ class Estimator:
         return bounds
 
 
-def forecast(estimate: Estimate, resident: Resident) -> Forecast:
+def predict(estimate: Estimate, resident: Resident) -> Prediction:
     """Simulate a step whose nodes were placed, and given in the order in which they run."""
     (work, nodes, measured), hardware, shapes = estimate
     where, order = [hardware.index[node.device] for node in nodes], range(len(nodes))
     run = simulate(work, hardware, where, order)
     used = usage(work, hardware, where, order, run.starts, resident, by_device=True)
     devices = tuple(
-        (
+        DeviceLoad(
             hardware.names[device],
             run.busy_s[device],
             used[device].weight_bytes,
@@ -161,7 +168,7 @@ def forecast(estimate: Estimate, resident: Resident) -> Forecast:
         )
         for device in sorted(set(where))
     )
-    return Forecast(run.step_s, run.interval_s, devices, measured, tuple(shapes.assumed))
+    return Prediction(run.step_s, run.interval_s, devices, measured, tuple(shapes.assumed))
 
 
 def pausing(nodes: Sequence[Node]) -> set[int]:

@@ -12,7 +12,7 @@ from graphspan.master.passes.prune import new_node_ids, prune
 from graphspan.master.passes.reads import add_reads
 from graphspan.master.passes.schedule import mark_requests, schedule_recvs
 from graphspan.master.placing.automatic import AutoPlacer, Placed
-from graphspan.master.placing.estimates import Estimator, ShapedSignature, fed_shapes, forecast
+from graphspan.master.placing.estimates import Estimator, ShapedSignature, fed_shapes, predict
 from graphspan.master.placing.locations import VariableLocator
 from graphspan.master.placing.ordinary import OrdinaryPlacer
 from graphspan.master.placing.purpose import placeholders
@@ -25,9 +25,9 @@ from graphspan.placement.rules.devices import DeviceSet
 from graphspan.placement.rules.placer import Choice
 from graphspan.protocol.partition import Fetch, Partition
 from graphspan.protocol.placement import FeedShapes, Preview, Profile
-from graphspan.protocol.settings import MeasuredCosts, SessionSettings, Signature
+from graphspan.protocol.settings import SessionSettings, Signature
 
-_NOT_MEASURED = MeasuredCosts()
+_NOT_MEASURED = Profile()
 
 
 class Planner:
@@ -72,7 +72,7 @@ class Planner:
     def plan(
         self,
         signature: Signature,
-        costs: MeasuredCosts = _NOT_MEASURED,
+        costs: Profile = _NOT_MEASURED,
         feed_shapes: FeedShapes = (),
     ) -> dict[str, Route]:
         """Prune, place, optimise, schedule and partition."""
@@ -98,7 +98,7 @@ class Planner:
         self._locator.leave(self)
 
     def _partitions(
-        self, needed: list[Node], placed: Placed, costs: MeasuredCosts, new_ids: Iterator[int]
+        self, needed: list[Node], placed: Placed, costs: Profile, new_ids: Iterator[int]
     ) -> tuple[Blocks, list[Partition]]:
         settings = self._settings
         nodes = decompose(add_reads(_with_devices(needed, placed.choices), new_ids), new_ids)
@@ -138,7 +138,7 @@ class Planner:
         return Preview(
             node_rows(needed, placed.choices, feeds, automatic is not None),
             list(transfer_rows(partitions, estimate.shapes)),
-            forecast(estimate, resident),
+            predict(estimate, resident),
         )
 
 

@@ -7,6 +7,7 @@ from graphspan.placement.model.shapes import Shapes
 from graphspan.placement.model.work import is_copied
 from graphspan.placement.rules.placer import Choice
 from graphspan.protocol.partition import Feed, Partition, Recv, Send, carried_name
+from graphspan.protocol.placement import PlannedTransfer
 
 
 def node_rows(
@@ -27,10 +28,8 @@ def node_rows(
     return [(node_id, *rows[node_id]) for node_id in sorted(rows)]
 
 
-def transfer_rows(
-    partitions: Sequence[Partition], shapes: Shapes
-) -> Iterator[tuple[str, str, str, int | None]]:
-    """The fields of a `PlannedTransfer` for each tensor that goes between devices."""
+def transfer_rows(partitions: Sequence[Partition], shapes: Shapes) -> Iterator[PlannedTransfer]:
+    """One for each tensor that goes between devices."""
     nodes = [node for partition in partitions for node in partition.nodes]
     sent = {n.op.edge: n.inputs[0] for n in nodes if isinstance(n.op, Send) and n.inputs}
     for node in nodes:
@@ -38,4 +37,4 @@ def transfer_rows(
             ref = sent[node.op.edge]
             size = None if ref in shapes.guessed else shapes.specs[ref].size
             nbytes = None if size is None else size * node.outputs[0].dtype.size
-            yield carried_name(node), node.op.source, node.device, nbytes
+            yield PlannedTransfer(carried_name(node), node.op.source, node.device, nbytes)

@@ -13,7 +13,7 @@ from graphspan.ops.base.core import NoOp
 from graphspan.ops.control.control_flow import Exit, LoopVariable, Merge
 from graphspan.ops.state.variable_ops import VariableOp
 from graphspan.placement.model.hardware import Hardware, Kind, MeasuredLink
-from graphspan.protocol.placement import FeedShapes, Profile
+from graphspan.protocol.placement import FeedShapes, NodeProfile, Profile
 
 _NO_KERNEL = (VariableOp, NoOp, Merge, LoopVariable, Exit)
 _FREE = Cost(0, 0)
@@ -23,24 +23,17 @@ _SMALL_TRANSFER = 8192
 _NOISE = 1.25
 
 
-class _Measurement(NamedTuple):
-    device: str
-    seconds: float
-    inputs: FeedShapes
-    outputs: FeedShapes
-
-
 class Measured:
     """What a profile says of the nodes of one graph, which it knows by name."""
 
     def __init__(self, profile: Profile, nodes: Sequence[Node]) -> None:
         self._profile = profile
         self._nodes = nodes
-        self._by_name: dict[str, list[_Measurement]] = {}
-        for name, *fields in profile.nodes:
-            self._by_name.setdefault(name, []).append(_Measurement(*fields))  # type: ignore[arg-type]
+        self._by_name: dict[str, list[NodeProfile]] = {}
+        for found in profile.nodes:
+            self._by_name.setdefault(found.name, []).append(found)
 
-    def of(self, node: Node) -> Sequence[_Measurement]:
+    def of(self, node: Node) -> Sequence[NodeProfile]:
         """One for each device on which the node was measured."""
         return self._by_name.get(node.name, ())
 
@@ -58,7 +51,7 @@ class Measured:
     def links(self) -> dict[tuple[str, str], MeasuredLink]:
         """The links, less what their transfers were too small or too large to show."""
         received = collections.defaultdict(list)
-        for name, device, _, _, outputs in self._profile.nodes:
+        for name, device, _, _, outputs, _ in self._profile.nodes:
             if name.rpartition("/")[2].startswith("_recv_"):
                 received[device].append(math.prod(outputs[0] or ()) if outputs else 0)
         links = {}

@@ -7,7 +7,7 @@ from typing import Any
 
 from graphspan.graph.tensor import TensorLike
 from graphspan.graph.types.tensor_shape import as_shape
-from graphspan.protocol.placement import Dims, Goal, Profile
+from graphspan.protocol.placement import Dims, Goal, NodeProfile, Profile
 from graphspan.session.options.fields import Options, count, one_of, option
 from graphspan.tracing.cost_model import CostModel, OutputInfo
 
@@ -79,12 +79,13 @@ def profile_of(model: CostModel | None) -> Profile:
     shapes = {node.id: tuple(map(_dims, node.output_info)) for node in model.node}
     by_port = {(source, port): s for source, own in shapes.items() for port, s in enumerate(own)}
     nodes = tuple(
-        (
+        NodeProfile(
             node.name,
             node.device,
             node.compute_cost / 1e6,
             tuple(by_port.get((i.preceding_node, i.preceding_port)) for i in node.input_info),
             shapes[node.id],
+            tuple(output.size for output in node.output_info),
         )
         for node in model.node
     )

@@ -14,7 +14,7 @@ from graphspan.session.steps.blame import blame
 from graphspan.session.steps.remote import RemoteSession
 from graphspan.session.steps.signature import ResolvedSignature
 from graphspan.tracing.cost_model import CostModel
-from graphspan.tracing.plan import DeviceLoad, NodePlacement, Plan, PlannedTransfer, Prediction
+from graphspan.tracing.plan import NodePlacement, Plan
 
 
 def explain(
@@ -27,7 +27,7 @@ def explain(
     """Plan a step without running it. Of the `values` of its feeds, only the shapes matter."""
     shapes, profile = tuple(map(_shape, values)), profile_of(cost_model)
     try:
-        rows, transfers, forecast = remote.ask(
+        rows, transfers, prediction = remote.ask(
             lambda id: messages.Explain(id, resolved.signature, shapes, profile)
         )
     except errors.OpError as error:
@@ -38,9 +38,7 @@ def explain(
         placements.append(
             NodePlacement(node.name, node.type, node.device, device, reason, node._origin_text)
         )
-    loads = tuple(DeviceLoad(*device) for device in forecast.devices)
-    prediction = Prediction(**{**forecast._asdict(), "devices": loads})
-    return Plan(placements, [PlannedTransfer(*transfer) for transfer in transfers], prediction)
+    return Plan(placements, transfers, prediction)
 
 
 def _shape(value: Any) -> Dims | None:

@@ -9,7 +9,9 @@ from graphspan.graph.region import scopes_of
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.ops.control.control_flow import If
 from graphspan.protocol.messages import PlanId
-from graphspan.protocol.settings import MeasuredCosts, PlanKey, Signature
+from graphspan.protocol.placement import Profile
+from graphspan.protocol.settings import PlanKey, Signature
+from graphspan.session.options.auto_placement import profile_of
 from graphspan.session.steps.blame import created_at
 from graphspan.session.steps.observer import History
 from graphspan.session.steps.probe import TracedPlan
@@ -59,24 +61,16 @@ class ResolvedSignature:
             tuple(e._id for e in unique if isinstance(e, Operation)),
         )
         self.measured = False
-        self._plan_with(MeasuredCosts())
+        self._plan_with(Profile())
 
-    def _plan_with(self, costs: MeasuredCosts) -> None:
+    def _plan_with(self, costs: Profile) -> None:
         self.plain = Variant(PlanKey(self.signature, False, costs))
         self.traced = Variant(PlanKey(self.signature, True, costs))
 
     def use_costs(self, model: CostModel) -> None:
         """Have later steps planned with these costs. It is done once, as planning takes time."""
-        nodes = tuple((node.name, node.compute_cost / 1e6) for node in model.node)
-        links = tuple((link.source, link.target, link.bytes_per_s) for link in model.link)
-        tensors = tuple(
-            (node.name, index, output.size)
-            for node in model.node
-            for index, output in enumerate(node.output_info)
-            if output.size  # Not a node that did not run.
-        )
         self.measured = True
-        self._plan_with(MeasuredCosts(nodes, tensors, links))
+        self._plan_with(profile_of(model))
 
     def results(self, arrays: list[Any], feeds: Sequence[Any]) -> list[Any]:
         """A value for each fetch: an array, a scalar for rank 0, or None for an operation."""

@@ -1,8 +1,9 @@
 """A plan's prediction and cuts, as text."""
 
 from graphspan._wording import clipped, counted, duration, size
+from graphspan.protocol.placement import DeviceLoad, PlannedTransfer
 from graphspan.tracing.labels import short_name
-from graphspan.tracing.plan import DeviceLoad, Plan, PlannedTransfer
+from graphspan.tracing.plan import Plan
 
 _CUTS = 20
 _NAMES = 3

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from graphspan._wording import clipped, counted, size
+from graphspan.protocol.placement import PlannedTransfer
 from graphspan.tracing.labels import in_order, short_name
-from graphspan.tracing.plan import PlannedTransfer
 from graphspan.tracing.records import Transfer
 from graphspan.tracing.report.markup import Html, join, svg, table, tag
 from graphspan.tracing.report.parts import code, note, route

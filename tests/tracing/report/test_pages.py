@@ -7,8 +7,9 @@ import pytest
 from support.recordings import PS, Script, crowd, relay, worker
 
 import graphspan as gs
+from graphspan.protocol.placement import PlannedTransfer
 from graphspan.timeline import Timeline
-from graphspan.tracing.plan import NodePlacement, Plan, PlannedTransfer
+from graphspan.tracing.plan import NodePlacement, Plan
 from graphspan.tracing.step_stats import StepStats
 
 # Elements that stick out of their card, or labels of one drawing that cover each other.
