@@ -52,12 +52,10 @@ class _Actor:
             cause = "\n" + "".join(traceback.format_exception(error, limit=-1)).rstrip()
             remedy = None
             if isinstance(error, ModuleNotFoundError):
-                cause, remedy = (
-                    f"{error}.",
-                    (
-                        "give op_modules the path of the module's file or folder, and name what it "
-                        "imports in runtime_env."
-                    ),
+                cause = f"{error}."
+                remedy = (
+                    "give op_modules the path of the module's file or folder, and name what it "
+                    "imports in runtime_env."
                 )
             raise errors.FailedPreconditionError(
                 message=f"{self._name} cannot import the op module {module!r}: {cause}",

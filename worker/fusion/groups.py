@@ -2,9 +2,10 @@
 
 import collections
 from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from graphspan.graph.disjoint_sets import DisjointSets
+from graphspan.graph.inference import infer_outputs
 from graphspan.graph.node import Node, Ref
 from graphspan.graph.op import Op
 from graphspan.graph.types.spec import Spec
@@ -185,7 +186,7 @@ def _ends_a_group(node: Node, specs: Specs) -> bool:
         return False
     rank = _rank(node, specs)
     if op.kernel_reduction and result.rank is None:
-        result = cast(Spec, op.infer(Spec(result.dtype, (None,) * rank)))
+        [result] = infer_outputs(op, [Spec(result.dtype, (None,) * rank)])
     return is_total(op, rank) or result.rank not in (rank, None)
 
 

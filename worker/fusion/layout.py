@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from graphspan.graph.inference import infer_outputs
 from graphspan.graph.op import Op
 from graphspan.graph.types.spec import Spec
 from graphspan.ops.base.rules import broadcast_shape
@@ -58,8 +59,8 @@ def lay_out(group: Group, input_shapes: Sequence[Dims]) -> Layout | None:
     extents: dict[int, Dims] = {}
     try:
         for value, op, operands in group.members():
-            spec = op.infer(*[Spec(group.dtypes[v], shapes[v]) for v in operands])
-            shapes.append(tuple(map(int, spec.shape)))  # type: ignore[union-attr, arg-type]
+            [spec] = infer_outputs(op, [Spec(group.dtypes[v], shapes[v]) for v in operands])
+            shapes.append(tuple(map(int, spec.shape)))  # type: ignore[arg-type]
             extents[value] = functools.reduce(broadcast_shape, [shapes[v] for v in operands])  # type: ignore[arg-type]
     except (TypeError, ValueError):
         return None

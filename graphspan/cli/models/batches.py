@@ -99,9 +99,6 @@ class Batches:
     def _starts(self) -> range:
         return range(0, max(self.rows, 1), self._size)
 
-    def __len__(self) -> int:
-        return len(self._starts())
-
     def __iter__(self) -> Iterator[dict[str, Array]]:
         return map(self._batch, self._starts())
 

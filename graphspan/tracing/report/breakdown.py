@@ -71,8 +71,6 @@ def activity_of(item: Span | Transfer) -> str:
     """A key of `ACTIVITIES`."""
     if isinstance(item, Transfer):
         return "transfer" if is_device(item.source) and is_device(item.target) else "session"
-    if item.kind == "send" and not is_device(item.device):
-        return "session"
     return _OF_KIND.get(item.kind, "session")
 
 
