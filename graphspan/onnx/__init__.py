@@ -19,7 +19,8 @@ class OnnxModel:
     `inputs` are placeholders, or the tensors that `input_map` gave. `input_dims` are their declared
     dimensions: a length, a symbolic name or None each, or None in place of all if the rank is
     open. `output_dims` are the same for the outputs. `variables` is empty unless the import was
-    `trainable`.
+    `trainable`. An output that ONNX types as a map for each row, such as a classifier's
+    probabilities, is a matrix, and `output_labels` has the key of each of its columns.
     """
 
     inputs: dict[str, Tensor]
@@ -27,6 +28,7 @@ class OnnxModel:
     input_dims: dict[str, tuple[int | str | None, ...] | None]
     variables: dict[str, Variable]
     output_dims: dict[str, tuple[int | str | None, ...] | None]
+    output_labels: dict[str, tuple[int | str, ...]] = dataclasses.field(default_factory=dict)
 
 
 def import_onnx(

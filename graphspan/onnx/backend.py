@@ -9,6 +9,7 @@ from onnx.backend import base
 
 from graphspan.graph.graph import Graph
 from graphspan.graph.types import dtypes
+from graphspan.onnx.interface import map_parts
 from graphspan.onnx.models import import_model
 from graphspan.session.options.config import ConfigProto
 from graphspan.session.session import Session
@@ -26,21 +27,35 @@ class BackendRep(base.BackendRep):
         with graph.as_default(), graph.device(device):
             self._model = import_model(model, None, False, {}, None)
         self._names = [info.name for info in model.graph.output]
+        stored = {tensor.name for tensor in model.graph.initializer}
+        self._inputs = {info.name: info for info in model.graph.input if info.name not in stored}
         self._session = Session(target, graph, config)
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """The outputs, in order and by name. `inputs` is a list, a dict by name, or one array."""
-        tensors = self._model.inputs
+        names = self._inputs
         if not isinstance(inputs, Mapping):
             values = inputs if isinstance(inputs, list | tuple) else [inputs]
-            inputs = dict(zip(tensors, values, strict=True)) if len(values) == len(tensors) else {}
-        if inputs.keys() != tensors.keys():
-            raise ValueError(f"give a value for each of the model's inputs: {list(tensors)}")
-        feeds = {tensors[name]: value for name, value in inputs.items()}
-        fetches = [self._model.outputs[name] for name in self._names]
-        results = map(_as_onnx, self._session.run(fetches, feeds, **kwargs))
+            inputs = dict(zip(names, values, strict=True)) if len(values) == len(names) else {}
+        if inputs.keys() != names.keys():
+            raise ValueError(f"give a value for each of the model's inputs: {list(names)}")
+        arrays = dict(inputs)
+        for name in (name for name, info in names.items() if info.type.HasField("map_type")):
+            given = arrays.pop(name)
+            arrays.update(zip(map_parts(name), [list(given), list(given.values())], strict=True))
+        feeds = {self._model.inputs[name]: value for name, value in arrays.items()}
+        fetched = self._session.run(self._model.outputs, feeds, **kwargs)
+        results = [self._output(name, fetched) for name in self._names]
         outputs: tuple[Any, ...] = base.namedtupledict("Outputs", self._names)(*results)
         return outputs
+
+    def _output(self, name: str, fetched: Mapping[str, Any]) -> Any:
+        """An array, or for a sequence a list of arrays or of dicts."""
+        if labels := self._model.output_labels.get(name):
+            return [dict(zip(labels, row, strict=True)) for row in fetched[name].tolist()]
+        if name in fetched:
+            return _as_onnx(fetched[name])
+        return [_as_onnx(x) for key, x in fetched.items() if key.rpartition("/")[0] == name]
 
     def close(self) -> None:
         """Close the session."""

@@ -10,7 +10,7 @@ from graphspan._wording import quoted
 from graphspan.graph.defaults import graph_of, name_scope
 from graphspan.graph.tensor import Tensor
 from graphspan.graph.types.spec import Spec, compatible
-from graphspan.onnx import OnnxModel, schemas
+from graphspan.onnx import OnnxModel, interface, schemas
 from graphspan.onnx.reading.element_types import dtype_of
 from graphspan.onnx.scope import Scope, Source, node_name
 from graphspan.onnx.training import Trainer
@@ -29,7 +29,7 @@ def import_model(
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
     schemas.check_supported(model, functions)
     graph = model.graph
-    declared = {info.name: info for info in graph.input}
+    declared = interface.tensor_inputs(graph.input)
     # Older models list their weights among the inputs.
     stored = {tensor.name for tensor in graph.initializer}
     if unknown := [key for key in input_map if key not in declared]:
@@ -38,9 +38,6 @@ def import_model(
             f"{quoted(key for key in declared if key not in stored)}"
         )
     specs = {key: _spec(declared[key]) for key in declared if key in input_map or key not in stored}
-    for info in graph.output:
-        if info.type.WhichOneof("value") not in (None, "tensor_type", "optional_type"):
-            raise ValueError(f"the output {info.name!r} is not a tensor, so it cannot be fetched")
 
     trainer = Trainer(graph, functions) if trainable else None
     target = graph_of(input_map.values())
@@ -51,8 +48,13 @@ def import_model(
             if key not in inputs:
                 inputs[key] = placeholder(spec.dtype, spec.shape, node_name(key))
         source = Source(file, functions, trainer)
-        scope = Scope(source, schemas.opsets_of(model.opset_import), values=dict(inputs))
-        outputs = dict(zip([i.name for i in graph.output], scope.run_graph(graph), strict=True))
+        scope = Scope(
+            source,
+            schemas.opsets_of(model.opset_import),
+            values=interface.with_maps(graph.input, inputs),
+        )
+        results = dict(zip([i.name for i in graph.output], scope.run_graph(graph), strict=True))
+    outputs = interface.tensor_outputs(results)
     for key, value in outputs.items():
         if not isinstance(value, Tensor) or value in source.narrow:
             raise ValueError(f"the output {key!r} is not a tensor that graphspan can fetch")
@@ -61,7 +63,9 @@ def import_model(
         outputs,
         {key: _dims(declared[key]) for key in specs},
         {} if trainer is None else trainer.variables,
-        {i.name: _dims(i) if i.type.HasField("tensor_type") else None for i in graph.output},
+        dict.fromkeys(outputs)
+        | {i.name: _dims(i) for i in graph.output if i.type.HasField("tensor_type")},
+        interface.output_labels(results),
     )
 
 

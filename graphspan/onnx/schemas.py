@@ -8,10 +8,12 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto, defs
 
+from graphspan._wording import counted
 from graphspan.graph.tensor import Tensor
-from graphspan.onnx import converters  # noqa: F401  (It fills the table.)
+from graphspan.onnx import converters, ml  # noqa: F401  (They fill the table.)
 from graphspan.onnx.converting import CONVERTERS
 from graphspan.onnx.reading.element_types import has_dtype, type_name
+from graphspan.onnx.vendor_ops import vendor_schema
 
 Opsets = Mapping[str, int]
 Functions = Mapping[tuple[str, str, str], FunctionProto]
@@ -55,7 +57,7 @@ def _schema(op_type: str, version: int, domain: str) -> defs.OpSchema | None:
     try:
         return defs.get_schema(op_type, version, domain)
     except (defs.SchemaError, TypeError):
-        return None
+        return vendor_schema(op_type, domain)
 
 
 def attributes_of(node: NodeProto, schema: defs.OpSchema | None) -> dict[str, AttributeProto]:
@@ -103,7 +105,7 @@ def all_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
 
 
 def check_supported(model: onnx.ModelProto, functions: Functions) -> None:
-    """Raise one ValueError that lists every op that cannot be imported, with its nodes."""
+    """Raise one ValueError that lists each op that cannot be imported, with one node."""
     opsets, newest = opsets_of(model.opset_import), defs.onnx_opset_version()
     if opsets.get("", 0) > newest:
         raise ValueError(
@@ -123,9 +125,12 @@ def check_supported(model: onnx.ModelProto, functions: Functions) -> None:
                 inner = opsets | opsets_of(function.opset_import)
                 pending.append((function.node, inner, f" in function {function.name}"))
     if missing:
-        lines = "".join(f"\n  {op}: {', '.join(names)}" for op, names in sorted(missing.items()))
+        lines = "".join(
+            f"\n  {op}: {counted(len(names), 'node')}, {'such as ' * (len(names) > 1)}{names[0]}"
+            for op, names in sorted(missing.items())
+        )
         raise ValueError(
-            f"the model has unsupported ops, in these nodes:{lines}\n"
+            f"the model has unsupported ops:{lines}\n"
             f"export it without them, with standard ops of opset 9 to {newest}"
         )
 

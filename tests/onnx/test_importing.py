@@ -143,11 +143,11 @@ def test_all_unsupported_ops_are_reported_at_once_and_nothing_is_added(write, fr
     with pytest.raises(ValueError, match="unsupported ops") as caught:
         gs.import_onnx(path)
     assert str(caught.value).splitlines()[1:-1] == [
-        "  Cast (to bfloat16): 'narrow'",
-        "  Gelu (not in opset 18): 'early'",
-        "  NoSuchOp: 'inner' in function Known",
-        "  own.Magic: 'one', 'two'",
-        "  own.Other: 'deep'",
+        "  Cast (to bfloat16): 1 node, 'narrow'",
+        "  Gelu (not in opset 18): 1 node, 'early'",
+        "  NoSuchOp: 1 node, 'inner' in function Known",
+        "  own.Magic: 2 nodes, such as 'one'",
+        "  own.Other: 1 node, 'deep'",
     ]
     assert fresh_graph.get_operations() == []
 
@@ -162,7 +162,7 @@ def test_all_unsupported_ops_are_reported_at_once_and_nothing_is_added(write, fr
         ("z = Neg(y) y = Neg(z)", 18, "it reads"),
         ("y = Neg(x)", 999, "opset 999.*upgrade onnx"),
         ("y = Add(x, x)", 6, "version_converter"),
-        ("y = SequenceConstruct(x)", 18, "output 'y' is not a tensor"),
+        ("y = Optional<type = float>()", 18, "output 'y' is not a tensor"),
     ],
 )
 def test_an_invalid_model_is_refused_with_the_node(write, body, opset, problem):

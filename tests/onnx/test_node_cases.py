@@ -16,7 +16,7 @@ from graphspan.onnx import backend
 
 NUMERIC = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "?bhiqBHIQefd"}
 # How many cases pass, by the first letter of their op.
-PASSING = {"a": 266, "bcd": 272, "efghijkl": 538, "mnopq": 228, "r": 269, "stuvwxyz": 313}
+PASSING = {"a": 270, "bcd": 272, "efghijkl": 538, "mnopq": 228, "r": 269, "stuvwxyz": 320}
 _LINES = Path(__file__).with_name("known_failures.txt").read_text().splitlines()
 KNOWN = [line for line in _LINES if line and not line.startswith("#")]
 

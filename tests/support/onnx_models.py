@@ -42,8 +42,12 @@ def reference(path, *all_inputs):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     session = onnxruntime.InferenceSession(path, options)
-    arrays = [{name: np.asarray(x) for name, x in inputs.items()} for inputs in all_inputs]
+    arrays = [{name: _fed(x) for name, x in inputs.items()} for inputs in all_inputs]
     return [session.run(None, inputs) for inputs in arrays]
+
+
+def _fed(value):
+    return value if isinstance(value, dict) else np.asarray(value)
 
 
 def assert_agrees(path, *all_inputs, tolerance=1e-4):
