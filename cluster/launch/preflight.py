@@ -36,9 +36,7 @@ def start_request(
         return Request("start", address, name, tasks, settings, load_or_create_token(), environment)
     demands = {task.name: {"GPU": task.gpus} for task in tasks if task.gpus}
     gpus = count_visible_gpus() if demands else 0
-    # Fractions share a card, but no fraction spans two.
-    cards = [{"GPU": 1.0}] * gpus if all(task.gpus <= 1 for task in tasks) else [{"GPU": gpus}]
-    if lines := explain_shortage(demands, cards):
+    if lines := explain_shortage(demands, [{"GPU": gpus}]):
         raise ValueError(
             f"this host has {gpus} GPUs, which is too few for the jobs:\n  " + "\n  ".join(lines)
         )

@@ -11,6 +11,7 @@ import ray
 
 from graphspan.cluster.ports import listening_error
 from graphspan.cluster.ray import actors
+from graphspan.cluster.shortage import starting_order
 from graphspan.cluster.spec.request import Request, Started
 from graphspan.cluster.spec.settings import LOOPBACK, WILDCARD
 from graphspan.wire.address import Address
@@ -55,7 +56,10 @@ def start(request: Request, folder: Path, held: contextlib.ExitStack) -> Started
     )
     setup = request.setup(wanted.host, master)
     handles = [actors.create_master(setup, tasks, started._asdict())]
-    handles += [actors.create_worker(setup, task) for task in tasks]
     held.callback(handles.clear)
-    actors.wait_until_started(handles, tasks)
+    by_name, created = {task.name: task for task in tasks}, []
+    for batch in starting_order({task.name: task.gpus for task in tasks}, request.host_gpus):
+        created += [by_name[name] for name in batch]
+        handles += [actors.create_worker(setup, by_name[name]) for name in batch]
+        actors.wait_until_started(handles, created)
     return started

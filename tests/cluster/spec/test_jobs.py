@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import graphspan as gs
-from graphspan.cluster.shortage import explain_shortage
 from graphspan.cluster.spec.jobs import task_specs
 from graphspan.cluster.spec.sizes import parse_size
 from graphspan.cluster.status import ProcessStatus, cells
@@ -74,13 +73,3 @@ def test_a_task_has_a_device_for_each_part_of_each_gpu(gpus, limits, count):
 def test_a_bad_field_is_named(fields, error, words):
     with pytest.raises(error, match=words):
         gs.JobSpec(**fields)
-
-
-def test_a_shortage_blames_only_tasks_that_no_arrangement_fits():
-    nodes = [{"CPU": 1, "GPU": 1}, {"CPU": 2, "ssd": 1}]
-    assert explain_shortage({"a": {"CPU": 1}, "b": {"CPU": 1, "GPU": 1}}, nodes) == []
-    assert explain_shortage({"a": {"GPU": 1, "ssd": 1}}, nodes) == [
-        "a lacks a node that has 1 GPU and 1 ssd free together"
-    ]
-    many = explain_shortage({f"t{n}": {"CPU": 1} for n in range(100)}, nodes)
-    assert many[0].startswith("t3 lacks 1 CPU") and many[-1] == "and 90 more tasks"

@@ -21,17 +21,21 @@ LARGE = sample(600, 600, dtype=np.float32)
 JOBS = {"ps": 1, "worker": gs.JobSpec(tasks=2, gpus=0.5, gpu_memory_limits=[64 << 20, 4 << 20])}
 
 
+def use_stand_in(patch, cards):
+    folder = pathlib.Path(fake_cupy.__file__).parent
+    paths = [folder / "importable", folder.parents[1], os.environ.get("PYTHONPATH", "")]
+    patch.setenv("PYTHONPATH", os.pathsep.join(filter(None, map(str, paths))))
+    patch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    patch.setattr(discovery, "installed_gpus", lambda: [f"GPU-{n}" for n in range(cards)])
+
+
 @pytest.fixture(
     scope="module", params=["stand-in", pytest.param("hardware", marks=pytest.mark.gpu)]
 )
 def gpu_cluster(request):
     with pytest.MonkeyPatch.context() as patch:
         if request.param == "stand-in":
-            folder = pathlib.Path(fake_cupy.__file__).parent
-            paths = [folder / "importable", folder.parents[1], os.environ.get("PYTHONPATH", "")]
-            patch.setenv("PYTHONPATH", os.pathsep.join(filter(None, map(str, paths))))
-            patch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-            patch.setattr(discovery, "installed_gpus", lambda: ["GPU-aa11"])
+            use_stand_in(patch, cards=1)
         elif not Runtime().usable(Runtime().gpus()):
             pytest.skip("there is no GPU with CuPy")
         cluster = gs.LocalCluster(JOBS)
@@ -152,3 +156,15 @@ def test_a_task_whose_gpu_has_no_cupy_stops_the_cluster_from_starting(monkeypatc
     monkeypatch.setattr(discovery, "installed_gpus", lambda: ["GPU-aa11"])
     with pytest.raises(gs.errors.OpError, match=r"(?s)CuPy is not installed.*graphspan\[cuda1"):
         gs.LocalCluster({"worker": gs.JobSpec(gpus=1)}).close()
+
+
+@pytest.mark.slow
+def test_ray_starts_fractions_that_fit_only_if_they_come_card_by_card(monkeypatch, fresh_graph):
+    use_stand_in(monkeypatch, cards=2)
+    jobs = {"large": gs.JobSpec(tasks=2, gpus=0.4), "small": gs.JobSpec(tasks=4, gpus=0.30004)}
+    with gs.LocalCluster(jobs) as cluster, session_on(cluster) as session:
+        shown = [
+            ask(session, task.name, lambda: os.environ["CUDA_VISIBLE_DEVICES"].encode())
+            for task in cluster.tasks()
+        ]
+    assert sorted(shown[:2]) == ["0", "1"] and sorted(shown[2:]) == ["0", "0", "1", "1"]
