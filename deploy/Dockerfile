@@ -2,7 +2,7 @@
 #
 #   docker build -f deploy/Dockerfile -t graphspan:0.1.0 .
 #
-# For NVIDIA GPUs, add: --build-arg PACKAGES='cupy-cuda12x[ctk]>=14'
+# For NVIDIA GPUs, add: --build-arg PACKAGES='cupy-cuda12x[ctk]>=14.2'
 FROM python:3.11-slim AS wheel
 WORKDIR /source
 COPY pyproject.toml README.md ./

@@ -1,5 +1,6 @@
 """The files in deploy/ fit Ray's schema, Kubernetes' structure, and each other."""
 
+import fnmatch
 import importlib.util
 import json
 import re
@@ -15,6 +16,7 @@ from support.manual import ROOT
 import graphspan as gs
 from graphspan.cli import app
 from graphspan.cluster.spec.cluster_file import read_cluster_file
+from graphspan.worker.gpu.driver.loading import OLDEST_CUPY
 
 DEPLOY = ROOT / "deploy"
 # Found without importing Ray, which this process must not do.
@@ -43,6 +45,20 @@ def test_the_cloud_file_has_the_gpus_and_the_flags_that_its_example_uses():
     example = re.search(r"'graphspan up (.*)'", (DEPLOY / "aws-gpu.yaml").read_text())[1]
     up = typer.main.get_command(app).commands["up"]
     assert f"worker={gpus},gpus=1" in up.make_context("up", shlex.split(example)).params["job"]
+
+
+def test_every_cloud_node_names_an_image_that_the_head_may_look_up():
+    [grant] = json.loads((DEPLOY / "aws-images-policy.json").read_text())["Statement"]
+    for kind in load("aws-gpu.yaml")["available_node_types"].values():
+        scheme, _, parameter = kind["node_config"]["ImageId"].rpartition(":")
+        assert scheme == "resolve:ssm"
+        assert fnmatch.fnmatch(f"arn:aws:ssm:us-west-2::parameter{parameter}", grant["Resource"])
+
+
+@pytest.mark.parametrize("name", ["pyproject.toml", "deploy/Dockerfile", "deploy/aws-gpu.yaml"])
+def test_what_installs_cupy_asks_for_a_version_that_is_accepted(name):
+    wanted = re.findall(r"cupy-cuda\d+x(?:\[ctk\])?([^'\"]*)", (ROOT / name).read_text())
+    assert set(wanted) == {f">={OLDEST_CUPY}"}
 
 
 def test_the_manifest_joins_service_secret_and_cluster_file(tmp_path):

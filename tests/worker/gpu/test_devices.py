@@ -170,10 +170,10 @@ def no_driver():
 
 
 WRONG_BUILD = types.SimpleNamespace(
-    __version__="14.0.0",
+    __version__="14.2.0",
     cuda=types.SimpleNamespace(runtime=types.SimpleNamespace(getDeviceCount=no_driver)),
 )
-TOO_OLD = types.SimpleNamespace(__version__="13.6.0", cuda=fake_cupy.cuda)
+TOO_OLD = types.SimpleNamespace(__version__="14.1.1", cuda=fake_cupy.cuda)
 
 
 @pytest.mark.parametrize(
@@ -183,7 +183,7 @@ TOO_OLD = types.SimpleNamespace(__version__="13.6.0", cuda=fake_cupy.cuda)
         (None, 13, r"(?s)CuPy is not installed.*graphspan\[cuda13\].*cupy-cuda13x\[ctk\]"),
         (None, 11, r"(?s)update the driver.*graphspan\[cuda12\]"),
         (WRONG_BUILD, 12, r"(?s)InsufficientDriver.*uninstall.*graphspan\[cuda12\]"),
-        (TOO_OLD, 14, r"(?s)13.6.0 is older.*graphspan\[cuda13\]"),
+        (TOO_OLD, 14, r"(?s)14.1.1 is older than 14.2.*graphspan\[cuda13\]"),
     ],
 )
 def test_a_gpu_that_cupy_cannot_drive_gets_one_message(
@@ -200,6 +200,12 @@ def test_a_gpu_that_cupy_cannot_drive_gets_one_message(
     assert [warning.filename for warning in caught] == [__file__]
     with pytest.raises(gs.errors.FailedPreconditionError, match=message):
         Gpus("/job:worker/replica:0/task:0", [GpuSpec(0)])
+
+
+@pytest.mark.parametrize("version", ["14.2.0", "14.10.1", "15.0.0a1"])
+def test_a_newer_cupy_is_accepted(stand_in, monkeypatch, version):
+    monkeypatch.setattr(fake_cupy, "__version__", version)
+    assert loading.load_cupy() is fake_cupy
 
 
 def test_a_task_splits_each_of_its_cards_and_a_fraction_caps_memory():

@@ -6,7 +6,9 @@ from typing import Any
 
 from graphspan import errors
 
-_OLDEST_CUPY = 14
+# Older ones corrupt a sort that runs out of memory (14.0), lack `add.at` for int64 (14.0), or
+# refuse an empty `bincount` (14.1).
+OLDEST_CUPY = "14.2"
 _OLDEST_CUDA, _NEWEST_CUDA = 12, 13
 
 
@@ -17,14 +19,18 @@ def load_cupy() -> Any:
     """
     try:
         cupy = importlib.import_module("cupy")
-        if int(cupy.__version__.partition(".")[0]) < _OLDEST_CUPY:
-            raise RuntimeError(f"version {cupy.__version__} is older than {_OLDEST_CUPY}")
+        if _release(cupy.__version__) < _release(OLDEST_CUPY):
+            raise RuntimeError(f"version {cupy.__version__} is older than {OLDEST_CUPY}")
         # A build for another CUDA imports well enough, and fails at one of these.
         cupy.cuda.runtime.getDeviceCount()
         cupy.cuda.nvrtc.getVersion()
     except Exception as error:
         raise _refusal(error) from None
     return cupy
+
+
+def _release(version: str) -> list[int]:
+    return [int(number) for number in version.split(".")[:2]]
 
 
 def _refusal(error: Exception) -> errors.OpError:
