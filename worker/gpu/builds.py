@@ -7,6 +7,7 @@ from typing import Any
 from graphspan.wire.loop.threads import WorkThread
 from graphspan.worker.gpu.cuda_source import KERNEL_NAME
 from graphspan.worker.gpu.driver.cards import on_card
+from graphspan.worker.gpu.driver.memory import DeviceMemory
 
 logger = logging.getLogger(__name__)
 
@@ -20,9 +21,10 @@ OPTIONS = ("--fmad=false",)
 class Builds:
     """The fused kernels of one GPU."""
 
-    def __init__(self, cupy: Any, ordinal: int) -> None:
+    def __init__(self, cupy: Any, ordinal: int, memory: DeviceMemory) -> None:
         self._cupy = cupy
         self._ordinal = ordinal
+        self._memory = memory
         self.thread = WorkThread("graphspan-nvrtc")
         # Groups with the same source share a build, and so repay it together.
         self.of = functools.lru_cache(_MAX_BUILDS)(functools.partial(Build, self))
@@ -32,7 +34,12 @@ class Builds:
         try:
             with on_card(self._cupy, self._ordinal):
                 kernel = self._cupy.RawKernel(source, KERNEL_NAME, OPTIONS)
-                kernel.compile()
+                try:
+                    kernel.compile()
+                except RuntimeError as error:
+                    if not self._memory.recover(error):
+                        raise
+                    kernel.compile()
         except Exception as error:
             logger.warning("a group runs unfused, since its kernel did not compile: %s", error)
             return None

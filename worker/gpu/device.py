@@ -14,7 +14,7 @@ from graphspan.wire.loop.threads import WorkThread
 from graphspan.wire.memory.pool import SMALL_BYTES, BufferPool
 from graphspan.worker.gpu.builds import Builds
 from graphspan.worker.gpu.driver.arrays import DeviceArrays
-from graphspan.worker.gpu.driver.cards import on_card
+from graphspan.worker.gpu.driver.cards import on_card, open_card
 from graphspan.worker.gpu.driver.memory import DeviceMemory
 from graphspan.worker.gpu.driver.pinned import PinnedChunks, Registrations
 from graphspan.worker.gpu.driver.spec import GpuSpec
@@ -46,16 +46,18 @@ class Gpu:
     def __init__(self, cupy: Any, spec: GpuSpec) -> None:
         self.xp = DeviceArrays(cupy)
         self.array_type = cupy.ndarray
-        self.builds = Builds(cupy, spec.ordinal)
         self._cupy = cupy
         self._ordinal = spec.ordinal
         with on_card(cupy, spec.ordinal):
-            streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(4)]
+            self._card = card = open_card(cupy, spec.ordinal)
+            streams = [card.stream(non_blocking=True) for _ in range(4)]
             self._compute, self._inbound, self._outbound, self._idle = streams
-            self._memory = DeviceMemory(cupy, spec, self._compute)
+            self._memory = DeviceMemory(cupy, card, spec, self._compute)
+        self.builds = Builds(cupy, spec.ordinal, self._memory)
         self.memory_limit = self._memory.limit
-        self._uploads = PinnedChunks(cupy, self._inbound)
-        self._downloads = PinnedChunks(cupy, self._outbound)
+        self.recover = self._memory.recover
+        self._uploads = PinnedChunks(cupy, card, self._inbound)
+        self._downloads = PinnedChunks(cupy, card, self._outbound)
         self._registrations = Registrations(cupy)
         # These wait for events, so that the thread that launches kernels never has to.
         self._inbound_thread = WorkThread("graphspan-gpu-inbound")
@@ -66,17 +68,24 @@ class Gpu:
         self._constant_owners = weakref.WeakValueDictionary()
 
     def computing(self) -> contextlib.AbstractContextManager[None]:
-        """Send this thread's CuPy calls to this GPU's kernel stream and pool."""
+        """Send this thread's CuPy calls to this GPU's kernel stream and pool.
+
+        Whichever way CuPy says that memory ran out, ResourceExhaustedError comes out.
+        """
         return self._on(self._compute)
 
     @contextlib.contextmanager
     def _on(self, stream: Any) -> Iterator[None]:
         cupy = self._cupy
         with on_card(cupy, self._ordinal), stream, cupy.cuda.using_allocator(self._memory.allocate):
-            yield
+            try:
+                yield
+            except (MemoryError, RuntimeError) as error:
+                self._memory.raise_if_exhausted(error)
+                raise
 
     def _mark(self, stream: Any) -> Any:
-        return stream.record(self._cupy.cuda.Event(block=True, disable_timing=True))
+        return stream.record(self._card.event(block=True, disable_timing=True))
 
     # To the device
 
@@ -185,7 +194,7 @@ class Gpu:
 
     def timestamp(self) -> Any:
         """An event for the time at which the kernels launched so far end. Under `computing`."""
-        return self._compute.record(self._cupy.cuda.Event())
+        return self._compute.record(self._card.event())
 
     def host_times(self, timestamps: Sequence[Any]) -> list[float]:
         """When these events passed, on `time.perf_counter`. They must all have."""
@@ -193,7 +202,7 @@ class Gpu:
         with on_card(self._cupy, self._ordinal):
             # On a stream with no work, an event passes between these two readings of our clock.
             for _ in range(_ANCHOR_ATTEMPTS):
-                anchor, before = cuda.Event(), time.perf_counter()
+                anchor, before = self._card.event(), time.perf_counter()
                 self._idle.record(anchor).synchronize()
                 if (after := time.perf_counter()) - before < _MAX_ANCHOR_S:
                     break
@@ -229,4 +238,4 @@ class Gpu:
             self._uploads.close()
             self._downloads.close()
             self._registrations.close()
-            self._memory.trim()
+            self._memory.close()

@@ -76,7 +76,14 @@ def bind(
     kernel = bfloat16.widen if isinstance(op, FromBfloat16) else op.bind(context)
 
     def call(*inputs: Array) -> tuple[Array, ...]:
-        return outputs_of(node, kernel(*[f(x) for f, x in zip(convert, inputs, strict=True)]))
+        operands = [f(x) for f, x in zip(convert, inputs, strict=True)]
+        try:
+            return outputs_of(node, kernel(*operands))
+        except RuntimeError as error:
+            # Any other op may already have changed something.
+            if not (op.is_pure and gpu.recover(error)):
+                raise
+        return outputs_of(node, kernel(*operands))
 
     light_results = all(s.shape == () or s.dtype.numpy.kind in "iub" for s in node.outputs)
     if on_numpy or op.stateful or op.variable_inputs or not light_results:

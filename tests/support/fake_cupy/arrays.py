@@ -3,7 +3,7 @@
 import types
 
 import numpy as np
-from support.fake_cupy import memory
+from support.fake_cupy import card, memory
 from support.fake_cupy.streams import Device, counts, current, current_stream
 
 
@@ -19,7 +19,7 @@ class ndarray:
         self._host = host
         self.base = parent if parent is None or parent.base is None else parent.base
         mem = memory.allocate(host.nbytes) if parent is None else parent.data.mem
-        self.data = memory.MemoryPointer(mem, host)
+        self.data = memory.MemoryPointer(mem, array=host)
 
     shape = property(lambda self: self._host.shape)
     strides = property(lambda self: self._host.strides)
@@ -188,11 +188,14 @@ def launch(function, args, kwargs=None, writes=()):
     operands = []
     args = _unwrap(tuple(args), operands)
     kwargs = {name: _unwrap(value, operands) for name, value in (kwargs or {}).items()}
+    if writes:
+        card.use("kernel")
     with np.errstate(all="ignore"):
         result = function(*args, **kwargs)
     writes = list(writes)
     result = _wrap(result, [*writes, *operands], writes)
     if writes:
+        card.use("kernel")
         if any(array.data.device_id != current.devices[-1] for array in operands):
             raise ValueError("an array is on another device than the current one")
         reads = [array.data.mem.block for array in operands]

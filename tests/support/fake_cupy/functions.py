@@ -1,10 +1,13 @@
 """NumPy's functions under CuPy's names and parameters, with the ways in which CuPy differs."""
 
 import functools
-import operator
+import sys
+import threading
+import weakref
 
 import numpy as np
-from support.fake_cupy import arrays, record_api
+from support import fake_cupy
+from support.fake_cupy import arrays, card, memory, record_api
 from support.fake_cupy.arrays import launch, ndarray, stall, wrapped
 
 API = {
@@ -21,6 +24,10 @@ _CHANGE_FIRST_ARGUMENT |= {"ndarray.put", "ndarray.sort", "ndarray.partition"}
 # The dtypes for which `ufunc.at` has an atomic operation.
 _ATOMIC = {"add": "iIlLefd", "subtract": "iI", "maximum": "iIlLfd", "minimum": "iIlLfd"}
 _ATOMIC |= dict.fromkeys(["bitwise_and", "bitwise_or", "bitwise_xor"], "iIlL")
+
+
+def _is_before(*release):
+    return tuple(map(int, fake_cupy.__version__.split(".")[:2])) < release
 
 
 def _floor_divide(x, y):
@@ -84,9 +91,9 @@ class ufunc:
         return launch(self._method("reduceat", add=np.add.reduceat), (array, indices, axis, dtype))
 
     def at(self, a, indices, b=None):
-        if a.dtype.char.translate({ord("q"): "l", ord("Q"): "L"}) not in self._method(
-            "at", **_ATOMIC
-        ):
+        char = a.dtype.char.translate({ord("q"): "l", ord("Q"): "L"})
+        too_old = (self.__name__, char) == ("add", "l") and _is_before(14, 1)
+        if too_old or char not in self._method("at", **_ATOMIC):
             raise TypeError(f"cupy.{self.__name__}.at does not support {a.dtype}")
 
         def scatter(x, key, value):
@@ -112,7 +119,50 @@ def _take_along_axis(a, indices, axis=-1):
 def _argsort(a, axis=-1, kind=None):
     if kind not in (None, "stable"):
         raise ValueError("kind can only be None or 'stable'")
-    return np.argsort(a, axis, "stable")
+    return _with_workspace(a, np.argsort(a, axis, "stable"))
+
+
+def _with_workspace(a, result):
+    """Thrust calls the allocator from C++, which only a MemoryError gets through properly."""
+    try:
+        memory.allocate(4 * a.nbytes)
+        return result
+    except MemoryError:
+        pass
+    except Exception as error:
+        print(f"Exception ignored in: 'cupy.cuda.thrust.cupy_malloc'\n{error!r}", file=sys.stderr)
+    if _is_before(14, 1):
+        return np.zeros_like(result)
+    raise MemoryError("std::bad_alloc")
+
+
+def _bincount(x, weights=None, minlength=None):
+    if not x.size and _is_before(14, 2):
+        raise ValueError("zero-size array to reduction operation cupy_max which has no identity")
+    return np.bincount(x, weights, minlength or 0)
+
+
+def _matmul(*args, **options):
+    card.use("cublas")
+    return np.matmul(*args, **options)
+
+
+_plans = weakref.WeakKeyDictionary()
+
+
+def get_plan_cache():
+    """This thread's cuFFT plans. Each holds a work area from the allocator."""
+    return _plans.setdefault(threading.current_thread(), {})
+
+
+def _planned(transform):
+    def call(a, *args, **options):
+        if a.shape not in get_plan_cache():
+            card.use("cufft")
+            get_plan_cache()[a.shape] = memory.allocate(a.nbytes)
+        return transform(a, *args, **options)
+
+    return call
 
 
 def _nan_on_failure(function):
@@ -149,6 +199,9 @@ _DIFFERENT = {
     "take": _take,
     "take_along_axis": _take_along_axis,
     "argsort": _argsort,
+    "bincount": _bincount,
+    "matmul": _matmul,
+    **{name: _planned(getattr(np.fft, name)) for name in ("fft", "ifft")},
     **{name: _nan_on_failure(getattr(np.linalg, name)) for name in ("inv", "solve", "cholesky")},
 }
 _OWN = {
@@ -225,7 +278,7 @@ def add_methods():
         setattr(ndarray, f"__{name}__", lambda *args, own=own: own(*args))
         setattr(ndarray, f"__r{name}__", lambda x, y, own=own: own(y, x))
         setattr(ndarray, f"__i{name}__", lambda x, y, own=own: own(x, y, out=x))
-    ndarray.__matmul__ = lambda x, y: launch(operator.matmul, (x, y))
+    ndarray.__matmul__ = lambda x, y: launch(_matmul, (x, y))
     # NumPy's operators then leave the work to ours, and its ufuncs refuse.
     ndarray.__array_ufunc__ = None
 

@@ -7,10 +7,9 @@ import gc
 import weakref
 
 import numpy as np
-from support.fake_cupy import streams
+from support.fake_cupy import card, streams
 from support.fake_cupy.streams import counts, current, current_stream, lock
 
-CARD_BYTES = 1 << 30
 _UNIT = 512
 
 # The size of each pinned range, by its address.
@@ -22,28 +21,45 @@ class OutOfMemoryError(MemoryError):
     pass
 
 
-class Block:
-    """Only its history of accesses, which outlasts any one array."""
+class UnownedMemory:
+    def __init__(self, ptr, size, owner, device_id):
+        assert card.allocations[ptr] == (device_id, size)
+        self._owner = owner
 
+
+class Memory:
     def __init__(self, size):
-        self.size = size
+        self.ptr = card.malloc(size)
+
+    def __del__(self):
+        if hasattr(self, "ptr"):
+            card.free(self.ptr)
+
+
+class Block:
+    """Memory of the card, and its history of accesses, which outlasts any one array."""
+
+    def __init__(self, size, mem=None):
+        self.size, self._mem = size, mem
         self.device_id = current.devices[-1]
         self.written, self.read = {}, {}
 
 
 class PooledMemory:
-    def __init__(self, block, pool, free):
-        self.block, self._pool, self._free = block, pool, free
+    def __init__(self, block, pool, key):
+        self.block, self._pool, self._key = block, weakref.ref(pool), key
 
     def __del__(self):
-        self._pool._returned.append((self.block, self._free))
+        if (pool := self._pool()) is not None:
+            pool._returned.append((self.block, self._key))
 
 
 class MemoryPointer:
-    def __init__(self, mem, array=None):
+    def __init__(self, mem, offset=0, array=None):
         self.mem = mem
-        self.device_id = mem.block.device_id
         self._array = array
+
+    device_id = property(lambda self: self.mem.block.device_id)
 
     def copy_from_device_async(self, src, size, stream=None):
         for array in (src._array, self._array):
@@ -54,12 +70,16 @@ class MemoryPointer:
 
 
 class MemoryPool:
-    """As in CuPy, freed memory goes at once to the next array of the stream that allocated it."""
+    """As in CuPy, freed memory goes at once to the next array of the stream that allocated it.
 
-    def __init__(self):
+    It stays taken from the card until the pool itself runs short. Blocks are never split here.
+    """
+
+    def __init__(self, allocator=None):
+        self._allocator = allocator or (lambda size: MemoryPointer(Memory(size)))
         self._free = collections.defaultdict(list)
         self._returned = collections.deque()
-        self._limit = self._used = 0
+        self._limit = self._used = self._total = 0
 
     def set_limit(self, size=None):
         self._limit = size
@@ -67,34 +87,49 @@ class MemoryPool:
     def used_bytes(self):
         with lock:
             while self._returned:
-                block, free = self._returned.popleft()
+                block, key = self._returned.popleft()
                 self._used -= block.size
-                free.append(block)
+                self._free[key].append(block)
             return self._used
 
     def total_bytes(self):
-        """Blocks are never split here, so none is partly in use when memory runs out."""
-        return self.used_bytes()
+        return self._total
 
     def free_all_blocks(self):
         with lock:
-            self.used_bytes()
-            for free in self._free.values():
-                free.clear()
+            self._total = self.used_bytes()
+            self._free.clear()
 
     def malloc(self, size):
-        size, limit = -(-size // _UNIT) * _UNIT, self._limit or CARD_BYTES
-        if self.used_bytes() + size > limit:
-            gc.collect()
+        size = -(-size // _UNIT) * _UNIT
+        key = current_stream().ptr, size
+        for attempt in range(3):
+            if attempt == 2:
+                gc.collect()
+            if attempt:
+                self.free_all_blocks()
+            if block := self._block(key, size):
+                return MemoryPointer(PooledMemory(block, self, key))
+        raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes.")
+
+    def _block(self, key, size):
+        if not size:
+            return Block(0)
         with lock:
-            if self.used_bytes() + size > limit:
-                raise OutOfMemoryError(
-                    f"Out of memory allocating {size:,} bytes (allocated so far: "
-                    f"{self._used:,} bytes, limit set to: {limit:,} bytes)."
-                )
-            self._used += size
-            free = self._free[current_stream().ptr, size] if size else []
-            return MemoryPointer(PooledMemory(free.pop() if free else Block(size), self, free))
+            self.used_bytes()
+            if self._free[key]:
+                self._used += size
+                return self._free[key].pop()
+            if self._limit and self._total + size > self._limit:
+                return None
+            self._used, self._total = self._used + size, self._total + size
+        try:
+            return Block(size, self._allocator(size).mem)
+        except streams.CUDARuntimeError as error:
+            assert error.status == 2
+            with lock:
+                self._used, self._total = self._used - size, self._total - size
+            return None
 
 
 _default_pool = MemoryPool()
@@ -125,7 +160,7 @@ def alloc_pinned_memory(size):
 def host_register(ptr, size, flags):
     with lock:
         if any(start < ptr + size and ptr < start + n for start, n in list(pinned.items())):
-            raise streams.CUDARuntimeError("cudaErrorHostMemoryAlreadyRegistered")
+            raise streams.CUDARuntimeError(712)
         counts["registrations"] += 1
         pinned[ptr] = size
 

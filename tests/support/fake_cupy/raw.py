@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 
 import numpy as np
+from support.fake_cupy import card
 from support.fake_cupy.arrays import ndarray
 from support.fake_cupy.streams import counts, current_stream
 
@@ -55,6 +56,7 @@ class RawKernel:
         self._real = np.dtype("f8" if "typedef double T" in code else "f4")
 
     def compile(self):
+        card.use("kernel")
         arguments = ", ".join(f"*({kind}*)arguments[{n}]" for n, kind in enumerate(self._types))
         after = _AFTER.replace("NAME", self._name).replace("ARGUMENTS", arguments)
         with tempfile.TemporaryDirectory() as folder:

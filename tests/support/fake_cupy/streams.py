@@ -15,6 +15,16 @@ counts = collections.Counter()
 # Every race, in case the thread that it was raised on tells nobody.
 races = []
 
+_STATUSES = {
+    2: "cudaErrorMemoryAllocation: out of memory",
+    100: "cudaErrorNoDevice: no CUDA-capable device is detected",
+    101: "cudaErrorInvalidDevice: invalid device ordinal",
+    400: "cudaErrorInvalidResourceHandle: invalid resource handle",
+    600: "cudaErrorNotReady: device not ready",
+    712: "cudaErrorHostMemoryAlreadyRegistered: part of the range is already mapped",
+    719: "cudaErrorLaunchFailure: unspecified launch failure",
+}
+
 _ids = itertools.count(1)
 # The work that the host has waited for.
 _finished = {}
@@ -23,7 +33,9 @@ _pending = []
 
 
 class CUDARuntimeError(RuntimeError):
-    pass
+    def __init__(self, status):
+        self.status = status
+        super().__init__(_STATUSES[status])
 
 
 def race(message):
@@ -34,14 +46,14 @@ def race(message):
 def device_count():
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0,1")
     if not visible:
-        raise CUDARuntimeError("cudaErrorNoDevice: no CUDA-capable device is detected")
+        raise CUDARuntimeError(100)
     return len(visible.split(","))
 
 
 class _Current(threading.local):
     def __init__(self):
         self.devices = [0]
-        self.has_context = False
+        self.context = 0
         self.streams = collections.defaultdict(list)
         self.allocator = None
 
@@ -52,9 +64,20 @@ current = _Current()
 def set_device(device):
     """As since CUDA 12, this makes a context on the card."""
     if device >= device_count():
-        raise CUDARuntimeError("cudaErrorInvalidDevice: invalid device ordinal")
-    current.devices[-1], current.has_context = device, True
+        raise CUDARuntimeError(101)
+    current.devices[-1], current.context = device, device + 1
     counts[f"uses_of_card_{device}"] += 1
+
+
+def set_context(context):
+    current.context = context
+
+
+def destroy(device):
+    """Like any call of the runtime, this makes a context if the thread has none."""
+    if not current.context and device != current.devices[-1]:
+        counts["stray_contexts"] += 1
+        set_device(current.devices[-1])
 
 
 class Device:
@@ -96,6 +119,9 @@ class Stream:
         self._clock = {self.ptr: 0}
         self._computes = False
 
+    def __del__(self):
+        destroy(self.device_id)
+
     def _check_device(self):
         if self.device_id != current.devices[-1]:
             raise RuntimeError("the stream belongs to another device than the current one")
@@ -111,7 +137,7 @@ class Stream:
     def record(self, event=None):
         event = event or Event()
         if event._device_id != self.device_id:
-            raise CUDARuntimeError("cudaErrorInvalidResourceHandle: invalid resource handle")
+            raise CUDARuntimeError(400)
         with lock:
             event._clock, event._time = dict(self._clock), time.perf_counter()
         return event
@@ -162,6 +188,9 @@ class Event:
         self._clock = {}
         self._time = None
 
+    def __del__(self):
+        destroy(self._device_id)
+
     @property
     def done(self):
         with lock:
@@ -175,8 +204,8 @@ def get_elapsed_time(start_event, end_event):
     """In milliseconds."""
     for event in (start_event, end_event):
         if not event._timed or event._time is None or event._device_id != end_event._device_id:
-            raise CUDARuntimeError("cudaErrorInvalidResourceHandle: invalid resource handle")
+            raise CUDARuntimeError(400)
         if not event.done:
-            raise CUDARuntimeError("cudaErrorNotReady: device not ready")
+            raise CUDARuntimeError(600)
     counts["timings"] += 1
     return (end_event._time - start_event._time) * 1000

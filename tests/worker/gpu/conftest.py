@@ -5,7 +5,7 @@ import threading
 
 import pytest
 from support import fake_cupy
-from support.fake_cupy import streams
+from support.fake_cupy import card, streams
 from support.threads import join_threads
 
 from graphspan.config.runtime import Runtime, runtime
@@ -36,7 +36,9 @@ def stand_in(new_runtime, monkeypatch):
     streams.counts.clear()
     streams.races.clear()
     yield from _until_gpus_are_closed(streams.counts)
+    card.reset_libraries()
     assert streams.races == []
+    assert streams.counts["stray_contexts"] == 0
 
 
 @pytest.fixture(params=["stand-in", pytest.param("hardware", marks=pytest.mark.gpu)])

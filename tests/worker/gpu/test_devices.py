@@ -10,9 +10,12 @@ import numpy as np
 import pytest
 from support import fake_cupy
 from support.clusters import wait_until
-from support.fake_cupy.memory import CARD_BYTES, pinned
+from support.fake_cupy.card import CARD_BYTES
+from support.fake_cupy.memory import pinned
 
 import graphspan as gs
+from graphspan.ops.base.core import add_node
+from graphspan.ops.indexing.rows import DistinctRows
 from graphspan.session.in_process import session_gpus
 from graphspan.wire.loop.event_loop import Loop
 from graphspan.worker.gpu.devices import Gpus
@@ -206,6 +209,28 @@ def test_a_gpu_that_cupy_cannot_drive_gets_one_message(
 def test_a_newer_cupy_is_accepted(stand_in, monkeypatch, version):
     monkeypatch.setattr(fake_cupy, "__version__", version)
     assert loading.load_cupy() is fake_cupy
+
+
+@pytest.mark.parametrize("version", ["14.0.1", "14.1.1", "14.2.0"])
+def test_no_cupy_that_is_accepted_fails_on_integer_sums_or_empty_counts(
+    stand_in, monkeypatch, version
+):
+    monkeypatch.setattr(fake_cupy, "__version__", version)
+    values, none = gs.placeholder(gs.int64, [None]), gs.placeholder(gs.float32, [None])
+    sums = gs.unsorted_segment_sum(values, values % 2, 2)
+    counts = add_node(DistinctRows(sorted=True), [none]).outputs[2]
+    with warnings.catch_warnings(action="ignore"), gs.Session() as session:
+        results = session.run([sums, counts], {values: np.arange(100), none: []})
+    assert [result.tolist() for result in results] == [[2450, 2500], []]
+    assert (stand_in["launches"] > 0) == (version == "14.2.0")
+
+
+def test_no_cupy_that_is_accepted_corrupts_a_sort_that_lacks_room(stand_in, monkeypatch):
+    monkeypatch.setattr(fake_cupy, "__version__", "14.0.1")
+    split_first_gpu(4)
+    x, places = gs.placeholder(gs.float32, [None]), np.arange(MB // 4)
+    with warnings.catch_warnings(action="ignore"), gs.Session() as session:
+        np.testing.assert_array_equal(session.run(gs.argsort(x), {x: places}), places)
 
 
 def test_a_task_splits_each_of_its_cards_and_a_fraction_caps_memory():

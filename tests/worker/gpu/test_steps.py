@@ -199,7 +199,7 @@ def test_kernels_go_on_while_a_copy_to_the_host_is_under_way(stand_in, monkeypat
 
 def test_a_step_ends_only_after_its_kernels_and_reports_their_failure(stand_in, monkeypatch):
     def fault(event):
-        raise streams.CUDARuntimeError("cudaErrorLaunchFailure")
+        raise streams.CUDARuntimeError(719)
 
     x = gs.placeholder(gs.float32)
     with gs.Session() as session:

@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from graphspan import errors
 from graphspan.graph.op import Array
 from graphspan.wire.loop.threads import WorkThread
 from graphspan.wire.memory.buffers import ONLY_LOCAL, Buffer, Lease
+from graphspan.worker.gpu.driver.cards import Card
 
 CHUNK_BYTES = 32 << 20
 # One core copies more slowly than the bus does, so several share a chunk, in parts of this size.
@@ -21,6 +23,7 @@ _MIN_REGISTERED_BYTES = 1 << 20
 _MAX_REGISTERED_BYTES = 4 << 30
 _MAX_REGISTERED_BUFFERS = 256
 _PORTABLE, _READ_ONLY = 0x01, 0x08  # Flags of cudaHostRegister.
+_OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
 
 
 class PinnedChunks:
@@ -29,8 +32,9 @@ class PinnedChunks:
     The host works on one chunk while the bus works on the other. All arrays are C-contiguous.
     """
 
-    def __init__(self, cupy: Any, stream: Any) -> None:
+    def __init__(self, cupy: Any, card: Card, stream: Any) -> None:
         self._cupy = cupy
+        self._card = card
         self._stream = stream
         self._lock = threading.Lock()
         # Each with the event that follows its latest copy. The first has the next turn.
@@ -69,14 +73,25 @@ class PinnedChunks:
 
     def _next_chunk(self, size: int) -> tuple[Array, Any]:
         if len(self._chunks) < 2:
-            cuda = self._cupy.cuda
-            chunk = np.frombuffer(cuda.alloc_pinned_memory(CHUNK_BYTES), np.uint8, CHUNK_BYTES)
-            event = cuda.Event(block=True, disable_timing=True)
+            chunk, event = self._new_chunk(), self._card.event(block=True, disable_timing=True)
         else:
             chunk, event = self._chunks.pop(0)
         self._chunks.append((chunk, event))
         event.synchronize()
         return chunk[:size], event
+
+    def _new_chunk(self) -> Array:
+        cuda = self._cupy.cuda
+        try:
+            return np.frombuffer(cuda.alloc_pinned_memory(CHUNK_BYTES), np.uint8, CHUNK_BYTES)
+        except cuda.runtime.CUDARuntimeError as error:
+            if error.status != _OUT_OF_MEMORY:
+                raise
+        # CUDA's error is the one that it has for a full card.
+        raise errors.ResourceExhaustedError(
+            message=f"cannot pin {CHUNK_BYTES:,} bytes of host memory for copies with the GPU.",
+            remedy="free memory on the host, or raise its limit on locked memory.",
+        )
 
     def _land(self, event: Any, host: Array, chunk: Array) -> None:
         event.synchronize()
