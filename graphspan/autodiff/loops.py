@@ -11,6 +11,7 @@ from typing import Any
 from graphspan.graph.indexed_slices import IndexedSlices
 from graphspan.graph.region import BODY, CONDITION, Region
 from graphspan.graph.tensor import Operation, Tensor, assume_spec
+from graphspan.ops.array.casting import cast, wide_dtype, widen
 from graphspan.ops.array.creation import zeros_like
 from graphspan.ops.base.core import Const, constant, emit, identity
 from graphspan.ops.control.ancestry import next_iteration, prerequisites
@@ -78,10 +79,10 @@ class BackwardLoop:
     def sum(self, term: Any, like: Tensor) -> Any:
         """The sum over all iterations of a gradient for `like`, a tensor from outside the loop."""
         if not isinstance(term, IndexedSlices):
-            total = self.carry(zeros_like(like), like)
+            total = self.carry(zeros_like(like, wide_dtype(like.dtype)), like)
             with self._graph._scopes.set(region=self.body):
-                added = total + term
-            return self.finish(total, added)
+                added = total + widen(term)
+            return cast(self.finish(total, added), like.dtype)
         start = no_slices(like, term.indices.dtype)
         parts = []
         for part, empty in ((term.values, start.values), (term.indices, start.indices)):

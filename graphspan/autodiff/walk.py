@@ -15,6 +15,7 @@ from graphspan.graph.indexed_slices import IndexedSlices, map_values
 from graphspan.graph.op import Op
 from graphspan.graph.region import Region
 from graphspan.graph.tensor import Operation, Tensor
+from graphspan.ops.array.casting import cast, widen
 from graphspan.ops.array.creation import ones_like, zeros_like
 from graphspan.ops.base.composite import build_decomposition
 from graphspan.ops.base.core import Identity, convert_to_tensor, group, identity
@@ -200,8 +201,11 @@ class Walk:
     def _sum(self, terms: list[Gradient]) -> Gradient:
         if len(terms) > 1 and _are_slices(terms):
             return join_slices(terms)
-        if self._pairwise or len(terms) == 1:
-            return functools.reduce(lambda a, b: add_n([a, b]), terms)
+        if len(terms) == 1:
+            return terms[0]
+        if self._pairwise:
+            total = functools.reduce(lambda a, b: add_n([a, b]), map(widen, terms))
+            return cast(total, terms[0].dtype)
         return add_n(terms)
 
 

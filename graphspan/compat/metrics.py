@@ -13,7 +13,7 @@ from graphspan.graph.defaults import GraphKeys, add_to_collections
 from graphspan.graph.tensor import Tensor
 from graphspan.graph.types import dtypes
 from graphspan.ops.array import shapes
-from graphspan.ops.array.casting import cast
+from graphspan.ops.array.casting import cast, widen
 from graphspan.ops.array.creation import ones_like
 from graphspan.ops.base.core import convert_to_tensor
 from graphspan.ops.math.elementwise import arithmetic
@@ -77,7 +77,7 @@ def _mean_of(
         true, guessed = _aligned(convert_to_tensor(labels), convert_to_tensor(predictions))
         if not true.shape.is_compatible_with(guessed.shape):
             raise ValueError(f"labels {true.spec} and predictions {guessed.spec} differ in shape")
-        values = compare(true, guessed)
+        values = compare(widen(true), widen(guessed))
         return mean(values, weights, metrics_collections, updates_collections, name or kind)
 
     metric.__name__ = metric.__qualname__ = kind

@@ -8,7 +8,7 @@ from graphspan.graph.defaults import GraphKeys, add_to_collection
 from graphspan.graph.tensor import Tensor
 from graphspan.layers.common import Weight, as_activation, known_length, layer_scope, window_options
 from graphspan.ops.array import shapes
-from graphspan.ops.array.casting import cast
+from graphspan.ops.array.casting import cast, wide_dtype, widen
 from graphspan.ops.base.core import convert_to_tensor
 from graphspan.ops.base.rules import check_min_rank, check_rank
 from graphspan.ops.linalg.matmul import matmul
@@ -40,9 +40,8 @@ class _Parts:
         y = self.activation(y)
         if self.activity_regularizer is not None:
             loss = self.activity_regularizer(y)
-            add_to_collection(
-                GraphKeys.REGULARIZATION_LOSSES, loss / cast(shapes.shape(y)[0], loss.dtype)
-            )
+            mean = widen(loss) / cast(shapes.shape(y)[0], wide_dtype(loss.dtype))
+            add_to_collection(GraphKeys.REGULARIZATION_LOSSES, cast(mean, loss.dtype))
         return y
 
 

@@ -8,6 +8,7 @@ from graphspan.graph.op import Array, ArrayModule, Op, register_op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types.spec import Shape, Spec, format_shape
 from graphspan.ops.array.shapes import Reshaper, shape_of
+from graphspan.ops.base.accumulation import sum_along
 from graphspan.ops.base.arguments import (
     Gradients,
     Ints,
@@ -86,9 +87,9 @@ class Unbroadcast(Op):
         extra = dy.ndim - len(shape)
         axes = tuple(range(extra))
         if 1 not in shape:
-            return xp.add.reduce(dy, axes)
+            return sum_along(xp, dy, axes)
         axes += tuple([axis for axis, dim in enumerate(shape, extra) if dim == 1])
-        return xp.add.reduce(dy, axes).reshape(shape)
+        return sum_along(xp, dy, axes).reshape(shape)
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return leading(node, broadcast_to(dy, shape_of(node.inputs[0])))

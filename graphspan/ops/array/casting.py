@@ -1,5 +1,6 @@
 """Changing a tensor's dtype."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from graphspan.graph.op import Array, ArrayModule, Op, Operand, Rewrite, registe
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Spec
+from graphspan.ops.base.accumulation import accumulator
 from graphspan.ops.base.arguments import Gradients, Ints
 from graphspan.ops.base.core import convert_to_tensor, emit
 from graphspan.ops.base.rules import with_value
@@ -59,10 +61,16 @@ def cast(x: Any, dtype: Any, name: str | None = None) -> Tensor:
 
 
 def widen(x: Tensor) -> Tensor:
-    """`x`, as float32 if it is float16, whose sums are slow and lose digits."""
-    return cast(x, dtypes.float32) if x.dtype is dtypes.float16 else x
+    """`x` in the dtype that its sums are accumulated in, for a function made of several nodes."""
+    wide = wide_dtype(x.dtype)
+    return x if wide is x.dtype else cast(x, wide)
 
 
-def widened(x: Array) -> Array:
-    """For kernels: `widen` for an array."""
-    return x.astype(np.float32) if x.dtype == np.float16 else x
+def wide_dtype(dtype: dtypes.DType) -> dtypes.DType:
+    """The dtype that `widen` gives."""
+    return dtypes.as_dtype(accumulator(dtype.numpy))
+
+
+def narrow(build: Callable[[str | None], Tensor], dtype: dtypes.DType, name: str | None) -> Tensor:
+    """The result of `build(name)` on widened tensors, as `dtype`. The last node gets the name."""
+    return build(name) if wide_dtype(dtype) is dtype else cast(build(None), dtype, name)

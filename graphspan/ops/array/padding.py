@@ -9,6 +9,7 @@ from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Op, op_base, register_op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types.spec import Shape, Spec, format_shape, merge_shapes
+from graphspan.ops.base.accumulation import narrowed, widened
 from graphspan.ops.base.arguments import Gradients, Ints, Pads, holds_tensor, ints_argument, leading
 from graphspan.ops.base.core import convert_to_tensor, emit
 from graphspan.ops.base.rules import (
@@ -152,9 +153,12 @@ class PadGrad(Padding):
         return Spec(dy.dtype, unknown_dims(dy.rank))
 
     def kernel(self, xp: ArrayModule, dy: Array, paddings: Array = None) -> Array:
+        dtype = dy.dtype
         for axis, (before, after) in enumerate(self._amounts(paddings)):
             if not (before or after):
                 continue
+            if self.mode != "CONSTANT":
+                dy = widened(dy, before + after)
             length, lead = dy.shape[axis] - before - after, (slice(None),) * axis
             [kept], [inside] = _overlap((length,), ((before, after),))
             dx = xp.zeros((*dy.shape[:axis], length, *dy.shape[axis + 1 :]), dy.dtype)
@@ -164,7 +168,7 @@ class PadGrad(Padding):
                 for place in (*range(inside.start), *range(inside.stop, len(sources))):
                     dx[(*lead, sources[place])] += dy[(*lead, place)]
             dy = dx
-        return dy
+        return narrowed(dy, dtype)
 
     def gradient(self, node: Operation, dz: Tensor) -> Gradients:
         op, zero = Pad(self.paddings, self.mode, self.strict), convert_to_tensor(0, dz.dtype)

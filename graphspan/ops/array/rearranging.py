@@ -10,6 +10,7 @@ from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types.spec import Shape, Spec, format_shape
 from graphspan.ops.array import shapes
 from graphspan.ops.array.slicing import Embed
+from graphspan.ops.base.accumulation import sum_along
 from graphspan.ops.base.arguments import (
     Gradients,
     Ints,
@@ -77,7 +78,7 @@ class TileGrad(Embed):
     def kernel(self, xp: ArrayModule, dy: Array, shape: Array, multiples: Array = None) -> Array:
         counts = read_ints(self.multiples, multiples, "multiples")
         copies = dy.reshape(_interleave(counts, read_ints(None, shape, "shape")))
-        return xp.add.reduce(copies, tuple(range(0, copies.ndim, 2)))
+        return sum_along(xp, copies, tuple(range(0, copies.ndim, 2)))
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return leading(node, tile(dy, as_given(node, self.multiples)))

@@ -6,6 +6,7 @@ from typing import Any
 from graphspan.graph.op import Array, ArrayModule, Op, VariableRef, register_op
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Spec
+from graphspan.ops.base.accumulation import accumulator, narrowed
 from graphspan.ops.indexing.row_kernels import check_indices
 from graphspan.ops.state.variable_ops import check_dtype, check_shape
 
@@ -58,7 +59,11 @@ class AddGradient(_AccumulatorOp):
                 gathered[0] += gradient
                 gathered[1] += 1
             elif int(round_id) != own.last_taken:
-                own.rounds[int(round_id)] = [xp.array(gradient), 1]
+                own.rounds[int(round_id)] = [
+                    xp.array(gradient, accumulator(gradient.dtype)),
+                    1,
+                    gradient.dtype,
+                ]
         return ()
 
 
@@ -69,9 +74,11 @@ class TakeGradient(_AccumulatorOp):
 
     def kernel(self, xp: ArrayModule, variable: VariableRef, round_id: Array) -> Array:
         gathered = _accumulator(variable).take(int(round_id))
-        total, count = gathered or (variable.inspect(xp.zeros_like), 1)
+        if not gathered:
+            return variable.inspect(xp.zeros_like)
+        total, count, dtype = gathered
         total /= count
-        return total
+        return narrowed(total, dtype)
 
 
 @register_op("SparseAccumulatorApplyGradient")
@@ -112,11 +119,11 @@ class TakeRows(_AccumulatorOp):
         gathered = _accumulator(variable).take(int(round_id))
         nothing = variable.inspect(lambda value: value[:0].copy()), xp.zeros(0, dtypes.int64.numpy)
         rows = xp.unique(xp.concatenate([indices for _, indices in (nothing, *gathered)]))
-        total = xp.zeros((rows.size, *nothing[0].shape[1:]), nothing[0].dtype)
+        total = xp.zeros((rows.size, *nothing[0].shape[1:]), accumulator(nothing[0].dtype))
         counts = xp.zeros((rows.size,) + (1,) * (total.ndim - 1), total.dtype)
         for values, indices in gathered:
             places = xp.searchsorted(rows, indices)
             total[places] += values
             counts[places] += 1
         total /= counts
-        return [total, rows]
+        return [narrowed(total, nothing[0].dtype), rows]

@@ -12,9 +12,15 @@ import numpy as np
 
 from graphspan.graph.op import Array, ArrayModule, VariableRef
 from graphspan.graph.types.spec import Shape, compatible, format_shape
+from graphspan.ops.base.accumulation import MAX_CHAIN, accumulator
 from graphspan.ops.base.arguments import Ints
 from graphspan.ops.base.rules import check_min_rank
 from graphspan.ops.indexing.row_sums import few_long_sums, sum_rows
+
+# The addresses of this many elements stay in a CPU's cache.
+_PIECE = 1 << 15
+# With this many updates for each row of a table, widening all of it is cheaper than counting them.
+_DENSE_UPDATES = 8
 
 
 def check_indices(indices: Array, limit: int, what: str = "index") -> None:
@@ -51,7 +57,7 @@ def add_rows(xp: ArrayModule, shape: Ints, depth: int, rows: Array, updates: Arr
     if few_long_sums(len(total), total.shape[1], updates):
         sum_rows(total, rows, updates)
     else:
-        ufunc_at_rows(xp, xp.add, total, rows, updates)
+        add_at_rows(xp, total, rows, updates)
     return total.reshape(shape)
 
 
@@ -61,12 +67,46 @@ def take_rows(x: Array, depth: int, rows: Array) -> Array:
     return flat.take(rows.reshape(-1), 0).reshape(rows.shape + x.shape[depth:])
 
 
+def add_at_rows(
+    xp: ArrayModule, table: Array, rows: Array, updates: Array, subtract: bool = False
+) -> None:
+    """Add each update to its row of a contiguous table, in place, in a wide enough accumulator."""
+    rows, ufunc = rows.reshape(-1), xp.add
+    if subtract:  # CuPy has no `subtract.at` for floats.
+        ufunc, updates = (np.subtract, updates) if xp is np else (xp.add, -updates)
+    wide = accumulator(table.dtype, len(rows))
+    if wide != table.dtype and len(table) * _DENSE_UPDATES <= len(rows):
+        sums = table.astype(wide)
+        ufunc_at_rows(xp, ufunc, sums, rows, updates)
+        table[...] = sums
+        return
+    if wide != table.dtype:
+        ordered = xp.sort(rows)
+        if not (ordered[MAX_CHAIN:] == ordered[:-MAX_CHAIN]).any():
+            wide = accumulator(table.dtype)
+    if wide == table.dtype:
+        ufunc_at_rows(xp, ufunc, table, rows, updates)
+    elif len(rows):  # Only the rows that change are widened.
+        distinct = xp.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
+        places = xp.empty(len(table), np.int64)
+        places[distinct] = xp.arange(len(distinct))
+        sums = table.take(distinct, 0).astype(wide)
+        ufunc_at_rows(xp, ufunc, sums, places.take(rows), updates)
+        put_rows(xp, table, distinct, sums.astype(table.dtype))
+
+
 def ufunc_at_rows(xp: ArrayModule, ufunc: Any, table: Array, rows: Array, updates: Array) -> None:
     """Combine each of the `rows` of a contiguous table with its update in turn, in place."""
     width = math.prod(table.shape[1:])
-    # `at` has a fast loop only for vectors, so address each element.
-    elements = rows.reshape(-1, 1).astype(np.int64) * width + xp.arange(width)
-    ufunc.at(table.reshape(-1), elements.reshape(-1), updates.reshape(-1))
+    flat, rows, updates = table.reshape(-1), rows.reshape(-1, 1), updates.reshape(rows.size, width)
+    step = max(_PIECE // (width or 1) if xp is np else len(rows), 1)
+    for start in range(0, len(rows), step):
+        # `at` has a fast loop only for vectors of one dtype, so address each element.
+        elements = rows[start : start + step].astype(np.int64, copy=False)
+        if width != 1:
+            elements = elements * width + xp.arange(width)
+        piece = updates[start : start + step].astype(table.dtype, copy=False)
+        ufunc.at(flat, elements.reshape(-1), piece.reshape(-1))
 
 
 def combine_in_rounds(

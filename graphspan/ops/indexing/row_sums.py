@@ -3,6 +3,7 @@
 import numpy as np
 
 from graphspan.graph.op import Array
+from graphspan.ops.base.accumulation import accumulator, narrowed, widened
 
 # One product for each sum pays when a sum has this many elements on average, in rows this wide.
 _MIN_ELEMENTS, _MIN_WIDTH = 4096, 4
@@ -34,19 +35,21 @@ def sum_rows(total: Array, rows: Array, updates: Array) -> None:
     # NumPy sorts such narrow integers by radix, in linear time.
     order = rows.astype(np.min_scalar_type(count)).argsort(kind="stable")
     ones = np.ones(max(_PIECE // width, 1), updates.dtype)
-    start = 0
+    sums, start = widened(total, len(rows) // len(ones)), 0
     for target, stop in zip(
-        total, np.bincount(rows, minlength=count).cumsum().tolist(), strict=True
+        sums, np.bincount(rows, minlength=count).cumsum().tolist(), strict=True
     ):
         while start < stop:
             picks = order[start : min(stop, start + len(ones))]
             target += ones[: len(picks)] @ updates.take(picks, 0)
             start += len(picks)
+    narrowed(sums, total.dtype, total)
 
 
 def _one_hot_product(count: int, rows: Array, updates: Array) -> Array:
     numbers, rows = np.arange(count, dtype=np.uint8)[:, None], rows.astype(np.uint8)
-    sums, step = np.zeros((count, updates.shape[1]), updates.dtype), _PIECE // count
+    step = _PIECE // max(count, _MIN_WIDTH)  # So no chain is longer than when rows are gathered.
+    sums = np.zeros((count, updates.shape[1]), accumulator(updates.dtype, len(rows) // step))
     with np.errstate(invalid="ignore", over="ignore"):
         for start in range(0, len(rows), step):
             one_hot = (numbers == rows[start : start + step]).astype(updates.dtype)

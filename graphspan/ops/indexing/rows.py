@@ -17,7 +17,7 @@ from graphspan.ops.base.arguments import Gradients
 from graphspan.ops.base.core import emit
 from graphspan.ops.base.rules import ANY, INDEX, check_kind, check_rank, common_dtype
 from graphspan.ops.indexing.gathering import gather
-from graphspan.ops.indexing.row_kernels import check_indices, combine_in_rounds
+from graphspan.ops.indexing.row_kernels import add_at_rows, check_indices, combine_in_rounds
 from graphspan.ops.math.elementwise.logic import equal
 
 
@@ -90,6 +90,8 @@ class PutRows(Op):
         result = x.copy()
         if self.combine is None:
             result[indices] = updates
+        elif self.combine == "add":
+            add_at_rows(xp, result, indices, updates)
         elif self.combine == "multiply" and xp is not np:  # CuPy has no `multiply.at`.
             combine_in_rounds(xp, xp.multiply, result, indices, updates)
         else:

@@ -9,7 +9,7 @@ from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Shape, Spec, compatible, format_shape
 from graphspan.ops.array import shapes
-from graphspan.ops.array.casting import cast
+from graphspan.ops.array.casting import cast, narrow, widen
 from graphspan.ops.array.creation import ones_like
 from graphspan.ops.array.joining import concat
 from graphspan.ops.base.arguments import (
@@ -107,9 +107,11 @@ def unsorted_segment_mean(
     """Row `i` is the mean of the slices of `data` whose id is `i`, or zero if there are none."""
     with name_scope(name, "UnsortedSegmentMean", [data, segment_ids, num_segments]) as scope:
         ids = convert_indices(segment_ids, "segment_ids")
-        sums = unsorted_segment_sum(data, ids, num_segments)
+        x = convert_to_tensor(data, name="data")
+        sums = unsorted_segment_sum(widen(x), ids, num_segments)
         counts = maximum(unsorted_segment_sum(ones_like(ids, dtypes.int64), ids, num_segments), 1)
         column = concat([[-1], ones_like(shapes.shape(sums)[1:])], 0)
-        means = truediv(sums, shapes.reshape(cast(counts, sums.dtype), column), scope)
+        divisors = shapes.reshape(cast(counts, sums.dtype), column)
+        means = narrow(lambda name: truediv(sums, divisors, name), x.dtype, scope)
         means.set_shape(sums.shape)
         return means

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from graphspan.graph.op import Array, ArrayModule
+from graphspan.ops.base.accumulation import accumulator, dot_products, widened
 
 # Every whole number up to these is a float32, or a float64.
 EXACT_FLOAT32, _EXACT_FLOAT64 = 2**24, 2**53
@@ -20,10 +21,12 @@ def product(xp: ArrayModule, a: Array, b: Array, out: Array = None) -> Array:
     Integers come out exactly as integer arithmetic gives them, overflow included. float16 is summed
     in float32.
     """
-    if a.dtype.char in "fd" or (a.dtype.char == "e" and xp is not np):
+    if a.dtype.char in "fd":
         return _float_product(xp, a, b, out)
-    if a.dtype.char == "e":
-        wide = _float_product(xp, a.astype(np.float32), b.astype(np.float32))
+    if accumulator(a.dtype) != a.dtype:
+        if xp is not np:  # CuPy's own product widens.
+            return _float_product(xp, a, b, out)
+        wide = _float_product(xp, widened(a), widened(b))
     elif max(a.size * b.shape[-1], b.size * a.shape[-2]) < _FEW_MULTIPLY_ADDS or not (
         a.size and b.size
     ):
@@ -42,14 +45,13 @@ def product(xp: ArrayModule, a: Array, b: Array, out: Array = None) -> Array:
 
 def _float_product(xp: ArrayModule, a: Array, b: Array, out: Array = None) -> Array:
     if a.ndim == 2 or math.prod(b.shape[:-2]) != 1:
-        return xp.matmul(a, b, out=out)
+        return dot_products(xp, a, b, out)
     # One tall product is faster than one for each batch, which would each pack `b` again.
     shape = (1,) * (b.ndim - a.ndim) + a.shape[:-1] + b.shape[-1:]
     out = xp.empty(shape, a.dtype) if out is None else out
     rows = math.prod(shape[:-1])
-    xp.matmul(
-        a.reshape(rows, a.shape[-1]), b.reshape(b.shape[-2:]), out=out.reshape(rows, shape[-1])
-    )
+    tall = a.reshape(rows, a.shape[-1])
+    dot_products(xp, tall, b.reshape(b.shape[-2:]), out.reshape(rows, shape[-1]))
     return out
 
 

@@ -13,7 +13,7 @@ from graphspan.graph.op import Array, ArrayModule, Cost, Op, estimated_size, op_
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types.spec import Shape, Spec, format_shape
 from graphspan.graph.user_code import warn
-from graphspan.ops.array.casting import widened
+from graphspan.ops.base.accumulation import sum_along, widened
 from graphspan.ops.base.arguments import Gradients, convert_all
 from graphspan.ops.base.core import emit
 from graphspan.ops.base.rules import NUMBER, common_dtype
@@ -76,10 +76,10 @@ def _diagonal(xp: ArrayModule, x: Array, labels: Labels) -> Labelled:
     return xp.lib.stride_tricks.as_strided(x, shape, strides), distinct
 
 
-def _summed(x: Array, labels: Labels, wanted: set[Any]) -> Labelled:
+def _summed(xp: ArrayModule, x: Array, labels: Labels, wanted: set[Any]) -> Labelled:
     """Sum over the axes that are not wanted, and drop those of length 1."""
     if axes := tuple(axis for axis, label in enumerate(labels) if label not in wanted):
-        x = x.sum(axes, dtype=x.dtype, keepdims=True)
+        x = sum_along(xp, x, axes, keepdims=True)
     kept = [axis for axis, length in enumerate(x.shape) if length != 1]
     return x.reshape([x.shape[axis] for axis in kept]), tuple(labels[axis] for axis in kept)
 
@@ -106,7 +106,7 @@ def _product(xp: ArrayModule, first: Labelled, second: Labelled, wanted: set[Any
 
 def _contract(xp: ArrayModule, operands: Sequence[Labelled], result: Labels) -> Array:
     """The sum of products, with length 1 along any label of `result` that no operand varies in."""
-    terms = [_summed(*_diagonal(xp, widened(x), labels), set(labels)) for x, labels in operands]
+    terms = [_summed(xp, *_diagonal(xp, widened(x), labels), set(labels)) for x, labels in operands]
     lengths = {label: n for x, labels in terms for label, n in zip(labels, x.shape, strict=True)}
 
     def wanted(*without: int) -> set[Any]:
@@ -117,7 +117,7 @@ def _contract(xp: ArrayModule, operands: Sequence[Labelled], result: Labels) -> 
         left, right = (set(terms[index][1]) for index in pair)
         return not left & right, math.prod(lengths[each] for each in (left | right) & wanted(*pair))
 
-    terms = [_summed(*term, wanted(index)) for index, term in enumerate(terms)]
+    terms = [_summed(xp, *term, wanted(index)) for index, term in enumerate(terms)]
     while len(terms) > 1:
         i, j = min(itertools.combinations(range(len(terms)), 2), key=price)
         terms[i] = _product(xp, terms[i], terms[j], wanted(i, j))

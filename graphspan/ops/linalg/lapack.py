@@ -7,7 +7,7 @@ import numpy as np
 
 from graphspan.graph.op import Array, ArrayModule, Cost, Op, estimated_size
 from graphspan.graph.types.spec import Shape, Spec, compatible, format_shape
-from graphspan.ops.array.casting import widened
+from graphspan.ops.base.accumulation import widened
 from graphspan.ops.base.rules import FLOAT, check_min_rank, common_dtype
 
 # A shape whose rank is known to be at least 2.

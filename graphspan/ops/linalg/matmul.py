@@ -22,6 +22,7 @@ from graphspan.graph.types.spec import Shape, Spec, compatible, format_shape
 from graphspan.graph.user_code import warn
 from graphspan.ops.array import shapes
 from graphspan.ops.array.broadcast import unbroadcast
+from graphspan.ops.base.accumulation import dot_products
 from graphspan.ops.base.arguments import Gradients, Ints, all_known, ints_argument
 from graphspan.ops.base.core import convert_alike, emit
 from graphspan.ops.base.rules import (
@@ -82,8 +83,8 @@ class MatMul(Op):
             a = a.swapaxes(-1, -2) if self.transpose_a else a
             return product(xp, a, b.swapaxes(-1, -2) if self.transpose_b else b, out)
         try:
-            return xp.matmul(
-                a.T if self.transpose_a else a, b.T if self.transpose_b else b, out=out
+            return dot_products(
+                xp, a.T if self.transpose_a else a, b.T if self.transpose_b else b, out=out
             )
         except ValueError:
             self.result_shape(a, b)  # Says the same more plainly.

@@ -7,6 +7,7 @@ from typing import Any
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.tensor import Tensor
 from graphspan.ops.array import shapes
+from graphspan.ops.array.casting import narrow, widen
 from graphspan.ops.base.arguments import Ints, ints_argument, renamed
 from graphspan.ops.base.core import convert_to_tensor, identity
 from graphspan.ops.base.rules import normalize_axes
@@ -35,17 +36,21 @@ def norm(
         raise ValueError(f"axis must be None, an integer or two distinct integers; got {axis!r}")
     with name_scope(name, "norm", [tensor]) as scope:
         x = convert_to_tensor(tensor, name="tensor")
-        if axes is not None and len(axes) == 2 and ord not in ("euclidean", "fro"):
-            result = _matrix_norm(x, ord, axes)
-            return identity(result, scope) if keepdims else shapes.squeeze(result, axes, scope)
-        if ord in ("euclidean", 2) or (ord == "fro" and len(axes or ()) == 2):
-            return euclidean_norm(x, axes, keepdims, scope)
-        if not (isinstance(ord, numbers.Real) and float(ord) > 0):
-            raise ValueError(f"ord of a vector must be 'euclidean' or positive; got {ord!r}")
-        sizes = arithmetic.abs(x)
-        if ord in (1, math.inf):
-            return (reduce_sum if ord == 1 else reduce_max)(sizes, axes, keepdims, scope)
-        return arithmetic.pow(reduce_sum(sizes**ord, axes, keepdims), 1 / float(ord), scope)
+        return narrow(lambda name: _norm(widen(x), ord, axes, keepdims, name), x.dtype, scope)
+
+
+def _norm(x: Tensor, ord: Any, axes: Ints | None, keepdims: bool, name: str | None) -> Tensor:
+    if axes is not None and len(axes) == 2 and ord not in ("euclidean", "fro"):
+        result = _matrix_norm(x, ord, axes)
+        return identity(result, name) if keepdims else shapes.squeeze(result, axes, name)
+    if ord in ("euclidean", 2) or (ord == "fro" and len(axes or ()) == 2):
+        return euclidean_norm(x, axes, keepdims, name)
+    if not (isinstance(ord, numbers.Real) and float(ord) > 0):
+        raise ValueError(f"ord of a vector must be 'euclidean' or positive; got {ord!r}")
+    sizes = arithmetic.abs(x)
+    if ord in (1, math.inf):
+        return (reduce_sum if ord == 1 else reduce_max)(sizes, axes, keepdims, name)
+    return arithmetic.pow(reduce_sum(sizes**ord, axes, keepdims), 1 / float(ord), name)
 
 
 def _matrix_norm(x: Tensor, ord: Any, axes: Ints) -> Tensor:

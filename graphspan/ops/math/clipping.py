@@ -8,8 +8,9 @@ import numpy as np
 from graphspan.graph.defaults import colocate_with, name_scope
 from graphspan.graph.indexed_slices import IndexedSlices, map_values
 from graphspan.graph.tensor import Tensor
+from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import compatible
-from graphspan.ops.array.casting import cast
+from graphspan.ops.array.casting import cast, narrow, wide_dtype, widen
 from graphspan.ops.base.core import constant, convert_to_tensor, identity
 from graphspan.ops.base.rules import FLOAT, check_kind
 from graphspan.ops.math.elementwise.arithmetic import add_n, maximum, minimum, multiply, square
@@ -36,11 +37,12 @@ def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: str | None = No
         def clip(value: Any) -> Tensor:
             x = convert_to_tensor(value, name="t")
             check_kind(FLOAT, x.dtype, "t")
-            norm = euclidean_norm(x, axes, keepdims=True)
-            scaled = x * clip_norm
+            wide = widen(x)
+            norm, limit = euclidean_norm(wide, axes, keepdims=True), cast(clip_norm, wide.dtype)
+            scaled = wide * limit
             if not compatible(x.spec.shape, scaled.spec.shape):
                 raise ValueError(f"clip_norm must broadcast to {x.shape}, not to {scaled.shape}")
-            return identity(scaled / maximum(norm, clip_norm), scope)
+            return identity(cast(scaled / maximum(norm, limit), x.dtype), scope)
 
         return map_values(clip, t)
 
@@ -54,13 +56,24 @@ def _converted(t_list: Any) -> list[Any]:
 def global_norm(t_list: Any, name: str | None = None) -> Tensor:
     """The L2 norm of all elements of these tensors together. None counts as nothing."""
     with name_scope(name, "global_norm", [t_list]):
-        sums = []
-        for t in _converted(t_list):
-            if t is not None:
-                values = t.values if isinstance(t, IndexedSlices) else t
-                with colocate_with(values):
-                    sums.append(reduce_sum(square(values)))
-        return sqrt(add_n(sums) if sums else constant(0.0), "global_norm")
+        tensors = _converted(t_list)
+        squares = _sum_of_squares(tensors)
+        return narrow(lambda name: sqrt(squares, name), _norm_dtype(tensors), "global_norm")
+
+
+def _sum_of_squares(tensors: list[Any]) -> Tensor:
+    sums = []
+    for t in tensors:
+        if t is not None:
+            values = t.values if isinstance(t, IndexedSlices) else t
+            with colocate_with(values):
+                sums.append(reduce_sum(square(widen(values))))
+    return add_n(sums) if sums else constant(0.0)
+
+
+def _norm_dtype(tensors: list[Any]) -> dtypes.DType:
+    found = (t.dtype for t in tensors if t is not None)
+    return max(found, key=lambda dtype: dtype.size, default=dtypes.float32)
 
 
 def clip_by_global_norm(
@@ -73,13 +86,21 @@ def clip_by_global_norm(
     """
     with name_scope(name, "clip_by_global_norm", [t_list, clip_norm]):
         tensors = _converted(t_list)
-        norm = global_norm(tensors) if use_norm is None else convert_to_tensor(use_norm)
-        limit = convert_to_tensor(clip_norm, dtype_hint=norm.dtype, name="clip_norm")
-        limit = cast(limit, norm.dtype)
-        scale = where_v2(norm < np.inf, limit * minimum(1 / norm, 1 / limit), np.nan)
+        dtype = _norm_dtype(tensors)
+        if use_norm is None:
+            with name_scope("global_norm"):  # It may be too large for the tensors' own dtype.
+                wide = sqrt(_sum_of_squares(tensors), "global_norm")
+            norm = cast(wide, dtype)
+        else:
+            norm = convert_to_tensor(use_norm, dtype_hint=wide_dtype(dtype))
+            wide = widen(norm)
+        limit = convert_to_tensor(clip_norm, dtype_hint=wide.dtype, name="clip_norm")
+        limit = cast(limit, wide.dtype)
+        scale = where_v2(wide < np.inf, limit * minimum(1 / wide, 1 / limit), np.nan)
 
         def scaled(values: Tensor) -> Tensor:
             with colocate_with(values):
-                return multiply(values, cast(scale, values.dtype))
+                factor = cast(scale, wide_dtype(values.dtype))
+                return cast(multiply(widen(values), factor), values.dtype)
 
         return [None if t is None else map_values(scaled, t) for t in tensors], norm

@@ -10,8 +10,9 @@ from graphspan.graph.op import Array, ArrayModule, Op, op_base, register_op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Shape, Spec
-from graphspan.ops.array.casting import cast, widened
+from graphspan.ops.array.casting import cast, narrow, widen
 from graphspan.ops.array.creation import zeros
+from graphspan.ops.base.accumulation import accumulator, narrowed, sum_along, wide_sum, widened
 from graphspan.ops.base.arguments import (
     Gradients,
     Ints,
@@ -174,9 +175,7 @@ class Sum(Reduction):
     kernel_reduction = "sum"
 
     def reduce(self, xp: ArrayModule, x: Array, axes: Ints | None) -> Array:
-        if x.dtype.char == "e":
-            return xp.add.reduce(x, axes, np.float32, None, self.keep_dims).astype(x.dtype)
-        return xp.add.reduce(x, axes, x.dtype.type, None, self.keep_dims)
+        return sum_along(xp, x, axes, self.keep_dims)
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return leading(node, self.spread(node, dy))
@@ -200,14 +199,11 @@ class Mean(Reduction):
 
     def reduce(self, xp: ArrayModule, x: Array, axes: Ints | None) -> Array:
         dtype = x.dtype
-        wide = _ACCUMULATORS.get(dtype.kind) or (np.float32 if dtype.char == "e" else None)
+        if (wide := _ACCUMULATORS.get(dtype.kind)) is None:
+            total = wide_sum(xp, x, axes, self.keep_dims)
+            return narrowed(total / (x.size // (total.size or 1)), dtype)
         total = xp.add.reduce(x, axes, wide, None, self.keep_dims)
-        count = x.size // (total.size or 1)
-        if wide is None:
-            return total / count
-        if dtype.kind == "f":
-            return (total / count).astype(dtype)
-        count = count or 1
+        count = x.size // (total.size or 1) or 1
         return ((total - xp.fmod(total, count)) // count).astype(dtype)
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
@@ -229,7 +225,8 @@ def reduce_mean(
 @register_op("Prod")
 class Prod(Reduction):
     def reduce(self, xp: ArrayModule, x: Array, axes: Ints | None) -> Array:
-        return xp.multiply.reduce(x, axes, x.dtype.type, None, self.keep_dims)
+        wide = xp.multiply.reduce(x, axes, accumulator(x.dtype).type, None, self.keep_dims)
+        return narrowed(wide, x.dtype)
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         # Each element gets the product of the others. Zeros cannot be divided out, so the other
@@ -270,7 +267,8 @@ class Extreme(Reduction):
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         picked = cast(equal(node.inputs[0], self.spread(node, node.outputs[0])), dy.dtype)
-        return leading(node, picked * self.spread(node, dy / self.sum_alike(node, picked)))
+        share = cast(widen(dy) / self.sum_alike(node, widen(picked)), dy.dtype)
+        return leading(node, picked * self.spread(node, share))
 
 
 @register_op("Max")
@@ -369,11 +367,13 @@ def reduce_logsumexp(
     axis = renamed("axis", axis, "reduction_indices", reduction_indices)
     keepdims = renamed("keepdims", keepdims, "keep_dims", keep_dims)
     with name_scope(name, "ReduceLogSumExp", [input_tensor, axis]) as scope:
-        x = convert_to_tensor(input_tensor, name="input")
+        given = convert_to_tensor(input_tensor, name="input")
+        x = widen(given)
         peak = reduce_max(x, axis, keepdims=True)
         shift = stop_gradient(where_v2(is_finite(peak), peak, 0))
         total = reduce_sum(exp(x - shift), axis, keepdims)
-        return add(log(total), shift if keepdims else reduce_sum(shift, axis), scope)
+        terms = log(total), shift if keepdims else reduce_sum(shift, axis)
+        return narrow(lambda name: add(*terms, name), given.dtype, scope)
 
 
 def count_nonzero(

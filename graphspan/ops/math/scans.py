@@ -6,7 +6,8 @@ from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Op, op_base, register_op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types.spec import Spec
-from graphspan.ops.array.casting import cast, widened
+from graphspan.ops.array.casting import cast
+from graphspan.ops.base.accumulation import accumulator, narrowed, running_sums
 from graphspan.ops.base.arguments import (
     Gradients,
     as_given,
@@ -24,13 +25,12 @@ from graphspan.ops.math.elementwise.selection import where_v2
 
 @op_base
 class Scan(Op):
-    """Applies the array function `function`, whose result for no elements is `identity`."""
+    """Its result for no elements is `identity`."""
 
     axis: int | None
     exclusive: bool
     reverse: bool
 
-    function: ClassVar[str]
     identity: ClassVar[int]
 
     host_inputs = (1,)
@@ -43,20 +43,27 @@ class Scan(Op):
 
     def kernel(self, xp: ArrayModule, x: Array, axis: Array = None) -> Array:
         at = normalize_axis(read_int(self.axis, axis, "axis"), x.ndim)
-        source, lead = widened(x), (slice(None),) * at
+        source, lead = x, (slice(None),) * at
         target = result = xp.empty(x.shape, source.dtype)
         if self.reverse:
             source, target = xp.flip(source, at), xp.flip(target, at)
         if self.exclusive:
             target[(*lead, slice(1))] = self.identity
             source, target = source[(*lead, slice(-1))], target[(*lead, slice(1, None))]
-        getattr(xp, self.function)(source, at, source.dtype, target)
-        return result.astype(x.dtype, copy=False)
+        self.scan(xp, source, at, target)
+        return result
+
+    def scan(self, xp: ArrayModule, x: Array, axis: int, out: Array) -> None:
+        """Fill `out` with the result for each element and those before it."""
+        raise NotImplementedError
 
 
 @register_op("Cumsum")
 class Cumsum(Scan):
-    function, identity = "cumsum", 0
+    identity = 0
+
+    def scan(self, xp: ArrayModule, x: Array, axis: int, out: Array) -> None:
+        running_sums(xp, x, axis, out)
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         axis = as_given(node, self.axis)
@@ -65,7 +72,11 @@ class Cumsum(Scan):
 
 @register_op("Cumprod")
 class Cumprod(Scan):
-    function, identity = "cumprod", 1
+    identity = 1
+
+    def scan(self, xp: ArrayModule, x: Array, axis: int, out: Array) -> None:
+        wide = accumulator(x.dtype)
+        narrowed(xp.cumprod(x, axis, wide, out if wide == x.dtype else None), x.dtype, out)
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         x, axis = node.inputs[0], as_given(node, self.axis)

@@ -2,14 +2,13 @@
 
 from typing import Any
 
-import numpy as np
-
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Op, register_op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types.spec import Spec
 from graphspan.graph.user_code import warn
-from graphspan.ops.array.casting import cast, widen
+from graphspan.ops.array.casting import cast, narrow, widen
+from graphspan.ops.base.accumulation import accumulator, wide_sum
 from graphspan.ops.base.arguments import Gradients, apply, renamed
 from graphspan.ops.base.core import convert_to_tensor
 from graphspan.ops.base.rules import FLOAT, check_kind
@@ -25,8 +24,8 @@ class L2Loss(Op):
 
     def kernel(self, xp: ArrayModule, x: Array) -> Array:
         # Not a dot product, whose few running sums lose digits on millions of float32 values.
-        squares = xp.square(x, dtype=np.promote_types(x.dtype, np.float32))
-        return (xp.add.reduce(squares, None) / 2).astype(x.dtype)
+        squares = xp.square(x, dtype=accumulator(x.dtype))
+        return (wide_sum(xp, squares, None) / 2).astype(x.dtype)
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [node.inputs[0] * dy]
@@ -44,8 +43,10 @@ def l2_normalize(
     axis = renamed("axis", axis, "dim", dim)
     with name_scope(name, "l2_normalize", [x, axis]) as scope:
         x = convert_to_tensor(x, name="x")
-        squared_length = reduce_sum(square(x), axis, keepdims=True)
-        return multiply(x, rsqrt(maximum(squared_length, epsilon)), scope)
+        wide = widen(x)
+        squared_length = reduce_sum(square(wide), axis, keepdims=True)
+        factor = rsqrt(maximum(squared_length, cast(epsilon, wide.dtype)))
+        return narrow(lambda name: multiply(wide, factor, name), x.dtype, scope)
 
 
 def moments(
@@ -75,8 +76,9 @@ def reduce_variance(
     with name_scope(name, "reduce_variance", [input_tensor, axis]) as scope:
         x = convert_to_tensor(input_tensor, name="input_tensor")
         check_kind(FLOAT, x.dtype)
-        squares = squared_difference(x, reduce_mean(x, axis, keepdims=True))
-        return reduce_mean(squares, axis, keepdims, scope)
+        wide = widen(x)
+        squares = squared_difference(wide, reduce_mean(wide, axis, keepdims=True))
+        return narrow(lambda name: reduce_mean(squares, axis, keepdims, name), x.dtype, scope)
 
 
 def reduce_std(
@@ -84,4 +86,6 @@ def reduce_std(
 ) -> Tensor:
     """The square root of `reduce_variance`."""
     with name_scope(name, "reduce_std", [input_tensor, axis]) as scope:
-        return sqrt(reduce_variance(input_tensor, axis, keepdims), scope)
+        x = convert_to_tensor(input_tensor, name="input_tensor")
+        variance = reduce_variance(widen(x), axis, keepdims)
+        return narrow(lambda name: sqrt(variance, name), x.dtype, scope)

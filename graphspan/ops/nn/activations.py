@@ -10,6 +10,7 @@ from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Shape, Spec, compatible, format_shape
 from graphspan.ops.array.casting import cast
 from graphspan.ops.array.creation import zeros_like
+from graphspan.ops.base.accumulation import sum_along
 from graphspan.ops.base.arguments import Gradients, Ints, apply
 from graphspan.ops.base.core import convert_to_tensor, emit, is_tensor
 from graphspan.ops.base.rules import NUMBER, check_min_rank, check_rank, common_dtype
@@ -257,7 +258,7 @@ class BiasAddGrad(Op):
 
     def kernel(self, xp: ArrayModule, dy: Array) -> Array:
         axes = (0, *range(2, dy.ndim)) if self.axis == 1 else tuple(range(dy.ndim - 1))
-        return xp.add.reduce(dy, axes)
+        return sum_along(xp, dy, axes)
 
     def gradient(self, node: Operation, dz: Tensor) -> Gradients:
         return [emit(BiasAdd(self.axis), zeros_like(node.inputs[0]), dz)]

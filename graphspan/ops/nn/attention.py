@@ -12,7 +12,8 @@ from graphspan.graph.tensor import Tensor
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Spec, format_shape, merge_shapes
 from graphspan.ops.array import shapes
-from graphspan.ops.array.casting import cast, widen, widened
+from graphspan.ops.array.casting import cast, widen
+from graphspan.ops.base.accumulation import dot_products, widened
 from graphspan.ops.base.composite import Composite
 from graphspan.ops.base.core import constant, stop_gradient
 from graphspan.ops.base.rules import FLOAT, INDEX, check_kind, check_rank, common_dtype
@@ -134,7 +135,7 @@ class Attention(Composite):
                 flat = flat @ k[b, g, low:high].swapaxes(-1, -2)
                 own_mask = None if mask is None else mask[b, g, :, r, low:high]
                 total = self._weigh(flat.reshape(*tile.shape[:4], -1), own_mask, at - low)
-                mixed = (flat @ v[b, g, low:high]).reshape(*tile.shape[:4], -1)
+                mixed = dot_products(np, flat, v[b, g, low:high]).reshape(*tile.shape[:4], -1)
                 np.divide(mixed, total, out=results[b, g, :, r])
         return out
 

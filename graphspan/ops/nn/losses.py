@@ -6,7 +6,7 @@ from graphspan.graph.defaults import GraphKeys, name_scope
 from graphspan.graph.tensor import Tensor
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import compatible
-from graphspan.ops.array.casting import cast
+from graphspan.ops.array.casting import cast, wide_dtype
 from graphspan.ops.array.shapes import rank, reshape, shape
 from graphspan.ops.base.core import convert_to_tensor
 from graphspan.ops.math.elementwise.arithmetic import minimum, squared_difference
@@ -141,8 +141,8 @@ def softmax_cross_entropy(
     with name_scope(scope, "softmax_cross_entropy_loss", [logits, onehot_labels, weights]) as scope:
         labels, logits = _convert_pair(onehot_labels, logits)
         if label_smoothing > 0:
-            classes = cast(shape(labels)[-1], logits.dtype)
-            labels = labels * (1 - label_smoothing) + label_smoothing / classes
+            classes = cast(shape(labels)[-1], wide_dtype(logits.dtype))
+            labels = labels * (1 - label_smoothing) + cast(label_smoothing / classes, labels.dtype)
         losses = softmax.softmax_cross_entropy_with_logits(labels=labels, logits=logits)
         return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
 

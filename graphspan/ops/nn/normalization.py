@@ -7,7 +7,8 @@ from graphspan.graph.op import Array, ArrayModule, Op, register_op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types.spec import Spec
 from graphspan.ops.array import shapes
-from graphspan.ops.array.casting import cast, widen
+from graphspan.ops.array.casting import cast, narrow, widen
+from graphspan.ops.base.accumulation import accumulator, narrowed
 from graphspan.ops.base.arguments import Gradients
 from graphspan.ops.base.composite import Composite
 from graphspan.ops.base.core import convert_to_tensor, emit, identity
@@ -128,13 +129,13 @@ class NeighbourSum(Op):
         at = normalize_axis(self.axis, x.ndim)
         length, lead = x.shape[at], (slice(None),) * at
         axis = Axis(length, self.before + 1 + self.after, 1, 1, self.before, self.after, length)
-        total = x.copy()
+        total = x.astype(accumulator(x.dtype, axis.window), order="C")
         for index in range(axis.window):
             if index != self.before:
                 steps, places = axis.tap(index)
                 part = total[(*lead, steps)]
                 part += x[(*lead, places)]
-        return total
+        return narrowed(total, x.dtype)
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [emit(NeighbourSum(self.axis, self.after, self.before), dy)]
@@ -154,14 +155,15 @@ def local_response(
     if min(before, after) < 0:
         raise ValueError(f"the radius cannot be negative; got {min(before, after)}")
     with name_scope(name, "LRN", [x]) as scope:
-        x = convert_to_tensor(x, name="input")
+        given = convert_to_tensor(x, name="input")
+        x = widen(given)
         base = bias + alpha * emit(NeighbourSum(axis, int(before), int(after)), x * x)
         # The two usual powers are several times faster as roots.
         if beta in (0.5, 0.75):
             factor = rsqrt(base if beta == 0.5 else base * sqrt(base))
         else:
             factor = base**-beta
-        return multiply(x, factor, scope)
+        return narrow(lambda name: multiply(x, factor, name), given.dtype, scope)
 
 
 def local_response_normalization(

@@ -6,9 +6,10 @@ from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Op, op_base, register_op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types.spec import Shape, Spec, compatible, format_shape, merge_shapes
-from graphspan.ops.array.casting import cast
+from graphspan.ops.array.casting import cast, widen
 from graphspan.ops.array.creation import is_zeros
 from graphspan.ops.array.shapes import expand_dims
+from graphspan.ops.base.accumulation import accumulator, narrowed, wide_sum, widened
 from graphspan.ops.base.arguments import (
     Gradients,
     Ints,
@@ -39,13 +40,15 @@ from graphspan.ops.nn.activations import sigmoid
 
 
 def _shifted(xp: ArrayModule, logits: Array, axis: int, out: Array = None) -> Array:
-    """The logits less their maximum, so that no exponential overflows, in a new array or `out`."""
+    """The widened logits less their maximum, so that no exponential overflows.
+
+    The result is a new array, or `out` if that is wide enough.
+    """
     normalize_axis(axis, logits.ndim)
-    return xp.subtract(logits, logits.max(axis, None, True) if logits.size else 0, out=out)
-
-
-def _total(xp: ArrayModule, x: Array, axis: int) -> Array:
-    return xp.add.reduce(x, axis, None, None, True)
+    wide = widened(logits)
+    if wide is not logits and (out is None or out.dtype != wide.dtype):
+        out = wide
+    return xp.subtract(wide, wide.max(axis, None, True) if wide.size else 0, out=out)
 
 
 @op_base
@@ -76,9 +79,10 @@ class Normalizer(Op):
 class Softmax(Normalizer):
     def kernel(self, xp: ArrayModule, x: Array, axis: Array = None, *, out: Array = None) -> Array:
         at = read_int(self.axis, axis, "axis")
-        out = _shifted(xp, x, at, out)
-        xp.exp(out, out=out)
-        return xp.true_divide(out, _total(xp, out, at), out=out)
+        odds = _shifted(xp, x, at, out)
+        xp.exp(odds, out=odds)
+        odds /= wide_sum(xp, odds, (at,), True)
+        return narrowed(odds, x.dtype, out)
 
     def loop_form(self, xp: ArrayModule, x: Array) -> Array:
         odds = xp.exp(x - x.max(-1, keepdims=True))
@@ -89,7 +93,8 @@ class Softmax(Normalizer):
 
 
 def _through_softmax(probabilities: Tensor, dy: Tensor, axis: Any) -> Tensor:
-    return (dy - reduce_sum(dy * probabilities, axis, keepdims=True)) * probabilities
+    wide, weights = widen(dy), widen(probabilities)
+    return cast((wide - reduce_sum(wide * weights, axis, keepdims=True)) * weights, dy.dtype)
 
 
 def softmax(logits: Any, axis: Any = None, name: str | None = None, dim: Any = None) -> Tensor:
@@ -101,16 +106,18 @@ def softmax(logits: Any, axis: Any = None, name: str | None = None, dim: Any = N
 class LogSoftmax(Normalizer):
     def kernel(self, xp: ArrayModule, x: Array, axis: Array = None, *, out: Array = None) -> Array:
         at = read_int(self.axis, axis, "axis")
-        out = _shifted(xp, x, at, out)
-        return xp.subtract(out, xp.log(_total(xp, xp.exp(out), at)), out=out)
+        shifted = _shifted(xp, x, at, out)
+        shifted -= xp.log(wide_sum(xp, xp.exp(shifted), (at,), True))
+        return narrowed(shifted, x.dtype, out)
 
     def loop_form(self, xp: ArrayModule, x: Array) -> Array:
         shifted = x - x.max(-1, keepdims=True)
         return shifted - xp.log(xp.exp(shifted).sum(-1, keepdims=True))
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
-        total = reduce_sum(dy, as_given(node, self.axis), keepdims=True)
-        return leading(node, dy - total * exp(node.outputs[0]))
+        wide = widen(dy)
+        total = reduce_sum(wide, as_given(node, self.axis), keepdims=True)
+        return leading(node, cast(wide - total * exp(widen(node.outputs[0])), dy.dtype))
 
 
 def log_softmax(logits: Any, axis: Any = None, name: str | None = None, dim: Any = None) -> Tensor:
@@ -163,12 +170,13 @@ class SoftmaxCrossEntropy(Op):
             _same_shape(logits.shape, labels.shape)
         shifted = _shifted(xp, logits, self.axis)
         slope = xp.exp(shifted)
-        total = _total(xp, slope, self.axis)
+        total = wide_sum(xp, slope, (self.axis,), True)
         slope /= total
         slope -= labels
         terms = xp.subtract(xp.log(total), shifted, out=shifted)
         terms *= labels
-        return xp.add.reduce(terms, self.axis), slope
+        loss = wide_sum(xp, terms, (self.axis,))
+        return narrowed(loss, logits.dtype), narrowed(slope, logits.dtype)
 
     def gradient(self, node: Operation, dloss: Tensor, dslope: Tensor) -> Gradients:
         dlabels = expand_dims(-dloss, self.axis) * log_softmax(node.inputs[0], self.axis)
@@ -226,15 +234,16 @@ class SparseSoftmaxCrossEntropy(Op):
             _examples_shape(logits.shape, labels.shape)
         classes = logits.shape[-1]
         check_indices(labels, classes, "label")
-        slope = _shifted(xp, logits, -1, xp.empty(logits.shape, logits.dtype))
+        slope = _shifted(xp, logits, -1, xp.empty(logits.shape, accumulator(logits.dtype)))
         flat = slope.reshape(-1)
         targets = xp.arange(0, flat.size, classes or 1) + labels.reshape(-1)
         picked = flat.take(targets)
         xp.exp(flat, out=flat)
-        total = _total(xp, slope, -1)
+        total = wide_sum(xp, slope, (-1,), True)
         slope /= total
         flat[targets] -= 1
-        return (xp.log(total.reshape(-1)) - picked).reshape(labels.shape), slope
+        loss = (xp.log(total.reshape(-1)) - picked).reshape(labels.shape)
+        return narrowed(loss, logits.dtype), narrowed(slope, logits.dtype)
 
     def gradient(self, node: Operation, dloss: Tensor, dslope: Tensor) -> Gradients:
         return [_logits_gradient(node, dloss, dslope, -1), None]

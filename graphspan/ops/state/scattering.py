@@ -10,10 +10,12 @@ from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Cost, VariableRef, register_op
 from graphspan.graph.tensor import Tensor
 from graphspan.graph.types.spec import Shape, Spec
+from graphspan.ops.base.accumulation import accumulator
 from graphspan.ops.base.arguments import convert_indices
 from graphspan.ops.base.rules import ANY, INDEX, NUMBER, check_kind
 from graphspan.ops.indexing.gathering import addressed_rows, addressed_shape
 from graphspan.ops.indexing.row_kernels import (
+    add_at_rows,
     check_indices,
     check_rows,
     combine_in_rounds,
@@ -104,9 +106,15 @@ class ScatterUpdate(_Scatter):
 class ScatterAdd(_Scatter):
     ufunc = "add"
 
+    def _combine_repeated(self, xp: ArrayModule, table: Array, rows: Array, values: Array) -> None:
+        if accumulator(table.dtype, len(rows)) == table.dtype:
+            super()._combine_repeated(xp, table, rows, values)
+        else:
+            add_at_rows(xp, table, rows, values, subtract=self.ufunc == "subtract")
+
 
 @register_op("ScatterSub")
-class ScatterSub(_Scatter):
+class ScatterSub(ScatterAdd):
     ufunc = "subtract"
 
 

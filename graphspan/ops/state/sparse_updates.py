@@ -7,13 +7,13 @@ from graphspan.graph.op import OPS, Array, ArrayModule, Cost, VariableRef, regis
 from graphspan.graph.types.spec import Spec
 from graphspan.ops.base.rules import INDEX, check_kind
 from graphspan.ops.indexing.row_kernels import (
+    add_at_rows,
     check_indices,
     check_rows,
     has_duplicates,
     locked_work,
     put_rows,
     rows_shape,
-    ufunc_at_rows,
 )
 from graphspan.ops.state import updates
 from graphspan.ops.state.variable_ops import check_shape
@@ -84,7 +84,7 @@ def _summed(xp: ArrayModule, rows: Array, values: Array) -> tuple[Array, Array]:
     firsts[repeats] = False
     sums = values.take(order[firsts], 0)
     places = repeats - xp.arange(1, len(repeats) + 1)
-    ufunc_at_rows(xp, xp.add, sums, places, values.take(order[repeats], 0))
+    add_at_rows(xp, sums, places, values.take(order[repeats], 0))
     return ordered[firsts], sums
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from graphspan.graph.defaults import GraphKeys, get_collection, init_scope, name_scope
 from graphspan.graph.tensor import Operation, Tensor
-from graphspan.ops.array.casting import cast
+from graphspan.ops.array.casting import cast, wide_dtype
 from graphspan.ops.array.creation import zeros
 from graphspan.ops.base.core import add_node, convert_to_tensor, group, is_tensor
 from graphspan.ops.math.elementwise.arithmetic import minimum
@@ -94,8 +94,8 @@ class ExponentialMovingAverage:
         with value.graph.colocate_with(state[0], ignore_existing=True):
             decay = cast(convert_to_tensor(self._decay, dtype_hint=value.dtype), value.dtype)
             if self._num_updates is not None:
-                count = cast(self._num_updates, value.dtype)
-                decay = minimum(decay, (1 + count) / (10 + count))
+                count = cast(self._num_updates, wide_dtype(value.dtype))
+                decay = minimum(decay, cast((1 + count) / (10 + count), value.dtype))
             op = ApplyMovingAverage() if len(state) == 1 else ApplyDebiasedAverage()
             inputs: list[Tensor] = [convert_to_tensor(x) for x in (*state, decay, value)]
             return add_node(op, inputs)

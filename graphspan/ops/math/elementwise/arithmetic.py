@@ -10,6 +10,7 @@ from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Spec, compatible, format_shape, merge_shapes
 from graphspan.ops.array import creation
+from graphspan.ops.base.accumulation import sum_terms
 from graphspan.ops.base.arguments import Gradients, Ints, apply, convert_all, leading
 from graphspan.ops.base.core import convert_alike, convert_to_tensor, emit, identity
 from graphspan.ops.base.rewrites import drops_neutral, undoes_itself
@@ -55,20 +56,18 @@ class AddN(Op):
     def result_shape(self, *terms: Array) -> Ints:
         return tuple(terms[0].shape)
 
-    def kernel(self, xp: ArrayModule, first: Array, *rest: Array, out: Array = None) -> Array:
-        total = first
-        for term in rest:
-            if term.shape != first.shape:
+    def kernel(self, xp: ArrayModule, *terms: Array, out: Array = None) -> Array:
+        shape = terms[0].shape
+        for term in terms:
+            if term.shape != shape:
                 raise ValueError(
                     "the inputs must have one shape, "
-                    f"not {format_shape(first.shape)} and {format_shape(term.shape)}"
+                    f"not {format_shape(shape)} and {format_shape(term.shape)}"
                 )
-            total = xp.add(total, term, out=out)
-            out = total if total.ndim else out
-        return total
+        return sum_terms(xp, terms, out)
 
     def loop_form(self, xp: ArrayModule, *terms: Array) -> Array:
-        return functools.reduce(xp.add, terms)
+        return sum_terms(xp, terms)
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [dy] * len(node.inputs)

@@ -9,7 +9,7 @@ from graphspan.graph.op import Array, ArrayModule, Cost, estimated_size, op_base
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types.spec import Shape, Spec, compatible, format_shape
 from graphspan.ops.array import shapes
-from graphspan.ops.array.casting import widened
+from graphspan.ops.base.accumulation import widened
 from graphspan.ops.base.arguments import Gradients, Ints, convert_indices, read_ints, static_ints
 from graphspan.ops.base.core import convert_alike, emit
 from graphspan.ops.base.rules import NUMBER, check_dimensions, check_rank, common_dtype

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from graphspan.graph.op import Array, ArrayModule
+from graphspan.ops.base.accumulation import accumulator, dot_products
 from graphspan.ops.base.arguments import Ints
 from graphspan.ops.linalg.blas import product
 from graphspan.ops.nn.windows.geometry import Axis, Slices, taps, zero_padded
@@ -59,10 +60,11 @@ class Patches:
                 target[...] = self._multiply(weights, columns).reshape(target.shape)
 
     def filter_gradient(self, x: Array, dy: Array, shape: Ints) -> Array:
-        """The gradient for filters of `shape`."""
-        patches, total = self._view(x), self._xp.zeros(shape, x.dtype)
+        """The gradient for filters of `shape`, in its accumulator's dtype."""
+        patches, blocks = self._view(x), list(self._blocks())
+        total = self._xp.zeros(shape, accumulator(x.dtype, len(blocks)))
         matrices = self._filter_matrices(total)
-        for block in self._blocks():
+        for block in blocks:
             rows = self._columns(patches, block).swapaxes(1, 2)
             slopes = _matrices(self._grouped(dy, block))
             matrices += self._multiply(slopes, rows, transposed=self._last)
@@ -103,7 +105,7 @@ class Patches:
 
     def _product(self, a: Array, b: Array, out: Array) -> Array:
         if a.dtype.kind == "f":
-            return self._xp.matmul(a, b, out=out)  # Unlike `product`, it takes a strided `out`.
+            return dot_products(self._xp, a, b, out)  # Unlike `product`, it takes a strided `out`.
         if out is None:
             return product(self._xp, a, b)
         out[...] = product(self._xp, a, b)

@@ -11,8 +11,8 @@ from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Shape, Spec
 from graphspan.ops.array import shapes
-from graphspan.ops.array.casting import widened
 from graphspan.ops.array.slicing import Embed
+from graphspan.ops.base.accumulation import accumulator, narrowed, widened
 from graphspan.ops.base.arguments import Gradients, Ints, apply, read_ints
 from graphspan.ops.base.core import emit
 from graphspan.ops.base.rules import FLOAT, NUMBER, check_kind
@@ -96,11 +96,11 @@ class MaxPoolGrad(Pooling):
         return Spec(dy.dtype, x.shape)
 
     def kernel(self, xp: ArrayModule, x: Array, y: Array, dy: Array) -> Array:
-        dx = xp.zeros(x.shape, dy.dtype)
+        dx = xp.zeros(x.shape, accumulator(dy.dtype, min(math.prod(self.ksize), y.size)))
         for steps, places, won in self._winners(xp, x, y):
             part = dx[places]
             part += dy[steps] * won
-        return dx
+        return narrowed(dx, dy.dtype)
 
     def gradient(self, node: Operation, dz: Tensor) -> Gradients:
         return [None, None, emit(MaxPoolPick(*self._fields()), *node.inputs[:2], dz)]
@@ -152,7 +152,7 @@ class AvgPool(Averaging):
         return Spec(check_kind(FLOAT, x.dtype), self._pooled(x.shape))
 
     def kernel(self, xp: ArrayModule, x: Array) -> Array:
-        total = self._reduce(xp, widened(x), xp.add, 0)
+        total = self._reduce(xp, widened(x, max(self.ksize)), xp.add, 0)
         total /= self._counts(xp, x.shape, total.dtype)
         return total.astype(x.dtype, copy=False)
 
@@ -166,7 +166,7 @@ class AvgPoolGrad(Averaging, Embed):
     host_inputs = (1,)
 
     def kernel(self, xp: ArrayModule, dy: Array, shape: Array) -> Array:
-        dims, share = read_ints(None, shape, "shape"), widened(dy)
+        dims, share = read_ints(None, shape, "shape"), widened(dy, max(self.ksize))
         share = share / self._counts(xp, dims, share.dtype)
         for place, axis in reversed(list(self._along(dims))):
             spread = xp.zeros((*share.shape[:place], *dims[place:]), share.dtype)

@@ -1,0 +1,169 @@
+"""The one rule for adding many numbers up: in which type, and in which order.
+
+Type: a float narrower than float32 is accumulated in float32, and rounded once, at the end.
+
+Order: a float32 accumulator takes at most `MAX_CHAIN` terms one after another, since each is
+rounded to the precision of the total so far. A longer sum is a tree of shorter ones. Where the
+order is given, as in a running sum or a scatter, the accumulator is float64 instead.
+"""
+
+import functools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphspan.graph.op import Array, ArrayModule
+from graphspan.ops.base.arguments import Ints
+from graphspan.ops.base.rules import normalize_axes
+
+_SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
+# The dtypes that are not their own accumulator.
+_WIDER: dict[np.dtype[Any], np.dtype[Any]] = {np.dtype(np.float16): _SINGLE}
+
+# A chain of this many terms is off by about 1e-5 of their magnitudes at worst.
+MAX_CHAIN = 1024
+# How many terms a node of a tree takes.
+_FAN_IN = 256
+# A running sum is widened in blocks of twice this many elements, which stay in cache.
+_BLOCK, _MIN_BLOCK_PAIRS = 1 << 14, 32
+# BLAS spreads a sum over several accumulators, so its chains may be longer.
+_MAX_BLAS_CHAIN, _BLAS_RUN, _FEW_RESULTS = 1 << 15, 1 << 12, 64
+
+
+def accumulator(dtype: np.dtype[Any], chain: int = 1) -> np.dtype[Any]:
+    """The dtype in which to add up `chain` numbers of `dtype`, one after another."""
+    wide = _WIDER.get(dtype, dtype)
+    return _DOUBLE if chain > MAX_CHAIN and wide == _SINGLE else wide
+
+
+def widened(x: Array, chain: int = 1) -> Array:
+    """`x` in its `accumulator`: a new array, or `x` itself."""
+    wide = accumulator(x.dtype, chain)
+    return x if wide is x.dtype else x.astype(wide, copy=False)
+
+
+def narrowed(wide: Array, dtype: np.dtype[Any], out: Array = None) -> Array:
+    """An accumulator's value as `dtype`, in `out` if there is one."""
+    if out is None:
+        return wide if wide.dtype is dtype else wide.astype(dtype, copy=False)
+    if out is not wide:
+        out[...] = wide
+    return out
+
+
+def wide_sum(xp: ArrayModule, x: Array, axes: Ints | None, keepdims: bool = False) -> Array:
+    """The sum along `axes`, or all of them, in the accumulator's dtype."""
+    wide = _WIDER.get(x.dtype, x.dtype)
+    if x.size > MAX_CHAIN:
+        while wide == _SINGLE and (chained := _long_chain(x.shape, x.strides, axes)):
+            x = _partial_sums(xp, x, chained)
+    return xp.add.reduce(x, axes, wide.type, None, keepdims)
+
+
+def sum_along(xp: ArrayModule, x: Array, axes: Ints | None, keepdims: bool = False) -> Array:
+    """`wide_sum`, rounded to the dtype of `x`."""
+    total = wide_sum(xp, x, axes, keepdims)
+    return total if total.dtype is x.dtype else total.astype(x.dtype)
+
+
+@functools.lru_cache(1024)
+def _long_chain(shape: Ints, strides: Ints, axes: Ints | None) -> Ints:
+    """The axes along which a reduction adds term after term, outermost first, if that is too many.
+
+    NumPy and CuPy use a tree only for the innermost run of evenly spaced elements.
+    """
+    summed = range(len(shape)) if axes is None else normalize_axes(axes, len(shape))
+    order = [axis for axis, length in enumerate(shape) if length > 1]
+    order.sort(key=lambda axis: -abs(strides[axis]))
+    span = None
+    while order and order[-1] in summed and span in (None, strides[order[-1]]):
+        inner = order.pop()
+        span = strides[inner] * shape[inner]
+    chained = tuple([axis for axis in order if axis in summed])
+    return chained if math.prod([shape[axis] for axis in chained]) > MAX_CHAIN else ()
+
+
+def _partial_sums(xp: ArrayModule, x: Array, chained: Ints) -> Array:
+    """One level of the tree: a shorter array of the same rank, which has the same sums.
+
+    It adds up whole slabs, and so is quick even if the rows are short.
+    """
+    count, pieces = 0, _FAN_IN
+    while x.shape[chained[count]] <= pieces:
+        pieces //= x.shape[chained[count]]
+        count += 1
+    whole, cut = chained[:count], chained[count]
+    lead, length = (slice(None),) * cut, x.shape[cut] // pieces
+    even, rest = x[(*lead, slice(pieces * length))], x[(*lead, slice(pieces * length, None))]
+    slabs = even.reshape(*x.shape[:cut], pieces, length, *x.shape[cut + 1 :])
+    axes = (cut, *[axis + (axis > cut) for axis in whole])
+    sums = xp.add.reduce(slabs, axes, np.float32, None, True)[(*lead, 0)]
+    if rest.size:
+        first = sums[(*lead, slice(1))]
+        first += xp.add.reduce(rest, (cut, *whole), np.float32, None, True)
+    return sums
+
+
+def sum_terms(xp: ArrayModule, terms: Sequence[Array], out: Array = None) -> Array:
+    """The sum of arrays of one shape and dtype. `out` must not be one of them."""
+    dtype = terms[0].dtype
+    if len(terms) <= 2 or (len(terms) <= MAX_CHAIN and dtype not in _WIDER):
+        return _chain(xp, terms[0], terms[1:], out)
+    runs = (terms[start : start + _FAN_IN] for start in range(0, len(terms), _FAN_IN))
+    sums = (_chain(xp, widened(run[0]), run[1:], None) for run in runs)
+    return narrowed(_chain(xp, next(sums), sums, None), dtype, out)
+
+
+def _chain(xp: ArrayModule, total: Array, terms: Iterable[Array], out: Array) -> Array:
+    for term in terms:
+        total = xp.add(total, term, out=out)
+        out = total if getattr(total, "ndim", 0) else out  # Not a scalar, nor a loop's symbol.
+    return total
+
+
+def running_sums(xp: ArrayModule, x: Array, axis: int, out: Array) -> None:
+    """Fill `out` with the cumulative sums along `axis`, which is not negative."""
+    wide = accumulator(x.dtype, x.shape[axis])
+    if wide == x.dtype:
+        xp.cumsum(x, axis, wide, out)
+    elif xp is not np or not x.size:
+        out[...] = xp.cumsum(x, axis, wide)
+    else:
+        _running_sums_by_blocks(x.swapaxes(0, axis), wide, out.swapaxes(0, axis))
+
+
+def _running_sums_by_blocks(x: Array, wide: np.dtype[Any], out: Array) -> None:
+    """Along axis 0. Only every second sum waits for the one before, which pays for the width."""
+    step = 2 * max(_BLOCK * len(x) // x.size, _MIN_BLOCK_PAIRS)
+    carried = None
+    for start in range(0, len(x), step):
+        block, target = x[start : start + step], out[start : start + step]
+        # The sums at the even places, each from that before it and two terms.
+        sums, odd = block[::2].astype(wide), block[1::2].astype(wide)
+        sums[1:] += odd[: len(sums) - 1]
+        if carried is not None:
+            sums[:1] += carried
+        np.add.accumulate(sums, 0, None, sums)
+        odd += sums[: len(odd)]
+        target[::2], target[1::2], carried = sums, odd, odd[-1:]
+
+
+def dot_products(xp: ArrayModule, a: Array, b: Array, out: Array = None) -> Array:
+    """`xp.matmul` of float arrays of rank 2 or more.
+
+    BLAS sums a product of large matrices in blocks, and cuBLAS any product. But a product with a
+    vector, or one with few results, is a chain as long as the inner axis, so that is cut up here.
+    """
+    terms = a.shape[-1]
+    if terms <= _MAX_BLAS_CHAIN or xp is not np or a.dtype != _SINGLE or terms != b.shape[-2]:
+        return xp.matmul(a, b, out=out)
+    rows, columns = a.shape[-2], b.shape[-1]
+    if min(rows, columns) > 1 and rows * columns > _FEW_RESULTS:
+        return xp.matmul(a, b, out=out)
+    runs = terms // _BLAS_RUN
+    even = runs * _BLAS_RUN
+    left = a[..., :even].reshape(*a.shape[:-1], runs, _BLAS_RUN).swapaxes(-2, -3)
+    right = b[..., :even, :].reshape(*b.shape[:-2], runs, _BLAS_RUN, columns)
+    return np.add(wide_sum(np, left @ right, (-3,)), a[..., even:] @ b[..., even:, :], out=out)
