@@ -26,10 +26,10 @@ _WIDER: dict[np.dtype[Any], np.dtype[Any]] = {np.dtype(np.float16): _SINGLE}
 MAX_CHAIN = 1024
 # How many terms a node of a tree takes.
 _FAN_IN = 256
-# A running sum is widened in blocks of twice this many elements, which stay in cache.
-_BLOCK, _MIN_BLOCK_PAIRS = 1 << 14, 32
+# A running sum is widened in blocks of this many elements, and at least this many pairs long.
+_BLOCK, _MIN_PAIRS = 1 << 15, 32
 # BLAS spreads a sum over several accumulators, so its chains may be longer.
-_MAX_BLAS_CHAIN, _BLAS_RUN, _FEW_RESULTS = 1 << 15, 1 << 12, 64
+_MAX_BLAS_CHAIN, _BLAS_RUN, _FEW_RESULTS = 1 << 16, 1 << 13, 64
 
 
 def accumulator(dtype: np.dtype[Any], chain: int = 1) -> np.dtype[Any]:
@@ -56,16 +56,17 @@ def narrowed(wide: Array, dtype: np.dtype[Any], out: Array = None) -> Array:
 def wide_sum(xp: ArrayModule, x: Array, axes: Ints | None, keepdims: bool = False) -> Array:
     """The sum along `axes`, or all of them, in the accumulator's dtype."""
     wide = _WIDER.get(x.dtype, x.dtype)
-    if x.size > MAX_CHAIN:
-        while wide == _SINGLE and (chained := _long_chain(x.shape, x.strides, axes)):
+    if x.size > MAX_CHAIN and wide == _SINGLE:
+        while chained := _long_chain(x.shape, x.strides, axes):
             x = _partial_sums(xp, x, chained)
-    return xp.add.reduce(x, axes, wide.type, None, keepdims)
+    return xp.add.reduce(x, axes, wide, None, keepdims)
 
 
 def sum_along(xp: ArrayModule, x: Array, axes: Ints | None, keepdims: bool = False) -> Array:
     """`wide_sum`, rounded to the dtype of `x`."""
-    total = wide_sum(xp, x, axes, keepdims)
-    return total if total.dtype is x.dtype else total.astype(x.dtype)
+    if x.size <= MAX_CHAIN and x.dtype is _SINGLE:
+        return xp.add.reduce(x, axes, None, None, keepdims)
+    return narrowed(wide_sum(xp, x, axes, keepdims), x.dtype)
 
 
 @functools.lru_cache(1024)
@@ -108,8 +109,10 @@ def _partial_sums(xp: ArrayModule, x: Array, chained: Ints) -> Array:
 
 def sum_terms(xp: ArrayModule, terms: Sequence[Array], out: Array = None) -> Array:
     """The sum of arrays of one shape and dtype. `out` must not be one of them."""
+    if len(terms) == 2:
+        return xp.add(terms[0], terms[1], out=out)
     dtype = terms[0].dtype
-    if len(terms) <= 2 or (len(terms) <= MAX_CHAIN and dtype not in _WIDER):
+    if len(terms) <= MAX_CHAIN and dtype not in _WIDER:
         return _chain(xp, terms[0], terms[1:], out)
     runs = (terms[start : start + _FAN_IN] for start in range(0, len(terms), _FAN_IN))
     sums = (_chain(xp, widened(run[0]), run[1:], None) for run in runs)
@@ -128,26 +131,33 @@ def running_sums(xp: ArrayModule, x: Array, axis: int, out: Array) -> None:
     wide = accumulator(x.dtype, x.shape[axis])
     if wide == x.dtype:
         xp.cumsum(x, axis, wide, out)
-    elif xp is not np or not x.size:
-        out[...] = xp.cumsum(x, axis, wide)
+    elif xp is np and wide == _DOUBLE and x.size:
+        _double_running_sums(x.swapaxes(axis, -1), out.swapaxes(axis, -1))
     else:
-        _running_sums_by_blocks(x.swapaxes(0, axis), wide, out.swapaxes(0, axis))
+        out[...] = xp.cumsum(x, axis, wide)
 
 
-def _running_sums_by_blocks(x: Array, wide: np.dtype[Any], out: Array) -> None:
-    """Along axis 0. Only every second sum waits for the one before, which pays for the width."""
-    step = 2 * max(_BLOCK * len(x) // x.size, _MIN_BLOCK_PAIRS)
-    carried = None
-    for start in range(0, len(x), step):
-        block, target = x[start : start + step], out[start : start + step]
-        # The sums at the even places, each from that before it and two terms.
-        sums, odd = block[::2].astype(wide), block[1::2].astype(wide)
-        sums[1:] += odd[: len(sums) - 1]
-        if carried is not None:
-            sums[:1] += carried
-        np.add.accumulate(sums, 0, None, sums)
-        odd += sums[: len(odd)]
-        target[::2], target[1::2], carried = sums, odd, odd[-1:]
+def _double_running_sums(x: Array, out: Array) -> None:
+    """Along the last axis, in float64, in blocks that stay in cache."""
+    length, rows = x.shape[-1], x.size // x.shape[-1]
+    if rows > 1 and x.size > _BLOCK and abs(x.strides[-1]) == x.itemsize:
+        step = max(_BLOCK * len(x) // x.size, 1)
+        for start in range(0, len(x), step):
+            part = start if step == 1 else slice(start, start + step)
+            _double_running_sums(x[part], out[part])
+        return
+    step = min(2 * max(_BLOCK // rows // 2, _MIN_PAIRS), length + length % 2)
+    # An addition waits for the one before, so two chains take the time of one. As complex numbers,
+    # the even and the odd places are summed apart. The first pair carries over from block to block.
+    sums = np.zeros((*x.shape[:-1], 2 + step))
+    pairs = sums.view(np.complex128)
+    for start in range(0, length, step):
+        count = min(step, length - start)
+        if start:
+            pairs[..., 0] = pairs[..., -1]
+        sums[..., 2 : 2 + count] = x[..., start : start + count]
+        np.add.accumulate(pairs, -1, None, pairs)
+        out[..., start : start + count] = sums[..., 1 : 1 + count] + sums[..., 2 : 2 + count]
 
 
 def dot_products(xp: ArrayModule, a: Array, b: Array, out: Array = None) -> Array:

@@ -18,9 +18,9 @@ from graphspan.ops.base.rules import check_min_rank
 from graphspan.ops.indexing.row_sums import few_long_sums, sum_rows
 
 # The addresses of this many elements stay in a CPU's cache.
-_PIECE = 1 << 15
-# With this many updates for each row of a table, widening all of it is cheaper than counting them.
-_DENSE_UPDATES = 8
+_PIECE, _FEW_ELEMENTS = 1 << 15, 1 << 12
+# Widening this many elements of a table is cheaper than counting one update.
+_ELEMENTS_PER_UPDATE = 2
 
 
 def check_indices(indices: Array, limit: int, what: str = "index") -> None:
@@ -75,15 +75,17 @@ def add_at_rows(
     if subtract:  # CuPy has no `subtract.at` for floats.
         ufunc, updates = (np.subtract, updates) if xp is np else (xp.add, -updates)
     wide = accumulator(table.dtype, len(rows))
-    if wide != table.dtype and len(table) * _DENSE_UPDATES <= len(rows):
+    if wide == table.dtype:
+        ufunc_at_rows(xp, ufunc, table, rows, updates)
+        return
+    if table.size <= _ELEMENTS_PER_UPDATE * len(rows):
         sums = table.astype(wide)
         ufunc_at_rows(xp, ufunc, sums, rows, updates)
         table[...] = sums
         return
-    if wide != table.dtype:
-        ordered = xp.sort(rows)
-        if not (ordered[MAX_CHAIN:] == ordered[:-MAX_CHAIN]).any():
-            wide = accumulator(table.dtype)
+    ordered = xp.sort(rows)
+    if not (ordered[MAX_CHAIN:] == ordered[:-MAX_CHAIN]).any():
+        wide = accumulator(table.dtype)
     if wide == table.dtype:
         ufunc_at_rows(xp, ufunc, table, rows, updates)
     elif len(rows):  # Only the rows that change are widened.
@@ -99,14 +101,23 @@ def ufunc_at_rows(xp: ArrayModule, ufunc: Any, table: Array, rows: Array, update
     """Combine each of the `rows` of a contiguous table with its update in turn, in place."""
     width = math.prod(table.shape[1:])
     flat, rows, updates = table.reshape(-1), rows.reshape(-1, 1), updates.reshape(rows.size, width)
-    step = max(_PIECE // (width or 1) if xp is np else len(rows), 1)
+    if xp is not np or updates.size <= _FEW_ELEMENTS:
+        _at_elements(xp, ufunc, flat, rows, updates.astype(table.dtype, copy=False))
+        return
+    # Two neighbours are added as one complex number, for the same bits in half the time.
+    paired = ufunc in (np.add, np.subtract) and table.dtype.char in "fd" and width % 2 == 0
+    item, step = table.dtype.char.upper() if paired else table.dtype, max(_PIECE // width, 1)
     for start in range(0, len(rows), step):
-        # `at` has a fast loop only for vectors of one dtype, so address each element.
-        elements = rows[start : start + step].astype(np.int64, copy=False)
-        if width != 1:
-            elements = elements * width + xp.arange(width)
-        piece = updates[start : start + step].astype(table.dtype, copy=False)
-        ufunc.at(flat, elements.reshape(-1), piece.reshape(-1))
+        piece = np.ascontiguousarray(updates[start : start + step], table.dtype)
+        _at_elements(np, ufunc, flat.view(item), rows[start : start + step], piece.view(item))
+
+
+def _at_elements(xp: ArrayModule, ufunc: Any, flat: Array, rows: Array, updates: Array) -> None:
+    """`at` has a fast loop only for vectors of one dtype, so address each element."""
+    elements, width = rows.astype(np.int64, copy=False), updates.shape[1]
+    if width != 1:
+        elements = elements * width + xp.arange(width)
+    ufunc.at(flat, elements.reshape(-1), updates.reshape(-1))
 
 
 def combine_in_rounds(
