@@ -15,6 +15,7 @@ from graphspan.graph.types import dtypes
 from graphspan.ops.array import shapes
 from graphspan.ops.array.casting import cast, widen
 from graphspan.ops.array.creation import ones_like
+from graphspan.ops.array.matching import same_shape
 from graphspan.ops.base.core import convert_to_tensor
 from graphspan.ops.math.elementwise import arithmetic
 from graphspan.ops.math.elementwise.logic import equal
@@ -77,6 +78,7 @@ def _mean_of(
         true, guessed = _aligned(convert_to_tensor(labels), convert_to_tensor(predictions))
         if not true.shape.is_compatible_with(guessed.shape):
             raise ValueError(f"labels {true.spec} and predictions {guessed.spec} differ in shape")
+        true = same_shape("labels and predictions", true, guessed)
         values = compare(widen(true), widen(guessed))
         return mean(values, weights, metrics_collections, updates_collections, name or kind)
 

@@ -1,10 +1,11 @@
 """Operations and tensors: the handles that users hold on a graph's nodes and their outputs."""
 
 import dataclasses
+import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from graphspan.graph import hooks
+from graphspan.graph import habits, hooks
 from graphspan.graph.graph_def import NodeDef, input_name
 from graphspan.graph.node import Node, Ref
 from graphspan.graph.op import Op
@@ -104,6 +105,18 @@ class TensorLike:
         if not shape or shape[0] is None:
             raise TypeError(f"cannot iterate over {self.name!r}: it has no known first dimension")
         return (self[index] for index in range(shape[0]))
+
+    def __eq__(self, other: object) -> bool:
+        """By identity, as in TensorFlow 1."""
+        if not isinstance(other, TensorLike):
+            habits.warn_of_comparison(self.name, other, sys._getframe(1))
+        return True if self is other else NotImplemented
+
+    __hash__ = object.__hash__
+
+    def __contains__(self, item: object) -> bool:
+        habits.warn_of_membership(self.name, item)
+        return any(part is item for part in self)
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise self._not_an_array("NumPy")

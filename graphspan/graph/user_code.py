@@ -9,10 +9,15 @@ from types import FrameType
 _OWN_MODULES = ("graphspan.", "contextlib")
 
 
+def is_own_code(frame: FrameType) -> bool:
+    """Whether the frame runs graphspan's code, and not the user's."""
+    return bool(frame.f_globals.get("__name__", "").startswith(_OWN_MODULES))
+
+
 def _user_frame() -> tuple[FrameType, int]:
     """The innermost frame outside graphspan, and its `stacklevel` from the caller."""
     frame, level = sys._getframe(2), 2
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_OWN_MODULES):
+    while frame.f_back and is_own_code(frame):
         frame, level = frame.f_back, level + 1
     return frame, level
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from graphspan.graph import hooks
+from graphspan.graph import habits, hooks
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Op
 from graphspan.graph.tensor import Tensor
@@ -22,6 +22,7 @@ from graphspan.ops.math.elementwise import arithmetic, bits, division, logic
 def _getitem(tensor: Any, key: Any) -> Tensor:
     if (is_tensor(key) or isinstance(key, np.ndarray)) and dtypes.bool == key.dtype:
         return masking.boolean_mask(tensor, key)
+    habits.warn_of_index(tensor.name, key)
     return slicing.subscript(tensor, key)
 
 

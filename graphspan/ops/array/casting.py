@@ -10,9 +10,10 @@ from graphspan.graph.op import Array, ArrayModule, Op, Operand, Rewrite, registe
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Spec
+from graphspan.graph.types.values import constant_array
 from graphspan.ops.base.accumulation import accumulator
-from graphspan.ops.base.arguments import Gradients, Ints
-from graphspan.ops.base.core import convert_to_tensor, emit
+from graphspan.ops.base.arguments import Gradients, Ints, holds_tensor
+from graphspan.ops.base.core import constant, convert_to_tensor, emit
 from graphspan.ops.base.rules import with_value
 
 
@@ -53,9 +54,17 @@ class Cast(Op):
 
 
 def cast(x: Any, dtype: Any, name: str | None = None) -> Tensor:
-    """`x` as `dtype`. Floats become integers by dropping the fraction, and nonzero is true."""
+    """`x` as `dtype`. Floats become integers by dropping the fraction, and nonzero is true.
+
+    A Python float is rounded only once, so `cast(0.1, float64)` is 0.1.
+    """
     dtype = dtypes.as_dtype(dtype)
     with name_scope(name, "Cast", [x]) as scope:
+        if not (dtype is dtypes.float32 or hasattr(x, "__array__") or holds_tensor(x)):
+            array = constant_array(x)
+            if array.dtype == np.float32:
+                return emit(Cast(dtype), constant(x, dtypes.float64, name="x"), name=scope)
+            x = array
         tensor = convert_to_tensor(x, name="x")
         return tensor if tensor.dtype is dtype else emit(Cast(dtype), tensor, name=scope)
 

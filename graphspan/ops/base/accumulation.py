@@ -26,10 +26,8 @@ _WIDER: dict[np.dtype[Any], np.dtype[Any]] = {np.dtype(np.float16): _SINGLE}
 MAX_CHAIN = 1024
 # How many terms a node of a tree takes.
 _FAN_IN = 256
-# A running sum is widened in blocks of this many elements, and at least this many pairs long.
-_BLOCK, _MIN_PAIRS = 1 << 15, 32
 # BLAS spreads a sum over several accumulators, so its chains may be longer.
-_MAX_BLAS_CHAIN, _BLAS_RUN, _FEW_RESULTS = 1 << 16, 1 << 13, 64
+_MAX_BLAS_CHAIN, _BLAS_RUN = 1 << 16, 1 << 13
 
 
 def accumulator(dtype: np.dtype[Any], chain: int = 1) -> np.dtype[Any]:
@@ -126,54 +124,18 @@ def _chain(xp: ArrayModule, total: Array, terms: Iterable[Array], out: Array) ->
     return total
 
 
-def running_sums(xp: ArrayModule, x: Array, axis: int, out: Array) -> None:
-    """Fill `out` with the cumulative sums along `axis`, which is not negative."""
-    wide = accumulator(x.dtype, x.shape[axis])
-    if wide == x.dtype:
-        xp.cumsum(x, axis, wide, out)
-    elif xp is np and wide == _DOUBLE and x.size:
-        _double_running_sums(x.swapaxes(axis, -1), out.swapaxes(axis, -1))
-    else:
-        out[...] = xp.cumsum(x, axis, wide)
-
-
-def _double_running_sums(x: Array, out: Array) -> None:
-    """Along the last axis, in float64, in blocks that stay in cache."""
-    length, rows = x.shape[-1], x.size // x.shape[-1]
-    if rows > 1 and x.size > _BLOCK and abs(x.strides[-1]) == x.itemsize:
-        step = max(_BLOCK * len(x) // x.size, 1)
-        for start in range(0, len(x), step):
-            part = start if step == 1 else slice(start, start + step)
-            _double_running_sums(x[part], out[part])
-        return
-    step = min(2 * max(_BLOCK // rows // 2, _MIN_PAIRS), length + length % 2)
-    # An addition waits for the one before, so two chains take the time of one. As complex numbers,
-    # the even and the odd places are summed apart. The first pair carries over from block to block.
-    sums = np.zeros((*x.shape[:-1], 2 + step))
-    pairs = sums.view(np.complex128)
-    for start in range(0, length, step):
-        count = min(step, length - start)
-        if start:
-            pairs[..., 0] = pairs[..., -1]
-        sums[..., 2 : 2 + count] = x[..., start : start + count]
-        np.add.accumulate(pairs, -1, None, pairs)
-        out[..., start : start + count] = sums[..., 1 : 1 + count] + sums[..., 2 : 2 + count]
-
-
 def dot_products(xp: ArrayModule, a: Array, b: Array, out: Array = None) -> Array:
     """`xp.matmul` of float arrays of rank 2 or more.
 
-    BLAS sums a product of large matrices in blocks, and cuBLAS any product. But a product with a
-    vector, or one with few results, is a chain as long as the inner axis, so that is cut up here.
+    BLAS sums a product of matrices in blocks, and cuBLAS any product. But a product with a vector
+    is a few chains as long as the inner axis, so that is cut up here.
     """
     terms = a.shape[-1]
-    if terms <= _MAX_BLAS_CHAIN or xp is not np or a.dtype != _SINGLE or terms != b.shape[-2]:
-        return xp.matmul(a, b, out=out)
-    rows, columns = a.shape[-2], b.shape[-1]
-    if min(rows, columns) > 1 and rows * columns > _FEW_RESULTS:
+    is_long = terms > _MAX_BLAS_CHAIN and terms == b.shape[-2] and 1 in (a.shape[-2], b.shape[-1])
+    if not is_long or xp is not np or a.dtype != _SINGLE:
         return xp.matmul(a, b, out=out)
     runs = terms // _BLAS_RUN
     even = runs * _BLAS_RUN
     left = a[..., :even].reshape(*a.shape[:-1], runs, _BLAS_RUN).swapaxes(-2, -3)
-    right = b[..., :even, :].reshape(*b.shape[:-2], runs, _BLAS_RUN, columns)
+    right = b[..., :even, :].reshape(*b.shape[:-2], runs, _BLAS_RUN, b.shape[-1])
     return np.add(wide_sum(np, left @ right, (-3,)), a[..., even:] @ b[..., even:, :], out=out)

@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from graphspan.graph import nest
+from graphspan.graph import habits, nest
 from graphspan.graph.defaults import get_default_graph, graph_of, name_scope
 from graphspan.graph.indexed_slices import IndexedSlices
 from graphspan.graph.inference import spec_of
@@ -121,6 +121,7 @@ def convert_alike(**values: Any) -> list[Tensor]:
     for name, value in values.items():
         tensors.append(convert_to_tensor(value, None if is_tensor(value) else dtype, name))
         dtype = dtype or tensors[0].dtype
+        habits.warn_of_changed_values(value, dtype.numpy)
     return tensors
 
 

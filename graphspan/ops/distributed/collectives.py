@@ -8,6 +8,7 @@ from graphspan.graph.op import Array, ArrayModule, Op, register_op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types.spec import Shape, Spec, merge_shapes
 from graphspan.ops.array.joining import concat
+from graphspan.ops.array.matching import same_shape
 from graphspan.ops.array.shapes import reshape, shape
 from graphspan.ops.base.core import add_node, convert_to_tensor, identity
 from graphspan.ops.base.rules import NUMBER, common_dtype
@@ -54,6 +55,7 @@ def all_reduce(tensors: Sequence[Any], name: str | None = None) -> list[Tensor]:
     Each of the n devices sums one n-th of the elements and hands that to the others, so it sends
     2(n-1)/n of a tensor, which is the least possible. Tensors of up to 4 KiB are sent whole, in
     one round instead of two. All results have the same bits; so they never travel as bfloat16.
+    Tensors of different shapes raise ValueError, or fail the step if only that shows it.
     """
     if not isinstance(tensors, list | tuple) or not tensors:
         raise ValueError(f"all_reduce needs a list with a tensor for each device; got {tensors!r}")
@@ -76,6 +78,9 @@ def all_reduce(tensors: Sequence[Any], name: str | None = None) -> list[Tensor]:
         if len(inputs) <= 2 or (nbytes is not None and nbytes <= _MAX_EXCHANGED_BYTES):
             own = on_each(lambda index: identity(inputs[index]))
             return on_each(lambda index: add_n(own))
-        pieces = on_each(lambda index: add_node(ShareOut(len(inputs)), [inputs[index]]).outputs)
+        # Pieces have lost their shape. Every result needs the first input's, so one check does.
+        with colocate_with(inputs[0], ignore_existing=True):
+            checked = [same_shape("the inputs", *inputs), *inputs[1:]]
+        pieces = on_each(lambda index: add_node(ShareOut(len(inputs)), [checked[index]]).outputs)
         sums = on_each(lambda index: add_n([own[index] for own in pieces]))
         return on_each(lambda index: _put_together(sums, inputs[index]))

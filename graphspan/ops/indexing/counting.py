@@ -13,6 +13,7 @@ from graphspan.ops.array import shapes
 from graphspan.ops.array.casting import cast
 from graphspan.ops.array.creation import ones_like
 from graphspan.ops.array.joining import stack
+from graphspan.ops.array.matching import same_shape
 from graphspan.ops.array.shapes import size
 from graphspan.ops.base.arguments import Gradients, convert_indices, read_int, static_int
 from graphspan.ops.base.core import convert_to_tensor, emit
@@ -111,8 +112,9 @@ def confusion_matrix(
 ) -> Tensor:
     """Element `[i, j]` counts, or sums the `weights` of, the labels `i` predicted as `j`."""
     with name_scope(name, "confusion_matrix", [labels, predictions, weights]) as scope:
-        true, guessed = (shapes.reshape(cast(x, dtypes.int64), [-1]) for x in (labels, predictions))
-        pairs = stack([true, guessed], 1)
+        true, guessed = (shapes.squeeze(cast(x, dtypes.int64)) for x in (labels, predictions))
+        true = shapes.reshape(same_shape("labels and predictions", true, guessed), [-1])
+        pairs = stack([true, shapes.reshape(guessed, [-1])], 1)
         side = reduce_max(pairs) + 1 if num_classes is None else num_classes
         counts = ones_like(true, dtype) if weights is None else cast(weights, dtype)
         return scatter_nd(pairs, counts, [side, side], scope)

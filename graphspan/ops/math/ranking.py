@@ -70,7 +70,10 @@ def argmax(
     dimension: Any = None,
     output_type: Any = dtypes.int64,
 ) -> Tensor:
-    """The index of the first largest element along `axis`, which is 0 by default."""
+    """The index of the first largest element along `axis`, which is 0 by default.
+
+    As in NumPy, the first NaN wins, so this points at what `reduce_max` gives.
+    """
     return _find(ArgMax, input, renamed("axis", axis, "dimension", dimension), output_type, name)
 
 
@@ -86,7 +89,10 @@ def argmin(
     dimension: Any = None,
     output_type: Any = dtypes.int64,
 ) -> Tensor:
-    """The index of the first smallest element along `axis`, which is 0 by default."""
+    """The index of the first smallest element along `axis`, which is 0 by default.
+
+    As in NumPy, the first NaN wins, so this points at what `reduce_min` gives.
+    """
     return _find(ArgMin, input, renamed("axis", axis, "dimension", dimension), output_type, name)
 
 

@@ -7,7 +7,7 @@ from graphspan.graph.op import Array, ArrayModule, Op, op_base, register_op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types.spec import Spec
 from graphspan.ops.array.casting import cast
-from graphspan.ops.base.accumulation import accumulator, narrowed, running_sums
+from graphspan.ops.base.accumulation import accumulator, narrowed
 from graphspan.ops.base.arguments import (
     Gradients,
     as_given,
@@ -21,6 +21,7 @@ from graphspan.ops.base.rules import NUMBER, check_kind, normalize_axis
 from graphspan.ops.math.elementwise.logic import equal
 from graphspan.ops.math.elementwise.no_nan import div_no_nan
 from graphspan.ops.math.elementwise.selection import where_v2
+from graphspan.ops.math.running_sums import running_sums
 
 
 @op_base

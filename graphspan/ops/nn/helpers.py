@@ -7,6 +7,7 @@ from graphspan.graph.tensor import Tensor
 from graphspan.graph.types import dtypes
 from graphspan.ops.array.casting import cast
 from graphspan.ops.array.creation import zeros
+from graphspan.ops.array.matching import same_shape
 from graphspan.ops.base.arguments import renamed
 from graphspan.ops.base.core import convert_alike, convert_to_tensor
 from graphspan.ops.linalg.matmul import matmul
@@ -53,5 +54,5 @@ def weighted_cross_entropy_with_logits(
     labels = renamed("labels", labels, "targets", targets)
     with name_scope(name, "logistic_loss", [labels, logits]) as scope:
         x, z = convert_alike(logits=logits, labels=labels)
-        z.shape.merge_with(x.shape)
+        z = same_shape("labels and logits", z, x)
         return add(z * pos_weight * softplus(-x), (1 - z) * softplus(x), scope)

@@ -7,6 +7,7 @@ from graphspan.graph.tensor import Tensor
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import compatible
 from graphspan.ops.array.casting import cast, wide_dtype
+from graphspan.ops.array.matching import same_shape
 from graphspan.ops.array.shapes import rank, reshape, shape
 from graphspan.ops.base.core import convert_to_tensor
 from graphspan.ops.math.elementwise.arithmetic import minimum, squared_difference
@@ -24,7 +25,7 @@ def _convert_pair(labels: Any, outputs: Any) -> tuple[Tensor, Tensor]:
         raise ValueError(
             f"labels of shape {labels.shape} do not match predictions of shape {outputs.shape}"
         )
-    return labels, outputs
+    return same_shape("labels and predictions", labels, outputs), outputs
 
 
 def mean_squared_error(

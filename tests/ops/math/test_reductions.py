@@ -169,3 +169,12 @@ def test_tensordot_matches_numpy(axes):
 def test_tensordot_rejects_axes_that_do_not_pair_up(axes):
     with fed([sample(2, 3)]) as ([x], _), pytest.raises(ValueError, match="axes"):
         gs.tensordot(x, x, axes)
+
+
+@pytest.mark.parametrize("find", [gs.argmax, gs.argmin])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("columns", [2, 2000])
+def test_the_first_nan_is_both_the_largest_and_the_smallest(find, dtype, columns):
+    x = np.repeat(np.array([[np.inf], [-np.inf], [np.nan], [0], [np.nan]], dtype), columns, 1)
+    check(find, np.full(columns, 2), x)
+    check(lambda x: find(x, 1), np.full(columns, 2), np.ascontiguousarray(x.T))
