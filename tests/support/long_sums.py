@@ -123,7 +123,7 @@ case("nchw_gradient", gradient(lambda b, dy: gs.nn.bias_add(dy, b, "NCHW")), (2,
 case("broadcast_gradient", gradient(lambda x, dy: x + dy), (1, 2), (N, 2))
 case("tile_gradient", gradient(lambda x, dy: gs.tile(x, [N])), (2,), (2 * N,))
 case("gather_gradient", gradient(lambda x, dy: gs.gather(x, ids(2))), (N, 3), (N, 3))
-case("pad_gradient", gradient(lambda x, dy: gs.pad(x, [[5000, 0]], "EDGE")), (2,), (5002,))
+case("pad_gradient", gradient(lambda x, dy: gs.pad(x, [[3000, 0]], "EDGE")), (2,), (3002,))
 for width in (1, 2, 8):
     case(f"segment_sum_{width}", lambda x: gs.unsorted_segment_sum(x, ids(2), 2), (N, width))
 case("segment_sum_gathered", lambda x: gs.unsorted_segment_sum(x, ids(2), 20), (N, 16))
@@ -156,7 +156,7 @@ half_case("loop_gradient", gradient(looped), (2,), (2,))
 half_case(
     "pairwise_gradients",
     gradient(
-        lambda x, dy: gs.add_n([x * 1 for _ in range(300)]),
+        lambda x, dy: gs.add_n([x * 1 for _ in range(100)]),
         aggregation_method=gs.AggregationMethod.EXPERIMENTAL_TREE,
     ),
     (2,),

@@ -4,6 +4,8 @@ On a CPU, float64 sums are made in blocks that stay in cache. Each addition wait
 before, so two sums take the time of one if they are the two parts of a complex number.
 """
 
+import math
+
 import numpy as np
 
 from graphspan.graph.op import Array, ArrayModule
@@ -20,7 +22,7 @@ def running_sums(xp: ArrayModule, x: Array, axis: int, out: Array) -> None:
         xp.cumsum(x, axis, wide, out)
     elif xp is not np or wide != np.float64 or not x.size:
         out[...] = xp.cumsum(x, axis, wide)
-    elif max(x.shape[axis + 1 :], default=1) == 1:
+    elif math.prod(x.shape[axis + 1 :]) in (1, 3, 5):  # So few columns pair up badly.
         _along_rows(x.swapaxes(axis, -1), out.swapaxes(axis, -1))
     else:
         _down_columns(x.swapaxes(0, axis), out.swapaxes(0, axis))

@@ -45,6 +45,7 @@ case("range-floats", gs.range, np.float32(0), np.float32(1), np.float32(0.25))
 case("linspace-tensor", gs.linspace, sample(), sample(seed=1), ints(5))
 case("one_hot-tensor", gs.one_hot, ints([0, 5, -1]), ints(3))
 case("fill-tensor", gs.fill, ints([2, 3]), sample())
+case("arg-extremes-of-nan", lambda x: [gs.argmax(x), gs.argmin(x)], np.tile(ODD[::-1], 2))
 case("unique", gs.unique, np.float32([3, np.nan, 1, 3, np.nan]))
 
 for function in [gs.random_uniform, gs.random_normal, gs.truncated_normal]:
