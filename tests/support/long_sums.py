@@ -4,6 +4,8 @@ import numpy as np
 from support.op_checks import as_list, fed
 
 import graphspan as gs
+from graphspan.ops.base.core import add_node
+from graphspan.ops.distributed import accumulators
 
 # For each name: how to build it, the shapes of its inputs, and what their values are close to.
 FLOAT32, FLOAT16 = {}, {}
@@ -85,6 +87,20 @@ def uneven(x):
     return gs.concat([x[:1] * 2, x[1:]], 0)
 
 
+def replicas_mean(add, take, *gradient):
+    inputs = [gs.Variable(gs.zeros([2], gradient[0].dtype)).value(), gs.constant(5, gs.int64)]
+    with gs.control_dependencies([add_node(add, [*inputs, *gradient]) for _ in range(3)]):
+        return add_node(take, inputs).outputs[0]
+
+
+def late_average(x):
+    value, averages = gs.Variable(gs.zeros([2], x.dtype)), gs.train.ExponentialMovingAverage(0.5, N)
+    with gs.control_dependencies([value.assign(x)]):
+        update = averages.apply([value])
+    with gs.control_dependencies([update]):
+        return averages.average(value).read_value()
+
+
 def window_means(x):
     return gs.nn.avg_pool(x, [1, 4096, 1, 1], [1, 1, 1, 1], "VALID")
 
@@ -161,5 +177,22 @@ half_case(
     ),
     (2,),
     (2,),
+)
+half_case(
+    "replicas",
+    lambda x: [
+        replicas_mean(accumulators.AddGradient(), accumulators.TakeGradient(), x),
+        replicas_mean(accumulators.AddRows(), accumulators.TakeRows(), x, gs.range(2)),
+    ],
+    (2,),
+    near=60000,
+)
+half_case("moving_average", late_average, (2,))
+half_case(
+    "max_pool_gradient",
+    lambda x: gs.gradients(
+        gs.nn.max_pool(uneven(x)[None, :, :, None], [1, 600, 1, 1], [1] * 4, "SAME") * 0.1, x
+    )[0][:1],
+    (600, 1),
 )
 half_case("all_reduce", lambda x: gs.all_reduce([x, x, -x]), (3000,), near=60000)
