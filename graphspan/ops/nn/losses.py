@@ -25,6 +25,12 @@ def _convert_pair(labels: Any, outputs: Any) -> tuple[Tensor, Tensor]:
         raise ValueError(
             f"labels of shape {labels.shape} do not match predictions of shape {outputs.shape}"
         )
+    return labels, outputs
+
+
+def _float32_pair(labels: Any, outputs: Any) -> tuple[Tensor, Tensor]:
+    """For a loss made of ops that would broadcast the two."""
+    labels, outputs = _convert_pair(labels, cast(outputs, dtypes.float32))
     return same_shape("labels and predictions", labels, outputs), outputs
 
 
@@ -38,7 +44,7 @@ def mean_squared_error(
 ) -> Tensor:
     """The weighted loss of `(predictions - labels) ** 2`, as float32."""
     with name_scope(scope, "mean_squared_error", [predictions, labels, weights]) as scope:
-        labels, predictions = _convert_pair(labels, cast(predictions, dtypes.float32))
+        labels, predictions = _float32_pair(labels, predictions)
         losses = squared_difference(predictions, labels)
         return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
 
@@ -53,7 +59,7 @@ def absolute_difference(
 ) -> Tensor:
     """The weighted loss of `abs(predictions - labels)`, as float32."""
     with name_scope(scope, "absolute_difference", [predictions, labels, weights]) as scope:
-        labels, predictions = _convert_pair(labels, cast(predictions, dtypes.float32))
+        labels, predictions = _float32_pair(labels, predictions)
         losses = abs(predictions - labels)
         return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
 
@@ -69,7 +75,7 @@ def huber_loss(
 ) -> Tensor:
     """The weighted loss of half the squared error, which grows only linearly beyond `delta`."""
     with name_scope(scope, "huber_loss", [predictions, labels, weights]) as scope:
-        labels, predictions = _convert_pair(labels, cast(predictions, dtypes.float32))
+        labels, predictions = _float32_pair(labels, predictions)
         distance = abs(predictions - labels)
         near = minimum(distance, delta)
         losses = near * (distance - near / 2)
@@ -87,7 +93,7 @@ def log_loss(
 ) -> Tensor:
     """The weighted cross-entropy of probabilities, with `epsilon` added inside the logarithms."""
     with name_scope(scope, "log_loss", [predictions, labels, weights]) as scope:
-        labels, p = _convert_pair(labels, cast(predictions, dtypes.float32))
+        labels, p = _float32_pair(labels, predictions)
         losses = -labels * log(p + epsilon) - (1 - labels) * log(1 - p + epsilon)
         return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
 
@@ -102,7 +108,7 @@ def hinge_loss(
 ) -> Tensor:
     """The weighted loss of `max(0, 1 - logit)` for label 1 and `max(0, 1 + logit)` for 0."""
     with name_scope(scope, "hinge_loss", [logits, labels, weights]) as scope:
-        labels, logits = _convert_pair(labels, cast(logits, dtypes.float32))
+        labels, logits = _float32_pair(labels, logits)
         losses = relu(1 - (2 * labels - 1) * logits)
         return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
 

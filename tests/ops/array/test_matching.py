@@ -27,6 +27,8 @@ def test_all_reduce_refuses_one_size_in_different_shapes(odd, fetched):
         gs.losses.huber_loss,
         gs.losses.log_loss,
         gs.losses.hinge_loss,
+        gs.losses.sigmoid_cross_entropy,
+        gs.losses.softmax_cross_entropy,
     ],
 )
 def test_a_column_is_not_broadcast_against_a_matrix(build, length):
