@@ -65,6 +65,7 @@ class Requests:
             messages.Clocks.served_by(self._clocks),
             messages.Clock.served_by(lambda client, request: time.perf_counter()),
             messages.ListDevices.served_by(self._list_devices),
+            messages.OpenSteps.served_by(self._open_steps),
             messages.Reset.served_by(self._reset),
             messages.Status.served_by(self._status),
             messages.Variables.served_by(self._variables),
@@ -152,6 +153,10 @@ class Requests:
         if request.session is None:
             return self._devices
         return self._session(request.session).planner.devices.names
+
+    def _open_steps(self, client: Link, request: messages.OpenSteps) -> Sequence[messages.StepId]:
+        session = self._session(request.session)
+        return [step.id for step in self._steps.open.values() if step.plan.session is session]
 
     def _reset(self, client: Link, request: messages.Reset) -> Coroutine[None]:
         yield from wait_for(self._ask_live_tasks(request).values())

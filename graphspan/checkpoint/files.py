@@ -45,6 +45,17 @@ def unseen(who: str, path: str) -> errors.OpError:
     )
 
 
+def absolute(path: str) -> str:
+    """The path from the root, as it is spelled. Raises NotFoundError if that cannot be told."""
+    try:
+        return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+    except FileNotFoundError:
+        raise errors.NotFoundError(
+            message=f"cannot use the relative path {path!r}: the working directory was deleted.",
+            remedy="give an absolute path.",
+        ) from None
+
+
 def manifest_path(path: str) -> str:
     """The file whose presence makes `path` a checkpoint."""
     return f"{path}.index"

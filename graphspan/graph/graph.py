@@ -44,7 +44,7 @@ class Graph:
         self._collections: dict[Any, list[Any]] = {}
         self._states: dict[type[Any], Any] = {}
         self._scopes = Scopes()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # A signal handler may add nodes, as a `Saver` does.
         self._finalized = False
 
     # Growing
@@ -86,11 +86,12 @@ class Graph:
             home = anchor.inputs[0].op if anchor._op.variable_inputs else anchor
             node.device = home.device or node.device
         with self._lock:
-            if name in self._by_name:
+            if self._by_name.setdefault(name, node) is not node:
                 raise ValueError(f"the graph already has a node named {name!r}")
             node._id = len(self._nodes)
-            self._by_name[name] = node
             self._nodes.append(node)
+            while self._nodes[node._id] is not node:  # A signal handler's nodes came first.
+                node._id += 1
         for tensor in dict.fromkeys(inputs):
             tensor._consumers.append(node)
         return node

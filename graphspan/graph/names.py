@@ -21,21 +21,21 @@ class NameTable:
     """The names in use in one graph. Names that differ only in case count as one."""
 
     def __init__(self) -> None:
+        # A name is claimed in one `setdefault`, so that a signal handler cannot get the same one.
+        self._claims: dict[str, object] = {}
         self._next_suffix: dict[str, int] = {}
 
     def unique(self, name: str, mark_as_used: bool = True) -> str:
         """Return `name`, or `name_1`, `name_2`, ... if it is taken."""
-        key = name.lower()
-        suffix = self._next_suffix.get(key, 0)
-        if suffix:
-            while f"{key}_{suffix}" in self._next_suffix:
-                suffix += 1
-            name = f"{name}_{suffix}"
-        if mark_as_used:
-            self._next_suffix[key] = suffix + 1
-            self.reserve(name)
-        return name
+        key, claim = name.lower(), object()
+        look_up = self._claims.setdefault if mark_as_used else self._claims.get
+        suffix, free = self._next_suffix.get(key, 1), name
+        while look_up(free.lower(), claim) is not claim:
+            suffix, free = suffix + 1, f"{name}_{suffix}"
+        if mark_as_used and suffix > 1:
+            self._next_suffix[key] = suffix
+        return free
 
     def reserve(self, name: str) -> None:
         """Never hand out `name`."""
-        self._next_suffix.setdefault(name.lower(), 1)
+        self._claims.setdefault(name.lower())

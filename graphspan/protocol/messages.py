@@ -98,6 +98,12 @@ class ListDevices(Request[Sequence[str]], kind=7):
     session: int | None = None
 
 
+class OpenSteps(Request[Sequence[StepId]], kind=14):
+    """List the session's steps that are running."""
+
+    session: int
+
+
 class Process(NamedTuple):
     """The master or a task. One that is down has the address and pid that it last had."""
 

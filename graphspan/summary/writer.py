@@ -1,11 +1,14 @@
 """Writing TensorBoard's event files."""
 
+import contextlib
 import os
+import queue
 import socket
+import struct
 import threading
 import time
 import weakref
-from typing import Any, ClassVar, Self
+from typing import Any, BinaryIO, ClassVar, Self
 
 from graphspan.graph.graph import Graph
 from graphspan.graph.graph_def import GraphDef
@@ -16,8 +19,8 @@ from graphspan.summary.messages import Summary, library
 class FileWriter:
     """Writes a new event file in `logdir`, which is made if need be. Safe on any thread.
 
-    It needs the `summaries` extra. A reader sees each event within `flush_secs`, or once
-    `max_queue` are waiting. With `graph`, TensorBoard also draws that.
+    It needs the `summaries` extra. A reader on this host sees each event at once. It is on the disk
+    within `flush_secs`, or once `max_queue` are waiting. With `graph`, TensorBoard also draws that.
     """
 
     def __init__(
@@ -33,16 +36,17 @@ class FileWriter:
         if session is not None:
             warn("session has no effect: a FileWriter writes by itself")
         self._events = library("proto.event_pb2")
+        self._checksum = library("record_writer").masked_crc32c
         self._logdir = os.fspath(logdir)
         if "://" in self._logdir:
             raise ValueError(f"cannot write to {self._logdir!r}; give the path of a folder")
         self._suffix = filename_suffix or ""
         self._max_queue = max_queue
         self._flush_s = flush_secs
-        self._lock = threading.RLock()
-        self._records: Any = None
+        # No lock, and no buffer: a signal handler may add events in the middle of any call.
+        self._file: BinaryIO | None = None
         self._waiting = 0
-        self._timer: threading.Timer | None = None
+        self._timers: list[queue.SimpleQueue[None]] = []
         self.reopen()
         if (drawn := graph or graph_def) is not None:
             self.add_graph(drawn)
@@ -94,49 +98,64 @@ class FileWriter:
 
     def add_event(self, event: Any) -> None:
         """Record an `Event` message."""
-        with self._lock:
-            if self._records is None:
-                warn("this FileWriter is closed; call reopen() first")
-                return
-            self._records.write(event.SerializeToString())
-            self._waiting += 1
-            if self._waiting > self._max_queue:
-                self.flush()
-            elif self._timer is None:
-                self._timer = threading.Timer(self._flush_s, self.flush)
-                self._timer.daemon = True
-                self._timer.start()
+        if not self._write(self._file, event):
+            warn("this FileWriter is closed; call reopen() first")
+            return
+        self._waiting += 1
+        if self._waiting > self._max_queue:
+            self.flush()
+        elif not self._timers:
+            cancel: queue.SimpleQueue[None] = queue.SimpleQueue()
+            self._timers.append(cancel)
+            threading.Thread(target=self._flush_later, args=[cancel], daemon=True).start()
+
+    def _write(self, file: BinaryIO | None, event: Any) -> bool:
+        """Append a TFRecord in one call, so that no other gets into it. False if it is closed."""
+        data = event.SerializeToString()
+        parts = struct.pack("<Q", len(data)), data
+        record = b"".join(part + struct.pack("<I", self._checksum(part)) for part in parts)
+        with contextlib.suppress(ValueError):
+            while file is not None and record:
+                record = record[file.write(record) :]
+        return not record
+
+    def _flush_later(self, cancel: "queue.SimpleQueue[None]") -> None:
+        try:
+            cancel.get(timeout=min(max(self._flush_s, 0), threading.TIMEOUT_MAX))
+        except queue.Empty:
+            self.flush()
 
     def flush(self) -> None:
         """Write all events so far to the disk."""
-        with self._lock:
-            if self._timer is not None:
-                self._timer.cancel()
-            self._timer, self._waiting = None, 0
-            if self._records is not None:
-                self._records.flush()
+        self._waiting = 0
+        while self._timers:
+            self._timers.pop().put(None)
+        if (file := self._file) is not None:
+            try:
+                os.fsync(file)
+            except (OSError, ValueError):
+                if not file.closed:
+                    raise
 
     def close(self) -> None:
         """Flush, and close the file. Safe to call twice."""
-        with self._lock:
-            self.flush()
-            self._records = None
-            self._close_file()
+        self.flush()
+        file, self._file = self._file, None
+        if file is not None:
+            file.close()
 
     def reopen(self) -> None:
         """After `close`, go on in a new file."""
-        with self._lock:
-            if self._records is not None:
-                return
-            os.makedirs(self._logdir, exist_ok=True)
-            # TensorBoard reads a folder's files in the order of their names.
-            seconds, rest = divmod(time.time_ns(), 10**9)
-            name = f"events.out.tfevents.{seconds}.{rest:09d}.{socket.gethostname()}{self._suffix}"
-            path = os.path.abspath(os.path.join(self._logdir, name))
-            self._records = library("record_writer").RecordWriter(path)
-            self._close_file = weakref.finalize(self, self._records.close)
-            self._add(None, file_version="brain.Event:2")
-            self.flush()
+        if self._file is not None:
+            return
+        os.makedirs(self._logdir, exist_ok=True)
+        # TensorBoard reads a folder's files in the order of their names.
+        seconds, rest = divmod(time.time_ns(), 10**9)
+        name = f"events.out.tfevents.{seconds}.{rest:09d}.{socket.gethostname()}{self._suffix}"
+        file = open(os.path.join(self._logdir, name), "ab", buffering=0)  # noqa: SIM115
+        weakref.finalize(self, file.close).atexit = False
+        self._write(file, self._events.Event(wall_time=time.time(), file_version="brain.Event:2"))
+        self._file = file
 
     def __enter__(self) -> Self:
         return self
@@ -149,7 +168,7 @@ class FileWriterCache:
     """Shares one `FileWriter` for each folder, since TensorBoard follows only its newest file."""
 
     _writers: ClassVar[weakref.WeakValueDictionary[str, FileWriter]] = weakref.WeakValueDictionary()
-    _lock = threading.Lock()
+    _lock = threading.RLock()
 
     @classmethod
     def get(cls, logdir: str | os.PathLike[str]) -> FileWriter:
@@ -157,7 +176,7 @@ class FileWriterCache:
         with cls._lock:
             writer = cls._writers.get(key := os.path.abspath(logdir))
             if writer is None:
-                writer = cls._writers[key] = FileWriter(logdir)
+                writer = cls._writers.setdefault(key, FileWriter(logdir))
             writer.reopen()
             return writer
 

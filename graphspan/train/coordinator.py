@@ -2,6 +2,8 @@
 
 import contextlib
 import logging
+import math
+import queue
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -12,13 +14,14 @@ from graphspan import errors
 logger = logging.getLogger(__name__)
 
 _POLL_S = 0.1
+_LONGEST_SLEEP_S = 1.0
 
 
 class Coordinator:
     """Lets any thread ask all to stop.
 
     An exception of `clean_stop_exception_types`, by default the end of the input, counts as a plain
-    request to stop.
+    request to stop. It takes no lock, so a signal handler can call any of its methods.
     """
 
     def __init__(
@@ -26,9 +29,9 @@ class Coordinator:
     ) -> None:
         clean = clean_stop_exception_types
         self._clean = (errors.OutOfRangeError,) if clean is None else tuple(clean)
-        self._lock = threading.Lock()
-        self._stop = threading.Event()
-        self._error: BaseException | None = None
+        # The exception of the first request to stop, or None if that had none.
+        self._requests: list[BaseException | None] = []
+        self._waiters: set[queue.SimpleQueue[None]] = set()
         self._threads: set[threading.Thread] = set()
         self._joined = False
 
@@ -42,26 +45,40 @@ class Coordinator:
             error = ValueError(f"request_stop takes an exception or sys.exc_info(); got {ex!r}")
         if isinstance(error, self._clean):
             error = None
-        with self._lock:
-            if self._joined and error is not None:
-                raise error
-            if not self._stop.is_set():
-                self._error = error
-                self._stop.set()
+        if self._joined and error is not None:
+            raise error
+        self._requests.append(error)
+        del self._requests[1:]
+        for waiter in self._waiters.copy():
+            waiter.put(None)
+
+    @property
+    def _error(self) -> BaseException | None:
+        return next(iter(self._requests), None)
 
     def should_stop(self) -> bool:
         """Whether a stop was requested."""
-        return self._stop.is_set()
+        return bool(self._requests)
 
     def wait_for_stop(self, timeout: float | None = None) -> bool:
         """Block until a stop is requested, or for `timeout` seconds. Returns `should_stop()`."""
-        return self._stop.wait(timeout)
+        waiter: queue.SimpleQueue[None] = queue.SimpleQueue()
+        try:
+            self._waiters.add(waiter)
+            deadline = math.inf if timeout is None else time.monotonic() + timeout
+            while not self.should_stop() and (left_s := deadline - time.monotonic()) > 0:
+                # In slices, since a signal that another thread takes does not wake this one.
+                with contextlib.suppress(queue.Empty):
+                    waiter.get(timeout=min(left_s, _LONGEST_SLEEP_S))
+                    return True
+            return self.should_stop()
+        finally:
+            self._waiters.discard(waiter)
 
     def clear_stop(self) -> None:
         """Forget the request and its exception."""
-        with self._lock:
-            self._joined, self._error = False, None
-            self._stop.clear()
+        self._joined = False
+        self._requests.clear()
 
     @contextlib.contextmanager
     def stop_on_exception(self) -> Iterator[None]:
@@ -73,8 +90,7 @@ class Coordinator:
 
     def register_thread(self, thread: threading.Thread) -> None:
         """Have `join` wait for this thread too."""
-        with self._lock:
-            self._threads.add(thread)
+        self._threads.add(thread)
 
     def join(
         self,
@@ -86,16 +102,14 @@ class Coordinator:
 
         Raises RuntimeError if some still run that long after a stop, unless `ignore_live_threads`.
         """
-        with self._lock:
-            awaited = [*self._threads, *(threads or ())]
+        awaited = [*self._threads, *(threads or ())]
         deadline = float("inf")
         while (live := [t for t in awaited if t.is_alive()]) and time.monotonic() < deadline:
             if self.should_stop():
                 deadline = min(deadline, time.monotonic() + stop_grace_period_secs)
             live[0].join(_POLL_S)
-        with self._lock:
-            self._joined = True
-            self._threads = set()
+        self._joined = True
+        self._threads = set()
         self.raise_requested_exception()
         if live:
             message = f"Coordinator stopped with threads still running: {[t.name for t in live]}"
@@ -110,8 +124,8 @@ class Coordinator:
 
     def raise_requested_exception(self) -> None:
         """Raise the exception that was passed to `request_stop`, if any."""
-        if self._error is not None:
-            raise self._error
+        if (error := self._error) is not None:
+            raise error
 
 
 class LooperThread(threading.Thread):

@@ -2,6 +2,7 @@
 
 import collections
 import operator
+import queue
 import threading
 import weakref
 from collections.abc import Callable, Iterable
@@ -66,8 +67,12 @@ class SubmittedSteps:
 
     def __init__(self) -> None:
         self._threads = Threads("graphspan-step")
-        self._changed = _Condition()
+        # Not taken by a step's thread: a signal handler that has interrupted `submit` may wait for
+        # a step.
+        self._submitting = threading.RLock()
         self._running: set[StepFuture] = set()
+        # Has an item once a step has ended.
+        self._ended: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._last_departed = threading.Event()
         self._last_departed.set()
 
@@ -75,13 +80,15 @@ class SubmittedSteps:
         """Start `run`, once fewer than `MAX_IN_FLIGHT` are running. Steps are sent in order."""
         future = StepFuture()
         try:
-            with self._changed:
-                self._changed.wait_for(lambda: len(self._running) < MAX_IN_FLIGHT)
-                self._threads.submit(self._fly, future, self._last_departed, [run])
+            with self._submitting:
+                while len(self._running) >= MAX_IN_FLIGHT:
+                    self._ended.get()
                 self._running.add(future)
+                self._threads.submit(self._fly, future, self._last_departed, [run])
                 self._last_departed = future.departed
         except BaseException:  # Ctrl-C. Nobody else could stop the step.
             future.cancel()
+            self._running.discard(future)
             raise
         return future
 
@@ -99,9 +106,9 @@ class SubmittedSteps:
             failure.__context__ = None
         future.departed.set()
         # Before the future's callbacks, which may submit more.
-        with self._changed:
-            self._running.discard(future)
-            self._changed.notify_all()
+        self._running.discard(future)
+        if self._ended.empty():
+            self._ended.put(None)
         if future.set_running_or_notify_cancel():
             if failure is None:
                 future.set_result(result)

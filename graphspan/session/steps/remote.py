@@ -1,10 +1,13 @@
 """A session's counterpart on the master, kept in step with the graph."""
 
 import contextlib
+import dataclasses
 import functools
+import logging
 import math
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -27,6 +30,8 @@ from graphspan.session.steps.signature import Variant
 from graphspan.wire.framing.frames import Message
 from graphspan.wire.framing.link import Channel
 
+logger = logging.getLogger(__name__)
+
 _T = TypeVar("_T")
 
 _NODES_IN_ONE_MESSAGE = 4096
@@ -34,10 +39,44 @@ _NODES_IN_ONE_MESSAGE = 4096
 _GRACE_S = 2.0
 _CLOSE_TIMEOUT_S = 5.0
 _PREPARE_ATTEMPTS = 4
+# A handler of SIGTERM has little time, and the step that it interrupted may never end.
+_INTERRUPTED_STEP_WAIT_S = 5.0
+_POLL_S = 0.005
+
+
+@dataclasses.dataclass
+class _Opening:
+    """What holds from one `Open` until the master loses the session."""
+
+    # None before the first. It lets a restarted master tell what the session had on the tasks.
+    opened: messages.Opened | None = None
+    # The master ends the session when this channel closes, so no step ever runs on it.
+    lifeline: list[Channel] = dataclasses.field(default_factory=list)
+    # Where that master has put shared variables, by node id.
+    locations: dict[int, str] = dataclasses.field(default_factory=dict)
+    # The one-shot iterators of earlier openings, and of this one's plans. If the master and a task
+    # both restart, nobody else knows of these.
+    lost_one_shots: set[int] = dataclasses.field(default_factory=set)
+    one_shots: set[int] = dataclasses.field(default_factory=set)
+    sent_nodes: int = 0
+    # Several callers may open the session again at once. The first to get here counts.
+    successors: list["_Opening"] = dataclasses.field(default_factory=list)
+
+    @property
+    def id(self) -> int:
+        assert self.opened is not None
+        return self.opened.session
+
+
+# Given the opening and a deadline.
+_Action = Callable[[_Opening, float | None], _T]
 
 
 class RemoteSession:
-    """Opens on first use, and again if the master has restarted. Safe on any number of threads."""
+    """Opens on first use, and again if the master has restarted.
+
+    It is safe on any number of threads, and in a signal handler that interrupts one of its calls.
+    """
 
     def __init__(self, connector: Connector, graph: Graph, settings: SessionSettings) -> None:
         self._client = MasterClient(connector)
@@ -45,20 +84,10 @@ class RemoteSession:
         self._settings = settings
         rewrites = settings.optimizations
         self._max_folded_bytes = rewrites.max_folded_bytes if rewrites.fold_constants else 0
+        # Only saves threads from planning and uploading the same things side by side.
         self._lock = threading.RLock()
-        self._id = 0  # While it is not open.
-        # The latest opening. It lets a restarted master tell what this session had on the tasks.
-        self._opened: messages.Opened | None = None
-        # Where the master of that incarnation has put shared variables, by node id.
-        self._locations: dict[int, str] = {}
-        # The master ends the session when this channel closes, so no step ever runs on it.
-        self._lifeline: list[Channel] = []
+        self._opening = _Opening()
         self._closing = False
-        self._sent_nodes = 0
-        # The one-shot iterators of its plans, and those from before it was opened again. If the
-        # master and a task both restart, nobody else knows of these.
-        self._one_shots: set[int] = set()
-        self._lost_one_shots: set[int] = set()
         self._large_constants: dict[bytes, HeldConstant] = {}
 
     def run(
@@ -71,7 +100,7 @@ class RemoteSession:
     ) -> list[Any]:
         """Run one step, and return its arrays. A traced variant needs a `probe`."""
         deadline = None if timeout_s is None else time.monotonic() + timeout_s
-        grown = self._sent_nodes != len(self._graph._nodes)
+        grown = self._opening.sent_nodes != len(self._graph._nodes)
         if probe is not None:
             probe.fed, probe.planned = time.perf_counter(), grown
         if grown:
@@ -133,54 +162,82 @@ class RemoteSession:
     def ask(self, make: Callable[[int], Request[_T]]) -> _T:
         """Return the result of the request that `make` makes from the session's id."""
 
-        def ask(deadline: float | None) -> _T:
-            if isinstance(request := make(self._id), messages.Explain | messages.Describe):
-                self._send_new_nodes(deadline)
+        def ask(opening: _Opening, deadline: float | None) -> _T:
+            if isinstance(request := make(opening.id), messages.Explain | messages.Describe):
+                self._send_new_nodes(opening, deadline)
             return self._client.ask(request, deadline)
 
         return self._in_session(ask, None)
 
-    def _in_session(self, action: Callable[[float | None], _T], deadline: float | None) -> _T:
+    def await_interrupted_step(self) -> None:
+        """In a signal handler that has interrupted a step, give that step time to end."""
+        start = RemoteSession._start.__code__
+        if not any(frame.f_code is start for frame, _ in traceback.walk_stack(None)):
+            return
+        deadline = time.monotonic() + _INTERRUPTED_STEP_WAIT_S
+        running = set(self.ask(messages.OpenSteps))
+        while running and time.monotonic() < deadline:
+            time.sleep(_POLL_S)
+            running.intersection_update(self.ask(messages.OpenSteps))
+        if running:
+            logger.warning(
+                "the interrupted step is still running after %.0f s; "
+                "the variables may hold only some of its updates",
+                _INTERRUPTED_STEP_WAIT_S,
+            )
+
+    def _in_session(self, action: _Action[_T], deadline: float | None) -> _T:
         self._client.check_open()
-        wait_s = -1 if deadline is None else max(deadline - time.monotonic(), 0)
-        # Ctrl-C can land right after `acquire`, so that is inside the `try`. An RLock knows
-        # whether this thread got it.
         try:
-            if not self._lock.acquire(timeout=wait_s):
-                raise errors.DeadlineExceededError(
-                    message="the timeout passed while this session was planning another step"
-                )
-            return self._open_and(action, deadline)
+            # Signal handlers run on the main thread, and may wait for others. So it takes no lock.
+            if threading.get_ident() == threading.main_thread().ident:
+                return self._open_and(action, deadline)
+            return self._in_turn(action, deadline)
         except errors.AbortedError:
             if self._closing:
                 raise errors.CancelledError(message="the session was closed") from None
             raise
-        finally:
-            try:  # noqa: SIM105 - `suppress` would be one more place for Ctrl-C to land.
-                self._lock.release()
-            except RuntimeError:
-                pass
 
-    def _open_and(self, action: Callable[[float | None], _T], deadline: float | None) -> _T:
-        if self._id:
+    def _in_turn(self, action: _Action[_T], deadline: float | None) -> _T:
+        wait_s = -1 if deadline is None else max(deadline - time.monotonic(), 0)
+        if not self._lock.acquire(timeout=wait_s):
+            raise errors.DeadlineExceededError(
+                message="the timeout passed while this session was planning another step"
+            )
+        try:
+            return self._open_and(action, deadline)
+        finally:
+            self._lock.release()
+
+    def _open_and(self, action: _Action[_T], deadline: float | None) -> _T:
+        opening = self._opening
+        if opening.opened is not None:
             # AbortedError: the master has restarted, and no longer knows this id.
             with contextlib.suppress(errors.AbortedError):
-                return action(deadline)
-        self._lost_one_shots |= self._one_shots
-        self._id, self._sent_nodes = 0, 0
-        self._cut_lifeline()
-        request = messages.Open(self._settings, self._opened, [*self._locations.items()])
-        opened = self._client.ask(request, deadline, keep=self._lifeline)
-        if self._opened and opened.master_incarnation == self._opened.master_incarnation:
-            self._locations.clear()  # It has not restarted, and so has not taken them.
-        self._opened, self._id = opened, opened.session
-        return action(deadline)
+                return action(opening, deadline)
+        if not opening.successors:
+            self._open_after(opening, deadline)
+        self._opening = opening = opening.successors[0]
+        return action(opening, deadline)
 
-    def _send_new_nodes(self, deadline: float | None) -> None:
+    def _open_after(self, former: _Opening, deadline: float | None) -> None:
+        self._cut_lifeline(former)
+        new = _Opening(lost_one_shots=former.lost_one_shots | former.one_shots)
+        locations = former.locations.copy()
+        request = messages.Open(self._settings, former.opened, [*locations.items()])
+        new.opened = self._client.ask(request, deadline, keep=new.lifeline)
+        # A master that has not restarted does not take them.
+        if former.opened and new.opened.master_incarnation != former.opened.master_incarnation:
+            new.locations = locations
+        former.successors.append(new)
+        if former.successors[0] is not new:
+            self._cut_lifeline(new)
+
+    def _send_new_nodes(self, opening: _Opening, deadline: float | None) -> None:
         # A batch counts as sent only once it is placed, so a node that cannot be is tried again,
-        # and fails, at every step.
+        # and fails, at every step. The master skips the nodes that it has.
         total = self._graph.version
-        while (start := self._sent_nodes) < total:
+        while (start := opening.sent_nodes) < total:
             end = min(start + _NODES_IN_ONE_MESSAGE, total)
             operations = self._graph._nodes[start:end]
             with collector_paused():
@@ -188,18 +245,20 @@ class RemoteSession:
                     for_master(op, self._max_folded_bytes, self._large_constants)
                     for op in operations
                 )
-            self._client.ask(messages.Extend(self._id, end == total, arrays=[data]), deadline)
-            self._sent_nodes = end
+            self._client.ask(messages.Extend(opening.id, end == total, arrays=[data]), deadline)
+            opening.sent_nodes = end
 
-    def _prepare(self, variant: Variant, shapes: list[Any], deadline: float | None) -> PlanId:
-        self._send_new_nodes(deadline)
-        request = messages.Prepare(self._id, variant.key, tuple(shapes))
+    def _prepare(
+        self, variant: Variant, shapes: list[Any], opening: _Opening, deadline: float | None
+    ) -> PlanId:
+        self._send_new_nodes(opening, deadline)
+        request = messages.Prepare(opening.id, variant.key, tuple(shapes))
         plan_id, missing, one_shots, locations = self._client.ask(request, deadline)
-        self._locations.update(locations)
+        opening.locations.update(locations)
         for node_id, task in one_shots:
-            if node_id in self._lost_one_shots:
+            if node_id in opening.lost_one_shots:
                 raise lost_place(node_id, "the master lost this session", task)
-        self._one_shots.update(node_id for node_id, _ in one_shots)
+        opening.one_shots.update(node_id for node_id, _ in one_shots)
         self._upload(plan_id, [self._large_constants[digest] for digest in missing], deadline)
         return plan_id
 
@@ -215,17 +274,18 @@ class RemoteSession:
                     self._client.ask(upload, deadline)
                     advance(part.nbytes)
 
-    def _cut_lifeline(self) -> None:
-        while self._lifeline:
-            self._client.discard(self._lifeline.pop())
+    def _cut_lifeline(self, opening: _Opening) -> None:
+        while opening.lifeline:
+            self._client.discard(opening.lifeline.pop())
 
     def close(self) -> None:
         """End the session, and wait until the master has cancelled its steps."""
         self._closing = True
         try:
-            if self._id:
+            if (opened := self._opening.opened) is not None:
+                deadline = time.monotonic() + _CLOSE_TIMEOUT_S
                 with contextlib.suppress(errors.OpError):
-                    self._client.ask(messages.Close(self._id), time.monotonic() + _CLOSE_TIMEOUT_S)
+                    self._client.ask(messages.Close(opened.session), deadline)
         finally:
             self.abandon()
 
@@ -233,4 +293,4 @@ class RemoteSession:
         """End the session without waiting, as a finaliser must."""
         if not self._client.closed:
             self._client.close()
-            self._cut_lifeline()
+            self._cut_lifeline(self._opening)

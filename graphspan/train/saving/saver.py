@@ -1,11 +1,12 @@
 """`Saver`: writing variables to checkpoints, keeping the latest few, and restoring them."""
 
+import itertools
 import operator
 import os
 import threading
 import time
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from graphspan._absent import explainer
 from graphspan.checkpoint import files
@@ -28,6 +29,16 @@ class SaverDef:
 
     V1 = 1
     V2 = 2
+
+
+class _Kept(NamedTuple):
+    """A checkpoint that counts towards `max_to_keep`."""
+
+    # Of two saves that overlap, the one that began later has the higher turn.
+    turn: int
+    # As it was given.
+    path: str
+    saved_at: float
 
 
 class Saver:
@@ -81,9 +92,12 @@ class Saver:
         self._max_to_keep = max_to_keep
         self._milestone_every_s = 3600 * keep_checkpoint_every_n_hours
         self._next_milestone = time.time() + self._milestone_every_s
-        # By absolute path, oldest first: the path as it was given, and the time of the save.
-        self._kept: dict[str, tuple[str, float]] = {}
-        self._lock = threading.Lock()
+        self._kept: dict[str, _Kept] = {}  # By absolute path.
+        self._turns = itertools.count()
+        # The real path of the manifest of each save under way, by its turn.
+        self._saving: dict[int, str] = {}
+        # A signal handler may save while it is held. No step runs under it.
+        self._lock = threading.RLock()
         self._built = False
         self._steps: SaverSteps | None = None
         if not defer_build:
@@ -124,6 +138,9 @@ class Saver:
         The folder is made if need be. A save that fails leaves every earlier checkpoint whole, also
         one at the same path. With `write_state`, `latest_checkpoint` finds the new one. Only values
         are saved, never a meta graph. A Saver without variables returns None.
+
+        A signal handler may call it, also during another save. If the signal has interrupted a
+        step, it first waits up to 5 seconds for that step to end.
         """
         sess = self._session(sess)
         warn_ignored(
@@ -135,6 +152,7 @@ class Saver:
         if latest_filename and os.path.dirname(latest_filename):
             raise ValueError(f"latest_filename must have no folder in it; got {latest_filename!r}")
         path = _local_path(save_path)
+        sess._remote.await_interrupted_step()
         if global_step is not None:
             step = sess.run(global_step) if is_tensor(global_step) else global_step
             path += f"-{int(step):08d}" if self._pad_step_number else f"-{int(step)}"
@@ -143,28 +161,50 @@ class Saver:
             raise ValueError(f"{path!r} is the name of the list of checkpoints; choose another")
         if self._steps is None:
             return None
-        with self._lock:
+        turn, real = next(self._turns), _real(files.absolute(path))
+        try:
+            with self._lock:
+                self._saving[turn] = real
             self._steps.save(sess, path)
             if write_state:
-                self._record(path, latest_filename)
+                with self._lock:
+                    self._add(turn, path)
+                    self._delete(self._write_state(path, latest_filename))
+        finally:
+            self._saving.pop(turn, None)
         return path
 
-    def _record(self, path: str, latest_filename: str | None) -> None:
+    def _add(self, turn: int, path: str) -> None:
         # The same checkpoint may have been saved under another spelling of its path.
-        real = os.path.realpath(files.manifest_path(path))
-        self._kept = {
-            own: saved
-            for own, saved in self._kept.items()
-            if os.path.realpath(files.manifest_path(own)) != real
-        } | {os.path.join(os.getcwd(), path): (path, time.time())}
-        paths = list(self._kept)
-        first = max(len(paths) - (self._max_to_keep or len(paths)), 0)
-        update_checkpoint_state(os.path.dirname(path), path, paths[first:], latest_filename)
-        for old in paths[:first]:
-            if (when := self._kept.pop(old)[1]) > self._next_milestone:
-                self._next_milestone = when + self._milestone_every_s
+        real, kept = self._saving[turn], self._kept.copy()
+        for own in [own for own in kept if _real(own) == real]:
+            turn = max(turn, kept[own].turn)
+            self._kept.pop(own, None)
+        self._kept[files.absolute(path)] = _Kept(turn, path, time.time())
+
+    def _oldest_first(self) -> list[tuple[str, _Kept]]:
+        return sorted(self._kept.copy().items(), key=operator.itemgetter(1))
+
+    def _write_state(self, path: str, latest_filename: str | None) -> list[str]:
+        """List the checkpoints in the folder of `path`. Return those that are no longer kept."""
+        folder, own = os.path.dirname(path), files.absolute(path)
+        while True:
+            kept = self._oldest_first()
+            paths = [path for path, _ in kept]
+            first = max(len(paths) - (self._max_to_keep or len(paths)), 0)
+            here = [other for other in paths if os.path.dirname(other) == os.path.dirname(own)]
+            update_checkpoint_state(folder, (here or [own])[-1], paths[first:], latest_filename)
+            if kept == self._oldest_first():  # Or else a signal handler has saved meanwhile.
+                return paths[:first]
+
+    def _delete(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            if _real(path) in self._saving.values() or not (old := self._kept.pop(path, None)):
+                continue
+            if old.saved_at > self._next_milestone:
+                self._next_milestone = old.saved_at + self._milestone_every_s
             else:
-                files.remove(old)
+                files.remove(path)
 
     def restore(self, sess: Any, save_path: StrPath | None) -> None:
         """Give the variables their saved values, by name. They need not be initialised.
@@ -197,7 +237,7 @@ class Saver:
     @property
     def last_checkpoints(self) -> list[str]:
         """The paths of the checkpoints that count towards `max_to_keep`, oldest first."""
-        return [path for path, _ in self._kept.values()]
+        return [kept.path for _, kept in self._oldest_first()]
 
     def set_last_checkpoints_with_time(
         self, last_checkpoints_with_time: Iterable[tuple[str, float]]
@@ -205,7 +245,7 @@ class Saver:
         """Replace `last_checkpoints` with these paths, each with the time of its save."""
         with self._lock:
             self._kept = {
-                os.path.join(os.getcwd(), path): (path, when)
+                files.absolute(os.fspath(path)): _Kept(next(self._turns), path, when)
                 for path, when in last_checkpoints_with_time
             }
 
@@ -220,6 +260,10 @@ class Saver:
             for path in checkpoint_paths
             if checkpoint_exists(path)
         )
+
+
+def _real(path: str) -> str:
+    return os.path.realpath(files.manifest_path(path))
 
 
 def _local_path(path: StrPath) -> str:

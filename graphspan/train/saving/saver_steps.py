@@ -37,7 +37,7 @@ class SaverSteps:
         self._items = items
         self._graph = items[0].variable.graph
         self._name = name or "save"
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # A signal handler may save during a save.
         specs = [DeviceSpec.from_string(item.variable.device) for item in items]
         self._tasks_named = all(spec.job and spec.task is not None for spec in specs)
         cpus = [DeviceSpec(spec.job, None, spec.task, "CPU").to_string() for spec in specs]
@@ -193,4 +193,4 @@ class _Layout:
 
 def _for_tasks(path: str) -> bytes:
     """A task has a working directory of its own."""
-    return os.fsencode(os.path.join(os.getcwd(), path))
+    return os.fsencode(files.absolute(path))

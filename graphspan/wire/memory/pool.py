@@ -41,7 +41,10 @@ class BufferPool:
         # Each segment holds a descriptor, and most of those must be left for other uses.
         self._max_segments = min(_MAX_SEGMENTS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8)
         self._segments: weakref.WeakSet[Segment] = weakref.WeakSet()
+        # Nobody waits for it while it is held: a finaliser or a signal handler may have interrupted
+        # its holder. Only `with` is sure to let go of a lock at Ctrl-C.
         self._lock = threading.Lock()
+        self._trim_wanted = False
         self._returned: collections.deque[Buffer] = collections.deque()
         self._idle: dict[Buffer, None] = {}  # Longest idle first.
         self._idle_bytes = 0
@@ -80,8 +83,8 @@ class BufferPool:
 
     def trim(self) -> None:
         """Free every idle buffer."""
-        with self._lock:
-            self._collect(0)
+        self._trim_wanted = True
+        self._tidy()
 
     def close(self) -> None:
         """Free every idle buffer, and those in use as they come back."""
@@ -106,28 +109,41 @@ class BufferPool:
         return segment
 
     def _take(self, kind: type[Buffer], size: int) -> Buffer | None:
+        if self._lock.locked():
+            return None
+        taken = None
         with self._lock:
-            self._collect(self._max_idle_bytes)
+            self._collect()
             # The latest is the likeliest to be in the cache.
             for buffer in reversed(self._idle):
                 if buffer.size == size and type(buffer) is kind:
                     del self._idle[buffer]
                     self._idle_bytes -= size
-                    return buffer
-        return None
+                    taken = buffer
+                    break
+        if self._trim_wanted:
+            self._tidy()
+        return taken
 
     def _put(self, buffer: Buffer) -> None:
         if buffer.retired:
             return
         self._returned.append(buffer)
-        # This thread may be the holder. Any other holds it briefly, and waits for nothing. Only
-        # `with` is sure to let go of a lock at Ctrl-C.
         if not self._lock.locked():
             with self._lock:
-                self._collect(self._max_idle_bytes)
+                self._collect()
+            if self._trim_wanted:
+                self._tidy()
 
-    def _collect(self, max_idle_bytes: int) -> None:
-        idle = self._idle
+    def _tidy(self) -> None:
+        while self._trim_wanted and not self._lock.locked():
+            with self._lock:
+                self._collect()
+
+    def _collect(self) -> None:
+        idle, max_idle_bytes = self._idle, self._max_idle_bytes
+        if self._trim_wanted:
+            self._trim_wanted, max_idle_bytes = False, 0
         while self._returned:
             buffer = self._returned.popleft()
             idle[buffer] = None
