@@ -11,7 +11,7 @@ from graphspan.graph.defaults import GraphKeys, get_default_graph
 from graphspan.graph.graph import Graph
 from graphspan.session.options.config import ConfigProto, RunOptions
 from graphspan.session.session import Session
-from graphspan.summary import FileWriterCache
+from graphspan.summary import FileWriter, FileWriterCache
 from graphspan.train.coordinator import Coordinator, LooperThread
 from graphspan.train.global_steps import get_global_step
 from graphspan.train.hooks.logging_hooks import can_write_summaries, report_rate
@@ -28,6 +28,9 @@ class Supervisor:
     With `logdir`, the chief restores from there, and its threads save every `save_model_secs` and
     run `summary_op` every `save_summaries_secs`. Passing None for a part turns it off. The parts,
     `is_chief`, `coord`, `session_manager` and `save_path` are attributes.
+
+    Unlike a scaffold, it has no `ready_for_local_init_op` unless one is given or is in its
+    collection, and of several items in a collection it takes the first.
     """
 
     USE_DEFAULT = 0
@@ -76,7 +79,7 @@ class Supervisor:
             )
             self.summary_op = _part("summary_op", summary_op)
             self.saver = _part("saver", saver)
-            self.global_step = get_global_step() if _is_default(global_step) else global_step
+            self.global_step = _part("global_step", global_step)
             if _is_default(summary_writer):
                 folder = self._logdir
                 wanted = folder and can_write_summaries()
@@ -154,6 +157,8 @@ class Supervisor:
         if not self.is_chief:
             raise RuntimeError("only the chief's Supervisor saves and writes summaries")
         threads = []
+        if isinstance(self.summary_writer, FileWriter) and self.global_step is not None:
+            self.summary_writer._start_at(int(sess.run(self.global_step)))
         if self.save_summaries_secs and self.summary_writer is not None:
             timer = SecondOrStepTimer(self.save_summaries_secs)
             threads.append(self.loop(self.save_summaries_secs, self._summarise, (sess, timer)))
@@ -244,5 +249,23 @@ def _is_default(given: Any) -> bool:
     return isinstance(given, int) and given == Supervisor.USE_DEFAULT
 
 
+def _global_step() -> Any:
+    with contextlib.suppress(TypeError):  # Something else has that name.
+        return get_global_step()
+    return None
+
+
+_DEFAULTS = {
+    **DEFAULTS,
+    # To wait for every global variable would overrule a `ready_op` that asks for fewer.
+    "ready_for_local_init_op": (GraphKeys.READY_FOR_LOCAL_INIT_OP, lambda: None),
+    "global_step": (GraphKeys.GLOBAL_STEP, _global_step),
+}
+
+
 def _part(name: str, given: Any) -> Any:
-    return Scaffold.get_or_default(name, *DEFAULTS[name]) if _is_default(given) else given
+    if not _is_default(given):
+        return given
+    key, build = _DEFAULTS[name]
+    items = get_default_graph().get_collection(key)
+    return items[0] if items else Scaffold.get_or_default(name, key, build)

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -165,8 +166,11 @@ class SessionManager:
         """Run the local initialisation if it can run. Return what is not ready."""
         if problem := not_ready(session, self._ready_for_local_init_op):
             return problem
-        if self._local_init[0] is not None:
-            session.run(*self._local_init)
+        try:
+            if self._local_init[0] is not None:
+                session.run(*self._local_init)
+        except errors.FailedPreconditionError as error:
+            return _uninitialised(error)
         return not_ready(session, self._ready_op)
 
 
@@ -175,12 +179,19 @@ def not_ready(session: Session, ready_op: Any) -> str:
     try:
         names = None if ready_op is None else session.run(ready_op)
     except errors.FailedPreconditionError as error:
-        return error.message
+        return _uninitialised(error)
     # `assert_variables_initialized` gives ranks when all is well.
     if names is None or np.asarray(names).dtype.kind == "i" or not np.size(names):
         return ""
     listed = (name.decode() if isinstance(name, bytes) else str(name) for name in np.ravel(names))
     return f"Variables not initialized: {', '.join(listed)}"
+
+
+def _uninitialised(error: errors.FailedPreconditionError) -> str:
+    """The error's message, if an initialisation would mend it. Any other error is raised."""
+    if not re.search("(not |un)initiali[sz]ed", error.message):
+        raise error
+    return error.message
 
 
 def _resume(saver: Saver, folder: StrPath, patience: Patience) -> str | None:

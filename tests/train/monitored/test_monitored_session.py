@@ -147,6 +147,30 @@ def test_a_supervisor_saves_in_the_background_and_raises_the_blocks_error(fresh_
         raise KeyError
 
 
+def test_a_supervisor_waits_only_for_what_its_ready_op_asks(cluster, increment):
+    step = gs.train.get_global_step()
+    with gs.container(uuid.uuid4().hex):
+        gs.Variable(0, name="never_initialised")
+        local = gs.Variable(step + 1, collections=[gs.GraphKeys.LOCAL_VARIABLES])
+    ready = gs.report_uninitialized_variables([step])
+    supervisor = gs.train.Supervisor(is_chief=False, ready_op=ready, recovery_wait_secs=0.01)
+    assert supervisor.ready_for_local_init_op is None
+    with pytest.raises(gs.errors.DeadlineExceededError, match="global_step"):
+        supervisor.prepare_or_wait_for_session(cluster.target, max_wait_secs=0.05)
+    with gs.Session(cluster.target) as chief:
+        chief.run(step.initializer)
+    with supervisor.prepare_or_wait_for_session(cluster.target, max_wait_secs=20) as session:
+        assert session.run([increment, local]) == [1, 1]
+
+
+def test_a_supervisor_takes_the_first_item_of_a_collection(fresh_graph):
+    gs.Variable(0)
+    savers = [gs.train.Saver(), gs.train.Saver()]
+    for saver in savers:
+        gs.add_to_collection(gs.GraphKeys.SAVERS, saver)
+    assert gs.train.Supervisor().saver is savers[0]
+
+
 def test_a_servers_target_makes_its_task_the_default(cluster, fresh_graph, monkeypatch):
     monkeypatch.setenv("GRAPHSPAN_TARGET", cluster.target)
     doubled = gs.placeholder(gs.int32, []) * 2
