@@ -41,7 +41,7 @@ def get_checkpoint_state(
     path = state_path(checkpoint_dir, latest_filename)
     with files.file_errors(f"cannot read {path!r}"):
         try:
-            lines = Path(path).read_text(errors="replace").splitlines()
+            lines = Path(path).read_text("utf-8-sig", errors="replace").splitlines()
         except (FileNotFoundError, NotADirectoryError):
             return None
     found: dict[str, list[str]] = {_LATEST: [], _KEPT: []}
