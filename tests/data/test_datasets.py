@@ -238,3 +238,19 @@ def test_device_scopes_that_cannot_act_warn(fresh_graph):
         with pytest.warns(UserWarning, match="copy_to_device"):
             batches = dataset.batch(2)
         assert one_shot(batches).device == "/job:ps"
+
+
+@pytest.mark.parametrize(
+    "stage",
+    [
+        lambda dataset: dataset.map(lambda value: value),
+        lambda dataset: Dataset.zip((dataset,)).map(lambda value: value),
+        lambda dataset: dataset.apply(gs.data.experimental.copy_to_device("/cpu:0")),
+    ],
+)
+def test_a_long_chain_of_stages_yields_its_elements_and_errors(session, stage, capfd):
+    dataset = Dataset.range(3).map(failing_at(1, ValueError))
+    for _ in range(400):
+        dataset = stage(dataset)
+    assert outcomes(session, one_shot(dataset), 4) == [0, INVALID, 2, END]
+    assert not capfd.readouterr().err

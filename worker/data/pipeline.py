@@ -29,6 +29,9 @@ from graphspan.worker.gpu.kernels import is_light
 from graphspan.worker.pyfunc.python_code import PythonCode
 from graphspan.worker.waiting import Scope, Stopped, Threads
 
+# A stage reads its source a few frames deeper, so a long pipeline is spread over threads.
+_STAGES_PER_THREAD = 50
+
 
 class Services(NamedTuple):
     """What a pipeline uses of its session and its task."""
@@ -144,8 +147,15 @@ class _Pass:
     """One pass over one stage. See `StageContext`."""
 
     def __init__(
-        self, pipeline: RunningPipeline, inputs: Mapping[int, Element], node: Node, scope: Scope
+        self,
+        pipeline: RunningPipeline,
+        inputs: Mapping[int, Element],
+        node: Node,
+        scope: Scope,
+        depth: int = 0,
     ) -> None:
+        """`depth` counts the stages that come after it on its thread."""
+        self._depth = depth
         self.epoch = next(pipeline.epochs[node.id])
         self.entropy = hash((pipeline.entropy, node.id)) % 2**63
         self._pipeline = pipeline
@@ -188,11 +198,13 @@ class _Pass:
         return explain(error, self._node, self._compiled.start.device)
 
     def read(self, source: int = 0) -> Items:
-        return self._read(source, self._scope)
+        if self._depth < _STAGES_PER_THREAD:
+            return self._read(source, self._scope, self._depth + 1)
+        return Producer(functools.partial(self._read, source), 0).items(self._scope)
 
-    def _read(self, source: int, scope: Scope) -> Items:
+    def _read(self, source: int, scope: Scope, depth: int = 0) -> Items:
         node = self._compiled.stages[_op(self._node).sources[source]]
-        return _Pass(self._pipeline, self._inputs, node, scope).items()
+        return _Pass(self._pipeline, self._inputs, node, scope, depth).items()
 
     def read_ahead(self, count: int) -> Items:
         return Producer(functools.partial(self._read, 0), count).items(self._scope)
