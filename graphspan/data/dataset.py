@@ -66,6 +66,8 @@ class Dataset(HasElements):
         """
         if not callable(generator):
             raise TypeError(f"generator must be a function that makes one; got {generator!r}")
+        if output_signature is None and output_types is None:
+            raise TypeError("from_generator needs output_signature or output_types")
         if output_signature is None:
             element = structure.from_types(output_types, output_shapes)
         elif output_types is None and output_shapes is None:

@@ -1,15 +1,14 @@
 """Moving a pipeline's elements from one device to another."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from graphspan._absent import explainer
 from graphspan.data.dataset import Dataset
-from graphspan.data.stages import add_stage, within
+from graphspan.data.stages import add_copy
 from graphspan.graph.device_spec import DeviceSpec
 from graphspan.graph.scoping import device_name
-from graphspan.ops.io.datasets import AUTOTUNE, Copy
+from graphspan.ops.io.datasets import AUTOTUNE
 
 __all__ = ["AUTOTUNE", "copy_to_device", "prefetch_to_device"]
 
@@ -23,19 +22,7 @@ def copy_to_device(
     `target_device`. What a name leaves open comes from the device scope of that part.
     """
     target, source = device_name(target_device), device_name(source_device)
-
-    def copy(dataset: Dataset) -> Dataset:
-        before = dataset._stage
-        with dataset._scope(None, "CopyToDeviceDataset") as scope:
-            stage = add_stage(Copy(()), scope, [], [])
-        stage = dataclasses.replace(
-            stage,
-            device=within(stage.device, target),
-            copy_of=dataclasses.replace(before, device=within(before.device, source)),
-        )
-        return Dataset(stage, dataset._element)
-
-    return copy
+    return lambda dataset: Dataset(add_copy(dataset._stage, source, target), dataset._element)
 
 
 def prefetch_to_device(

@@ -12,7 +12,7 @@ from graphspan.graph.types import dtypes
 from graphspan.graph.user_code import warn
 from graphspan.ops.array.casting import cast
 from graphspan.ops.base.core import Const, convert_to_tensor, is_tensor
-from graphspan.ops.io.datasets import Stage
+from graphspan.ops.io.datasets import Copy, Stage
 
 
 class Argument(NamedTuple):
@@ -82,6 +82,17 @@ def add_stage(
     for request in requests:
         device = settle(device, request, node)
     return StageNode(node, device, sources, arguments, variables)
+
+
+def add_copy(before: StageNode, source: str, target: str) -> StageNode:
+    """Add the stage that brings the elements of `before` from `source` to `target`."""
+    with stage_scope(None, "CopyToDeviceDataset", [before.node]) as scope:
+        stage = add_stage(Copy(()), scope, [], [])
+    return dataclasses.replace(
+        stage,
+        device=within(stage.device, target),
+        copy_of=dataclasses.replace(before, device=within(before.device, source)),
+    )
 
 
 def settle(device: str, request: str, asker: Operation) -> str:

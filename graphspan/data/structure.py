@@ -8,7 +8,7 @@ from graphspan.graph.tensor import Tensor
 from graphspan.graph.tensor_spec import TensorSpec
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.dtypes import DType
-from graphspan.graph.types.spec import Shape, Spec
+from graphspan.graph.types.spec import Shape, Spec, compatible, merge_shapes
 from graphspan.graph.types.tensor_shape import TensorShape, as_shape
 
 
@@ -76,6 +76,22 @@ class ElementType(NamedTuple):
         """Change each shape whose rank is known."""
         return self._replace(shapes=tuple(None if s is None else change(s) for s in self.shapes))
 
+    def check_fits(self, declared: "ElementType") -> None:
+        """Raise ValueError for another structure, and TypeError for other dtypes or shapes."""
+        problem = f"the iterator was made for elements of {declared}, but the dataset has {self}"
+        if not nest.same_structure(self.structure, declared.structure):
+            raise ValueError(problem)
+        if self.dtypes != declared.dtypes or not all(map(compatible, self.shapes, declared.shapes)):
+            raise TypeError(problem)
+
+    def check_as_exact(self, other: "ElementType") -> None:
+        """Raise TypeError unless all that `other` knows of the shapes is known of these too."""
+        if tuple(map(merge_shapes, self.shapes, other.shapes)) != self.shapes:
+            raise TypeError(
+                f"the iterator gives elements of {other}, but the dataset promises only {self}; "
+                "make the iterator with Iterator.from_structure"
+            )
+
     def __str__(self) -> str:
         specs = map(Spec, self.dtypes, self.shapes)
         return str(nest.pack_as(self.structure, map(str, specs)))
@@ -89,9 +105,7 @@ def from_tensors(structure: Any, tensors: Sequence[Tensor]) -> ElementType:
 
 
 def from_types(output_types: Any, output_shapes: Any) -> ElementType:
-    """Read these arguments of `Dataset.from_generator`. Raises TypeError."""
-    if output_types is None:
-        raise TypeError("from_generator needs output_signature or output_types")
+    """Read these arguments of `Dataset.from_generator` or of an iterator. Raises TypeError."""
     if isinstance(output_types, list):
         output_types = tuple(output_types)
     structure, types = split(output_types, "output_types")
@@ -130,6 +144,11 @@ class HasElements:
     def output_types(self) -> Any:
         """The dtype of each component, in the structure of an element."""
         return nest.pack_as(self._element.structure, self._element.dtypes)
+
+    @property
+    def output_classes(self) -> Any:
+        """`Tensor` for each component, in the structure of an element."""
+        return nest.map_structure(lambda leaf: Tensor, self._element.structure)
 
     @property
     def output_shapes(self) -> Any:

@@ -86,7 +86,7 @@ class HostedNodes:
         if isinstance(op, iterators.IteratorOp):
             return functools.partial(_return, np.int64(node.id))
         if isinstance(op, iterators.GetNext):
-            return functools.partial(self._get_next, node)
+            return functools.partial(self._get_next, node, op)
         if isinstance(op, iterators.ExportVariable):
             return functools.partial(self._export_variable, node.id)
         if isinstance(op, iterators.StartPipeline):
@@ -114,14 +114,17 @@ class HostedNodes:
             raise fresh(error)
         return future.result()
 
-    def _get_next(self, node: Node, run: "Run", step: "TaskStep", handle: Array) -> _Outputs:
+    def _get_next(
+        self, node: Node, op: iterators.GetNext, run: "Run", step: "TaskStep", handle: Array
+    ) -> _Outputs:
         producer = self._iterators.get(int(handle))
         if producer is None:
             raise _error(
                 errors.FailedPreconditionError,
                 node,
                 f"the iterator is not initialised{self.loss}.",
-                "run its initializer first, and again after its task has restarted.",
+                "run its initializer first, and again after its task has restarted."
+                + op.declared * " A string handle must be that of an iterator on this task.",
             )
         alarm = Alarm(self._host.loop, step)
         try:
@@ -136,6 +139,8 @@ class HostedNodes:
             raise _error(errors.OutOfRangeError, node, "End of sequence.")
         if isinstance(item := taken[0], errors.OpError):
             raise fresh(item)
+        if op.declared:
+            op.check(item)
         return item
 
     def _make_iterator(
