@@ -12,6 +12,13 @@ from graphspan.wire.loop.event_loop import Coroutine
 Connect = Callable[[Address, bool], Coroutine[Link]]
 
 
+def connection_error(task: str, peer: str, cause: errors.OpError) -> errors.OpError:
+    """What a step gets when `Connect` has failed. Only a lack of descriptors is not an outage."""
+    exhausted = isinstance(cause, errors.ResourceExhaustedError)
+    kind = errors.ResourceExhaustedError if exhausted else errors.UnavailableError
+    return kind(message=f"{task} cannot connect to {peer}: {cause._problem}", remedy=cause.remedy)
+
+
 class Peers:
     """Opens each link when a plan first needs it. Used only on the loop."""
 
@@ -30,15 +37,14 @@ class Peers:
         return sum(link.lease_count for link in self._links.values())
 
     def link_to(self, peer: str, address: Address, share: bool) -> Coroutine[Link]:
-        """Return the link to a task. Raises UnavailableError."""
+        """Return the link to a task. Raises what `connection_error` gives."""
         assert self._connect is not None
         key = peer, address, share
         if key not in self._links:
             try:
                 link = yield from self._connect(address, share)
             except errors.OpError as error:
-                message = f"{self._task} cannot connect to {peer}: {error._problem}"
-                raise errors.UnavailableError(message=message, remedy=error.remedy) from None
+                raise connection_error(self._task, peer, error) from None
             if self._links.setdefault(key, link) is link:
                 link.on_close = functools.partial(self._lose, key)
                 link.ask_first()

@@ -11,6 +11,7 @@ from typing import BinaryIO, Self
 
 from graphspan import errors
 from graphspan.checkpoint.manifest import ID_PATTERN, Manifest, parse_manifest
+from graphspan.wire.limits import descriptor_shortage
 
 _SHARD = re.compile(rf"(.*)\.data-({ID_PATTERN})-\d+-of-\d+\.safetensors", re.DOTALL)
 _DRAFT = re.compile(rf"(.*)\.index-({ID_PATTERN})\.tmp", re.DOTALL)
@@ -33,7 +34,8 @@ def file_errors(action: str) -> Iterator[None]:
         yield
     except OSError as error:
         kind, fix = _MEANINGS.get(error.errno, (errors.UnknownError, "check the file system"))
-        raise kind(message=f"{action}: {error}.", remedy=f"{fix}.") from None
+        other = kind(message=f"{action}: {error}.", remedy=f"{fix}.")
+        raise descriptor_shortage(action, error) or other from None
 
 
 def unseen(who: str, path: str) -> errors.OpError:

@@ -18,6 +18,7 @@ from graphspan.wire.address import Address
 from graphspan.wire.auth import handshake
 from graphspan.wire.framing.frames import Arrays, Message
 from graphspan.wire.framing.link import Channel
+from graphspan.wire.limits import descriptor_shortage
 from graphspan.wire.memory.pool import BufferPool
 from graphspan.wire.transports.dial import dial
 from graphspan.wire.transports.socket_channel import SocketChannel
@@ -155,9 +156,9 @@ class MasterClient:
                 message=f"the master ({self._connector}) did not answer within the timeout"
             )
         self._discard_idle()
-        return errors.UnavailableError(
-            message=f"lost the connection to the master ({self._connector}): {error}. "
-            "A step that was under way may or may not have finished."
+        lost = f"lost the connection to the master ({self._connector})"
+        return descriptor_shortage(lost, error) or errors.UnavailableError(
+            message=f"{lost}: {error}. A step that was under way may or may not have finished."
         )
 
     def discard(self, channel: Channel) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 from graphspan import errors
 from graphspan.checkpoint.drafts import replacing
 from graphspan.tracing.cost_model import CostModel
+from graphspan.wire.limits import descriptor_shortage
 
 FORMAT = "graphspan-cost-model"
 VERSION = 1
@@ -71,7 +72,7 @@ def _file_error(failed: str, error: OSError) -> errors.OpError:
         PermissionError: errors.PermissionDeniedError,
     }
     kind = kinds.get(type(error), errors.FailedPreconditionError)
-    return kind(message=f"{failed}: {error.strerror}.")
+    return descriptor_shortage(failed, error) or kind(message=f"{failed}: {error.strerror}.")
 
 
 def _model(document: dict[str, Any]) -> CostModel:

@@ -25,7 +25,7 @@ from graphspan.wire.loop.event_loop import Coroutine, Loop
 from graphspan.wire.transports.in_memory import MemoryLink
 from graphspan.worker.codegen.kernels import fresh
 from graphspan.worker.data.exports import Exports, Ticket, in_one_piece
-from graphspan.worker.peers import Connect
+from graphspan.worker.peers import Connect, connection_error
 from graphspan.worker.waiting import Scope
 
 # Under a prefetch, the source makes one element while the one before it travels.
@@ -62,7 +62,7 @@ class Imports:
                     return
                 yield item
                 del item
-        except errors.UnavailableError as error:
+        except (errors.UnavailableError, errors.ResourceExhaustedError) as error:
             # To end here would pass for the end of the data.
             while True:
                 yield fresh(error)
@@ -103,8 +103,10 @@ class Imports:
             assert self._connect is not None and address is not None
             try:
                 link = yield from self._connect(Address(*address), share)
-            except errors.OpError:
+            except errors.OpError as error:
                 self._loop.call_soon(self._links.pop, peer)
+                if isinstance(error, errors.ResourceExhaustedError):
+                    raise connection_error(self._exports.task, task, error) from None
                 raise self._unavailable(task) from None
             messages.Streams().send(link)
         link.on_message = self._on_answer
@@ -119,7 +121,7 @@ class Imports:
 
         def send() -> None:
             if link not in self._live:
-                future.set_exception(self._unavailable(peer[0]))
+                future.set_exception(self._unavailable(peer[0], link.failure))
             else:
                 request.id = next(self._ids)
                 self._open[request.id] = peer, future
@@ -140,12 +142,12 @@ class Imports:
         for request, (asked, future) in list(self._open.items()):
             if asked == peer:
                 del self._open[request]
-                future.set_exception(self._unavailable(peer[0]))
+                future.set_exception(self._unavailable(peer[0], link.failure))
 
-    def _unavailable(self, task: str) -> errors.OpError:
+    def _unavailable(self, task: str, cause: str | None = None) -> errors.OpError:
         return errors.UnavailableError(
             message=f"{task} is down or cut off, and a pipeline on {self._exports.task} reads "
-            "from it.",
+            f"from it{f' ({cause})' if cause else ''}.",
             remedy="once the task is back, run the iterator's initializer again; "
             "a one-shot iterator needs a new session.",
         )

@@ -13,6 +13,7 @@ from graphspan.graph.tensor import Tensor
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Spec
 from graphspan.ops.base.core import constant, emit
+from graphspan.wire.limits import descriptor_shortage
 
 # Smaller ones are read at once, so that shape rules and the optimiser can see their values.
 _MAX_READ_BYTES = 32 * 1024
@@ -46,6 +47,8 @@ class ExternalConst(Op):
                     return stored.astype(self.dtype.numpy, copy=False)
             problem = "has changed since the graph was built"
         except OSError as error:
+            if shortage := descriptor_shortage(f"cannot read {self.path}", error):
+                raise shortage from None
             problem = f"can no longer be read ({error.strerror})"
         raise errors.DataLossError(
             message=f"{self.path}, which holds weights of this graph, {problem}.",

@@ -16,6 +16,7 @@ from graphspan.graph.types.tensor_shape import as_shape
 from graphspan.ops.base.core import convert_to_tensor, emit
 from graphspan.ops.base.rules import NOT_STRING, STRING, check_kind
 from graphspan.ops.base.waiting import BlockingOp
+from graphspan.wire.limits import descriptor_shortage
 
 
 @register_op("LoadNpy")
@@ -57,7 +58,7 @@ def _map(path: str) -> Array:
         return np.lib.format.open_memmap(os.path.expanduser(path), "r")  # Never unpickles.
     except OSError as error:
         kind = errors.PermissionDeniedError if type(error) is PermissionError else None
-        raise (kind or errors.NotFoundError)(
+        raise descriptor_shortage(f"cannot open {path}", error) or (kind or errors.NotFoundError)(
             message=f"cannot open {path} ({error.strerror}).",
             remedy="put the file where this task's host can read it.",
         ) from None

@@ -2,7 +2,7 @@
 
     listener:  GREETING  magic, version, nonce
     dialler:   ANSWER    magic, version, nonce, HMAC(token, "dialler" + both nonces), for beats
-    listener:  WELCOME   accepted, HMAC(token, "listener" + both nonces), name of its Unix socket,
+    listener:  WELCOME   verdict, HMAC(token, "listener" + both nonces), name of its Unix socket,
                          the cluster's heartbeat timeout
 
 The token itself never crosses the wire, and nothing else is parsed before the proof is checked.
@@ -19,7 +19,10 @@ TIMEOUT_S = 5.0
 
 GREETING = struct.Struct("<9sH32s")
 ANSWER = struct.Struct("<9sH32s32s?")
-WELCOME = struct.Struct("<?32s16sd")
+WELCOME = struct.Struct("<B32s16sd")
+
+# The verdicts. The last is for a holder of the token, when the listener has no descriptor for it.
+REFUSED, ACCEPTED, FULL = range(3)
 
 
 def proof(token: str, role: bytes, listener_nonce: bytes, dialler_nonce: bytes) -> bytes:

@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 from graphspan import errors
+from graphspan.wire.limits import descriptor_shortage
 
 _VARIABLE = "GRAPHSPAN_TOKEN"
 
@@ -25,7 +26,7 @@ def load_token() -> str:
         token = path.read_text(encoding="utf-8-sig").strip()
         private = not path.stat().st_mode & 0o077
     except (OSError, UnicodeError) as error:
-        raise errors.UnauthenticatedError(
+        raise descriptor_shortage(f"cannot read {path}", error) or errors.UnauthenticatedError(
             message=f"no token: {_VARIABLE} is not set, and {path} cannot be read ({error}).",
             remedy="copy ~/.graphspan/token from the user who started the cluster, "
             f"or set {_VARIABLE}.",
@@ -49,7 +50,8 @@ def load_or_create_token() -> str:
         try:
             _create(path)
         except OSError as error:
-            raise errors.PermissionDeniedError(
+            shortage = descriptor_shortage(f"cannot write a token to {path}", error)
+            raise shortage or errors.PermissionDeniedError(
                 message=f"cannot write a token to {path} ({error}).",
                 remedy=f"set {_VARIABLE} to a secret.",
             ) from None

@@ -3,6 +3,7 @@
 import array as stdlib_array
 import collections
 import contextlib
+import errno
 import functools
 import math
 import os
@@ -19,6 +20,7 @@ from graphspan.wire.framing.frames import (
     DECLINE,
     DTYPES,
     FORGET,
+    FULL,
     MAILBOX,
     MESSAGE,
     OFFER,
@@ -33,7 +35,7 @@ from graphspan.wire.framing.frames import (
 )
 from graphspan.wire.framing.link import Handler, Offer, ignore
 from graphspan.wire.framing.writer import Writer
-from graphspan.wire.limits import MAX_HEADER_BYTES
+from graphspan.wire.limits import MAX_HEADER_BYTES, PeerOutOfDescriptors
 from graphspan.wire.memory.buffers import Segment, leased_array
 from graphspan.wire.memory.mailbox import POSTED, TAKEN, Mailbox
 from graphspan.wire.memory.pool import BufferPool
@@ -184,7 +186,7 @@ class Reader:
             if kind == CHUNK:
                 start = body + self._start_chunk(length, buffer[body:end])
             elif body + length > end:
-                if length > MAX_HEADER_BYTES or kind > MAILBOX:
+                if length > MAX_HEADER_BYTES or kind > FULL:
                     raise ProtocolError(f"a frame of kind {kind} and {length} bytes")
                 return start, _PREFIX_BYTES + length
             elif kind != MESSAGE:
@@ -290,7 +292,7 @@ class Reader:
 
     def _next_segment(self, writable: bool) -> Segment:
         if (descriptor := self._descriptors.popleft()) is None:
-            raise OSError("too many open files to receive shared memory")
+            raise OSError(errno.EMFILE, "too many open files to receive shared memory")
         return Segment(descriptor, writable=writable)
 
     def _take_other_frame(self, kind: int, content: Any) -> None:
@@ -312,6 +314,8 @@ class Reader:
                 self._writer.end_lease(number, retire=kind == RETIRE)
             elif kind in (WANT, DECLINE):
                 self._writer.end_offer(number, wanted=kind == WANT)
+            elif kind == FULL:
+                raise PeerOutOfDescriptors
             elif kind == FORGET:
                 self._segments.pop(number, None)
             elif kind == SEGMENT and self._descriptors:

@@ -1,6 +1,7 @@
 """A `Link` over a TCP or Unix socket."""
 
 import contextlib
+import errno
 import logging
 import os
 import socket
@@ -8,10 +9,11 @@ import threading
 import time
 from collections.abc import Callable
 
-from graphspan.wire.framing.frames import Arrays, Message
+from graphspan.wire.framing.frames import CHUNK_BYTES, FULL, Arrays, Message
 from graphspan.wire.framing.link import Handler, Offer, accept_offer, ignore
 from graphspan.wire.framing.reader import Reader
 from graphspan.wire.framing.writer import Writer
+from graphspan.wire.limits import PeerOutOfDescriptors
 from graphspan.wire.loop.socket_loop import HUNG_UP, READABLE, WRITABLE, SocketLoop
 from graphspan.wire.memory.pool import BufferPool
 
@@ -123,9 +125,33 @@ class Connection:
             pass
         except ConnectionError:
             self.close()
-        except Exception:
-            logger.exception("dropping a connection")
+        except PeerOutOfDescriptors as error:
+            self.fail(str(error.strerror))
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno == errno.EMFILE:
+                self._report_shortage()
+            else:
+                logger.exception("dropping a connection")
+                self.close()
+
+    def _report_shortage(self) -> None:
+        """Have the other end hang up. If this end did, that one would never read why."""
+        self.failure = "this end of the connection has too many open files"
+        logger.warning("dropping a connection: too many open files to receive shared memory")
+        with self._lock:
+            self._loop.unwatch(self._socket.fileno())
+            self._loop.watch(self._socket.fileno(), self._await_hang_up)
+            self._waiting_to_write = False
+        self._reader.close()
+        self._writer.notice(FULL, 0)
+
+    def _await_hang_up(self, events: int) -> None:
+        if events & HUNG_UP:
             self.close()
+            return
+        self._flush()
+        with contextlib.suppress(OSError):
+            self._socket.recv(CHUNK_BYTES)
 
     def note_progress(self) -> None:
         """See `Receiver`."""

@@ -12,6 +12,7 @@ from graphspan import errors
 from graphspan.wire.address import Address, tune
 from graphspan.wire.auth import handshake
 from graphspan.wire.auth.token import load_token, token_path
+from graphspan.wire.limits import PeerOutOfDescriptors, descriptor_shortage
 from graphspan.wire.memory.buffers import CAN_SHARE
 
 
@@ -37,12 +38,13 @@ def dial(
     With `prefer_local`, return a Unix socket if the listener's can be reached. Trying is the only
     sure test for one host: containers can share an address without sharing anything else.
 
-    Raises UnavailableError, UnauthenticatedError, or FailedPreconditionError for another version.
+    Raises UnavailableError, UnauthenticatedError, FailedPreconditionError for another version, or
+    ResourceExhaustedError if either end is out of descriptors.
     """
     try:
         remote = _open(address, None, token, timeout_s, for_beats)
     except OSError as error:
-        raise errors.UnavailableError(
+        raise descriptor_shortage(f"cannot connect to {address}", error) or errors.UnavailableError(
             message=f"cannot reach {address}: {error.strerror or error}.",
             remedy="check the address, and that the cluster is running.",
         ) from None
@@ -100,14 +102,16 @@ def _shake_hands(sock: DialledSocket, token: str | None, for_beats: bool) -> Non
     ours = os.urandom(handshake.NONCE_BYTES)
     proof = handshake.proof(token, b"dialler", theirs, ours)
     sock.sendall(handshake.ANSWER.pack(handshake.MAGIC, handshake.VERSION, ours, proof, for_beats))
-    accepted, proof, sock.local_name, sock.heartbeat_timeout_s = _receive(sock, handshake.WELCOME)
+    verdict, proof, sock.local_name, sock.heartbeat_timeout_s = _receive(sock, handshake.WELCOME)
     expected = handshake.proof(token, b"listener", theirs, ours)
-    if not accepted or not hmac.compare_digest(proof, expected):
+    if verdict == handshake.REFUSED or not hmac.compare_digest(proof, expected):
         raise errors.UnauthenticatedError(
             message=f"{sock.address} has another token.",
             remedy="get it from the user who started the cluster, and put it in GRAPHSPAN_TOKEN "
             f"or {token_path()}.",
         )
+    if verdict == handshake.FULL:
+        raise PeerOutOfDescriptors
 
 
 def _receive(sock: socket.socket, layout: struct.Struct) -> tuple[Any, ...]:

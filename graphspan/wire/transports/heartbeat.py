@@ -4,6 +4,7 @@ An observer opens a second connection, on which that process's `watchdog` sends 
 """
 
 import contextlib
+import errno
 import math
 import select
 import socket
@@ -53,8 +54,8 @@ class Pulse:
     def wait(self, ready: "select.poll", longest_s: float = math.inf) -> bool:
         """Wait for one slice at most, and return whether a socket in `ready` has an event.
 
-        Raises ConnectionError once the process is dead, frozen or cut off, and TimeoutError if
-        connecting to it used up `longest_s`.
+        Raises ConnectionError once the process is dead, frozen or cut off, TimeoutError if
+        connecting to it used up `longest_s`, and OSError if there is no descriptor for that.
         """
         sock = self._socket or self._connect(longest_s)
         if self._interrupted:
@@ -84,6 +85,8 @@ class Pulse:
                 timeout_s=min(patience_s, longest_s),
                 for_beats=True,
             )
+        except errors.ResourceExhaustedError:
+            raise OSError(errno.EMFILE, "too many open files to hear its heartbeats") from None
         except errors.OpError as error:
             if longest_s < patience_s:
                 raise TimeoutError from None

@@ -1,5 +1,6 @@
 """Accepting connections from holders of the token."""
 
+import contextlib
 import json
 import logging
 import os
@@ -18,7 +19,7 @@ from graphspan.wire.transports.heartbeat import DEFAULT_TIMEOUT_S
 logger = logging.getLogger(__name__)
 
 _BACKLOG = 1024
-_RESTART_S = 0.1
+_RESTART_S, _RETRY_S = 0.1, 1.0
 # An empty stand-in for the package keeps NumPy and all else out of the watchdog.
 _START_WATCHDOG = """\
 import sys, types
@@ -58,20 +59,21 @@ class Listener:
         self._start_watchdog()
 
     def _start_watchdog(self) -> None:
-        if self._closed:
-            return
-        self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        servers = [server.fileno() for server in self._servers]
-        # Not as an argument, where other users could read the token.
-        socket.send_fds(self._control, [json.dumps(self._settings).encode()], servers)
-        self._control.setblocking(False)
-        with theirs:
+        control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        with theirs, contextlib.ExitStack() as failed:
+            failed.enter_context(control)
+            servers = [server.fileno() for server in self._servers]
+            # Not as an argument, where other users could read the token.
+            socket.send_fds(control, [json.dumps(self._settings).encode()], servers)
             arguments = str(Path(__file__).parents[2]), str(theirs.fileno())
             self._watchdog = subprocess.Popen(
                 [sys.executable, "-I", "-S", "-c", _START_WATCHDOG, *arguments],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
             )
+            failed.pop_all()
+        self._control = control
+        control.setblocking(False)
         self._loop.watch(self._control.fileno(), self._on_caller)
 
     def _on_caller(self, events: int) -> None:
@@ -89,7 +91,15 @@ class Listener:
         else:
             logger.warning("the watchdog process has ended; starting another")
             self._stop_watchdog()
-            self._loop.call_later(_RESTART_S, self._start_watchdog)
+            self._loop.call_later(_RESTART_S, self._restart_watchdog)
+
+    def _restart_watchdog(self) -> None:
+        try:
+            if not self._closed:
+                self._start_watchdog()
+        except OSError as error:
+            logger.warning("cannot start a watchdog process (%s); trying again", error)
+            self._loop.call_later(_RETRY_S, self._restart_watchdog)
 
     def _stop_watchdog(self) -> None:
         if self._control.fileno() >= 0:

@@ -10,8 +10,10 @@ It imports only the standard library and the two modules below, and ends with it
 import collections
 import contextlib
 import hmac
+import itertools
 import json
 import os
+import resource
 import select
 import signal
 import socket
@@ -26,6 +28,8 @@ BEATS_PER_TIMEOUT = 10
 MAX_STRANGERS = 512
 
 _MAX_ADMITTED = 4096
+# What the parent keeps for those whom it already serves.
+_SPARE_DESCRIPTORS = 8
 _LONGEST_SLEEP_S = 0.5
 _RETRY_S = 0.01
 _MAX_SETTINGS_BYTES = 1 << 17
@@ -124,16 +128,18 @@ class _Watchdog:
             sock.close()
 
     def _judge(self, stranger: _Stranger) -> bool:
-        _, version, theirs, their_proof, _ = handshake.ANSWER.unpack(stranger.answer)
+        _, version, theirs, their_proof, for_beats = handshake.ANSWER.unpack(stranger.answer)
         _, token, local_name, timeout_s, _ = self._settings
         expected = handshake.proof(token, b"dialler", stranger.nonce, theirs)
         if version != handshake.VERSION or not hmac.compare_digest(their_proof, expected):
-            stranger.socket.send(handshake.WELCOME.pack(False, b"", b"", 0))
+            stranger.socket.send(handshake.WELCOME.pack(handshake.REFUSED, b"", b"", 0))
             return False
         proof = handshake.proof(token, b"listener", stranger.nonce, theirs)
         name = bytes.fromhex(local_name)
-        stranger.socket.send(handshake.WELCOME.pack(True, proof, name, timeout_s))
-        return True
+        fits = for_beats or _has_room(self._settings.parent, len(self._admitted) + 1)
+        verdict = handshake.ACCEPTED if fits else handshake.FULL
+        stranger.socket.send(handshake.WELCOME.pack(verdict, proof, name, timeout_s))
+        return bool(fits)
 
     def _release(self, stranger: _Stranger) -> socket.socket:
         del self._strangers[stranger.socket.fileno()]
@@ -162,6 +168,15 @@ class _Watchdog:
             with contextlib.suppress(OSError):
                 sock.send(b".")
         return self._settings.heartbeat_timeout_s / BEATS_PER_TIMEOUT
+
+
+def _has_room(pid: int, descriptors: int) -> bool:
+    """A process with no descriptor for a caller's socket would drop it, and could not say why."""
+    # The lowest numbers are given out first, so this seldom looks far.
+    numbers = reversed(range(resource.prlimit(pid, resource.RLIMIT_NOFILE)[0]))
+    free = (number for number in numbers if not os.path.lexists(f"/proc/{pid}/fd/{number}"))
+    wanted = descriptors + _SPARE_DESCRIPTORS
+    return len(list(itertools.islice(free, wanted))) == wanted
 
 
 def _is_stopped(pid: int) -> bool:
