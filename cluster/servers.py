@@ -42,7 +42,8 @@ def serve_master(
     loop = SocketLoop("graphspan-master")
     pool = ServerPool(loop)
     endpoint = Endpoint(loop, pool, token, heartbeat_timeout_s)
-    master = Master(loop, pool, {task.name: task.devices for task in tasks}, endpoint.watch)
+    devices = {task.name: task.devices for task in tasks}
+    master = Master(loop, pool, devices, endpoint.watch, heartbeat_timeout_s)
     while True:
         try:
             endpoint.listen(address, master.accept, relays=True)

@@ -1,6 +1,7 @@
 """The master's connections: which message goes where, and what a lost link means."""
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -32,16 +33,20 @@ class Master:
         pool: BufferPool,
         devices: Mapping[str, Sequence[str]],
         watch: Callable[[Link, Address], None] | None = None,
+        heartbeat_timeout_s: float = math.inf,
     ) -> None:
         """`devices` names each task's devices. For `watch`, see `Endpoint.watch`."""
+        self._loop = loop
         self._watch = watch
         self._planning = WorkThread("graphspan-planner")
         self._tasks = tasks = {name: RemoteTask(name, own) for name, own in devices.items()}
         self._locator = VariableLocator(
-            lambda: {name: task.traits for name, task in tasks.items()}, devices
+            lambda: {name: task.traits for name, task in tasks.items()},
+            devices,
+            heartbeat_timeout_s,
         )
         self._steps = Steps(loop)
-        self._plans = PlanRegistry(self._tasks, self._steps, self._planning)
+        self._plans = PlanRegistry(self._tasks, self._steps, self._planning, self._locator)
         self._requests = Requests(
             loop, pool, self._tasks, self._steps, self._plans, self._planning, self._locator
         )
@@ -81,7 +86,11 @@ class Master:
         if task.link is not None:
             task.link.close()
         task.join(link, worker, self._locator.incarnation)
-        self._planning.submit(self._locator.learn, task.name, worker.variables)
+        variables = [own for own in worker.variables if own.container not in task.missed_resets]
+        learnt = self._planning.submit(self._locator.learn, task.name, variables)
+        self._loop.spawn(self._plans.spread(learnt, [task]))
+        if task.missed_resets:
+            self._loop.spawn(task.reset(list(task.missed_resets)))
         link.on_message = functools.partial(self._on_worker_message, task)
         link.on_close = functools.partial(self._on_worker_lost, task)
         link.patience_s = None  # Heartbeats tell whether the rest of a message will come.

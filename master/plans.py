@@ -7,10 +7,12 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from graphspan.graph.node import Node
 from graphspan.master.planning.admission import window_for
 from graphspan.master.planning.planner import Planner
 from graphspan.master.planning.routes import Route
 from graphspan.master.tasks import RemoteTask
+from graphspan.ops.state.variable_ops import Assign
 from graphspan.protocol.messages import PlanId, Printed
 from graphspan.protocol.one_shots import one_shot_iterators
 from graphspan.protocol.settings import PlanKey, SessionSettings
@@ -29,6 +31,15 @@ def _variable_devices(routes: Iterable[Route]) -> list[tuple[int, str]]:
         for node in nodes
         if node.op.is_variable
     ]
+
+
+def _assigned_variables(routes: Iterable[Route]) -> list[Node]:
+    variables = []
+    for route in routes:
+        for _, nodes in route.plan.partitions:
+            if assigned := {node.inputs[0][0] for node in nodes if isinstance(node.op, Assign)}:
+                variables += [node for node in nodes if node.id in assigned]
+    return variables
 
 
 class MasterSession:
@@ -83,5 +94,6 @@ class RegisteredPlan:
         # The device of each shared variable that the master was free to choose, by node id.
         chosen = session.settings.auto_placement is not None and not session.settings.isolate
         self.locations = _variable_devices(routes.values()) if chosen else []
+        self.assigned = [] if session.settings.isolate else _assigned_variables(routes.values())
         self.last_step = -1
         self.window = window_for(routes.values())

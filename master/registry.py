@@ -1,9 +1,10 @@
 """Making plans, registering them with their tasks, and dropping them again."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 
 from graphspan import errors
+from graphspan.master.placing.locations import News, VariableLocator
 from graphspan.master.plans import MasterSession, RegisteredPlan
 from graphspan.master.steps import Steps
 from graphspan.master.tasks import RemoteTask
@@ -11,7 +12,7 @@ from graphspan.protocol import messages
 from graphspan.protocol.codec import encode_task_plan
 from graphspan.protocol.collector import collector_paused
 from graphspan.protocol.placement import FeedShapes
-from graphspan.protocol.settings import PlanKey
+from graphspan.protocol.settings import PlanKey, task_of
 from graphspan.wire.framing.link import Link
 from graphspan.wire.loop.event_loop import Coroutine, wait_for
 from graphspan.wire.loop.threads import WorkThread
@@ -22,7 +23,14 @@ MAX_PLANS_PER_SESSION = 256
 class PlanRegistry:
     """Used only on the loop. A plan is dropped as soon as any of its tasks or links is lost."""
 
-    def __init__(self, tasks: Mapping[str, RemoteTask], steps: Steps, planning: WorkThread) -> None:
+    def __init__(
+        self,
+        tasks: Mapping[str, RemoteTask],
+        steps: Steps,
+        planning: WorkThread,
+        locator: VariableLocator,
+    ) -> None:
+        self._locator = locator
         self.registered: dict[messages.PlanId, RegisteredPlan] = {}
         self._registering: set[RegisteredPlan] = set()
         self._tasks = tasks
@@ -71,6 +79,10 @@ class PlanRegistry:
                     plan.missing.setdefault(digest, []).append(task)
             except errors.OpError as error:
                 failure = failure or error
+        if plan.assigned and failure is None and plan in self._registering:
+            assignment = plan.session.planner, plan.assigned, plan.planned_ns
+            news = self._planning.submit(self._locator.assign, *assignment)
+            yield from self.spread(news, self._tasks.values())
         if plan.session.closed:
             failure = errors.CancelledError(message="the session was closed")
             for task in plan.tasks:
@@ -78,7 +90,8 @@ class PlanRegistry:
         elif plan not in self._registering:
             names = ", ".join(task.name for task in plan.tasks)
             failure = failure or errors.UnavailableError(
-                message=f"a connection among {names} was lost.", remedy="run the step again."
+                message=f"a connection among {names} was lost, or a variable there has moved.",
+                remedy="run the step again.",
             )
         self._registering.discard(plan)
         if failure is not None:
@@ -104,6 +117,27 @@ class PlanRegistry:
             yield from wait_for([task.ask(part, plan.share) for task in tasks])
             if part.last:
                 plan.missing.pop(part.digest, None)
+
+    def spread(self, news: Future[News], tasks: Iterable[RemoteTask]) -> Coroutine[None]:
+        """Tell these tasks of copies of variables, and drop the plans that use stale ones."""
+        locations, moves = yield news
+        if locations:
+            for task in tasks:
+                task.tell(messages.Assigned(locations))
+
+        def is_stale(plan: RegisteredPlan) -> bool:
+            return any(
+                moves.get((plan.session.planner, node_id)) not in (None, task_of(device))
+                for node_id, device in plan.locations
+            )
+
+        if moves:
+            moved = errors.AbortedError(
+                message="another session has assigned one of this step's shared variables on "
+                "another task.",
+                remedy="run the step again, or set ConfigProto(isolate_session_state=True).",
+            )
+            self.drop_where(is_stale, moved)
 
     def drop_where(self, doomed: Callable[[RegisteredPlan], bool], error: errors.OpError) -> None:
         """Drop every plan that matches, and fail its open steps with `error`."""

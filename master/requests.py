@@ -5,7 +5,6 @@ import dataclasses
 import os
 import time
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Future
 from typing import cast
 
 from graphspan import errors
@@ -159,7 +158,8 @@ class Requests:
         return [step.id for step in self._steps.open.values() if step.plan.session is session]
 
     def _reset(self, client: Link, request: messages.Reset) -> Coroutine[None]:
-        yield from wait_for(self._ask_live_tasks(request).values())
+        resets = [task.reset(request.containers) for task in self._tasks.values()]
+        yield from wait_for(list(map(self._loop.spawn, resets)))
         yield self._planning.submit(self._locator.forget, request.containers)
 
     def _status(self, client: Link, request: messages.Status) -> Coroutine[Sequence[Process]]:
@@ -192,10 +192,7 @@ class Requests:
     def _answers(self, request: Request[R]) -> Coroutine[dict[str, R]]:
         """The answer of each task that is up, and stays up until it has answered."""
         answers = {}
-        for name, answer in self._ask_live_tasks(request).items():
+        for name, answer in [(task.name, task.ask(request)) for task in self._tasks.values()]:
             with contextlib.suppress(errors.UnavailableError):
                 answers[name] = yield answer
         return answers
-
-    def _ask_live_tasks(self, request: Request[R]) -> dict[str, Future[R]]:
-        return {name: task.ask(request) for name, task in self._tasks.items() if task.link}

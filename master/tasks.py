@@ -1,5 +1,6 @@
 """The master's view of one task."""
 
+import contextlib
 import dataclasses
 import itertools
 import time
@@ -8,7 +9,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from graphspan import errors
-from graphspan.protocol.messages import Clock, DropSession, Join, Joined
+from graphspan.protocol.messages import Clock, DropSession, Join, Joined, Reset
 from graphspan.protocol.placement import TaskTraits
 from graphspan.protocol.requests import Answer, R, Request
 from graphspan.protocol.trace import CLOCK_SAMPLES, estimate_offset
@@ -34,6 +35,8 @@ class RemoteTask:
         self._failure: str | None = None
         # The sessions that have had state there, each with its one-shot pipelines.
         self.sessions: dict[int, Sequence[int]] = {}
+        # The containers that it has yet to confirm as cleared.
+        self.missed_resets: set[str] = set()
         self._request_ids = itertools.count()
         self._requests: dict[int, tuple[type[Request[Any]], Future[Any]]] = {}
 
@@ -62,6 +65,13 @@ class RemoteTask:
             self._requests[request.id] = type(request), future
             request.send(self.link, share)
         return future
+
+    def reset(self, containers: Sequence[str]) -> Coroutine[None]:
+        """Clear these containers. If the worker is down, they stay in `missed_resets`."""
+        self.missed_resets.update(containers)
+        with contextlib.suppress(errors.UnavailableError):
+            yield self.ask(Reset(containers))
+            self.missed_resets.difference_update(containers)
 
     def clock_offset(self) -> Coroutine[float]:
         """Estimate what to add to the worker's times to get the master's."""

@@ -12,6 +12,7 @@ from graphspan.graph.node import Node
 from graphspan.protocol import messages
 from graphspan.protocol.codec import decode_task_plan
 from graphspan.protocol.collector import collector_paused
+from graphspan.protocol.locations import Copies
 from graphspan.protocol.messages import START, TENSOR, HeldVariable
 from graphspan.protocol.one_shots import one_shot_iterators
 from graphspan.protocol.placement import TaskTraits
@@ -28,7 +29,7 @@ from graphspan.worker.data.imports import Imports
 from graphspan.worker.gpu.devices import Gpus
 from graphspan.worker.gpu.driver.spec import GpuSpec
 from graphspan.worker.memory.budget import Budget
-from graphspan.worker.memory.inventory import list_locations, list_variables
+from graphspan.worker.memory.inventory import free_replaced, list_locations, list_variables
 from graphspan.worker.memory.uploads import Uploads
 from graphspan.worker.peers import Connect, Peers
 from graphspan.worker.runtime.hosted import TaskServices
@@ -85,6 +86,7 @@ class Worker:
         )
         self._master: Link | None = None
         self._sessions = Sessions(task, pool, host, int(restarted))
+        self._heard_of = Copies()
         self._plans: dict[messages.PlanId, CompiledPlan] = {}
         self._steps: dict[int, TaskStep] = {}
         # From the latest abort: every step below the horizon has ended, except those listed.
@@ -109,7 +111,7 @@ class Worker:
         self._task.pool.on_shortage = lambda text: messages.Warned(text).send(master)
         traits = self._traits._replace(host=address.host if address else "")
         identity = self._task.name, os.getpid(), address, traits, self._incarnation
-        locations = list_locations(self._sessions.shared_variables)
+        locations = [*list_locations(self._sessions.shared_variables), *self._heard_of]
         messages.Join(*identity, self._sessions.restarts, locations).send(master)
 
     def leave(self) -> None:
@@ -208,6 +210,9 @@ class Worker:
             case messages.DropSession(session=session_id):
                 if self._sessions.drop(session_id):
                     self._trim()
+            case messages.Assigned(locations=locations):
+                news = list(filter(self._heard_of.add, locations))
+                self._compiling.submit(free_replaced, self._sessions.shared_variables, news)
             case messages.Joined() as joined:
                 self._sessions.rejoin(self._master, joined)
                 self._trim()
@@ -274,6 +279,7 @@ class Worker:
             step.abort()
 
     def _reset(self, master: Link, request: messages.Reset) -> Coroutine[None]:
+        self._heard_of.forget(request.containers)
         yield self._compiling.submit(self._sessions.shared_variables.clear, request.containers)
         self._trim()
 

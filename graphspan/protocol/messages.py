@@ -5,6 +5,7 @@ from typing import Any, Final, Literal, NamedTuple, NewType
 
 from graphspan import errors
 from graphspan.protocol import placement
+from graphspan.protocol.locations import VariableLocation
 from graphspan.protocol.requests import ErrorRecord, Request
 from graphspan.protocol.settings import PlanKey, SessionSettings, Signature
 from graphspan.protocol.trace import MasterTimes
@@ -172,7 +173,7 @@ class Join(TypedMessage, kind=20):
     traits: placement.TaskTraits
     incarnation: int
     known_restarts: int
-    variables: Sequence[placement.VariableLocation]
+    variables: Sequence[VariableLocation]  # Those that it holds, and those that it has heard of.
 
 
 class StepFailed(TypedMessage, kind=22):
@@ -195,6 +196,12 @@ class Joined(TypedMessage, kind=29):
     master_incarnation: int
     restarts: int
     sessions: Sequence[tuple[int, Sequence[int]]]  # What `Holds` said of each open session.
+
+
+class Assigned(TypedMessage, kind=36):
+    """Copies of variables that other tasks hold too. Only one may outlast the master."""
+
+    locations: Sequence[VariableLocation]
 
 
 class DropPlan(TypedMessage, kind=31):

@@ -7,9 +7,6 @@ Dims = tuple[int, ...]
 # The shape of each of a step's feeds, in the order of its signature; None where it is not known.
 FeedShapes = tuple[Dims | None, ...]
 
-# How many shared variables the master can locate. It forgets the oldest.
-MAX_LOCATIONS = 100_000
-
 
 class TaskTraits(NamedTuple):
     """What the planner knows of a task, beyond the names of its devices."""
@@ -22,18 +19,6 @@ class TaskTraits(NamedTuple):
     memory_limit: int | None = None
     # (full device name, bytes) for each device with a memory of its own: the GPUs.
     device_memory: tuple[tuple[str, int], ...] = ()
-
-
-class VariableLocation(NamedTuple):
-    """A shared variable that a task holds, as the graph that last assigned it declares it."""
-
-    container: str
-    name: str
-    dtype: str
-    shape: tuple[int | None, ...] | None
-    device: str
-    # When that step was planned, by the master's clock. It tells which of two copies is stale.
-    planned_ns: int
 
 
 class NodeProfile(NamedTuple):

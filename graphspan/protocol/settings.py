@@ -1,5 +1,6 @@
 """What a master and its workers are told about a session, and about each other."""
 
+import functools
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -65,6 +66,7 @@ def default_task(tasks: Collection[str]) -> str:
     return preferred if preferred in tasks else next(iter(tasks))
 
 
+@functools.lru_cache(4096)
 def task_of(device: str) -> str:
     """The name of the task that owns a fully named device."""
     spec = DeviceSpec.from_string(device)

@@ -15,6 +15,7 @@ from graphspan.master.placing.estimates import Estimate, Estimator, ShapedSignat
 from graphspan.master.placing.locations import VariableLocator
 from graphspan.master.placing.ordinary import OrdinaryPlacer
 from graphspan.master.placing.purpose import all_results
+from graphspan.ops.io.checkpoints import RestoreBeside
 from graphspan.ops.state.variable_ops import Assign
 from graphspan.placement.model.hardware import Hardware
 from graphspan.placement.model.memory import Resident, steps_that_fit
@@ -87,6 +88,8 @@ class AutoPlacer:
         self._locations = {
             node_id: device for node_id, device in locations if device in devices.names
         }
+        self._choices: dict[str, frozenset[str]] = {}
+        self._absent: frozenset[str] = frozenset()
         self._beside_constants: dict[int, str] = {}
         self._weights: dict[str, dict[Hashable, Weight]] = collections.defaultdict(dict)
         self._fed: dict[Ref, Shape] = {}
@@ -97,6 +100,7 @@ class AutoPlacer:
 
         Only `keep` settles anything.
         """
+        self._catch_up(needed)
         if (kept := self._kept.get(_key(needed, step))) is not None:
             return kept
         self._fed.update(step.fed)
@@ -120,7 +124,8 @@ class AutoPlacer:
         large = {node.id for node in needed if isinstance(node.op, LargeConst)}
         for node in needed:
             if node.op.stateful:
-                self._locations[node.id] = placed.choices[node.id].device
+                if not node.op.variable_inputs:  # Those go wherever their variable does.
+                    self._locations[node.id] = placed.choices[node.id].device
             elif node.id >= 0 and any(source in large for source, _ in node.inputs):
                 self._beside_constants[node.id] = placed.choices[node.id].device
         for device, weights in placed.weights.items():
@@ -133,36 +138,63 @@ class AutoPlacer:
             resident.setdefault(hardware.memory_of[hardware.index[device]], {}).update(weights)
         return resident
 
+    def choices(self, variable: Node) -> frozenset[str]:
+        """The devices that its request allows."""
+        if (request := variable.device) not in self._choices:
+            allowed = (name for name in self._devices.names if self._devices.allows(request, name))
+            self._choices[request] = frozenset(allowed)
+        return self._choices[request]
+
+    def _catch_up(self, needed: Sequence[Node]) -> None:
+        """Give up the places of shared variables that have moved, or that now have to."""
+        if self._locator is None:
+            return
+        absent = frozenset(self._locator.absent_devices())
+        if absent != self._absent:
+            self._absent = absent
+            self._kept.clear()
+        movable = _dispensable(needed) if absent else ()
+        for node in self._ordinary.related(needed):
+            if node.op.is_variable and (own := self._locations.get(node.id)):
+                latest = self._locator.latest(node, self.choices(node)) or own
+                moved = latest != own and task_of(latest) != task_of(own)
+                if moved or (own in absent and node.id in movable):
+                    del self._locations[node.id]
+                    self._kept.clear()
+
     def _shared_locations(self, needed: Sequence[Node]) -> dict[int, str]:
         """Where other sessions have put the variables that have a bearing on this step."""
         if self._locator is None:
             return {}
-        self._check_reported(needed, self._locator.unreported_devices())
-        fresh = {n.inputs[0][0] for n in needed if isinstance(n.op, Assign) and n.op.initializes}
-        variables = [n for n in self._ordinary.related(needed) if n.op.is_variable]
-        return {
-            node.id: location
-            for node in variables
-            if (location := self._locator.location_of(node, initializing=node.id in fresh))
-            and self._devices.allows(node.device, location)
-        }
+        fresh = _initialised(needed)
+        movable = _dispensable(needed) if self._absent else ()
+        locations = {}
+        for node in self._ordinary.related(needed):
+            if node.op.is_variable:
+                choices = self.choices(node) - (self._absent if node.id in movable else set())
+                if found := self._locator.location_of(node, choices, initializing=node.id in fresh):
+                    locations[node.id] = found
+        # Had an absent task got a newer copy of any of those, the others would have heard of it.
+        known = {*self._locations, *movable, *(locations if self._absent else ())}
+        unknown = [node for node in needed if node.op.is_variable and node.id not in known]
+        self._check_reported(unknown, self._locator.unreported_devices())
+        return locations
 
-    def _check_reported(self, needed: Sequence[Node], unreported: Sequence[str]) -> None:
-        """A choice is final, so none is made while a task that may hold the value is unheard."""
-        variables = (n for n in needed if n.op.is_variable and n.id not in self._locations)
+    def _check_reported(self, variables: Sequence[Node], unreported: Sequence[str]) -> None:
         for node, device in itertools.product(variables, unreported):
-            if self._devices.allows(node.device, device):
+            if device in self.choices(node):
                 raise errors.UnavailableError(
                     message=f"{task_of(device)} has not reached the master since that started, "
                     f"and may hold the shared variable {node.name!r}.",
-                    remedy="run the step again once the task is back, or rule the task out "
-                    "with a device for the variable, or with ConfigProto.device_filters.",
+                    remedy="run the step again once the task is back. If it stays away for longer "
+                    "than the heartbeat timeout, you can initialise or restore the variable "
+                    "without it.",
                 )
 
     def _place_whole_graph(self, locations: Mapping[int, str]) -> Mapping[int, str]:
         """As if one step computed everything. That step never runs, so it need not fit."""
         signature, initializers = all_results(self._graph)
-        key = signature.targets, initializers, dict(self._fed)
+        key = signature.targets, initializers, dict(self._fed), self._absent
         known, devices = self._overall
         if key != known or any(
             devices.get(node, location) != location for node, location in locations.items()
@@ -225,6 +257,8 @@ class AutoPlacer:
         for group in colocation_groups(list(members.values())):
             if units := [unit_of[node.id] for node in group if node.id in unit_of]:
                 own = constraints.allowed([graph[node.id] for node in group if node.id >= 0])
+                if self._absent:
+                    own = tuple(d for d in own if hardware.names[d] not in self._absent) or own
                 wished = _first(wishes, group, hardware, own)
                 own = own if wished is None else (wished,)
                 hinted = _first(hint, group, hardware, own)
@@ -269,6 +303,16 @@ class AutoPlacer:
             doing = (nodes[i] for i in outcome.order if not nodes[i].op.is_variable)
             turns = {node.name: turn for turn, node in enumerate(doing)}
         return Placed(collections.ChainMap(choices, default), turns, weights, solved.max_steps())
+
+
+def _initialised(needed: Sequence[Node]) -> set[int]:
+    return {n.inputs[0][0] for n in needed if isinstance(n.op, Assign) and n.op.initializes}
+
+
+def _dispensable(needed: Sequence[Node]) -> set[int]:
+    """The variables that the step initialises, or whose values it does not use."""
+    used = {ref[0] for n in needed for ref in n.inputs[isinstance(n.op, Assign | RestoreBeside) :]}
+    return _initialised(needed) | {n.id for n in needed if n.op.is_variable and n.id not in used}
 
 
 def _first(

@@ -1,16 +1,38 @@
-"""What the planners of all sessions know about the cluster."""
+"""What the planners of all sessions know about the cluster.
 
-import itertools
+Several tasks may hold a shared variable of one name. A session that leaves the choice of a task to
+the master gets, among those that it allows, the copy that was assigned last.
+"""
+
+import math
 import secrets
-from collections.abc import Callable, Container, Hashable, Mapping, Sequence
+import time
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from graphspan.graph.node import Node
-from graphspan.ops.state.variable_ops import Assign, VariableOp
+from graphspan.ops.state.variable_ops import VariableOp
 from graphspan.placement.rules.placer import Choice
-from graphspan.protocol.placement import MAX_LOCATIONS, TaskTraits, VariableLocation
+from graphspan.protocol.locations import Copies, Identity, VariableLocation
+from graphspan.protocol.placement import TaskTraits
+from graphspan.protocol.settings import task_of
 
-# A variable's container, and what tells it from the others there.
-_Identity = tuple[str, Hashable]
+
+class _Use(NamedTuple):
+    """Where an open session looks for a variable."""
+
+    node_id: int
+    device: str
+    # Where else it could. Empty without automatic placement.
+    choices: Collection[str]
+
+
+class News(NamedTuple):
+    """What the tasks and the registered plans have to catch up with."""
+
+    locations: Sequence[VariableLocation]
+    # The task where each session now has to look, by the session and the variable's node id.
+    moves: Mapping[tuple[Hashable, int], str]
 
 
 class VariableLocator:
@@ -20,63 +42,105 @@ class VariableLocator:
         self,
         traits: Callable[[], Mapping[str, TaskTraits]] = dict,
         devices: Mapping[str, Sequence[str]] | None = None,
+        patience_s: float = math.inf,
     ) -> None:
         """`traits` gives those of each task that has reported them.
 
         The tasks in `devices` may hold variables from the time of an earlier master: see `learn`.
+        Those that have not reported within `patience_s` count as absent until they do.
         """
         # Tells this master from the earlier ones. Any thread may read it.
         self.incarnation = secrets.randbits(63)
         self.traits = traits
-        # Where each variable was last given a value, and where each open session looks for it.
-        self._assigned: dict[_Identity, str] = {}
-        self._used: dict[Hashable, dict[_Identity, str]] = {}
-        self._inherited: dict[_Identity, VariableLocation] = {}
+        self._copies = Copies()
+        self._used: dict[Hashable, dict[Identity, _Use]] = {}
+        self._inherited: set[Identity] = set()
         self._unreported = dict(devices or {})
+        self._deadline = time.monotonic() + patience_s
 
-    def learn(self, task: str, locations: Sequence[VariableLocation]) -> None:
-        """Take a task's report of its variables. Only its first can hold news."""
-        if self._unreported.pop(task, None) is None:
-            return
-        for location in locations:
-            identity = location.container, (location.name, location.dtype, location.shape)
-            other = self._inherited.get(identity)
-            if other is None or other.planned_ns < location.planned_ns:
-                self._inherited[identity] = location
+    def learn(self, task: str, locations: Sequence[VariableLocation]) -> News:
+        """Take a task's report, of which only its first can hold news. The locations are for it."""
+        new = []
+        if self._unreported.pop(task, None) is not None:
+            new = [location for location in locations if self._copies.add(location)]
+            self._inherited.update(location.identity for location in new)
+        return News(list(filter(self._may_be_mistaken, self._copies)), self._follow(new))
 
     def unreported_devices(self) -> list[str]:
         """Those of the tasks that have yet to say what they hold."""
         return [device for own in self._unreported.values() for device in own]
 
-    def note(self, session: Hashable, needed: Sequence[Node], placed: Mapping[int, Choice]) -> None:
-        """Record where a step of `session` uses and assigns variables."""
-        variables = {n.id: _identity(n) for n in needed if n.op.is_variable}
-        if not variables:
-            return
-        used = self._used.setdefault(session, {})
-        used.update((identity, placed[node_id].device) for node_id, identity in variables.items())
+    def absent_devices(self) -> list[str]:
+        """The unreported ones, once it is no longer worth waiting for them."""
+        return self.unreported_devices() if time.monotonic() > self._deadline else []
+
+    def note(
+        self,
+        session: Hashable,
+        needed: Sequence[Node],
+        placed: Mapping[int, Choice],
+        choices: Callable[[Node], Collection[str]],
+    ) -> None:
+        """Record where a step of `session` uses variables."""
         for node in needed:
-            if isinstance(node.op, Assign):
-                identity = variables[node.inputs[0][0]]
-                self._assigned[identity] = used[identity]
-        excess = max(len(self._assigned) - MAX_LOCATIONS, 0)
-        for oldest in list(itertools.islice(self._assigned, excess)):
-            del self._assigned[oldest]
+            if node.op.is_variable:
+                use = _Use(node.id, placed[node.id].device, choices(node))
+                self._used.setdefault(session, {})[_identity(node)] = use
 
-    def location_of(self, variable: Node, *, initializing: bool) -> str | None:
-        """The device that keeps the variable shared, or None if any will do.
+    def assign(self, session: Hashable, variables: Sequence[Node], planned_ns: int) -> News:
+        """Record that a plan assigns these placed variables. The locations are for every task."""
+        new = []
+        for node in variables:
+            identity = _identity(node)
+            use = self._used.get(session, {}).get(identity)
+            replaced = () if use is None else self._left_behind(identity, node.device, use.choices)
+            location = VariableLocation(*identity, node.device, planned_ns, replaced)
+            if self._copies.add(location):
+                new.append(location)
+        return News(list(filter(self._may_be_mistaken, new)), self._follow(new))
 
-        One that is about to lose its value may move, unless an open session would be left behind.
+    def _left_behind(
+        self, identity: Identity, device: str, choices: Collection[str]
+    ) -> tuple[str, ...]:
+        """The other tasks where a session with these choices would have found the variable."""
+        devices = [other for other in self.unreported_devices() if other in choices]
+        if (latest := self._copies.latest(identity, choices)) is not None:
+            devices.append(latest)
+        return tuple(sorted(set(map(task_of, devices)) - {task_of(device)}))
+
+    def _may_be_mistaken(self, location: VariableLocation) -> bool:
+        """Whether a later master could find another copy, and so has to hear of this one."""
+        return bool(location.replaces) or self._copies.count(location.identity) > 1
+
+    def _follow(self, locations: Iterable[VariableLocation]) -> dict[tuple[Hashable, int], str]:
+        moves = {}
+        for identity in {location.identity for location in locations}:
+            for session, uses in self._used.items():
+                if (use := uses.get(identity)) is not None:
+                    latest = self._copies.latest(identity, use.choices)
+                    if latest is not None and task_of(latest) != task_of(use.device):
+                        uses[identity] = use._replace(device=latest)
+                        moves[session, use.node_id] = task_of(latest)
+        return moves
+
+    def latest(self, variable: Node, choices: Collection[str]) -> str | None:
+        """The one of these devices on which the variable was last assigned."""
+        return self._copies.latest(_identity(variable), choices)
+
+    def location_of(
+        self, variable: Node, choices: Collection[str], *, initializing: bool
+    ) -> str | None:
+        """The one of these devices that keeps the variable shared, or None if any will do.
+
+        One that is about to lose its value may move, unless an open session uses it.
         """
         identity = _identity(variable)
-        assigned = self._assigned.get(identity)
-        used = [own[identity] for own in self._used.values() if identity in own]
-        if identity in self._inherited:
-            # A session of the earlier master may still be open, and says so only at its next step.
-            used.append(self._inherited[identity].device)
-            assigned = assigned or used[-1]
-        if assigned is not None and (assigned in used or not initializing):
-            return assigned
+        latest = self._copies.latest(identity, choices)
+        uses = (own[identity] for own in self._used.values() if identity in own)
+        used = [use.device for use in uses if use.device in choices]
+        # A session of the earlier master may still be open, and says so only at its next step.
+        if latest and (not initializing or latest in used or identity in self._inherited):
+            return latest
         return used[0] if used else None
 
     def leave(self, session: Hashable) -> None:
@@ -85,15 +149,11 @@ class VariableLocator:
 
     def forget(self, containers: Container[str]) -> None:
         """Record that a reset has cleared the variables of these containers."""
-        self._assigned = {
-            k: location for k, location in self._assigned.items() if k[0] not in containers
-        }
-        self._inherited = {
-            k: location for k, location in self._inherited.items() if k[0] not in containers
-        }
+        self._copies.forget(containers)
+        self._inherited = {own for own in self._inherited if own[0] not in containers}
 
 
-def _identity(variable: Node) -> _Identity:
+def _identity(variable: Node) -> Identity:
     op = variable.op
     assert isinstance(op, VariableOp)
-    return op.container, (variable.name, op.dtype.name, op.shape)
+    return op.container, variable.name, op.dtype.name, op.shape

@@ -90,7 +90,8 @@ class Planner:
             routes = route(self._partitions(needed, placed, costs, new_ids)[1], placed.max_steps)
             self._automatic.keep(needed, step, placed)
         if not self._settings.isolate:
-            self._locator.note(self, needed, placed.choices)
+            choices = self._automatic.choices if self._automatic else lambda variable: ()
+            self._locator.note(self, needed, placed.choices, choices)
         return routes
 
     def close(self) -> None:

@@ -5,7 +5,8 @@ import pytest
 
 import graphspan as gs
 from graphspan.protocol import messages
-from graphspan.protocol.placement import Goal, Profile, TaskTraits, VariableLocation
+from graphspan.protocol.locations import VariableLocation
+from graphspan.protocol.placement import Goal, Profile, TaskTraits
 from graphspan.protocol.requests import Answer, ErrorRecord
 from graphspan.protocol.settings import Optimizations, SessionSettings
 from graphspan.protocol.typed import decode

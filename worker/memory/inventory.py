@@ -1,11 +1,12 @@
 """Listing and freeing the variables that a task holds."""
 
 import heapq
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
+from graphspan.graph.node import Node
 from graphspan.graph.types import dtypes
+from graphspan.protocol.locations import MAX_LOCATIONS, VariableLocation
 from graphspan.protocol.messages import HeldVariable
-from graphspan.protocol.placement import MAX_LOCATIONS, VariableLocation
 from graphspan.worker.memory.variables import VariableStore
 
 
@@ -33,11 +34,21 @@ def list_variables(
 
 def list_locations(store: VariableStore) -> list[VariableLocation]:
     """What a new master has to know of the initialised variables. It waits for no update."""
-    locations = []
-    for cell in list(store.initialized):
-        node, planned_ns = cell.origin
-        spec = node.outputs[0]
-        locations.append(
-            VariableLocation(*cell.key, spec.dtype.name, spec.shape, node.device, planned_ns)
-        )
+    locations = [_location(cell.key, *cell.origin) for cell in list(store.initialized)]
     return heapq.nlargest(MAX_LOCATIONS, locations, key=lambda location: location.planned_ns)
+
+
+def free_replaced(store: VariableStore, newer: Iterable[VariableLocation]) -> None:
+    """Free the variables that have moved to other tasks. It waits for updates."""
+    moved = {own.identity: own.planned_ns for own in newer if store.task in own.replaces}
+    if moved:
+        for cell in list(store.initialized):
+            held = _location(cell.key, *cell.origin)
+            if held.planned_ns < moved.get(held.identity, 0):
+                store.free(cell)
+        store.pool.trim()
+
+
+def _location(key: tuple[str, str], node: Node, planned_ns: int) -> VariableLocation:
+    spec = node.outputs[0]
+    return VariableLocation(*key, spec.dtype.name, spec.shape, node.device, planned_ns)

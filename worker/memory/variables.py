@@ -66,10 +66,14 @@ class VariableStore:
         """Make the variables in these containers uninitialised: all, or those called `name`."""
         for cell in list(self.initialized):
             if cell.key[0] in containers and name in (None, cell.key[1]):
-                with cell.lock:
-                    cell.value = cell.gpu = None
-                    cell.attached.clear()
-                    self.initialized.discard(cell)
+                self.free(cell)
+
+    def free(self, cell: _Cell) -> None:
+        """Make one variable uninitialised."""
+        with cell.lock:
+            cell.value = cell.gpu = None
+            cell.attached.clear()
+            self.initialized.discard(cell)
 
 
 class Variable:
