@@ -16,7 +16,7 @@ from typing import Any
 
 from graphspan import errors
 from graphspan.cluster.launch.last_words import last_words
-from graphspan.cluster.launch.preflight import JOB_CONFIG
+from graphspan.cluster.launch.preflight import JOB_CONFIG, absolute_paths
 from graphspan.cluster.launch.quiet import quiet_environment
 from graphspan.cluster.spec.request import DETACH, Request, Started
 from graphspan.cluster.status import list_tasks
@@ -111,7 +111,7 @@ class Launcher:
         root = str(Path(errors.__file__).absolute().parents[1])
         paths = [] if root in (*site.getsitepackages(), site.getusersitepackages()) else [root]
         paths += filter(None, environment.get("PYTHONPATH", "").split(os.pathsep))
-        environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths))
+        environment["PYTHONPATH"] = os.pathsep.join(absolute_paths(paths))
         command = [sys.executable, "-m", "graphspan.cluster.ray.launcher"]
         with open(self.folder / "launcher.log", "w") as log:
             self._process = subprocess.Popen(

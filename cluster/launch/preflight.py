@@ -1,9 +1,10 @@
 """Making the request to start a cluster, in the caller: its checks, its Ray and its token."""
 
+import contextlib
 import json
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -40,8 +41,17 @@ def start_request(
         raise ValueError(
             f"this host has {gpus} GPUs, which is too few for the jobs:\n  " + "\n  ".join(lines)
         )
-    caller = Caller(str(Path.home()), [os.path.abspath(entry) for entry in sys.path])
+    caller = Caller(str(Path.home()), absolute_paths(sys.path))
     return Request("start", None, name, tasks, settings, load_or_create_token(), {}, caller, gpus)
+
+
+def absolute_paths(entries: Iterable[str]) -> list[str]:
+    """An import path for other processes, less the entries in a deleted working directory."""
+    paths = []
+    for entry in entries:
+        with contextlib.suppress(FileNotFoundError):
+            paths.append(os.path.abspath(entry))
+    return paths
 
 
 def resolve_ray(address: str) -> str:
