@@ -9,6 +9,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 from graphspan import errors
 from graphspan._absent import explainer
+from graphspan.wire.limits import descriptor_shortage
 
 __all__ = [
     "Copy",
@@ -46,13 +47,15 @@ def _local(path: _Path) -> Iterator[str]:
         yield text
     except OSError as error:
         kind = _ERRORS.get(type(error), errors.FailedPreconditionError)
-        raise kind(None, None, str(error)) from None
+        other = kind(None, None, str(error))
+        raise descriptor_shortage(f"cannot use {text!r}", error) or other from None
 
 
 def GFile(name: _Path, mode: str = "r") -> IO[Any]:
-    """Open a file, as `open` does. Text is UTF-8."""
+    """Open a file, as `open` does. Text is UTF-8, and reading it skips a BOM."""
+    encoding = "utf-8-sig" if mode in ("r", "rt") else "utf-8"
     with _local(name) as path:
-        return open(path, mode, encoding=None if "b" in mode else "utf-8")
+        return open(path, mode, encoding=None if "b" in mode else encoding)
 
 
 Open = FastGFile = GFile

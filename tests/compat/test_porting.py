@@ -191,3 +191,9 @@ def test_a_warning_names_the_users_line_in_each_file(fresh_graph):
     assert [(w.filename, w.lineno) for w in caught] == [
         (file, line) for file in ("a.py", "b.py") for line in (1, 2)
     ]
+
+
+def test_gfile_reads_text_without_its_bom(tmp_path):
+    (tmp_path / "words").write_text("the\n", "utf-8-sig")
+    with tf.gfile.GFile(tmp_path / "words") as file:
+        assert file.read() == "the\n"

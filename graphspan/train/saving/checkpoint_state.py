@@ -47,15 +47,23 @@ def get_checkpoint_state(
     found: dict[str, list[str]] = {_LATEST: [], _KEPT: []}
     try:
         for key, _, value in (line.partition(":") for line in lines):
-            if key in found:
-                found[key].append(os.path.join(checkpoint_dir, json.loads(value)))
+            if (paths := found.get(key.strip())) is not None:
+                paths.append(os.path.join(checkpoint_dir, _quoted(value.strip())))
         [latest] = found[_LATEST]
     except (TypeError, ValueError, RecursionError):
         raise errors.DataLossError(
             message=f"{path!r} is damaged: it does not name the latest checkpoint.",
-            remedy=f'replace its content with one line, such as {_LATEST}: "model-100"',
+            remedy=f'replace its content with one line of UTF-8, such as {_LATEST}: "model-100"',
         ) from None
     return CheckpointState(latest, found[_KEPT])
+
+
+def _quoted(text: str) -> str:
+    """The string in double quotes, which only a comment may follow. Raises ValueError."""
+    value, end = json.JSONDecoder().raw_decode(text)
+    if not isinstance(value, str) or text[end:].partition("#")[0].strip():
+        raise ValueError(text)
+    return value
 
 
 def update_checkpoint_state(

@@ -397,3 +397,24 @@ def test_a_large_variable_comes_back(remote, tmp_path, size):
     saver.restore(remote, path)
     gs.train.remove_checkpoint(path)
     assert remote.run(probe) == [7, 7, 7, 7, 1]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '\ufeffmodel_checkpoint_path: "è #1"\r\nall_model_checkpoint_paths: "b"',
+        '# Best so far\n  model_checkpoint_path : "è #1"  # "c"\n\tall_model_checkpoint_paths:"b" ',
+    ],
+)
+def test_an_edited_list_of_checkpoints_is_read(tmp_path, text):
+    (tmp_path / "checkpoint").write_bytes(text.encode())
+    state = gs.train.get_checkpoint_state(tmp_path)
+    assert state.model_checkpoint_path == str(tmp_path / "è #1")
+    assert state.all_model_checkpoint_paths == [str(tmp_path / "b")]
+
+
+@pytest.mark.parametrize("value", ['"a" "b"', "5", "", '"a'])
+def test_a_list_of_checkpoints_with_no_clear_latest_is_refused(tmp_path, value):
+    (tmp_path / "checkpoint").write_text(f"model_checkpoint_path: {value}")
+    with pytest.raises(gs.errors.DataLossError, match="does not name the latest"):
+        gs.train.get_checkpoint_state(tmp_path)
