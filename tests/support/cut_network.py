@@ -10,6 +10,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 from support.needs import missing
 
@@ -36,11 +37,15 @@ class Network:
         load_or_create_token()
         with open("/proc/sys/net/ipv4/ip_forward", "w") as setting:
             setting.write("1")
+        paths = [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
         self._hosts = {}
         for name in _HOSTS:
             command = ["unshare", "--net", sys.executable, "-P", __file__, name]
             command.append(str(heartbeat_timeout_s))
-            host = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            host = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment
+            )
             self._hosts[name] = stack.enter_context(host)
             stack.callback(host.kill)
         for n, host in enumerate(self._hosts.values()):

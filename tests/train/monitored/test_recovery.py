@@ -225,7 +225,7 @@ CLIENT = """
 import os, runpy, sys, threading
 
 import graphspan as gs
-from graphspan.train import sync_replicas
+from graphspan.train.replicas import sync_replicas
 
 file, target, folder, index, fatal_run, delay_s = sys.argv[1:]
 sync_replicas._LOST_WAIT_S = 120  # A busy machine starts a process slowly.
