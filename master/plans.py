@@ -1,5 +1,6 @@
 """Sessions, and the plans that they have registered with the tasks."""
 
+import collections
 import secrets
 import time
 from collections.abc import Iterable
@@ -15,7 +16,9 @@ from graphspan.master.tasks import RemoteTask
 from graphspan.ops.state.variable_ops import Assign
 from graphspan.protocol.messages import PlanId, Printed
 from graphspan.protocol.one_shots import one_shot_iterators
+from graphspan.protocol.partition import LargeConst
 from graphspan.protocol.settings import PlanKey, SessionSettings
+from graphspan.wire.memory.pool import SMALL_BYTES
 
 
 def _unique_id() -> int:
@@ -42,6 +45,18 @@ def _assigned_variables(routes: Iterable[Route]) -> list[Node]:
     return variables
 
 
+def _initializers_with_constants(routes: Iterable[Route]) -> list[int]:
+    """The ids of a plan's initializers, if it also makes its tasks keep a large constant."""
+    nodes = [node for route in routes for _, own in route.plan.partitions for node in own]
+    initializers = [n.id for n in nodes if isinstance(n.op, Assign) and n.op.initializes]
+    large = (
+        isinstance(n.op, LargeConst) or (n.outputs[0].nbytes or 0) > SMALL_BYTES
+        for n in nodes
+        if n.op.is_constant
+    )
+    return initializers if initializers and any(large) else []
+
+
 class MasterSession:
     """One client's graph and plans."""
 
@@ -54,6 +69,8 @@ class MasterSession:
         self.planner = planner
         self.plans: dict[PlanKey, RegisteredPlan] = {}
         self.closed = False
+        # How often a plan has been dropped after it ran this initializer, by node id.
+        self.initialized: collections.Counter[int] = collections.Counter()
         self.printed: list[Printed] = []  # While no step was open.
 
 
@@ -95,5 +112,6 @@ class RegisteredPlan:
         chosen = session.settings.auto_placement is not None and not session.settings.isolate
         self.locations = _variable_devices(routes.values()) if chosen else []
         self.assigned = [] if session.settings.isolate else _assigned_variables(routes.values())
+        self.initializers = _initializers_with_constants(routes.values())
         self.last_step = -1
         self.window = window_for(routes.values())

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from graphspan import errors
 from graphspan.master.placing.locations import News, VariableLocator
 from graphspan.master.plans import MasterSession, RegisteredPlan
-from graphspan.master.steps import Steps
+from graphspan.master.steps import Step, Steps
 from graphspan.master.tasks import RemoteTask
 from graphspan.protocol import messages
 from graphspan.protocol.codec import encode_task_plan
@@ -18,6 +18,8 @@ from graphspan.wire.loop.event_loop import Coroutine, wait_for
 from graphspan.wire.loop.threads import WorkThread
 
 MAX_PLANS_PER_SESSION = 256
+# An initializer that runs more often than this is part of a loop, and so keeps its constants.
+_RARE_RUNS = 2
 
 
 class PlanRegistry:
@@ -36,6 +38,7 @@ class PlanRegistry:
         self._tasks = tasks
         self._steps = steps
         self._planning = planning
+        steps.on_initialized = self._drop_initial_values
 
     def prepare(
         self, session: MasterSession, key: PlanKey, feed_shapes: FeedShapes = ()
@@ -144,6 +147,14 @@ class PlanRegistry:
         self._steps.abort_where(lambda step: doomed(step.plan), error)
         self._registering = {plan for plan in self._registering if not doomed(plan)}
         for plan in list(filter(doomed, self.registered.values())):
+            self._drop(plan)
+
+    def _drop_initial_values(self, step: Step) -> None:
+        """The constants go with the plan. If the step runs again, its client sends them again."""
+        plan, runs = step.plan, step.plan.session.initialized
+        busy = any(other.plan is plan for other in self._steps.open.values() if other is not step)
+        if not busy and min(runs[node_id] for node_id in plan.initializers) < _RARE_RUNS:
+            runs.update(plan.initializers)
             self._drop(plan)
 
     def _make_room(self, session: MasterSession) -> None:

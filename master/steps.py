@@ -44,6 +44,8 @@ class Steps:
         self.open: dict[int, Step] = {}
         # Above every id that a master before this one gave out.
         self.next_id = time.time_ns() // 1000
+        # Told before the client when a step of a plan with `initializers` has succeeded.
+        self.on_initialized: Callable[[Step], None] = lambda step: None
         self._loop = loop
 
     def start(
@@ -94,6 +96,8 @@ class Steps:
 
     def _finish(self, step: Step) -> None:
         reply: Ok = OK, step.times and MasterTimes(*step.times, time.perf_counter())
+        if step.plan.initializers:
+            self.on_initialized(step)
         step.client.send(reply, step.results, step.plan.share)
         self._close(step)
 

@@ -1,11 +1,12 @@
 """Compiling a CPU's partition. Small work runs on the event loop, and large work on a thread."""
 
+import functools
 from collections.abc import Iterator, Sequence
 
 from graphspan.graph.node import Node, Ref
 from graphspan.graph.op import Array, Kernel, Op
 from graphspan.graph.types import dtypes
-from graphspan.graph.types.spec import Spec, compatible
+from graphspan.graph.types.spec import Spec
 from graphspan.protocol.partition import Partition
 from graphspan.wire.memory.buffers import ONLY_LOCAL, owns_its_memory, shareable_segment
 from graphspan.wire.memory.pool import SMALL_BYTES, BufferPool
@@ -20,6 +21,7 @@ from graphspan.worker.fusion.groups import Jit, fuse
 from graphspan.worker.fusion.own_functions import with_own_functions
 from graphspan.worker.fusion.updates import update_kernel
 from graphspan.worker.memory.budget import Budget
+from graphspan.worker.memory.reuse import could_hold, given_values, growing_call, is_spare, stored_buffers
 
 
 def compile_for_cpu(
@@ -56,6 +58,9 @@ class _CpuBackend:
         self._shared = {
             ref for n in exits if environment.outlet(n).shares_memory for ref in n.inputs
         }
+        if self._pool.shares:
+            self._shared |= stored_buffers(nodes, specs)
+        self._given = given_values(nodes)
 
     def call(self, instruction: Instruction, names: Names) -> Iterator[str]:
         node, op, refer = instruction.node, instruction.node.op, names.refer
@@ -65,26 +70,43 @@ class _CpuBackend:
         arguments = ", ".join(names.inputs)
         target = f"{', '.join(names.outputs)} = " if names.outputs else ""
         call = f"{target}{refer('k', kernel)}({arguments})"
+        if op.stores_input and not _is_small(specs[-1]):
+            yield from self._before_store(node, names)
+            call = f"{call[:-1]}, spare)"
         sizes = [spec.size for spec in (*specs, *node.outputs)]
         if op.constant_time or (None not in sizes and sum(filter(None, sizes)) < SMALL_WORK):
             yield f"{call[:-1]}, {arguments})" if instruction.overwrites and names.dying else call
             return
         yield f"if {refer('w', op.work)}({arguments}) >= {SMALL_WORK}:"
         yield f"    {LEAVE_LOOP}"
+        shared = (node.id, 0) in self._shared
+        if op.grows:
+            empty = functools.partial(self._pool.empty, shared=shared)
+            yield growing_call(op, kernel, empty, names)
+            return
         if type(op).result_shape is Op.result_shape or node.outputs[0].dtype is dtypes.string:
             yield call
             return
-        shared = (node.id, 0) in self._shared
         into_buffer = refer("b", _into_buffer(node, kernel, self._pool, shared))
         spare = "".join(
             f"{name} if refs({name}) == {ONLY_LOCAL} else "
             for name, spec in zip(names.inputs, specs, strict=True)
-            if op.in_place and name in names.dying and _could_hold(spec, node.outputs[0])
+            if op.in_place and name in names.dying and could_hold(spec, node.outputs[0])
         )
         yield f"    {target}{into_buffer}({spare}None, {arguments})"
         if shared and (node.outputs[0].nbytes or 0) > SMALL_BYTES:
             call = f"{target}{into_buffer}(None, {arguments})"  # It would be copied there anyway.
         yield f"else: {call}"
+
+    def _before_store(self, node: Node, names: Names) -> Iterator[str]:
+        value = names.inputs[-1]
+        if self._given.get(node.inputs[-1]) == node.id:
+            yield "spare = True"
+        else:
+            yield f"spare = {is_spare(value, names)}"
+        if self._budget is not None:
+            budget = names.refer("m", self._budget)
+            yield f"{budget}.before_store(step.id, {names.inputs[0]}, {value}, spare)"
 
     def send(self, exits: transfers.Exits, names: Names) -> Iterator[str]:
         if not names.inputs:
@@ -106,8 +128,8 @@ class _CpuBackend:
         return None
 
 
-def _could_hold(spare: Spec, result: Spec) -> bool:
-    return spare.dtype is result.dtype and compatible(spare.shape, result.shape)
+def _is_small(spec: Spec) -> bool:
+    return spec.dtype is not dtypes.string and spec.nbytes is not None and spec.nbytes <= SMALL_BYTES
 
 
 def _into_buffer(node: Node, kernel: Kernel, pool: BufferPool, shared: bool) -> Kernel:

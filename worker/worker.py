@@ -82,7 +82,7 @@ class Worker:
         self._peers = Peers(task, connect, self._on_peer_lost)
         self._exports = Exports(loop, task)
         host = TaskServices(
-            loop, self._exports, Imports(loop, self._exports, connect), allow_py_func
+            loop, pool, self._exports, Imports(loop, self._exports, connect), allow_py_func
         )
         self._master: Link | None = None
         self._sessions = Sessions(task, pool, host, int(restarted))

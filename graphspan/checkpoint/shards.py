@@ -90,9 +90,11 @@ class ShardReader:
     """Reads parts of the variables of one checkpoint, and checks every byte that it returns."""
 
     def __init__(
-        self, path: str, manifest: Manifest, check: Callable[[], None] = lambda: None
+        self, path: str, manifest: Manifest, check: Callable[[], None] = lambda: None,
+        empty: Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]] = np.empty,
     ) -> None:
-        """`check` is called before each block, and may raise."""
+        """`check` is called before each block, and may raise. `empty` makes the arrays."""
+        self._empty = empty
         self._path = path
         self._manifest = manifest
         self._check = check
@@ -104,7 +106,7 @@ class ShardReader:
         dtype = self._manifest.variables[name].dtype
         if len(pieces) == 1:
             return self._read_part(pieces[0], box, dtype)
-        result = np.empty(box.shape, dtype.numpy)
+        result = self._empty(tuple(box.shape), dtype.numpy)
         for piece in pieces:
             part = piece.box.meet(box)
             result[part.within(box)] = self._read_part(piece, part, dtype)
@@ -132,7 +134,8 @@ class ShardReader:
 
     def _read_bytes(self, file: BinaryIO, extent: Extent, start: int, end: int) -> NDArray[Any]:
         first = start - start % BLOCK_BYTES
-        buffer = np.empty(min(end + -end % BLOCK_BYTES, extent.size) - first, np.uint8)
+        size = min(end + -end % BLOCK_BYTES, extent.size) - first
+        buffer = self._empty((size,), np.dtype(np.uint8))
         file.seek(extent.start + first)
         for at in range(0, buffer.size, BLOCK_BYTES):
             self._check()

@@ -59,8 +59,8 @@ class VariableRef(Protocol):
     def read(self) -> Array:
         """Return the value, without a copy. Later updates leave the returned array as it is."""
 
-    def assign(self, value: Array, validate_shape: bool = True) -> Array:
-        """Store a copy of `value`, and return the new value."""
+    def assign(self, value: Array, validate_shape: bool = True, spare: bool = False) -> Array:
+        """Store a copy of `value`, or if it is `spare` perhaps itself, and return the new value."""
 
     def update(self, compute: Callable[[Array, Array], object]) -> Array:
         """Call `compute(old, out)`, which must fill `out`, and return that as the new value.
@@ -139,6 +139,10 @@ class Op:
     constant_time: ClassVar[bool] = False
     # `out` may be one of the kernel's inputs. See `result_shape`.
     in_place: ClassVar[bool] = False
+    # `out` may also be a longer view of the first input's memory, which begins with its rows.
+    grows: ClassVar[bool] = False
+    # The kernel stores its last input. One more argument may say that nothing else needs it.
+    stores_input: ClassVar[bool] = False
     # The inputs broadcast together, and each element of the one output follows from their elements
     # at the same place. See `mixed_axes`.
     is_elementwise: ClassVar[bool] = False

@@ -113,7 +113,7 @@ class AutoPlacer:
         if any(solved.outcome.excess) and self._beside_constants:
             solved = self._solve(estimate, needed, locations, overall, {})
         if any(solved.outcome.excess):
-            raise shortage(solved.problem, solved.outcome)
+            raise shortage(solved.problem, solved.outcome, estimate.shapes.assumed)
         return self._placed(needed, solved, locations)
 
     def keep(self, needed: Sequence[Node], step: ShapedSignature, placed: Placed) -> None:
@@ -121,7 +121,10 @@ class AutoPlacer:
         self._kept[_key(needed, step)] = placed
         if len(self._kept) > _MAX_KEPT:
             del self._kept[next(iter(self._kept))]
-        large = {node.id for node in needed if isinstance(node.op, LargeConst)}
+        large = {node.id: node.op.digest for node in needed if isinstance(node.op, LargeConst)}
+        dropped: set[Hashable] = set()
+        if any(isinstance(node.op, Assign) and node.op.initializes for node in needed):
+            large, dropped = {}, set(large.values())  # They go with the plan, once it has run.
         for node in needed:
             if node.op.stateful:
                 if not node.op.variable_inputs:  # Those go wherever their variable does.
@@ -129,7 +132,7 @@ class AutoPlacer:
             elif node.id >= 0 and any(source in large for source, _ in node.inputs):
                 self._beside_constants[node.id] = placed.choices[node.id].device
         for device, weights in placed.weights.items():
-            self._weights[device].update(weights)
+            self._weights[device].update({k: w for k, w in weights.items() if k not in dropped})
 
     def resident(self, hardware: Hardware) -> Resident:
         """The weights that earlier steps left in each memory."""

@@ -3,16 +3,19 @@
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from graphspan.graph.types import dtypes
 from graphspan.master.planning.routes import Route
 from graphspan.protocol.partition import Recv
 from graphspan.wire.limits import MAX_STEPS
+from graphspan.wire.memory.buffers import bytes_held
 
 # What the running steps of one plan may send between devices.
 MAX_BYTES_IN_FLIGHT = 256 << 20
 # Enough for the stages of a pipeline to overlap, however large its tensors. A longer one gets a
 # step for each device.
 MIN_STEPS_IN_FLIGHT = 4
-# What a tensor with no static size counts as. It errs high, since too low a guess costs memory.
+# What a tensor with no static size, or of strings, counts as. It errs high, since too low a guess
+# costs memory.
 UNKNOWN_BYTES = 8 << 20
 
 
@@ -63,7 +66,7 @@ class Window:
         nbytes = self._static_bytes
         if self._unknown_tensors:
             # Such shapes mostly follow from the feeds'. A small feed is still packed, as a tuple.
-            largest = max((getattr(feed, "nbytes", 0) for feed in feeds), default=0)
+            largest = max((bytes_held(f) for f in feeds if type(f) is not tuple), default=0)
             nbytes += max(largest * self._unknown_tensors, UNKNOWN_BYTES)
         return self._running < self._most and (self._running + 1) * nbytes <= MAX_BYTES_IN_FLIGHT
 
@@ -74,7 +77,7 @@ def window_for(routes: Collection[Route]) -> Window | None:
     nodes = [node for own in partitions for node in own.nodes]
     sent = [spec for node in nodes if isinstance(node.op, Recv) for spec in node.outputs]
     nbytes = sum(spec.nbytes or 0 for spec in sent)
-    unknown = sum(spec.size is None for spec in sent)
+    unknown = sum(spec.size is None or spec.dtype is dtypes.string for spec in sent)
     most = min([MAX_STEPS, *(route.max_steps for route in routes if route.max_steps)])
     if most == MAX_STEPS and not unknown and nbytes * MAX_STEPS <= MAX_BYTES_IN_FLIGHT:
         return None

@@ -115,7 +115,7 @@ def _worst(weights: Iterable[Weight], buffers: list[_Buffer]) -> Usage:
     totals = list(itertools.accumulate(change for _, change in changes))
     peak = max(totals, default=0)
     moment = changes[totals.index(peak)][0] if totals else 0
-    live = [buffer.value for buffer in buffers if buffer.first <= moment <= buffer.last]
+    live = [b.value for b in buffers if b.nbytes and b.first <= moment <= b.last]
     held = list(weights)
     weight_bytes = sum(weight.nbytes for weight in held)
     return Usage(held, live, weight_bytes, weight_bytes + peak)
@@ -136,7 +136,7 @@ def _buffers(
         buffers.append(_Buffer(value, device, values[value].max_bytes, first, first, own))
         return (buffers[-1],)
 
-    reusers = []
+    reusers, initializers = [], []
     for moment, index in enumerate(timeline):
         unit, device = work.units[index], where[index]
         memory, moment_of[index] = memory_of[device], moment
@@ -159,12 +159,21 @@ def _buffers(
                 behind[value, memory] = behind.get((unit.view_of, memory), ())
         if unit.in_place and unit.outputs:
             reusers.append((moment, unit, memory))
+        if unit.stores is not None:
+            initializers.append((moment, unit.stores, device))
     for value in work.fetched:
         for buffer in behind[value, memory_of[where[values[value].producer]]]:
             buffer.last = len(timeline)
+    stored: list[_Buffer | None] = []
+    for moment, value, device in initializers:
+        last = next(iter(behind[value, memory_of[device]]), None)
+        if last is not None and last.last == moment and not hardware.kinds[hardware.kind_of[device]].gpu:
+            stored.append(last)
     for buffer in buffers:
         if values[buffer.value].producer == FED:  # A task keeps its feeds until the step ends.
             buffer.last = len(timeline)
+    # The buffer that each kernel's result overwrites, by the result.
+    overwrites: dict[int, _Buffer] = {}
     for moment, unit, memory in reusers:
         size = max(values[value].max_bytes for value in unit.outputs)
         for value in unit.inputs:
@@ -172,5 +181,9 @@ def _buffers(
             whole = spare is not None and spare.own and spare.value == value
             if spare and whole and (spare.last, spare.nbytes) == (moment, size):
                 spare.last, spare.overwritten = moment - 1, True
+                overwrites[unit.outputs[0]] = spare
                 break
+    for kept in stored:
+        while kept is not None:  # Its variable counts from the start.
+            kept.nbytes, kept = 0, overwrites.get(kept.value)
     return buffers

@@ -16,6 +16,12 @@ from graphspan.ops.control.tensor_array import Write
 from graphspan.protocol.partition import Feed
 
 
+# A guessed size is cut to so many times the largest certain one so far, which counts as at least
+# `_LEAST_CEILING` elements.
+_MAX_GROWTH = ASSUMED_DIMENSION
+_LEAST_CEILING = ASSUMED_DIMENSION**3
+
+
 class Shapes(NamedTuple):
     """`specs` has no unknown dimension. Those in `guessed` follow from the nodes `assumed`."""
 
@@ -34,11 +40,12 @@ def propagate(
     """Apply the shape rules again, in order, with the dimensions that the graph left open.
 
     Each of `hints` in turn fills in what the rules leave unknown. What remains is `max_dimension`
-    long, or else is a guess.
+    long, or else is a guess. Guesses can multiply from node to node, so they are bounded.
     """
     shapes = Shapes({}, set(), [])
     specs, guessed = shapes.specs, shapes.guessed
     updates: dict[int, Spec] = {}  # By loop variable.
+    ceiling = _LEAST_CEILING
     for node in nodes:
         inputs = [specs[ref] for ref in node.inputs]
         if isinstance(node.op, NextIteration):
@@ -55,10 +62,15 @@ def propagate(
                 for hint in hints:
                     spec = spec._replace(shape=_filled(spec.shape, hint.get(ref)))
             if spec.size is None:
-                if not max_dimension or spec.shape is None:
+                dims = _guess(node, spec.shape, inputs, max_dimension)
+                if not _is_bounded(spec.shape, dims, max_dimension):
                     guessed.add(ref)
                     shapes.assumed.append(node.name)
-                spec = Spec(spec.dtype, _guess(node, spec.shape, inputs, max_dimension))
+                spec = Spec(spec.dtype, dims)
+            if ref not in guessed:
+                ceiling = max(ceiling, spec.size or 0)
+            elif (spec.size or 0) > ceiling * _MAX_GROWTH:
+                spec = _shortened(spec, node.outputs[index].shape, ceiling * _MAX_GROWTH)
             specs[ref] = spec
     return shapes
 
@@ -103,6 +115,26 @@ def _filled(shape: Shape, hint: Shape) -> Shape:
     if shape is None or hint is None or len(shape) != len(hint):
         return hint if shape is None else shape
     return tuple(given if dim is None else dim for dim, given in zip(shape, hint, strict=True))
+
+
+def _is_bounded(shape: Shape, dims: tuple[int, ...], max_dimension: int) -> bool:
+    """Whether the user's bound covers each dimension that was filled in."""
+    if not max_dimension or shape is None:
+        return False
+    return all(own is not None or dim <= max_dimension for own, dim in zip(shape, dims, strict=True))
+
+
+def _shortened(spec: Spec, static: Shape, size: int) -> Spec:
+    """Cut the dimensions that the graph leaves open, longest first, to fit `size` elements."""
+    dims = [dim or 0 for dim in spec.shape or ()]
+    open_axes = [i for i in range(len(dims)) if static is None or static[i] is None]
+    for axis in sorted(open_axes, key=lambda axis: -dims[axis]):
+        least = min(dims[axis], ASSUMED_DIMENSION)
+        dims[axis] = max(least, min(dims[axis], dims[axis] * size // math.prod(dims)))
+    for axis in open_axes:  # With many open axes, even the usual guess for each is too much.
+        if math.prod(dims) > size * ASSUMED_DIMENSION:
+            dims[axis] = 1
+    return Spec(spec.dtype, tuple(dims))
 
 
 def _guess(node: Node, shape: Shape, inputs: list[Spec], max_dimension: int) -> tuple[int, ...]:

@@ -14,7 +14,7 @@ from graphspan.ops.control.control_flow import (
     While,
     loop_updates,
 )
-from graphspan.ops.state.variable_ops import ReadVariable
+from graphspan.ops.state.variable_ops import Assign, ReadVariable
 from graphspan.placement.model.hardware import Hardware
 from graphspan.placement.model.repeats import repeats
 from graphspan.placement.model.shapes import Shapes
@@ -62,6 +62,8 @@ class WorkUnit(NamedTuple):
     updates: bool = False
     # It only hands on weights or feeds, so it belongs wherever they are needed.
     source: bool = False
+    # The value that it gives a variable as its first.
+    stores: int | None = None
 
 
 class Work:
@@ -95,6 +97,17 @@ def is_copied(node: Node) -> bool:
     if node.op.is_constant:
         return not node.device and not node.controls
     return isinstance(node.op, Feed)
+
+
+def initial_constants(nodes: Sequence[Node]) -> set[int]:
+    """The ids of the constants that are only initial values. They become their variables."""
+    used = {
+        source
+        for node in nodes
+        if not (isinstance(node.op, Assign) and node.op.initializes)
+        for source, _ in node.inputs
+    }
+    return {node.id for node in nodes if node.op.is_constant} - used
 
 
 def describe(
@@ -136,12 +149,13 @@ def describe(
                 values.append(Value(node.name, producer, nbytes, most, counts[node.id], narrowable))
         return value_of[ref]
 
-    waits = _Waits(nodes)
+    waits, initial = _Waits(nodes), initial_constants(nodes)
     units: list[WorkUnit] = []
     constant: set[int] = {node.id for node in nodes if isinstance(node.op, Const)}
     for node in own:
         op = node.op
-        weights = [_weight(node, largest)] if op.is_constant or op.is_variable else []
+        stays = op.is_variable or (op.is_constant and node.id not in initial)
+        weights = [_weight(node, largest)] if stays else []
         view_of = FED if weights or node.id in views or op.updates_variables else None
         inputs = []
         for position, ref in enumerate(node.inputs[op.variable_inputs :]):
@@ -150,8 +164,9 @@ def describe(
                 inputs.append(value(ref))
                 if node.id in views and not position and not op.variable_inputs:
                     view_of = inputs[0]
-            else:
+            elif source.id not in initial:
                 weights.append(_weight(source, largest))
+        stores = inputs[0] if inputs and isinstance(op, Assign) and op.initializes else None
         earlier = [c for c in waits.of(node) if c in unit_of and unit_of[c] < len(units)]
         inputs += [value((control, _CONTROL)) for control in earlier]
         for index in range(len(node.outputs)):
@@ -173,6 +188,7 @@ def describe(
                 op.in_place,
                 op.updates_variables,
                 hands_on or not counts[node.id],
+                stores,
             )
         )
     results = [n.inputs[0] for n in nodes if isinstance(n.op, Fetch) and n.inputs[0][0] in unit_of]

@@ -1,5 +1,7 @@
 """The error for a step that fits nowhere."""
 
+from collections.abc import Sequence
+
 from graphspan import errors
 from graphspan._wording import size
 from graphspan.placement.model.memory import usage
@@ -9,8 +11,11 @@ from graphspan.placement.search.problem import Problem
 _LARGEST = 5
 
 
-def shortage(problem: Problem, best: Outcome) -> errors.OpError:
-    """Say by how much the best placement is over its limits, and what is largest there."""
+def shortage(problem: Problem, best: Outcome, assumed: Sequence[str] = ()) -> errors.OpError:
+    """Say by how much the best placement is over its limits, and what is largest there.
+
+    `assumed` names the nodes whose shapes are a guess.
+    """
     work, hardware = problem.work, problem.hardware
     used = usage(work, hardware, best.where, best.order, best.run.starts, problem.resident)
     over = [index for index, excess in enumerate(best.excess) if excess]
@@ -36,8 +41,9 @@ def shortage(problem: Problem, best: Outcome) -> errors.OpError:
     lines += [
         f"  largest:    {'; '.join(f'{name}, {size(nbytes)}' for nbytes, name in largest)}",
     ]
-    return errors.ResourceExhaustedError(
-        message="\n".join(lines),
-        remedy="raise the memory_limit, add tasks, pin fewer nodes, or use smaller "
-        "batches or bounds.",
-    )
+    remedy = "raise the memory_limit, add tasks, pin fewer nodes, or use smaller batches or bounds."
+    if assumed:
+        names, rest = ", ".join(map(repr, assumed[:_LARGEST])), len(assumed) - _LARGEST
+        lines.append(f"  guessed:    the shapes of {names}{f' and {rest:,} more' * (rest > 0)}")
+        remedy = f"give those shapes in AutoPlacement(max_shapes=...). If they are right, {remedy}"
+    return errors.ResourceExhaustedError(message="\n".join(lines), remedy=remedy)

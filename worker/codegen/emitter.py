@@ -209,10 +209,10 @@ class _Emitter:
                 return f"{carried} = {tuple_of(inputs)}", f"{names.counters[-1]} += 1"
             case Opcode.LOOP:
                 name = self.define(instruction.blocks[0], names.counters, repeats=True)
-                return [f"{names.targets}yield from {_call_of(name, [*names.counters, *inputs])}"]
+                return _hand_over(_call_of(name, [*names.counters, *inputs]), names)
             case Opcode.BRANCH:
                 yes, no = self._block_calls(instruction, names)
-                return [f"{names.targets}yield from ({yes} if {inputs[0]} else {no})"]
+                return _hand_over(f"{yes} if {inputs[0]} else {no}", names)
             case Opcode.FUSED:
                 return self._fused(instruction, names)
             case Opcode.FOLDED:
@@ -267,6 +267,14 @@ class _Emitter:
 
 def _call_of(function: str, arguments: Sequence[str]) -> str:
     return f"{function}({', '.join(['run', 'step', 'inbox', *arguments])})"
+
+
+def _hand_over(call: str, names: Names) -> Iterator[str]:
+    """Run a block, which alone then holds the values that die here, and so may overwrite them."""
+    yield f"block = {call}"
+    if names.dying:
+        yield f"{' = '.join(names.dying)} = None"
+    yield f"{names.targets}yield from block"
 
 
 class _Folded(dict[Any, Sequence[Array]]):

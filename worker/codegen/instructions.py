@@ -98,7 +98,7 @@ class Block(NamedTuple):
     instructions: Sequence[Instruction]
     # A loop's variables.
     carried: Sequence[Ref]
-    # The values that it borrows from the block around it.
+    # The values that it gets from the block around it. Only a branch's frees them.
     captured: Sequence[Ref]
 
 
@@ -153,18 +153,20 @@ class _Builder:
             if isinstance(node.op, (Merge, Exit)):
                 self._results[node.op.owner].append(node)
 
-    def block(self, instructions: list[Instruction], carried: Sequence[Ref] = ()) -> Block:
-        """Fill in what each instruction frees."""
+    def block(
+        self, instructions: list[Instruction], carried: Sequence[Ref] = (), owns_all: bool = False
+    ) -> Block:
+        """Fill in what each instruction frees: with `owns_all`, what the block captures too."""
         own = {*carried, *[ref for instruction in instructions for ref in instruction.outputs]}
-        unseen = set(own)
+        outer = [ref for i in instructions for ref in i.inputs if ref not in own]
+        captured = [ref for ref in dict.fromkeys(outer) if ref not in self.statics]
+        unseen = own.union(captured) if owns_all else own
         for instruction in reversed(instructions):
             instruction.frees = frees = []
             for ref in (*instruction.inputs, *instruction.outputs):
                 if ref in unseen:
                     unseen.remove(ref)
                     frees.append(ref)
-        outer = [ref for i in instructions for ref in i.inputs if ref not in own]
-        captured = [ref for ref in dict.fromkeys(outer) if ref not in self.statics]
         return Block(instructions, carried, captured)
 
     def region(self, region: RegionId | None) -> list[Instruction]:
@@ -204,7 +206,7 @@ class _Builder:
         merges, blocks = self._results[owner.id], []
         for index in (THEN, ELSE):
             finish = Instruction(Opcode.RETURN, owner, [self._merged(m, index) for m in merges])
-            blocks.append(self.block([*self.region((owner.id, index)), finish]))
+            blocks.append(self.block([*self.region((owner.id, index)), finish], owns_all=True))
         inputs = [*owner.inputs, *blocks[0].captured, *blocks[1].captured]
         return Instruction(Opcode.BRANCH, owner, inputs, _refs(merges), blocks=blocks)
 

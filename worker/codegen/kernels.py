@@ -98,5 +98,5 @@ def with_string_arrays(kernel: Kernel, node: Node) -> Kernel:
     if dtypes.string not in [spec.dtype for spec in node.outputs]:
         return kernel
     if len(node.outputs) == 1:
-        return lambda *inputs: _as_array(kernel(*inputs))
+        return lambda *inputs, **out: _as_array(kernel(*inputs, **out))
     return lambda *inputs: [_as_array(value) for value in kernel(*inputs)]

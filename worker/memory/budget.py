@@ -1,5 +1,8 @@
 """Holding a task to its `memory_limit`. Only a task that has a limit runs any of this."""
 
+import collections
+import dataclasses
+import threading
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -9,10 +12,23 @@ import numpy as np
 from graphspan import errors
 from graphspan.graph.inference import infer_outputs, spec_of
 from graphspan.graph.op import Op
+from graphspan.graph.types import dtypes
+from graphspan.graph.types.spec import Spec
+from graphspan.wire.memory.buffers import bytes_held, owner_of
 from graphspan.worker.codegen.instructions import Instruction, Opcode
 from graphspan.worker.codegen.source import Names
 
 _MIN_COUNTED_BYTES = 4096
+
+
+@dataclasses.dataclass(slots=True)
+class _Held:
+    """An array that owns its memory."""
+
+    array: weakref.ref[Any]
+    # The step that it was fed or sent to, if it counts only against that one.
+    step_id: int | None
+    nbytes: int = 0
 
 
 class Budget:
@@ -20,26 +36,39 @@ class Budget:
 
     A tensor that has been fed or received counts only against its own step, so that steps which
     queue for a pipeline's stage do not fail the one that is running. The master bounds those.
-    Safe on any thread: each change is one dict operation.
+    Safe on any thread. Only a refusal takes longer as more arrays are held.
     """
 
     def __init__(self, task: str, limit_bytes: int) -> None:
         self._task = task
         self._limit_bytes = limit_bytes
-        # By the id of the array that owns the memory: its bytes, and the step that it came to.
-        self._held: dict[int, tuple[int, int | None, weakref.ref[Any]]] = {}
+        self._lock = threading.Lock()
+        self._held: dict[int, _Held] = {}  # By the array's id.
+        self._totals: dict[int | None, int] = {}  # By `_Held.step_id`.
+        # The ids of arrays that have died. That can happen under the lock, so they wait here.
+        self._dead: collections.deque[int] = collections.deque()
+
+    def has_room(self, nbytes: int) -> bool:
+        """Whether so many more bytes fit."""
+        with self._lock:
+            return self._total(None) + nbytes <= self._limit_bytes
 
     def admit(self, nbytes: int, step_id: int | None = None) -> None:
         """Raise ResourceExhaustedError unless so many more bytes fit."""
-        sizes = [size for size, step, _ in list(self._held.values()) if step in (None, step_id)]
-        if (needed := sum(sizes) + nbytes) > self._limit_bytes:
-            raise errors.ResourceExhaustedError(
-                message=f"{self._task} would hold {needed:,} bytes of tensors, "
-                f"{needed - self._limit_bytes:,} over its memory_limit; "
-                f"the largest has {max([nbytes, *sizes]):,}.",
-                remedy="use smaller batches, free variables, spread the graph over more "
-                "tasks (AutoPlacement), or raise the limit.",
-            )
+        with self._lock:
+            if self._total(step_id) + nbytes <= self._limit_bytes:
+                return
+            self._measure_strings()
+            if (needed := self._total(step_id) + nbytes) <= self._limit_bytes:
+                return
+            sizes = [h.nbytes for h in self._held.values() if h.step_id in (None, step_id)]
+        raise errors.ResourceExhaustedError(
+            message=f"{self._task} would hold {needed:,} bytes of tensors, "
+            f"{needed - self._limit_bytes:,} over its memory_limit; "
+            f"the largest has {max([nbytes, *sizes]):,}.",
+            remedy="use smaller batches, free variables, spread the graph over more "
+            "tasks (AutoPlacement), or raise the limit.",
+        )
 
     def hold(self, step_id: int | None, arrived: bool, *values: Any) -> None:
         """Count these arrays from now on, and raise as `admit` does if any was new."""
@@ -49,13 +78,39 @@ class Budget:
     def _count(self, value: Any, step_id: int | None) -> bool:
         if type(value) is not np.ndarray:
             return False
-        while type(value.base) is np.ndarray:
-            value = value.base
-        key, held = id(value), self._held
-        if key in held or value.nbytes < _MIN_COUNTED_BYTES:
+        owner = owner_of(value)
+        if owner.nbytes < _MIN_COUNTED_BYTES and not owner.dtype.hasobject:
             return False
-        held[key] = value.nbytes, step_id, weakref.ref(value, lambda _: held.pop(key, None))
+        with self._lock:
+            if self._find(owner) is not None:
+                return False
+            key, dead = id(owner), self._dead
+            self._held[key] = held = _Held(weakref.ref(owner, lambda _: dead.append(key)), step_id)
+            self._resize(held, bytes_held(owner))
         return True
+
+    def _find(self, value: Any) -> _Held | None:
+        self._drop_dead()
+        return self._held.get(id(owner_of(value))) if type(value) is np.ndarray else None
+
+    def _total(self, step_id: int | None) -> int:
+        self._drop_dead()
+        return sum(self._totals.get(key, 0) for key in {None, step_id})
+
+    def _drop_dead(self) -> None:
+        while self._dead:
+            if (held := self._held.pop(self._dead.popleft(), None)) is not None:
+                self._resize(held, 0)
+
+    def _resize(self, held: _Held, nbytes: int) -> None:
+        if total := self._totals.pop(held.step_id, 0) + nbytes - held.nbytes:
+            self._totals[held.step_id] = total
+        held.nbytes = nbytes
+
+    def _measure_strings(self) -> None:
+        for held in self._held.values():
+            if (array := held.array()) is not None and array.dtype.hasobject:
+                self._resize(held, bytes_held(array))
 
     def before(self, op: Op, *inputs: Any) -> None:
         """Refuse a kernel that would make much from little, before it takes the memory."""
@@ -72,32 +127,69 @@ class Budget:
         if nbytes > sum(value.nbytes for value in inputs):
             self.admit(nbytes)
 
-    def before_update(self, step_id: int, variable: Any, *inputs: Any) -> None:
-        """Refuse a first value for a variable that has no room, so that it is not left there."""
-        if inputs and not variable.initialized:
-            self.admit(getattr(inputs[0], "nbytes", 0), step_id)
+    def before_store(self, step_id: int, variable: Any, value: Any, spare: bool) -> None:
+        """Refuse a first value for a variable that has no room, so that it is not left there.
+
+        A `spare` value needs no room, since the variable takes its place.
+        """
+        if not spare:
+            if not variable.initialized:
+                self.admit(bytes_held(value), step_id)
+            return
+        with self._lock:
+            held = self._find(value)
+            if held is None or held.step_id is None or value.size != owner_of(value).size:
+                return
+            nbytes = held.nbytes
+            self._resize(held, 0)
+            if value.flags.writeable:  # Any other is in its sender's memory.
+                held.step_id = None
+                self._resize(held, nbytes)
 
     def after_update(self, step_id: int, *variables: Any) -> None:
         """Count the variables' arrays, which an update may have replaced."""
         self.hold(step_id, False, *(v.try_read() for v in variables if v.initialized))
 
+    def after_write(self, step_id: int | None, target: Any, nbytes: int) -> None:
+        """Add strings that were written into an array that is counted already.
+
+        To measure it again would make each write as slow as the array is long. So the strings that
+        were overwritten go on counting, until that would cause a refusal.
+        """
+        with self._lock:
+            if (held := self._find(target)) is not None:
+                self._resize(held, held.nbytes + nbytes)
+        self.admit(0, step_id)
+
     def instrument(
         self, instruction: Instruction, names: Names, lines: Iterable[str]
     ) -> Iterator[str]:
         """The instruction's lines, with more that count its tensors."""
-        op, opcode = instruction.node.op, instruction.opcode
-        budget, inputs = names.refer("m", self), ", ".join(names.inputs)
-        sizes = [spec.size for spec in instruction.node.outputs]
-        small = None not in sizes and 8 * sum(filter(None, sizes)) < _MIN_COUNTED_BYTES
-        if op.constant_time or opcode is Opcode.FOLDED or (small and not op.updates_variables):
+        op, opcode, outputs = instruction.node.op, instruction.opcode, instruction.node.outputs
+        small = all(map(_is_small, outputs)) and not op.updates_variables
+        if op.constant_time or opcode is Opcode.FOLDED or small:
             yield from lines
-        elif op.updates_variables:
-            yield f"{budget}.before_update(step.id, {inputs})"
+            return
+        budget, inputs = names.refer("m", self), names.inputs
+        if type(op).kernel is not Op.kernel and not op.variable_inputs:
+            yield f"{budget}.before({names.refer('o', op)}, {', '.join(inputs)})"
+        if (op.updates_variables or op.grows) and dtypes.string in [s.dtype for s in outputs]:
+            yield f"written = {names.refer('m', _string_bytes)}({', '.join(inputs[1:])})"
             yield from lines
-            yield f"{budget}.after_update(step.id, {', '.join(names.inputs[: op.variable_inputs])})"
+            yield f"{budget}.after_write(step.id, {names.outputs[0]}, written)"
         else:
-            if type(op).kernel is not Op.kernel and not op.variable_inputs:
-                yield f"{budget}.before({names.refer('o', op)}, {inputs})"
             yield from lines
+        if op.updates_variables:
+            yield f"{budget}.after_update(step.id, {', '.join(inputs[: op.variable_inputs])})"
+        else:
             arrives = opcode in (Opcode.RECV, Opcode.FEED)
             yield f"{budget}.hold(step.id, {arrives}, {', '.join(names.outputs)})"
+
+
+def _is_small(spec: Spec) -> bool:
+    nbytes = spec.nbytes
+    return nbytes is not None and nbytes < _MIN_COUNTED_BYTES and spec.dtype is not dtypes.string
+
+
+def _string_bytes(*values: Any) -> int:
+    return sum(bytes_held(value) for value in values if value.dtype.hasobject)

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from graphspan.wire.memory.buffers import bytes_held
 from graphspan.wire.memory.pool import BufferPool
 from graphspan.worker.memory.budget import Budget
 
@@ -40,6 +41,8 @@ class Uploads:
         if start > filled:
             raise ValueError(f"a constant's part starts at {start}, but only {filled} have come")
         value.reshape(-1)[start : start + part.size] = part
+        if self._budget is not None and part.dtype.hasobject:
+            self._budget.after_write(None, value, bytes_held(part))
         filled = max(filled, start + part.size)
         self._partial[constant] = value, filled
         if filled == value.size:

@@ -14,13 +14,17 @@ from graphspan.graph.op import Array, ArrayModule
 from graphspan.graph.types.spec import compatible, format_shape
 from graphspan.ops.state.variable_ops import VariableOp
 from graphspan.protocol.messages import node_error
-from graphspan.wire.memory.buffers import ONLY_LOCAL, owns_its_memory
-from graphspan.wire.memory.pool import BufferPool
+from graphspan.wire.memory.buffers import ONLY_LOCAL, owner_of, owns_its_memory, writable_twin
+from graphspan.wire.memory.pool import SMALL_BYTES, BufferPool
+from graphspan.worker.memory.budget import Budget
 
 if TYPE_CHECKING:
     from graphspan.worker.gpu.device import Gpu
 
 _T = TypeVar("_T")
+
+# A view keeps all of its array alive, which may be so many times its own size.
+_MAX_PADDED = 1.125
 
 
 class _Cell:
@@ -82,8 +86,11 @@ class Variable:
     Whoever holds the value's array, or any view of it, keeps it from being changed in place.
     """
 
-    def __init__(self, store: VariableStore, node: Node, planned_ns: int) -> None:
+    def __init__(
+        self, store: VariableStore, node: Node, planned_ns: int, budget: Budget | None = None
+    ) -> None:
         self._store = store
+        self._budget = budget
         self._cell = store.cell(node)
         self._gpu: Gpu | None = None
         self._xp: ArrayModule = np
@@ -135,7 +142,7 @@ class Variable:
         finally:
             lock.release()
 
-    def assign(self, value: Array, validate_shape: bool = True) -> Array:
+    def assign(self, value: Array, validate_shape: bool = True, spare: bool = False) -> Array:
         if validate_shape and not compatible(self._shape, value.shape):
             raise ValueError(
                 f"cannot assign a value of shape {format_shape(value.shape)} to the variable "
@@ -143,8 +150,11 @@ class Variable:
             )
         cell = self._cell
         with cell.lock:
-            out = self._writable(value.shape)
-            self._xp.copyto(out, value)
+            if spare and self._may_keep(value):
+                out = value
+            else:
+                out = self._writable(value.shape)
+                self._xp.copyto(out, value)
             cell.value, cell.gpu, cell.reshaped = out, self._gpu, not validate_shape
             cell.origin = self._origin
             self._store.initialized.add(cell)
@@ -160,17 +170,37 @@ class Variable:
             cell.value = out
         return out
 
+    def _may_keep(self, value: Array) -> bool:
+        """Whether an array can be the value as it is. A client's or a peer's memory never can."""
+        if type(value) is not np.ndarray or value.dtype != self._dtype:
+            return False
+        if value.nbytes <= SMALL_BYTES and not value.dtype.hasobject:
+            return False
+        if not owns_its_memory(value) and writable_twin(value) is None:
+            return False
+        if owner_of(value).nbytes > value.nbytes * _MAX_PADDED:
+            return False
+        if not self._store.pool.would_share(value):
+            return True
+        # Outside shared memory, it will be copied for each read by another task on this host.
+        return self._budget is not None and not self._budget.has_room(value.nbytes)
+
     def _writable(self, shape: tuple[int, ...]) -> Array:
         """The current array if only the cell holds it, or else a new one."""
-        value = self._cell.value
+        cell = self._cell
+        value = cell.value
         if (
             value is not None
             and sys.getrefcount(value) == ONLY_LOCAL + 1
             and value.shape == shape
             and value.dtype == self._dtype
-            and self._may_overwrite(value)
         ):
-            return value
+            if self._may_overwrite(value):
+                return value
+            # It was a large constant, and the last plan that had it is gone.
+            if cell.gpu is self._gpu is None and (twin := writable_twin(value)) is not None:
+                cell.value = twin
+                return twin
         return self._empty(shape)
 
     def _may_overwrite(self, value: Array) -> bool:

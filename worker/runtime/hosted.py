@@ -16,6 +16,7 @@ from graphspan.ops.io.datasets import Item
 from graphspan.ops.io.py_func import PythonCall
 from graphspan.protocol.messages import node_error
 from graphspan.wire.loop.event_loop import Loop
+from graphspan.wire.memory.pool import BufferPool
 from graphspan.worker.codegen.emitter import Environment
 from graphspan.worker.codegen.kernels import Hosted, fresh
 from graphspan.worker.data.exports import DatasetExport, Exports, Ticket, VariableExport
@@ -38,6 +39,7 @@ class TaskServices(NamedTuple):
     """What the hosted nodes of all sessions on a task share."""
 
     loop: Loop
+    pool: BufferPool
     exports: Exports
     imports: Imports
     allow_py_func: bool
@@ -49,7 +51,7 @@ class HostedNodes:
     def __init__(self, host: TaskServices, output: Output | None = None) -> None:
         self._host = host
         self._output = output
-        self._waiting = WaitingOps(host.loop, host.exports.task, output)
+        self._waiting = WaitingOps(host.loop, host.pool, host.exports.task, output)
         self._threads = Threads("graphspan-python")
         self._python: dict[int, PythonCode] = {}
         self._lock = threading.Lock()
@@ -107,12 +109,13 @@ class HostedNodes:
         self, code: PythonCode, run: "Run", step: "TaskStep", *inputs: Array
     ) -> _Outputs:
         alarm = Alarm(self._host.loop, step)
-        future = self._threads.submit(code.call, *inputs)
+        # In a list, so that the step can take the results out and hold the only references.
+        future = self._threads.submit(lambda: [code.call(*inputs)])
         future.add_done_callback(alarm)
         yield from alarm.wait()
         if isinstance(error := future.exception(), errors.OpError):
             raise fresh(error)
-        return future.result()
+        return future.result().pop()
 
     def _get_next(
         self, node: Node, op: iterators.GetNext, run: "Run", step: "TaskStep", handle: Array

@@ -99,7 +99,7 @@ class Binding:
     def variable(self, node: Node) -> Variable:
         store, gpu = self._session.variables, self.gpu(node.device)
         if gpu is None:
-            return Variable(store, node, self._planned_ns)
+            return Variable(store, node, self._planned_ns, self.task.budget)
         return GpuVariable(store, node, self._planned_ns, gpu)
 
     def constant(self, digest: bytes) -> Constant:

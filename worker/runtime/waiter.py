@@ -5,10 +5,13 @@ import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import numpy as np
+
 from graphspan import errors
 from graphspan.graph.op import Array, ArrayModule
 from graphspan.ops.base.waiting import Waiting, WaitingOp
 from graphspan.wire.loop.event_loop import Loop
+from graphspan.wire.memory.pool import BufferPool
 from graphspan.worker.pyfunc.output import Output
 from graphspan.worker.waiting import Alarm, Threads
 
@@ -21,10 +24,11 @@ _T = TypeVar("_T")
 class WaitingOps:
     """What the waiting ops of one session share on one task."""
 
-    def __init__(self, loop: Loop, task: str, output: Output | None = None) -> None:
+    def __init__(self, loop: Loop, pool: BufferPool, task: str, output: Output | None = None) -> None:
         """With `output`, what their calls print reaches the client."""
         self.capturing = contextlib.nullcontext if output is None else output.capturing
         self.loop = loop
+        self.pool = pool
         self.task = task
         self.threads = Threads("graphspan-blocking")
         self._lock = threading.Lock()
@@ -64,6 +68,9 @@ class _Waiter:
         self._step = step
         self._alarm = Alarm(owner.loop, step)
 
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        return self.session.pool.empty(shape, dtype, shared=True)
+
     def check_alive(self) -> None:
         if not self._step.alive:
             raise errors.CancelledError(message="the step was aborted")
@@ -74,14 +81,15 @@ class _Waiter:
         while not future.done():
             yield from self._alarm.wait()
         try:
-            result: _T = future.result()
+            result: _T = future.result().pop()
             return result
         finally:
             del future  # An error's traceback holds this frame, and the future holds the error.
 
-    def _captured(self, function: Callable[..., _T], *args: Any) -> _T:
+    def _captured(self, function: Callable[..., _T], *args: Any) -> list[_T]:
+        """In a list, so that the step can take it out and hold the only reference."""
         with self.session.capturing():
-            return function(*args)
+            return [function(*args)]
 
     def sleep(self, timeout_s: float | None = None) -> Waiting[None]:
         if timeout_s is None:

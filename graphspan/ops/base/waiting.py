@@ -29,6 +29,9 @@ class Waiter(Protocol):
     def session(self) -> Hashable:
         """Stands for the session, on this task."""
 
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        """Like `numpy.empty`, for a result that is likely to become a variable. On any thread."""
+
     def check_alive(self) -> None:
         """Raise CancelledError if the step was aborted. For long calls, between pieces of work."""
 

@@ -1,7 +1,7 @@
 """`TensorArray`: a list of tensors of one shape, for loops to fill.
 
 Its state is an ordinary tensor, the `flow`, with a row for each element. So it can cross devices
-and has a gradient. A large one is written in place, as long as nothing else holds it.
+and has a gradient. It is written in place, and grows in place, as long as nothing else holds it.
 """
 
 import copy
@@ -46,6 +46,7 @@ class Write(Op):
     """Inputs: the flow, indices, a row for each, and if the array may grow, its length."""
 
     in_place = True
+    grows = True
     host_inputs = (3,)
 
     def infer(self, flow: Spec, indices: Spec, rows: Spec, length: Spec | None = None) -> Spec:
@@ -53,8 +54,9 @@ class Write(Op):
         return Spec(common_dtype(ANY, flow, rows), None)
 
     def result_shape(self, flow: Array, indices: Array, rows: Array, length: Array = None) -> Ints:
-        grows = length is not None and indices.size
-        count = max(len(flow), int(indices.max()) + 1) if grows else len(flow)
+        count = len(flow)
+        if length is not None and indices.size:
+            count = max(count, int(indices.max() if indices.ndim else indices) + 1)
         return (count, *rows.shape[indices.ndim :])
 
     def work(self, flow: Array, indices: Array, rows: Array, length: Array = None) -> int:
@@ -82,7 +84,7 @@ class Write(Op):
         if out is not flow:
             kept = 0 if flow.shape[1:] == _BLANK else len(flow)
             out[kept:] = b"" if flow.dtype.hasobject else 0
-            if kept:
+            if kept and (out.base is None or out.base is not flow.base):
                 out[:kept] = flow
         out[indices.reshape(-1)] = rows.reshape(indices.size, *shape[1:])
         return out

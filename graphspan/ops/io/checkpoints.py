@@ -76,7 +76,7 @@ class RestoreShard(WaitingOp):
     def _read(self, waiter: Waiter, name: Array, encoded: Array) -> list[Array]:
         path = os.fsdecode(name.item())
         manifest = parse_manifest(encoded.item(), path)
-        reader = ShardReader(path, manifest, waiter.check_alive)
+        reader = ShardReader(path, manifest, waiter.check_alive, waiter.empty)
         values = []
         for key, box, shape in zip(self.names, self.boxes, self.output_shapes, strict=True):
             wanted = whole(manifest.entry(key, path).shape) if box is None else Box(*box)

@@ -2,29 +2,33 @@
 
 import operator
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from graphspan import errors
 from graphspan.graph.defaults import name_scope
-from graphspan.graph.op import Array, ArrayModule, register_op
+from graphspan.graph.op import Array, register_op
 from graphspan.graph.tensor import Tensor
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Shape, Spec, compatible, format_shape
 from graphspan.graph.types.tensor_shape import as_shape
 from graphspan.ops.base.core import convert_to_tensor, emit
 from graphspan.ops.base.rules import NOT_STRING, STRING, check_kind
-from graphspan.ops.base.waiting import BlockingOp
+from graphspan.ops.base.waiting import Waiter, Waiting, WaitingOp
 from graphspan.wire.limits import descriptor_shortage
 
 
 @register_op("LoadNpy")
-class LoadNpy(BlockingOp):
+class LoadNpy(WaitingOp):
     dtype: dtypes.DType
     shape: Shape
     rows: tuple[int | None, int | None, int | None] | None
     shard: tuple[int, int] | None
+
+    cpu_only = True
+    steps_awaited = 0
 
     def infer(self, path: Spec) -> Spec:
         check_kind(STRING, path.dtype, "the path")
@@ -32,7 +36,10 @@ class LoadNpy(BlockingOp):
             raise ValueError(f"the path must be one string; got {path}")
         return Spec(check_kind(NOT_STRING, self.dtype, "the result"), self.shape)
 
-    def kernel(self, xp: ArrayModule, path: Array) -> Array:
+    def run(self, waiter: Waiter, *inputs: Array) -> Waiting[Sequence[Array]]:
+        return [(yield from waiter.call(self._read, waiter, *inputs))]
+
+    def _read(self, waiter: Waiter, path: Array) -> Array:
         name = os.fsdecode(path.item())
         stored = _map(name)
         if self.rows is not None or self.shard is not None:
@@ -50,7 +57,9 @@ class LoadNpy(BlockingOp):
                 f"{name} gives the shape {format_shape(stored.shape)}, "
                 f"not {format_shape(self.shape)}"
             )
-        return np.array(stored, self.dtype.numpy, order="C")
+        result = waiter.empty(stored.shape, self.dtype.numpy)
+        result[...] = stored
+        return result
 
 
 def _map(path: str) -> Array:

@@ -99,22 +99,34 @@ class _StandardFloats(RandomOp):
     def work(self, shape: Array = None) -> int:
         return math.prod(read_ints(self.shape, shape, "shape"))
 
-    def kernel(self, xp: ArrayModule, stream: Stream, shape: Array = None) -> Array:
+    def result_shape(self, shape: Array = None) -> Ints:
         dims = read_ints(self.shape, shape, "shape")
         check_dimensions(dims)
-        # Generators have no float16.
-        values = self.draw(xp, stream, math.prod(dims), np.promote_types(self.dtype.numpy, "f4"))
-        return values.astype(self.dtype.numpy, copy=False).reshape(dims)
+        return dims
 
-    def draw(self, xp: ArrayModule, stream: Stream, count: int, dtype: Any) -> Array:
-        """Return a vector of `count` values."""
+    def kernel(
+        self, xp: ArrayModule, stream: Stream, shape: Array = None, *, out: Array = None
+    ) -> Array:
+        dims = self.result_shape(shape)
+        count, dtype = math.prod(dims), np.promote_types(self.dtype.numpy, "f4")
+        if out is None:
+            values = self.draw(xp, stream, count, dtype)
+            return values.astype(self.dtype.numpy, copy=False).reshape(dims)
+        if dtype == out.dtype:
+            self.draw(xp, stream, count, dtype, out=out.reshape(-1))
+        else:  # Generators have no float16.
+            out[...] = self.draw(xp, stream, count, dtype).reshape(dims)
+        return out
+
+    def draw(self, xp: ArrayModule, stream: Stream, count: int, dtype: Any, **out: Array) -> Array:
+        """Return a vector of `count` values, which is `out` if that is given."""
         raise NotImplementedError
 
 
 @register_op("RandomUniform")
 class RandomUniform(_StandardFloats):
-    def draw(self, xp: ArrayModule, stream: Stream, count: int, dtype: Any) -> Array:
-        values = stream.random(count, dtype)
+    def draw(self, xp: ArrayModule, stream: Stream, count: int, dtype: Any, **out: Array) -> Array:
+        values = stream.random(count, dtype, **out)
         if self.dtype is dtypes.float16:  # Rounding to the nearest would sometimes give 1.
             return xp.floor(values * 2048) / 2048
         return values
@@ -122,14 +134,14 @@ class RandomUniform(_StandardFloats):
 
 @register_op("RandomStandardNormal")
 class RandomStandardNormal(_StandardFloats):
-    def draw(self, xp: ArrayModule, stream: Stream, count: int, dtype: Any) -> Array:
-        return stream.standard_normal(count, dtype)
+    def draw(self, xp: ArrayModule, stream: Stream, count: int, dtype: Any, **out: Array) -> Array:
+        return stream.standard_normal(count, dtype, **out)
 
 
 @register_op("TruncatedNormal")
 class TruncatedNormal(_StandardFloats):
-    def draw(self, xp: ArrayModule, stream: Stream, count: int, dtype: Any) -> Array:
-        values = stream.standard_normal(count, dtype)
+    def draw(self, xp: ArrayModule, stream: Stream, count: int, dtype: Any, **out: Array) -> Array:
+        values = stream.standard_normal(count, dtype, **out)
         outside = xp.flatnonzero((values <= -2) | (values >= 2))
         while outside.size:
             again = stream.standard_normal(outside.size, dtype)

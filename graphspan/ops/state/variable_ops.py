@@ -92,6 +92,8 @@ class Assign(Update):
     # It is a variable's initializer, whose value never travels as bfloat16.
     initializes: bool = False
 
+    stores_input = True
+
     def infer(self, variable: Spec, value: Spec) -> Spec:
         check_dtype(variable, value, "value")
         if not self.validate_shape:
@@ -99,8 +101,10 @@ class Assign(Update):
         check_shape(variable.shape, value.shape, "value")
         return Spec(value.dtype, merge_shapes(variable.shape, value.shape))
 
-    def kernel(self, xp: ArrayModule, variable: VariableRef, value: Array) -> Array:
-        return variable.assign(value, self.validate_shape)
+    def kernel(
+        self, xp: ArrayModule, variable: VariableRef, value: Array, spare: bool = False
+    ) -> Array:
+        return variable.assign(value, self.validate_shape, spare)
 
 
 class _Accumulate(Update):

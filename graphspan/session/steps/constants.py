@@ -14,6 +14,7 @@ from graphspan.graph.tensor import Operation
 from graphspan.ops.base.core import Const
 from graphspan.ops.io.external import ExternalConst
 from graphspan.protocol.partition import LargeConst
+from graphspan.wire.memory.buffers import bytes_held
 from graphspan.wire.memory.pool import SMALL_BYTES
 
 # A constant travels in parts, so that neither the client nor the master has to hold it whole.
@@ -29,16 +30,12 @@ class HeldConstant(NamedTuple):
     reference: LargeConst
     # (start, stop) -> those elements of the flattened value
     read: Callable[[int, int], NDArray[Any]]
-
-    @property
-    def nbytes(self) -> int:
-        """Its size, with a string counted as a pointer."""
-        return math.prod(self.reference.shape) * self.reference.dtype.numpy.itemsize
+    nbytes: int
 
     def parts(self) -> Iterator[tuple[int, NDArray[Any]]]:
         """Yield the index of each part's first element, and the part."""
         size = math.prod(self.reference.shape)
-        step = _PART_BYTES // self.reference.dtype.numpy.itemsize
+        step = max(_PART_BYTES * size // max(self.nbytes, 1), 1)
         for start in range(0, size, step):
             yield start, self.read(start, min(start + step, size))
 
@@ -65,7 +62,7 @@ def for_master(
     global _uncollected_bytes
     node = operation._as_node()
     if isinstance(node.op, Const):
-        _uncollected_bytes += node.op.value.nbytes
+        _uncollected_bytes += bytes_held(node.op.value)
     if isinstance(node.op, ExternalConst):
         constant = _in_file(node.op)
     elif isinstance(node.op, Const) and _stays(operation, node.op.value, max_folded_bytes):
@@ -77,9 +74,9 @@ def for_master(
 
 
 def _stays(constant: Operation, value: NDArray[Any], max_folded_bytes: int) -> bool:
-    if value.nbytes + sum(map(len, _strings(value))) <= SMALL_BYTES:
+    if (nbytes := bytes_held(value)) <= SMALL_BYTES:
         return False
-    return value.nbytes > max_folded_bytes or not any(
+    return nbytes > max_folded_bytes or not any(
         user._op.is_pure
         and not user._op.constant_time
         and all(isinstance(t.op._op, Const) and t.device in ("", user.device) for t in user.inputs)
@@ -97,11 +94,12 @@ def _in_memory(op: Const) -> HeldConstant:
     hasher = hashlib.sha256(repr((op.dtype.name, op.value.shape, [*map(len, strings)])).encode())
     hasher.update(b"".join(strings) if strings else flat.data)
     reference = LargeConst(hasher.digest(), op.dtype, op.value.shape)
-    return HeldConstant(reference, lambda start, stop: flat[start:stop])
+    return HeldConstant(reference, lambda start, stop: flat[start:stop], bytes_held(op.value))
 
 
 def _in_file(op: ExternalConst) -> HeldConstant:
     # By where the bytes lie: to hash them, all weights would be read, needed or not.
     place = socket.gethostname(), op.path, op.file_id, op.offset, op.dtype.name, op.shape
     digest = hashlib.sha256(ascii(place).encode()).digest()
-    return HeldConstant(LargeConst(digest, op.dtype, op.shape), op.read)
+    nbytes = math.prod(op.shape) * op.dtype.size
+    return HeldConstant(LargeConst(digest, op.dtype, op.shape), op.read, nbytes)

@@ -12,6 +12,7 @@ from graphspan.protocol.partition import TaskPlan
 from graphspan.protocol.trace import CLOCK_SAMPLES, MasterTimes, estimate_offset
 from graphspan.tracing.measurements import ClientTimes, Measurements
 from graphspan.tracing.records import MASTER
+from graphspan.wire.memory.buffers import bytes_held
 
 # Clocks drift apart by up to about 0.1 ms in this time.
 _OFFSETS_LAST_S = 2.0
@@ -78,6 +79,6 @@ class Probe:
             self.plan.offsets,
             ClientTimes(self._epoch_s, self._began, fed, self.sent, self.answered),
             self.master,
-            sum(array.nbytes for array in feeds),
-            sum(array.nbytes for array in arrays),
+            sum(map(bytes_held, feeds)),
+            sum(map(bytes_held, arrays)),
         )

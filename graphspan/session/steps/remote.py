@@ -29,6 +29,7 @@ from graphspan.session.steps.progress import upload_progress
 from graphspan.session.steps.signature import Variant
 from graphspan.wire.framing.frames import Message
 from graphspan.wire.framing.link import Channel
+from graphspan.wire.memory.buffers import bytes_held
 
 logger = logging.getLogger(__name__)
 
@@ -272,7 +273,7 @@ class RemoteSession:
                     last = start + part.size == math.prod(shape)
                     upload = messages.Upload(plan_id, digest, shape, start, last, arrays=[part])
                     self._client.ask(upload, deadline)
-                    advance(part.nbytes)
+                    advance(bytes_held(part))
 
     def _cut_lifeline(self, opening: _Opening) -> None:
         while opening.lifeline:

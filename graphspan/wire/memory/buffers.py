@@ -134,15 +134,43 @@ def shareable_segment(array: NDArray[Any]) -> Segment | None:
     return None
 
 
+def owner_of(array: NDArray[Any]) -> NDArray[Any]:
+    """The array whose memory this one shows: itself, unless it is a view."""
+    while type(array.base) is np.ndarray:
+        array = array.base
+    return array
+
+
+def bytes_held(array: Any) -> int:
+    """`nbytes`, and for strings their lengths too. An element that is not set yet has none."""
+    strings = sum(map(len, filter(None, array.flat))) if array.dtype.hasobject else 0
+    return int(array.nbytes) + strings
+
+
 def owns_its_memory(array: Any) -> bool:
     """Whether whoever holds the only reference to `array` may overwrite it.
 
-    That is so if it is writable and no view of something else. Its own views count as references.
+    That is so if it is writable, and no other array shows its memory. Its own views count as
+    references, or for a view as other arrays.
     """
     if type(array) is not np.ndarray or not (array.flags.writeable and array.flags.c_contiguous):
         return False
     base: Any = array.base
+    if type(base) is np.ndarray:
+        return sys.getrefcount(base) == ONLY_LOCAL + 1 and owns_its_memory(base)
     return base is None or (type(base) is Lease and not base.buffer.retired)
+
+
+def writable_twin(array: NDArray[Any]) -> NDArray[Any] | None:
+    """For a buffer of a pool whose array was made read-only: a writable array of the same memory.
+
+    Neither of the two counts as a reference to the other, so only one may be kept.
+    """
+    base: Any = array.base
+    if type(base) is not Lease or array.flags.writeable or base.buffer.retired:
+        return None
+    twin = np.asarray(base)
+    return twin if twin.flags.writeable else None
 
 
 def _count_one_local() -> int:

@@ -67,11 +67,13 @@ class BufferPool:
 
     def shared(self, array: NDArray[Any]) -> NDArray[Any]:
         """Return `array` if it is in shared memory or gains nothing from it, or else a copy."""
+        return self.copy(array, shared=True) if self.would_share(array) else array
+
+    def would_share(self, array: NDArray[Any]) -> bool:
+        """Whether `array` is outside shared memory, and would gain from being there."""
         if not self.shares or array.dtype.hasobject or array.nbytes <= SMALL_BYTES:
-            return array
-        if shareable_segment(array) is not None:
-            return array
-        return self.copy(array, shared=True)
+            return False
+        return shareable_segment(array) is None
 
     def copy(self, array: NDArray[Any], *, shared: bool = False) -> NDArray[Any]:
         """Return a writable, contiguous copy."""

@@ -14,12 +14,6 @@ MB = 10**6
 LIMITED, FREE = "/job:worker/task:0", "/job:free/task:0"
 
 
-@pytest.fixture(scope="module")
-def limited():
-    with gs.LocalCluster({"worker": gs.JobSpec(memory_limit=50 * MB), "free": 1}) as cluster:
-        yield cluster
-
-
 @pytest.fixture
 def session(limited, fresh_graph):
     with gs.Session(limited.target, config=gs.ConfigProto(isolate_session_state=True)) as opened:
@@ -69,7 +63,7 @@ def test_a_refused_step_holds_nothing_once_its_client_knows(fresh_graph, monkeyp
 
 
 def test_variables_count_until_they_are_freed(session):
-    first, second = (gs.Variable(megabytes(20), validate_shape=False) for _ in range(2))
+    first, second = (gs.Variable(megabytes(30), validate_shape=False) for _ in range(2))
     session.run(first.initializer)
     with pytest.raises(gs.errors.ResourceExhaustedError, match="10,000,000 over"):
         session.run(second.initializer)
