@@ -21,7 +21,13 @@ from graphspan.worker.fusion.groups import Jit, fuse
 from graphspan.worker.fusion.own_functions import with_own_functions
 from graphspan.worker.fusion.updates import update_kernel
 from graphspan.worker.memory.budget import Budget
-from graphspan.worker.memory.reuse import could_hold, given_values, growing_call, is_spare, stored_buffers
+from graphspan.worker.memory.reuse import (
+    could_hold,
+    given_values,
+    growing_call,
+    is_spare,
+    stored_buffers,
+)
 
 
 def compile_for_cpu(
@@ -129,7 +135,9 @@ class _CpuBackend:
 
 
 def _is_small(spec: Spec) -> bool:
-    return spec.dtype is not dtypes.string and spec.nbytes is not None and spec.nbytes <= SMALL_BYTES
+    return (
+        spec.dtype is not dtypes.string and spec.nbytes is not None and spec.nbytes <= SMALL_BYTES
+    )
 
 
 def _into_buffer(node: Node, kernel: Kernel, pool: BufferPool, shared: bool) -> Kernel:

@@ -23,6 +23,7 @@ from graphspan.ops.control.ancestry import next_iteration
 from graphspan.ops.control.control_flow import Exit, LoopVariable, Merge, merge_any
 from graphspan.ops.control.stacks import FromStack
 from graphspan.ops.indexing.indexed_slices import join_slices, no_slices
+from graphspan.ops.indexing.rows import put_rows
 from graphspan.ops.math.elementwise.arithmetic import AddN, add_n
 
 # A tensor or an `IndexedSlices`.
@@ -203,6 +204,12 @@ class Walk:
             return join_slices(terms)
         if len(terms) == 1:
             return terms[0]
+        if self._graph._scopes.region is not None and any(map(_is_row, terms)):
+            # To make one row dense would cost each iteration of a loop the whole tensor.
+            total = widen(self._sum([term for term in terms if not _is_row(term)]))
+            for row in filter(_is_row, terms):
+                total = put_rows(total, row.indices, widen(row.values), "add")
+            return cast(total, terms[0].dtype)
         if self._pairwise:
             total = functools.reduce(lambda a, b: add_n([a, b]), map(widen, terms))
             return cast(total, terms[0].dtype)
@@ -215,6 +222,10 @@ def _result_of(variable: Tensor) -> Tensor:
 
 def _are_slices(terms: list[Gradient]) -> bool:
     return all(isinstance(term, IndexedSlices) for term in terms)
+
+
+def _is_row(term: Gradient) -> bool:
+    return isinstance(term, IndexedSlices) and term.indices.spec.shape == (1,)
 
 
 def _gated(tensor: Tensor) -> Tensor:

@@ -90,7 +90,10 @@ class ShardReader:
     """Reads parts of the variables of one checkpoint, and checks every byte that it returns."""
 
     def __init__(
-        self, path: str, manifest: Manifest, check: Callable[[], None] = lambda: None,
+        self,
+        path: str,
+        manifest: Manifest,
+        check: Callable[[], None] = lambda: None,
         empty: Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]] = np.empty,
     ) -> None:
         """`check` is called before each block, and may raise. `empty` makes the arrays."""

@@ -167,7 +167,11 @@ def _buffers(
     stored: list[_Buffer | None] = []
     for moment, value, device in initializers:
         last = next(iter(behind[value, memory_of[device]]), None)
-        if last is not None and last.last == moment and not hardware.kinds[hardware.kind_of[device]].gpu:
+        if (
+            last is not None
+            and last.last == moment
+            and not hardware.kinds[hardware.kind_of[device]].gpu
+        ):
             stored.append(last)
     for buffer in buffers:
         if values[buffer.value].producer == FED:  # A task keeps its feeds until the step ends.

@@ -15,7 +15,6 @@ from graphspan.ops.control.stacks import Pop
 from graphspan.ops.control.tensor_array import Write
 from graphspan.protocol.partition import Feed
 
-
 # A guessed size is cut to so many times the largest certain one so far, which counts as at least
 # `_LEAST_CEILING` elements.
 _MAX_GROWTH = ASSUMED_DIMENSION
@@ -121,7 +120,9 @@ def _is_bounded(shape: Shape, dims: tuple[int, ...], max_dimension: int) -> bool
     """Whether the user's bound covers each dimension that was filled in."""
     if not max_dimension or shape is None:
         return False
-    return all(own is not None or dim <= max_dimension for own, dim in zip(shape, dims, strict=True))
+    return all(
+        own is not None or dim <= max_dimension for own, dim in zip(shape, dims, strict=True)
+    )
 
 
 def _shortened(spec: Spec, static: Shape, size: int) -> Spec:

@@ -175,7 +175,7 @@ class _Builder:
     def _instructions(self, nodes: Sequence[Node]) -> list[Instruction]:
         made: list[Instruction] = []
         followed = _sends_with_more_to_come(nodes)
-        for node in nodes:
+        for node in _with_late_growth(nodes):
             opcode = opcode_of(node.op)
             if isinstance(node.op, Grouped):
                 made.append(self._group(node, node.op))
@@ -237,6 +237,26 @@ class _Builder:
 
 def _refs(nodes: Sequence[Node]) -> list[Ref]:
     return [(node.id, 0) for node in nodes]
+
+
+def _with_late_growth(nodes: Sequence[Node]) -> Iterator[Node]:
+    """Put off each node that `grows` past the pure nodes after it that do not need it.
+
+    One of them may be the last to read its first input, which it would otherwise have to copy.
+    """
+    waiting: dict[int, Node] = {}
+    for node in nodes:
+        if waiting:
+            op, sources = node.op, [*(source for source, _ in node.inputs), *node.controls]
+            passes = op.is_pure or op.is_constant or op.is_identity or isinstance(op, Grouped)
+            if not passes or not waiting.keys().isdisjoint(sources):
+                yield from waiting.values()
+                waiting.clear()
+        if node.op.grows:
+            waiting[node.id] = node
+        else:
+            yield node
+    yield from waiting.values()
 
 
 def _sends_with_more_to_come(nodes: Sequence[Node]) -> set[int]:

@@ -26,7 +26,7 @@ def list_variables(
             rows.append(HeldVariable(name, store.task, container, dtype, value.shape, nbytes))
             del value
             if free:
-                store.clear([container], name)
+                store.free(cell)
     if free:
         store.pool.trim()
     return rows

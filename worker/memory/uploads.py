@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from graphspan import errors
 from graphspan.wire.memory.buffers import bytes_held
 from graphspan.wire.memory.pool import BufferPool
 from graphspan.worker.memory.budget import Budget
@@ -42,7 +43,11 @@ class Uploads:
             raise ValueError(f"a constant's part starts at {start}, but only {filled} have come")
         value.reshape(-1)[start : start + part.size] = part
         if self._budget is not None and part.dtype.hasobject:
-            self._budget.after_write(None, value, bytes_held(part))
+            try:
+                self._budget.after_write(None, value, bytes_held(part))
+            except errors.ResourceExhaustedError:
+                del self._partial[constant], value
+                raise
         filled = max(filled, start + part.size)
         self._partial[constant] = value, filled
         if filled == value.size:

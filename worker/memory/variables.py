@@ -66,10 +66,10 @@ class VariableStore:
         key = node.op.container, node.name
         return self._cells.setdefault(key, _Cell(key))
 
-    def clear(self, containers: Collection[str], name: str | None = None) -> None:
-        """Make the variables in these containers uninitialised: all, or those called `name`."""
+    def clear(self, containers: Collection[str]) -> None:
+        """Make the variables in these containers uninitialised."""
         for cell in list(self.initialized):
-            if cell.key[0] in containers and name in (None, cell.key[1]):
+            if cell.key[0] in containers:
                 self.free(cell)
 
     def free(self, cell: _Cell) -> None:

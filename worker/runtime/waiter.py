@@ -24,7 +24,9 @@ _T = TypeVar("_T")
 class WaitingOps:
     """What the waiting ops of one session share on one task."""
 
-    def __init__(self, loop: Loop, pool: BufferPool, task: str, output: Output | None = None) -> None:
+    def __init__(
+        self, loop: Loop, pool: BufferPool, task: str, output: Output | None = None
+    ) -> None:
         """With `output`, what their calls print reaches the client."""
         self.capturing = contextlib.nullcontext if output is None else output.capturing
         self.loop = loop

@@ -5,9 +5,11 @@ and has a gradient. It is written in place, and grows in place, as long as nothi
 """
 
 import copy
+from collections.abc import Sequence
 from typing import Any, Self
 
 from graphspan.graph.defaults import name_scope
+from graphspan.graph.indexed_slices import IndexedSlices
 from graphspan.graph.op import Array, ArrayModule, Op, register_op
 from graphspan.graph.tensor import Operation, Tensor, assume_spec
 from graphspan.graph.types import dtypes
@@ -103,6 +105,14 @@ class Read(Gather):
     def kernel(self, xp: ArrayModule, x: Array, indices: Array, axis: Array = None) -> Array:
         _check_written(x)
         return super().kernel(xp, x, indices)
+
+    def gradient(self, node: Operation, dy: Tensor) -> Sequence[Any]:
+        flow, index = node.inputs
+        if index.spec.rank != 0:
+            return super().gradient(node, dy)
+        # Only the dense shape needs the flow, which a loop would have to save in each iteration.
+        row, place = shapes.expand_dims(dy, 0), shapes.reshape(index, [1])
+        return [IndexedSlices(row, place, shapes.shape(flow)), None]
 
 
 @register_op("TensorArrayStack")

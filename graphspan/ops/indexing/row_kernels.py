@@ -3,6 +3,7 @@
 Every index is checked: NumPy would wrap a negative one, and CuPy any that is out of range.
 """
 
+import itertools
 import math
 import sys
 from collections.abc import Callable
@@ -129,8 +130,9 @@ def combine_in_rounds(
     order = xp.lexsort(xp.stack([xp.arange(len(rows)), rows.astype(np.int64)]))
     ordered = rows[order]
     rounds = xp.arange(len(rows)) - xp.searchsorted(ordered, ordered)
-    for number in range(int(rounds.max()) + 1):
-        chosen = order[rounds == number]
+    by_round = order[rounds.argsort()]
+    for start, stop in itertools.pairwise([0, *xp.bincount(rounds).cumsum().tolist()]):
+        chosen = by_round[start:stop]
         table[rows[chosen]] = pair(table.take(rows[chosen], 0), values[chosen])
 
 

@@ -75,19 +75,32 @@ class PutRows(Op):
 
     combine: str | None
 
+    in_place = True
+
     def infer(self, x: Spec, indices: Spec, updates: Spec) -> Spec:
         check_kind(INDEX, indices.dtype, "indices")
         check_rank(indices.shape, 1, "indices")
         return Spec(common_dtype(ANY, x, updates), x.shape)
 
-    def kernel(self, xp: ArrayModule, x: Array, indices: Array, updates: Array) -> Array:
+    def result_shape(self, x: Array, indices: Array, updates: Array) -> tuple[int, ...]:
+        return tuple(x.shape)
+
+    def kernel(
+        self, xp: ArrayModule, x: Array, indices: Array, updates: Array, *, out: Array = None
+    ) -> Array:
         if updates.shape != (expected := (indices.size, *x.shape[1:])):
             raise ValueError(
                 f"updates must have shape {format_shape(expected)}, "
                 f"not {format_shape(updates.shape)}"
             )
         check_indices(indices, x.shape[0])
-        result = x.copy()
+        if out is None:
+            result = x.copy()
+        else:
+            result = out
+            indices, updates = (v.copy() if v is out else v for v in (indices, updates))
+            if out is not x:
+                out[...] = x
         if self.combine is None:
             result[indices] = updates
         elif self.combine == "add":

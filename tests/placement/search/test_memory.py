@@ -1,5 +1,7 @@
 """Memory: what is predicted, what limits do to a plan, and the error when nothing fits."""
 
+import re
+
 import numpy as np
 import pytest
 from support.described import Described, dense, perceptron, used, worker, workers
@@ -139,3 +141,31 @@ def test_weights_of_earlier_steps_take_up_room():
     assert [[*session.plan(y, fed)] for y in ys[:2]] == [[worker(0)], [worker(1)]]
     with pytest.raises(gs.errors.ResourceExhaustedError):
         session.plan(ys[2], fed)
+
+
+def pairs_of_pairs(x):
+    """Only the data says how long the result is, and the planner's guess is a square each time."""
+    products = gs.reshape(x[:, None] * x, [-1])
+    return products[: gs.cast(x[0], gs.int32)]
+
+
+@pytest.mark.parametrize("max_dimension", [0, 64])
+@pytest.mark.parametrize("grow", [pairs_of_pairs, lambda x: gs.unique(gs.concat([x] * 9, 0))[0]])
+def test_guessed_shapes_stay_bounded_and_the_error_names_max_shapes(grow, max_dimension):
+    with gs.Graph().as_default():
+        x = lengths = gs.Variable([1.0], shape=[None], name="lengths")
+        for _ in range(20):
+            x = grow(x)
+
+        def session(limit):
+            goal = gs.AutoPlacement(memory_limit=limit, max_dimension=max_dimension or None)
+            return gs.Session(config=gs.ConfigProto(auto_placement=goal))
+
+        with session(50 * 10**6) as roomy:
+            roomy.run(lengths.initializer)
+            assert roomy.run(x).tolist() == [1]
+        with session(10**6) as tight, pytest.raises(gs.errors.ResourceExhaustedError) as caught:
+            tight.explain(x)
+    assert re.search(r"needs [\d.]+ MB", caught.value.message)
+    assert "guessed:" in caught.value.message
+    assert "max_shapes" in caught.value.remedy

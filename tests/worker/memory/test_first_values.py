@@ -165,7 +165,9 @@ def test_many_steps_can_run_one_initializer_at_once(session):
 def test_an_imported_models_initial_values_do_not_stay(limited, fresh_graph, tmp_path):
     x, y = (helper.make_tensor_value_info(name, TensorProto.DOUBLE, None) for name in "xy")
     weights = [numpy_helper.from_array(table(), "w")]
-    graph = helper.make_graph([helper.make_node("MatMul", ["x", "w"], ["y"])], "g", [x], [y], weights)
+    graph = helper.make_graph(
+        [helper.make_node("MatMul", ["x", "w"], ["y"])], "g", [x], [y], weights
+    )
     (tmp_path / "model.onnx").write_bytes(helper.make_model(graph).SerializeToString())
     with gs.device("/job:worker"):
         gs.import_onnx(tmp_path / "model.onnx", trainable=True)

@@ -1,6 +1,7 @@
 """A task refuses to hold more tensors than its `memory_limit`."""
 
 import functools
+import os
 import threading
 
 import numpy as np
@@ -106,3 +107,39 @@ def test_steps_that_fit_one_by_one_are_held_back_and_not_refused(
     feeds = ({x: np.full(2000, index)} for index in range(8))
     with gs.Session(limited.target, config=gs.ConfigProto(auto_placement=automatic)) as session:
         assert list(session.map(result, feeds)) == list(range(8))
+
+
+def strings(count_mb):
+    return [os.urandom(MB // 10) for _ in range(10 * count_mb)]
+
+
+def test_strings_count_by_their_bytes(session):
+    value = gs.placeholder(gs.string, [None])
+    first, second = (gs.Variable(value, validate_shape=False) for _ in range(2))
+    session.run(first.initializer, {value: strings(30)})
+    with pytest.raises(gs.errors.ResourceExhaustedError):
+        session.run(second.initializer, {value: strings(30)})
+    assert [info.name for info in session.free_variables()] == [first.op.name]
+    refused(session, gs.strings.length(value), {value: strings(60)})
+    refused(session, gs.strings.length(gs.strings.join([value] * 3)), {value: strings(15)})
+    refused(session, gs.strings.length(gs.constant(strings(60))))
+
+
+def test_strings_that_are_written_in_place_count_until_they_are_overwritten(session):
+    table, row = gs.Variable(gs.zeros([1000], gs.string)), gs.placeholder(gs.int32, [])
+    text = gs.placeholder(gs.string, [])
+    write = gs.scatter_update(table, row, text).op
+    session.run(table.initializer)
+    for _ in range(12):
+        session.run(write, {row: 0, text: bytes(5 * MB)})
+    with pytest.raises(gs.errors.ResourceExhaustedError):
+        for index in range(12):
+            session.run(write, {row: index, text: bytes(5 * MB)})
+    assert index == 8  # The fed string counts too.
+    session.free_variables()
+
+    def body(i, array):
+        return i + 1, array.write(i, gs.strings.join([text, gs.as_string(i)]))
+
+    _, full = gs.while_loop(lambda i, _: i < 60, body, [0, gs.TensorArray(gs.string, 60)])
+    refused(session, full.size(), {text: bytes(MB)})
