@@ -76,7 +76,7 @@ class _CpuBackend:
         arguments = ", ".join(names.inputs)
         target = f"{', '.join(names.outputs)} = " if names.outputs else ""
         call = f"{target}{refer('k', kernel)}({arguments})"
-        if op.stores_input and not _is_small(specs[-1]):
+        if op.stores_last_input and not _is_small(specs[-1]):
             yield from self._before_store(node, names)
             call = f"{call[:-1]}, spare)"
         sizes = [spec.size for spec in (*specs, *node.outputs)]
@@ -86,7 +86,7 @@ class _CpuBackend:
         yield f"if {refer('w', op.work)}({arguments}) >= {SMALL_WORK}:"
         yield f"    {LEAVE_LOOP}"
         shared = (node.id, 0) in self._shared
-        if op.grows:
+        if op.extends_first_input:
             empty = functools.partial(self._pool.empty, shared=shared)
             yield growing_call(op, kernel, empty, names)
             return

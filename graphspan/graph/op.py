@@ -140,9 +140,9 @@ class Op:
     # `out` may be one of the kernel's inputs. See `result_shape`.
     in_place: ClassVar[bool] = False
     # `out` may also be a longer view of the first input's memory, which begins with its rows.
-    grows: ClassVar[bool] = False
+    extends_first_input: ClassVar[bool] = False
     # The kernel stores its last input. One more argument may say that nothing else needs it.
-    stores_input: ClassVar[bool] = False
+    stores_last_input: ClassVar[bool] = False
     # The inputs broadcast together, and each element of the one output follows from their elements
     # at the same place. See `mixed_axes`.
     is_elementwise: ClassVar[bool] = False

@@ -40,7 +40,7 @@ def given_values(nodes: Sequence[Node]) -> dict[Ref, int]:
     return {
         ref: user.id
         for ref, user in last_uses.values()
-        if user.op.stores_input
+        if user.op.stores_last_input
         and (
             isinstance(ops[ref[0]], Feed | Recv)
             or (isinstance(ops[ref[0]], LargeConst) and user.op.attrs().get("initializes"))
@@ -53,7 +53,7 @@ def stored_buffers(nodes: Sequence[Node], specs: Mapping[Ref, Spec]) -> set[Ref]
     ops = {node.id: node.op for node in nodes}
     found: set[Ref] = set()
     for node in reversed(nodes):
-        if node.op.stores_input:
+        if node.op.stores_last_input:
             found.add(node.inputs[-1])
         elif (node.id, 0) in found and node.op.in_place:
             found.update(ref for ref in node.inputs if could_hold(specs[ref], node.outputs[0]))
@@ -63,7 +63,7 @@ def stored_buffers(nodes: Sequence[Node], specs: Mapping[Ref, Spec]) -> set[Ref]
 
 
 def growing_call(op: Op, kernel: Kernel, empty: Empty, names: Names) -> str:
-    """The line that runs the kernel of an op that `grows`."""
+    """The line that runs the kernel of an op that extends its first input."""
 
     def call(spare: bool, rows: Array, *others: Array) -> Array:
         shape = op.result_shape(rows, *others)

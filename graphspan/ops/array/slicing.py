@@ -138,6 +138,34 @@ class StridedSliceGrad(Embed):
         return leading(node, emit(StridedSlice(self.index), dy, *node.inputs[2:]))
 
 
+@register_op("gs.AddToSlice")
+class AddToSlice(Op):
+    """`total` plus a `StridedSliceGrad`, in the time of the slice. For the gradients of loops."""
+
+    index: Index
+
+    in_place = True
+    host_inputs = inputs_from(2)
+
+    def infer(self, total: Spec, dy: Spec, *scalars: Spec) -> Spec:
+        return Spec(total.dtype, total.shape)
+
+    def result_shape(self, total: Array, dy: Array, *scalars: Array) -> Ints:
+        return tuple(total.shape)
+
+    def kernel(
+        self, xp: ArrayModule, total: Array, dy: Array, *scalars: Array, out: Array = None
+    ) -> Array:
+        if out is None:
+            out = xp.array(total)
+        elif out is not total:
+            dy = dy.copy() if out is dy else dy
+            out[...] = total
+        part = out[read_key(self.index, scalars)]
+        part += dy
+        return out
+
+
 def subscript(value: Any, key: Any, name: str | None = None) -> Tensor:
     """`value[key]`, where `key` has integers, scalar tensors, slices of those, None and `...`."""
     entries = key if isinstance(key, tuple | list) else [key]

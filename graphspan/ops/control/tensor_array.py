@@ -48,7 +48,7 @@ class Write(Op):
     """Inputs: the flow, indices, a row for each, and if the array may grow, its length."""
 
     in_place = True
-    grows = True
+    extends_first_input = True
     host_inputs = (3,)
 
     def infer(self, flow: Spec, indices: Spec, rows: Spec, length: Spec | None = None) -> Spec:

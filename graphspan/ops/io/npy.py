@@ -1,5 +1,6 @@
 """Reading rows of a `.npy` file on a task, so that the data never passes through the client."""
 
+import mmap
 import operator
 import os
 from collections.abc import Sequence
@@ -18,6 +19,8 @@ from graphspan.ops.base.core import convert_to_tensor, emit
 from graphspan.ops.base.rules import NOT_STRING, STRING, check_kind
 from graphspan.ops.base.waiting import Waiter, Waiting, WaitingOp
 from graphspan.wire.limits import descriptor_shortage
+
+_BLOCK_BYTES = 16 << 20
 
 
 @register_op("LoadNpy")
@@ -41,7 +44,7 @@ class LoadNpy(WaitingOp):
 
     def _read(self, waiter: Waiter, path: Array) -> Array:
         name = os.fsdecode(path.item())
-        stored = _map(name)
+        stored = whole = _map(name)
         if self.rows is not None or self.shard is not None:
             if not stored.ndim:
                 raise ValueError(f"{name} holds one number, and so has no rows")
@@ -58,7 +61,14 @@ class LoadNpy(WaitingOp):
                 f"not {format_shape(self.shape)}"
             )
         result = waiter.empty(stored.shape, self.dtype.numpy)
-        result[...] = stored
+        if stored.nbytes <= _BLOCK_BYTES or not whole.flags.c_contiguous:
+            result[...] = stored
+            return result
+        rows = max(_BLOCK_BYTES * len(stored) // stored.nbytes, 1)
+        for start in range(0, len(stored), rows):
+            waiter.check_alive()
+            result[start : start + rows] = stored[start : start + rows]
+            whole.base.madvise(mmap.MADV_DONTNEED)  # Mapped pages would count as a second copy.
         return result
 
 

@@ -92,7 +92,7 @@ class Assign(Update):
     # It is a variable's initializer, whose value never travels as bfloat16.
     initializes: bool = False
 
-    stores_input = True
+    stores_last_input = True
 
     def infer(self, variable: Spec, value: Spec) -> Spec:
         check_dtype(variable, value, "value")
