@@ -13,11 +13,13 @@ from graphspan.graph.region import BODY, CONDITION, Region
 from graphspan.graph.tensor import Operation, Tensor, assume_spec
 from graphspan.ops.array.casting import cast, wide_dtype, widen
 from graphspan.ops.array.creation import zeros_like
+from graphspan.ops.array.slicing import AddToSlice, StridedSliceGrad
 from graphspan.ops.base.core import Const, constant, emit, identity
 from graphspan.ops.control.ancestry import next_iteration, prerequisites
 from graphspan.ops.control.control_flow import LoopCond, add_loop_variable, end_loop_variable
 from graphspan.ops.control.stacks import ConcatStack, EmptyStack, Pop, Push
 from graphspan.ops.indexing.indexed_slices import no_slices
+from graphspan.ops.math.elementwise.arithmetic import AddN
 
 
 class BackwardLoop:
@@ -81,7 +83,7 @@ class BackwardLoop:
         if not isinstance(term, IndexedSlices):
             total = self.carry(zeros_like(like, wide_dtype(like.dtype)), like)
             with self._graph._scopes.set(region=self.body):
-                added = total + widen(term)
+                added = _plus(total, term)
             return cast(self.finish(total, added), like.dtype)
         start = no_slices(like, term.indices.dtype)
         parts = []
@@ -110,3 +112,19 @@ class BackwardLoop:
         return self._graph._scopes.set(
             name=name, region=region, devices=(), colocate=(node,), controls=()
         )
+
+
+def _plus(total: Tensor, term: Tensor) -> Tensor:
+    """The gradient of `x[i]` is added to that slice alone, or each iteration would cost all of x."""
+    for part in term.op.inputs if _is_sum_of_slices(term) else [term]:
+        if isinstance(op := part.op._op, StridedSliceGrad):
+            dy, _, *scalars = part.op.inputs
+            total = emit(AddToSlice(op.index), total, widen(dy), *scalars)
+        else:
+            total += widen(part)
+    return total
+
+
+def _is_sum_of_slices(term: Tensor) -> bool:
+    parts = (part.op._op for part in term.op.inputs)
+    return isinstance(term.op._op, AddN) and any(isinstance(op, StridedSliceGrad) for op in parts)

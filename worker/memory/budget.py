@@ -173,7 +173,9 @@ class Budget:
         budget, inputs = names.refer("m", self), names.inputs
         if type(op).kernel is not Op.kernel and not op.variable_inputs:
             yield f"{budget}.before({names.refer('o', op)}, {', '.join(inputs)})"
-        if (op.updates_variables or op.extends_first_input) and dtypes.string in [s.dtype for s in outputs]:
+        if (op.updates_variables or op.extends_first_input) and dtypes.string in [
+            s.dtype for s in outputs
+        ]:
             yield f"written = {names.refer('m', _string_bytes)}({', '.join(inputs[1:])})"
             yield from lines
             yield f"{budget}.after_write(step.id, {names.outputs[0]}, written)"

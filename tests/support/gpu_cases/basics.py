@@ -98,7 +98,7 @@ rejected("check_numerics", lambda x: gs.check_numerics(x, "x"), ODD)
 
 def loop_gradient(x, table):
     def body(i, y):
-        return i + 1, gs.tanh(y * x) + gs.gather(table, [i, 0])
+        return i + 1, gs.tanh(y * x) + gs.gather(table, [i, 0]) * x[i]
 
     _, y = gs.while_loop(lambda i, _: i < 2, body, [0, x])
     return [gs.convert_to_tensor(slope) for slope in gs.gradients(y, [x, table])]

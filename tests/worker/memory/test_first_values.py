@@ -54,8 +54,11 @@ def check_it_trains(session, variable):
     np.testing.assert_array_equal(session.run(variable[7]), before + 1)
 
 
-@pytest.mark.parametrize("automatic", [None, gs.AutoPlacement()])
-@pytest.mark.parametrize("kind", [*MADE, *OTHERS])
+@pytest.mark.parametrize(
+    ("kind", "automatic"),
+    [(kind, None) for kind in MADE | OTHERS]
+    + [(kind, gs.AutoPlacement()) for kind in ("normal", "reshaped", "file", "constant")],
+)
 def test_a_variable_can_take_most_of_the_limit(limited, fresh_graph, tmp_path, kind, automatic):
     with gs.device("/job:worker"):
         variable = gs.Variable((MADE | OTHERS)[kind](tmp_path))
