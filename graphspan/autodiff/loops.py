@@ -115,7 +115,7 @@ class BackwardLoop:
 
 
 def _plus(total: Tensor, term: Tensor) -> Tensor:
-    """The gradient of `x[i]` is added to that slice alone, or each iteration would cost all of x."""
+    """The gradient of `x[i]` is added to that slice alone, or each pass would cost all of `x`."""
     for part in term.op.inputs if _is_sum_of_slices(term) else [term]:
         if isinstance(op := part.op._op, StridedSliceGrad):
             dy, _, *scalars = part.op.inputs

@@ -167,11 +167,8 @@ def _buffers(
     stored: list[_Buffer | None] = []
     for moment, value, device in initializers:
         last = next(iter(behind[value, memory_of[device]]), None)
-        if (
-            last is not None
-            and last.last == moment
-            and not hardware.kinds[hardware.kind_of[device]].gpu
-        ):
+        on_cpu = not hardware.kinds[hardware.kind_of[device]].gpu
+        if on_cpu and last is not None and last.last == moment:
             stored.append(last)
     for buffer in buffers:
         if values[buffer.value].producer == FED:  # A task keeps its feeds until the step ends.
@@ -182,7 +179,7 @@ def _buffers(
         size = max(values[value].max_bytes for value in unit.outputs)
         for value in unit.inputs:
             spare = next(iter(behind[value, memory]), None)
-            whole = spare is not None and spare.own and spare.value == value
+            whole = spare is not None and spare.own and values[value].max_bytes == size
             if spare and whole and (spare.last, spare.nbytes) == (moment, size):
                 spare.last, spare.overwritten = moment - 1, True
                 overwrites[unit.outputs[0]] = spare

@@ -11,6 +11,7 @@ from graphspan.ops.control.control_flow import (
     Exit,
     If,
     LoopCond,
+    LoopVariable,
     While,
     loop_updates,
 )
@@ -185,7 +186,7 @@ def describe(
                 (),
                 tuple(weights),
                 view_of,
-                op.in_place,
+                op.in_place or isinstance(op, LoopVariable),  # It takes over its first value.
                 op.updates_variables,
                 hands_on or not counts[node.id],
                 stores,

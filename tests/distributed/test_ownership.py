@@ -112,8 +112,8 @@ def test_closing_a_session_frees_all_that_it_held(cluster, fresh_graph):
         session.run(v.initializer)
         assert session.run(total) == 99_999 * 100_000
         assert session.run(total * 2) == 2 * 99_999 * 100_000
-        # One copy on each task that uses it, however many plans do.
-        assert held(cluster, "constants") == 2
+        # One copy on the task that uses it, however many plans do, and none as an initial value.
+        assert held(cluster, "constants") == 1
     for what in ("sessions", "plans", "steps", "constants", "leases"):
         wait_until(lambda what=what: held(cluster, what) == 0)
 

@@ -240,7 +240,7 @@ def _refs(nodes: Sequence[Node]) -> list[Ref]:
 
 
 def _with_late_growth(nodes: Sequence[Node]) -> Iterator[Node]:
-    """Put off each node that extends its first input past the pure nodes after it that do not need it.
+    """Put off a node that extends its first input, past the pure nodes that do not need it.
 
     One of them may be the last to read its first input, which it would otherwise have to copy.
     """

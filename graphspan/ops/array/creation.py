@@ -104,6 +104,7 @@ class FillLike(Op):
     dtype: dtypes.DType
     number: ClassVar[int]
 
+    in_place = True
     certain_shape = True
 
     def infer(self, x: Spec) -> Spec:

@@ -58,7 +58,7 @@ class Write(Op):
     def result_shape(self, flow: Array, indices: Array, rows: Array, length: Array = None) -> Ints:
         count = len(flow)
         if length is not None and indices.size:
-            count = max(count, int(indices.max() if indices.ndim else indices) + 1)
+            count = max(count, int(indices.max()) + 1)
         return (count, *rows.shape[indices.ndim :])
 
     def work(self, flow: Array, indices: Array, rows: Array, length: Array = None) -> int:

@@ -24,10 +24,14 @@ def test_idle_memory_is_bounded(shared):
     assert len(buffers) == 0
 
 
-def test_only_whole_writable_arrays_own_their_memory():
+def test_only_writable_arrays_whose_memory_no_other_shows_own_it():
     pooled = BufferPool(share=False).empty((1000, 1000), BYTE)
     frozen = np.ones(3)
     frozen.flags.writeable = False
     assert owns_its_memory(pooled)
     assert owns_its_memory(np.ones(3))
-    assert not any(map(owns_its_memory, [pooled[:], np.ones(3)[1:], frozen, np.float32(1)]))
+    assert not any(map(owns_its_memory, [pooled[:], np.ones(6)[::2], frozen, np.float32(1)]))
+    view = np.ones(3)[1:]
+    assert owns_its_memory(view)
+    sibling = view[1:]
+    assert not any(map(owns_its_memory, [view, sibling]))
