@@ -42,7 +42,8 @@ def import_onnx(
 
     `trainable` makes the float weights variables, which then need initialising. `input_map` binds
     inputs, by ONNX name, to existing tensors. `name` is a name scope for the new nodes. Large
-    weights are read when a step first needs them, so their files must stay as they are.
+    weights are read when a step first needs them, so their files must stay as they are. In a
+    variable scope that reuses, the variables are shared, as by `get_variable`.
 
     Raises OSError if a file cannot be read, and ValueError if it is no valid model or has ops that
     graphspan lacks.

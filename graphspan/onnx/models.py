@@ -8,12 +8,14 @@ import onnx
 
 from graphspan._wording import quoted
 from graphspan.graph.defaults import graph_of, name_scope
+from graphspan.graph.graph import Graph
 from graphspan.graph.tensor import Tensor
 from graphspan.graph.types.spec import Spec, compatible
 from graphspan.onnx import OnnxModel, interface, schemas
 from graphspan.onnx.reading.element_types import dtype_of
-from graphspan.onnx.scope import Scope, Source, node_name
+from graphspan.onnx.scope import NodeError, Scope, Source, node_name
 from graphspan.onnx.training import Trainer
+from graphspan.onnx.values import map_tensors, stand_in
 from graphspan.ops.array.shapes import ensure_shape
 from graphspan.ops.base.core import convert_to_tensor, placeholder
 
@@ -39,25 +41,24 @@ def import_model(
         )
     specs = {key: _spec(declared[key]) for key in declared if key in input_map or key not in stored}
 
-    trainer = Trainer(graph, functions) if trainable else None
-    target = graph_of(input_map.values())
+    target, opsets = graph_of(input_map.values()), schemas.opsets_of(model.opset_import)
     outer = target.get_name_scope()
     with target.as_default(), name_scope(name or (outer and f"{outer}/")):
         inputs = {key: _bound(key, specs[key], value) for key, value in input_map.items()}
         for key, spec in specs.items():
             if key not in inputs:
                 inputs[key] = placeholder(spec.dtype, spec.shape, node_name(key))
+        trainer = Trainer(graph, functions, file, name) if trainable else None
         source = Source(file, functions, trainer)
-        scope = Scope(
-            source,
-            schemas.opsets_of(model.opset_import),
-            values=interface.with_maps(graph.input, inputs),
-        )
-        results = dict(zip([i.name for i in graph.output], scope.run_graph(graph), strict=True))
-    outputs = interface.tensor_outputs(results)
-    for key, value in outputs.items():
-        if not isinstance(value, Tensor) or value in source.narrow:
-            raise ValueError(f"the output {key!r} is not a tensor that graphspan can fetch")
+        values = interface.with_maps(graph.input, inputs)
+        computed = Scope(source, opsets, values=dict(values)).run_graph(graph)
+        results = dict(zip([info.name for info in graph.output], computed, strict=True))
+        outputs = interface.tensor_outputs(results)
+        for key, value in outputs.items():
+            if not isinstance(value, Tensor) or value in source.narrow:
+                raise ValueError(f"the output {key!r} is not a tensor that graphspan can fetch")
+        trusting = Scope(Source(file, functions, None, trusts_ranks=True), opsets)
+        outputs |= _ranked_outputs(graph, trusting, values, results)
     return OnnxModel(
         {key: inputs[key] for key in specs},
         outputs,
@@ -67,6 +68,31 @@ def import_model(
         | {i.name: _dims(i) for i in graph.output if i.type.HasField("tensor_type")},
         interface.output_labels(results),
     )
+
+
+def _ranked_outputs(
+    graph: onnx.GraphProto, trusting: Scope, inputs: dict[str, Any], outputs: dict[str, Any]
+) -> dict[str, Tensor]:
+    """The outputs whose rank is known only from declarations, which each step then checks.
+
+    An output's own declaration counts only if those inside the model lead to the same rank.
+    """
+    ranks = {info.name: len(info.type.tensor_type.shape.dim) for info in graph.output}
+    unranked = [key for key, y in outputs.items() if isinstance(y, Tensor) and y.spec.shape is None]
+    ranks = {key: ranks[key] for key in unranked if ranks[key]}
+    if not ranks:
+        return {}
+    try:
+        with Graph().as_default():
+            trusting.values = {key: map_tensors(stand_in, x) for key, x in inputs.items()}
+            results = trusting.run_graph(graph)
+    except NodeError:  # The declarations contradict the nodes.
+        return {}
+    return {
+        info.name: ensure_shape(outputs[info.name], y.shape, node_name(f"{info.name}/as_declared"))
+        for info, y in zip(graph.output, results, strict=True)
+        if info.name in ranks and y.spec.rank == ranks[info.name]
+    }
 
 
 def _tensor_type(info: onnx.ValueInfoProto) -> onnx.TypeProto.Tensor:

@@ -11,8 +11,10 @@ from onnx import AttributeProto, FunctionProto, NodeProto, defs
 from graphspan._wording import counted
 from graphspan.graph.tensor import Tensor
 from graphspan.onnx import converters, ml  # noqa: F401  (They fill the table.)
+from graphspan.onnx.converters.sequences import Listed, Packed
 from graphspan.onnx.converting import CONVERTERS
 from graphspan.onnx.reading.element_types import has_dtype, type_name
+from graphspan.onnx.values import rank
 from graphspan.onnx.vendor_ops import vendor_schema
 
 Opsets = Mapping[str, int]
@@ -79,16 +81,27 @@ def standard_body(
     if dependent:
         types = [_type_of(value).SerializeToString() for value in inputs]
         arguments = version, node.SerializeToString(), types
-        body = api.get_context_dependent_function_with_opset_version(*arguments)
+        try:
+            body = api.get_context_dependent_function_with_opset_version(*arguments)
+        except onnx.shape_inference.InferenceError as error:
+            raise ValueError(str(error)) from None
     else:
         body = api.get_function_with_opset_version(version)
     if not body:
+        for value in inputs:
+            if isinstance(value, Tensor):
+                rank(value)  # The body may depend on it.
         raise ValueError("ONNX does not define the op for these attributes and input types")
     function: FunctionProto = FunctionProto.FromString(body)
     return function
 
 
 def _type_of(value: Any) -> onnx.TypeProto:
+    if isinstance(value, Listed | Packed):
+        dtype = value.dtype if isinstance(value, Listed) else value.data.dtype
+        element_type = onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy)
+        element = onnx.helper.make_tensor_type_proto(element_type, None)
+        return onnx.helper.make_sequence_type_proto(element)
     if not isinstance(value, Tensor):
         return onnx.TypeProto()
     element_type = onnx.helper.np_dtype_to_tensor_dtype(value.dtype.numpy)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -14,6 +15,7 @@ from graphspan.graph.defaults import get_default_graph, init_scope, name_scope
 from graphspan.graph.tensor import Operation, Tensor, assume_spec
 from graphspan.onnx import schemas, weights
 from graphspan.onnx.converting import CONVERTERS, Call
+from graphspan.onnx.open_shapes import CONVERSION_ERRORS, for_any_shape
 from graphspan.onnx.ordering import in_order
 from graphspan.onnx.reading.element_types import is_narrow, type_name
 from graphspan.onnx.training import Trainer
@@ -37,6 +39,8 @@ class Source:
     file: Path | None
     functions: schemas.Functions
     trainer: Trainer | None
+    # Whether declared ranks count. They may be stale, so only in a graph that never runs.
+    trusts_ranks: bool = False
     # The widened weights, with the names of their types.
     narrow: dict[Tensor, str] = dataclasses.field(default_factory=dict)
 
@@ -86,7 +90,7 @@ class Scope:
                 with _blame(f"the weight {name!r}"):
                     dense = weights.sparse_array(sparse, self.source.file)
                 self.values[name] = constant(dense, name=node_name(name))
-        self._run_nodes(graph.node, [*graph.value_info, *graph.output])
+        self._run_nodes(graph.node, [*graph.value_info, *(graph.output if self.parent else ())])
         with _blame(f"the graph {graph.name!r}"):
             return [self.lookup(info.name) for info in graph.output]
 
@@ -101,11 +105,10 @@ class Scope:
         trainer, name = self.source.trainer, node_name(tensor.name)
         if trainer is None or not trainer.is_weight(tensor):
             return self.stored(tensor, name)
-        return trainer.variable(tensor.name, lambda: self.stored(tensor, "initial_value"), name)
+        return trainer.variable(tensor, lambda: self.stored(tensor, "initial_value"), name)
 
     def _run_nodes(self, nodes: Sequence[NodeProto], infos: Iterable[onnx.ValueInfoProto]) -> None:
-        # Declared lengths are often stale, after a batch dimension was opened up. Ranks are not.
-        types = {info.name: info.type.tensor_type for info in infos}
+        types = {info.name: info.type.tensor_type for info in infos if self.source.trusts_ranks}
         for node in in_order(nodes):
             with _blame(f"{schemas.qualified_type(node)} node {schemas.label(node)!r}"):
                 results = self._run_node(node)
@@ -125,8 +128,7 @@ class Scope:
         graph = get_default_graph()
         start = graph.version
         with name_scope(node_name(node.name or node.op_type)) as scope:
-            result = self._convert(node, inputs)
-            results = list(result) if isinstance(result, list) else [result]
+            results = for_any_shape(functools.partial(self._convert, node), inputs)
             if any(node.output[len(results) :]):
                 raise ValueError(f"it names {len(node.output)} outputs, but has {len(results)}")
             if results and isinstance(results[0], Tensor):
@@ -149,7 +151,7 @@ class Scope:
                 resolved.attribute[-1].name = attribute.name
         return resolved
 
-    def _convert(self, node: NodeProto, inputs: list[Any]) -> Any:
+    def _convert(self, node: NodeProto, inputs: list[Any]) -> list[Any]:
         function = schemas.function_of(node, self.source.functions)
         if function is not None:
             return self._call_own(function, node, inputs)
@@ -166,7 +168,7 @@ class Scope:
             plain = {name: _plain(attribute) for name, attribute in attributes.items()}
             call = Call(op_type, schema.since_version, plain, len(node.output), self)
             if (result := CONVERTERS[op_type](call, *inputs)) is not NotImplemented:
-                return result
+                return list(result) if isinstance(result, list) else [result]
         body = schemas.standard_body(node, schema, self.opsets, inputs)
         return self._call(body, attributes, inputs, len(node.output))
 
@@ -208,7 +210,7 @@ def _blame(what: str) -> Iterator[None]:
         yield
     except NodeError as error:
         raise NodeError(f"{error}\n  inside {what}") from error.__cause__
-    except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
+    except CONVERSION_ERRORS as error:
         raise NodeError(f"cannot import {what}: {error}") from error
 
 

@@ -1,12 +1,19 @@
-"""Which of a model's weights become variables."""
+"""Which of a model's weights become variables, and which variables imports share."""
 
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 
 import onnx
 
+from graphspan.graph.defaults import get_default_graph
 from graphspan.graph.tensor import Tensor
+from graphspan.graph.types.spec import Spec
+from graphspan.onnx.reading.element_types import dtype_of
 from graphspan.onnx.schemas import Functions, all_nodes, function_of
+from graphspan.ops.base.core import convert_to_tensor
+from graphspan.ops.variables.shared_variables import share_or_make
 from graphspan.ops.variables.variable import Variable
+from graphspan.ops.variables.variable_scope import get_variable_scope
 
 _FLOATS = (onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
 
@@ -33,10 +40,39 @@ _COPIES = {"Cast", "CastLike", "Identity"}
 _Positions = Mapping[str, tuple[int, ...]]
 
 
-class Trainer:
-    """Makes the variables of one model."""
+class _Imports(dict[str, list[tuple[str | None, Path | None, str]]]):
+    """By variable scope, the `name`, the file and the `_prefix` of each import in one graph."""
 
-    def __init__(self, graph: onnx.GraphProto, functions: Functions) -> None:
+
+def _prefix(file: Path | None, name: str | None) -> str:
+    """What comes before an import's weights in the names by which they are shared.
+
+    Exporters give the weights of different models the same names. So an import shares with the
+    earlier one of its variable scope that had its file and its `name`, or else its file. Failing
+    that, it shares only if the scope demands it.
+    """
+    scope = get_variable_scope()
+    earlier = get_default_graph()._state(_Imports).setdefault(scope.name, [])
+    matches = [prefix for *key, prefix in earlier if key == [name, file]]
+    if scope.reuse:
+        matches += [prefix for _, old, prefix in earlier if old == file]
+    if scope.reuse is True:
+        matches += [prefix for old, _, prefix in earlier if old == name]
+    if not earlier or scope.reuse is True:
+        matches.append("")
+    prefix = matches[0] if matches else f"import_{len(earlier)}/"
+    earlier.append((name, file, prefix))
+    return prefix
+
+
+class Trainer:
+    """Makes the variables of one import, or finds them if the variable scope reuses."""
+
+    def __init__(
+        self, graph: onnx.GraphProto, functions: Functions, file: Path | None, name: str | None
+    ) -> None:
+        self._prefix = _prefix(file, name)
+        self._names: set[str] = set()
         self.variables: dict[str, Variable] = {}
         self._settings = _inputs_at(graph.node, _SETTINGS, functions)
         self._statistics = _inputs_at(graph.node, _STATISTICS, functions)
@@ -46,12 +82,24 @@ class Trainer:
         has_elements = len(tensor.dims) > 0 and 0 not in tensor.dims
         return tensor.data_type in _FLOATS and has_elements and tensor.name not in self._settings
 
-    def variable(self, onnx_name: str, initial_value: Callable[[], Tensor], name: str) -> Tensor:
-        """Make the variable for a weight."""
-        variable = Variable(initial_value, onnx_name not in self._statistics, name=name)
-        # Two subgraphs may each have a weight of one name.
-        self.variables[variable.op.name if onnx_name in self.variables else onnx_name] = variable
-        return variable.value()
+    def variable(
+        self, weight: onnx.TensorProto, initial_value: Callable[[], Tensor], name: str
+    ) -> Tensor:
+        """The value of the variable for a weight."""
+        # Two subgraphs may each have a weight of one name, and two names may have one node name.
+        unique, count = name, 0
+        while unique in self._names:
+            count += 1
+            unique = f"{name}_{count}"
+        self._names.add(unique)
+        variable = share_or_make(
+            self._prefix + unique,
+            Spec(dtype_of(weight.data_type), tuple(weight.dims)),
+            lambda: Variable(initial_value, weight.name not in self._statistics, name=name),
+        )
+        taken = weight.name in self.variables
+        self.variables[variable.name.removesuffix(":0") if taken else weight.name] = variable
+        return convert_to_tensor(variable)
 
 
 def _inputs_at(

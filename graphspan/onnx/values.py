@@ -14,16 +14,31 @@ import numpy as np
 
 from graphspan.graph.tensor import Tensor, assume_spec
 from graphspan.graph.types import dtypes
-from graphspan.ops.array import joining, shapes
+from graphspan.ops.array import shapes
 from graphspan.ops.array.casting import cast, widen
-from graphspan.ops.array.creation import ones_like
 from graphspan.ops.base.core import constant, convert_to_tensor, placeholder
 from graphspan.ops.base.rules import normalize_axis
 from graphspan.ops.math import ranges
 from graphspan.ops.math.elementwise import arithmetic
+from graphspan.ops.math.elementwise.logic import equal
 from graphspan.ops.math.elementwise.selection import where_v2
 
 Dim = Any
+
+_RANKS = range(9)
+
+
+class UnknownShapeError(ValueError):
+    """A converter needs the rank of `tensor`, or its length if it is a vector.
+
+    `open_shapes.py` catches this, and converts the node for each of the `possible` shapes.
+    """
+
+    def __init__(self, tensor: Tensor, counts: Iterable[int] = _RANKS) -> None:
+        unranked = tensor.spec.shape is None
+        super().__init__(f"the {'rank' if unranked else 'length'} of {tensor.name!r} is unknown")
+        self.tensor = tensor
+        self.possible = [(None,) * count if unranked else (count,) for count in counts]
 
 
 def known(x: Tensor) -> Any:
@@ -32,14 +47,21 @@ def known(x: Tensor) -> Any:
     return None if value is None or value.dtype != x.dtype.numpy else value
 
 
-def rank(x: Tensor) -> int:
-    """The number of dimensions. Raises ValueError if it is unknown."""
+def rank(x: Tensor, possible: Iterable[int] = _RANKS) -> int:
+    """The number of dimensions. `possible` are those to provide for if only a step knows it."""
     if x.spec.shape is None:
-        raise ValueError(
-            f"the rank of {x.name!r} is unknown; declare it in the model, "
-            "as onnx.shape_inference does"
-        )
+        raise UnknownShapeError(x, possible)
     return len(x.spec.shape)
+
+
+def rank_of(x: Tensor) -> Dim:
+    """The number of dimensions, for a converter that can leave it to the step."""
+    return as_tensor(shapes.rank(x)) if x.spec.shape is None else len(x.spec.shape)
+
+
+def size_of(x: Tensor) -> Dim:
+    """The number of elements."""
+    return shapes.size(x, out_type=dtypes.int64) if x.spec.size is None else x.spec.size
 
 
 def of_rank(x: Tensor, count: int) -> Tensor:
@@ -89,15 +111,22 @@ def dims(x: Tensor) -> list[Dim]:
     return items(shape(x)) if None in static else list(static)
 
 
-def items(vector: Tensor) -> list[Dim]:
-    """The elements of an integer vector of known length, or of a scalar."""
+def items(vector: Tensor, possible: Iterable[int] = _RANKS) -> list[Dim]:
+    """The elements of an integer vector or scalar. `possible` are lengths, as for `rank`."""
     count, value = vector.spec.size, vector.spec.value
     if count is None:
-        raise ValueError(f"the length of {vector.name!r} is unknown; declare it in the model")
+        if rank(vector, (0, 1)) > 1:
+            raise ValueError(f"{vector.name!r} must be a vector; got {vector.spec}")
+        raise UnknownShapeError(vector, possible)
     found = [None] * count if value is None else value.reshape(-1).tolist()
     if None in found:
         vector = cast(vector if vector.spec.rank == 1 else flat(vector), dtypes.int64)
-    return [vector[index] if item is None else int(item) for index, item in enumerate(found)]
+    return [vector[index] if n is None else int(n) for index, n in enumerate(found)]
+
+
+def item(x: Tensor) -> Dim:
+    """The one element of an integer tensor."""
+    return items(x if x.spec.size == 1 else scalar(x))[0]
 
 
 def is_static(values: Iterable[Any]) -> bool:
@@ -110,7 +139,7 @@ def as_tensor(value: Any, dtype: dtypes.DType = dtypes.int64) -> Tensor:
     if isinstance(value, Tensor):
         return cast(value, dtype)
     if isinstance(value, list | tuple) and not is_static(value):
-        return convert_to_tensor([as_tensor(item, dtype) for item in value])
+        return convert_to_tensor([as_tensor(each, dtype) for each in value])
     return constant(np.asarray(value), dtype)
 
 
@@ -141,16 +170,26 @@ def along(vector: Tensor, axis: int, count: int) -> Tensor:
 
 
 def along_axis_of(vector: Tensor, axis: int, x: Tensor) -> Tensor:
-    """A vector shaped to broadcast along `axis` of `x`, whose rank need not be known."""
+    """A vector shaped to broadcast along `axis` of `x`, whose rank need not be known.
+
+    If `x` ends before that axis, the vector must have one element, and becomes a scalar.
+    """
     if x.spec.shape is not None:
-        return along(vector, axis, rank(x))
-    ones = ones_like(shape(x)[axis:][1:])
-    return shapes.reshape(vector, joining.concat([as_tensor([-1]), ones], 0))
+        return along(vector, axis, rank(x)) if axis < rank(x) else scalar(vector)
+    is_first = equal(ranges.range(shapes.size(shape(x)[axis:])), 0)
+    return shapes.reshape(vector, where_v2(is_first, -1, 1))
 
 
 def moved(x: Tensor, source: int, target: int) -> Tensor:
     """`x` with the axis `source` moved to `target`."""
-    source, target = axis_of(x, source), axis_of(x, target)
+    if x.spec.shape is None and source != target:
+        axes = ranges.range(shapes.rank(x))
+        old, new = axes[source], axes[target]
+        others = axes - cast(axes > new, axes.dtype)
+        others += cast(others >= old, axes.dtype)
+        return shapes.transpose(x, where_v2(equal(axes, new), old, others))
+    if x.spec.shape is not None:
+        source, target = axis_of(x, source), axis_of(x, target)
     if source == target:
         return x
     order = [axis for axis in range(rank(x)) if axis != source]
@@ -184,7 +223,7 @@ def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
     if isinstance(value, Tensor):
         return function(value)
     if isinstance(value, tuple):
-        return tuple(map_tensors(function, item) for item in value)
+        return tuple(map_tensors(function, each) for each in value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         fields = {name: map_tensors(function, field) for name, field in vars(value).items()}
         return dataclasses.replace(value, **fields)

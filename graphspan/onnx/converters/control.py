@@ -1,11 +1,14 @@
 """If, Loop and Scan."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import onnx
+
 from graphspan.graph.graph import Graph
-from graphspan.graph.region import ELSE, THEN
+from graphspan.graph.region import THEN
 from graphspan.graph.tensor import Tensor
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Shape, Spec, common_shape
@@ -28,14 +31,24 @@ def _carriable(values: Sequence[Any]) -> list[Tensor | Packed]:
 
 @converts("If")
 def _if(call: Call, condition: Tensor) -> list[Any]:
-    graphs = {THEN: call["then_branch"], ELSE: call["else_branch"]}
+    yes, no = (
+        functools.partial(call.scope.run_subgraph, call[key], [])
+        for key in ("then_branch", "else_branch")
+    )
     if (value := known(condition)) is not None:
         # The other branch may not even fit these shapes.
-        return call.scope.run_subgraph(graphs[THEN if value.item() else ELSE], [])
-    regions, results = control_flow.branch(scalar(condition)), []
+        return yes() if value.item() else no()
+    return branched(scalar(condition), yes, no)
+
+
+def branched(
+    condition: Tensor, if_true: Callable[[], list[Any]], if_false: Callable[[], list[Any]]
+) -> list[Any]:
+    """`cond` for lists of ONNX's values: tensors and sequences."""
+    regions, results = control_flow.branch(condition), []
     for region in regions:
         with condition.graph._scopes.set(region=region):
-            results.append(_carriable(call.scope.run_subgraph(graphs[region.index], [])))
+            results.append(_carriable(if_true() if region.index == THEN else if_false()))
     if list(map(type, results[0])) != list(map(type, results[1])):
         raise ValueError("both branches must have outputs of the same number and kinds")
 
@@ -102,7 +115,8 @@ def _repeat(
     initial = _carriable(given)
     invariants, stacked = _settle(call, arguments, initial)
     rows: list[Shape] = [None if x.shape is None else (None, *x.shape) for x in stacked]
-    empty = [zeros([0, *(n or 0 for n in x.shape or ())], x.dtype) for x in stacked]
+    declared = call["body"].output[len(initial) :]
+    empty = [_no_rows(x, info) for x, info in zip(stacked, declared, strict=True)]
     shapes = _leaves(initial, invariants, lambda value: [(None,), (None, None)])
 
     def rebuilt(leaves: Sequence[Tensor]) -> list[Any]:
@@ -125,6 +139,15 @@ def _repeat(
         if isinstance(length, int) and stack.spec.shape:
             stack.set_shape([length, *stack.spec.shape[1:]])
     return [*rebuilt(last), *last[len(shapes) :]]
+
+
+def _no_rows(row: Spec, declared: onnx.ValueInfoProto) -> Tensor:
+    """The stack of a loop that never ran. It takes from the declaration what only a row shows."""
+    hint = [max(dim.dim_value, 0) for dim in declared.type.tensor_type.shape.dim]
+    lengths = [None] * len(hint) if row.shape is None else row.shape
+    hint = hint if len(hint) == len(lengths) else [0] * len(lengths)
+    pairs = zip(lengths, hint, strict=True)
+    return zeros([0, *(hinted if n is None else n for n, hinted in pairs)], row.dtype)
 
 
 def _leaves(values: list[Any], for_tensors: list[Any], for_packed: Callable[[Any], Any]) -> Any:

@@ -5,13 +5,15 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from graphspan.graph.tensor import Tensor
 from graphspan.graph.types import dtypes
 from graphspan.onnx.converting import Call, converts
 from graphspan.onnx.reading.element_types import dtype_of
-from graphspan.onnx.values import known, magnitude, scalar
+from graphspan.onnx.values import as_tensor, floating, known, magnitude, scalar
 from graphspan.ops.array import strings
-from graphspan.ops.array.casting import cast
+from graphspan.ops.array.casting import cast, widen
 from graphspan.ops.base.core import emit
 from graphspan.ops.math.elementwise import arithmetic, bits, division, logic, transcendental
 from graphspan.ops.math.elementwise.division import truncatediv, truncatemod
@@ -81,7 +83,7 @@ def _fold(call: Call, *inputs: Tensor) -> Tensor:
 
 @converts("Mean")
 def _mean(call: Call, *inputs: Tensor) -> Tensor:
-    return functools.reduce(arithmetic.add, inputs) / len(inputs)
+    return cast(functools.reduce(arithmetic.add, map(widen, inputs)) / len(inputs), inputs[0].dtype)
 
 
 @converts("Sign")
@@ -123,11 +125,34 @@ def _power(call: Call, x: Tensor, y: Tensor) -> Tensor:
             return arithmetic.square(x)
         if exponent.item() == 3:
             return arithmetic.square(x) * x
-    if x.dtype.is_floating and (y.dtype.is_floating or x.dtype is not dtypes.float16):
+    if x.dtype.is_integer and y.dtype.is_integer:
+        return _integer_power(x, y)
+    if x.dtype.is_floating and (y.dtype is x.dtype or _holds(x.dtype, exponent)):
         return x ** cast(y, x.dtype)
-    exact = x.dtype.is_integer and y.dtype.is_integer
-    wide = dtypes.int64 if exact else dtypes.float64
-    return cast(cast(x, wide) ** cast(y, wide), x.dtype)
+    base = floating(x)
+    if y.dtype.is_floating:
+        wide = max(base.dtype, y.dtype, key=lambda dtype: dtype.size)
+        return cast(cast(base, wide) ** cast(y, wide), x.dtype)
+    rounded = cast(y, base.dtype)
+    # A large odd exponent rounds to an even float, which loses the sign.
+    lost = logic.equal(y % 2, 1) & logic.equal(rounded % 2, 0)
+    power = base**rounded
+    return cast(where_v2(lost & (base < 0), -power, power), x.dtype)
+
+
+def _holds(dtype: dtypes.DType, values: Any) -> bool:
+    """Whether the values are known, and stay the same as floats of this dtype."""
+    with np.errstate(over="ignore"):
+        return values is not None and values.astype(dtype.numpy).tolist() == values.tolist()
+
+
+def _integer_power(x: Tensor, y: Tensor) -> Tensor:
+    """A negative power rounds towards zero, so only those of 1 and -1 are not 0."""
+    base, y = cast(x, dtypes.int64), cast(y, dtypes.int64)
+    if known(y) is not None and (known(y) >= 0).all():
+        return cast(base**y, x.dtype)
+    power = base ** where_v2(y < 0, y % 2, y)
+    return cast(where_v2((y >= 0) | logic.equal(arithmetic.abs(base), 1), power, 0), x.dtype)
 
 
 @converts("IsInf")
@@ -149,16 +174,30 @@ def _cast_like(call: Call, x: Tensor, like: Tensor) -> Tensor:
 
 
 def _converted(x: Tensor, dtype: dtypes.DType) -> Tensor:
-    if x.dtype is dtypes.string and dtype is not x.dtype:
-        wide = dtypes.int64 if dtype.is_integer else dtypes.float64
-        return cast(strings.string_to_number(x, wide), dtype)
-    return strings.as_string(x) if dtype is dtypes.string else cast(x, dtype)
+    if x.dtype is dtype or dtypes.string not in (x.dtype, dtype):
+        return cast(x, dtype)
+    if dtype is dtypes.string:
+        return _as_text(x)
+    if dtype.is_floating:
+        return cast(strings.string_to_number(x, dtypes.float64), dtype)
+    wide = dtypes.uint64 if dtype is dtypes.uint64 else dtypes.int64
+    return cast(emit(strings.StringToTruncated(wide), x), dtype)
+
+
+def _as_text(x: Tensor) -> Tensor:
+    """Numbers as onnxruntime writes them."""
+    if not x.dtype.is_floating:
+        return strings.as_string(cast(x, dtypes.uint8) if x.dtype.is_bool else x)
+    text = strings.as_string(x, precision=8, shortest=True)
+    text = where_v2(logic.is_inf(x), where_v2(x > 0, "INF", "-INF"), text)
+    return where_v2(logic.is_nan(x), "NaN", text)
 
 
 @converts("Clip")
 def _clip(call: Call, x: Tensor, low: Any = None, high: Any = None) -> Tensor:
     if call.version < 11:
-        low, high = (max(x.dtype.min, min(call[key], x.dtype.max)) for key in ("min", "max"))
+        most = float(x.dtype.max)
+        low, high = (max(-most, min(call[key], most)) for key in ("min", "max"))
     else:
         low, high = (None if bound is None else scalar(bound) for bound in (low, high))
     x = x if low is None else arithmetic.maximum(x, low)
@@ -170,9 +209,15 @@ def _elu(x: Tensor, alpha: float) -> Tensor:
     return y if alpha == 1 else where_v2(x > 0, y, y * alpha)
 
 
+def _celu(x: Tensor, alpha: float) -> Tensor:
+    if alpha == 1:
+        return activations.elu(x)
+    return where_v2(x > 0, x, transcendental.expm1(arithmetic.minimum(x, 0) / alpha) * alpha)
+
+
 # Each takes the input, alpha and perhaps beta. The recurrent ops name these too.
 ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
-    "Celu": lambda x, alpha: activations.elu(x / alpha) * alpha,
+    "Celu": _celu,
     "Elu": _elu,
     "HardSigmoid": lambda x, alpha, beta: arithmetic.clip_by_value(x * alpha + beta, 0, 1),
     "LeakyRelu": activations.leaky_relu,
@@ -191,6 +236,21 @@ def _selu(call: Call, x: Tensor) -> Tensor:
     return arithmetic.multiply(_elu(x, call["alpha"]), call["gamma"])
 
 
+@converts("Shrink")
+def _shrink(call: Call, x: Tensor) -> Tensor:
+    wide, limit = floating(x), call["lambd"]
+
+    def plus(amount: float) -> Tensor:
+        if x.dtype.is_floating:
+            return cast(wide + amount, x.dtype)
+        # The sum rounds towards zero. Floats would lose the last digits of a large integer.
+        y = x + cast(as_tensor(math.floor(amount)), x.dtype)
+        return y if amount.is_integer() else y + cast(wide < -amount, x.dtype)
+
+    above = where_v2(wide > limit, plus(-call["bias"]), 0)
+    return where_v2(wide < -limit, plus(call["bias"]), above)
+
+
 @converts("PRelu")
 def _parametric_relu(call: Call, x: Tensor, slope: Tensor) -> Tensor:
     return where_v2(x < 0, x * slope, x)
@@ -203,4 +263,4 @@ def _gelu(call: Call, x: Tensor) -> Tensor:
     else:
         cubic = x + arithmetic.square(x) * x * 0.044715
         gate = transcendental.tanh(cubic * math.sqrt(2 / math.pi))
-    return x * (gate + 1) * 0.5
+    return x * 0.5 * (gate + 1)

@@ -30,7 +30,9 @@ from graphspan.ops.base.core import add_node, emit
 from graphspan.ops.indexing.gathering import gather, gather_nd
 from graphspan.ops.indexing.rows import DistinctRows, put_rows
 from graphspan.ops.math import ranges
+from graphspan.ops.math.elementwise.logic import not_equal
 from graphspan.ops.math.elementwise.selection import where_v2
+from graphspan.ops.math.reductions import reduce_prod
 from graphspan.ops.math.sorting import extremes
 from graphspan.ops.nn.suppression import NonMaxSuppression
 
@@ -79,10 +81,15 @@ def _scatter_elements(call: Call, x: Tensor, indices: Tensor, updates: Tensor) -
 
 @converts("ScatterND")
 def _scatter_nd(call: Call, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    depth, lengths = dim(indices, -1), dims(x)
-    if not isinstance(depth, int):
-        depth = rank(indices) - 1 + rank(x) - rank(updates)
-        indices.set_shape([None] * (rank(indices) - 1) + [depth])
+    depth = dim(indices, -1)
+    if x.spec.shape is None or not isinstance(depth, int):
+        lead, width = shape(x)[:depth], reduce_prod(shape(x)[depth:])
+        count = reduce_prod(lead)
+        places = flat(_take_at(shapes.reshape(counting(count), lead), indices))
+        updates = shapes.reshape(updates, [dim(places, 0), width])
+        result = _put(call, shapes.reshape(x, [count, width]), places, updates)
+        return shapes.reshape(result, shape(x))
+    lengths = dims(x)
     places, row = flat(_take_at(_places(lengths[:depth]), indices)), lengths[depth:]
     rows = shapes.reshape(x, [product(lengths[:depth]), *row])
     result = _put(call, rows, places, shapes.reshape(updates, [dim(places, 0), *row]))
@@ -102,6 +109,7 @@ def _put(call: Call, x: Tensor, places: Tensor, updates: Tensor) -> Tensor:
 
 @converts("TensorScatter")
 def _update_cache(call: Call, cache: Tensor, update: Tensor, starts: Any = None) -> Tensor:
+    cache, update = of_one_rank(cache, update)
     axis = axis_of(cache, call["axis"])
     cache, update = moved(cache, axis, 1), moved(update, axis, 1)
     batch, length, *row = dims(cache)
@@ -123,7 +131,7 @@ def _compress(call: Call, x: Tensor, condition: Tensor) -> Tensor:
 
 @converts("NonZero")
 def _nonzero(call: Call, x: Tensor) -> Tensor:
-    return shapes.transpose(where_v2(x))
+    return shapes.transpose(where_v2(not_equal(x, "") if x.dtype is dtypes.string else x))
 
 
 @converts("OneHot")

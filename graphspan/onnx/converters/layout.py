@@ -9,6 +9,7 @@ from graphspan.onnx.converting import Call, converts
 from graphspan.onnx.values import (
     Dim,
     as_tensor,
+    counting,
     dim,
     dims,
     flat,
@@ -20,18 +21,20 @@ from graphspan.onnx.values import (
     of_rank,
     product,
     rank,
+    rank_of,
     scalar,
     shape,
+    size_of,
 )
 from graphspan.ops.array import joining, rearranging, shapes
 from graphspan.ops.array.broadcast import broadcast_to
-from graphspan.ops.array.creation import fill
+from graphspan.ops.array.creation import fill, ones_like, zeros
 from graphspan.ops.array.keeping_reshape import keeping_reshape
 from graphspan.ops.array.padding import pad_or_crop
 from graphspan.ops.array.slicing import subscript
 from graphspan.ops.base.rules import normalize_axes
 from graphspan.ops.indexing.gathering import gather, scatter_nd
-from graphspan.ops.math.elementwise.logic import equal
+from graphspan.ops.math.elementwise.logic import equal, not_equal
 from graphspan.ops.math.elementwise.selection import where_v2
 from graphspan.ops.math.reductions import reduce_prod
 
@@ -76,37 +79,55 @@ def _transpose(call: Call, x: Tensor) -> Tensor:
     return shapes.transpose(x, list(range(rank(x)))[::-1] if perm is None and x.shape else perm)
 
 
-def spread(values: list[Dim], axes: list[Dim], count: int, default: Dim) -> list[Dim]:
-    """A list for `count` axes, with `values` at `axes` and `default` at the others."""
-    if is_static(axes):
+def spread(values: Any, axes: Any, count: int, default: Dim) -> list[Dim]:
+    """A list for `count` axes, with `values` at `axes` and `default` at the others.
+
+    Both are lists of `Dim`, or vectors.
+    """
+    if isinstance(axes, list) and is_static(axes):
         given = dict(zip(normalize_axes(axes, count), values, strict=True))
         return [given.get(axis, default) for axis in range(count)]
-    at = (as_tensor(axes) % count)[:, None]
-    is_given = scatter_nd(at, as_tensor([1] * len(axes)), [count]) > 0
-    return items(where_v2(is_given, scatter_nd(at, as_tensor(values), [count]), as_tensor(default)))
+    placed = _scattered(as_tensor(values), axes, count)
+    return items(where_v2(_is_among(axes, count), placed, as_tensor(default)))
 
 
-def _other_axes(axes: list[Dim], count: int) -> Tensor:
-    """The axes of `count` that are not among `axes`, as a column."""
-    others = where_v2(equal(as_tensor(spread([1] * len(axes), axes, count, 0)), 0))
-    others.set_shape([count - len(axes), 1])
+def _scattered(rows: Tensor, axes: Any, count: Dim, *row: int) -> Tensor:
+    """One row for each of `count` axes: `rows` at `axes`, and zeros at the others."""
+    at = shapes.reshape(as_tensor(axes) % as_tensor(count), [-1, 1])
+    return scatter_nd(at, rows, as_tensor([count, *row]))
+
+
+def _is_among(axes: Any, count: Dim) -> Tensor:
+    return _scattered(ones_like(flat(as_tensor(axes))), axes, count) > 0
+
+
+def _other_axes(axes: Tensor, count: Dim) -> Tensor:
+    """The axes of `count` that are not among `axes`."""
+    others = where_v2(~_is_among(axes, count))[:, 0]
+    if isinstance(count, int) and axes.spec.size is not None:
+        others.set_shape([count - axes.spec.size])
     return others
 
 
 @converts("Squeeze")
 def _squeeze(call: Call, x: Tensor, given: Tensor | None = None) -> Tensor:
-    axes = call.get("axes") if given is None else items(given)
-    if not axes or is_static(axes):
-        return shapes.squeeze(x, axes)
-    return shapes.reshape(x, gather(shape(x), _other_axes(axes, rank(x))[:, 0]))
+    if given is None or given.spec.size == 0:
+        return shapes.squeeze(x, call.get("axes"))
+    if known(given) is not None:
+        return shapes.squeeze(x, items(given))
+    kept = _other_axes(given, rank_of(x))
+    if given.spec.size is None:  # An empty list stands for all axes of length 1.
+        stays = not_equal(gather(shape(x), kept), 1) | (size_of(given) > 0)
+        kept = gather(kept, where_v2(stays)[:, 0])
+    return shapes.reshape(x, gather(shape(x), kept))
 
 
 @converts("Unsqueeze")
 def _unsqueeze(call: Call, x: Tensor, given: Tensor | None = None) -> Tensor:
+    if given is not None and known(given) is None:
+        count = rank_of(x) + size_of(given)
+        return shapes.reshape(x, _scattered(shape(x) - 1, _other_axes(given, count), count) + 1)
     axes = call["axes"] if given is None else items(given)
-    if not is_static(axes):
-        count = rank(x) + len(axes)
-        return shapes.reshape(x, scatter_nd(_other_axes(axes, count), shape(x) - 1, [count]) + 1)
     if len(axes) > 1 and min(axes) < 0:
         axes = normalize_axes(axes, rank(x) + len(axes))
     for axis in sorted(axes):
@@ -131,23 +152,28 @@ def _split(call: Call, x: Tensor, sizes: Any = None) -> list[Tensor]:
 
 
 @converts("Slice")
-def _slice(call: Call, x: Tensor, *given: Tensor | None) -> Tensor:
+def _slice(call: Call, x: Tensor, *given: Any) -> Tensor:
     if call.version < 10:
         starts, ends, axes, steps = call["starts"], call["ends"], call.get("axes"), None
     else:
-        vectors = [*given, None, None][:4]
         count = next((v.spec.size for v in given if v is not None and v.spec.size), None)
         starts, ends, axes, steps = (
-            v if v is None else items(of_length(v, count)) for v in vectors
+            None if v is None else flat(v) if count is None else items(of_length(v, count))
+            for v in [*given, None, None][:4]
         )
-    axes = list(range(len(starts))) if axes is None else axes
-    steps = steps or [1] * len(starts)
-    if not is_static(axes):
+    if isinstance(starts, Tensor):
+        axes = counting(size_of(starts)) if axes is None else axes
+        steps = ones_like(starts) if steps is None else steps
+    else:
+        axes = list(range(len(starts))) if axes is None else axes
+        steps = steps or [1] * len(starts)
+    if isinstance(axes, Tensor) or not is_static(axes):
+        count = rank(x)
         starts, ends, steps = (
-            spread(values, axes, rank(x), default)
+            spread(values, axes, count, default)
             for values, default in [(starts, 0), (ends, _FAR), (steps, 1)]
         )
-        axes = list(range(rank(x)))
+        axes = list(range(count))
     if x.spec.shape is not None:
         axes = list(normalize_axes(axes, rank(x)))
     starts = [_first_index(x, *cut) for cut in zip(axes, starts, steps, strict=True)]
@@ -218,16 +244,36 @@ def _space_to_depth(call: Call, x: Tensor) -> Tensor:
 def _pad(call: Call, x: Tensor, pads: Any = None, value: Any = None, axes: Any = None) -> Tensor:
     count = x.spec.rank if axes is None else axes.spec.size
     pads = pads if pads is None or count is None else of_length(pads, 2 * count)
-    amounts = call["pads"] if pads is None else items(pads)
-    sides = [amounts[: len(amounts) // 2], amounts[len(amounts) // 2 :]]
-    if axes is not None:
-        sides = [spread(side, items(axes), rank(x), 0) for side in sides]
-    pairs: Any = list(zip(*sides, strict=True))
-    if not is_static(sides[0] + sides[1]):
-        pairs = shapes.reshape(as_tensor([amount for pair in pairs for amount in pair]), [-1, 2])
+    if pads is not None and (pads.spec.size is None or (axes is not None and not x.spec.shape)):
+        pairs: Any = shapes.transpose(shapes.reshape(pads, [2, -1]))
+        pairs = pairs if axes is None else _scattered(pairs, axes, rank_of(x), 2)
+    else:
+        amounts = call["pads"] if pads is None else items(pads)
+        half = len(amounts) // 2
+        sides = [amounts[:half], amounts[half:]]
+        if axes is not None:
+            sides = [spread(side, items(of_length(axes, half)), rank(x), 0) for side in sides]
+        pairs = _paired(*sides)
     if call.version < 11:
         value = as_tensor(call["value"], x.dtype)
     mode = call.choice("mode", "constant", "reflect", "edge", "wrap")
-    return pad_or_crop(
-        x, pairs, mode, 0 if value is None or value.spec.size == 0 else scalar(value)
-    )
+    value = zeros([], x.dtype) if value is None or value.spec.size == 0 else scalar(value)
+    return pad_or_crop(x, pairs, mode, value)
+
+
+def _paired(before: list[Dim], after: list[Dim]) -> Any:
+    pairs = list(zip(before, after, strict=True))
+    if is_static(before + after):
+        return pairs
+    return shapes.reshape(as_tensor([amount for pair in pairs for amount in pair]), [-1, 2])
+
+
+@converts("CenterCropPad")
+def _centre(call: Call, x: Tensor, lengths: Tensor) -> Tensor:
+    x = x if call.get("axes") or lengths.spec.size is None else of_rank(x, lengths.spec.size)
+    axes = call.get("axes") or list(range(rank(x)))
+    pairs = zip(axes, items(of_length(lengths, len(axes))), strict=True)
+    gains = spread([new - dim(x, axis) for axis, new in pairs], axes, rank(x), 0)
+    before = [larger(gain, 0) // 2 - larger(-gain, 0) // 2 for gain in gains]
+    after = [gain - part for gain, part in zip(gains, before, strict=True)]
+    return pad_or_crop(x, _paired(before, after), "constant", zeros([], x.dtype))

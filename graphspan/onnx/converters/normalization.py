@@ -40,7 +40,7 @@ def _instance_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor
 
 
 def _per_channel(vector: Tensor, x: Tensor) -> Tensor:
-    return vector if x.spec.rank == 1 else along_axis_of(vector, 1, x)
+    return along_axis_of(vector, 1, x)
 
 
 @converts("GroupNormalization")
@@ -69,6 +69,14 @@ def _batch_norm(call: Call, x: Tensor, *given: Tensor) -> list[Tensor]:
     factor = scale / sqrt(variance + call["epsilon"])
     y = wide * _per_channel(factor, x) + _per_channel(bias - mean * factor, x)
     return [cast(y, x.dtype), *statistics]
+
+
+@converts("MeanVarianceNormalization")
+def _standardize(call: Call, x: Tensor) -> Tensor:
+    wide, axes = widen(x), call["axes"] or None
+    centred = wide - reduce_mean(wide, axes, True)
+    deviation = sqrt(reduce_mean(arithmetic.square(centred), axes, True))
+    return cast(centred / (deviation + call.get("epsilon", 1e-9)), x.dtype)
 
 
 @converts("LpNormalization")

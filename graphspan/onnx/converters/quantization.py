@@ -1,5 +1,6 @@
 """Ops on tensors that are stored as integers, with a scale and a zero point."""
 
+import functools
 from typing import Any
 
 from graphspan.graph.tensor import Tensor
@@ -8,9 +9,23 @@ from graphspan.onnx.converters.products import with_vectors
 from graphspan.onnx.converters.windows import convolved, with_bias
 from graphspan.onnx.converting import Call, converts
 from graphspan.onnx.reading.element_types import dtype_of
-from graphspan.onnx.values import along_axis_of, counting, dim, dims, is_static, product, scalar
+from graphspan.onnx.values import (
+    along_axis_of,
+    as_tensor,
+    counting,
+    dim,
+    dims,
+    flat,
+    is_static,
+    of_one_rank,
+    product,
+    scalar,
+    shape,
+)
+from graphspan.ops.array import shapes
 from graphspan.ops.array.casting import cast
 from graphspan.ops.array.creation import zeros
+from graphspan.ops.array.joining import concat
 from graphspan.ops.base.core import emit
 from graphspan.ops.indexing.gathering import gather
 from graphspan.ops.linalg.blas import EXACT_FLOAT32
@@ -27,6 +42,8 @@ def _per_axis(parameter: Tensor, x: Tensor, axis: int, block: int = 0) -> Tensor
         return scalar(parameter)
     if block:
         return gather(parameter, counting(dim(x, axis)) // block, axis=axis)
+    if parameter.spec.shape is None:
+        parameter = flat(parameter)
     return along_axis_of(parameter, axis, x) if parameter.spec.rank == 1 else parameter
 
 
@@ -70,27 +87,38 @@ def _quantize_by_range(call: Call, x: Tensor) -> list[Tensor]:
 def _per_row(parameter: Tensor) -> Tensor:
     if parameter.spec.size == 1:
         return scalar(parameter)
+    if parameter.spec.shape is None:
+        one = as_tensor([1])[: cast(equal(shapes.rank(parameter), 1), dtypes.int64)]
+        return shapes.reshape(parameter, concat([shape(parameter), one], 0))
     return parameter[:, None] if parameter.spec.rank == 1 else parameter
 
 
 @converts("MatMulInteger")
 def _matmul(call: Call, a: Tensor, b: Tensor, a_zero: Any = None, b_zero: Any = None) -> Tensor:
+    return with_vectors(functools.partial(_integer_product, a_zero, b_zero), a, b)
+
+
+def _integer_product(a_zero: Any, b_zero: Any, a: Tensor, b: Tensor) -> Tensor:
     a_zero = zeros([], a.dtype) if a_zero is None else _per_row(a_zero)
     b_zero = zeros([], b.dtype) if b_zero is None else b_zero
-    op = QuantizedMatMul(b.op._op.is_constant and b.spec.rank != 1)
-    return with_vectors(lambda left, right: emit(op, left, right, a_zero, b_zero), a, b)
+    return emit(QuantizedMatMul(b.op._op.is_constant), a, b, a_zero, b_zero)
 
 
 @converts("QLinearMatMul")
 def _scaled_matmul(call: Call, *inputs: Tensor) -> Tensor:
     a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = inputs
     a_scale, b_scale, scale = (cast(x, dtypes.float32) for x in (a_scale, b_scale, scale))
-    total = cast(_matmul(call, a, b, a_zero, b_zero), dtypes.float32)
-    return _saturated(total * (_per_row(a_scale) * b_scale / scale), zero, zero.dtype)
+    factor = _per_row(a_scale) * b_scale / scalar(scale)
+
+    def multiply(left: Tensor, right: Tensor) -> Tensor:
+        return cast(_integer_product(a_zero, b_zero, left, right), dtypes.float32) * factor
+
+    return _saturated(with_vectors(multiply, a, b), scalar(zero), zero.dtype)
 
 
 @converts("ConvInteger")
 def _conv(call: Call, x: Tensor, filters: Tensor, x_zero: Any = None, zero: Any = None) -> Tensor:
+    x, filters = of_one_rank(x, filters)
     terms = product(dims(filters)[1:])
     fits = is_static([terms]) and terms * 255 * 255 <= EXACT_FLOAT32
     exact = dtypes.float32 if fits else dtypes.float64

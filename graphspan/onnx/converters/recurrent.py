@@ -95,7 +95,8 @@ def _lstm_cell(call: Call, weights: Tensor, peepholes: Any, *functions: _Activat
 @converts("RNN", "GRU", "LSTM")
 def _recurrent(call: Call, x: Tensor, w: Tensor, r: Tensor, *optional: Any) -> list[Tensor]:
     biases, lengths, first_h, first_c, peepholes = [*optional, *[None] * 5][:5]
-    x = of_rank(x, 3)
+    x, w, r = (of_rank(t, 3) for t in (x, w, r))
+    biases, peepholes = (t if t is None else of_rank(t, 2) for t in (biases, peepholes))
     first_h, first_c = (t if t is None else of_rank(t, 3) for t in (first_h, first_c))
     lengths = None if lengths is None else of_rank(lengths, 1)
     direction = call.choice("direction", "forward", "reverse", "bidirectional")
@@ -138,7 +139,10 @@ def _recurrent(call: Call, x: Tensor, w: Tensor, r: Tensor, *optional: Any) -> l
 def _unroll(
     cell: _Cell, x: Tensor, states: list[Tensor], lengths: Tensor | None, size: Any
 ) -> list[Tensor]:
-    """The output of each step, and the last states. Past its length, a sequence outputs zeros."""
+    """The output of each step, and the last states.
+
+    Past its length, a sequence outputs zeros. An empty one has zeros as its last states too.
+    """
     count = dim(x, 0)
     ends = None if lengths is None else cast(lengths, dtypes.int64)[:, None]
 
@@ -155,4 +159,6 @@ def _unroll(
     loose = [TensorShape([None] * n) for n in [0, 3, *[2] * len(states)]]
     _, outputs, *states = while_loop(lambda time, *_: time < count, step, first, loose)
     each = [dim(x, 1), size]
+    if ends is not None:
+        states = [where_v2(ends > 0, h, 0) for h in states]
     return [shapes.reshape(outputs, [count, *each]), *(shapes.reshape(h, each) for h in states)]

@@ -12,7 +12,7 @@ from graphspan.onnx.values import (
     dim,
     flat,
     floating,
-    items,
+    item,
     known,
     magnitude,
     shape,
@@ -92,4 +92,4 @@ def _distribution(call: Call, x: Tensor) -> Tensor:
 @converts("CumSum", "CumProd")
 def _accumulate(call: Call, x: Tensor, axis: Tensor) -> Tensor:
     scan = cumsum if call.op_type == "CumSum" else cumprod
-    return scan(x, items(axis)[0], bool(call["exclusive"]), bool(call["reverse"]))
+    return scan(x, item(axis), bool(call["exclusive"]), bool(call["reverse"]))

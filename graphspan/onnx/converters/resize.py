@@ -29,6 +29,8 @@ from graphspan.ops.math.elementwise.logic import equal
 from graphspan.ops.math.elementwise.selection import where_v2
 from graphspan.ops.math.reductions import reduce_max, reduce_min, reduce_sum
 
+# Those to provide for if only a step knows the rank.
+_RANKS = range(1, 6)
 _TRANSFORMS = (
     *("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners"),
     *("asymmetric", "tf_crop_and_resize", "tf_half_pixel_for_nn"),
@@ -63,8 +65,10 @@ def _resize(call: Call, x: Tensor, *inputs: Tensor | None) -> Tensor:
         raise ValueError("it needs scales or sizes")
     if given.spec.size and not call.get("axes"):
         x = of_rank(x, given.spec.size)
-    axes = [axis_of(x, axis) for axis in call.get("axes") or range(rank(x))]
-    plans = _by_scales(x, axes, scales) if sizes is None else _by_sizes(call, x, axes, sizes)
+    count = rank(x, _RANKS)
+    axes = [axis_of(x, axis) for axis in call.get("axes") or range(count)]
+    given, roi = of_length(given, len(axes)), roi if roi is None else of_rank(roi, 1)
+    plans = _by_scales(x, axes, given) if sizes is None else _by_sizes(call, x, axes, given)
     crops = _transform(call) == "tf_crop_and_resize"
     if crops and roi is None:
         raise ValueError("tf_crop_and_resize needs a roi")
@@ -117,9 +121,7 @@ def _by_sizes(call: Call, x: Tensor, axes: list[int], sizes: Tensor) -> list[_Ax
     if policy == "stretch":
         return [
             _Axis(axis, old, new, as_tensor(new, real), as_tensor(old, real))
-            for axis, old, new in zip(
-                axes, lengths, items(of_length(sizes, len(axes))), strict=True
-            )
+            for axis, old, new in zip(axes, lengths, items(sizes), strict=True)
         ]
     ratios = cast(sizes, real) / cast(as_tensor(lengths), real)
     scale = (reduce_min if policy == "not_larger" else reduce_max)(ratios)

@@ -17,7 +17,11 @@ from graphspan.onnx.values import (
     counting,
     dims,
     floating,
+    items,
     moved,
+    of_length,
+    of_one_rank,
+    of_rank,
     product,
     rank,
 )
@@ -28,6 +32,9 @@ from graphspan.ops.linalg.matmul import matmul
 from graphspan.ops.math.elementwise import arithmetic
 from graphspan.ops.math.elementwise.selection import where_v2
 from graphspan.ops.math.reductions import reduce_max, reduce_sum
+
+# Those to provide for if only a step knows the rank. Each further axis multiplies the nodes.
+_IMAGE_RANKS = (3, 4, 5)
 
 
 class _Tap(NamedTuple):
@@ -79,19 +86,36 @@ def _sum(terms: Iterator[Tensor]) -> Tensor:
 def _grid_sample(call: Call, x: Tensor, grid: Tensor) -> Tensor:
     mode = call.choice("mode", "linear", "bilinear", "nearest", "cubic", "bicubic")
     padding = call.choice("padding_mode", "zeros", "border", "reflection")
+    x, grid = of_one_rank(x, grid)
+    count = rank(x, _IMAGE_RANKS)
     corners, (batch, _, *lengths), grid = bool(call["align_corners"]), dims(x), widen(grid)
     axes = []
     for axis, length in enumerate(lengths):
         size, unit = as_tensor(length, grid.dtype), grid[..., len(lengths) - 1 - axis] + 1
         at = unit / 2 * (size - 1) if corners else (unit * size - 1) / 2
         axes.append(_taps(at, length, mode.removeprefix("bi"), padding, corners))
-    y = _sum(_terms(floating(x), along(counting(batch), 0, rank(x) - 1), axes))
+    y = _sum(_terms(floating(x), along(counting(batch), 0, count - 1), axes))
     return cast(moved(y, -1, 1), x.dtype)
+
+
+@converts("AffineGrid")
+def _affine_grid(call: Call, theta: Tensor, size: Tensor) -> Tensor:
+    theta, corners = of_rank(theta, 3), bool(call["align_corners"])
+    rows = theta.shape.as_list()[1]
+    _, _, *lengths = items(of_length(size, rows and rows + 2), (4, 5))
+    matrix = widen(theta)[(slice(None), *[None] * len(lengths))]
+    grid = matrix[..., -1]
+    for axis, length in enumerate(lengths):
+        steps, count = cast(counting(length), grid.dtype), as_tensor(length, grid.dtype)
+        at = 2 * steps / arithmetic.maximum(count - 1, 1) if corners else (2 * steps + 1) / count
+        grid += along(at - 1, axis, len(lengths) + 1) * matrix[..., len(lengths) - 1 - axis]
+    return cast(grid, theta.dtype)
 
 
 @converts("RoiAlign")
 def _roi_align(call: Call, x: Tensor, regions: Tensor, images: Tensor) -> Tensor:
     """Samples are laid out as [region, row, sample in it, column, sample in it]."""
+    x, regions = of_rank(x, 4), of_rank(regions, 2)
     transform = call.get("coordinate_transformation_mode", "output_half_pixel")
     regions = widen(regions) * call["spatial_scale"] - 0.5 * (transform == "half_pixel")
     dtype, axes, counts, masks = regions.dtype, [], [], []
@@ -132,18 +156,20 @@ def _roi_align(call: Call, x: Tensor, regions: Tensor, images: Tensor) -> Tensor
 def _deformable_conv(
     call: Call, x: Tensor, filters: Tensor, offsets: Tensor, bias: Any = None, mask: Any = None
 ) -> Tensor:
+    x, filters, offsets = of_one_rank(x, filters, offsets)
+    spatial = rank(x, _IMAGE_RANKS) - 2
     (batch, channels, *lengths), (count, depth, *window) = dims(x), dims(filters)
     steps, groups, parts = dims(offsets)[2:], call["group"], call["offset_group"]
     # Each group of channels that shares offsets counts as an image of its own.
     images = batch * parts
     x = shapes.reshape(x, [images, channels // parts, *lengths])
-    offsets = shapes.reshape(widen(offsets), [images, *window, len(window), *steps])
-    shifts = moved(offsets, len(window) + 1, 0)
+    offsets = shapes.reshape(widen(offsets), [images, *window, spatial, *steps])
+    shifts = moved(offsets, spatial + 1, 0)
     axes = [
         _taps(cast(places, offsets.dtype) + shifts[axis], lengths[axis], "linear", "zeros")
         for axis, places in enumerate(window_places(call, lengths, window))
     ]
-    patches = _sum(_terms(x, along(counting(images), 0, 2 * len(window) + 1), axes))
+    patches = _sum(_terms(x, along(counting(images), 0, 2 * spatial + 1), axes))
     if mask is not None:
         patches *= shapes.reshape(mask, [images, *window, *steps, 1])
     terms = depth * product(window)

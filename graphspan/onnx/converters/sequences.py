@@ -18,8 +18,9 @@ from graphspan.onnx.values import (
     dim,
     flat,
     is_static,
-    items,
+    item,
     moved,
+    rank,
     shape,
     wrapped,
 )
@@ -86,7 +87,7 @@ def _length(sequence: Listed | Packed) -> Dim:
 
 
 def _position(sequence: Listed | Packed, position: Tensor) -> Dim:
-    return items(wrapped(cast(position, dtypes.int64), lambda: _length(sequence)))[0]
+    return item(wrapped(cast(position, dtypes.int64), lambda: _length(sequence)))
 
 
 @converts("SequenceEmpty")
@@ -146,8 +147,8 @@ def _split(call: Call, x: Tensor, split: Tensor | None = None) -> Listed | Packe
     axis = axis_of(x, call["axis"])
     total, keep = dim(x, axis), split is not None or call["keepdims"]
     sizes = split
-    if sizes is None or sizes.spec.rank == 0:
-        each = 1 if sizes is None else items(sizes)[0]
+    if sizes is None or rank(sizes, (0, 1)) == 0:
+        each = 1 if sizes is None else item(sizes)
         sizes = arithmetic.minimum(total - counting((total + each - 1) // each) * each, each)
     count, lengths = sizes.spec.size, cast(sizes, dtypes.int64)
     if count is not None:

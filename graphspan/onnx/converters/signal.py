@@ -6,7 +6,7 @@ from graphspan.graph.tensor import Tensor
 from graphspan.graph.types import dtypes
 from graphspan.onnx.converting import Call, converts
 from graphspan.onnx.reading.element_types import dtype_of
-from graphspan.onnx.values import Dim, as_tensor, counting, dim, items, rank, scalar
+from graphspan.onnx.values import Dim, as_tensor, counting, dim, item, of_rank, rank, scalar
 from graphspan.ops.array import shapes
 from graphspan.ops.array.casting import cast
 from graphspan.ops.array.padding import pad_or_crop
@@ -43,7 +43,7 @@ def _inverse(x: Tensor, length: Dim, onesided: bool) -> Tensor:
 @converts("DFT")
 def _dft(call: Call, x: Tensor, given_length: Any = None, given_axis: Any = None) -> Tensor:
     count, onesided = rank(x), bool(call["onesided"])
-    axis = (call.get("axis", -2) if given_axis is None else items(given_axis)[0]) % count
+    axis = (call.get("axis", -2) if given_axis is None else item(given_axis)) % count
     axes, target = counting(count), as_tensor(count - 2)
     swap = where_v2(equal(axes, axis), target, where_v2(equal(axes, target), axis, axes))
     order = (
@@ -53,15 +53,16 @@ def _dft(call: Call, x: Tensor, given_length: Any = None, given_axis: Any = None
     )
     x = shapes.transpose(x, order)
     length = 2 * (dim(x, -2) - 1) if onesided and call["inverse"] else dim(x, -2)
-    length = length if given_length is None else items(given_length)[0]
+    length = length if given_length is None else item(given_length)
     return shapes.transpose((_inverse if call["inverse"] else _forward)(x, length, onesided), order)
 
 
 @converts("STFT")
 def _short_time(call: Call, x: Tensor, step: Tensor, window: Any = None, size: Any = None) -> Any:
-    x = x[..., None] if rank(x) == 2 else x
-    hop, total = items(step)[0], dim(x, 1)
-    length = items(size)[0] if size is not None else total if window is None else dim(window, 0)
+    x = x[..., None] if rank(x, (2, 3)) == 2 else of_rank(x, 3)
+    window = window if window is None else of_rank(window, 1)
+    hop, total = item(step), dim(x, 1)
+    length = item(size) if size is not None else total if window is None else dim(window, 0)
     starts = counting((total - length) // hop + 1) * hop
     frames = gather(x, starts[:, None] + counting(length), axis=1)
     frames = frames if window is None else frames * window[:, None]
@@ -70,7 +71,7 @@ def _short_time(call: Call, x: Tensor, step: Tensor, window: Any = None, size: A
 
 @converts("MelWeightMatrix")
 def _mel_weights(call: Call, *inputs: Tensor) -> Tensor:
-    count, length = (items(x)[0] for x in inputs[:2])
+    count, length = (item(x) for x in inputs[:2])
     rate, lowest, highest = (cast(scalar(x), dtypes.float64) for x in inputs[2:])
     low, high = (log(1 + hertz / 700) for hertz in (lowest, highest))
     steps = cast(counting(count + 2), dtypes.float64) / as_tensor(count + 2, dtypes.float64)

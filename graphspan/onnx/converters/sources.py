@@ -9,7 +9,7 @@ from graphspan.graph.types import dtypes
 from graphspan.onnx import weights
 from graphspan.onnx.converting import Call, converts
 from graphspan.onnx.reading.element_types import dtype_of
-from graphspan.onnx.values import as_tensor, counting, dims, known, scalar, shape
+from graphspan.onnx.values import as_tensor, counting, dims, known, of_rank, scalar, shape
 from graphspan.ops.array import shapes
 from graphspan.ops.array.casting import cast, widen
 from graphspan.ops.array.creation import fill, ones_like
@@ -76,7 +76,7 @@ def diagonals(rows: Any, columns: Any) -> Tensor:
 
 @converts("EyeLike")
 def _eye_like(call: Call, x: Tensor) -> Tensor:
-    return cast(equal(diagonals(*dims(x)), call["k"]), _dtype(call, x))
+    return cast(equal(diagonals(*dims(of_rank(x, 2))), call["k"]), _dtype(call, x))
 
 
 def _dtype(call: Call, like: Any) -> dtypes.DType:

@@ -17,6 +17,8 @@ from graphspan.onnx.values import (
     is_static,
     items,
     larger,
+    of_length,
+    of_one_rank,
     of_rank,
     product,
     rank,
@@ -57,6 +59,7 @@ def _geometry(call: Call, count: int) -> tuple[list[int], list[int], Any]:
 
 def convolved(call: Call, x: Tensor, filters: Tensor) -> Tensor:
     """The convolution that the node's attributes describe."""
+    x, filters = of_one_rank(x, filters)
     return convolve(x, filters, *_geometry(call, rank(filters) - 2), groups=call["group"])
 
 
@@ -72,8 +75,8 @@ def _conv(call: Call, x: Tensor, filters: Tensor, bias: Tensor | None = None) ->
 
 @converts("ConvTranspose")
 def _conv_transpose(call: Call, x: Tensor, filters: Tensor, bias: Tensor | None = None) -> Tensor:
+    x, filters = of_one_rank(x, filters)
     _, depth, *window = dims(filters)
-    x = of_rank(x, rank(filters))
     lengths, count, groups = dims(x)[2:], len(window), call["group"]
     strides, dilations = _steps_of(call, count)
     automatic = call.choice("auto_pad", *_PADDINGS)
@@ -126,6 +129,7 @@ def _average_pool(call: Call, x: Tensor) -> Tensor:
 @converts("LpPool")
 def _norm_pool(call: Call, x: Tensor) -> Tensor:
     window, strides, dilations, padding, ceil_mode = _pooling(call)
+    padding = [(0, 0)] * len(window) if padding == "VALID" else padding
     if ceil_mode and not isinstance(padding, str):
         # A window that hangs over the padding would be averaged over fewer elements.
         count = dims(pool_max(x, window, strides, dilations, padding, True))[2:]
@@ -155,7 +159,7 @@ def _unpool(call: Call, x: Tensor, indices: Tensor, wanted: Tensor | None = None
     strides, pads = _steps_of(call, len(window))[0], _pads_of(call, len(window))
     for at, size in enumerate(window):
         lengths[at + 2] = (lengths[at + 2] - 1) * strides[at] + size - sum(pads[at])
-    lengths = lengths if wanted is None else items(wanted)
+    lengths = lengths if wanted is None else items(of_length(wanted, len(lengths)))
     y = put_rows(zeros([product(lengths)], x.dtype), flat(indices), flat(x))
     return shapes.reshape(y, lengths)
 
@@ -177,7 +181,8 @@ def window_places(call: Call, lengths: list[Dim], window: list[Dim]) -> list[Ten
 
 @converts("Col2Im")
 def _columns_to_image(call: Call, x: Tensor, image: Tensor, block: Tensor) -> Tensor:
-    lengths, window = items(image), items(block)
+    lengths = items(of_length(image, block.spec.size))
+    window = items(of_length(block, len(lengths)))
     index, inside = as_tensor(0), as_tensor(True, dtypes.bool)
     for length, places in zip(lengths, window_places(call, lengths, window), strict=True):
         index, inside = index * length + places, inside & (places >= 0) & (places < length)

@@ -1,5 +1,6 @@
 """Ops on strings, which are object arrays of `bytes` and so stay on the CPU."""
 
+import math
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -127,6 +128,17 @@ class StringToNumber(StringOp):
         if _INTEGER.fullmatch(text) and dtype.min <= int(text) <= dtype.max:
             return int(text)
         raise ValueError(f"cannot read {text[:80]!r} as {dtype.name}")
+
+
+@register_op("gs.StringToTruncated")
+class StringToTruncated(StringToNumber):
+    """Also reads a number with a fraction or an exponent as an integer, rounded towards zero."""
+
+    def _parse(self, text: bytes) -> float:
+        is_real = _FLOAT.fullmatch(text) and not _INTEGER.fullmatch(text)
+        if is_real and math.isfinite(number := float(text)):
+            text = b"%d" % number
+        return super()._parse(text)
 
 
 def string_to_number(

@@ -29,6 +29,10 @@ class _SharedVariables(dict[str, Variable | PartitionedVariable]):
     """What `get_variable` has made in one graph, by full name."""
 
 
+class _OfferedVariables(dict[str, Variable]):
+    """What `share_or_make` has made. A scope that reuses finds these, and others ignore them."""
+
+
 def get_variable(
     name: str,
     shape: Any = None,
@@ -121,14 +125,8 @@ def _get(
 ) -> Variable | PartitionedVariable:
     graph = get_default_graph()
     shared = graph._state(_SharedVariables)
-    if name in shared:
-        _check_sharing(name, shared[name], shape, dtype, reuse)
-        return shared[name]
-    if reuse and reuse is not AUTO_REUSE:
-        raise ValueError(
-            f"variable {name!r} does not exist, or was not made by get_variable; "
-            "use reuse=AUTO_REUSE to make it where it is missing"
-        )
+    if (existing := _existing(name, shape, dtype, reuse)) is not None:
+        return existing
     if partitioner is not None:
         if initializer is not None and not callable(initializer):
             if not is_tensor(initializer):
@@ -142,6 +140,35 @@ def _get(
             return shared[name]
     initial_value = _initial_value(name, shape, dtype, initializer)
     return _make(name, shape, initial_value, dtype, regularizer, **options)
+
+
+def share_or_make(name: str, spec: Spec, make: Callable[[], Variable]) -> Any:
+    """`get_variable` for a caller that makes its own. Without reuse, `name` may be in use."""
+    scope = get_variable_scope()
+    name = scope._full_name(name)
+    variable = _existing(name, spec.shape, spec.dtype, scope.reuse) if scope.reuse else None
+    if variable is None:
+        variable = make()
+        get_default_graph()._state(_OfferedVariables).setdefault(name, variable)
+    return variable
+
+
+def _existing(
+    name: str, shape: Any, dtype: Any, reuse: bool | Reuse | None
+) -> Variable | PartitionedVariable | None:
+    """The variable to share, or None if one is to be made."""
+    graph = get_default_graph()
+    variable = graph._state(_SharedVariables).get(name)
+    if variable is None and reuse:
+        variable = graph._state(_OfferedVariables).get(name)
+    if variable is not None:
+        _check_sharing(name, variable, shape, dtype, reuse)
+    elif reuse and reuse is not AUTO_REUSE:
+        raise ValueError(
+            f"variable {name!r} does not exist, or was not made by get_variable; "
+            "use reuse=AUTO_REUSE to make it where it is missing"
+        )
+    return variable
 
 
 def _partitioned(
