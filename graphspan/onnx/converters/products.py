@@ -7,15 +7,14 @@ from graphspan.onnx.converting import Call, converts
 from graphspan.onnx.values import as_tensor, of_rank, shape
 from graphspan.ops.array import shapes
 from graphspan.ops.array.joining import concat
+from graphspan.ops.base.core import emit
 from graphspan.ops.linalg.einsum import einsum
-from graphspan.ops.linalg.matmul import matmul
+from graphspan.ops.linalg.matmul import RowsMatMul, matmul
 from graphspan.ops.linalg.solvers import det
 
 
 def with_vectors(multiply: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor) -> Tensor:
     """Multiply as `numpy.matmul` does, where a vector is a row on the left or else a column."""
-    if a.spec.shape is None and b.spec.rank == 2:  # The usual layer needs no shape arithmetic.
-        return shapes.squeeze(multiply(shapes.expand_dims(a, 0), b), [0])
     y = multiply(_as_matrices(a, True), _as_matrices(b, False))
     if a.spec.shape is None or b.spec.shape is None:
         # Both slices are empty for a vector.
@@ -35,6 +34,8 @@ def _as_matrices(x: Tensor, is_left: bool) -> Tensor:
 
 @converts("MatMul")
 def _matmul(call: Call, a: Tensor, b: Tensor) -> Tensor:
+    if a.spec.shape is None and b.spec.rank == 2:  # The usual layer needs no shape arithmetic.
+        return emit(RowsMatMul(), a, b)
     return with_vectors(matmul, a, b)
 
 

@@ -24,6 +24,7 @@ from graphspan.ops.array import shapes
 from graphspan.ops.array.broadcast import unbroadcast
 from graphspan.ops.base.accumulation import dot_products
 from graphspan.ops.base.arguments import Gradients, Ints, all_known, ints_argument
+from graphspan.ops.base.composite import Composite
 from graphspan.ops.base.core import convert_alike, emit
 from graphspan.ops.base.rules import (
     NUMBER,
@@ -135,6 +136,23 @@ def batch_shape(x: Tensor) -> Shape:
 @register_op("BatchMatMulV2")
 class BatchMatMul(MatMul):
     """The same op, under TensorFlow's name for inputs that may have batch dimensions."""
+
+
+@register_op("gs.RowsMatMul")
+class RowsMatMul(Composite):
+    """`a` of any rank times the matrix `b`. A vector is one row, and gives a vector."""
+
+    def decompose(self, a: Tensor, b: Tensor) -> Tensor:
+        return shapes.squeeze(matmul(shapes.expand_dims(a, 0), b), [0])
+
+    def work(self, a: Array, b: Array) -> int:
+        return _PLAIN.work(a[None] if a.ndim == 1 else a, b)
+
+    def kernel(self, xp: ArrayModule, a: Array, b: Array) -> Array:
+        return _PLAIN.kernel(xp, a[None], b)[0] if a.ndim == 1 else _PLAIN.kernel(xp, a, b)
+
+
+_PLAIN = MatMul(False, False)
 
 
 def matmul(

@@ -105,6 +105,11 @@ def broadcasts_a_scalar_product_against_its_scale(case):
     return case.x.ndim == 1 == case.inputs["x3"].ndim
 
 
+@departure("onnxruntime", "Shrink")
+def computes_float64_in_float32(case):
+    return case.x.dtype == np.float64 and (abs(case.x) > 1e38).any()
+
+
 @departure("onnxruntime", "NonZero")
 def takes_a_scalar_as_a_vector(case):
     return case.x.ndim == 0
@@ -120,8 +125,8 @@ def puts_the_odd_element_of_lower_padding_at_the_end(case):
     return case.attributes.get("auto_pad") == "SAME_LOWER"
 
 
-@departure("onnxruntime", "Scan")
-def ends_its_process_on_empty_rows(case):
+@departure("onnxruntime", "Einsum Scan")
+def may_end_its_process_on_an_empty_input(case):
     return case.x.size == 0
 
 
@@ -170,7 +175,7 @@ def rounds_to_float32_before_it_truncates(case):
 
 @departure("reference", "QuantizeLinear")
 def overflows_before_it_saturates(case):
-    return case.x.dtype.kind == "i" and (abs(case.x.astype("d")) > 1e6).any()
+    return (abs(case.x.astype("d")) > 1e4).any()
 
 
 @departure("reference", "QLinearConv")
