@@ -185,6 +185,9 @@ from .ops.array.creation import (
     zeros as zeros,
     zeros_like as zeros_like,
 )
+from .ops.distributed.sharded import shard as shard
+from .sharding.mesh import Mesh as Mesh
+from .sharding.mesh import Sharding as Sharding
 from .ops.base.composite import Composite as Composite
 from .ops.base.custom import apply_op as apply_op
 from .ops.math.elementwise.base import Elementwise as Elementwise

@@ -14,6 +14,11 @@ from graphspan.ops.random.sampling import (
     multinomial,
     uniform_candidate_sampler,
 )
+from graphspan.ops.random.stateless import (
+    stateless_normal,
+    stateless_truncated_normal,
+    stateless_uniform,
+)
 
 __all__ = [
     "categorical",
@@ -23,6 +28,9 @@ __all__ = [
     "normal",
     "set_random_seed",
     "shuffle",
+    "stateless_normal",
+    "stateless_truncated_normal",
+    "stateless_uniform",
     "truncated_normal",
     "uniform",
     "uniform_candidate_sampler",

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from graphspan.graph.node import Node
 from graphspan.master.planning.admission import window_for
+from graphspan.master.planning.locks import claims_of
 from graphspan.master.planning.planner import Planner
 from graphspan.master.planning.routes import Route
 from graphspan.master.tasks import RemoteTask
@@ -89,8 +90,9 @@ class RegisteredPlan:
         self.planned_ns = time.time_ns()
         self.session = session
         self.key = key
-        self.feed_count = len(key.signature.feeds)
-        self.result_count = len(key.signature.fetches)
+        self.parts = parts = next((route.parts for route in routes.values()), None)
+        self.feed_count = len(parts.feeds if parts else key.signature.feeds)
+        self.result_count = parts.fetch_count if parts else len(key.signature.fetches)
         self.share = session.settings.share_memory
         self.encoded = encoded
         self.tasks = list(routes)
@@ -113,5 +115,6 @@ class RegisteredPlan:
         self.locations = _variable_devices(routes.values()) if chosen else []
         self.assigned = [] if session.settings.isolate else _assigned_variables(routes.values())
         self.initializers = _initializers_with_constants(routes.values())
+        self.claims = claims_of(routes.values(), session.id if session.settings.isolate else None)
         self.last_step = -1
         self.window = window_for(routes.values())

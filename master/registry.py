@@ -44,8 +44,11 @@ class PlanRegistry:
         self, session: MasterSession, key: PlanKey, feed_shapes: FeedShapes = ()
     ) -> Coroutine[RegisteredPlan]:
         """Return the session's plan for this signature, making and registering it if need be."""
+        if (shaped := key._replace(shapes=feed_shapes)) in session.plans:
+            return session.plans[shaped]
         if key not in session.plans:
             plan = yield self._planning.submit(self._make, session, key, feed_shapes)
+            key = plan.key
             yield from self._register(plan)
             # A request that its client gave up on may have got there in the meantime.
             if key in session.plans:
@@ -67,6 +70,8 @@ class PlanRegistry:
                 route = route._replace(plan=plan)
             routes[self._tasks[name]] = route
         encoded = {task: encode_task_plan(route.plan) for task, route in routes.items()}
+        if any(route.parts for route in routes.values()):
+            key = key._replace(shapes=feed_shapes)
         return RegisteredPlan(session, key, routes, encoded)
 
     def _register(self, plan: RegisteredPlan) -> Coroutine[None]:

@@ -129,10 +129,13 @@ class Requests:
     def _prepare(self, client: Link, request: messages.Prepare) -> Coroutine[messages.Prepared]:
         session = self._session(request.session)
         plan = yield from self._plans.prepare(session, request.key, request.shapes)
-        return messages.Prepared(plan.id, list(plan.missing), plan.one_shots, plan.locations)
+        return messages.Prepared(
+            plan.id, list(plan.missing), plan.one_shots, plan.locations, plan.parts
+        )
 
     def _describe(self, client: Link, request: messages.Describe) -> Coroutine[TaskPlans]:
-        plan = yield from self._plans.prepare(self._session(request.session), request.key)
+        session = self._session(request.session)
+        plan = yield from self._plans.prepare(session, request.key, request.shapes)
         return TaskPlans(list(plan.encoded.values()), {})
 
     def _explain(self, client: Link, request: messages.Explain) -> Coroutine[Preview]:

@@ -6,6 +6,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from graphspan import errors
+from graphspan.master.planning.locks import VariableLocks
 from graphspan.master.plans import RegisteredPlan
 from graphspan.master.tasks import RemoteTask
 from graphspan.protocol.messages import OK, START, Abort, Ok, Start
@@ -47,6 +48,7 @@ class Steps:
         # Told before the client when a step of a plan with `initializers` has succeeded.
         self.on_initialized: Callable[[Step], None] = lambda step: None
         self._loop = loop
+        self._locks = VariableLocks()
 
     def start(
         self, plan: RegisteredPlan, client: Link, timeout_s: float | None, feeds: list[Any]
@@ -71,6 +73,14 @@ class Steps:
             self._send_starts(plan, step_id, feeds)
 
     def _send_starts(self, plan: RegisteredPlan, step_id: int, feeds: list[Any]) -> None:
+        if plan.claims is None or self._locks.enter(step_id, plan.claims, feeds):
+            self._start_tasks(plan, step_id, feeds)
+
+    def _admit_unlocked(self) -> None:
+        for step_id, feeds in self._locks.admit():
+            self._start_tasks(self.open[step_id].plan, step_id, feeds)
+
+    def _start_tasks(self, plan: RegisteredPlan, step_id: int, feeds: list[Any]) -> None:
         message: Start = START, plan.id, step_id
         for task, indices in plan.starts:
             assert task.link is not None
@@ -144,3 +154,5 @@ class Steps:
         if (window := step.plan.window) is not None and window.leave(step.id):
             # Later, because those that wait may be about to be aborted too.
             self._loop.call_soon(self._admit, step.plan)
+        if step.plan.claims is not None and self._locks.leave(step.id):
+            self._loop.call_soon(self._admit_unlocked)

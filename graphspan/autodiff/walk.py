@@ -169,7 +169,7 @@ class Walk:
     ) -> Sequence[Gradient | None]:
         """Build a composite's decomposition here, and differentiate that."""
         inputs = [identity(tensor, "input") for tensor in self._snapshots.view(node).inputs]
-        outputs = build_decomposition(node._op, inputs)
+        outputs = build_decomposition(node._op.decompose, inputs)
         wanted = [x for x, own in zip(inputs, node.inputs, strict=True) if own in self._between]
         between = tensors_between(wanted, outputs, (), self._graph._scopes.region)
         walk = Walk(

@@ -11,6 +11,7 @@ from graphspan.graph.types.spec import Spec
 
 if TYPE_CHECKING:
     from graphspan.graph.tensor import Operation
+    from graphspan.sharding.rules import Rule
 
 # A NumPy or CuPy array, or a NumPy scalar for rank 0. Strings are always object arrays of bytes.
 Array = Any
@@ -156,6 +157,8 @@ class Op:
     is_identity: ClassVar[bool] = False
     # The node has no inputs, and each device that uses its value keeps that from step to step.
     is_constant: ClassVar[bool] = False
+    # It is elementwise and linear in all its inputs together, so it can run on terms of a sum.
+    is_linear: ClassVar[bool] = False
     # The order of the inputs does not matter.
     is_commutative: ClassVar[bool] = False
     # Unless the kernel fails, its outputs are as `infer` says, so the optimiser may rely on that.
@@ -256,6 +259,16 @@ class Op:
         An output that nothing differentiable used gets zeros, or None if it is not floating-point.
         """
         raise LookupError(f"no gradient is defined for {self.type} {node.name!r}")
+
+    def sharding_rule(self, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> "Rule | str | None":
+        """Say how devices can each run the op on their parts of the inputs, whose ranks are known.
+
+        A rule labels the axes, as in `"... i j, j k -> ... i k; sum"`. A label that the output
+        lacks is split only if `sum`, `max` or `min` says how to join the devices' results. `_`, and
+        each label in an option like `"j whole"`, is never split. With no rule, an elementwise op
+        is split along any axis, a composite is decomposed, and any other op gets whole inputs.
+        """
+        return None
 
     def simplify(self, *inputs: Any, **unused: Any) -> Rewrite:
         """Given an `Operand` for each input, return a cheaper way to the one output, or None.

@@ -15,7 +15,9 @@ from graphspan.ops.array import masking, slicing
 from graphspan.ops.array.shapes import squeeze
 from graphspan.ops.base.arguments import holds_tensor
 from graphspan.ops.base.core import convert_alike, emit, is_tensor
+from graphspan.ops.indexing.gathering import gather
 from graphspan.ops.linalg import matmul
+from graphspan.ops.math import ranges
 from graphspan.ops.math.elementwise import arithmetic, bits, division, logic
 
 
@@ -80,4 +82,6 @@ hooks.operators.update(
     abs=arithmetic.abs,
     invert=_on_bools_or_bits(logic.logical_not, bits.Invert()),
     getitem=_getitem,
+    gather=gather,
+    range=ranges.range,
 )

@@ -6,6 +6,7 @@ from typing import Any, Final, Literal, NamedTuple, NewType
 from graphspan import errors
 from graphspan.protocol import placement
 from graphspan.protocol.locations import VariableLocation
+from graphspan.protocol.parts import StepParts
 from graphspan.protocol.requests import ErrorRecord, Request
 from graphspan.protocol.settings import PlanKey, SessionSettings, Signature
 from graphspan.protocol.trace import MasterTimes
@@ -65,6 +66,7 @@ class Prepared(NamedTuple):
     missing: Sequence[bytes]  # The digests of the constants to upload.
     one_shots: Sequence[tuple[int, str]]  # (node id, task)
     locations: Sequence[tuple[int, str]]  # (node id of a variable, device)
+    parts: StepParts | None  # For a sharded plan.
 
 
 class Prepare(Request[Prepared], kind=4):
@@ -81,6 +83,7 @@ class TaskPlans(NamedTuple):
 class Describe(Request[TaskPlans], kind=6):
     session: int
     key: PlanKey
+    shapes: placement.FeedShapes
 
 
 class Clocks(Request[TaskPlans | None], kind=11):

@@ -1,7 +1,7 @@
 """What travels for automatic placement and for predictions."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 Dims = tuple[int, ...]
 # The shape of each of a step's feeds, in the order of its signature; None where it is not known.
@@ -60,6 +60,30 @@ class PlannedTransfer(NamedTuple):
     wire_bytes: int | None
 
 
+class PlannedCollective(NamedTuple):
+    """An exchange among the devices of a mesh. `wire_bytes` is None if a shape is not known."""
+
+    kind: str
+    # The node whose tensor is exchanged; several, with commas, if they are combined.
+    name: str
+    # The id of the node that needs it so.
+    cause: int
+    wire_bytes: int | None
+
+
+class PlannedLayout(NamedTuple):
+    """How the first output of a node lies on a mesh."""
+
+    node: int
+    sharding: tuple[Any, ...]  # Encoded.
+    dtype: str
+    shape: tuple[int | None, ...] | None
+    # Each axis that is split, with its ranges if they are known.
+    ranges: tuple[tuple[int, tuple[tuple[int, int], ...] | None], ...]
+    # The mesh axes along which the parts have yet to be summed.
+    partial: tuple[str, ...]
+
+
 class DeviceLoad(NamedTuple):
     """What one step asks of one device.
 
@@ -91,3 +115,5 @@ class Preview(NamedTuple):
     nodes: Sequence[tuple[int, str, str]]  # (id, device, reason) of each needed node
     transfers: Sequence[PlannedTransfer]
     prediction: Prediction
+    layouts: Sequence[PlannedLayout] = ()
+    collectives: Sequence[PlannedCollective] = ()

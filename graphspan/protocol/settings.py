@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from graphspan.graph.device_spec import DeviceSpec
 from graphspan.graph.node import Ref
-from graphspan.protocol.placement import Goal, Profile
+from graphspan.protocol.placement import FeedShapes, Goal, Profile
 
 
 class Optimizations(NamedTuple):
@@ -53,6 +53,8 @@ class PlanKey(NamedTuple):
     signature: Signature
     traced: bool
     costs: Profile
+    # A sharded plan serves only for feeds of these shapes.
+    shapes: FeedShapes | None = None
 
 
 def task_name(job: str, index: int) -> str:

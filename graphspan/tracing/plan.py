@@ -1,9 +1,10 @@
 """Where a step's nodes would run and why, and what that would cost."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from graphspan.protocol.placement import PlannedTransfer, Prediction
+from graphspan.sharding.mesh import Sharding
 
 
 class NodePlacement(NamedTuple):
@@ -21,6 +22,39 @@ class NodePlacement(NamedTuple):
         return f"{self.name}: ({self.op}): {self.device}  [asked for {asked}; {self.reason}]"
 
 
+class TensorLayout(NamedTuple):
+    """How the first output of the node `name` lies on a mesh.
+
+    ranges: for each axis that is split, the start and stop at each place along its mesh axis; None
+        if only the step's data decides the length.
+    partial: the mesh axes along which the devices hold terms that have yet to be summed.
+    """
+
+    name: str
+    sharding: Sharding
+    dtype: str
+    shape: tuple[int | None, ...] | None
+    ranges: Mapping[int, tuple[tuple[int, int], ...] | None]
+    partial: tuple[str, ...]
+
+
+class Collective(NamedTuple):
+    """An exchange among the devices of a mesh.
+
+    kind: "all-reduce", "all-gather", "reduce-scatter", "all-to-all" or "halo exchange".
+    name: the node whose tensor is exchanged; several, with commas, if they travel together.
+    wire_bytes: what all devices send, or None if a shape is not known.
+    cause: the node that needs the exchange.
+    origin: the file and line that made that node.
+    """
+
+    kind: str
+    name: str
+    wire_bytes: int | None
+    cause: str
+    origin: str
+
+
 _NO_PREDICTION = Prediction()
 
 
@@ -28,6 +62,8 @@ class Plan:
     """What `Session.explain` returns. Print it for the prediction, the cuts and each node.
 
     transfers: the cuts.
+    layouts: how each tensor that is on a mesh lies there.
+    collectives: the exchanges among a mesh's devices, whose messages are among the transfers.
     predicted_step_s: the time of one step on its own.
     predicted_interval_s: the time between results when steps are pipelined: the slowest stage.
     devices: the time and memory of each device that the step uses.
@@ -40,9 +76,13 @@ class Plan:
         nodes: Iterable[NodePlacement],
         transfers: Iterable[PlannedTransfer],
         prediction: Prediction = _NO_PREDICTION,
+        layouts: Iterable[TensorLayout] = (),
+        collectives: Iterable[Collective] = (),
     ) -> None:
         self.nodes = list(nodes)
         self.transfers = list(transfers)
+        self.layouts = list(layouts)
+        self.collectives = list(collectives)
         self.predicted_step_s = prediction.step_s
         self.predicted_interval_s = prediction.interval_s
         self.devices = list(prediction.devices)
@@ -53,6 +93,11 @@ class Plan:
     def placement(self) -> dict[str, str]:
         """The full device name for each node name."""
         return {node.name: node.device for node in self.nodes}
+
+    @property
+    def shardings(self) -> dict[str, Sharding]:
+        """The sharding of each node that is on a mesh, by its name."""
+        return {layout.name: layout.sharding for layout in self.layouts}
 
     @property
     def predicted_peak_bytes(self) -> dict[str, int]:

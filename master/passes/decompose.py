@@ -1,6 +1,7 @@
 """Replacing each composite that has no kernel for its device by the nodes of its decomposition."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from graphspan import errors
 from graphspan.graph.node import Node, Ref
@@ -31,10 +32,10 @@ def decompose(nodes: Sequence[Node], new_ids: Iterator[int]) -> list[Node]:
             done[node.id] = node
             continue
         given = [done[source].outputs[index] for source, index in node.inputs]
-        parts, (first, *others) = _parts(node, given, new_ids)
+        parts, (first, *others) = parts_of(node, node.op.decompose, given, new_ids)
         # A part may be a composite too, whose own results have yet to be made.
         results = [
-            _part_of(node, next(new_ids), "result", Identity(), (ref,), (spec,))
+            part_of(node, next(new_ids), "result", Identity(), (ref,), (spec,))
             for ref, spec in zip(others, node.outputs[1:], strict=True)
         ]
         moved |= {(node.id, index): (result.id, 0) for index, result in enumerate(results, 1)}
@@ -48,10 +49,12 @@ def _on_gpu(node: Node) -> bool:
     return "/device:GPU:" in node.device
 
 
-def _parts(node: Node, inputs: list[Spec], new_ids: Iterator[int]) -> tuple[list[Node], list[Ref]]:
-    """The nodes of the decomposition, with the step's ids, and its results."""
+def parts_of(
+    node: Node, build: Callable[..., Any], inputs: list[Spec], new_ids: Iterator[int]
+) -> tuple[list[Node], list[Ref]]:
+    """The nodes of a decomposition, with the step's ids, and its results."""
     try:
-        operations, results = trace_decomposition(node.op, inputs)
+        operations, results = trace_decomposition(build, inputs)
     except (TypeError, ValueError, NotImplementedError) as error:
         problem = f"cannot decompose {node.label}: {error}"
         raise node_error(errors.InvalidArgumentError, node.user_id, problem) from None
@@ -60,14 +63,15 @@ def _parts(node: Node, inputs: list[Spec], new_ids: Iterator[int]) -> tuple[list
     for operation in operations:
         sources = tuple(refs[x._ref] for x in operation.inputs)
         specs = tuple(Spec(y.dtype, y.spec.shape) for y in operation.outputs)
-        parts.append(_part_of(node, next(new_ids), operation.name, operation._op, sources, specs))
+        parts.append(part_of(node, next(new_ids), operation.name, operation._op, sources, specs))
         refs |= {y._ref: (parts[-1].id, y.value_index) for y in operation.outputs}
     return parts, [refs[result._ref] for result in results]
 
 
-def _part_of(
+def part_of(
     whole: Node, part_id: int, name: str, op: Op, inputs: tuple[Ref, ...], specs: tuple[Spec, ...]
 ) -> Node:
+    """A node that does some of the work of `whole`, in its place."""
     needs_cpu = op.cpu_only and _on_gpu(whole)
     return whole._replace(
         id=part_id,

@@ -21,7 +21,7 @@ def narrow_transfers(
     initial value of a variable is computed from.
     """
     by_id = {node.id: node for node in nodes}
-    exact = {node.id for node in nodes if node.exact} | _initial_values(by_id)
+    exact = {node.id for node in nodes if node.exact} | initial_values(by_id)
     edges = set()
     for device, own in partitions:
         for node in own:
@@ -51,7 +51,8 @@ def narrow_transfers(
     ]
 
 
-def _initial_values(by_id: dict[int, Node]) -> set[int]:
+def initial_values(by_id: dict[int, Node]) -> set[int]:
+    """The nodes that the initial value of a variable is computed from."""
     updates = loop_updates(by_id.values())
 
     def sources(node_id: int) -> list[int]:

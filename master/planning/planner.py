@@ -1,6 +1,7 @@
 """One session's graph, and the stages that turn a signature into a plan for each task."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from graphspan.graph.node import Node
 from graphspan.master.passes.decompose import decompose
@@ -11,6 +12,7 @@ from graphspan.master.passes.partition import partition
 from graphspan.master.passes.prune import new_node_ids, prune
 from graphspan.master.passes.reads import add_reads
 from graphspan.master.passes.schedule import mark_requests, schedule_recvs
+from graphspan.master.passes.sharding.step import Sharded, is_annotation, shard_step
 from graphspan.master.placing.automatic import AutoPlacer, Placed
 from graphspan.master.placing.estimates import Estimator, ShapedSignature, fed_shapes, predict
 from graphspan.master.placing.locations import VariableLocator
@@ -24,10 +26,23 @@ from graphspan.placement.model.work import is_copied
 from graphspan.placement.rules.devices import DeviceSet
 from graphspan.placement.rules.placer import Choice
 from graphspan.protocol.partition import Fetch, Partition
-from graphspan.protocol.placement import FeedShapes, Preview, Profile
-from graphspan.protocol.settings import SessionSettings, Signature
+from graphspan.protocol.parts import StepParts
+from graphspan.protocol.placement import FeedShapes, Preview, Profile, TaskTraits
+from graphspan.protocol.settings import SessionSettings, Signature, task_of
 
 _NOT_MEASURED = Profile()
+
+
+class _Partitioned(NamedTuple):
+    blocks: Blocks
+    partitions: list[Partition]
+    # Its feeds are those that the partitions count.
+    step: ShapedSignature
+    sharded: Sharded | None
+
+    @property
+    def parts(self) -> StepParts | None:
+        return self.sharded and self.sharded.parts
 
 
 class Planner:
@@ -44,6 +59,7 @@ class Planner:
         self.devices = devices
         self._settings = settings
         self._graph: list[Node] = []
+        self._has_meshes = False
         self._ordinary = OrdinaryPlacer(self._graph, devices, settings)
         self._locator = locator = locator or VariableLocator()
         self._estimator = Estimator(self._graph, devices, settings, locator)
@@ -66,6 +82,7 @@ class Planner:
             if node.id >= len(graph):
                 check_node(graph, node, agreed)
                 graph.append(node)
+                self._has_meshes |= is_annotation(node)
         if complete and not self._settings.place_pruned_graph:
             self._ordinary.place(self._graph)
 
@@ -75,19 +92,22 @@ class Planner:
         costs: Profile = _NOT_MEASURED,
         feed_shapes: FeedShapes = (),
     ) -> dict[str, Route]:
-        """Prune, place, optimise, schedule and partition."""
+        """Prune, place, shard, optimise, schedule and partition."""
         check_signature(self._graph, signature)
         new_ids = new_node_ids()
         needed = prune(self._graph, signature, new_ids)
         step = ShapedSignature(signature, fed_shapes(self._graph, signature.feeds, feed_shapes))
         if self._automatic is None:
             placed = Placed(self._ordinary.place(needed), {}, {})
-            blocks, partitions = self._partitions(needed, placed, costs, new_ids)
-            routes = route(partitions, self._estimator.max_steps(blocks, step))
+            cut = self._partitions(needed, step, placed, costs, new_ids)
+            routes = route(
+                cut.partitions, self._estimator.max_steps(cut.blocks, cut.step), cut.parts
+            )
             self._ordinary.keep(needed, placed.choices)
         else:
             placed = self._automatic.place(needed, step)
-            routes = route(self._partitions(needed, placed, costs, new_ids)[1], placed.max_steps)
+            cut = self._partitions(needed, step, placed, costs, new_ids)
+            routes = route(cut.partitions, placed.max_steps, cut.parts)
             self._automatic.keep(needed, step, placed)
         if not self._settings.isolate:
             choices = self._automatic.choices if self._automatic else lambda variable: ()
@@ -99,11 +119,25 @@ class Planner:
         self._locator.leave(self)
 
     def _partitions(
-        self, needed: list[Node], placed: Placed, costs: Profile, new_ids: Iterator[int]
-    ) -> tuple[Blocks, list[Partition]]:
-        settings = self._settings
-        nodes = decompose(add_reads(_with_devices(needed, placed.choices), new_ids), new_ids)
-        nodes = optimize(nodes, settings.optimizations, new_ids)
+        self,
+        needed: list[Node],
+        step: ShapedSignature,
+        placed: Placed,
+        costs: Profile,
+        new_ids: Iterator[int],
+    ) -> _Partitioned:
+        settings, sharded = self._settings, None
+        nodes = add_reads(_with_devices(needed, placed.choices), new_ids)
+        if self._has_meshes and any(map(is_annotation, nodes)):
+            feeds, traits = step.signature.feeds, self._locator.traits()
+            fed = {index: step.fed[ref] for index, ref in enumerate(feeds) if ref in step.fed}
+            hosts = {
+                name: traits.get(task_of(name), TaskTraits()).host for name in self.devices.names
+            }
+            sharded = shard_step(nodes, fed, self.devices, hosts.get, settings.bfloat16, new_ids)
+            nodes, feeds = sharded.nodes, tuple(feeds[index] for index, _ in sharded.parts.feeds)
+            step = step._replace(signature=step.signature._replace(feeds=feeds))
+        nodes = optimize(decompose(nodes, new_ids), settings.optimizations, new_ids)
         if settings.schedule_recvs:
             nodes = schedule_recvs(nodes, costs, new_ids)
         blocks = order(nodes, placed.turns)
@@ -114,7 +148,7 @@ class Planner:
             partitions = add_flow_control(partitions, new_ids)
         if settings.bfloat16:
             partitions = narrow_transfers(partitions, nodes, new_ids)
-        return blocks, partitions
+        return _Partitioned(blocks, partitions, step, sharded)
 
     def preview(self, signature: Signature, feed_shapes: FeedShapes, profile: Profile) -> Preview:
         """Place a step, and predict its transfers and its time.
@@ -133,13 +167,17 @@ class Planner:
             placed = Placed(self._ordinary.place(needed), {}, {})
         else:
             placed = automatic.place(needed, step)
-        blocks, partitions = self._partitions(needed, placed, _NOT_MEASURED, new_ids)
+        blocks, partitions, step, sharded = self._partitions(
+            needed, step, placed, _NOT_MEASURED, new_ids
+        )
         estimate = self._estimator.estimate(as_run(blocks), step, profile)
         resident = {} if automatic is None else automatic.resident(estimate.hardware)
         return Preview(
             node_rows(needed, placed.choices, feeds, automatic is not None),
             list(transfer_rows(partitions, estimate.shapes)),
             predict(estimate, resident),
+            sharded.layouts if sharded else (),
+            sharded.collectives if sharded else (),
         )
 
 

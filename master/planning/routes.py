@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from graphspan.graph.node import Node
 from graphspan.protocol.partition import Feed, Fetch, Partition, Recv, Send, TaskPlan
+from graphspan.protocol.parts import StepParts
 from graphspan.protocol.settings import task_of
 
 
@@ -20,14 +21,21 @@ class Route(NamedTuple):
     peers: tuple[str, ...]
     # How many of the plan's steps fit in memory at once, if that has a limit.
     max_steps: int | None = None
+    # For a sharded plan: the arrays that `feeds` and `fetches` count.
+    parts: StepParts | None = None
 
 
-def route(partitions: Sequence[Partition], max_steps: int | None = None) -> dict[str, Route]:
+def route(
+    partitions: Sequence[Partition], max_steps: int | None = None, parts: StepParts | None = None
+) -> dict[str, Route]:
     """Return the route of each task that has a partition."""
     by_task = collections.defaultdict(list)
     for partition in partitions:
         by_task[task_of(partition.device)].append(partition)
-    return {task: _route(task, own)._replace(max_steps=max_steps) for task, own in by_task.items()}
+    return {
+        task: _route(task, own)._replace(max_steps=max_steps, parts=parts)
+        for task, own in by_task.items()
+    }
 
 
 def _route(task: str, partitions: list[Partition]) -> Route:

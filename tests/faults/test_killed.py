@@ -202,3 +202,24 @@ def test_killed_watchdog_is_replaced_and_nothing_is_lost(breakable):
         wait_until(lambda: worker.children() not in ([], [watchdog]))
         wait_until_whole(breakable.target)
         assert session.run(kept) == 5
+
+
+def test_worker_killed_inside_a_collective(breakable, background, tmp_path):
+    mesh, gate = gs.Mesh({"rows": 3}, [WORKER0, WORKER1, PS]), Gate(tmp_path, WORKER0)
+    rounds = gs.placeholder(gs.int32, [])
+
+    def body(count, x):
+        return count + 1, x / gs.shard(gs.reduce_sum(x, 0), mesh.split())
+
+    start = gs.shard(gs.ones([3, 100_000]) + gate.zero, mesh.split("rows"))
+    result = gs.reduce_sum(gs.while_loop(lambda count, _: count < rounds, body, (0, start))[1])
+    pid = pid_of(breakable, WORKER1)
+    with gs.Session(breakable.target) as session:
+        gate.open()
+        running = background(session.run, result, {rounds: 1 << 30})
+        gate.wait_until_reached()
+        with unavailable(WORKER1, within_s=2):
+            os.kill(pid, signal.SIGKILL)
+            running.result()
+        wait_until_whole(breakable.target, without=pid)
+        assert session.run(result, {rounds: 2}) == pytest.approx(100_000)

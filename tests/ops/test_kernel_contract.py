@@ -34,7 +34,7 @@ def check_node(node, inputs):
     """Run the node's kernel on read-only inputs in each way that it allows; return the outputs."""
     op, identical = node._op, np.testing.assert_array_equal
     if op.is_composite and type(op).kernel is Op.kernel:
-        parts, results = trace_decomposition(op, [x.spec for x in node.inputs])
+        parts, results = trace_decomposition(op.decompose, [x.spec for x in node.inputs])
         stand_ins = [n.outputs[0] for n in results[0].graph.get_operations()[: len(inputs)]]
         values = check_nodes(parts, dict(zip(stand_ins, inputs, strict=True)))
         return [values[y] for y in results]

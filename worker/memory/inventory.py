@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 
 from graphspan.graph.node import Node
 from graphspan.graph.types import dtypes
+from graphspan.ops.state.variable_ops import VariablePart
 from graphspan.protocol.locations import MAX_LOCATIONS, VariableLocation
 from graphspan.protocol.messages import HeldVariable
 from graphspan.worker.memory.variables import VariableStore
@@ -20,6 +21,8 @@ def list_variables(
     rows = []
     for cell in list(store.initialized):
         (container, name), value = cell.key, cell.value
+        if isinstance(op := cell.origin[0].op, VariablePart):
+            name = op.whole
         if value is not None and (names is None or name in names):
             nbytes = sum(map(len, value.flat)) if value.dtype.hasobject else value.nbytes
             dtype = dtypes.as_dtype(value.dtype).name

@@ -245,4 +245,4 @@ class Variable:
     def _error(self, kind: type[errors.OpError], problem: str, fix: str) -> errors.OpError:
         name = self._node.name
         message = f"the variable {name!r} on {self._store.task} {problem}."
-        return node_error(kind, self._node.id, message, f"{fix}.")
+        return node_error(kind, self._node.user_id, message, f"{fix}.")

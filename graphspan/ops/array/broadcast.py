@@ -20,6 +20,8 @@ from graphspan.ops.base.arguments import (
 )
 from graphspan.ops.base.core import convert_to_tensor, emit
 from graphspan.ops.base.rules import check_dimensions
+from graphspan.sharding import rules
+from graphspan.sharding.rules import Axes, Part, Rule, Shard, Specs, numbered
 
 
 @register_op("BroadcastTo")
@@ -49,6 +51,10 @@ class BroadcastTo(Reshaper):
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return leading(node, unbroadcast(dy, node.inputs[0], node.outputs[0].spec.shape))
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        local = rules.with_shape_input(BroadcastTo(None), 1)
+        return Rule([rules.broadcasting(inputs[0])], [rules.broadcasting(outputs[0])], local=local)
 
 
 def _stretched(source: Shape, target: Shape) -> Shape:
@@ -93,6 +99,20 @@ class Unbroadcast(Op):
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return leading(node, broadcast_to(dy, shape_of(node.inputs[0])))
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        given, shape = inputs[0].shape or (), outputs[0].shape or ()
+        extra = len(given) - len(shape)
+        kept = [None if dim == 1 else axis for axis, dim in enumerate(shape, extra)]
+
+        def local(shard: Shard) -> Part:
+            if None in shard.shape():
+                return shard.emit(self, *shard.inputs)
+            return shard.emit(Unbroadcast(shard.shape()), shard.inputs[0])
+
+        labels: list[Axes] = [numbered(inputs[0]), kept]
+        like = 1 if len(inputs) > 1 else None
+        return Rule(labels[: len(inputs)], [kept], "add", 1, local, shaped_like=like)
 
 
 def unbroadcast(dy: Tensor, x: Tensor, *others: Shape) -> Tensor:

@@ -23,6 +23,8 @@ from graphspan.ops.base.arguments import (
 )
 from graphspan.ops.base.core import constant, convert_to_tensor, emit
 from graphspan.ops.base.rules import check_dimensions, check_rank, with_value
+from graphspan.sharding import rules
+from graphspan.sharding.rules import Part, Rule, Shard, Specs, numbered
 
 # Larger tensors of zeros or ones are filled by each step, so that they never travel with the graph.
 _MAX_CONSTANT_SIZE = 1000
@@ -60,6 +62,14 @@ class Fill(Op):
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return leading(node, emit(Unbroadcast(()), dy, name="unbroadcast"))
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        return Rule([], [numbered(outputs[0])], local=rules.with_shape_input(Fill(None), 1))
+
+
+def zeros_part(shard: Shard, dtype: dtypes.DType, shape: Part | None = None) -> Part:
+    """Zeros as a device's result. `shape` holds that of the whole, in case it is unknown."""
+    return shard.emit(Fill(None), shard.constant(0, dtype.numpy), shard.shape_vector(shape))
 
 
 def fill(dims: Any, value: Any, name: str | None = None) -> Tensor:
@@ -122,6 +132,9 @@ class FillLike(Op):
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [None]
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        return rules.along((), inputs, outputs)
 
 
 @register_op("ZerosLike")

@@ -36,6 +36,8 @@ from graphspan.ops.base.rules import (
     unknown_dims,
     with_value,
 )
+from graphspan.sharding import rules
+from graphspan.sharding.rules import Rule, Specs, numbered
 
 
 def _replace(shape: tuple[Any, ...], axis: int, length: int | None) -> tuple[Any, ...]:
@@ -78,6 +80,26 @@ class Concat(Op):
         axis = as_given(node, self.axis)
         lengths = [_length(part, axis) for part in self._parted(node.inputs)[0]]
         return leading(node, *split(dy, lengths, axis))
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        parts, axis = self._parted(inputs)
+        if (at := static_int(self.axis, axis, "axis")) is None:
+            return None
+        labels: list[Any] = numbered(outputs[0])
+        at %= len(labels)
+        lengths = all_known(tuple((part.shape or ())[at] for part in parts))
+        if lengths is None:
+            return rules.along([at], parts, outputs)
+        # A part stays where it is if it is most of the result, which is then still balanced.
+        joined = [
+            [
+                *labels[:at],
+                rules.shifted(at, offset, n, 4 * n >= 3 * sum(lengths)),
+                *labels[at + 1 :],
+            ]
+            for offset, n in zip(itertools.accumulate(lengths, initial=0), lengths, strict=False)
+        ]
+        return Rule(joined, [labels], linear=len(parts))
 
 
 def _joined_shape(parts: list[Shape], axis: int | None) -> Shape:
@@ -151,6 +173,19 @@ class Cut(Op):
 
     def gradient(self, node: Operation, *dys: Tensor) -> Gradients:
         return leading(node, concat(dys, as_given(node, self.axis)))
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        axis = inputs[-1] if self.axis is None else None
+        if (given := static_int(self.axis, axis, "axis")) is None:
+            return None
+        at = given % (inputs[0].rank or 1)
+        lengths = all_known(tuple((piece.shape or ())[at] for piece in outputs))
+
+        def sliced(x: Tensor, *rest: Tensor) -> list[Tensor]:
+            ends = itertools.accumulate(lengths or (), initial=0)
+            return [x[_along(at, slice(*bounds))] for bounds in itertools.pairwise(ends)]
+
+        return rules.along([at], inputs[:1], outputs, sliced if lengths else None)
 
 
 @register_op("Split")
@@ -256,6 +291,16 @@ class Unpack(Op):
 
     def gradient(self, node: Operation, *dys: Tensor) -> Gradients:
         return [stack(dys, self.axis)]
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        at = self.axis % (inputs[0].rank or 1)
+        kept = [rules.reduced(inputs[0], [at], keep_dims=False)] * self.num
+
+        def sliced(x: Tensor) -> list[Tensor]:
+            return [x[_along(at, index)] for index in range(self.num)]
+
+        otherwise = sliced if (inputs[0].shape or ())[at] else None
+        return Rule([numbered(inputs[0])], kept, whole=[at], otherwise=otherwise)
 
 
 def unstack(

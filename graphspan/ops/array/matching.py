@@ -7,6 +7,7 @@ from graphspan.graph.types.spec import Shape, Spec, compatible, format_shape, me
 from graphspan.ops.array.shapes import shape
 from graphspan.ops.base.arguments import Gradients, leading, static_ints
 from graphspan.ops.base.core import emit
+from graphspan.sharding.rules import Part, Rule, Shard, Specs, numbered
 
 
 @register_op("gs.SameShape")
@@ -32,6 +33,18 @@ class SameShape(Op):
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return leading(node, dy)
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        def local(shard: Shard) -> Part:
+            x, *shapes = shard.inputs
+            if inputs[0].size is not None:
+                return x  # The shape rule has compared them.
+            return shard.emit(self, x, *map(shard.part_shape, shapes))
+
+        labels = numbered(inputs[0])
+        # A part of a known length would be cut out of any shape that is long enough.
+        is_clear = inputs[0].size is None or all(shape.has_value for shape in inputs[1:])
+        return Rule([labels], [labels], local=local) if is_clear else None
 
 
 def _merged(what: str, a: Shape, b: Shape) -> Shape:

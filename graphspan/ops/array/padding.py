@@ -1,6 +1,9 @@
 """Padding or cropping a tensor's edges."""
 
+import functools
 import math
+import operator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,9 +12,20 @@ from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Op, op_base, register_op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types.spec import Shape, Spec, format_shape, merge_shapes
+from graphspan.ops.array.joining import concat
+from graphspan.ops.array.slice_parts import ALL
+from graphspan.ops.array.slicing import StridedSliceGrad
 from graphspan.ops.base.accumulation import narrowed, widened
-from graphspan.ops.base.arguments import Gradients, Ints, Pads, holds_tensor, ints_argument, leading
-from graphspan.ops.base.core import convert_to_tensor, emit
+from graphspan.ops.base.arguments import (
+    Gradients,
+    Ints,
+    Pads,
+    all_known,
+    holds_tensor,
+    ints_argument,
+    leading,
+)
+from graphspan.ops.base.core import constant, convert_to_tensor, emit
 from graphspan.ops.base.rules import (
     INDEX,
     STRING,
@@ -20,6 +34,8 @@ from graphspan.ops.base.rules import (
     common_dtype,
     unknown_dims,
 )
+from graphspan.sharding import rules
+from graphspan.sharding.rules import Part, Rule, Shard, Specs, numbered
 
 _MODES = ("CONSTANT", "REFLECT", "SYMMETRIC", "EDGE", "WRAP")
 
@@ -79,6 +95,20 @@ class Padding(Op):
 
     def _given(self, node: Operation) -> list[Tensor]:
         return [node.inputs[-1]] if self.paddings is None else []
+
+    def _known_amounts(self, given: Spec) -> Pads | None:
+        return self._amounts(given.value) if self.paddings is not None or given.has_value else None
+
+    def _runs(self, length: int, before: int, after: int) -> Iterator[tuple[int, slice]]:
+        """A padded axis as slices of the input's, each with where it begins."""
+        sources, start = self._sources(length, before, after), 0
+        while start < len(sources):
+            steps = np.diff(sources[start:], append=sources[-1])
+            step = int(steps[0]) if abs(steps[0]) == 1 else 1
+            count, first = int(np.argmax(steps != step)) + 1, int(sources[start])
+            stop = first + step * count
+            yield start, slice(first, stop if stop >= 0 else None, step)
+            start += count
 
 
 def _check_pairs(shape: Shape) -> None:
@@ -144,6 +174,40 @@ class Pad(Padding):
         dx.set_shape(node.inputs[0].shape)
         return leading(node, dx)
 
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        if (amounts := self._known_amounts(inputs[-1])) is None:
+            return None
+        dims, labels = inputs[0].shape or (), numbered(outputs[0])
+        padded = [axis for axis, pair in enumerate(amounts) if any(pair)]
+        known = all_known(tuple(dims[axis] for axis in padded))
+        lengths = dict(zip(padded, known or (), strict=False))
+
+        def joined(x: Tensor, *rest: Tensor) -> Tensor:
+            for axis, length in lengths.items():
+                runs = [*self._runs(length, *amounts[axis])] or [(0, slice(0))]
+                x = concat([x[(*[slice(None)] * axis, run)] for _, run in runs], axis)
+            return x
+
+        if self.mode != "CONSTANT" or known is None:
+            return rules.along(padded, inputs[:1], outputs, joined if known else None)
+
+        def local(shard: Shard) -> Part:
+            own, [x, value, *_] = list(amounts), shard.inputs
+            for axis in padded:
+                if span := shard.range(axis):
+                    count = span[1] - span[0]
+                    before = min(max(amounts[axis][0] - span[0], 0), count)
+                    own[axis] = before, count - before - ((x.spec.shape or ())[axis] or 0)
+            return (
+                shard.emit(Pad(tuple(own), self.mode, False), x, value) if any(map(any, own)) else x
+            )
+
+        given = [
+            rules.shifted(a, amounts[a][0], lengths[a]) if a in lengths else a
+            for a in range(len(dims))
+        ]
+        return Rule([given], [labels], local=local)
+
 
 @register_op("_PadGrad")
 class PadGrad(Padding):
@@ -173,6 +237,32 @@ class PadGrad(Padding):
     def gradient(self, node: Operation, dz: Tensor) -> Gradients:
         op, zero = Pad(self.paddings, self.mode, self.strict), convert_to_tensor(0, dz.dtype)
         return leading(node, emit(op, dz, zero, *self._given(node)))
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        if (amounts := self._known_amounts(inputs[-1])) is None:
+            return None
+        padded = [axis for axis, pair in enumerate(amounts) if any(pair)]
+
+        def cropped(dy: Tensor, *rest: Tensor) -> Tensor:
+            opposite = tuple((-before, -after) for before, after in amounts)
+            return emit(Pad(opposite, "CONSTANT", False), dy, constant(0, dy.dtype))
+
+        def folded(dy: Tensor, *rest: Tensor) -> Tensor:
+            for axis in padded:
+                shape = list(all_known(dy.spec.shape) or ())
+                shape[axis] -= sum(amounts[axis])
+                terms = []
+                for start, run in self._runs(shape[axis], *amounts[axis]):
+                    part = dy[
+                        (*[slice(None)] * axis, slice(start, start + len(range(shape[axis])[run])))
+                    ]
+                    index = *[ALL] * axis, (run.start, run.stop, run.step)
+                    terms.append(emit(StridedSliceGrad(index), part, constant(shape)))
+                dy = functools.reduce(operator.add, terms)
+            return dy
+
+        otherwise = cropped if self.mode == "CONSTANT" else folded if inputs[0].size else None
+        return rules.along(padded, inputs[:1], outputs, otherwise)
 
 
 def pad(

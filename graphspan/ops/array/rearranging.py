@@ -9,6 +9,8 @@ from graphspan.graph.op import Array, ArrayModule, Op, register_op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types.spec import Shape, Spec, format_shape
 from graphspan.ops.array import shapes
+from graphspan.ops.array.joining import concat
+from graphspan.ops.array.slice_parts import source_axis
 from graphspan.ops.array.slicing import Embed
 from graphspan.ops.base.accumulation import sum_along
 from graphspan.ops.base.arguments import (
@@ -24,6 +26,8 @@ from graphspan.ops.base.arguments import (
 )
 from graphspan.ops.base.core import convert_to_tensor, emit
 from graphspan.ops.base.rules import normalize_axes, normalize_axis, unknown_dims, with_value
+from graphspan.sharding import rules
+from graphspan.sharding.rules import Rule, Specs, numbered
 
 
 @register_op("Tile")
@@ -54,6 +58,11 @@ class Tile(shapes.Reshaper):
         op = TileGrad(self.multiples)
         return leading(node, emit(op, dy, shapes.shape(x), *multiples, name="tile_grad"))
 
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        counts = static_ints(self.multiples, rules.optional(inputs, 1), "multiples") or ()
+        tiled = [axis for axis, count in enumerate(counts) if count != 1]
+        return rules.along(tiled, inputs[:1], outputs)
+
 
 def _tiled_shape(dims: tuple[int | None, ...], counts: tuple[int | None, ...]) -> Shape:
     if len(counts) != len(dims) or any(count is not None and count < 0 for count in counts):
@@ -83,6 +92,11 @@ class TileGrad(Embed):
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return leading(node, tile(dy, as_given(node, self.multiples)))
 
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        counts = static_ints(self.multiples, rules.optional(inputs, 2), "multiples") or ()
+        labels = numbered(inputs[0], [axis for axis, count in enumerate(counts) if count != 1])
+        return Rule([labels], [labels], linear=1, local=rules.with_shape_input(self, 1))
+
 
 def tile(input: Any, multiples: Any, name: str | None = None) -> Tensor:
     """`input` repeated `multiples[i]` times along each axis `i`."""
@@ -111,6 +125,19 @@ class Reverse(Op):
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return leading(node, reverse(dy, as_given(node, self.axis)))
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        if (axes := all_known(static_ints(self.axis, rules.optional(inputs, 1), "axis"))) is None:
+            return None
+        given: list[Any] = numbered(inputs[0])
+        for axis in normalize_axes(axes, len(given)):
+            length = (inputs[0].shape or ())[axis]
+            given[axis] = None if length is None else source_axis(axis, range(length)[::-1])
+        return Rule(
+            [given],
+            [[None if entry is None else axis for axis, entry in enumerate(given)]],
+            linear=1,
+        )
 
 
 def reverse(tensor: Any, axis: Any, name: str | None = None) -> Tensor:
@@ -145,6 +172,22 @@ class Roll(Op):
         if self.shift is None:
             return leading(node, roll(dy, -node.inputs[1], node.inputs[2]))
         return [roll(dy, [-shift for shift in self.shift], self.axis)]
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        shifts = all_known(static_ints(self.shift, rules.optional(inputs, 1), "shift"))
+        axes = all_known(static_ints(self.axis, rules.optional(inputs, 2), "axis"))
+        if shifts is None or axes is None:
+            return None
+
+        def joined(x: Tensor, *rest: Tensor) -> Tensor:
+            for shift, axis in zip(shifts, axes, strict=True):
+                dims = x.spec.shape or ()
+                lead, cut = [slice(None)] * (axis % len(dims)), -shift % (dims[axis] or 1)
+                x = concat([x[(*lead, slice(cut, None))], x[(*lead, slice(cut))]], axis)
+            return x
+
+        is_known = all((inputs[0].shape or ())[axis] is not None for axis in axes)
+        return rules.along(axes, inputs[:1], outputs, joined if is_known else None)
 
 
 def _check_roll(rank: int | None, shifts: tuple[Any, ...], axes: tuple[Any, ...]) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.inference import infer_outputs, try_infer
-from graphspan.graph.op import Array, ArrayModule, Op, Operand, Rewrite, register_op
+from graphspan.graph.op import Array, ArrayModule, Op, Operand, Rewrite, inputs_from, register_op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import (
@@ -43,6 +43,9 @@ from graphspan.ops.base.rules import (
     unknown_dims,
     with_value,
 )
+from graphspan.sharding import rules
+from graphspan.sharding.boxes import Grid, joined_shape
+from graphspan.sharding.rules import BY_LOCAL, Part, Rule, Shard, Specs, numbered
 
 
 class Measure(Op):
@@ -87,6 +90,32 @@ class ShapeOp(Measure):
     def kernel(self, xp: ArrayModule, x: Array) -> Array:
         return np.array(x.shape, self.out_type.numpy)
 
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        labels = numbered(inputs[0])
+
+        def local(shard: Shard) -> Part:
+            grid = tuple((axis, len(shard.peers(axis))) for axis in range(len(labels)))
+            own = [peer.emit(self, *peer.inputs) for peer in shard.peers(*labels)]
+            return shard.emit(JoinedShape(grid), *own)
+
+        return Rule([labels], [[None]], BY_LOCAL, local=local)
+
+
+@register_op("_JoinedShape")
+class JoinedShape(Op):
+    """The shape of a tensor, given those of its parts."""
+
+    grid: Grid
+
+    constant_time = True
+    host_inputs = inputs_from(0)
+
+    def infer(self, *parts: Spec) -> Spec:
+        return Spec(parts[0].dtype, parts[0].shape)
+
+    def kernel(self, xp: ArrayModule, *parts: Array) -> Array:
+        return np.array(joined_shape(parts, self.grid), parts[0].dtype)
+
 
 def shape(input: Any, name: str | None = None, out_type: Any = dtypes.int32) -> Tensor:
     """The dimensions of `input`, as a vector."""
@@ -103,6 +132,9 @@ class Size(Measure):
 
     def kernel(self, xp: ArrayModule, x: Array) -> Array:
         return np.array(x.size, self.out_type.numpy)
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        return Rule([numbered(inputs[0])], [[]], "add")
 
 
 def size(input: Any, name: str | None = None, out_type: Any = dtypes.int32) -> Tensor:
@@ -182,6 +214,13 @@ class Reshape(Reshaper):
 
     def is_view_of(self, source: Op) -> bool:
         return not isinstance(source, Transpose)
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        def local(shard: Shard) -> Part:
+            dims = tuple(-1 if dim is None else dim for dim in shard.shape())
+            return shard.emit(Reshape(dims), shard.inputs[0])
+
+        return rules.reshaping(inputs[0], outputs[0], local)
 
 
 def _check_wildcard(dims: tuple[int | None, ...]) -> None:
@@ -266,6 +305,13 @@ class Transpose(Op):
         axes = [axis + rank if axis < 0 else axis for axis in self.perm]
         return axes if sorted(axes) == list(range(rank)) else None
 
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        perm = static_ints(self.perm, rules.optional(inputs, 1), "perm")
+        axes = None if None in (perm or ()) else Transpose(perm).axes(inputs[0].rank)  # type: ignore[arg-type]
+        if axes is None or (perm is None and len(inputs) > 1):
+            return None
+        return Rule([numbered(inputs[0])], [axes], linear=1)
+
 
 @register_op("InvertPermutation")
 class InvertPermutation(Op):
@@ -317,6 +363,13 @@ class ExpandDims(Op):
             return [reshape(dy, shape_of(node.inputs[0])), None]
         return [squeeze(dy, self.axis)]
 
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        if (at := static_int(self.axis, rules.optional(inputs, 1), "axis")) is None:
+            return None
+        labels = numbered(inputs[0])
+        at %= len(labels) + 1
+        return Rule([labels], [[*labels[:at], None, *labels[at:]]], linear=1)
+
 
 def _expanded(dims: tuple[int | None, ...], axis: int) -> Shape:
     axis = normalize_axis(axis, len(dims) + 1)
@@ -364,6 +417,17 @@ class Squeeze(Reshaper):
             return [expand_dims(dy, self.squeeze_dims)]
         return [reshape(dy, shape_of(node.inputs[0]))]
 
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        dims = inputs[0].shape or ()
+        ones = tuple(axis for axis, dim in enumerate(dims) if dim == 1)
+        axes = tuple(axis % len(dims) for axis in self.squeeze_dims) or ones
+
+        def local(shard: Shard) -> Part:  # A part may have the length 1 where the whole has not.
+            return shard.emit(Squeeze(axes), *shard.inputs) if axes else shard.inputs[0]
+
+        kept = rules.reduced(inputs[0], axes, keep_dims=False)
+        return Rule([numbered(inputs[0], axes)], [kept], linear=1, local=local)
+
 
 def squeeze(
     input: Any, axis: Any = None, name: str | None = None, squeeze_dims: Any = None
@@ -397,6 +461,12 @@ class EnsureShape(Reshaper):
 
     def simplify(self, x: Operand, *arguments: Operand) -> Rewrite:
         return x if common_shape(x.spec.shape, self.shape) == self.shape else None
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        def local(shard: Shard) -> Part:
+            return shard.emit(EnsureShape(shard.shape()), *shard.inputs)
+
+        return Rule([numbered(inputs[0])], [numbered(inputs[0])], linear=1, local=local)
 
 
 def ensure_shape(x: Any, shape: Any, name: str | None = None) -> Tensor:

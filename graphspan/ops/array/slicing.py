@@ -1,13 +1,16 @@
 """`tensor[...]` and the other ways to take a regular part of a tensor, which is always a view."""
 
 import builtins
+import dataclasses
+import functools
 import math
 import operator
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
+from graphspan.graph import hooks
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import (
     Array,
@@ -21,10 +24,13 @@ from graphspan.graph.op import (
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types.spec import Shape, Spec, format_shape
 from graphspan.graph.types.tensor_shape import Dimension
-from graphspan.ops.array import shapes
+from graphspan.ops.array import shapes, slice_parts
+from graphspan.ops.array.creation import zeros_part
+from graphspan.ops.array.slice_parts import ALL, ELLIPSIS, INPUT, Index
 from graphspan.ops.base.arguments import (
     Gradients,
     Ints,
+    all_known,
     convert_indices,
     holds_tensor,
     ints_argument,
@@ -34,11 +40,10 @@ from graphspan.ops.base.arguments import (
 )
 from graphspan.ops.base.core import convert_to_tensor, emit, is_tensor
 from graphspan.ops.base.rules import INDEX, check_kind, check_rank, with_value
+from graphspan.sharding import rules
+from graphspan.sharding.rules import Part, Rule, Shard, Specs
 
-# An index is a tuple of entries: an integer, `(start, stop, step)`, None for a new axis, or
-# `_ELLIPSIS`. `_INPUT` stands wherever an integer comes from the node's next input.
-Index = tuple[Any, ...]
-_ELLIPSIS, _INPUT = "...", "input"
+_T = TypeVar("_T")
 
 # In a subscript, it adds a dimension of length 1.
 newaxis = None
@@ -46,14 +51,14 @@ newaxis = None
 
 def _resolve(index: Index, values: Iterator[Any]) -> Index:
     """Return the index as NumPy takes it. It has an ellipsis, so that it always gives a view."""
-    entries = index if _ELLIPSIS in index else (*index, _ELLIPSIS)
+    entries = index if ELLIPSIS in index else (*index, ELLIPSIS)
     return tuple([_resolve_entry(entry, values) for entry in entries])
 
 
 def _resolve_entry(entry: Any, values: Iterator[Any]) -> Any:
     if isinstance(entry, tuple):
         return builtins.slice(*[_resolve_entry(bound, values) for bound in entry])
-    return next(values) if entry == _INPUT else ... if entry == _ELLIPSIS else entry
+    return next(values) if entry == INPUT else ... if entry == ELLIPSIS else entry
 
 
 def read_key(index: Index, scalars: tuple[Array, ...]) -> Index:
@@ -77,7 +82,7 @@ class StridedSlice(Op):
             check_rank(scalar.shape, 0, "an index")
         if x.shape is None:
             return Spec(x.dtype, None)
-        known = (_INPUT if scalar.value is None else scalar.value.item() for scalar in scalars)
+        known = (INPUT if scalar.value is None else scalar.value.item() for scalar in scalars)
         result = Spec(x.dtype, _sliced_shape(x.shape, _resolve(self.index, known)))
         return with_value(self, result, moved=[x], read=scalars)
 
@@ -85,13 +90,76 @@ class StridedSlice(Op):
         return x[read_key(self.index, scalars)]
 
     def bind(self, context: KernelContext) -> Kernel:
-        if any(_INPUT in (entry if isinstance(entry, tuple) else [entry]) for entry in self.index):
+        if any(INPUT in (entry if isinstance(entry, tuple) else [entry]) for entry in self.index):
             return super().bind(context)
         return operator.itemgetter(read_key(self.index, ()))
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         x, *scalars = node.inputs
         return leading(node, emit(StridedSliceGrad(self.index), dy, shapes.shape(x), *scalars))
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        found = slice_parts.entries(self.index, inputs[0].shape or (), inputs[1:])
+        taking = {entry.axis: entry for entry in found if entry.axis is not None}
+        ranges = {
+            axis: entry.taken
+            for axis, entry in taking.items()
+            if entry.is_kept and entry.taken is not None and not entry.is_all
+        }
+        whole = [axis for axis, e in taking.items() if not e.is_all and axis not in ranges]
+        given = [slice_parts.source_axis(a, ranges[a]) if a in ranges else a for a in taking]
+
+        def local(shard: Shard) -> Part:
+            split = {axis for axis in ranges if shard.range(axis)}
+            index = [
+                (None, None, ranges[e.axis].step) if e.axis in split else e.given for e in found
+            ]
+            if all(entry in (ALL, (None, None, 1)) for entry in index):
+                return shard.inputs[0]
+            return shard.emit(
+                StridedSlice(tuple(index)), shard.inputs[0], *_unknown(found, shard.inputs[1:])
+            )
+
+        can_widen = all((inputs[0].shape or ())[axis] is not None for axis in whole)
+        return Rule(
+            [given],
+            [[entry.axis for entry in found if entry.is_kept]],
+            linear=1,
+            local=local,
+            whole=whole,
+            otherwise=functools.partial(_axis_by_axis, found, whole) if can_widen else None,
+        )
+
+
+def _unknown(found: Sequence[slice_parts.Entry], scalars: Sequence[_T]) -> list[_T]:
+    return [scalars[position] for entry in found for position in entry.scalars]
+
+
+def _axis_by_axis(
+    found: Sequence[slice_parts.Entry], whole: Sequence[int], x: Tensor, *scalars: Tensor
+) -> Tensor:
+    """The slice, such that only the elements that it takes from the axes `whole` have to move."""
+    rest = []
+    for entry in found:
+        axis = entry.axis or 0
+        if entry.axis in whole and entry.taken is not None:
+            own = entry.taken.start, entry.taken.stop, None
+            x = emit(StridedSlice((*[ALL] * axis, own)), x)
+        elif entry.axis in whole:
+            places = _places(x, axis)
+            picks = emit(StridedSlice((entry.given,)), places, *_unknown([entry], scalars))
+            x = hooks.operators["gather"](x, picks if entry.is_kept else picks[None], axis=axis)
+        rest.append(entry._replace(given=ALL, scalars=()) if entry.axis in whole else entry)
+    x = emit(StridedSlice(tuple(entry.given for entry in rest)), x, *_unknown(rest, scalars))
+    # The integers among the other entries have taken their axes away already.
+    axes = [entry for entry in found if entry.is_kept or entry.axis in whole]
+    dropped = [axis for axis, entry in enumerate(axes) if not entry.is_kept]
+    return shapes.squeeze(x, dropped) if dropped else x
+
+
+def _places(x: Tensor, axis: int) -> Tensor:
+    places: Tensor = hooks.operators["range"]((x.spec.shape or ())[axis])
+    return places
 
 
 def _sliced_shape(shape: tuple[int | None, ...], key: Index) -> Shape:
@@ -106,9 +174,9 @@ def _sliced_shape(shape: tuple[int | None, ...], key: Index) -> Shape:
         elif entry is ...:
             result += [next(dims) for _ in range(len(shape) - indexed)]
         elif isinstance(entry, builtins.slice):
-            dim, dynamic = next(dims), _INPUT in (entry.start, entry.stop, entry.step)
+            dim, dynamic = next(dims), INPUT in (entry.start, entry.stop, entry.step)
             result.append(None if dim is None or dynamic else len(range(dim)[entry]))
-        elif (dim := next(dims)) is not None and entry != _INPUT and not -dim <= entry < dim:
+        elif (dim := next(dims)) is not None and entry != INPUT and not -dim <= entry < dim:
             raise ValueError(f"index {entry} is out of range for a dimension of length {dim}")
     return tuple(result)
 
@@ -136,6 +204,19 @@ class StridedSliceGrad(Embed):
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return leading(node, emit(StridedSlice(self.index), dy, *node.inputs[2:]))
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        found = slice_parts.entries(self.index, outputs[0].shape or (), inputs[2:])
+        labels, of_slice = slice_parts.embedding_axes(found)
+
+        def local(shard: Shard) -> Part:
+            dy, shape, *scalars = shard.inputs
+            if (index := slice_parts.index_within(found, shard.range)) is None:
+                return zeros_part(shard, dy.spec.dtype, shape)
+            own = StridedSliceGrad(index)
+            return shard.emit(own, dy, shard.shape_vector(shape), *_unknown(found, scalars))
+
+        return Rule([of_slice], [labels], local=local)
 
 
 @register_op("gs.AddToSlice")
@@ -165,6 +246,18 @@ class AddToSlice(Op):
         part += dy
         return out
 
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        found = slice_parts.entries(self.index, outputs[0].shape or (), inputs[2:])
+        labels, of_slice = slice_parts.embedding_axes(found)
+
+        def local(shard: Shard) -> Part:
+            total, dy, *scalars = shard.inputs
+            if (index := slice_parts.index_within(found, shard.range)) is None:
+                return total
+            return shard.emit(AddToSlice(index), total, dy, *_unknown(found, scalars))
+
+        return Rule([labels, of_slice], [labels], local=local)
+
 
 def subscript(value: Any, key: Any, name: str | None = None) -> Tensor:
     """`value[key]`, where `key` has integers, scalar tensors, slices of those, None and `...`."""
@@ -178,7 +271,7 @@ def subscript(value: Any, key: Any, name: str | None = None) -> Tensor:
             return None
         if is_tensor(item):
             scalars.append(convert_to_tensor(item))
-            return _INPUT
+            return INPUT
         if isinstance(item, np.ndarray) and not item.ndim:
             item = item[()]
         if isinstance(item, int | np.integer | Dimension) and not isinstance(item, bool):
@@ -190,7 +283,7 @@ def subscript(value: Any, key: Any, name: str | None = None) -> Tensor:
 
     def encode_entry(entry: Any) -> Any:
         if not isinstance(entry, builtins.slice):
-            return _ELLIPSIS if entry is ... else encode(entry)
+            return ELLIPSIS if entry is ... else encode(entry)
         bounds = encode(entry.start), encode(entry.stop), encode(entry.step)
         if bounds[2] == 0:
             raise ValueError("the step of a slice cannot be zero")
@@ -264,6 +357,22 @@ class Slice(Op):
         x, begin, _ = node.inputs
         return leading(node, emit(SliceGrad(), dy, shapes.shape(x), begin, name="slice_grad"))
 
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        starts, sizes = (all_known(static_ints(None, given, "the slice")) for given in inputs[1:])
+        if starts is not None and sizes is not None:
+            index = _box_index(starts, sizes)
+            rule = StridedSlice(index).sharding_rule(inputs[:1], outputs)
+            return rule and dataclasses.replace(rule, otherwise=None)
+
+        def gathered(x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
+            for axis in range(x.spec.rank or 0):
+                picks = emit(self, _places(x, axis), begin[axis : axis + 1], size[axis : axis + 1])
+                x = hooks.operators["gather"](x, picks, axis=axis)
+            return x
+
+        every = range(inputs[0].rank or 0)
+        return rules.along(every, inputs[:1], outputs, gathered if inputs[0].size else None)
+
 
 def _box_shape(*vectors: tuple[int | None, ...]) -> tuple[int | None, ...]:
     """The shape of a slice, given begin, size and the whole shape. Raises if it does not fit."""
@@ -301,6 +410,17 @@ class SliceGrad(Embed):
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return leading(node, slice(dy, node.inputs[2], shapes.shape(node.inputs[0])))
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        starts, sizes = all_known(static_ints(None, inputs[2], "begin")), inputs[0].shape or ()
+        if starts is None or None in sizes:
+            return None
+        return StridedSliceGrad(_box_index(starts, sizes)).sharding_rule(inputs[:2], outputs)
+
+
+def _box_index(starts: Ints, sizes: Sequence[Any]) -> Index:
+    pairs = zip(starts, sizes, strict=True)
+    return tuple((start, None if size == -1 else start + size, None) for start, size in pairs)
 
 
 def slice(input_: Any, begin: Any, size: Any, name: str | None = None) -> Tensor:

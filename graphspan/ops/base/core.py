@@ -16,6 +16,7 @@ from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Shape, Spec, merge_shapes
 from graphspan.graph.types.tensor_shape import as_shape, truncate_floats
 from graphspan.graph.types.values import constant_array
+from graphspan.sharding.rules import Rule, Specs, numbered
 
 
 def add_node(op: Op, inputs: Sequence[Tensor], name: str | None = None) -> Operation:
@@ -172,6 +173,13 @@ class Pack(Op):
         before = (slice(None),) * axis if axis >= 0 else (...,)
         after = (slice(None),) * (-axis - 1)
         return [dy[(*before, index, *after)] for index in range(len(node.inputs))]
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        labels = numbered(inputs[0])
+        at = self.axis % (len(labels) + 1)
+        return Rule(
+            [labels] * len(inputs), [[*labels[:at], None, *labels[at:]]], linear=len(inputs)
+        )
 
 
 @register_op("Placeholder")

@@ -23,6 +23,7 @@ from graphspan.ops.base.core import (
 from graphspan.ops.base.rules import BOOL, FLOAT, INDEX, check_kind, check_rank
 from graphspan.ops.math.elementwise import logic
 from graphspan.ops.math.reductions import reduce_all
+from graphspan.sharding.rules import Rule, Specs, numbered
 
 
 @register_op("Assert")
@@ -252,6 +253,9 @@ class CheckNumerics(Op):
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [emit(CheckNumerics(f"in the gradient: {self.message}"), dy)]
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        return Rule([numbered(inputs[0])], [numbered(inputs[0])], together=True)
 
 
 def check_numerics(tensor: Any, message: str, name: str | None = None) -> Tensor:

@@ -33,6 +33,7 @@ from graphspan.ops.control.control_flow import Flowing
 from graphspan.ops.indexing.gathering import Gather, gather
 from graphspan.ops.indexing.row_kernels import check_indices
 from graphspan.ops.math.ranges import range as range_of
+from graphspan.sharding.rules import Specs
 
 # The shape of a row until the first write shows the real one.
 _BLANK = (0, 0, 0)
@@ -101,6 +102,9 @@ class Write(Op):
 @register_op("TensorArrayReadV3")
 class Read(Gather):
     on_variable = Op.on_variable
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> None:
+        return None  # A part could not tell whether the array has been written.
 
     def kernel(self, xp: ArrayModule, x: Array, indices: Array, axis: Array = None) -> Array:
         _check_written(x)

@@ -1,1 +1,1 @@
-"""Ops with which several devices or replicas combine their values."""
+"""Ops with which several devices or replicas split, exchange and combine their values."""

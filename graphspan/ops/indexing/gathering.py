@@ -1,6 +1,7 @@
 """Picking elements by indices, and `scatter_nd`, which is the inverse."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -40,7 +41,10 @@ from graphspan.ops.base.rules import (
     unknown_dims,
     with_value,
 )
+from graphspan.ops.indexing.owning import Indexed
 from graphspan.ops.indexing.row_kernels import add_rows, check_indices, locked_work, take_rows
+from graphspan.sharding import rules
+from graphspan.sharding.rules import Axes, Part, Rule, Shard, Specs
 
 
 class Pick(Op):
@@ -48,6 +52,14 @@ class Pick(Op):
 
     def cost(self, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> Cost:
         return super().cost([*outputs, *inputs[1:]], outputs)
+
+
+def _labels(picks: int, indexed: Indexed, batch_dims: int) -> tuple[Axes, Axes, Axes]:
+    """The labels of a table, of indices of the rank `picks`, and of what those pick."""
+    own = indexed.labels
+    chosen = [("index", axis) for axis in range(batch_dims, picks)]
+    picked = [*own[: indexed.axes.start], *chosen, *own[indexed.axes.stop :]]
+    return own, [*own[:batch_dims], *chosen], picked
 
 
 @register_op("GatherV2")
@@ -90,6 +102,14 @@ class Gather(Pick):
 
     def on_variable(self) -> Op | None:
         return GatherFromVariable(self.axis, self.batch_dims)
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        if (at := static_int(self.axis, rules.optional(inputs, 2), "axis")) is None:
+            return None
+        indexed = Indexed(inputs[0], at % (inputs[0].rank or 1), None, self.batch_dims)
+        table, picks, picked = _labels(inputs[1].rank or 0, indexed, self.batch_dims)
+        local = functools.partial(indexed.read, op=self, plain=Gather(self.axis, self.batch_dims))
+        return Rule([table, picks], [picked], "add", local=local)
 
 
 def _as_slices(x: Tensor, indices: Tensor, dy: Tensor) -> IndexedSlices:
@@ -165,6 +185,20 @@ class GatherGrad(Embed):
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return leading(node, emit(Gather(self.axis, self.batch_dims), dy, *node.inputs[2:]))
 
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        if (at := static_int(self.axis, rules.optional(inputs, 3), "axis")) is None:
+            return None
+        indexed = Indexed(outputs[0], at % (outputs[0].rank or 1), None, self.batch_dims)
+        table, picks, picked = _labels(inputs[2].rank or 0, indexed, self.batch_dims)
+
+        def local(shard: Shard) -> Part:
+            dy, shape, indices, *axis = shard.inputs
+            if isinstance(own := indexed.for_sum(shard, dy, indices), Part):
+                return own
+            return shard.emit(self, own[0], shard.shape_vector(shape), own[1], *axis)
+
+        return Rule([picked, None, picks], [table], "add", local=local)
+
 
 def gather(
     params: Any,
@@ -219,6 +253,15 @@ class GatherNd(Pick):
 
     def on_variable(self) -> Op | None:
         return GatherNdFromVariable(self.batch_dims)
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        *lead, count = inputs[1].shape or (None,)
+        if not count:
+            return None
+        indexed = Indexed(inputs[0], self.batch_dims, count, self.batch_dims)
+        table, picks, picked = _labels(len(lead), indexed, self.batch_dims)
+        local = functools.partial(indexed.read, op=self, plain=GatherNd(self.batch_dims))
+        return Rule([table, [*picks, None]], [picked], "add", local=local)
 
 
 @register_op("ResourceGatherNd")
@@ -299,6 +342,21 @@ class ScatterNd(Op):
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [None, gather_nd(dy, node.inputs[0], batch_dims=self.batch_dims), None]
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        *lead, count = inputs[0].shape or (None,)
+        if not count:
+            return None
+        indexed = Indexed(outputs[0], self.batch_dims, count, self.batch_dims)
+        table, picks, picked = _labels(len(lead), indexed, self.batch_dims)
+
+        def local(shard: Shard) -> Part:
+            indices, updates, shape = shard.inputs
+            if isinstance(own := indexed.for_sum(shard, updates, indices), Part):
+                return own
+            return shard.emit(self, own[1], own[0], shard.shape_vector(shape))
+
+        return Rule([[*picks, None], picked], [table], "add", local=local)
 
 
 def scatter_nd(indices: Any, updates: Any, shape: Any, name: str | None = None) -> Tensor:

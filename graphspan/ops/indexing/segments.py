@@ -1,5 +1,6 @@
 """Sums and means of the slices of a tensor that have the same id."""
 
+import functools
 import math
 from typing import Any
 
@@ -23,9 +24,11 @@ from graphspan.ops.base.arguments import (
 from graphspan.ops.base.core import convert_to_tensor, emit
 from graphspan.ops.base.rules import INDEX, NUMBER, check_dimensions, check_kind
 from graphspan.ops.indexing.gathering import Pick
+from graphspan.ops.indexing.owning import Indexed
 from graphspan.ops.indexing.row_kernels import add_rows, check_indices
 from graphspan.ops.math.elementwise.arithmetic import maximum
 from graphspan.ops.math.elementwise.division import truediv
+from graphspan.sharding.rules import Part, Rule, Shard, Specs
 
 
 @register_op("UnsortedSegmentSum")
@@ -55,6 +58,23 @@ class UnsortedSegmentSum(Op):
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return leading(node, emit(SegmentSumGrad(), dy, node.inputs[1], name="segment_sum_grad"))
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        indexed = Indexed(outputs[0], 0, skips_negative=True)
+        table = indexed.labels
+        picks = [("index", axis) for axis in range(inputs[1].rank or 0)]
+
+        def local(shard: Shard) -> Part:
+            if shard.range(0) is None:
+                return shard.emit(self, *shard.inputs)
+            own = indexed.for_sum(shard, *shard.inputs[:2])
+            return (
+                own
+                if isinstance(own, Part)
+                else shard.emit(UnsortedSegmentSum(shard.shape()[0]), *own)
+            )
+
+        return Rule([[*picks, *table[1:]], picks], [table], "add", local=local)
 
 
 def _segments_shape(data: Shape, ids: Shape, count: int | None) -> Any:
@@ -89,6 +109,13 @@ class SegmentSumGrad(Pick):
     def gradient(self, node: Operation, dz: Tensor) -> Gradients:
         dy, ids = node.inputs
         return [unsorted_segment_sum(dz, ids, shapes.shape(dy)[0]), None]
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        indexed = Indexed(inputs[0], 0, skips_negative=True)
+        table = indexed.labels
+        picks = [("index", axis) for axis in range(inputs[1].rank or 0)]
+        local = functools.partial(indexed.read, op=self, plain=self)
+        return Rule([table, picks], [[*picks, *table[1:]]], "add", local=local)
 
 
 def unsorted_segment_sum(

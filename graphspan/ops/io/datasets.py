@@ -17,7 +17,8 @@ from graphspan.graph.op import Array, op_base, register_op
 from graphspan.graph.types.dtypes import DType
 from graphspan.graph.types.spec import Shape, Spec, format_shape
 from graphspan.ops.base.core import NoOp, Placeholder
-from graphspan.ops.random.distributions import SEED_RANGE, Seed
+from graphspan.ops.random.distributions import SEED_RANGE
+from graphspan.ops.random.streams import Seed
 
 AUTOTUNE = -1
 _AUTOTUNED_COUNT = 4

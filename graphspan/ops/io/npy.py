@@ -18,6 +18,8 @@ from graphspan.graph.types.tensor_shape import as_shape
 from graphspan.ops.base.core import convert_to_tensor, emit
 from graphspan.ops.base.rules import NOT_STRING, STRING, check_kind
 from graphspan.ops.base.waiting import Waiter, Waiting, WaitingOp
+from graphspan.sharding.boxes import Selection, key_of, selected
+from graphspan.sharding.rules import Part, Rule, Shard, Specs, numbered
 from graphspan.wire.limits import descriptor_shortage
 
 _BLOCK_BYTES = 16 << 20
@@ -60,6 +62,7 @@ class LoadNpy(WaitingOp):
                 f"{name} gives the shape {format_shape(stored.shape)}, "
                 f"not {format_shape(self.shape)}"
             )
+        stored = self._own(stored)
         result = waiter.empty(stored.shape, self.dtype.numpy)
         if stored.nbytes <= _BLOCK_BYTES or not whole.flags.c_contiguous:
             result[...] = stored
@@ -70,6 +73,30 @@ class LoadNpy(WaitingOp):
             result[start : start + rows] = stored[start : start + rows]
             whole.base.madvise(mmap.MADV_DONTNEED)  # Mapped pages would count as a second copy.
         return result
+
+    def _own(self, stored: Array) -> Array:
+        return stored
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        def local(shard: Shard) -> Part:
+            fields = self.dtype, self.shape, self.rows, self.shard
+            return shard.emit(LoadNpyPart(*fields, shard.selection()), *shard.inputs)
+
+        return Rule([], [numbered(outputs[0])], local=local)
+
+
+@register_op("_LoadNpyPart")
+class LoadNpyPart(LoadNpy):
+    """Reads only a selection of what the `LoadNpy` with its other fields gives."""
+
+    selection: Selection
+
+    def infer(self, path: Spec) -> Spec:
+        spans = selected(self.selection, self.shape or ())
+        return Spec(self.dtype, tuple(span and span[1] - span[0] for span in spans))
+
+    def _own(self, stored: Array) -> Array:
+        return stored[key_of(selected(self.selection, stored.shape))]
 
 
 def _map(path: str) -> Array:

@@ -18,6 +18,7 @@ from graphspan.ops.base.arguments import Gradients, convert_all
 from graphspan.ops.base.core import emit
 from graphspan.ops.base.rules import NUMBER, common_dtype
 from graphspan.ops.linalg.blas import product
+from graphspan.sharding.rules import Rule, Specs
 
 _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 
@@ -173,6 +174,10 @@ class Einsum(Contraction):
         slots = range(len(node.inputs))
         return [emit(EinsumGrad(self.equation, slot), *node.inputs, dy) for slot in slots]
 
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        *given, result = _labels(self.equation, tuple(x.rank or 0 for x in inputs))
+        return Rule(given, [result], "add", stretches=True)
+
 
 @register_op("_EinsumGrad")
 class EinsumGrad(Contraction):
@@ -201,6 +206,12 @@ class EinsumGrad(Contraction):
             for slot in range(len(inputs) - 1)
         ]
         return [*gradients, emit(Einsum(self.equation), *inputs[:-1])]
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        given: list[Any] = [*_labels(self.equation, tuple(x.rank or 0 for x in inputs[:-1]))]
+        pairs = zip(given[self.slot], outputs[0].shape or (), strict=True)
+        given[self.slot] = [None if length == 1 else label for label, length in pairs]
+        return Rule(given, [given[self.slot]], "add", stretches=True, shaped_like=self.slot)
 
 
 def einsum(

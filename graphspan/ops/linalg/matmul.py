@@ -34,6 +34,7 @@ from graphspan.ops.base.rules import (
     normalize_axes,
 )
 from graphspan.ops.linalg.blas import product
+from graphspan.sharding.rules import Rule, Specs
 
 # BLAS does about this many multiply-adds in the time that a ufunc spends on one element.
 _MULTIPLY_ADDS_PER_ELEMENT = 16
@@ -113,6 +114,10 @@ class MatMul(Op):
             return None
         op = type(self)(self.transpose_a != flip_a, self.transpose_b != flip_b)
         return op, [a.input if flip_a else a, b.input if flip_b else b]
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | str | None:
+        a, b = "j i" if self.transpose_a else "i j", "k j" if self.transpose_b else "j k"
+        return f"... {a}, ... {b} -> ... i k; sum"
 
 
 def _swaps_last_axes(x: Operand) -> bool:

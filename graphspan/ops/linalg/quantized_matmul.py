@@ -11,6 +11,8 @@ from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Spec
 from graphspan.ops.linalg.blas import EXACT_FLOAT32, whole_product
 from graphspan.ops.linalg.matmul import MatMul
+from graphspan.sharding import rules
+from graphspan.sharding.rules import Rule, Specs
 
 _PLAIN = MatMul(False, False)
 # The widest difference of two 8-bit integers.
@@ -56,6 +58,16 @@ class QuantizedMatMul(Op):
 
     def cost(self, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> Cost:
         return _PLAIN.cost(inputs[:2], outputs)
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        a, b = (
+            [*rules.broadcasting(inputs[0], 2), "i", None],
+            [*rules.broadcasting(inputs[1], 2), None, "k"],
+        )
+        zeros = [
+            own[len(own) - (zero.rank or 0) :] for own, zero in zip((a, b), inputs[2:], strict=True)
+        ]
+        return Rule([a, b, *zeros], [[*rules.broadcasting(outputs[0], 2), "i", "k"]])
 
 
 def _centred(xp: ArrayModule, b: Array, zero: Array) -> tuple[Array, int]:

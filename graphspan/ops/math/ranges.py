@@ -1,5 +1,6 @@
 """Evenly spaced numbers, and the tensors that mark positions, such as `one_hot` and `eye`."""
 
+import builtins
 import math
 import operator
 from typing import Any
@@ -43,6 +44,7 @@ from graphspan.ops.base.rules import (
 from graphspan.ops.math.elementwise.arithmetic import maximum
 from graphspan.ops.math.elementwise.base import broadcast_size
 from graphspan.ops.math.reductions import reduce_max, reduce_sum
+from graphspan.sharding.rules import Part, Rule, Shard, Specs, numbered
 
 
 @register_op("Range")
@@ -63,6 +65,18 @@ class Range(Op):
 
     def kernel(self, xp: ArrayModule, start: Array, limit: Array, delta: Array) -> Array:
         return xp.arange(_range_length(start, limit, delta), dtype=start.dtype) * delta + start
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        if not outputs[0].dtype.is_integer or not all(bound.has_value for bound in inputs):
+            return None
+        whole = builtins.range(*(int(bound.value) for bound in inputs))
+
+        def local(shard: Shard) -> Part:
+            own = whole[slice(*shard.range(0) or (None,))]
+            bounds = (own[0], own[-1] + (1 if own.step > 0 else -1), own.step) if own else (0, 0, 1)
+            return shard.emit(self, *(shard.constant(x, outputs[0].dtype.numpy) for x in bounds))
+
+        return Rule([], [[0]], local=local)
 
 
 def _range_length(*bounds: Array) -> int:
@@ -179,6 +193,11 @@ class OneHot(Op):
         indices, _, _, *depth = node.inputs
         don = reduce_sum(dy * emit(self, indices, ones([], dy.dtype), zeros([], dy.dtype), *depth))
         return leading(node, None, don, reduce_sum(dy) - don)
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        labels = numbered(inputs[0])
+        at = self.axis % (len(labels) + 1)
+        return Rule([labels], [[*labels[:at], None, *labels[at:]]])
 
 
 def one_hot(

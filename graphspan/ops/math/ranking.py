@@ -7,6 +7,7 @@ from graphspan.graph.op import Array, ArrayModule, Op, op_base, register_op
 from graphspan.graph.tensor import Tensor
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Shape, Spec, format_shape, merge_shapes
+from graphspan.ops.array.shapes import ExpandDims, Squeeze
 from graphspan.ops.base.arguments import (
     convert_indices,
     int_argument,
@@ -25,7 +26,12 @@ from graphspan.ops.base.rules import (
     normalize_axis,
     unknown_dims,
 )
+from graphspan.ops.math.elementwise.arithmetic import Add
+from graphspan.ops.math.reductions import Max, Min
 from graphspan.ops.math.short_axes import find_extreme, has_short_axis
+from graphspan.ops.math.sorting import TakeAlong
+from graphspan.sharding import rules
+from graphspan.sharding.rules import BY_LOCAL, Part, Rule, Shard, Specs, numbered
 
 
 @op_base
@@ -56,6 +62,30 @@ class ArgExtreme(Op):
         short = has_short_axis(x, at)
         found = find_extreme(x, at, self.method) if short else getattr(x, self.method)(at)
         return found.astype(self.output_type.numpy, copy=False)
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        if (given := static_int(self.axis, rules.optional(inputs, 1), "axis")) is None:
+            return None
+        at, dims = given % (inputs[0].rank or 1), inputs[0].shape or ()
+        find, extreme = type(self)(at, self.output_type), Max if self.method == "argmax" else Min
+
+        def local(shard: Shard) -> Part:
+            if shard.range(at) is None:
+                return shard.emit(find, shard.inputs[0])
+            values, places = [], []
+            for peer in shard.peers(at):
+                start, stop = peer.range(at) or (0, 0)
+                if start < stop:
+                    values.append(peer.emit(extreme((at,), True), peer.inputs[0]))
+                    own = peer.emit(ExpandDims(at), peer.emit(find, peer.inputs[0]))
+                    places.append(peer.emit(Add(), own, peer.constant(start, own.spec.dtype.numpy)))
+            best = shard.emit(ExpandDims(at), shard.emit(find, shard.all_gather(values, at)))
+            return shard.emit(
+                Squeeze((at,)), shard.emit(TakeAlong(at), shard.all_gather(places, at), best)
+            )
+
+        kept = rules.reduced(inputs[0], [at], keep_dims=False)
+        return Rule([numbered(inputs[0], () if dims[at] else [at])], [kept], BY_LOCAL, local=local)
 
 
 @register_op("ArgMax")
@@ -121,6 +151,9 @@ class InTopK(Op):
         scores = xp.where(is_target, predictions, 0).sum(1, keepdims=True)
         within = (predictions > scores).sum(1) < read_int(self.k, k, "k")
         return within & is_target.any(1) & xp.isfinite(predictions).all(1)
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        return Rule([["batch", None], ["batch"]], [["batch"]])
 
 
 def _batch_shape(predictions: Shape, targets: Shape) -> Shape:

@@ -1,6 +1,7 @@
 """Ops that combine the elements along some axes."""
 
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,6 +11,7 @@ from graphspan.graph.op import Array, ArrayModule, Op, op_base, register_op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Shape, Spec
+from graphspan.ops.array import shapes
 from graphspan.ops.array.casting import cast, narrow, widen
 from graphspan.ops.array.creation import zeros
 from graphspan.ops.base.accumulation import accumulator, narrowed, sum_along, wide_sum, widened
@@ -32,10 +34,13 @@ from graphspan.ops.base.rules import (
     unknown_dims,
     with_value,
 )
-from graphspan.ops.math.elementwise.arithmetic import add
+from graphspan.ops.math.elementwise.arithmetic import add, maximum
+from graphspan.ops.math.elementwise.division import truncatediv
 from graphspan.ops.math.elementwise.logic import equal, is_finite, not_equal
 from graphspan.ops.math.elementwise.selection import where_v2
 from graphspan.ops.math.elementwise.transcendental import exp, log
+from graphspan.sharding import rules
+from graphspan.sharding.rules import Part, Rule, Shard, Specs, numbered
 
 # What a mean of integers is summed in, by NumPy's kind code.
 _ACCUMULATORS = {"i": np.int64, "u": np.uint64}
@@ -49,6 +54,8 @@ class Reduction(Op):
     keep_dims: bool
 
     kinds: ClassVar[str] = NUMBER
+    # The ufunc that joins its results on two parts of the input.
+    joins: ClassVar[str | None] = None
 
     host_inputs = (1,)
     certain_shape = True
@@ -95,6 +102,37 @@ class Reduction(Op):
     def sum_alike(self, node: Operation, x: Tensor) -> Tensor:
         """Sum `x` along the axes that the node reduces."""
         return emit(Sum(self.axis, self.keep_dims), x, *node.inputs[1:])
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        if (axes := _known_axes(self.axis, inputs[0], inputs[1:])) is None:
+            return None
+        otherwise = self.from_parts(inputs[0], axes)
+        return Rule(
+            [numbered(inputs[0])],
+            [rules.reduced(inputs[0], axes, self.keep_dims)],
+            self.joins,
+            linear=self.joins == "add",
+            whole=axes if otherwise else (),
+            otherwise=otherwise,
+        )
+
+    def from_parts(self, x: Spec, axes: Ints) -> Callable[..., Tensor] | None:
+        """What builds the result if the axes are split, unless `joins` is all that it takes."""
+        return None
+
+
+def _known_axes(axis: Ints | None, x: Spec, given: Specs) -> Ints | None:
+    """The reduced axes, counted from the front."""
+    if axis is None and not given:
+        return tuple(range(x.rank or 0))
+    axes = all_known(static_ints(axis, rules.optional(given, 0), "axis"))
+    return None if axes is None else tuple(normalize_axes(axes, x.rank or 0))
+
+
+def _count(x: Tensor, axes: Ints, dtype: dtypes.DType) -> Tensor:
+    """How many elements go into each of a reduction's."""
+    lengths = shapes.shape(x, out_type=dtypes.int64)
+    return cast(math.prod((lengths[axis] for axis in axes[1:]), start=lengths[axes[0]]), dtype)
 
 
 def _reduced_shape(dims: tuple[Any, ...], axes: Ints | None, keep_dims: bool) -> tuple[Any, ...]:
@@ -169,16 +207,52 @@ class Spread(Op):
         op = (Mean if self.average else Sum)(self.axis, self.keep_dims)
         return leading(node, emit(op, dy, *node.inputs[2:]))
 
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        like = outputs[0]
+        if (axes := _known_axes(self.axis, like, inputs[2:])) is None:
+            return None
+
+        def local(shard: Shard) -> Part:
+            if None in shard.shape():
+                return shard.emit(self, *shard.inputs)
+            return shard.emit(
+                Spread(axes, self.keep_dims, self.average, shard.shape()), shard.inputs[0]
+            )
+
+        def scaled(dy: Tensor, *rest: Tensor) -> Tensor:  # A part does not know the whole's count.
+            wide, dims = widen(dy), like.shape or ()
+            count = (
+                _count(rest[0], axes, wide.dtype) if rest else math.prod(dims[a] or 1 for a in axes)
+            )
+            op = Spread(self.axis, self.keep_dims, False, self.shape)
+            return emit(op, cast(wide / count, dy.dtype), *rest, name="spread")
+
+        given = [
+            rules.reduced(like, axes, self.keep_dims) if inputs[0].rank else [],
+            numbered(like),
+        ]
+        whole = axes if self.average else ()
+        return Rule(
+            given[: len(inputs)], [numbered(like)], local=local, whole=whole, otherwise=scaled
+        )
+
 
 @register_op("Sum")
 class Sum(Reduction):
     kernel_reduction = "sum"
+    joins = "add"
 
     def reduce(self, xp: ArrayModule, x: Array, axes: Ints | None) -> Array:
         return sum_along(xp, x, axes, self.keep_dims)
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return leading(node, self.spread(node, dy))
+
+    def from_parts(self, x: Spec, axes: Ints) -> Callable[..., Tensor] | None:
+        def wide_sum(x: Tensor, *rest: Tensor) -> Tensor:
+            return cast(emit(Sum(axes, self.keep_dims), widen(x)), x.dtype)
+
+        return wide_sum if x.dtype.is_floating and x.dtype.size < 4 else None
 
 
 def reduce_sum(
@@ -209,6 +283,16 @@ class Mean(Reduction):
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return leading(node, self.spread(node, dy, average=True))
 
+    def from_parts(self, x: Spec, axes: Ints) -> Callable[..., Tensor] | None:
+        def divided_sum(x: Tensor, *rest: Tensor) -> Tensor:
+            wide = widen(x) if x.dtype.is_floating else cast(x, _ACCUMULATORS[x.dtype.numpy.kind])
+            total, count = emit(Sum(axes, self.keep_dims), wide), _count(x, axes, wide.dtype)
+            if x.dtype.is_floating:
+                return cast(total / count, x.dtype)
+            return cast(truncatediv(total, maximum(count, 1)), x.dtype)
+
+        return divided_sum
+
 
 def reduce_mean(
     input_tensor: Any,
@@ -224,6 +308,8 @@ def reduce_mean(
 
 @register_op("Prod")
 class Prod(Reduction):
+    joins = "multiply"
+
     def reduce(self, xp: ArrayModule, x: Array, axes: Ints | None) -> Array:
         wide = xp.multiply.reduce(x, axes, accumulator(x.dtype).type, None, self.keep_dims)
         return narrowed(wide, x.dtype)
@@ -274,6 +360,7 @@ class Extreme(Reduction):
 @register_op("Max")
 class Max(Extreme):
     kernel_reduction = "max"
+    joins = "maximum"
 
     def reduce(self, xp: ArrayModule, x: Array, axes: Ints | None) -> Array:
         if not x.size:
@@ -296,6 +383,7 @@ def reduce_max(
 @register_op("Min")
 class Min(Extreme):
     kernel_reduction = "min"
+    joins = "minimum"
 
     def reduce(self, xp: ArrayModule, x: Array, axes: Ints | None) -> Array:
         if not x.size:
@@ -318,6 +406,7 @@ def reduce_min(
 @register_op("All")
 class All(Reduction):
     kinds = BOOL
+    joins = "logical_and"
 
     def reduce(self, xp: ArrayModule, x: Array, axes: Ints | None) -> Array:
         return x.all(axes, keepdims=self.keep_dims)
@@ -338,6 +427,7 @@ def reduce_all(
 @register_op("Any")
 class AnyOp(Reduction):
     kinds = BOOL
+    joins = "logical_or"
 
     def reduce(self, xp: ArrayModule, x: Array, axes: Ints | None) -> Array:
         return x.any(axes, keepdims=self.keep_dims)

@@ -6,7 +6,7 @@ from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Op, op_base, register_op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types.spec import Spec
-from graphspan.ops.array.casting import cast
+from graphspan.ops.array.casting import cast, widen
 from graphspan.ops.base.accumulation import accumulator, narrowed
 from graphspan.ops.base.arguments import (
     Gradients,
@@ -18,10 +18,14 @@ from graphspan.ops.base.arguments import (
 )
 from graphspan.ops.base.core import convert_to_tensor, emit
 from graphspan.ops.base.rules import NUMBER, check_kind, normalize_axis
+from graphspan.ops.math.elementwise.arithmetic import Add, Mul
 from graphspan.ops.math.elementwise.logic import equal
 from graphspan.ops.math.elementwise.no_nan import div_no_nan
 from graphspan.ops.math.elementwise.selection import where_v2
+from graphspan.ops.math.reductions import Prod, Sum
 from graphspan.ops.math.running_sums import running_sums
+from graphspan.sharding import rules
+from graphspan.sharding.rules import Part, Rule, Shard, Specs, numbered
 
 
 @op_base
@@ -57,6 +61,26 @@ class Scan(Op):
     def scan(self, xp: ArrayModule, x: Array, axis: int, out: Array) -> None:
         """Fill `out` with the result for each element and those before it."""
         raise NotImplementedError
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        if (given := static_int(self.axis, rules.optional(inputs, 1), "axis")) is None:
+            return None
+        at, dtype = given % (inputs[0].rank or 1), inputs[0].dtype
+        total, join = (Prod, Mul) if self.identity else (Sum, Add)
+        if dtype.is_floating and dtype.size < 4:
+            return rules.along(
+                [at], inputs[:1], outputs, lambda x, *axis: cast(emit(self, widen(x), *axis), dtype)
+            )
+
+        def local(shard: Shard) -> Part:
+            own = shard.emit(self, *shard.inputs)
+            peers = [*shard.peers(at)][:: -1 if self.reverse else 1]
+            if not (earlier := peers[: peers.index(shard)]):
+                return own
+            totals = [peer.emit(total((at,), True), peer.inputs[0]) for peer in earlier]
+            return shard.emit(join(), shard.all_reduce(totals, str(total.joins)), own)
+
+        return Rule([numbered(inputs[0])], [numbered(inputs[0])], local=local)
 
 
 @register_op("Cumsum")

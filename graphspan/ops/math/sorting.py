@@ -1,5 +1,6 @@
 """Sorting, and the largest elements. Equal elements keep their order, and NaN is the largest."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,9 @@ from graphspan.ops.base.arguments import (
 )
 from graphspan.ops.base.core import add_node, convert_to_tensor, emit
 from graphspan.ops.base.rules import INDEX, NUMBER, check_kind, check_min_rank, normalize_axis
+from graphspan.ops.math.elementwise.arithmetic import Add
+from graphspan.sharding import rules
+from graphspan.sharding.rules import BY_LOCAL, Part, Rule, Shard, Specs, numbered
 
 # `top_k` selects before it sorts if a row is this many times longer than `k`.
 _SELECT_RATIO = 8
@@ -43,6 +47,9 @@ class Ordering(Op):
         if x.rank is not None:
             normalize_axis(self.axis, x.rank)
         return x.shape
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        return rules.along([self.axis], inputs, outputs)
 
 
 @register_op("Sort")
@@ -151,6 +158,28 @@ class TopK(Ordering):
         shape = shapes.shape(node.inputs[0])
         return leading(node, emit(PutAlong(self.axis), dy, shape, node.outputs[1]))
 
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        at = self.axis % (inputs[0].rank or 1)
+        count = (outputs[0].shape or ())[at]
+
+        def best(k: int) -> TopK:
+            return TopK(at, self.descending, k, self.index_type)
+
+        def local(shard: Shard) -> Sequence[Part]:
+            if shard.range(at) is None or count is None:
+                return shard.emit_all(self, *shard.inputs)
+            values, places = [], []
+            for peer in shard.peers(at):
+                start, stop = peer.range(at) or (0, 0)
+                own, found = peer.emit_all(best(min(count, stop - start)), peer.inputs[0])
+                values.append(own)
+                places.append(peer.emit(Add(), found, peer.constant(start, self.index_type.numpy)))
+            top, picks = shard.emit_all(best(count), shard.all_gather(values, at))
+            return top, shard.emit(TakeAlong(at), shard.all_gather(places, at), picks)
+
+        given, kept = numbered(inputs[0], [at] if count is None else ()), numbered(inputs[0], [at])
+        return Rule([given], [kept, kept], BY_LOCAL, local=local, positional=[at])
+
 
 class TopKV2(NamedTuple):
     """What `top_k` returns."""
@@ -200,6 +229,10 @@ class PutAlong(Embed):
     def gradient(self, node: Operation, dz: Tensor) -> Gradients:
         return leading(node, emit(TakeAlong(self.axis), dz, node.inputs[2]))
 
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        labels = numbered(outputs[0], [self.axis % (outputs[0].rank or 1)])
+        return Rule([labels, None, labels], [labels], local=rules.with_shape_input(self, 1))
+
 
 @register_op("_TakeAlong")
 class TakeAlong(Op):
@@ -210,3 +243,6 @@ class TakeAlong(Op):
 
     def kernel(self, xp: ArrayModule, x: Array, indices: Array) -> Array:
         return xp.take_along_axis(x, indices, self.axis)
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        return rules.along([self.axis], inputs, outputs)

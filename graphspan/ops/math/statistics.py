@@ -15,6 +15,7 @@ from graphspan.ops.base.rules import FLOAT, check_kind
 from graphspan.ops.math.elementwise.arithmetic import maximum, multiply, square, squared_difference
 from graphspan.ops.math.elementwise.transcendental import rsqrt, sqrt
 from graphspan.ops.math.reductions import reduce_mean, reduce_sum
+from graphspan.sharding.rules import Rule, Specs, numbered
 
 
 @register_op("L2Loss")
@@ -29,6 +30,9 @@ class L2Loss(Op):
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [node.inputs[0] * dy]
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        return Rule([numbered(inputs[0])], [[]], "add")
 
 
 def l2_loss(t: Any, name: str | None = None) -> Tensor:

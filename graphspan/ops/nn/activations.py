@@ -17,6 +17,7 @@ from graphspan.ops.base.rules import NUMBER, check_min_rank, check_rank, common_
 from graphspan.ops.math.elementwise.arithmetic import multiply, negative, square
 from graphspan.ops.math.elementwise.base import Binary, Unary
 from graphspan.ops.math.elementwise.selection import where_v2
+from graphspan.sharding.rules import Rule, Specs, numbered
 
 # Against a scalar, NumPy's `clip` runs at over twice the speed of `maximum`, but is slower to call.
 _MIN_CLIP_SIZE = 4096
@@ -248,6 +249,10 @@ class BiasAdd(Op):
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [dy, emit(BiasAddGrad(self.axis), dy)]
 
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        labels = numbered(inputs[0])
+        return Rule([labels, [labels[self.axis]]], [labels])
+
 
 @register_op("BiasAddGrad")
 class BiasAddGrad(Op):
@@ -262,6 +267,10 @@ class BiasAddGrad(Op):
 
     def gradient(self, node: Operation, dz: Tensor) -> Gradients:
         return [emit(BiasAdd(self.axis), zeros_like(node.inputs[0]), dz)]
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        labels = numbered(inputs[0])
+        return Rule([labels], [[labels[self.axis]]], "add", linear=1)
 
 
 def bias_add(

@@ -13,17 +13,20 @@ from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Spec, format_shape, merge_shapes
 from graphspan.ops.array import shapes
 from graphspan.ops.array.casting import cast, widen
+from graphspan.ops.array.creation import zeros_part
 from graphspan.ops.base.accumulation import dot_products, widened
 from graphspan.ops.base.composite import Composite
 from graphspan.ops.base.core import constant, stop_gradient
 from graphspan.ops.base.rules import FLOAT, INDEX, check_kind, check_rank, common_dtype
 from graphspan.ops.linalg.matmul import matmul
 from graphspan.ops.math import ranges
-from graphspan.ops.math.elementwise.arithmetic import maximum
+from graphspan.ops.math.elementwise.arithmetic import Add, maximum
 from graphspan.ops.math.elementwise.logic import equal
 from graphspan.ops.math.elementwise.selection import where_v2
 from graphspan.ops.math.elementwise.transcendental import exp, rsqrt, tanh
 from graphspan.ops.math.reductions import reduce_max, reduce_sum
+from graphspan.sharding import rules
+from graphspan.sharding.rules import Part, Rule, Shard, Specs
 
 # The scores that the kernel holds at a time: few enough to stay in the cache between its passes.
 _TILE_SCORES = 1 << 17
@@ -154,6 +157,38 @@ class Attention(Composite):
             np.copyto(scores, -np.inf, where=~self._sees(ahead))
         scores -= scores.max(-1, keepdims=True, initial=np.finfo(scores.dtype).min)
         return np.maximum(np.exp(scores, out=scores).sum(-1, keepdims=True), 1)
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        heads, groups = ((x.shape or ())[1] for x in inputs[:2])
+        if not heads or not groups:
+            return None
+        # The query heads that share keys stay together, unless all do.
+        head, group = (
+            ("head", None) if groups == 1 else (rules.scaled("head", heads // groups), "head")
+        )
+        given: list[Any] = [
+            ["batch", head, "query", "depth"],
+            ["batch", group, "key", "depth"],
+            ["batch", group, "key", "value"],
+        ]
+        others: list[list[Any]] = [["batch"], ["batch", head, "query", "key"]]
+        for spec, labels in zip(inputs[3:], others, strict=False):
+            dims = spec.shape or ()
+            pairs = zip(labels[len(labels) - len(dims) :], dims, strict=False)
+            given.append([None if dim == 1 else label for label, dim in pairs])
+
+        def local(shard: Shard) -> Part:
+            query, key, value, offset, *mask = shard.inputs
+            if 0 in shard.shape() and None not in shard.shape():
+                return zeros_part(shard, query.spec.dtype)
+            if (span := shard.range("query")) and span[0]:
+                offset = shard.emit(Add(), offset, shard.constant(span[0], offset.spec.dtype.numpy))
+            return shard.emit(self, query, key, value, offset, *mask)
+
+        result = ["batch", head, "query", "value"]
+        return Rule(
+            given, [result], local=local, positional=["query", "head"], whole=["key", "depth"]
+        )
 
 
 def _cut(length: int, step: int) -> list[slice]:

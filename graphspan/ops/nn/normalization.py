@@ -19,6 +19,8 @@ from graphspan.ops.math.reductions import reduce_mean
 from graphspan.ops.math.statistics import moments
 from graphspan.ops.nn.windows.geometry import Axis
 from graphspan.ops.nn.windows.image_arguments import is_channels_last
+from graphspan.sharding import rules
+from graphspan.sharding.rules import Rule, Specs
 
 
 def standardized(x: Tensor, axes: Any, epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
@@ -139,6 +141,9 @@ class NeighbourSum(Op):
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [emit(NeighbourSum(self.axis, self.after, self.before), dy)]
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        return rules.along([self.axis], inputs, outputs)
 
 
 def local_response(

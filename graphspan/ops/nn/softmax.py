@@ -6,6 +6,7 @@ from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Op, op_base, register_op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types.spec import Shape, Spec, compatible, format_shape, merge_shapes
+from graphspan.ops.array import shapes
 from graphspan.ops.array.casting import cast, widen
 from graphspan.ops.array.creation import is_zeros
 from graphspan.ops.array.shapes import expand_dims
@@ -32,11 +33,17 @@ from graphspan.ops.base.rules import (
     common_dtype,
     normalize_axis,
 )
+from graphspan.ops.indexing.gathering import gather
 from graphspan.ops.indexing.row_kernels import check_indices
+from graphspan.ops.math import ranges
 from graphspan.ops.math.elementwise.base import Binary
-from graphspan.ops.math.elementwise.transcendental import exp
-from graphspan.ops.math.reductions import reduce_sum
+from graphspan.ops.math.elementwise.logic import equal
+from graphspan.ops.math.elementwise.selection import where_v2
+from graphspan.ops.math.elementwise.transcendental import exp, log
+from graphspan.ops.math.reductions import reduce_max, reduce_sum
 from graphspan.ops.nn.activations import sigmoid
+from graphspan.sharding import rules
+from graphspan.sharding.rules import Rule, Specs, numbered
 
 
 def _shifted(xp: ArrayModule, logits: Array, axis: int, out: Array = None) -> Array:
@@ -74,6 +81,24 @@ class Normalizer(Op):
     def mixed_axes(self, rank: int) -> Ints | None:
         return None if self.axis is None else (self.axis,)
 
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        if (at := static_int(self.axis, rules.optional(inputs, 1), "axis")) is None:
+            return None
+        return rules.along(
+            [at], inputs[:1], outputs, lambda x, *_: cast(self.from_parts(x, at), x.dtype)
+        )
+
+    def from_parts(self, x: Tensor, axis: int) -> Tensor:
+        """The result from reductions, for an axis that is split."""
+        raise NotImplementedError
+
+
+def _centred(x: Tensor, axis: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The logits less their maximum, the exponentials of those, and their total."""
+    centred = widen(x) - widen(reduce_max(x, axis, True))
+    weights = exp(centred)
+    return centred, weights, reduce_sum(weights, axis, True)
+
 
 @register_op("Softmax")
 class Softmax(Normalizer):
@@ -90,6 +115,10 @@ class Softmax(Normalizer):
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return leading(node, _through_softmax(node.outputs[0], dy, as_given(node, self.axis)))
+
+    def from_parts(self, x: Tensor, axis: int) -> Tensor:
+        _, weights, total = _centred(x, axis)
+        return weights / total
 
 
 def _through_softmax(probabilities: Tensor, dy: Tensor, axis: Any) -> Tensor:
@@ -118,6 +147,10 @@ class LogSoftmax(Normalizer):
         wide = widen(dy)
         total = reduce_sum(wide, as_given(node, self.axis), keepdims=True)
         return leading(node, cast(wide - total * exp(widen(node.outputs[0])), dy.dtype))
+
+    def from_parts(self, x: Tensor, axis: int) -> Tensor:
+        centred, _, total = _centred(x, axis)
+        return centred - log(total)
 
 
 def log_softmax(logits: Any, axis: Any = None, name: str | None = None, dim: Any = None) -> Tensor:
@@ -185,6 +218,17 @@ class SoftmaxCrossEntropy(Op):
             dlabels if is_zeros(dslope) else dlabels - dslope,
         ]
 
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        at, labels = self.axis % (inputs[0].rank or 1), numbered(inputs[0])
+
+        def from_parts(logits: Tensor, wanted: Tensor) -> list[Tensor]:
+            centred, weights, total = _centred(logits, at)
+            loss = reduce_sum((log(total) - centred) * widen(wanted), at)
+            return [cast(y, logits.dtype) for y in (loss, weights / total - widen(wanted))]
+
+        kept = rules.reduced(inputs[0], [at], keep_dims=False)
+        return Rule([labels, labels], [kept, labels], whole=[at], otherwise=from_parts)
+
 
 def softmax_cross_entropy_with_logits_v2(
     labels: Any, logits: Any, axis: int | None = None, name: str | None = None, dim: Any = None
@@ -247,6 +291,21 @@ class SparseSoftmaxCrossEntropy(Op):
 
     def gradient(self, node: Operation, dloss: Tensor, dslope: Tensor) -> Gradients:
         return [_logits_gradient(node, dloss, dslope, -1), None]
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        labels = numbered(inputs[0])
+
+        def from_parts(logits: Tensor, wanted: Tensor) -> list[Tensor]:
+            centred, weights, total = _centred(logits, -1)
+            classes = ranges.range(shapes.shape(logits)[-1])
+            is_wanted = equal(classes, gather(classes, wanted)[..., None])  # A bad label fails.
+            loss = log(total[..., 0]) - reduce_sum(where_v2(is_wanted, centred, 0), -1)
+            slope = weights / total - cast(is_wanted, total.dtype)
+            return [cast(y, logits.dtype) for y in (loss, slope)]
+
+        return Rule(
+            [labels, labels[:-1]], [labels[:-1], labels], whole=labels[-1:], otherwise=from_parts
+        )
 
 
 def _examples_shape(logits: Shape, labels: Shape) -> Shape:

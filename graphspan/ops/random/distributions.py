@@ -4,7 +4,6 @@ Each node has one stream in each session. So a seeded node gives new values at e
 same sequence in every session, whichever task runs it.
 """
 
-import functools
 import math
 import numbers
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from graphspan.graph.defaults import get_default_graph, name_scope
-from graphspan.graph.op import Array, ArrayModule, Kernel, KernelContext, Op, op_base, register_op
+from graphspan.graph.op import Array, ArrayModule, op_base, register_op
 from graphspan.graph.tensor import Tensor
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Spec
@@ -27,11 +26,9 @@ from graphspan.ops.base.rules import (
     common_dtype,
 )
 from graphspan.ops.math.elementwise.arithmetic import add
-
-# The graph's seed and the node's, or None for a stream that differs in every session.
-Seed = tuple[int, int] | None
-# A `Generator` of the array module.
-Stream = Any
+from graphspan.ops.random.parts import rule_for_draw
+from graphspan.ops.random.streams import RandomOp, Seed, Stream
+from graphspan.sharding.rules import Rule, Specs
 
 SEED_RANGE = 2**63
 # Stands in for the graph's seed when only the node has one.
@@ -69,18 +66,6 @@ def node_seed(seed: int | None) -> Seed:
     return graph_seed % SEED_RANGE, own % SEED_RANGE
 
 
-class RandomOp(Op):
-    """An op whose kernel takes its stream after the array module."""
-
-    seed: Seed
-
-    stateful = True
-
-    def bind(self, context: KernelContext) -> Kernel:
-        stream = context.state(lambda: context.xp.random.default_rng(self.seed))
-        return functools.partial(self.kernel, context.xp, stream)
-
-
 @op_base
 class _StandardFloats(RandomOp):
     """Draws floats of a fixed distribution. If `shape` is None, it is the one input."""
@@ -95,6 +80,9 @@ class _StandardFloats(RandomOp):
         dims = static_ints(self.shape, shape, "shape")
         check_dimensions(dims)
         return Spec(check_kind(FLOAT, self.dtype, "the result"), dims)
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        return rule_for_draw(self, self.shape, outputs[0])
 
     def work(self, shape: Array = None) -> int:
         return math.prod(read_ints(self.shape, shape, "shape"))
@@ -164,6 +152,9 @@ class RandomUniformInt(RandomOp):
         check_rank(high.shape, 0, "maxval")
         return Spec(common_dtype(NUMBER, low, high), dims)
 
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        return rule_for_draw(self, self.shape, outputs[0])
+
     def work(self, low: Array, high: Array, shape: Array = None) -> int:
         return math.prod(read_ints(self.shape, shape, "shape"))
 
@@ -196,7 +187,7 @@ def random_uniform(
     maxval = 1 if maxval is None else maxval
     with name_scope(name, "random_uniform", [shape, minval, maxval]) as scope:
         dims, inputs = ints_argument(shape, "shape")
-        if dtype.is_floating and _equals(minval, 0) and _equals(maxval, 1):
+        if dtype.is_floating and is_number(minval, 0) and is_number(maxval, 1):
             return emit(RandomUniform(dtype, dims, node_seed(seed)), *inputs, name=scope)
         low, high = convert_to_tensor(minval, dtype, "min"), convert_to_tensor(maxval, dtype, "max")
         if dtype.is_integer:
@@ -242,13 +233,14 @@ def _normal(
 ) -> Tensor:
     dims, inputs = ints_argument(shape, "shape")
     op = kind(dtypes.as_dtype(dtype), dims, node_seed(seed))
-    if _equals(mean, 0) and _equals(stddev, 1):
+    if is_number(mean, 0) and is_number(stddev, 1):
         return emit(op, *inputs, name=scope)
     scaled = emit(op, *inputs) * convert_to_tensor(stddev, op.dtype, "stddev")
     return add(scaled, convert_to_tensor(mean, op.dtype, "mean"), scope)
 
 
-def _equals(value: Any, number: int) -> bool:
+def is_number(value: Any, number: int) -> bool:
+    """Whether an argument is this plain number, and so needs no node."""
     return isinstance(value, numbers.Real) and value == number
 
 

@@ -16,7 +16,8 @@ from graphspan.ops.base.arguments import int_argument, read_int, static_int
 from graphspan.ops.base.core import add_node, convert_to_tensor, emit
 from graphspan.ops.base.rules import FLOAT, INDEX, check_dimensions, check_kind, check_rank
 from graphspan.ops.indexing.row_kernels import check_indices
-from graphspan.ops.random.distributions import RandomOp, Seed, Stream, node_seed
+from graphspan.ops.random.distributions import node_seed
+from graphspan.ops.random.streams import RandomOp, Seed, Stream
 
 
 @register_op("Multinomial")

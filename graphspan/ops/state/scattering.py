@@ -14,6 +14,7 @@ from graphspan.ops.base.accumulation import accumulator
 from graphspan.ops.base.arguments import convert_indices
 from graphspan.ops.base.rules import ANY, INDEX, NUMBER, check_kind
 from graphspan.ops.indexing.gathering import addressed_rows, addressed_shape
+from graphspan.ops.indexing.owning import Indexed
 from graphspan.ops.indexing.row_kernels import (
     add_at_rows,
     check_indices,
@@ -26,6 +27,7 @@ from graphspan.ops.indexing.row_kernels import (
     ufunc_at_rows,
 )
 from graphspan.ops.state.variable_ops import Update, build_update, check_dtype, resolve
+from graphspan.sharding.rules import Part, Rule, Shard, Specs, numbered
 
 
 class _Scatter(Update):
@@ -89,6 +91,20 @@ class _Scatter(Update):
             ufunc_at_rows(xp, getattr(xp, self.ufunc), table, rows, values)
         else:  # CuPy has `at` for only some ufuncs and dtypes.
             combine_in_rounds(xp, functools.partial(self._pair, xp), table, rows, values)
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        variable, rank = inputs[0], inputs[1].rank
+        count = (inputs[2].shape or (None,))[-1] if self.by_coordinates else None
+        if self.by_coordinates and not count:
+            return None
+        labels, indexed = numbered(variable), Indexed(variable, 0, count)
+        row = labels[indexed.axes.stop :]
+
+        def local(shard: Shard) -> Part:
+            return shard.emit(self, shard.inputs[0], *indexed.for_update(shard, *shard.inputs[1:]))
+
+        values = [*[None] * (rank - len(row)), *row] if rank else None
+        return Rule([labels, values], [labels], local=local, whole=row if rank is None else ())
 
 
 @register_op("ScatterUpdate")

@@ -6,6 +6,7 @@ from typing import Any
 from graphspan.graph.op import OPS, Array, ArrayModule, Cost, VariableRef, register_op
 from graphspan.graph.types.spec import Spec
 from graphspan.ops.base.rules import INDEX, check_kind
+from graphspan.ops.indexing.owning import Indexed
 from graphspan.ops.indexing.row_kernels import (
     add_at_rows,
     check_indices,
@@ -17,6 +18,7 @@ from graphspan.ops.indexing.row_kernels import (
 )
 from graphspan.ops.state import updates
 from graphspan.ops.state.variable_ops import check_shape
+from graphspan.sharding.rules import Part, Rule, Shard, Specs, numbered
 
 
 class _SparseApply(updates.Apply):
@@ -70,6 +72,18 @@ class _SparseApply(updates.Apply):
         for old, out in zip(buffers[::2], buffers[1::2], strict=True):
             if out is not old:
                 out[...] = old
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        labels, indexed, rank = numbered(inputs[0]), Indexed(inputs[0], 0), inputs[-2].rank
+        values = None if rank is None else [*[None] * (rank - len(labels) + 1), *labels[1:]]
+
+        def local(shard: Shard) -> Sequence[Part]:
+            return shard.emit_all(
+                self, *shard.inputs[:-2], *indexed.for_update(shard, *shard.inputs[-2:])
+            )
+
+        whole = labels[1:] if rank is None else ()
+        return Rule([*map(numbered, inputs[:-2]), values], [], local=local, whole=whole)
 
 
 def _summed(xp: ArrayModule, rows: Array, values: Array) -> tuple[Array, Array]:

@@ -15,6 +15,7 @@ from graphspan.graph.op import (
 )
 from graphspan.graph.types.spec import Spec, compatible, format_shape
 from graphspan.ops.state.variable_ops import Update, check_dtype, check_shape
+from graphspan.sharding.rules import Rule, Specs, numbered
 
 # Large variables are updated this many elements at a time, so that each pass finds the last one's
 # result in the cache.
@@ -90,6 +91,9 @@ class Apply(Update):
         return Cost(
             self.passes * size, (2 * self.variable_inputs + 1) * size * inputs[0].dtype.size
         )
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        return Rule([*map(numbered, inputs[:-1]), numbered(inputs[0])], [])
 
 
 def update_together(

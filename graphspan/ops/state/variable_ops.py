@@ -6,14 +6,21 @@ from typing import Any, ClassVar
 import numpy as np
 
 from graphspan.graph.defaults import name_scope
+from graphspan.graph.inference import spec_of
 from graphspan.graph.op import Array, ArrayModule, Op, VariableRef, inputs_from, register_op
 from graphspan.graph.tensor import Operation, Tensor, TensorLike
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.dtypes import DType
 from graphspan.graph.types.spec import Shape, Spec, compatible, format_shape, merge_shapes
-from graphspan.ops.array.slicing import Index, StridedSlice, read_key
+from graphspan.ops.array import slice_parts
+from graphspan.ops.array.slice_parts import Index
+from graphspan.ops.array.slicing import StridedSlice, read_key
 from graphspan.ops.base.core import PassThrough, convert_to_tensor, emit, is_tensor
 from graphspan.ops.base.rules import broadcast_shape
+from graphspan.sharding import rules
+from graphspan.sharding.boxes import Box, key_of
+from graphspan.sharding.mesh import Encoded, Sharding, decode_sharding
+from graphspan.sharding.rules import BY_LOCAL, Part, Rule, Shard, Specs, numbered
 
 
 @register_op("VariableV2")
@@ -35,6 +42,28 @@ class VariableOp(Op):
         return Spec(self.dtype, self.shape)
 
 
+@register_op("gs.ShardedVariable")
+class ShardedVariable(VariableOp):
+    """The master replaces it by a `VariablePart` on each device of the mesh."""
+
+    sharding: Encoded
+
+    def infer(self) -> Spec:
+        if self.shape is None or None in self.shape:
+            raise ValueError(
+                f"a sharded variable needs a fully known shape; got {format_shape(self.shape)}"
+            )
+        decode_sharding(self.sharding)._check_fits(self.shape, "the variable")
+        return super().infer()
+
+
+@register_op("_VariablePart")
+class VariablePart(VariableOp):
+    """One device's part of the sharded variable that is called `whole`."""
+
+    whole: str
+
+
 @register_op("_ReadVariable")
 class ReadVariable(Op):
     """Added by the master. The compiler writes its code, since it may have to wait for a lock."""
@@ -45,6 +74,9 @@ class ReadVariable(Op):
 
     def infer(self, variable: Spec) -> Spec:
         return variable
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        return rules.along((), inputs, outputs)
 
 
 @register_op("_Snapshot")
@@ -59,6 +91,12 @@ def variable_tensor(ref: Any) -> Tensor:
     if not isinstance(ref, TensorLike) or not isinstance(ref._as_tensor().op._op, VariableOp):
         raise TypeError(f"expected a variable, from Variable() or get_variable(); got {ref!r}")
     return ref._as_tensor()
+
+
+def sharding_of(ref: Any) -> Sharding | None:
+    """How a variable lies on a mesh, if it does."""
+    op = variable_tensor(ref).op._op
+    return decode_sharding(op.sharding) if isinstance(op, ShardedVariable) else None
 
 
 def check_dtype(variable: Spec, value: Spec, role: str) -> None:
@@ -86,6 +124,13 @@ class Update(Op):
     updates_variables = True
 
 
+def _whole_update(inputs: Specs) -> Rule | None:
+    labels = numbered(inputs[0])
+    return (
+        Rule([labels, labels], [labels]) if compatible(inputs[0].shape, inputs[1].shape) else None
+    )
+
+
 @register_op("Assign")
 class Assign(Update):
     validate_shape: bool
@@ -106,6 +151,9 @@ class Assign(Update):
     ) -> Array:
         return variable.assign(value, self.validate_shape, spare)
 
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        return _whole_update(inputs)
+
 
 class _Accumulate(Update):
     """Combines the variable with a value, in one atomic step."""
@@ -125,6 +173,9 @@ class _Accumulate(Update):
             getattr(xp, self.ufunc)(old, value, out=out)
 
         return variable.update(combine)
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        return _whole_update(inputs)
 
 
 @register_op("AssignAdd")
@@ -168,6 +219,58 @@ class StridedSliceAssign(Update):
             out[key] = value
 
         return variable.update(overwrite)
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        shape, dims = inputs[0].shape or (), inputs[1].shape
+        found = slice_parts.entries(self.index, shape, inputs[2:])
+        _, of_slice = slice_parts.embedding_axes(found)
+        lengths = [len(e.taken) if e.taken is not None else 1 for e in found if e.is_kept]
+        is_known = dims is not None and None not in dims and not any(e.scalars for e in found)
+        pairs = [*zip(of_slice[::-1], lengths[::-1], (dims or ())[::-1], strict=False)][::-1]
+        # What does not fit goes whole to each device too, and all of them refuse it.
+        is_known = (
+            is_known and len(pairs) == inputs[1].rank and all(n in (1, own) for _, own, n in pairs)
+        )
+
+        def local(shard: Shard) -> Part:
+            box = tuple(shard.range(axis) or (0, length or 0) for axis, length in enumerate(shape))
+            if not is_known:
+                return shard.emit(
+                    AssignToPart(self.index, tuple(n or 0 for n in shape), box), *shard.inputs
+                )
+            if (index := slice_parts.index_within(found, shard.range)) is None:
+                return shard.emit(ReadVariable(), shard.inputs[0])
+            return shard.emit(StridedSliceAssign(index), *shard.inputs[:2])
+
+        value = [None if n == 1 else label for label, _, n in pairs] if is_known else None
+        return Rule([numbered(inputs[0]), value], [numbered(inputs[0])], local=local)
+
+
+@register_op("_AssignToPart")
+class AssignToPart(StridedSliceAssign):
+    """For a variable that is `box` of one of `shape`. The value is that for the whole slice."""
+
+    shape: tuple[int, ...]
+    box: Box
+
+    def kernel(
+        self, xp: ArrayModule, variable: VariableRef, value: Array, *scalars: Array
+    ) -> Array:
+        part = np.broadcast_to(0, self.shape)[read_key(self.index, scalars)].shape
+        if broadcast_shape(part, value.shape) != part:
+            check_shape(part, value.shape, "value", "the slice")
+        found = slice_parts.entries(self.index, self.shape, [*map(spec_of, scalars)])
+        spans = [None if entry.axis is None else self.box[entry.axis] for entry in found]
+        if (index := slice_parts.index_within(found, self.box.__getitem__)) is None:
+            return variable.read()
+        own = [
+            span and slice_parts.positions_in(entry.taken or range(0), *span)
+            for entry, span in zip(found, spans, strict=True)
+            if entry.is_kept
+        ]
+        return StridedSliceAssign(index).kernel(
+            xp, variable, xp.broadcast_to(value, part)[key_of(own)]
+        )
 
 
 class VariableSlice(Tensor):
@@ -258,6 +361,14 @@ class IsVariableInitialized(Op):
 
     def kernel(self, xp: ArrayModule, variable: VariableRef) -> Array:
         return np.asarray(variable.initialized)
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        def local(shard: Shard) -> Part:  # One copy may be lost while the others are not.
+            return shard.all_reduce(
+                [peer.emit(self, *peer.inputs) for peer in shard.peers()], "logical_and"
+            )
+
+        return Rule([numbered(inputs[0])], [[]], BY_LOCAL, local=local)
 
 
 def is_variable_initialized(variable: Any) -> Tensor:

@@ -23,6 +23,7 @@ from graphspan.ops.variables.partitioned import (
 )
 from graphspan.ops.variables.variable import SaveSliceInfo, Variable
 from graphspan.ops.variables.variable_scope import AUTO_REUSE, Reuse, get_variable_scope
+from graphspan.sharding.mesh import Sharding
 
 
 class _SharedVariables(dict[str, Variable | PartitionedVariable]):
@@ -49,14 +50,15 @@ def get_variable(
     constraint: Callable[..., Any] | None = None,
     synchronization: Any = None,
     aggregation: Any = None,
+    sharding: Sharding | None = None,
 ) -> Any:
     """Make the variable `name` in the current variable scope, or return it if the scope reuses.
 
     `initializer` is a value, or a function of shape and dtype; the default is Glorot uniform for
     floats and zeros for the rest. The result of `regularizer(variable)` joins the collection
     `GraphKeys.REGULARIZATION_LOSSES`. `custom_getter(getter, name, **options)` can replace the
-    result. With a `partitioner`, all but a scalar is a `PartitionedVariable`. Raises ValueError if
-    the variable exists without reuse, or is missing with it.
+    result. With a `partitioner`, all but a scalar is a `PartitionedVariable`. For `sharding`, see
+    `Variable`. Raises ValueError if the variable exists without reuse, or is missing with it.
     """
     warn_if_set(
         caching_device=caching_device,
@@ -68,7 +70,9 @@ def get_variable(
         raise ValueError(f"get_variable needs a name; got {name!r}")
     scope = get_variable_scope()
     initializer = scope.initializer if initializer is None else initializer
-    partitioner = partitioner or scope.partitioner
+    if sharding is not None and partitioner is not None:
+        raise ValueError(f"give {name!r} a sharding or a partitioner, not both")
+    partitioner = None if sharding else partitioner or scope.partitioner
     # Shards are planned before a function has built its value, and so shown its dtype.
     if dtype is None and (_takes_dtype(initializer) or (callable(initializer) and partitioner)):
         dtype = scope.dtype
@@ -86,6 +90,8 @@ def get_variable(
         partitioner=partitioner,
         validate_shape=validate_shape,
         constraint=constraint or scope.constraint,
+        # A custom getter need not know of it.
+        **({} if sharding is None else {"sharding": sharding}),
     )
 
 

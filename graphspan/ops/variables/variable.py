@@ -18,6 +18,7 @@ from graphspan.ops.variables.initial_values import (
     guard_other_variables,
     variable_shape,
 )
+from graphspan.sharding.mesh import Sharding, as_sharding
 
 
 class SaveSliceInfo(NamedTuple):
@@ -36,7 +37,8 @@ class Variable(TensorLike):
     without arguments that builds one. Its shape becomes the variable's, unless `shape` gives a
     looser one or `validate_shape` is False. The variable joins `collections`, by default the global
     variables, and the trainable ones unless `trainable` is False. Optimizers pass it through
-    `constraint` after each update.
+    `constraint` after each update. With a `sharding`, such as `mesh.split("rows")`, each device of
+    the mesh makes and holds only its own part, whatever device scope the variable is made in.
     """
 
     # Set for a shard of a partitioned variable, and for the slots and averages of one.
@@ -59,6 +61,7 @@ class Variable(TensorLike):
         synchronization: Any = None,
         aggregation: Any = None,
         shape: Any = None,
+        sharding: Sharding | None = None,
     ) -> None:
         if variable_def is not None or import_scope is not None:
             raise ValueError("graphspan reads no variable_def or import_scope; pass initial_value")
@@ -76,13 +79,18 @@ class Variable(TensorLike):
         )
         self._trainable = trainable is None or bool(trainable)
         self._constraint = constraint
+        self._sharding = sharding
         self._initialized_value: Tensor | None = None
 
         with name_scope(name or None, "Variable", [initial_value]) as scope, init_scope():
             value, made_here = build_initial_value(initial_value, dtype, scope)
             static_shape = variable_shape(value, scope[:-1], validate_shape, expected_shape, shape)
-            op = variable_ops.VariableOp(value.dtype, static_shape, value.graph._scopes.container)
-            self._tensor = emit(op, name=scope)
+            fields = value.dtype, static_shape, value.graph._scopes.container
+            if sharding is None:
+                self._tensor = emit(variable_ops.VariableOp(*fields), name=scope)
+            else:
+                op = variable_ops.ShardedVariable(*fields, as_sharding(sharding)._encoded())
+                [self._tensor] = value.graph._add(op, [], scope, beside=[]).outputs
             for node in made_here:
                 node.device = self.device
             self._initial_value = value
@@ -131,6 +139,11 @@ class Variable(TensorLike):
     def constraint(self) -> Callable[[Tensor], Any] | None:
         """The function that optimizers apply to the value after each update."""
         return self._constraint
+
+    @property
+    def sharding(self) -> Sharding | None:
+        """How it lies on a mesh, if it does."""
+        return self._sharding
 
     def initialized_value(self) -> Tensor:
         """The variable's value if it has one, and otherwise its initial value."""

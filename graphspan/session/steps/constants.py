@@ -4,9 +4,10 @@ import gc
 import hashlib
 import math
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from graphspan.graph.node import Node
@@ -14,6 +15,8 @@ from graphspan.graph.tensor import Operation
 from graphspan.ops.base.core import Const
 from graphspan.ops.io.external import ExternalConst
 from graphspan.protocol.partition import LargeConst
+from graphspan.protocol.parts import constant_part, whole_and_box
+from graphspan.sharding.boxes import blocks, read_box, shape_of
 from graphspan.wire.memory.buffers import bytes_held
 from graphspan.wire.memory.pool import SMALL_BYTES
 
@@ -38,6 +41,30 @@ class HeldConstant(NamedTuple):
         step = max(_PART_BYTES * size // max(self.nbytes, 1), 1)
         for start in range(0, size, step):
             yield start, self.read(start, min(start + step, size))
+
+
+def held_as(held: Mapping[bytes, HeldConstant], digest: bytes) -> HeldConstant:
+    """The constant that a task asks for, which may be a part of one of those `held`."""
+    key, box = whole_and_box(digest)
+    whole = held[key]
+    if not box:
+        return whole
+    dtype, dims = whole.reference.dtype.numpy, shape_of(box)
+    limit = _PART_BYTES // dtype.itemsize
+
+    def read(start: int, stop: int) -> NDArray[Any]:
+        pieces = []
+        for first, block in blocks(dims, limit):
+            if first < stop and start < first + math.prod(shape_of(block)):
+                own = tuple((at + a, at + b) for (at, _), (a, b) in zip(box, block, strict=True))
+                values = read_box(
+                    whole.read, whole.reference.shape, own, np.empty(shape_of(own), dtype), limit
+                )
+                pieces.append(values.reshape(-1)[max(start - first, 0) : stop - first])
+        return np.concatenate(pieces)
+
+    nbytes = whole.nbytes * math.prod(dims) // math.prod(whole.reference.shape)
+    return HeldConstant(constant_part(whole.reference, box), read, nbytes)
 
 
 def collect_dropped_graphs() -> None:

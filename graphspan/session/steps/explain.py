@@ -13,8 +13,9 @@ from graphspan.session.options.auto_placement import profile_of
 from graphspan.session.steps.blame import blame
 from graphspan.session.steps.remote import RemoteSession
 from graphspan.session.steps.signature import ResolvedSignature
+from graphspan.sharding.mesh import decode_sharding
 from graphspan.tracing.cost_model import CostModel
-from graphspan.tracing.plan import NodePlacement, Plan
+from graphspan.tracing.plan import Collective, NodePlacement, Plan, TensorLayout
 
 
 def explain(
@@ -27,7 +28,7 @@ def explain(
     """Plan a step without running it. Of the `values` of its feeds, only the shapes matter."""
     shapes, profile = tuple(map(_shape, values)), profile_of(cost_model)
     try:
-        rows, transfers, prediction = remote.ask(
+        rows, transfers, prediction, layouts, collectives = remote.ask(
             lambda id: messages.Explain(id, resolved.signature, shapes, profile)
         )
     except errors.OpError as error:
@@ -38,7 +39,33 @@ def explain(
         placements.append(
             NodePlacement(node.name, node.type, node.device, device, reason, node._origin_text)
         )
-    return Plan(placements, transfers, prediction)
+    nodes = graph._nodes
+    return Plan(
+        placements,
+        transfers,
+        prediction,
+        [
+            TensorLayout(
+                nodes[own.node].name,
+                decode_sharding(own.sharding),
+                own.dtype,
+                own.shape,
+                dict(own.ranges),
+                own.partial,
+            )
+            for own in layouts
+        ],
+        [
+            Collective(
+                own.kind,
+                own.name,
+                own.wire_bytes,
+                nodes[own.cause].name,
+                nodes[own.cause]._origin_text,
+            )
+            for own in collectives
+        ],
+    )
 
 
 def _shape(value: Any) -> Dims | None:

@@ -19,11 +19,13 @@ from graphspan.protocol.codec import encode_nodes
 from graphspan.protocol.collector import collector_paused
 from graphspan.protocol.messages import OK, RUN, Ok, PlanId, Run
 from graphspan.protocol.one_shots import lost_place
+from graphspan.protocol.parts import StepParts
+from graphspan.protocol.placement import FeedShapes
 from graphspan.protocol.requests import Answer, Request
 from graphspan.protocol.settings import SessionSettings
 from graphspan.protocol.trace import MasterTimes
 from graphspan.protocol.typed import decode
-from graphspan.session.steps.constants import HeldConstant, for_master
+from graphspan.session.steps.constants import HeldConstant, for_master, held_as
 from graphspan.session.steps.probe import Probe, refresh
 from graphspan.session.steps.progress import upload_progress
 from graphspan.session.steps.signature import Variant
@@ -107,19 +109,22 @@ class RemoteSession:
         if grown:
             self._in_session(self._send_new_nodes, deadline)
         for _ in range(_PREPARE_ATTEMPTS):
-            plan_id = variant.plan_id
+            plan_id, parts, sent = variant.plan_id, None, feeds
             if plan_id is None:
-                prepare = functools.partial(self._prepare, variant, [feed.shape for feed in feeds])
-                plan_id = variant.plan_id = self._in_session(prepare, deadline)
+                shapes = tuple([feed.shape for feed in feeds])
+                prepare = functools.partial(self._prepare, variant, shapes)
+                plan_id, parts = variant.sharded.get(shapes) or self._in_session(prepare, deadline)
+                sent = feeds if parts is None else parts.cut(feeds)
             if probe is None:
-                reply, arrays = self._start(plan_id, feeds, deadline, watch)
+                reply, arrays = self._start(plan_id, sent, deadline, watch)
             else:
-                reply, arrays = self._trace(variant, plan_id, feeds, deadline, probe, watch)
+                reply, arrays = self._trace(variant, plan_id, sent, deadline, probe, watch)
             if reply[0] == OK:
-                return arrays
+                return arrays if parts is None else parts.joined(arrays)
             if isinstance(failure := decode(reply), Answer) and failure.error is not None:
                 raise failure.error.exception()
             variant.plan_id = None  # The step did not start, so trying again repeats nothing.
+            variant.sharded.clear()
         raise errors.UnavailableError(
             message="the step could not start: its tasks keep losing their connections"
         )
@@ -250,18 +255,19 @@ class RemoteSession:
             opening.sent_nodes = end
 
     def _prepare(
-        self, variant: Variant, shapes: list[Any], opening: _Opening, deadline: float | None
-    ) -> PlanId:
+        self, variant: Variant, shapes: FeedShapes, opening: _Opening, deadline: float | None
+    ) -> tuple[PlanId, StepParts | None]:
         self._send_new_nodes(opening, deadline)
-        request = messages.Prepare(opening.id, variant.key, tuple(shapes))
-        plan_id, missing, one_shots, locations = self._client.ask(request, deadline)
+        request = messages.Prepare(opening.id, variant.key, shapes)
+        plan_id, missing, one_shots, locations, parts = self._client.ask(request, deadline)
         opening.locations.update(locations)
         for node_id, task in one_shots:
             if node_id in opening.lost_one_shots:
                 raise lost_place(node_id, "the master lost this session", task)
         opening.one_shots.update(node_id for node_id, _ in one_shots)
-        self._upload(plan_id, [self._large_constants[digest] for digest in missing], deadline)
-        return plan_id
+        self._upload(plan_id, [held_as(self._large_constants, d) for d in missing], deadline)
+        variant.keep(shapes, plan_id, parts)
+        return plan_id, parts
 
     def _upload(
         self, plan_id: PlanId, constants: list[HeldConstant], deadline: float | None

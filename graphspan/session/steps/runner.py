@@ -93,7 +93,8 @@ class StepRunner:
             if model is not None:
                 metadata.cost_graph = model()
             if options.output_partition_graphs:
-                plans = self._remote.ask(lambda id: messages.Describe(id, variant.key))
+                shapes = tuple(feed.shape for feed in feeds)
+                plans = self._remote.ask(lambda id: messages.Describe(id, variant.key, shapes))
                 metadata.partition_graphs = partition_graphs(plans.arrays, self._infer_shapes)
         return resolved.results(arrays, feeds)
 

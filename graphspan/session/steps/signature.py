@@ -9,13 +9,16 @@ from graphspan.graph.region import scopes_of
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.ops.control.control_flow import If
 from graphspan.protocol.messages import PlanId
-from graphspan.protocol.placement import Profile
+from graphspan.protocol.parts import StepParts
+from graphspan.protocol.placement import FeedShapes, Profile
 from graphspan.protocol.settings import PlanKey, Signature
 from graphspan.session.options.auto_placement import profile_of
 from graphspan.session.steps.blame import created_at
 from graphspan.session.steps.observer import History
 from graphspan.session.steps.probe import TracedPlan
 from graphspan.tracing.cost_model import CostModel
+
+_MAX_SHAPES = 256
 
 
 class Variant:
@@ -26,6 +29,17 @@ class Variant:
         # The master's id for the plan, until the master says that it is stale.
         self.plan_id: PlanId | None = None
         self.tracing: TracedPlan | None = None
+        # If it is sharded, it has no `plan_id`, but a plan for each set of its feeds' shapes.
+        self.sharded: dict[FeedShapes, tuple[PlanId, StepParts]] = {}
+
+    def keep(self, shapes: FeedShapes, plan_id: PlanId, parts: StepParts | None) -> None:
+        """Take in the master's plan for feeds of these shapes."""
+        if parts is None:
+            self.plan_id = plan_id
+            return
+        if len(self.sharded) >= _MAX_SHAPES:
+            self.sharded.clear()  # The master still has the plans that were used last.
+        self.sharded[shapes] = plan_id, parts
 
 
 class ResolvedSignature:

@@ -148,7 +148,10 @@ class AdamOptimizer(_BuiltInOptimizer):
 
     def _first_power(self, beta: str, dtype: dtypes.DType, beside: Variable) -> Variable:
         value = _called(self._hyperparameters[beta])
-        return self._variable_beside(beside, lambda: _scalar(value, dtype, beta), f"{beta}_power")
+        copies = beside.sharding and beside.sharding.mesh.split()
+        return self._variable_beside(
+            beside, lambda: _scalar(value, dtype, beta), f"{beta}_power", copies
+        )
 
     def _state(self, var: Variable) -> list[Variable]:
         return [*super()._state(var), *self._powers[var.graph].values()]

@@ -11,6 +11,7 @@ from graphspan.ops.array.creation import zeros
 from graphspan.ops.base.core import add_node, convert_to_tensor, group, is_tensor
 from graphspan.ops.math.elementwise.arithmetic import minimum
 from graphspan.ops.state.updates import ApplyDebiasedAverage, ApplyMovingAverage
+from graphspan.ops.state.variable_ops import sharding_of
 from graphspan.ops.variables.partitioned import shards_of
 from graphspan.ops.variables.variable import Variable
 from graphspan.ops.variables.variable_lists import global_variables, trainable_variables
@@ -71,7 +72,8 @@ class ExponentialMovingAverage:
                     graph.colocate_with(value, ignore_existing=True),
                     graph.container(value.op.get_attr("container")),
                 ):
-                    average = make(value, name=name, validate_shape=value.shape.is_fully_defined())
+                    fixed, sharding = value.shape.is_fully_defined(), sharding_of(value)
+                    average = make(value, name=name, validate_shape=fixed, sharding=sharding)
                 if isinstance(value, Variable):
                     average._shard_like(value)
                     graph.add_to_collection(GraphKeys.MOVING_AVERAGE_VARIABLES, value)

@@ -16,6 +16,7 @@ from graphspan.ops.variables.partitioned import shards_of
 from graphspan.ops.variables.variable import Variable
 from graphspan.ops.variables.variable_lists import as_variables
 from graphspan.ops.variables.variable_scope import get_variable_scope
+from graphspan.sharding.mesh import Sharding
 
 
 class Optimizer:
@@ -235,11 +236,13 @@ class Optimizer:
         if var not in slots:
             name = get_variable_scope()._full_name(f"{var.op.name}/{op_name}")
             with var.graph.name_scope(None):
-                slots[var] = self._variable_beside(var, filled, name)
+                slots[var] = self._variable_beside(var, filled, name, var.sharding)
             slots[var]._shard_like(var)
         return slots[var]
 
-    def _variable_beside(self, var: Variable, initial_value: Any, name: str) -> Variable:
+    def _variable_beside(
+        self, var: Variable, initial_value: Any, name: str, sharding: Sharding | None
+    ) -> Variable:
         """Make a variable for the optimizer, on the device and in the container of `var`."""
         graph = var.graph
         with (
@@ -247,7 +250,9 @@ class Optimizer:
             graph.container(var.op.get_attr("container")),
         ):
             fixed = var.shape.is_fully_defined()
-            own = Variable(initial_value, trainable=False, validate_shape=fixed, name=name)
+            own = Variable(
+                initial_value, trainable=False, validate_shape=fixed, name=name, sharding=sharding
+            )
         self._own_variables.append(own)
         return own
 

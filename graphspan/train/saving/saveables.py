@@ -9,8 +9,12 @@ from graphspan import errors
 from graphspan.checkpoint.manifest import Box, Manifest, Piece, any_overlap, whole
 from graphspan.graph.tensor import Tensor
 from graphspan.graph.types.spec import Spec, compatible
-from graphspan.ops.state.variable_ops import variable_tensor
+from graphspan.ops.base.arguments import all_known
+from graphspan.ops.state.variable_ops import sharding_of, variable_tensor
 from graphspan.ops.variables.partitioned import PartitionedVariable
+from graphspan.sharding.boxes import shape_of
+from graphspan.sharding.layout import layout_of
+from graphspan.sharding.mesh import Sharding
 
 
 class Saveable(NamedTuple):
@@ -20,6 +24,9 @@ class Saveable(NamedTuple):
     variable: Tensor
     box: Box | None = None
     full_shape: tuple[int, ...] | None = None
+    # For a sharded variable: which device's part it is, and whether only restoring concerns that.
+    part: int | None = None
+    is_copy: bool = False
 
     @property
     def key(self) -> str:
@@ -59,9 +66,9 @@ def saveables(var_list: Any) -> list[Saveable]:
     else:
         raise TypeError(f"var_list must be a list or a dict of variables; got {var_list!r}")
     found = list(dict.fromkeys(found))
-    by_name = collections.defaultdict(list)
+    by_name: dict[str, list[Saveable]] = collections.defaultdict(list)
     for item in found:
-        by_name[item.name].append(item)
+        by_name[item.name] += [] if item.is_copy else [item]
     for name, parts in by_name.items():
         boxes = [part.box for part in parts if part.box is not None]
         kinds = {(part.full_shape, part.variable.dtype) for part in parts}
@@ -70,7 +77,9 @@ def saveables(var_list: Any) -> list[Saveable]:
                 f"at least two variables would be saved as {name!r}: "
                 f"{[part.variable.op.name for part in parts]}; give each a name of its own"
             )
-    for variable, count in collections.Counter(item.variable for item in found).items():
+    for variable, count in collections.Counter(
+        item.variable for item in found if not item.part
+    ).items():
         if count > 1:
             raise ValueError(f"{variable.op.name!r} would be saved under two names; keep one")
     return found
@@ -81,8 +90,21 @@ def _parts(value: Any, name: str | None) -> Iterator[Saveable]:
     for member in value if isinstance(value, list | tuple | PartitionedVariable) else [value]:
         variable = variable_tensor(member)
         info = getattr(member, "_save_slice_info", None)
-        if info is None:
+        if (sharding := sharding_of(variable)) is not None:
+            yield from _on_mesh(name or variable.op.name, variable, sharding)
+        elif info is None:
             yield Saveable(name or variable.op.name, variable)
         else:
             box = Box(tuple(map(int, info.var_offset)), tuple(map(int, info.var_shape)))
             yield Saveable(name or info.full_name, variable, box, tuple(map(int, info.full_shape)))
+
+
+def _on_mesh(name: str, variable: Tensor, sharding: Sharding) -> Iterator[Saveable]:
+    shape = all_known(variable.spec.shape) or ()
+    layout = layout_of(sharding, shape)
+    originals = layout.originals()
+    for device in range(sharding.mesh.size):
+        ranges = layout.box(shape, device)
+        box = Box(tuple(start for start, _ in ranges), shape_of(ranges))
+        is_copy = device > 0 and (device not in originals or not box.size)
+        yield Saveable(name, variable, box, shape, device, is_copy)

@@ -5,7 +5,7 @@ import contextlib
 import json
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -16,9 +16,11 @@ from graphspan.checkpoint.shards import check_shards
 from graphspan.graph.device_spec import DeviceSpec
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types import dtypes
+from graphspan.ops.base.arguments import all_known
 from graphspan.ops.base.core import add_node, emit, group, identity, no_op, placeholder
+from graphspan.ops.distributed.sharded import FromParts, PartOf
 from graphspan.ops.io.checkpoints import RestoreBeside, RestoreShard, SaveBeside, SaveShard
-from graphspan.ops.state.variable_ops import assign
+from graphspan.ops.state.variable_ops import assign, sharding_of
 from graphspan.protocol.settings import task_of
 from graphspan.train.saving.saveables import Saveable
 
@@ -38,11 +40,12 @@ class SaverSteps:
         self._graph = items[0].variable.graph
         self._name = name or "save"
         self._lock = threading.RLock()  # A signal handler may save during a save.
-        specs = [DeviceSpec.from_string(item.variable.device) for item in items]
+        self._unsharded = [item for item in items if item.part is None]
+        specs = [DeviceSpec.from_string(item.variable.device) for item in self._unsharded]
         self._tasks_named = all(spec.job and spec.task is not None for spec in specs)
-        cpus = [DeviceSpec(spec.job, None, spec.task, "CPU").to_string() for spec in specs]
+        self._on_meshes = _by_task([item for item in items if item.part is not None])
         with self._adding():
-            self._asked = _Layout(_grouped(items, cpus), list(dict.fromkeys(cpus)))
+            self._asked = _Layout({**_by_task(self._unsharded), **self._on_meshes})
         self._placed: dict[_Groups, _Layout] = {}
 
     @contextlib.contextmanager
@@ -59,21 +62,22 @@ class SaverSteps:
         """The nodes with which no value leaves its task in this session."""
         if self._tasks_named or not session.sess_str:
             return self._asked
-        variables = [item.variable.op for item in self._items]
+        variables = [item.variable.op for item in self._unsharded]
         where = session.explain([*variables, *self._asked.markers.values()]).placement
         if all(
             task_of(where[item.variable.op.name]) == task_of(where[marker.name])
             for items, marker in self._asked.markers.items()
             for item in items
+            if item.part is None
         ):
             return self._asked
-        groups = _grouped(self._items, [where[variable.name] for variable in variables])
+        groups = _grouped(self._unsharded, [where[variable.name] for variable in variables])
         with self._lock:
             if groups not in self._placed:
                 finalized, self._graph._finalized = self._graph.finalized, False
                 try:
                     with self._adding():
-                        self._placed[groups] = _Layout(groups, None)
+                        self._placed[groups] = _Layout({**dict.fromkeys(groups), **self._on_meshes})
                 finally:
                     self._graph._finalized |= finalized
             return self._placed[groups]
@@ -112,16 +116,37 @@ def _grouped(items: Sequence[Saveable], devices: Sequence[str]) -> _Groups:
     return tuple(map(tuple, groups.values()))
 
 
+def _by_task(items: Sequence[Saveable]) -> dict[tuple[Saveable, ...], str]:
+    """The items of each task that they ask for, with its CPU."""
+    specs = [DeviceSpec.from_string(_device_of(item)) for item in items]
+    cpus = [DeviceSpec(spec.job, None, spec.task, "CPU").to_string() for spec in specs]
+    return dict(zip(_grouped(items, cpus), dict.fromkeys(cpus), strict=True))
+
+
+def _device_of(item: Saveable) -> str:
+    sharding = sharding_of(item.variable)
+    return sharding.mesh.devices[item.part or 0] if sharding else item.variable.device
+
+
+def _value_of(item: Saveable) -> Tensor:
+    if (sharding := sharding_of(item.variable)) is None:
+        return identity(item.variable, "value")
+    return emit(PartOf(sharding._encoded(), item.part or 0), item.variable)
+
+
 class _Layout:
     """The nodes for one division of the variables into shards.
 
-    Without a device for each shard, its nodes sit with its first variable. So they name no task,
+    Without a device, a shard's nodes sit with its first variable. So they name no task,
     and other sessions of the graph, which may lack that task, can still place it.
     """
 
-    def __init__(self, groups: _Groups, devices: Sequence[str] | None) -> None:
-        self._groups = groups
-        self._devices = devices
+    def __init__(self, shards: Mapping[tuple[Saveable, ...], str | None]) -> None:
+        # Those with something to write come first. The others only restore copies.
+        self._groups = groups = sorted(shards, key=lambda items: all(own.is_copy for own in items))
+        self._devices = [shards[items] for items in groups]
+        written = ([item for item in items if not item.is_copy] for items in groups)
+        self._written = [items for items in written if items]
         self._graph = groups[0][0].variable.graph
         self.path = placeholder(dtypes.string, [], "path")
         self.id = placeholder(dtypes.string, [], "id")
@@ -131,22 +156,22 @@ class _Layout:
         for index, items in enumerate(groups):
             with self._home(index):
                 self.markers[items] = no_op("shard")
-        self.writes = [self._add_write(index) for index in range(len(groups))]
+        self.writes = [self._add_write(index) for index in range(len(self._written))]
         self.restore = self._add_restore()
 
     def _home(self, index: int) -> AbstractContextManager[None]:
-        if self._devices is None:
+        if self._devices[index] is None:
             return self._graph.colocate_with(self._groups[index][0].variable)
         return self._graph.device(self._devices[index])
 
     def _add_write(self, index: int) -> Tensor:
-        items, values = self._groups[index], []
+        items, values = self._written[index], []
         for item in items:
             with self._graph.colocate_with(item.variable):
-                values.append(identity(item.variable, "value"))
-        fields = index, len(self._groups), tuple(item.key for item in items)
+                values.append(_value_of(item))
+        fields = index, len(self._written), tuple(item.key for item in items)
         with self._home(index):
-            if self._devices is None:
+            if self._devices[index] is None:
                 return emit(SaveBeside(*fields), items[0].variable, self.path, self.id, *values)
             return emit(SaveShard(*fields), self.path, self.id, *values)
 
@@ -156,30 +181,44 @@ class _Layout:
             tuple(item.name for item in items),
             tuple(item.box and tuple(item.box) for item in items),
             tuple(item.variable.dtype for item in items),
-            tuple(item.variable.spec.shape for item in items),
+            tuple(
+                item.variable.spec.shape if item.part is None else item.box and item.box.shape
+                for item in items
+            ),
         )
         inputs = [self.path, self.manifest]
         with self._home(index):
-            if self._devices is None:
+            if self._devices[index] is None:
                 return add_node(RestoreBeside(*fields), [items[0].variable, *inputs])
             return add_node(RestoreShard(*fields), inputs)
 
     def _add_restore(self) -> Operation:
         reads = [self._add_read(index) for index in range(len(self._groups))]
         updates: list[Tensor] = []
+        parts: dict[Tensor, dict[int, Tensor]] = collections.defaultdict(dict)
         for index, items in enumerate(self._groups):
             # No variable changes until every task has read and checked all of its values.
             with self._home(index):
                 all_read = group(reads, name="all_read")
             with self._graph.control_dependencies([all_read]):
-                updates += map(assign, (item.variable for item in items), reads[index].outputs)
+                for item, value in zip(items, reads[index].outputs, strict=True):
+                    if item.part is None:
+                        updates.append(assign(item.variable, value))
+                    else:
+                        parts[item.variable][item.part] = value
+        with self._graph.control_dependencies(reads):
+            for variable, own in parts.items():
+                sharding = sharding_of(variable)
+                assert sharding is not None
+                op = FromParts(sharding._encoded(), all_known(variable.spec.shape) or ())
+                updates.append(assign(variable, emit(op, *[own[i] for i in sorted(own)])))
         return group(updates, name="restore_all")
 
     def describe(self, save_id: str, reports: Sequence[bytes]) -> Manifest:
         """The manifest of a save whose `writes` gave these reports."""
         shards: list[Shard] = []
         variables: dict[str, Entry] = {}
-        for items, report in zip(self._groups, reports, strict=True):
+        for items, report in zip(self._written, reports, strict=True):
             shapes, rows = json.loads(report)
             header, *extents = (Extent(*row) for row in rows)
             for item, shape, extent in zip(items, shapes, extents, strict=True):

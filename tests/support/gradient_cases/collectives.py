@@ -12,3 +12,4 @@ case(
     sample(2, 2, seed=1),
     knowledge=("nothing",),
 )
+case("shard", lambda x: gs.shard(x, gs.Mesh({"a": 1}, ["/cpu:0"]).split("a")) ** 2, sample(3, 2))

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from support import gpu_cases, op_gradient_cases
 from support.fake_cupy import ndarray
+from support.meshes import PASS_OPS
 from support.op_checks import as_list, assert_same, fed
 
 import graphspan as gs
@@ -138,5 +139,6 @@ def test_every_op_is_cpu_only_or_has_a_case():
     graphs = [*map(gradient_graph, QUICK)]
     graphs += map(case_graph, gpu_cases.CASES.values())
     tried = set().union(*(types_run_by(*graph) for graph in graphs))
+    tried |= PASS_OPS  # test_sharding.py sees to it that these run.
     missing = [name for name, op in OPS.items() if needs_a_gpu_kernel(op) and name not in tried]
     assert not missing, f"no case runs {', '.join(missing)}"

@@ -25,6 +25,7 @@ class Add(Binary):
     kinds = NUMBER
     is_commutative = True
     simplify = drops_neutral(-0.0)
+    is_linear = True
 
     def gradient(self, node: Operation, dz: Tensor) -> Gradients:
         return unbroadcast_pair(node, dz, dz)
@@ -48,6 +49,7 @@ def add(x: Any, y: Any, name: str | None = None) -> Tensor:
 class AddN(Op):
     is_elementwise = True
     certain_shape = True
+    is_linear = True
 
     def infer(self, *terms: Spec) -> Spec:
         shape = functools.reduce(merge_shapes, [term.shape for term in terms])
@@ -87,6 +89,7 @@ class Sub(Binary):
     kernel_ufunc = "subtract"
     kinds = NUMBER
     simplify = drops_neutral(0.0)
+    is_linear = True
 
     def gradient(self, node: Operation, dz: Tensor) -> Gradients:
         dx, dy = unbroadcast_pair(node, dz, dz)
@@ -131,6 +134,7 @@ class Neg(Unary):
     kernel_ufunc = "negative"
     kinds = SIGNED
     simplify = undoes_itself
+    is_linear = True
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [-dy]

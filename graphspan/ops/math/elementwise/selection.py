@@ -22,6 +22,7 @@ from graphspan.ops.base.rules import (
     common_dtype,
 )
 from graphspan.ops.math.elementwise.base import broadcast_size
+from graphspan.sharding.rules import Rule, Specs, numbered
 
 
 @register_op("Select")
@@ -39,6 +40,9 @@ class Select(Op):
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         condition, zeros = node.inputs[0], creation.zeros_like(dy)
         return [None, where(condition, dy, zeros), where(condition, zeros, dy)]
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        return Rule([*map(numbered, inputs)], [numbered(outputs[0])])
 
 
 def _selected_shape(condition: Shape, x: Shape, y: Shape) -> Shape:

@@ -1,20 +1,25 @@
 """Convolution over any number of spatial axes, its transpose, and their gradients."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Cost, estimated_size, op_base, register_op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types.spec import Shape, Spec, compatible, format_shape
 from graphspan.ops.array import shapes
+from graphspan.ops.array.creation import zeros_part
 from graphspan.ops.base.accumulation import widened
 from graphspan.ops.base.arguments import Gradients, Ints, convert_indices, read_ints, static_ints
 from graphspan.ops.base.core import convert_alike, emit
 from graphspan.ops.base.rules import NUMBER, check_dimensions, check_rank, common_dtype
 from graphspan.ops.nn.windows.geometry import Windowed, geometry
+from graphspan.ops.nn.windows.halos import Halos, has_nothing
 from graphspan.ops.nn.windows.patches import Patches
+from graphspan.sharding import rules
+from graphspan.sharding.rules import Axes, Part, Rule, Shard, Specs
 
 # With the copying of patches, about this many multiply-adds take as long as one ufunc element.
 _MULTIPLY_ADDS_PER_ELEMENT = 8
@@ -89,6 +94,32 @@ class Convolving(Windowed):
         op = ConvolutionFilterGrad(*self._geometry(), self.groups)
         return emit(op, x, dy, shapes.shape(filters))
 
+    def _labels(self, x: Spec, filters: Spec, places: Axes, steps: Axes) -> tuple[Axes, Axes, Axes]:
+        """Those of the input, the filters and the result. A group of channels stays together."""
+        channels, (count, depth, window) = self._split(x.shape)[1], self._filter_dims(filters.shape)
+        given: Any = None
+        read: Any = None
+        made: Any = None
+        if channels and count and depth == channels:
+            given, read, made = "in", "in", "out"
+        elif channels and count and depth:
+            given, made = (
+                rules.scaled("group", depth),
+                rules.scaled("group", count * depth // channels),
+            )
+        whole = [None] * len(window)
+        own = (*whole, read, made) if self.channels_last else (made, read, *whole)
+        return self._join("batch", given, places), own, self._join("batch", made, steps)
+
+    def _rule(self, x: Spec, filters: Spec, given: Sequence[Axes], made: Axes, local: Any) -> Rule:
+        channels, depth = self._split(x.shape)[1], self._filter_dims(filters.shape)[1]
+        groups = {"group": channels // depth} if channels and depth and depth != channels else {}
+        return Rule(given, [made], "add", local=local, lengths=groups)
+
+    def _on(self, halos: Halos, shard: Shard) -> Self:
+        own = halos.local(self, shard)
+        return dataclasses.replace(own, groups=None) if shard.range("group") else own
+
 
 @register_op("Conv")
 class Convolution(Convolving):
@@ -119,6 +150,17 @@ class Convolution(Convolving):
 
     def cost(self, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> Cost:
         return super().cost(inputs, outputs)._replace(flops=self._flops(inputs[1], outputs[0]))
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        halos = Halos(self, inputs[0], self._filter_dims(inputs[1].shape)[2])
+        x, filters, y = self._labels(inputs[0], inputs[1], halos.of_places(), halos.labels)
+
+        def local(shard: Shard) -> Part:
+            if has_nothing(shard, *shard.inputs):
+                return zeros_part(shard, outputs[0].dtype)
+            return shard.emit(self._on(halos, shard), *shard.inputs)
+
+        return self._rule(inputs[0], inputs[1], [x, filters], y, local)
 
 
 @register_op("ConvBackpropInput")
@@ -154,6 +196,21 @@ class ConvolutionTranspose(Convolving):
     def cost(self, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> Cost:
         return super().cost(inputs, outputs)._replace(flops=self._flops(inputs[1], inputs[0]))
 
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        halos = Halos(self, outputs[0], self._filter_dims(inputs[1].shape)[2], backward=True)
+        x, filters, y = self._labels(outputs[0], inputs[1], halos.labels, halos.of_steps())
+
+        def local(shard: Shard) -> Part:
+            dims = halos.reached_shape(shard)
+            if has_nothing(shard, *shard.inputs[:2]) or (0 in dims and None not in dims):
+                return zeros_part(shard, outputs[0].dtype)
+            shape = shard.constant([-1 if dim is None else dim for dim in dims], "int64")
+            reached = shard.emit(self._on(halos, shard), *shard.inputs[:2], shape)
+            return halos.trimmed(shard, reached, outputs[0].dtype)
+
+        is_known = None not in (outputs[0].shape or ())[1:]
+        return self._rule(outputs[0], inputs[1], [y, filters], x, local) if is_known else None
+
 
 @register_op("ConvBackpropFilter")
 class ConvolutionFilterGrad(Convolving):
@@ -179,6 +236,18 @@ class ConvolutionFilterGrad(Convolving):
 
     def cost(self, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> Cost:
         return super().cost(inputs, outputs)._replace(flops=self._flops(outputs[0], inputs[1]))
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        halos = Halos(self, inputs[0], self._filter_dims(outputs[0].shape)[2])
+        x, filters, y = self._labels(inputs[0], outputs[0], halos.of_places(), halos.labels)
+
+        def local(shard: Shard) -> Part:
+            *given, shape = shard.inputs
+            if has_nothing(shard, *given):
+                return zeros_part(shard, outputs[0].dtype)
+            return shard.emit(self._on(halos, shard), *given, shard.shape_vector(shape))
+
+        return self._rule(inputs[0], outputs[0], [x, y], filters, local)
 
 
 def convolve(

@@ -11,12 +11,15 @@ from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Shape, Spec
 from graphspan.ops.array import shapes
+from graphspan.ops.array.creation import zeros_part
 from graphspan.ops.array.slicing import Embed
 from graphspan.ops.base.accumulation import accumulator, narrowed, widened
 from graphspan.ops.base.arguments import Gradients, Ints, apply, read_ints
 from graphspan.ops.base.core import emit
 from graphspan.ops.base.rules import FLOAT, NUMBER, check_kind
 from graphspan.ops.nn.windows.geometry import Axis, Slices, Windowed, geometry, positive_ints, taps
+from graphspan.ops.nn.windows.halos import Halos, has_nothing
+from graphspan.sharding.rules import Part, Rule, Shard, Specs
 
 _ALL = slice(None)
 
@@ -76,6 +79,39 @@ class Pooling(Windowed):
         windows = min(estimated_size(inputs[0]), estimated_size(outputs[0]))
         return super().cost(inputs, outputs)._replace(flops=windows * math.prod(self.ksize))
 
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        """For an op whose result has a value for each step, and whose first input is `x`."""
+        halos = Halos(self, inputs[0], self.ksize)
+        x, y = (self._join("batch", "channel", own) for own in (halos.of_places(), halos.labels))
+
+        def local(shard: Shard) -> Part:
+            if has_nothing(shard):
+                return zeros_part(shard, outputs[0].dtype)
+            return shard.emit(halos.local(self, shard), *shard.inputs)
+
+        return Rule([x, y, x][: len(inputs)], [y], local=local)
+
+    def _gradient_rule(self, dx: Spec, takes_x: bool) -> Rule:
+        """For the gradient from `x`, the result and its gradient; or from that and a shape."""
+        halos = Halos(self, dx, self.ksize, backward=True)
+        x, y = (
+            self._join("batch", "channel", own) for own in (halos.of_places(), halos.of_steps())
+        )
+
+        def local(shard: Shard) -> Part:
+            given, dims = [*shard.inputs], halos.reached_shape(shard)
+            if has_nothing(shard, given[-1 if takes_x else 0]) or (0 in dims and None not in dims):
+                return zeros_part(shard, dx.dtype)
+            if not takes_x:
+                given[1] = (
+                    shard.shape_vector(given[1]) if None in dims else shard.constant(dims, "int64")
+                )
+            return halos.trimmed(shard, shard.emit(halos.local(self, shard), *given), dx.dtype)
+
+        made = self._join("batch", "channel", halos.labels)
+        whole = halos.labels if dx.size is None else ()
+        return Rule([x, y, y] if takes_x else [y], [made], local=local, whole=whole)
+
 
 @register_op("MaxPool")
 class MaxPool(Pooling):
@@ -105,6 +141,9 @@ class MaxPoolGrad(Pooling):
     def gradient(self, node: Operation, dz: Tensor) -> Gradients:
         return [None, None, emit(MaxPoolPick(*self._fields()), *node.inputs[:2], dz)]
 
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        return self._gradient_rule(outputs[0], takes_x=True)
+
 
 @register_op("MaxPoolGradGrad")
 class MaxPoolPick(Pooling):
@@ -127,6 +166,9 @@ class MaxPoolIndices(MaxPoolPick):
 
     def kernel(self, xp: ArrayModule, x: Array, y: Array, values: Array = None) -> Array:
         return super().kernel(xp, x, y, xp.arange(x.size, dtype=np.int64).reshape(x.shape))
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        return None  # The indices count the elements of the whole input.
 
 
 @op_base
@@ -179,6 +221,9 @@ class AvgPoolGrad(Averaging, Embed):
     def gradient(self, node: Operation, dz: Tensor) -> Gradients:
         op = AvgPool(*self._fields(), self.count_include_pad)  # type: ignore[call-arg]
         return [emit(op, dz), None]
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        return self._gradient_rule(outputs[0], takes_x=False)
 
 
 def pool_max(

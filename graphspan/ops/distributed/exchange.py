@@ -1,0 +1,145 @@
+"""Collectives. Each has a node on every device that takes part, whose inputs come from the others.
+
+The master's Send and Recv pairs do the moving, so collectives are ordered, scheduled, narrowed and
+aborted like any other transfer.
+"""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import TypeVar
+
+from graphspan.graph.op import Array, ArrayModule, Op, op_base, register_op
+from graphspan.graph.types import dtypes
+from graphspan.graph.types.spec import Spec, merge_shapes
+from graphspan.ops.array.shapes import Reshape, ShapeOp
+from graphspan.ops.base.accumulation import sum_terms
+from graphspan.ops.base.arguments import Ints
+from graphspan.ops.distributed.collectives import ShareOut
+from graphspan.sharding.boxes import Grid, join, joined_shape
+
+_T = TypeVar("_T")
+
+# Up to this size a message costs more than its bytes, so one round of messages beats two.
+_MAX_EXCHANGED_BYTES = 4096
+# No more devices than this all send to each other.
+MAX_GROUP = 8
+
+
+class Collective(Op):
+    """One device's node of a collective."""
+
+
+@op_base
+class Combining(Collective):
+    """Joins its inputs with the function `ufunc`, in their order, so all get the same bits."""
+
+    ufunc: str
+
+    def infer(self, *parts: Spec) -> Spec:
+        return Spec(parts[0].dtype, functools.reduce(merge_shapes, [p.shape for p in parts]))
+
+    def result_shape(self, *parts: Array) -> Ints:
+        if any(part.shape != parts[0].shape for part in parts):
+            raise ValueError(f"the shapes must be equal; got {[part.shape for part in parts]}")
+        return tuple(parts[0].shape)
+
+    def kernel(self, xp: ArrayModule, *parts: Array, out: Array = None) -> Array:
+        self.result_shape(*parts)
+        if self.ufunc == "add" and len(parts) > 1:
+            return sum_terms(xp, parts, out)
+        out = xp.empty(parts[0].shape, parts[0].dtype) if out is None else out
+        out[...] = parts[0]
+        for part in parts[1:]:
+            getattr(xp, self.ufunc)(out, part, out=out)
+        return out
+
+
+@register_op("gs.AllReduce")
+class AllReduce(Combining):
+    """Every device combines the whole of all devices' tensors."""
+
+
+@register_op("gs.ReduceScatter")
+class ReduceScatter(Combining):
+    """Every device combines another piece of all devices' tensors."""
+
+
+@op_base
+class Joining(Collective):
+    """Puts together the tensor whose pieces are the inputs."""
+
+    grid: Grid
+
+    def infer(self, *parts: Spec) -> Spec:
+        shapes = [part.shape for part in parts if part.shape is not None]
+        is_known = len(shapes) == len(parts)
+        return Spec(parts[0].dtype, joined_shape(shapes, self.grid) if is_known else None)
+
+    def result_shape(self, *parts: Array) -> Ints:
+        return joined_shape([part.shape for part in parts], self.grid)
+
+    def kernel(self, xp: ArrayModule, *parts: Array, out: Array = None) -> Array:
+        return join(xp, parts, self.grid, out)
+
+
+@register_op("gs.AllGather")
+class AllGather(Joining):
+    """A device gets all of an axis that was split."""
+
+
+@register_op("gs.AllToAll")
+class AllToAll(Joining):
+    """A device gets its part of a tensor that was split in another way."""
+
+
+@register_op("gs.HaloExchange")
+class HaloExchange(Joining):
+    """A device gets what it lacks of a range near its own."""
+
+
+def reduce_among(
+    parts: Sequence[_T],
+    spec: Spec,
+    ufunc: str,
+    hosts: Sequence[Hashable],
+    emit: Callable[[int, Op, Sequence[_T]], Sequence[_T]],
+) -> list[_T]:
+    """All-reduce tensors of `spec`, one on each device. `emit` adds a node on the nth device.
+
+    Small tensors go whole from each device to each other one. Of a larger one, each of n devices
+    combines an nth and hands that to the others, so it sends 2(n-1)/n of a tensor, which is the
+    least possible. Devices that share a host combine theirs first, so one tensor leaves each host.
+    """
+    count = len(parts)
+    if len(groups := _groups(hosts)) < count:
+        leaders = [group[0] for group in groups]
+        firsts = [emit(g[0], AllReduce(ufunc), [parts[i] for i in g])[0] for g in groups]
+        totals = reduce_among(
+            firsts, spec, ufunc, range(len(groups)), lambda i, op, x: emit(leaders[i], op, x)
+        )
+        total_of = {i: total for group, total in zip(groups, totals, strict=True) for i in group}
+        return [emit(i, AllGather(()), [total_of[i]])[0] for i in range(count)]
+    # Between two devices, whole tensors are no more bytes than halves sent twice.
+    if count <= 2 or (spec.nbytes is not None and spec.nbytes <= _MAX_EXCHANGED_BYTES):
+        return [emit(i, AllReduce(ufunc), parts)[0] for i in range(count)]
+    pieces = [emit(i, ShareOut(count), [part]) for i, part in enumerate(parts)]
+    sums = [emit(i, ReduceScatter(ufunc), [own[i] for own in pieces])[0] for i in range(count)]
+    results: list[_T] = []
+    for i, part in enumerate(parts):
+        flat = emit(i, AllGather(((0, count),)), sums)
+        shape = emit(i, ShapeOp(dtypes.int64), [part]) if spec.size is None else ()
+        results += emit(i, Reshape(None if shape else spec.shape), [*flat, *shape])  # type: ignore[arg-type]
+    return results
+
+
+def _groups(hosts: Sequence[Hashable]) -> list[list[int]]:
+    """Those that combine their tensors before the rest do. Each is alone if none should."""
+    by_host: dict[Hashable, list[int]] = {}
+    for index, host in enumerate(hosts):
+        by_host.setdefault(host, []).append(index)
+    alike = list(by_host.values())
+    if len(alike) in (1, len(hosts)):
+        alike = [list(range(len(hosts)))]
+        if len(hosts) <= MAX_GROUP:
+            return [[index] for index in alike[0]]
+    return [own[at : at + MAX_GROUP] for own in alike for at in range(0, len(own), MAX_GROUP)]

@@ -1,0 +1,153 @@
+"""The small ops that the sharding pass puts around collectives. None is in a user's graph."""
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from graphspan.graph.op import Array, ArrayModule, Op, register_op
+from graphspan.graph.types import dtypes
+from graphspan.graph.types.spec import Shape, Spec, compatible, format_shape
+from graphspan.ops.base.arguments import Ints
+from graphspan.sharding.boxes import Range, Selection, even_range, key_of, selected
+from graphspan.wire.framing.bfloat16 import INFINITY_BITS, QUIET_NAN_BIT, SPECIAL_BITS
+
+_UNEQUAL = (
+    "its inputs have different lengths along an axis that is split. Where the step's data decides "
+    "a length, an input that is split there is not broadcast, even if its length is 1"
+)
+
+
+@register_op("_Piece")
+class Piece(Op):
+    """A view of its input, which must have the shape `of`."""
+
+    of: Shape
+    selection: Selection
+
+    constant_time = True
+    certain_shape = True
+
+    def infer(self, x: Spec) -> Spec:
+        if (given := x.shape if self.of is None else self.of) is None:
+            return Spec(x.dtype, None)
+        shape = list(given)
+        for axis, span in enumerate(selected(self.selection, shape)):
+            shape[axis] = span and span[1] - span[0]
+        return Spec(x.dtype, tuple(shape))
+
+    def kernel(self, xp: ArrayModule, x: Array) -> Array:
+        if x.shape != self.of and not compatible(x.shape, self.of):
+            raise ValueError(
+                f"it was split as a tensor of shape {format_shape(self.of)}, "
+                f"but has the shape {format_shape(x.shape)}"
+            )
+        return x[key_of(selected(self.selection, x.shape))]
+
+
+@register_op("_PieceLike")
+class PieceLike(Op):
+    """One of `count` even pieces of the first input, or all of it if that is broadcast.
+
+    The piece must be as long as the second input is along `like_axis`.
+    """
+
+    axis: int
+    like_axis: int
+    index: int
+    count: int
+
+    constant_time = True
+
+    def infer(self, x: Spec, like: Spec) -> Spec:
+        return Spec(x.dtype, x.shape)
+
+    def kernel(self, xp: ArrayModule, x: Array, like: Array) -> Array:
+        if x.shape[self.axis] == 1:
+            return x
+        start, stop = span = even_range(x.shape[self.axis], self.index, self.count)
+        if stop - start != like.shape[self.like_axis]:
+            raise ValueError(_UNEQUAL)
+        return x[key_of([*[None] * self.axis, span])]
+
+
+@register_op("_SameLengths")
+class SameLengths(Op):
+    """Fails unless each input is as long along its one of `axes`. A part of 1 would broadcast."""
+
+    axes: Ints
+
+    constant_time = True
+
+    def infer(self, *parts: Spec) -> list[Spec]:
+        return []
+
+    def kernel(self, xp: ArrayModule, *parts: Array) -> tuple[()]:
+        if len({part.shape[axis] for part, axis in zip(parts, self.axes, strict=True)}) > 1:
+            raise ValueError(_UNEQUAL)
+        return ()
+
+
+@register_op("_PartShape")
+class PartShape(Op):
+    """The shape of a `selection` from a tensor whose shape is the input."""
+
+    selection: Selection
+
+    constant_time = True
+    host_inputs = (0,)
+
+    def infer(self, shape: Spec) -> Spec:
+        return Spec(shape.dtype, shape.shape)
+
+    def kernel(self, xp: ArrayModule, shape: Array) -> Array:
+        box: list[Any] = selected(self.selection, shape.reshape(-1).tolist())
+        return np.array([stop - start for start, stop in box], shape.dtype)
+
+
+@register_op("_Bundle")
+class Bundle(Op):
+    """All the inputs' elements in one vector, so that one collective serves them all."""
+
+    def infer(self, *parts: Spec) -> Spec:
+        return Spec(parts[0].dtype, (sum(part.size or 0 for part in parts),))
+
+    def kernel(self, xp: ArrayModule, *parts: Array) -> Array:
+        return xp.concatenate([part.reshape(-1) for part in parts])
+
+
+@register_op("_Unbundle")
+class Unbundle(Op):
+    """The reverse of `Bundle`, as views."""
+
+    shapes: tuple[Ints, ...]
+
+    constant_time = True
+
+    def __post_init__(self) -> None:
+        if len(self.shapes) < 2:
+            raise ValueError("a bundle holds at least two tensors")
+
+    def infer(self, x: Spec) -> list[Spec]:
+        return [Spec(x.dtype, shape) for shape in self.shapes]
+
+    def kernel(self, xp: ArrayModule, x: Array) -> list[Array]:
+        ends = itertools.accumulate(map(math.prod, self.shapes), initial=0)
+        spans: list[Range] = list(itertools.pairwise(ends))
+        return [x[a:b].reshape(shape) for (a, b), shape in zip(spans, self.shapes, strict=True)]
+
+
+@register_op("_RoundToBfloat16")
+class RoundToBfloat16(Op):
+    """What a float32 tensor is after a transfer as bfloat16, for the device that keeps it."""
+
+    def infer(self, x: Spec) -> Spec:
+        return Spec(dtypes.float32, x.shape)
+
+    def kernel(self, xp: ArrayModule, x: Array) -> Array:
+        bits = xp.ascontiguousarray(x).reshape(-1).view(np.uint32)
+        magnitude = bits & 0x7FFFFFFF
+        rounded = xp.where(magnitude < SPECIAL_BITS, bits + (((bits >> 16) & 1) + 0x7FFF), bits)
+        rounded = xp.where(magnitude > INFINITY_BITS, bits | QUIET_NAN_BIT << 16, rounded)
+        return (rounded & 0xFFFF0000).view(np.float32).reshape(x.shape)

@@ -1,0 +1,118 @@
+"""Rectangular parts of an array: cutting one out of a stream, and joining a grid of them."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from graphspan.graph.op import Array, ArrayModule
+
+# From a start up to a stop.
+Range = tuple[int, int]
+Box = tuple[Range, ...]
+# For each of the first axes: None for all, a range, or `(index, count, None)` for an even one.
+Selection = tuple[tuple[Any, ...] | None, ...]
+# For each axis that is cut: that axis, and into how many pieces. The last varies fastest.
+Grid = tuple[tuple[int, int], ...]
+
+
+def even_range(length: int, index: int, count: int) -> Range:
+    """One of `count` ranges whose lengths differ by one at most. The longer ones come first."""
+    each, longer = divmod(length, count)
+    return index * each + min(index, longer), (index + 1) * each + min(index + 1, longer)
+
+
+def selected(selection: Selection, shape: Sequence[int | None]) -> list[Range | None]:
+    """The range of each axis of an array of this shape, or None where that is not known."""
+    box: list[Range | None] = []
+    for entry, length in itertools.zip_longest(selection, shape):
+        if entry is not None and len(entry) == 2:
+            box.append(entry)
+        else:
+            box.append(None if length is None else even_range(length, *(entry or (0, 1))[:2]))
+    return box
+
+
+def clipped(wanted: Range, start: int, stop: int) -> Range:
+    """What lies of `wanted` between `start` and `stop`, counted from `start`."""
+    low, high = wanted
+    return min(max(low, start), stop) - start, min(max(low, high, start), stop) - start
+
+
+def shape_of(box: Box) -> tuple[int, ...]:
+    """The length of each range."""
+    return tuple(stop - start for start, stop in box)
+
+
+def key_of(box: Sequence[Range | None]) -> tuple[Any, ...]:
+    """The box as a subscript that gives a view. None stands for all of an axis."""
+    return *(slice(*span or (None,)) for span in box), ...
+
+
+def blocks(shape: Sequence[int], limit: int) -> Iterator[tuple[int, Box]]:
+    """Cut an array into contiguous boxes of at most `limit` elements, each with its flat index."""
+    if math.prod(shape) <= limit:
+        yield 0, tuple((0, length) for length in shape)
+        return
+    row = math.prod(shape[1:])
+    step = max(limit // row, 1)
+    for first in range(0, shape[0], step):
+        for start, rest in blocks(shape[1:], limit):
+            yield first * row + start, ((first, min(first + step, shape[0])), *rest)
+
+
+def read_box(
+    read: Callable[[int, int], Array], shape: Sequence[int], box: Box, result: Array, limit: int
+) -> Array:
+    """Fill `result` with a box of an array of which `read(start, stop)` gives those flat elements.
+
+    It asks for at most `limit` at a time, in ascending order, and for none twice.
+    """
+    if not result.size:
+        return result
+    if not shape:
+        result[...] = read(0, 1)[0]
+        return result
+    # Rows outside the box are never asked for.
+    (top, bottom), row = box[0], math.prod(shape[1:])
+    own = (0, bottom - top), *box[1:]
+    for start, block in blocks((bottom - top, *shape[1:]), limit):
+        source = tuple(clipped(span, *around) for span, around in zip(own, block, strict=True))
+        if math.prod(shape_of(source)):
+            target = [clipped(span, *around) for span, around in zip(block, own, strict=True)]
+            first, dims = top * row + start, shape_of(block)
+            values = read(first, first + math.prod(dims)).reshape(dims)
+            result[key_of(target)] = values[key_of(source)]
+    return result
+
+
+def joined_shape(shapes: Sequence[Sequence[Any]], grid: Grid) -> tuple[Any, ...]:
+    """The shape of `join`, for pieces whose lengths may be None."""
+    shape = list(shapes[0])
+    for axis, lengths in _lengths(shapes, grid):
+        shape[axis] = None if None in lengths else sum(lengths)
+    return tuple(shape)
+
+
+def _lengths(shapes: Sequence[Sequence[Any]], grid: Grid) -> Iterator[tuple[int, list[Any]]]:
+    step = len(shapes)
+    for axis, count in grid:
+        step //= count
+        yield axis, [shapes[index * step][axis] for index in range(count)]
+
+
+def join(xp: ArrayModule, pieces: Sequence[Array], grid: Grid, out: Array = None) -> Array:
+    """The array that these pieces are the grid of."""
+    shapes = [piece.shape for piece in pieces]
+    if out is None:
+        out = xp.empty(joined_shape(shapes, grid), pieces[0].dtype)
+    ranges = [
+        [(axis, span) for span in itertools.pairwise(itertools.accumulate(lengths, initial=0))]
+        for axis, lengths in _lengths(shapes, grid)
+    ]
+    for piece, place in zip(pieces, itertools.product(*ranges), strict=True):
+        target = out[key_of([*map(dict(place).get, range(out.ndim))])]
+        if target.shape != piece.shape:
+            raise ValueError(f"parts of the shapes {shapes} do not make one tensor")
+        target[...] = piece
+    return out

@@ -1,0 +1,101 @@
+"""The whole pass, for one step."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from graphspan import errors
+from graphspan.graph.node import Node
+from graphspan.graph.types.spec import Shape
+from graphspan.master.passes.narrow import initial_values
+from graphspan.master.passes.sharding.builder import Builder
+from graphspan.master.passes.sharding.convert import Converter
+from graphspan.master.passes.sharding.expand import Expansion
+from graphspan.master.passes.sharding.infer import ANNOTATIONS, Inference
+from graphspan.master.passes.sharding.specs import StepSpecs
+from graphspan.placement.rules.devices import DeviceSet
+from graphspan.protocol.messages import node_error
+from graphspan.protocol.partition import Feed
+from graphspan.protocol.parts import StepParts
+from graphspan.protocol.placement import PlannedCollective, PlannedLayout
+from graphspan.sharding.boxes import Box
+from graphspan.sharding.mesh import Mesh, decode_sharding
+
+
+class Sharded(NamedTuple):
+    """A step's nodes for each device, with what the client has to know of them."""
+
+    nodes: list[Node]
+    parts: StepParts
+    layouts: list[PlannedLayout]
+    collectives: list[PlannedCollective]
+
+
+def is_annotation(node: Node) -> bool:
+    """Whether the node names a mesh. A step without such a node is not sharded."""
+    return isinstance(node.op, ANNOTATIONS)
+
+
+def shard_step(
+    nodes: Sequence[Node],
+    fed: Mapping[int, Shape],
+    devices: DeviceSet,
+    host_of: Callable[[str], Hashable],
+    narrows: bool,
+    new_ids: Iterator[int],
+) -> Sharded:
+    """The result serves only for feeds of the shapes `fed`, which are by their index.
+
+    Raises InvalidArgumentError.
+    """
+    meshes: dict[Mesh, list[str]] = {}
+    for node in nodes:
+        if isinstance(node.op, ANNOTATIONS):
+            mesh = decode_sharding(node.op.sharding).mesh
+            meshes[mesh] = meshes.get(mesh) or _full_names(mesh, devices, node)
+    if narrows:
+        exact = initial_values({node.id: node for node in nodes})
+        nodes = [node._replace(exact=True) if node.id in exact else node for node in nodes]
+    specs = StepSpecs(nodes, fed)
+    inference = Inference(nodes, specs, new_ids)
+    builder = Builder(new_ids, narrows)
+    converter = Converter(builder, meshes.__getitem__, host_of)
+    fetches = Expansion(inference, specs, builder, converter).fetches
+
+    kept, feeds = builder.finish(), list[tuple[int, Box | None]]()
+    for position, node in enumerate(kept):
+        if isinstance(node.op, Feed):
+            kept[position] = node._replace(name=f"_feed_{len(feeds)}", op=Feed(len(feeds)))
+            feeds.append((node.op.index, converter.fed_boxes.get(node.id)))
+    layouts = [
+        PlannedLayout(
+            node.id,
+            layout.sharding()._encoded(),
+            specs[node.id, 0].dtype.name,
+            specs[node.id, 0].shape,
+            tuple((cut.axis, cut.ranges) for cut in layout.cuts),
+            tuple(list(layout.mesh.axes)[along] for along in sorted(layout.partial)),
+        )
+        for node in inference.nodes
+        if node.id >= 0 and (layout := inference.layouts.get((node.id, 0)))
+    ]
+    return Sharded(kept, StepParts(feeds, fetches), layouts, builder.collectives(kept))
+
+
+def _full_names(mesh: Mesh, devices: DeviceSet, node: Node) -> list[str]:
+    found: dict[str, str] = {}
+    for name in mesh.devices:
+        device = devices.best(devices.parse(name))
+        if device is None or device in found:
+            problem = (
+                f"this session has no device {name}"
+                if device is None
+                else f"{found[device]} and {name} are both {device}"
+            )
+            raise node_error(
+                errors.InvalidArgumentError,
+                node.user_id,
+                f"cannot use the mesh of {node.label}: {problem}.\n  available:  {devices}",
+                remedy="give the Mesh a different one of the available devices for each place.",
+            )
+        found[device] = name
+    return list(found)

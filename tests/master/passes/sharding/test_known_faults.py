@@ -1,0 +1,131 @@
+"""Mistakes that are easy to make in a sharded program."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from support import meshes
+from support.op_checks import sample
+
+import graphspan as gs
+
+ROWS = meshes.mesh_of(rows=3).split("rows")
+
+
+def run(build, array, sharding=ROWS, **feeds):
+    x = gs.placeholder(array.dtype, [None] * array.ndim)
+    with meshes.session() as session:
+        return session.run(build(meshes.split(x, sharding)), {x: array})
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float64, np.int32, np.uint8])
+def test_a_mean_over_uneven_shards_weighs_each_element_alike(dtype):
+    assert run(gs.reduce_mean, np.array([200, 200, 100, 100], dtype)) == 150
+
+
+def test_a_float16_sum_does_not_overflow_in_one_shard():
+    assert run(gs.reduce_sum, np.float16([6e4, 6e4, -6e4, -6e4, 1, 1])) == 2
+
+
+def test_an_empty_shard_never_wins():
+    def extremes(x):
+        return (
+            gs.reduce_max(x),
+            gs.reduce_min(-x),
+            gs.argmax(x),
+            gs.argmin(-x),
+            gs.nn.top_k(x, 2)[1][0],
+        )
+
+    assert run(extremes, np.array([-np.inf, -5.0])) == (-5, 5, 1, 1, 1)
+    assert run(gs.argmax, np.array([-np.inf, -np.inf])) == 0
+
+
+@pytest.mark.parametrize("place", range(6))
+def test_a_nan_counts_whoever_holds_it(place):
+    x = np.arange(6.0)
+    x[[place, 5]] = np.nan
+    top, low, first, softmax = run(
+        lambda x: (gs.reduce_max(x), gs.reduce_min(x), gs.argmax(x), gs.nn.softmax(x)), x
+    )
+    assert np.isnan([top, low, *softmax]).all()
+    assert first == place
+
+
+def test_the_first_of_equal_elements_wins_across_shards():
+    x = np.array([1, 0, 7, 7, 7, 7])
+    assert run(lambda x: (gs.argmax(x), list(gs.unstack(gs.nn.top_k(x, 3)[1]))), x) == (
+        2,
+        [2, 3, 4],
+    )
+
+
+def test_a_sum_is_finished_before_anything_that_is_not_linear():
+    def build(x):
+        total = gs.reduce_sum(x, 0)
+        return total + 1, gs.nn.relu(total), total * np.inf, total * total, total - 2 * total
+
+    assert run(build, np.array([-3.0, 5.0])) == (3, 2, np.inf, 4, -2)
+
+
+def test_two_sums_that_are_only_added_share_one_all_reduce():
+    x = meshes.split(gs.constant(sample(6, 10_000)), ROWS)
+    y = gs.shard(gs.reduce_sum(x, 0) - gs.reduce_sum(x * x, 0), ROWS.mesh.split())
+    with meshes.session() as session:
+        assert [c.kind for c in session.explain(y).collectives] == ["all-reduce"]
+
+
+def test_a_halo_may_be_wider_than_the_neighbours_shard():
+    x, rows = sample(1, 6, 1), meshes.mesh_of(a=6).split(None, "a")
+    result = run(lambda x: gs.nn.conv1d(x, np.ones((7, 1, 1)), 1, "SAME"), x, rows)
+    assert_allclose(result.ravel(), np.convolve(x.ravel(), np.ones(7))[3:-3])
+
+
+@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+@pytest.mark.parametrize(("length", "stride"), [(10, 2), (11, 3), (13, 5), (4, 4)])
+def test_a_strided_convolution_does_not_shift_at_the_seam(length, stride, padding):
+    def build(x):
+        y = gs.nn.conv1d(x, sample(3, 1, 1), stride, padding)
+        return y, gs.gradients(y * y, x)[0]
+
+    x = sample(1, length, 1)
+    with meshes.session() as session:
+        expected = session.run(build(gs.constant(x)))
+    for actual, want in zip(run(build, x, ROWS.mesh.split(None, "rows")), expected, strict=True):
+        assert_allclose(actual, want)
+
+
+def test_a_slice_at_a_fed_offset_is_clamped_as_a_whole():
+    array, start = sample(100, 50), gs.placeholder(gs.int32, [])
+    x = meshes.split(gs.constant(array), ROWS)
+    y, row, box = x[start : start + 4], x[start], gs.slice(x, [start, 0], [2, -1])
+    with meshes.session() as session:
+        for at in (0, 32, 66, 98, 100, 200, -6, -2):
+            assert_array_equal(session.run(y, {start: at}), array[at : at + 4])
+        assert_array_equal(session.run(row, {start: -1}), array[-1])
+        assert_array_equal(session.run(box, {start: 33}), array[33:35])
+        for fetch, at in (row, 100), (box, 99):
+            with pytest.raises(gs.errors.InvalidArgumentError):
+                session.run(fetch, {start: at})
+        assert "all-gather" not in meshes.kinds(session.explain([y, row, box], {start: 0}))
+
+
+def test_a_wrong_static_shape_is_an_error_and_not_a_wrong_split():
+    x = gs.py_func(lambda: np.arange(7.0), [], gs.float64)
+    x.set_shape([6])
+    with meshes.session() as session, pytest.raises(gs.errors.InvalidArgumentError, match=r"\[7\]"):
+        session.run(gs.reduce_sum(gs.shard(x, ROWS)))
+
+
+def test_lengths_that_only_the_data_decides_are_split_and_compared():
+    a, b = gs.placeholder(gs.float64, [None]), gs.placeholder(gs.float64, [None])
+    x, y = (gs.boolean_mask(given, given > 0) for given in (a, b))
+    product = gs.shard(x, ROWS) * y
+    fetches = product, gs.reduce_mean(product), gs.shape(product)
+    with meshes.session() as session:
+        assert "all-gather" not in meshes.kinds(session.explain(fetches, {a: [1], b: [1]}))
+        for other, expected in ([3, 3, 3, 3], [3, 6, 9, 18]), ([2], [2, 4, 6, 12]):
+            values, mean, shape = session.run(fetches, {a: [1, 2, -1, 3, 6], b: other})
+            assert (values.tolist(), mean, shape.tolist()) == (expected, np.mean(expected), [4])
+        for bad in product, gs.shard(x, ROWS) * gs.shard(y, ROWS):
+            with pytest.raises(gs.errors.InvalidArgumentError, match="different lengths"):
+                session.run(bad, {a: [1, 2, 3, 4], b: [1, 2, 3]})

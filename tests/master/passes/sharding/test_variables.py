@@ -1,0 +1,148 @@
+"""Sharded variables: updates, checkpoints, and what is refused."""
+
+import itertools
+import threading
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from support import meshes
+from support.op_checks import sample
+
+import graphspan as gs
+
+GRID = meshes.mesh_of(a=3, b=2)
+SHARDINGS = [
+    GRID.split(),
+    GRID.split("a"),
+    GRID.split("b", "a"),
+    meshes.mesh_of(c=6).split(None, "c"),
+]
+X = sample(7, 4)
+UPDATES = {
+    "assign": lambda v, at: v.assign(v * 2),
+    "add": lambda v, at: v.assign_add(gs.py_func(lambda: X, [], gs.float64)),
+    "slice": lambda v, at: v[1:-1, 1:].assign(v[2:, :-1] + v[:-2, 1:]),
+    "strides": lambda v, at: v[::-2, None, 1].assign([[1], [2], [3], [4]]),
+    "row": lambda v, at: v[5].assign(9),
+    "fed-row": lambda v, at: v[at].assign([1, 2, 3, 4]),
+    "fed-slice": lambda v, at: v[at - 3 :, ::-1].assign([1, 2, 3, 4]),
+    "scatter": lambda v, at: gs.scatter_update(v, [6, 0, 6], X[:3]),
+    "scatter-one": lambda v, at: gs.scatter_add(v, at, X[0]),
+    "scatter-scalar": lambda v, at: gs.scatter_mul(v, [[1, 1], [4, 6]], 2),
+    "scatter-nd": lambda v, at: gs.scatter_nd_sub(v, [[0, 3], [6, 0], [0, 3]], [1.0, 2.0, 3.0]),
+}
+
+
+@pytest.mark.parametrize("sharding", SHARDINGS, ids=str)
+@pytest.mark.parametrize("name", UPDATES)
+def test_an_update_does_what_it_does_unsharded(name, sharding):
+    at, variables = (
+        gs.placeholder(gs.int32, []),
+        [gs.Variable(X, sharding=sharding), gs.Variable(X)],
+    )
+    with meshes.session() as session:
+        session.run(gs.global_variables_initializer())
+        assert_array_equal(*session.run([UPDATES[name](v, at) for v in variables], {at: 4}))
+        assert_array_equal(*session.run(variables))
+
+
+@pytest.mark.parametrize(
+    "update",
+    [
+        lambda v: gs.scatter_add(v, [0, 7], X[:2]),
+        lambda v: v.assign(gs.py_func(lambda: np.ones((8, 4)), [], gs.float64)),
+        lambda v: v.assign_add(gs.placeholder_with_default(np.ones((8, 4)), None)),
+        lambda v: gs.assign(v, np.ones(3), validate_shape=False),
+        lambda v: v[1:].assign(np.ones((5, 4))),
+    ],
+)
+def test_a_bad_update_changes_no_part(update):
+    v = gs.Variable(X, sharding=GRID.split("a"))
+    with meshes.session() as session:
+        session.run(v.initializer)
+        with pytest.raises(gs.errors.InvalidArgumentError, match=r"created at: .*test_variables"):
+            session.run(update(v))
+        assert_array_equal(session.run(v), X)
+
+
+def test_it_is_uninitialised_until_its_initializer_runs_and_can_initialise_another():
+    v = gs.Variable(X, sharding=GRID.split("a"), name="v")
+    w = gs.Variable(v + 1, sharding=GRID.split(None, "b"), name="w")
+    with meshes.session() as session:
+        assert session.run(gs.report_uninitialized_variables()).tolist() == [b"v", b"w"]
+        with pytest.raises(
+            gs.errors.FailedPreconditionError, match=r"created at: .*test_variables"
+        ):
+            session.run(v)
+        session.run(gs.global_variables_initializer())
+        assert session.run(gs.report_uninitialized_variables()).size == 0
+        assert_array_equal(session.run(w), X + 1)
+
+
+@pytest.mark.parametrize(
+    "initial",
+    [
+        gs.zeros,
+        gs.ones,
+        gs.random_normal,
+        lambda shape: np.ones(shape),
+        gs.glorot_uniform_initializer(1),
+    ],
+)
+def test_each_device_makes_only_its_part(initial):
+    v = gs.Variable(initial([600, 100]), sharding=GRID.split("a", "b"))
+    with meshes.session() as session:
+        plan = session.explain(v.initializer)
+    assert all((transfer.wire_bytes or 0) < 100 for transfer in plan.transfers)
+    assert max(plan.predicted_peak_bytes.values()) < 0.7 * 600 * 100 * v.dtype.size
+
+
+@pytest.mark.parametrize(
+    ("before", "after"), itertools.product([None, *SHARDINGS[1:]], [None, *SHARDINGS]), ids=str
+)
+def test_a_checkpoint_restores_onto_any_mesh_or_none(tmp_path, before, after):
+    def model(sharding, scale):
+        copies = sharding and sharding.mesh.split()
+        return [
+            gs.Variable(X * scale, sharding=sharding),
+            gs.Variable(scale, sharding=copies),
+            gs.Variable(scale),
+        ]
+
+    with gs.Graph().as_default(), meshes.session() as session:
+        session.run(gs.variables_initializer(model(before, 2)))
+        path = gs.train.Saver().save(session, tmp_path / "model")
+    assert_array_equal(gs.train.load_variable(path, "Variable"), 2 * X)
+    variables = model(after, 0)
+    with meshes.session() as session:
+        gs.train.Saver().restore(session, path)
+        # The sum needs every device's copy of the scalar.
+        product = gs.shard(gs.ones([6], gs.int32), SHARDINGS[3].mesh.split("c")) * variables[1]
+        matrix, _, scalar, total = session.run([*variables, gs.reduce_sum(product)])
+    assert_array_equal(matrix, 2 * X)
+    assert (scalar, total) == (2, 12)
+
+
+def test_no_step_sees_half_of_anothers_update():
+    v = gs.Variable(np.zeros(6), sharding=meshes.mesh_of(a=2).split("a"))
+    entered, release = threading.Event(), threading.Event()
+
+    def wait():
+        entered.set()
+        release.wait()
+        return 1.0
+
+    first = v[:3].assign([1, 1, 1])
+    with gs.control_dependencies([first]):
+        second = v[3:].assign(gs.py_func(wait, [], gs.float64))
+    with meshes.session() as session:
+        session.run(v.initializer)
+        session.run(v)
+        update = session.submit(second)
+        assert entered.wait(60)
+        with pytest.raises(gs.errors.DeadlineExceededError):
+            session.run(v, options=gs.RunOptions(timeout_in_ms=50))
+        read = session.submit(v)
+        release.set()
+        assert_array_equal([update.result(), read.result()], 1)
