@@ -156,6 +156,9 @@ class RowsMatMul(Composite):
     def kernel(self, xp: ArrayModule, a: Array, b: Array) -> Array:
         return _PLAIN.kernel(xp, a[None], b)[0] if a.ndim == 1 else _PLAIN.kernel(xp, a, b)
 
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | str | None:
+        return "... j, j k -> ... k; sum"
+
 
 _PLAIN = MatMul(False, False)
 

@@ -7,6 +7,7 @@ from graphspan.ops.array.keeping_reshape import keeping_reshape
 from graphspan.ops.base.core import emit
 from graphspan.ops.control.function_boundary import function_boundary
 from graphspan.ops.indexing.rows import append_rows, put_rows
+from graphspan.ops.linalg.matmul import RowsMatMul
 from graphspan.ops.math.elementwise import transcendental
 from graphspan.ops.math.elementwise.division import truncatemod
 from graphspan.ops.math.fourier import fourier
@@ -41,3 +42,5 @@ case(
     ints([2, 2]),
     X,
 )
+for rows in [(3,), (2, 2, 3)]:
+    case(f"RowsMatMul-{rows}", lambda a, b: emit(RowsMatMul(), a, b), sample(*rows), sample(3, 2))
