@@ -13,6 +13,7 @@ from graphspan.ops.array.slicing import Embed
 from graphspan.ops.base.arguments import Gradients, int_argument, leading, read_ints
 from graphspan.ops.base.core import convert_to_tensor, emit
 from graphspan.ops.base.rules import BOOL, check_kind, check_min_rank, normalize_axis
+from graphspan.sharding.rules import Axes, Rule, Specs, numbered, with_shape_input
 
 
 @register_op("_BooleanMask")
@@ -44,6 +45,18 @@ class BooleanMask(Op):
         x, mask = node.inputs
         return [emit(Unmask(self.axis), dy, shapes.shape(x), mask, name="unmask"), None]
 
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule:
+        whole, picked = _labels(self.axis, *inputs)
+        return Rule([whole], [picked])
+
+
+def _labels(axis: int, x: Spec, mask: Spec) -> tuple[Axes, Axes]:
+    """Those of `x` and of what the mask picks. The axes that it covers stay whole."""
+    start = axis % (x.rank or 1)
+    stop = start + (mask.rank or 0)
+    labels = numbered(x, range(start, stop))
+    return labels, [*labels[:start], None, *labels[stop:]]
+
 
 def _mask_key(axis: int, rank: int, mask: Array) -> tuple[Any, ...]:
     return (*[slice(None)] * (axis % rank), mask)
@@ -62,6 +75,10 @@ class Unmask(Embed):
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return leading(node, boolean_mask(dy, node.inputs[2], axis=self.axis))
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule:
+        whole, picked = _labels(self.axis, outputs[0], inputs[2])
+        return Rule([picked], [whole], local=with_shape_input(self, 1))
 
 
 def boolean_mask(

@@ -15,6 +15,7 @@ from graphspan.graph.types.spec import Shape, Spec, merge_shapes
 from graphspan.ops.base.arguments import apply, convert_all, renamed
 from graphspan.ops.base.core import emit
 from graphspan.ops.base.rules import NUMBER, STRING, check_kind, common_dtype
+from graphspan.sharding.rules import Rule, Specs, along
 
 # Python's own parsers take more than C's do, such as "1_000".
 _INTEGER = re.compile(rb"\s*[-+]?\d+\s*")
@@ -30,6 +31,9 @@ class StringOp(Op):
     def work(self, *inputs: Any, **unused: Any) -> int:
         # One element takes about as long as this many take in a ufunc.
         return 200 * super().work(*inputs)
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule:
+        return along((), inputs, outputs)
 
 
 def _items(x: Array) -> list[Any]:

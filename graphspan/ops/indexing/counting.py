@@ -23,6 +23,7 @@ from graphspan.ops.indexing.row_kernels import add_rows
 from graphspan.ops.indexing.segments import SegmentSumGrad
 from graphspan.ops.math.elementwise.selection import where_v2
 from graphspan.ops.math.reductions import reduce_max
+from graphspan.sharding.rules import Rule, Specs, numbered
 
 _NO_LIMIT = np.iinfo(np.int32).max
 
@@ -68,6 +69,12 @@ class Bincount(Op):
         arr, _, _, *weights = node.inputs
         counted = where_v2(arr < size(dy, out_type=arr.dtype), arr, -1)
         return [None, None, None, *(emit(SegmentSumGrad(), dy, counted) for _ in weights)]
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        if outputs[0].size is None:  # The devices' counts would differ in length.
+            return None
+        labels = numbered(inputs[0])
+        return Rule([labels, None, None, labels], [[None]], "add")
 
 
 def _check_weights(arr: Any, weights: Any) -> None:

@@ -9,6 +9,7 @@ from graphspan.graph.op import Array, ArrayModule, Cost, Op, estimated_size
 from graphspan.graph.types.spec import Shape, Spec, compatible, format_shape
 from graphspan.ops.base.accumulation import widened
 from graphspan.ops.base.rules import FLOAT, check_min_rank, common_dtype
+from graphspan.sharding.rules import Rule, Specs, broadcasting
 
 # A shape whose rank is known to be at least 2.
 Matrices = tuple[Any, ...]
@@ -53,6 +54,13 @@ class MatrixOp(Op):
         side = min(estimated_size(inputs[0]._replace(shape=(dim,))) for dim in sides)
         flops = 2 * side * sum(map(estimated_size, inputs))
         return super().cost(inputs, outputs)._replace(flops=flops)
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule:
+        batch = max((broadcasting(x, 2) for x in inputs), key=len)
+        return Rule(
+            [[*broadcasting(x, 2), None, None] for x in inputs[:2]],
+            [[*batch, *[None] * ((y.rank or 0) - len(batch))] for y in outputs],
+        )
 
 
 def square_side(shape: Matrices) -> Any:

@@ -8,6 +8,7 @@ from graphspan.graph.types.spec import Spec
 from graphspan.ops.base.arguments import Gradients
 from graphspan.ops.base.core import emit
 from graphspan.ops.base.rules import FLOAT, check_kind, check_min_rank
+from graphspan.sharding.rules import Specs
 
 
 @register_op("Fourier")
@@ -30,6 +31,9 @@ class Fourier(Op):
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [fourier(dy, not self.inverse)]
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> str:
+        return "... _ _ -> ... _ _"
 
 
 def fourier(x: Tensor, inverse: bool = False) -> Tensor:

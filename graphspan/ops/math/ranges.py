@@ -1,6 +1,5 @@
 """Evenly spaced numbers, and the tensors that mark positions, such as `one_hot` and `eye`."""
 
-import builtins
 import math
 import operator
 from typing import Any
@@ -14,7 +13,7 @@ from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Shape, Spec
 from graphspan.graph.types.values import constant_array
 from graphspan.ops.array.broadcast import broadcast_to, unbroadcast
-from graphspan.ops.array.casting import cast
+from graphspan.ops.array.casting import Cast, cast
 from graphspan.ops.array.creation import ones, zeros
 from graphspan.ops.array.joining import concat
 from graphspan.ops.array.shapes import expand_dims, shape_of
@@ -41,7 +40,7 @@ from graphspan.ops.base.rules import (
     normalize_axis,
     with_value,
 )
-from graphspan.ops.math.elementwise.arithmetic import maximum
+from graphspan.ops.math.elementwise.arithmetic import Add, Mul, maximum
 from graphspan.ops.math.elementwise.base import broadcast_size
 from graphspan.ops.math.reductions import reduce_max, reduce_sum
 from graphspan.sharding.rules import Part, Rule, Shard, Specs, numbered
@@ -67,16 +66,13 @@ class Range(Op):
         return xp.arange(_range_length(start, limit, delta), dtype=start.dtype) * delta + start
 
     def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
-        if not outputs[0].dtype.is_integer or not all(bound.has_value for bound in inputs):
-            return None
-        whole = builtins.range(*(int(bound.value) for bound in inputs))
-
         def local(shard: Shard) -> Part:
-            own = whole[slice(*shard.range(0) or (None,))]
-            bounds = (own[0], own[-1] + (1 if own.step > 0 else -1), own.step) if own else (0, 0, 1)
-            return shard.emit(self, *(shard.constant(x, outputs[0].dtype.numpy) for x in bounds))
+            (start, _, delta), span = shard.inputs, shard.range(0) or (0, 0)
+            steps = shard.emit(self, *(shard.constant(n, np.int64) for n in (*span, 1)))
+            steps = shard.emit(Cast(outputs[0].dtype), steps)
+            return shard.emit(Add(), shard.emit(Mul(), steps, delta), start)
 
-        return Rule([], [[0]], local=local)
+        return Rule([], [[0]], local=local, positional=[0])
 
 
 def _range_length(*bounds: Array) -> int:
@@ -197,7 +193,17 @@ class OneHot(Op):
     def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
         labels = numbered(inputs[0])
         at = self.axis % (len(labels) + 1)
-        return Rule([labels], [[*labels[:at], None, *labels[at:]]])
+
+        def local(shard: Shard) -> Part:
+            if (span := shard.range("depth")) is None:
+                return shard.emit(self, *shard.inputs)
+            indices, on, off, *_ = shard.inputs
+            wide = shard.emit(Cast(dtypes.int64), indices)
+            own = shard.emit(Add(), wide, shard.constant(-span[0], np.int64))
+            return shard.emit(OneHot(span[1] - span[0], self.axis), own, on, off)
+
+        made = [*labels[:at], "depth", *labels[at:]]
+        return Rule([labels], [made], local=local, positional=["depth"])
 
 
 def one_hot(

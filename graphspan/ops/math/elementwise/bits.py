@@ -5,6 +5,7 @@ from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Spec
 from graphspan.ops.base.rules import INTEGER, NOT_STRING, check_kind
 from graphspan.ops.math.elementwise.base import Binary, Unary
+from graphspan.sharding.rules import Specs
 
 
 @register_op("BitwiseAnd")
@@ -62,3 +63,6 @@ class Bitcast(Op):
 
     def kernel(self, xp: ArrayModule, x: Array) -> Array:
         return x.view(self.dtype.numpy)
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> str:
+        return "... -> ..."
