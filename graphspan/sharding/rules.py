@@ -111,6 +111,9 @@ class Rule:
     # builds the results from the input tensors, as `Op.decompose` does.
     whole: Collection[Label] = ()
     otherwise: Callable[..., Any] | None = None
+    # For an op that reads only a little of its inputs: makes that little of the input tensors, if
+    # any is split. The op then runs once, on those.
+    trim: Callable[..., Any] | None = None
     # An axis of length 1 is broadcast along any label, and not only along those of `broadcasting`.
     stretches: bool = False
     # The input whose shape the output has. Where that may be 1, the output may be a sum.

@@ -5,6 +5,8 @@ from support.op_checks import as_list, sample
 
 import graphspan as gs
 from graphspan.ops.base.core import emit
+from graphspan.ops.math.elementwise.bits import Bitcast
+from graphspan.ops.math.fourier import fourier
 from graphspan.ops.nn.attention import Attention
 from graphspan.ops.nn.normalization import LayerNorm
 
@@ -105,6 +107,24 @@ CASES = {
     "attention": (
         with_gradient(lambda x: emit(Attention(after=0), x, x, x, gs.constant(0))),
         HEADS,
+        [0, 1],
+    ),
+    "solvers": (
+        with_gradient(lambda x: gs.linalg.solve(x[..., :8, :], constant(6, 8, 2))),
+        HEADS,
+        [0, 1],
+    ),
+    "decompositions": (lambda x: [*gs.linalg.qr(x), gs.svd(x, compute_uv=False)], HEADS, [0, 1]),
+    "fourier": (lambda x: fourier(x[..., :2]), IMAGE, [0, 1]),
+    "bits": (lambda x: emit(Bitcast(gs.int64), x), X, [0, 1]),
+    "text": (lambda x: gs.strings.length(gs.string_join([gs.as_string(x), "s"])), X, [0, 1]),
+    "counts": (lambda x: gs.bincount(gs.cast(x * x, gs.int32), x, 4, 4), X, [0, 1]),
+    "mask": (with_gradient(lambda x: gs.boolean_mask(x, np.arange(100) % 3 > 0)), X, [1]),
+    "one-hot": (lambda x: x * gs.one_hot(np.arange(100) - 9, 70, dtype=x.dtype), X, [0, 1]),
+    "range": (lambda x: gs.reshape(x, [-1]) * gs.range(1, 3501, 0.5, x.dtype), X, [0]),
+    "assertion": (
+        lambda x: gs.tuple([x], control_inputs=[gs.assert_less(x, np.float64(9))]),
+        X,
         [0, 1],
     ),
     "top-k": (lambda x: gs.nn.top_k(x, 2), X, [0, 1]),

@@ -48,6 +48,14 @@ class AssertOp(Op):
             raise ValueError(" ".join(["assertion failed:", *shown]))
         return ()
 
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        corner = slice(self.summarize + 1)  # One more shows that there are more.
+
+        def trim(condition: Tensor, *data: Tensor) -> list[Tensor]:
+            return [condition, *(x[(corner,) * x.spec.rank] if x.spec.rank else x for x in data)]
+
+        return Rule([], [], trim=trim) if self.summarize >= 0 else None
+
 
 def summarized(x: Array, count: int) -> str:
     """The first `count` elements in brackets, or all if it is negative."""

@@ -27,7 +27,6 @@ from graphspan.ops.base.rules import (
     unknown_dims,
 )
 from graphspan.ops.math.elementwise.arithmetic import Add
-from graphspan.ops.math.reductions import Max, Min
 from graphspan.ops.math.short_axes import find_extreme, has_short_axis
 from graphspan.ops.math.sorting import TakeAlong
 from graphspan.sharding import rules
@@ -67,7 +66,7 @@ class ArgExtreme(Op):
         if (given := static_int(self.axis, rules.optional(inputs, 1), "axis")) is None:
             return None
         at, dims = given % (inputs[0].rank or 1), inputs[0].shape or ()
-        find, extreme = type(self)(at, self.output_type), Max if self.method == "argmax" else Min
+        find = type(self)(at, self.output_type)
 
         def local(shard: Shard) -> Part:
             if shard.range(at) is None:
@@ -76,8 +75,8 @@ class ArgExtreme(Op):
             for peer in shard.peers(at):
                 start, stop = peer.range(at) or (0, 0)
                 if start < stop:
-                    values.append(peer.emit(extreme((at,), True), peer.inputs[0]))
                     own = peer.emit(ExpandDims(at), peer.emit(find, peer.inputs[0]))
+                    values.append(peer.emit(TakeAlong(at), peer.inputs[0], own))
                     places.append(peer.emit(Add(), own, peer.constant(start, own.spec.dtype.numpy)))
             best = shard.emit(ExpandDims(at), shard.emit(find, shard.all_gather(values, at)))
             return shard.emit(

@@ -159,17 +159,17 @@ class Converter:
             self.fed_boxes[node.id] = box
         return parts_of_node(node)[0]
 
-    def _piece(self, part: Part, selection: Selection) -> Part:
+    def _piece(self, part: Part, selection: Selection, user: str) -> Part:
+        """It is cut where the part is, or for a constant or a feed, on the device `user`."""
         shape = part.spec.shape or ()
         if all(entry in (None, (0, shape[axis])) for axis, entry in enumerate(selection)):
             return part
-        return self._builder.emit(Piece(None, selection), [part], part.device)[0]
+        return self._builder.emit(Piece(None, selection), [part], part.device or user)[0]
 
     def _narrowed(self, part: Part, wide: Layout, target: Layout, index: int) -> Part:
         pairs = zip(target.selection(index), wide.selection(index), strict=True)
-        return self._piece(
-            part, tuple(own and around and clipped(own, *around) for own, around in pairs)
-        )
+        selection = tuple(own and around and clipped(own, *around) for own, around in pairs)
+        return self._piece(part, selection, self.devices_of(target.mesh)[index])
 
     def _assembled(
         self, value: Value, wanted: Selection, device: str, op: type[exchange.Joining]
@@ -197,7 +197,7 @@ class Converter:
             for cut, (place, span) in zip(layout.cuts, picks, strict=True):
                 source, own[cut.axis] = mesh._neighbour(source, cut.along, place), span
             selection = tuple(map(own.get, range(max(own, default=-1) + 1)))
-            pieces.append(self._piece(value.parts[source], selection))
+            pieces.append(self._piece(value.parts[source], selection, device or devices[source]))
         grid = [(cut.axis, len(own)) for cut, own in zip(layout.cuts, by_cut, strict=True)]
         return pieces, tuple(entry for entry in grid if entry[1] > 1)
 
@@ -254,7 +254,8 @@ class Converter:
         results: list[Part] = []
         for index, device in enumerate(self.devices_of(target.mesh)):
             own = *[None] * axis, target.selection(index)[axis]
-            terms = [self._piece(value.parts[i], own) for i in target.mesh._line(index, along)]
+            line = target.mesh._line(index, along)
+            terms = [self._piece(value.parts[i], own, device) for i in line]
             results += self._builder.emit(exchange.ReduceScatter("add"), terms, device)
         return results
 

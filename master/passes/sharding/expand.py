@@ -56,8 +56,8 @@ class Expansion:
         if isinstance(op, Results):
             self._alias(node, [self._values[ref] for ref in node.inputs])
         elif op.reads_only_shape and (spec := self._specs[node.id, 0]).has_value:
-            known = node._replace(op=Const(spec.value), inputs=(), controls=(), device="")
-            self._at_home(known._replace(region=None))
+            known = node._replace(op=Const(spec.value), inputs=())
+            self._at_home(known if node.controls else known._replace(device="", region=None))
         elif isinstance(op, Fetch):
             self._fetch(node)
         elif decision.on is None:

@@ -97,8 +97,8 @@ class Inference:
             if (build := self._decomposition(node)) is not None:
                 pending += reversed(self._decomposed(node, build))
                 continue
-            if checked := self._with_checked_value(node):
-                pending += reversed(checked)
+            if prepared := self._with_checked_value(node) or self._with_trimmed_inputs(node):
+                pending += reversed(prepared)
                 continue
             self.nodes.append(node)
             self.decisions[node.id] = decision = self._decide(node, backward=False)
@@ -166,9 +166,7 @@ class Inference:
         parts = [part._replace(controls=()) if part.op.is_constant else part for part in parts]
         parts.append(node._replace(op=Results(), inputs=tuple(results)))
         self._rules.pop(node.id, None)
-        for part in parts:
-            self._by_id[part.id] = part
-            self._specs.add(part)
+        self._take_in(parts)
         for index, ref in enumerate(results):
             if wanted := self._wants.get((node.id, index)):
                 self._wants[ref] = wanted
@@ -186,6 +184,22 @@ class Inference:
         check = part_of(node, next(self._new_ids), "checked", Piece(shape, ()), (ref,), (spec,))
         self._specs.add(check)
         return [check, node._replace(inputs=(*node.inputs[:-1], (check.id, 0)))]
+
+    def _with_trimmed_inputs(self, node: Node) -> list[Node]:
+        """See `Rule.trim`."""
+        is_split = any(_is_cut(self.layouts[ref]) for ref in node.inputs)
+        if not is_split or (rule := self._rule(node)) is None or rule.trim is None:
+            return []
+        given = [self._specs[ref] for ref in node.inputs]
+        parts, results = parts_of(node._replace(controls=()), rule.trim, given, self._new_ids)
+        self._rules[node.id] = None
+        self._take_in(parts)
+        return [*parts, node._replace(inputs=tuple(results))]
+
+    def _take_in(self, parts: Sequence[Node]) -> None:
+        for part in parts:
+            self._by_id[part.id] = part
+            self._specs.add(part)
 
     def _decide(self, node: Node, backward: bool) -> Decision:
         if is_free(node):
@@ -225,7 +239,8 @@ class Inference:
         """For the nodes that only carry values. They never convert one that may be absent."""
         op, ref = node.op, (node.id, 0)
         given = [self.layouts[source] for source in node.inputs]
-        if node.inputs and node.inputs[0] in self._stacks and not isinstance(op, Push | Pop):
+        is_carrier = not isinstance(op, Push | Pop | ConcatStack)
+        if is_carrier and node.inputs and node.inputs[0] in self._stacks:
             self._stacks.add(ref)
         if isinstance(op, Results):
             return Decision(given, given)
@@ -297,6 +312,10 @@ class Inference:
 
     def _cannot_run(self, node: Node) -> errors.OpError:
         held = [self._by_id[ref[0]].name for ref in node.inputs[: node.op.variable_inputs]]
+        if type(node.op).sharding_rule is Op.sharding_rule:
+            problem = f"{node.label} needs all of {', '.join(map(repr, held))} on one device."
+            remedy = "make the variable without a sharding."
+            return node_error(errors.InvalidArgumentError, node.user_id, problem, remedy=remedy)
         given = ", ".join(str(self._specs[ref]) for ref in node.inputs)
         return node_error(
             errors.InvalidArgumentError,

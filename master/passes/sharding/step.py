@@ -7,6 +7,7 @@ from graphspan import errors
 from graphspan.graph.node import Node
 from graphspan.graph.types.spec import Shape
 from graphspan.master.passes.narrow import initial_values
+from graphspan.master.passes.sharding.accesses import keep_order_of_accesses
 from graphspan.master.passes.sharding.builder import Builder
 from graphspan.master.passes.sharding.convert import Converter
 from graphspan.master.passes.sharding.expand import Expansion
@@ -55,6 +56,7 @@ def shard_step(
     if narrows:
         exact = initial_values({node.id: node for node in nodes})
         nodes = [node._replace(exact=True) if node.id in exact else node for node in nodes]
+    nodes = keep_order_of_accesses(nodes)
     specs = StepSpecs(nodes, fed)
     inference = Inference(nodes, specs, new_ids)
     builder = Builder(new_ids, narrows)

@@ -129,3 +129,70 @@ def test_lengths_that_only_the_data_decides_are_split_and_compared():
         for bad in product, gs.shard(x, ROWS) * gs.shard(y, ROWS):
             with pytest.raises(gs.errors.InvalidArgumentError, match="different lengths"):
                 session.run(bad, {a: [1, 2, 3, 4], b: [1, 2, 3]})
+
+
+def test_the_first_true_element_wins():
+    flags = np.array([False, False, True, False, True])
+    assert run(lambda x: (gs.argmax(x), gs.argmin(~x)), flags) == (2, 2)
+
+
+@pytest.mark.parametrize("shape", [(7, 2), (2, 9), (1, 3)])
+def test_a_failed_assertion_shows_the_first_elements(shape):
+    array = np.arange(np.prod(shape)).reshape(shape)
+    shown = r"\[0 1 2\]" if array.size == 3 else r"\[0 1 2\.\.\.\]"
+    with pytest.raises(gs.errors.InvalidArgumentError, match=shown):
+        run(lambda x: gs.Assert(gs.reduce_all(x < 0), [x]), array)
+
+
+def test_a_default_value_can_move_to_another_mesh():
+    x = gs.placeholder_with_default(sample(3, 5), [3, 5])
+    first, second = meshes.mesh_of(a=2).split("a"), meshes.mesh_of(a=2, b=2).split("a", "b")
+    with meshes.session() as session:
+        assert_array_equal(session.run(-gs.shard(gs.shard(x, first), second)), -sample(3, 5))
+
+
+def test_updates_keep_their_order_where_only_one_part_links_them():
+    v = gs.Variable(np.zeros(3), sharding=ROWS)
+    x = gs.placeholder(gs.float64, [3])
+    # The last part of the first value is long on its way, and the first part is not.
+    slow = meshes.split(x, ROWS)
+    for _ in range(4):
+        slow = gs.cumsum(slow)
+    first = v.assign(slow)
+    second = v.assign(gs.fill([3], first[0] + 1))
+    with meshes.session() as session:
+        session.run(v.initializer)
+        session.run(second, {x: [1, 2, 3]})
+        assert_array_equal(session.run(v), 2)
+
+
+def test_unordered_updates_leave_one_of_the_values_whole():
+    v = gs.Variable(np.zeros(3), sharding=ROWS)
+    x = meshes.split(gs.placeholder_with_default(np.ones(3), [3]) + 0, ROWS)
+    updates = [v.assign(gs.cumsum(x, reverse=reverse)) for reverse in (False, True)]
+    with meshes.session() as session:
+        session.run(v.initializer)
+        session.run(updates)
+        assert session.run(v).tolist() in ([1, 2, 3], [3, 2, 1])
+
+
+def test_a_shape_waits_for_its_control_inputs():
+    v, x = gs.Variable(0), gs.placeholder(gs.float32, [None])
+    rows = meshes.split(x, ROWS)
+    with gs.control_dependencies([gs.assert_positive(rows)]):
+        count = gs.size(rows)
+    with meshes.session() as session:
+        session.run(v.initializer)
+        with pytest.raises(gs.errors.InvalidArgumentError, match="assertion failed"):
+            session.run(v.assign(count), {x: [1, 1, -1]})
+        assert session.run(v) == 0
+
+
+def test_a_variable_that_a_dataset_captures_cannot_be_split():
+    v = gs.Variable(np.zeros(3), sharding=ROWS, name="table")
+    iterator = gs.data.Dataset.range(2).map(lambda i: v[i]).make_initializable_iterator()
+    with (
+        meshes.session() as session,
+        pytest.raises(gs.errors.InvalidArgumentError, match="needs all of 'table' on one device"),
+    ):
+        session.run(iterator.initializer)
