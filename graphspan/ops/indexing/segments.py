@@ -27,7 +27,7 @@ from graphspan.ops.indexing.gathering import Pick
 from graphspan.ops.indexing.owning import Indexed
 from graphspan.ops.indexing.row_kernels import add_rows, check_indices
 from graphspan.ops.math.elementwise.arithmetic import maximum
-from graphspan.ops.math.elementwise.division import truediv
+from graphspan.ops.math.elementwise.division import quotient_dtype, truediv
 from graphspan.sharding.rules import Part, Rule, Shard, Specs
 
 
@@ -135,6 +135,7 @@ def unsorted_segment_mean(
     with name_scope(name, "UnsortedSegmentMean", [data, segment_ids, num_segments]) as scope:
         ids = convert_indices(segment_ids, "segment_ids")
         x = convert_to_tensor(data, name="data")
+        x = cast(x, quotient_dtype(x.dtype))  # A sum of integers could wrap around.
         sums = unsorted_segment_sum(widen(x), ids, num_segments)
         counts = maximum(unsorted_segment_sum(ones_like(ids, dtypes.int64), ids, num_segments), 1)
         column = concat([[-1], ones_like(shapes.shape(sums)[1:])], 0)

@@ -5,13 +5,13 @@ Each function returns a scalar tensor, in the dtype of `learning_rate`, that an 
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.tensor import Tensor
 from graphspan.graph.types import dtypes
-from graphspan.ops.array.casting import cast
+from graphspan.ops.array.casting import cast, narrow, wide_dtype
 from graphspan.ops.base.core import convert_to_tensor, identity, is_tensor
 from graphspan.ops.base.rules import FLOAT, check_kind
 from graphspan.ops.math.elementwise.arithmetic import ceil, floor, maximum, minimum
@@ -22,8 +22,11 @@ from graphspan.ops.math.elementwise.transcendental import cos, exp, log
 @contextlib.contextmanager
 def _operands(
     name: str | None, default_name: str, rate: Any, step: Any, steps: Any, *others: Any
-) -> Iterator[tuple[str, list[Tensor]]]:
-    """Open the name scope, and yield it and the arguments as tensors of the rate's dtype."""
+) -> Iterator[tuple[Callable[[Tensor], Tensor], list[Tensor]]]:
+    """Open the name scope. Yield what gives the result its name and dtype, and the operands.
+
+    Those are at least float32, since float16 cannot count steps.
+    """
     if step is None:
         raise ValueError(f"global_step is required for {default_name}")
     if not is_tensor(steps) and not steps > 0:
@@ -31,8 +34,12 @@ def _operands(
     with name_scope(name, default_name, [rate, step, steps, *others]) as scope:
         rate = convert_to_tensor(float(rate) if type(rate) is int else rate, name="learning_rate")
         dtype = check_kind(FLOAT, rate.dtype, "learning_rate")
-        rest = (convert_to_tensor(x, dtype_hint=dtype) for x in (step, steps, *others))
-        yield scope, [rate, *(cast(x, dtype) for x in rest)]
+        wide = wide_dtype(dtype)
+        given = [rate, *(convert_to_tensor(x, dtype_hint=wide) for x in (step, steps, *others))]
+        yield (
+            lambda result: narrow(lambda name: identity(result, name), dtype, scope),
+            [cast(x, wide) for x in given],
+        )
 
 
 def _periods(step: Tensor, steps: Tensor, staircase: bool) -> Tensor:
@@ -52,8 +59,8 @@ def exponential_decay(
     With `staircase` the quotient is rounded down.
     """
     given = learning_rate, global_step, decay_steps, decay_rate
-    with _operands(name, "ExponentialDecay", *given) as (scope, (rate, step, steps, decay)):
-        return identity(rate * decay ** _periods(step, steps, staircase), scope)
+    with _operands(name, "ExponentialDecay", *given) as (finish, (rate, step, steps, decay)):
+        return finish(rate * decay ** _periods(step, steps, staircase))
 
 
 def natural_exp_decay(
@@ -66,8 +73,8 @@ def natural_exp_decay(
 ) -> Tensor:
     """`learning_rate * exp(-decay_rate * global_step / decay_steps)`. See `exponential_decay`."""
     given = learning_rate, global_step, decay_steps, decay_rate
-    with _operands(name, "NaturalExpDecay", *given) as (scope, (rate, step, steps, decay)):
-        return identity(rate * exp(-decay * _periods(step, steps, staircase)), scope)
+    with _operands(name, "NaturalExpDecay", *given) as (finish, (rate, step, steps, decay)):
+        return finish(rate * exp(-decay * _periods(step, steps, staircase)))
 
 
 def inverse_time_decay(
@@ -80,8 +87,8 @@ def inverse_time_decay(
 ) -> Tensor:
     """`learning_rate / (1 + decay_rate * global_step / decay_steps)`. See `exponential_decay`."""
     given = learning_rate, global_step, decay_steps, decay_rate
-    with _operands(name, "InverseTimeDecay", *given) as (scope, (rate, step, steps, decay)):
-        return identity(rate / (1 + decay * _periods(step, steps, staircase)), scope)
+    with _operands(name, "InverseTimeDecay", *given) as (finish, (rate, step, steps, decay)):
+        return finish(rate / (1 + decay * _periods(step, steps, staircase)))
 
 
 def polynomial_decay(
@@ -98,10 +105,10 @@ def polynomial_decay(
     With `cycle`, `decay_steps` grows instead to its first multiple that reaches the step.
     """
     given = learning_rate, global_step, decay_steps, end_learning_rate, power
-    with _operands(name, "PolynomialDecay", *given) as (scope, (rate, step, steps, end, exponent)):
+    with _operands(name, "PolynomialDecay", *given) as (finish, (rate, step, steps, end, exponent)):
         if cycle:
             steps = steps * maximum(ceil(step / steps), 1)
-        return identity((rate - end) * (1 - minimum(step, steps) / steps) ** exponent + end, scope)
+        return finish((rate - end) * (1 - minimum(step, steps) / steps) ** exponent + end)
 
 
 def cosine_decay(
@@ -113,9 +120,9 @@ def cosine_decay(
 ) -> Tensor:
     """Falls along half a cosine to `alpha * learning_rate` in `decay_steps`, and stays there."""
     given = learning_rate, global_step, decay_steps, alpha
-    with _operands(name, "CosineDecay", *given) as (scope, (rate, step, steps, least)):
+    with _operands(name, "CosineDecay", *given) as (finish, (rate, step, steps, least)):
         wave = _half_cosine(minimum(step, steps) / steps)
-        return identity(rate * ((1 - least) * wave + least), scope)
+        return finish(rate * ((1 - least) * wave + least))
 
 
 def cosine_decay_restarts(
@@ -129,7 +136,7 @@ def cosine_decay_restarts(
 ) -> Tensor:
     """`cosine_decay` over and over, each time `t_mul` times as long and `m_mul` times as high."""
     given = learning_rate, global_step, first_decay_steps, t_mul, m_mul, alpha
-    with _operands(name, "SGDRDecay", *given) as (scope, operands):
+    with _operands(name, "SGDRDecay", *given) as (finish, operands):
         rate, step, steps, longer, higher, least = operands
         done = step / steps
         steady = (longer >= 1) & (longer <= 1)
@@ -137,7 +144,7 @@ def cosine_decay_restarts(
         period = floor(where_v2(steady, done, log(1 - done * (1 - longer)) / log(longer)))
         start = where_v2(steady, period, (1 - longer**period) / (1 - longer))
         wave = higher**period * _half_cosine((done - start) / longer**period)
-        return identity(rate * ((1 - least) * wave + least), scope)
+        return finish(rate * ((1 - least) * wave + least))
 
 
 def _half_cosine(fraction: Tensor) -> Tensor:

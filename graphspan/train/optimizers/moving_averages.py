@@ -94,10 +94,11 @@ class ExponentialMovingAverage:
     def _update(self, value: Any) -> Operation:
         state = self._state[value]
         with value.graph.colocate_with(state[0], ignore_existing=True):
-            decay = cast(convert_to_tensor(self._decay, dtype_hint=value.dtype), value.dtype)
+            wide = wide_dtype(value.dtype)  # In float16, a decay of 0.9999 would be 1.
+            decay = cast(convert_to_tensor(self._decay, dtype_hint=wide), wide)
             if self._num_updates is not None:
-                count = cast(self._num_updates, wide_dtype(value.dtype))
-                decay = minimum(decay, cast((1 + count) / (10 + count), value.dtype))
+                count = cast(self._num_updates, wide)
+                decay = minimum(decay, (1 + count) / (10 + count))
             op = ApplyMovingAverage() if len(state) == 1 else ApplyDebiasedAverage()
             inputs: list[Tensor] = [convert_to_tensor(x) for x in (*state, decay, value)]
             return add_node(op, inputs)

@@ -90,3 +90,49 @@ def test_label_smoothing_counts_more_classes_than_float16_can():
         lambda x: gs.losses.softmax_cross_entropy(gs.zeros_like(x), x, label_smoothing=1.0), logits
     )
     assert_allclose(loss, np.log(70_000), 5e-3)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "result"), [(np.uint8, np.float32), (np.int16, np.float32), (np.int32, np.float64)]
+)
+def test_a_segment_mean_of_integers_does_not_wrap_around(dtype, result):
+    x = np.full(300, np.iinfo(dtype).max, dtype)
+    means = evaluate(lambda x: gs.unsorted_segment_mean(x, np.arange(300) % 2, 3), x)
+    assert_array_equal(means, np.array([x[0], x[0], 0], result), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("exponential_decay", (100_000, 0.5)),
+        ("exponential_decay", (10, 0.9999, True)),
+        ("natural_exp_decay", (100_000, 0.5)),
+        ("inverse_time_decay", (100_000, 0.5)),
+        ("polynomial_decay", (100_000,)),
+        ("cosine_decay", (100_000,)),
+        ("cosine_decay_restarts", (30_000,)),
+    ],
+)
+def test_a_float16_learning_rate_decays_over_more_steps_than_float16_holds(name, arguments):
+    def decayed(rate, step):
+        result = getattr(gs.train, name)(rate, step, *arguments, name="rate")
+        assert result.op.name.startswith("rate") and "/" not in result.op.name
+        return result
+
+    half, exact = (
+        evaluate(decayed, np.array(0.125, dtype), np.array(70_000))
+        for dtype in (np.float16, np.float64)
+    )
+    assert half.dtype == np.float16
+    assert_allclose(half, exact, 1e-3)
+
+
+@pytest.mark.parametrize(("zero_debias", "expected"), [(False, 0.1), (True, 1000)])
+def test_a_float16_average_moves_though_its_decay_is_nearly_one(fresh_graph, zero_debias, expected):
+    x = gs.constant([1000], gs.float16)
+    averages = gs.train.ExponentialMovingAverage(0.9999, zero_debias=zero_debias)
+    update = averages.apply([x])
+    with gs.Session() as session:
+        session.run(gs.global_variables_initializer())
+        session.run(update)
+        assert_allclose(session.run(averages.average(x)), [expected], 2e-3)

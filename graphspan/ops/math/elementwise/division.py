@@ -36,12 +36,19 @@ def truediv(x: Any, y: Any, name: str | None = None) -> Tensor:
     with name_scope(name, "truediv", [x, y]) as scope:
         x, y = convert_alike(x=x, y=y)
         if x.dtype.is_integer and y.dtype is x.dtype:
-            dtype = dtypes.float32 if x.dtype.size <= 2 else dtypes.float64
+            dtype = quotient_dtype(x.dtype)
             x, y = cast(x, dtype), cast(y, dtype)
         return emit(RealDiv(), x, y, name=scope)
 
 
 divide = truediv
+
+
+def quotient_dtype(dtype: dtypes.DType) -> dtypes.DType:
+    """The dtype that `truediv` gives for operands of `dtype`."""
+    if not dtype.is_integer:
+        return dtype
+    return dtypes.float32 if dtype.size <= 2 else dtypes.float64
 
 
 def div(x: Any, y: Any, name: str | None = None) -> Tensor:
