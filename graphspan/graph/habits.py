@@ -65,3 +65,16 @@ def warn_of_changed_values(value: Any, dtype: np.dtype[Any]) -> None:
         f"a NumPy operand of {value.dtype} becomes {dtype}, like the other operand, which changes "
         "its values; convert the other with cast()"
     )
+
+
+def warn_of_lost_digits(value: Any, dtype: np.dtype[Any]) -> None:
+    """Warn if a float64 array is rounded to `dtype`, which only a Python float has asked for."""
+    if dtype != np.float32 or not isinstance(value, np.ndarray) or value.dtype != np.float64:
+        return
+    with np.errstate(all="ignore"):
+        if np.array_equal(value.astype(dtype), value, equal_nan=True):
+            return
+    warn(
+        "a NumPy array of float64 is rounded to float32, because a Python float comes before it; "
+        "pass constant(array) to keep float64, or convert the array to float32"
+    )

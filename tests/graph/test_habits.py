@@ -53,6 +53,30 @@ def test_a_numpy_operand_that_loses_its_value_warns(a, other):
     assert not value_of(warned(lambda a: a * other, a, "becomes int32")).any()
 
 
+@pytest.mark.parametrize(
+    "habit",
+    [
+        lambda a: gs.add(0.1, a),
+        lambda a: gs.matmul([[0.1]], a),
+        lambda a: gs.where_v2(True, 0.1, a),
+        lambda a: gs.concat([[[0.1]], a], 0),
+        lambda a: gs.stack([[[0.1]], a]),
+        lambda a: gs.add_n([[[0.1]], a]),
+        lambda a: gs.einsum("i,ij", [0.1], a),
+    ],
+)
+def test_a_python_float_that_rounds_a_float64_array_warns(fresh_graph, habit):
+    array = np.full((1, 1), 0.1)
+    assert warned(habit, array, "rounded to float32").dtype is gs.float32
+    assert habit(gs.constant(array)).dtype is gs.float64
+    assert habit(np.ones((1, 1))).dtype is gs.float32
+
+
+def test_a_float64_array_takes_a_chosen_dtype_without_a_warning(fresh_graph):
+    for first in (gs.constant(0.5), np.float32(0.5)):
+        assert gs.add(first, np.full(2, 0.1)).dtype is gs.float32
+
+
 def test_ordinary_uses_do_not_warn(a):
     b, mixed = gs.identity(a), [3, None, "a", a, -1]
     assert {a: 1, b: 2, 3: 3}[a] == 1 and len({a, b, a}) == 2

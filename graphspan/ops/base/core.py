@@ -118,11 +118,14 @@ def convert_alike(**values: Any) -> list[Tensor]:
     """
     first = _first_tensor(list(values.values()))
     dtype = None if first is None else first.dtype
+    is_default = first is None and not hasattr(next(iter(values.values()), None), "dtype")
     tensors = []
     for name, value in values.items():
         tensors.append(convert_to_tensor(value, None if is_tensor(value) else dtype, name))
         dtype = dtype or tensors[0].dtype
         habits.warn_of_changed_values(value, dtype.numpy)
+        if is_default:
+            habits.warn_of_lost_digits(value, dtype.numpy)
     return tensors
 
 
