@@ -14,6 +14,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from graphspan.graph.node import Node, Ref, RegionId
 from graphspan.graph.op import estimated_size
+from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Spec
 from graphspan.master.passes.order import edges, order
 from graphspan.ops.control.control_flow import Exit, If, LoopVariable, Merge, While
@@ -212,8 +213,9 @@ def _on_demand(
 
 
 def _guess_bytes(tensor: Spec) -> int:
-    """A tensor of which nothing is known counts as large: that mistake costs only a message."""
-    if tensor.shape is None or (tensor.shape and set(tensor.shape) == {None}):
+    """A tensor whose size has no known part counts as large: that mistake costs only a message."""
+    is_open = tensor.shape is None or set(tensor.shape) == {None}
+    if is_open or tensor.dtype is dtypes.string:
         return LARGE_BYTES
     return estimated_size(tensor, _UNKNOWN_DIMENSION) * tensor.dtype.size
 

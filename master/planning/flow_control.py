@@ -15,6 +15,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from graphspan.graph.node import Node, RegionId
+from graphspan.graph.types import dtypes
 from graphspan.master.planning.admission import MAX_BYTES_IN_FLIGHT, UNKNOWN_BYTES
 from graphspan.ops.control.control_flow import OWNERS
 from graphspan.ops.state.variable_ops import ReadVariable
@@ -87,7 +88,7 @@ def _bytes_of(recv: Node) -> int:
     if not recv.outputs:
         return 0
     [spec] = recv.outputs
-    nbytes = UNKNOWN_BYTES if spec.nbytes is None else spec.nbytes
+    nbytes = UNKNOWN_BYTES if spec.nbytes is None or spec.dtype is dtypes.string else spec.nbytes
     return nbytes if nbytes > SMALL_BYTES else 0
 
 

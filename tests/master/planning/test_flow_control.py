@@ -67,6 +67,19 @@ def test_a_sender_waits_unless_its_last_tensor_is_needed_first(acknowledgements,
     assert acknowledgements == [expected]
 
 
+def test_strings_count_as_large_although_their_shape_is_small(acknowledgements, monkeypatch):
+    monkeypatch.setattr(flow_control, "SMALL_BYTES", 1024)
+    x = total = gs.placeholder(gs.string, [1])
+    with gs.device(DEVICES[0]):
+        made = [x + letter for letter in "abcd"]
+    with gs.device(DEVICES[1]):
+        for tensor in made:
+            total = total + tensor
+    with gs.Session(config=CONFIG) as session:
+        assert session.run(total, {x: ["-"]}).tolist() == [b"--a-b-c-d"]
+    assert acknowledgements == [3]
+
+
 RELEASED = threading.Event()
 
 
