@@ -5,6 +5,7 @@ backward loop runs as many times, and pops one value from each stack in each ite
 needs no gradient computes none of this.
 """
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -13,7 +14,8 @@ from graphspan.graph.region import BODY, CONDITION, Region
 from graphspan.graph.tensor import Operation, Tensor, assume_spec
 from graphspan.ops.array.casting import cast, wide_dtype, widen
 from graphspan.ops.array.creation import zeros_like
-from graphspan.ops.array.slicing import AddToSlice, StridedSliceGrad
+from graphspan.ops.array.slice_parts import Index
+from graphspan.ops.array.slicing import AddToSlice, Embed
 from graphspan.ops.base.core import Const, constant, emit, identity
 from graphspan.ops.control.ancestry import next_iteration, prerequisites
 from graphspan.ops.control.control_flow import LoopCond, add_loop_variable, end_loop_variable
@@ -116,15 +118,18 @@ class BackwardLoop:
 
 def _plus(total: Tensor, term: Tensor) -> Tensor:
     """The gradient of `x[i]` is added to that slice alone, or each pass would cost all of `x`."""
-    for part in term.op.inputs if _is_sum_of_slices(term) else [term]:
-        if isinstance(op := part.op._op, StridedSliceGrad):
-            dy, _, *scalars = part.op.inputs
-            total = emit(AddToSlice(op.index), total, widen(dy), *scalars)
-        else:
+    parts = term.op.inputs if isinstance(term.op._op, AddN) else [term]
+    places = [_place_of(part) for part in parts]
+    if not any(places):
+        return total + widen(term)
+    for part, place in zip(parts, places, strict=True):
+        if place is None:
             total += widen(part)
+        else:
+            total = emit(AddToSlice(place[0]), total, widen(part.op.inputs[0]), *place[1])
     return total
 
 
-def _is_sum_of_slices(term: Tensor) -> bool:
-    parts = (part.op._op for part in term.op.inputs)
-    return isinstance(term.op._op, AddN) and any(isinstance(op, StridedSliceGrad) for op in parts)
+def _place_of(term: Tensor) -> tuple[Index, Sequence[Tensor]] | None:
+    op = term.op._op
+    return op.as_slice(term.op) if isinstance(op, Embed) else None

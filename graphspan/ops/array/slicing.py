@@ -190,6 +190,10 @@ class Embed(Op):
     def work(self, dy: Array, shape: Array, *position: Array) -> int:
         return int(dy.size) + math.prod(read_ints(None, shape, "shape"))
 
+    def as_slice(self, node: Operation) -> tuple[Index, Sequence[Tensor]] | None:
+        """If `dy` fills one slice of the result: that slice's index, and its scalar inputs."""
+        return None
+
 
 @register_op("StridedSliceGrad")
 class StridedSliceGrad(Embed):
@@ -204,6 +208,9 @@ class StridedSliceGrad(Embed):
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return leading(node, emit(StridedSlice(self.index), dy, *node.inputs[2:]))
+
+    def as_slice(self, node: Operation) -> tuple[Index, Sequence[Tensor]] | None:
+        return self.index, node.inputs[2:]
 
     def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
         found = slice_parts.entries(self.index, outputs[0].shape or (), inputs[2:])
@@ -410,6 +417,14 @@ class SliceGrad(Embed):
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return leading(node, slice(dy, node.inputs[2], shapes.shape(node.inputs[0])))
+
+    def as_slice(self, node: Operation) -> tuple[Index, Sequence[Tensor]] | None:
+        dy, _, begin = node.inputs
+        if (rank := dy.spec.rank) is None:
+            return None
+        end = begin + shapes.shape(dy, out_type=begin.dtype)
+        bounds = [bound[axis] for axis in range(rank) for bound in (begin, end)]
+        return ((INPUT, INPUT, None),) * rank, bounds
 
     def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
         starts, sizes = all_known(static_ints(None, inputs[2], "begin")), inputs[0].shape or ()

@@ -17,6 +17,7 @@ from graphspan.graph.types.spec import Shape, Spec, compatible, format_shape, me
 from graphspan.graph.user_code import warn
 from graphspan.ops.array import shapes
 from graphspan.ops.array.joining import concat
+from graphspan.ops.array.slice_parts import ALL, ELLIPSIS, INPUT, Index
 from graphspan.ops.array.slicing import Embed
 from graphspan.ops.base.arguments import (
     Gradients,
@@ -184,6 +185,14 @@ class GatherGrad(Embed):
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return leading(node, emit(Gather(self.axis, self.batch_dims), dy, *node.inputs[2:]))
+
+    def as_slice(self, node: Operation) -> tuple[Index, Sequence[Tensor]] | None:
+        indices = node.inputs[2]
+        if self.axis is None or indices.spec.rank != 0:
+            return None
+        if self.axis < 0:
+            return (ELLIPSIS, INPUT, *[ALL] * (-1 - self.axis)), [indices]
+        return (*[ALL] * self.axis, INPUT), [indices]
 
     def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
         if (at := static_int(self.axis, rules.optional(inputs, 3), "axis")) is None:

@@ -93,16 +93,27 @@ def test_a_tensor_array_and_its_gradient_copy_each_row_a_few_times(allocated, ma
         assert elements < 20 * value.size
 
 
-def test_the_gradient_of_a_loop_over_slices_never_makes_them_dense(fresh_graph):
+@pytest.mark.parametrize(
+    "take",
+    [
+        lambda x, i: x[:, i],
+        lambda x, i: gs.squeeze(gs.slice(x, [0, i, 0], [-1, 1, WIDTH]), 1),
+        lambda x, i: gs.gather(x, i, axis=1),
+        lambda x, i: gs.gather(x, i, axis=-2),
+    ],
+)
+def test_the_gradient_of_a_loop_over_slices_never_makes_them_dense(fresh_graph, take):
     x, count = gs.placeholder(gs.float64, [2, 300, WIDTH]), 300
-    total = loop(count, lambda i, y: y + x[:, i] * x[:, -1 - i], gs.zeros([2, WIDTH], gs.float64))
+    total = loop(
+        count, lambda i, y: y + take(x, i) * x[:, -1 - i], gs.zeros([2, WIDTH], gs.float64)
+    )
     given = np.random.default_rng(0).integers(9, size=x.shape.as_list()).astype(float)
     largest = gs.reduce_max(abs(gs.gradients(total, x)[0] - 2 * x[:, ::-1]))
     with gs.Session() as session:
         assert session.run(largest, {x: given}) == 0
         ops = {node.op for node in session.explain(largest, {x: given}).nodes}
     assert "gs.AddToSlice" in ops
-    assert "StridedSliceGrad" not in ops
+    assert not ops & {"StridedSliceGrad", "_SliceGrad", "_GatherGrad"}
 
 
 def test_an_array_of_strings_grows_in_place_and_skipped_elements_are_empty(allocated):
