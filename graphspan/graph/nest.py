@@ -23,7 +23,12 @@ def map_structure(function: Callable[[Any], Any], structure: Any) -> Any:
 def flatten(structure: Any) -> list[Any]:
     """Return the leaves, depth first, and those of a dict in the order of its sorted keys."""
     leaves: list[Any] = []
-    map_structure(leaves.append, structure)
+    try:
+        map_structure(leaves.append, structure)
+    except RecursionError:
+        raise ValueError(
+            "this structure contains itself, or nests deeper than Python's recursion limit allows"
+        ) from None
     return leaves
 
 
