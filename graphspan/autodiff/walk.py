@@ -22,6 +22,7 @@ from graphspan.ops.base.core import Identity, convert_to_tensor, group, identity
 from graphspan.ops.control.ancestry import next_iteration
 from graphspan.ops.control.control_flow import Exit, LoopVariable, Merge, merge_any
 from graphspan.ops.control.stacks import FromStack
+from graphspan.ops.distributed.exchange import AllReduce
 from graphspan.ops.indexing.indexed_slices import join_slices, no_slices
 from graphspan.ops.indexing.rows import put_rows
 from graphspan.ops.math.elementwise.arithmetic import AddN, add_n
@@ -30,7 +31,7 @@ from graphspan.ops.math.elementwise.arithmetic import AddN, add_n
 Gradient = Any
 
 # The rules that only hand their gradient on. Every other rule gets a dense one.
-_TAKE_SLICES = (Identity, AddN, Merge)
+_TAKE_SLICES = (Identity, AddN, AllReduce, Merge)
 
 
 class Walk:

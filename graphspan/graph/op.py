@@ -171,6 +171,10 @@ class Op:
     is_movable: ClassVar[bool] = True
     # Its device may turn to another step while the node waits, for a file or for Python code.
     may_wait: ClassVar[bool] = False
+    # It only gets its input ready to be sent, so it should run as soon as that is made.
+    prepares_transfer: ClassVar[bool] = False
+    # For one device's node of a collective: what plans and timelines call that.
+    collective_kind: ClassVar[str] = ""
     # The attribute that gives the number of outputs, which the master checks before `infer` runs.
     output_count_attr: ClassVar[str | None] = None
 

@@ -12,6 +12,9 @@ from graphspan.protocol.messages import node_error
 # The ordered nodes of each region, and under None those of the top level.
 Blocks = dict[RegionId | None, list[Node]]
 
+# A smaller transfer gains too little from an early start to be worth splitting a fused loop.
+_EARLY_BYTES = 64 << 10
+
 
 def order(nodes: Sequence[Node], turns: Mapping[str, int] | None = None) -> Blocks:
     """Sort placed nodes topologically. A branch or loop counts as one node of the level around it.
@@ -19,7 +22,8 @@ def order(nodes: Sequence[Node], turns: Mapping[str, int] | None = None) -> Bloc
     A partition runs in a straight line, and a Recv holds up everything behind it. So nodes come in
     the order in which their last remote input is sent: first all that need none. Ties keep the
     order in which the user made them. With `turns`, by name, they come in those instead, and a
-    node that has none comes as soon as it can.
+    node that has none comes as soon as it can. So does one that only prepares a large transfer,
+    which then overlaps the work that follows.
     """
     if not turns and _needs_no_sorting(nodes):
         return collections.defaultdict(list, {None: list(nodes)})
@@ -33,6 +37,7 @@ def order(nodes: Sequence[Node], turns: Mapping[str, int] | None = None) -> Bloc
     # A branch or loop may span devices, so count it as remote to everything.
     places = [node.id if isinstance(node.op, OWNERS) else node.device for node in nodes]
     arrival = [-1] * len(nodes)
+    early = _preparing_transfers(nodes, successors)
     blocks: Blocks = collections.defaultdict(list)
     for region, heap in ready.items():
         block = blocks[region]
@@ -44,11 +49,26 @@ def order(nodes: Sequence[Node], turns: Mapping[str, int] | None = None) -> Bloc
                 arrival[user] = max(arrival[user], len(block) if remote else after)
                 blockers[user] -= 1
                 if not blockers[user]:
-                    heapq.heappush(heap, ((given or arrival)[user], user))
+                    # A negative index means the same node, and wins a tie.
+                    rank = user - len(nodes) if user in early else user
+                    heapq.heappush(heap, ((given or arrival)[user], rank))
             block.append(nodes[index])
     if any(blockers):
         raise _cycle([node for node, count in zip(nodes, blockers, strict=True) if count])
     return blocks
+
+
+def _preparing_transfers(nodes: Sequence[Node], successors: Sequence[Sequence[int]]) -> set[int]:
+    found: set[int] = set()
+    for index in reversed([i for i, node in enumerate(nodes) if node.op.prepares_transfer]):
+        node = nodes[index]
+        sizes = [spec.nbytes for spec in node.outputs]
+        is_large = None in sizes or sum(filter(None, sizes)) >= _EARLY_BYTES
+        if is_large and any(
+            i in found or nodes[i].device != node.device for i in successors[index]
+        ):
+            found.add(index)
+    return found
 
 
 def _needs_no_sorting(nodes: Sequence[Node]) -> bool:

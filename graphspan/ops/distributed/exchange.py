@@ -9,12 +9,13 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import TypeVar
 
 from graphspan.graph.op import Array, ArrayModule, Op, op_base, register_op
+from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types import dtypes
-from graphspan.graph.types.spec import Spec, merge_shapes
-from graphspan.ops.array.shapes import Reshape, ShapeOp
+from graphspan.graph.types.spec import Spec, format_shape, merge_shapes
+from graphspan.ops.array.joining import Concat, concat
+from graphspan.ops.array.shapes import Reshape, ShapeOp, reshape, shape
 from graphspan.ops.base.accumulation import sum_terms
-from graphspan.ops.base.arguments import Ints
-from graphspan.ops.distributed.collectives import ShareOut
+from graphspan.ops.base.arguments import Gradients, Ints, all_known
 from graphspan.sharding.boxes import Grid, join, joined_shape
 
 _T = TypeVar("_T")
@@ -23,6 +24,34 @@ _T = TypeVar("_T")
 _MAX_EXCHANGED_BYTES = 4096
 # No more devices than this all send to each other.
 MAX_GROUP = 8
+
+
+@register_op("ShareOut")
+class ShareOut(Op):
+    """Flattens a tensor, and cuts it into `count` pieces that differ by one element at most."""
+
+    count: int
+
+    output_count_attr = "count"
+    prepares_transfer = True
+
+    def infer(self, x: Spec) -> list[Spec]:
+        if x.size is None:
+            return [Spec(x.dtype, (None,))] * self.count
+        return [Spec(x.dtype, (stop - start,)) for start, stop in self._bounds(x.size)]
+
+    def _bounds(self, size: int) -> list[tuple[int, int]]:
+        return [(size * i // self.count, size * (i + 1) // self.count) for i in range(self.count)]
+
+    def work(self, x: Array) -> int:
+        return 0 if x.flags.c_contiguous else int(x.size)
+
+    def kernel(self, xp: ArrayModule, x: Array) -> list[Array]:
+        flat = x.reshape(-1)
+        return [flat[start:stop] for start, stop in self._bounds(x.size)]
+
+    def gradient(self, node: Operation, *pieces: Tensor) -> list[Tensor]:
+        return [reshape(concat(list(pieces), 0), shape(node.inputs[0]))]
 
 
 class Collective(Op):
@@ -35,16 +64,23 @@ class Combining(Collective):
 
     ufunc: str
 
+    is_elementwise = True
+    certain_shape = True
+
     def infer(self, *parts: Spec) -> Spec:
         return Spec(parts[0].dtype, functools.reduce(merge_shapes, [p.shape for p in parts]))
 
     def result_shape(self, *parts: Array) -> Ints:
-        if any(part.shape != parts[0].shape for part in parts):
-            raise ValueError(f"the shapes must be equal; got {[part.shape for part in parts]}")
         return tuple(parts[0].shape)
 
     def kernel(self, xp: ArrayModule, *parts: Array, out: Array = None) -> Array:
-        self.result_shape(*parts)
+        own = parts[0].shape
+        for part in parts:
+            if part.shape != own:
+                raise ValueError(
+                    "the inputs must have one shape, "
+                    f"not {format_shape(own)} and {format_shape(part.shape)}"
+                )
         if self.ufunc == "add" and len(parts) > 1:
             return sum_terms(xp, parts, out)
         out = xp.empty(parts[0].shape, parts[0].dtype) if out is None else out
@@ -53,15 +89,28 @@ class Combining(Collective):
             getattr(xp, self.ufunc)(out, part, out=out)
         return out
 
+    def loop_form(self, xp: ArrayModule, *parts: Array) -> Array:
+        if self.ufunc == "add":
+            return sum_terms(xp, parts)
+        return functools.reduce(getattr(xp, self.ufunc), parts)
+
+    def gradient(self, node: Operation, dy: Tensor) -> Gradients:
+        """Only sums are in a user's graph."""
+        return [dy] * len(node.inputs)
+
 
 @register_op("gs.AllReduce")
 class AllReduce(Combining):
     """Every device combines the whole of all devices' tensors."""
 
+    collective_kind = "all-reduce"
+
 
 @register_op("gs.ReduceScatter")
 class ReduceScatter(Combining):
     """Every device combines another piece of all devices' tensors."""
+
+    collective_kind = "reduce-scatter"
 
 
 @op_base
@@ -86,22 +135,32 @@ class Joining(Collective):
 class AllGather(Joining):
     """A device gets all of an axis that was split."""
 
+    collective_kind = "all-gather"
+
+    def gradient(self, node: Operation, dy: Tensor) -> Gradients:
+        [(axis, _)] = self.grid
+        return Concat(axis).gradient(node, dy)
+
 
 @register_op("gs.AllToAll")
 class AllToAll(Joining):
     """A device gets its part of a tensor that was split in another way."""
+
+    collective_kind = "all-to-all"
 
 
 @register_op("gs.HaloExchange")
 class HaloExchange(Joining):
     """A device gets what it lacks of a range near its own."""
 
+    collective_kind = "halo exchange"
+
 
 def reduce_among(
     parts: Sequence[_T],
     spec: Spec,
     ufunc: str,
-    hosts: Sequence[Hashable],
+    hosts: Sequence[Hashable] | None,
     emit: Callable[[int, Op, Sequence[_T]], Sequence[_T]],
 ) -> list[_T]:
     """All-reduce tensors of `spec`, one on each device. `emit` adds a node on the nth device.
@@ -109,27 +168,39 @@ def reduce_among(
     Small tensors go whole from each device to each other one. Of a larger one, each of n devices
     combines an nth and hands that to the others, so it sends 2(n-1)/n of a tensor, which is the
     least possible. Devices that share a host combine theirs first, so one tensor leaves each host.
+    If `hosts` is None, there are no such groups, and the terms are combined in their order.
     """
     count = len(parts)
-    if len(groups := _groups(hosts)) < count:
+    if hosts is not None and len(groups := _groups(hosts)) < count:
         leaders = [group[0] for group in groups]
         firsts = [emit(g[0], AllReduce(ufunc), [parts[i] for i in g])[0] for g in groups]
         totals = reduce_among(
-            firsts, spec, ufunc, range(len(groups)), lambda i, op, x: emit(leaders[i], op, x)
+            firsts,
+            spec,
+            ufunc,
+            [hosts[i] for i in leaders],
+            lambda i, op, x: emit(leaders[i], op, x),
         )
         total_of = {i: total for group, total in zip(groups, totals, strict=True) for i in group}
         return [emit(i, AllGather(()), [total_of[i]])[0] for i in range(count)]
-    # Between two devices, whole tensors are no more bytes than halves sent twice.
-    if count <= 2 or (spec.nbytes is not None and spec.nbytes <= _MAX_EXCHANGED_BYTES):
+    if travels_whole(count, spec):
         return [emit(i, AllReduce(ufunc), parts)[0] for i in range(count)]
     pieces = [emit(i, ShareOut(count), [part]) for i, part in enumerate(parts)]
     sums = [emit(i, ReduceScatter(ufunc), [own[i] for own in pieces])[0] for i in range(count)]
     results: list[_T] = []
     for i, part in enumerate(parts):
         flat = emit(i, AllGather(((0, count),)), sums)
-        shape = emit(i, ShapeOp(dtypes.int64), [part]) if spec.size is None else ()
-        results += emit(i, Reshape(None if shape else spec.shape), [*flat, *shape])  # type: ignore[arg-type]
+        if spec.size is None:
+            results += emit(i, Reshape(None), [*flat, *emit(i, ShapeOp(dtypes.int64), [part])])
+        else:
+            results += emit(i, Reshape(all_known(spec.shape)), flat)
     return results
+
+
+def travels_whole(count: int, spec: Spec) -> bool:
+    """Whether `count` devices all-reduce such tensors in one round, and not in pieces."""
+    # Between two devices, whole tensors are no more bytes than halves sent twice.
+    return count <= 2 or (spec.nbytes is not None and spec.nbytes <= _MAX_EXCHANGED_BYTES)
 
 
 def _groups(hosts: Sequence[Hashable]) -> list[list[int]]:

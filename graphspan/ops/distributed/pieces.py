@@ -27,6 +27,7 @@ class Piece(Op):
     selection: Selection
 
     constant_time = True
+    prepares_transfer = True
     certain_shape = True
 
     def infer(self, x: Spec) -> Spec:
@@ -141,6 +142,8 @@ class Unbundle(Op):
 @register_op("_RoundToBfloat16")
 class RoundToBfloat16(Op):
     """What a float32 tensor is after a transfer as bfloat16, for the device that keeps it."""
+
+    prepares_transfer = True
 
     def infer(self, x: Spec) -> Spec:
         return Spec(dtypes.float32, x.shape)
