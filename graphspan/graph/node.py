@@ -1,5 +1,6 @@
 """A node as plain data: the form in which graphs travel, and are placed, cut and compiled."""
 
+import re
 from typing import NamedTuple
 
 from graphspan.graph.op import Op
@@ -12,6 +13,9 @@ RegionId = tuple[int, int]
 
 # Planning and compiling recurse over nested branches and loops, though never along the graph.
 MAX_NESTING = 100
+
+# How the sharding pass names one device's part of a node, or a node that it adds for one.
+_SHARDED_NAME = re.compile(r"(.+?)(?:/_read_\d+)?/_(?:part_(\d+)(?:_\w+)?|[A-Za-z][^/]*_\d+)")
 
 
 class Node(NamedTuple):
@@ -39,4 +43,8 @@ class Node(NamedTuple):
     @property
     def label(self) -> str:
         """How errors name this node."""
-        return f"{self.op.type} {self.name!r}"
+        if self.part_of is None or not (made := _SHARDED_NAME.fullmatch(self.name)):
+            return f"{self.op.type} {self.name!r}"
+        if made[2] is None:
+            return f"{self.op.type.lstrip('_')} for {made[1]!r}"
+        return f"part {made[2]} of {self.op.type} {made[1]!r}"

@@ -1,6 +1,7 @@
 """What a master gives a worker to run, and the ops that exist only there."""
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from graphspan.graph.node import Node
@@ -87,6 +88,22 @@ class LargeConst(Op):
 def carried_name(node: Node) -> str:
     """The name of the user's node whose tensor a Send, Recv, Hold or read has."""
     return _ADDED_SUFFIX.sub("", node.name)
+
+
+def collective_users(nodes: Sequence[Node]) -> dict[int, Node]:
+    """For each Recv of a partition that serves a collective, by id: the first node of that."""
+    brought: dict[int, int] = {}
+    users: dict[int, Node] = {}
+    for node in nodes:
+        if isinstance(node.op, Recv):
+            brought[node.id] = node.id
+        elif isinstance(node.op, FromBfloat16):
+            brought[node.id] = node.inputs[0][0]
+        elif node.op.collective_kind:
+            for source, _ in node.inputs:
+                if source in brought:
+                    users.setdefault(brought[source], node)
+    return users
 
 
 class Partition(NamedTuple):

@@ -69,19 +69,30 @@ class PlannedCollective(NamedTuple):
     # The id of the node that needs it so.
     cause: int
     wire_bytes: int | None
+    # The type of the op that needs it only because it has no sharding rule, if that is so.
+    no_rule: str = ""
 
 
 class PlannedLayout(NamedTuple):
-    """How the first output of a node lies on a mesh."""
+    """How the first output of each of some nodes lies on a mesh."""
 
-    node: int
+    nodes: Sequence[int]
     sharding: tuple[Any, ...]  # Encoded.
+    devices: tuple[str, ...]
     dtype: str
     shape: tuple[int | None, ...] | None
     # Each axis that is split, with its ranges if they are known.
     ranges: tuple[tuple[int, tuple[tuple[int, int], ...] | None], ...]
     # The mesh axes along which the parts have yet to be summed.
     partial: tuple[str, ...]
+
+
+class PlannedSpread(NamedTuple):
+    """Nodes that run on all the devices of a mesh, for one reason."""
+
+    nodes: Sequence[int]
+    devices: Sequence[str]
+    reason: str
 
 
 class DeviceLoad(NamedTuple):
@@ -117,3 +128,5 @@ class Preview(NamedTuple):
     prediction: Prediction
     layouts: Sequence[PlannedLayout] = ()
     collectives: Sequence[PlannedCollective] = ()
+    # For these nodes, it overrides what `nodes` says.
+    spreads: Sequence[PlannedSpread] = ()

@@ -13,6 +13,7 @@ from graphspan.protocol.partition import (
     Recv,
     Send,
     carried_name,
+    collective_users,
 )
 from graphspan.protocol.trace import DeviceTrace, TaskTrace
 from graphspan.tracing.measurements import Measurements, causal_offsets, exits_by_stamp
@@ -46,6 +47,7 @@ class _Assembler:
         # By edge, in order: the Send or Recv node, and the index of its span.
         self._sends: dict[int, list[tuple[Node, int]]] = collections.defaultdict(list)
         self._recvs: dict[int, list[int]] = collections.defaultdict(list)
+        self._collectives: dict[int, str] = {}
 
         request = self._own_span("feed", "check the feeds", CLIENT, client.began, client.fed)
         if client.sent > client.fed:
@@ -140,9 +142,17 @@ class _Assembler:
         recording.persistent_by_node |= {(name, nodes[n].name): size for n, size in held.items()}
         recording.truncated |= bool(device.unrecorded)
         recording.unrecorded_us |= {(name, nodes[n].name): s * 1e6 for n, s in device.unrecorded}
+        graph = self._measured.graph
         for node in partition.nodes:
-            if (made := self._measured.graph._by_name.get(carried_name(node))) is not None:
-                recording.origins[node.name] = recording.origins[made.name] = made._origin_text
+            carried = carried_name(node)
+            made = graph._by_name.get(carried) if node.user_id < 0 else graph._nodes[node.user_id]
+            if made is not None and not isinstance(node.op, Feed):
+                for own in (node.name, carried, made.name):
+                    recording.origins[own] = made._origin_text
+        for recv_id, user in collective_users(partition.nodes).items():
+            recv = nodes[recv_id].op
+            assert isinstance(recv, Recv)
+            self._collectives[recv.edge] = user.op.collective_kind
 
     def _add_transfers(self, traces: dict[str, TaskTrace]) -> None:
         arrivals: dict[int, list[float]] = collections.defaultdict(list)
@@ -179,5 +189,6 @@ class _Assembler:
                 max(taken.start_us - arrived_us, 0.0),
                 sender,
                 receiver,
+                self._collectives.get(node.op.edge, ""),
             )
         )

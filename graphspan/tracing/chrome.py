@@ -138,6 +138,9 @@ def _link_events(recording: Recording, layout: _Layout) -> Iterator[Event]:
                 "transport": transfer.transport,
                 "queued_us": round(transfer.queued_us, 3),
             }
+            if transfer.collective:
+                args["collective"] = transfer.collective
+                args["created_at"] = recording.origins.get(transfer.name, "")
             yield _Slice(tracks[lane], *_extent(transfer)).event("transfer", transfer.name, args)
 
 

@@ -3,12 +3,18 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from graphspan.graph.types.dtypes import as_dtype
+from graphspan.graph.types.spec import Spec
 from graphspan.protocol.placement import PlannedTransfer, Prediction
 from graphspan.sharding.mesh import Sharding
+from graphspan.tracing.labels import short_names
 
 
 class NodePlacement(NamedTuple):
-    """One node of a `Plan`. `requested` is empty if it asked for no device."""
+    """One node of a `Plan`. `requested` is empty if it asked for no device.
+
+    For a node that runs on a mesh, `device` has the names of all its devices, with commas.
+    """
 
     name: str
     op: str
@@ -17,9 +23,15 @@ class NodePlacement(NamedTuple):
     reason: str
     origin: str  # "file:line"
 
+    @property
+    def devices(self) -> list[str]:
+        """Each device on which it runs."""
+        return self.device.split(", ")
+
     def __str__(self) -> str:
         asked = self.requested or "any device"
-        return f"{self.name}: ({self.op}): {self.device}  [asked for {asked}; {self.reason}]"
+        where = short_names(self.devices) if ", " in self.device else self.device
+        return f"{self.name}: ({self.op}): {where}  [asked for {asked}; {self.reason}]"
 
 
 class TensorLayout(NamedTuple):
@@ -28,6 +40,8 @@ class TensorLayout(NamedTuple):
     ranges: for each axis that is split, the start and stop at each place along its mesh axis; None
         if only the step's data decides the length.
     partial: the mesh axes along which the devices hold terms that have yet to be summed.
+    devices: the full names of the mesh's devices.
+    origin: the file and line that made the node.
     """
 
     name: str
@@ -36,6 +50,13 @@ class TensorLayout(NamedTuple):
     shape: tuple[int | None, ...] | None
     ranges: Mapping[int, tuple[tuple[int, int], ...] | None]
     partial: tuple[str, ...]
+    devices: tuple[str, ...]
+    origin: str
+
+    @property
+    def nbytes(self) -> int | None:
+        """The size of the whole tensor, if its shape is known."""
+        return Spec(as_dtype(self.dtype), self.shape).nbytes
 
 
 class Collective(NamedTuple):
@@ -46,6 +67,7 @@ class Collective(NamedTuple):
     wire_bytes: what all devices send, or None if a shape is not known.
     cause: the node that needs the exchange.
     origin: the file and line that made that node.
+    no_rule: the op's type, if it gathers only because it has no sharding rule; or else empty.
     """
 
     kind: str
@@ -53,6 +75,7 @@ class Collective(NamedTuple):
     wire_bytes: int | None
     cause: str
     origin: str
+    no_rule: str = ""
 
 
 _NO_PREDICTION = Prediction()
@@ -91,7 +114,7 @@ class Plan:
 
     @property
     def placement(self) -> dict[str, str]:
-        """The full device name for each node name."""
+        """The full device name for each node name. See `NodePlacement` for a node on a mesh."""
         return {node.name: node.device for node in self.nodes}
 
     @property
@@ -105,13 +128,13 @@ class Plan:
         return {load.device: load.peak_bytes for load in self.devices}
 
     def summary(self) -> str:
-        """The predicted time, each device's time and memory, and the cuts with their bytes."""
+        """The predicted time, each device's time and memory, the layouts, collectives and cuts."""
         from graphspan.tracing.report.plan_text import plan_summary
 
         return plan_summary(self)
 
     def to_html(self) -> str:
-        """A self-contained page with the prediction, the cuts, and each node's device."""
+        """A self-contained page with the prediction, layouts and cuts, and each node's device."""
         from graphspan.tracing.report.plan_page import plan_page
 
         return plan_page(self)
@@ -125,4 +148,6 @@ class Plan:
         return "\n".join([self.summary(), "", *map(str, self.nodes)])
 
     def __repr__(self) -> str:
-        return f"<Plan of {len(self.nodes)} nodes on {len({n.device for n in self.nodes})} devices>"
+        places = {node.device: node for node in self.nodes}.values()
+        devices = {device for node in places for device in node.devices}
+        return f"<Plan of {len(self.nodes)} nodes on {len(devices)} devices>"

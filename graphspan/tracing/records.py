@@ -65,6 +65,8 @@ class Transfer(NamedTuple):
     # The indices in `Recording.spans` of the spans that sent it and took it.
     sender: int
     receiver: int
+    # The kind of collective that it is a message of, such as "all-reduce"; or else "".
+    collective: str = ""
 
     @property
     def duration_us(self) -> float:
@@ -90,7 +92,7 @@ class Recording:
     persistent_bytes: dict[str, int] = field(default_factory=dict)
     # The same for each variable and constant, by its device and name.
     persistent_by_node: dict[tuple[str, str], int] = field(default_factory=dict)
-    # For each node of the user's, "file:line".
+    # For each node of the user's, and each that was made out of one: "file:line".
     origins: dict[str, str] = field(default_factory=dict)
     # A long loop made more spans than a device keeps, and its later ones are missing.
     truncated: bool = False

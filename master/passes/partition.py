@@ -172,6 +172,7 @@ class _Cutter:
             controls=() if data else (source.id,),
             device=source.device,
             region=source.region,
+            part_of=source.part_of,
         )
         recv = Node(
             next(self._new_ids),
@@ -180,5 +181,6 @@ class _Cutter:
             outputs=(source.outputs[output],) if data else (),
             device=device,
             region=source.region,
+            part_of=source.part_of,
         )
         return send, recv

@@ -10,6 +10,7 @@ from graphspan.graph.walks import upstream
 from graphspan.master.passes.pipelines import embed_pipeline
 from graphspan.ops.base.core import NoOp, Placeholder
 from graphspan.ops.control.control_flow import RESULTS, LoopCond, NextIteration
+from graphspan.ops.distributed.sharded import ShardOp
 from graphspan.ops.io.iterators import StartPipeline
 from graphspan.protocol.messages import node_error
 from graphspan.protocol.partition import Feed, Fetch
@@ -43,10 +44,16 @@ def _select(
 ) -> list[Node]:
     feeds = {
         ref: Node(
-            next(new_ids), f"_feed_{index}", Feed(index), outputs=(graph[ref[0]].outputs[ref[1]],)
+            next(new_ids),
+            f"_feed_{index}",
+            Feed(index),
+            outputs=(graph[ref[0]].outputs[ref[1]],),
+            part_of=None if ref[1] else ref[0],
         )
         for index, ref in enumerate(fed)
     }
+    # A fed annotation stays, and lays out its feed.
+    annotated = {ref: feeds.pop(ref) for ref in fed if isinstance(graph[ref[0]].op, ShardOp)}
     satisfied = {source for source, _ in feeds if isinstance(graph[source].op, Placeholder)}
     partners = _loop_partners(graph)
     used_feeds: dict[Ref, Node] = {}
@@ -58,6 +65,9 @@ def _select(
             continue
         if isinstance(node.op, Placeholder):
             raise _missing_feed(node)
+        if annotated and (feed := annotated.get((node.id, 0))):
+            used_feeds[node.id, 0] = feed
+            node = node._replace(inputs=((feed.id, 0),), controls=())
         for index, ref in enumerate(node.inputs):
             if ref in feeds and index >= node.op.variable_inputs:
                 node = _with_inputs_fed(node, feeds, used_feeds)

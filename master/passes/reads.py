@@ -62,6 +62,7 @@ def add_reads(nodes: Sequence[Node], new_ids: Iterator[int]) -> list[Node]:
                         inputs=(inputs[index],),
                         controls=waits_for,
                         region=node.region,
+                        part_of=variable.id,
                     )
                 )
             inputs[index] = reads[key], 0

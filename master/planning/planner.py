@@ -12,6 +12,7 @@ from graphspan.master.passes.partition import partition
 from graphspan.master.passes.prune import new_node_ids, prune
 from graphspan.master.passes.reads import add_reads
 from graphspan.master.passes.schedule import mark_requests, schedule_recvs
+from graphspan.master.passes.sharding.describe import Description
 from graphspan.master.passes.sharding.step import Sharded, is_annotation, shard_step
 from graphspan.master.placing.automatic import AutoPlacer, Placed
 from graphspan.master.placing.estimates import Estimator, ShapedSignature, fed_shapes, predict
@@ -19,7 +20,7 @@ from graphspan.master.placing.locations import VariableLocator
 from graphspan.master.placing.ordinary import OrdinaryPlacer
 from graphspan.master.placing.purpose import placeholders
 from graphspan.master.planning.flow_control import add_flow_control
-from graphspan.master.planning.preview import node_rows, transfer_rows
+from graphspan.master.planning.preview import collective_rows, node_rows, transfer_rows
 from graphspan.master.planning.routes import Route, route
 from graphspan.master.planning.validate import check_node, check_signature
 from graphspan.placement.model.work import is_copied
@@ -172,12 +173,14 @@ class Planner:
         )
         estimate = self._estimator.estimate(as_run(blocks), step, profile)
         resident = {} if automatic is None else automatic.resident(estimate.hardware)
+        described = sharded.describe() if sharded else Description()
         return Preview(
             node_rows(needed, placed.choices, feeds, automatic is not None),
             list(transfer_rows(partitions, estimate.shapes)),
             predict(estimate, resident),
-            sharded.layouts if sharded else (),
-            sharded.collectives if sharded else (),
+            described.layouts,
+            collective_rows(partitions, estimate.shapes, described.collectives, self._graph),
+            described.spreads,
         )
 
 

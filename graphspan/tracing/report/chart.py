@@ -131,6 +131,7 @@ def _describe(stretch: Stretch) -> str:
     item = stretch.item
     if isinstance(item, Transfer):
         what = f"{size(item.wire_bytes)}, {short_name(item.source)} → {short_name(item.target)}"
+        what = f"{item.collective}, {what}" if item.collective else what
     else:
         what = item.op if item.kind == "kernel" else item.kind
     return f"{clipped(item.name)} ({clipped(what)}): {duration(stretch.duration_us)}"

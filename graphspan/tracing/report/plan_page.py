@@ -1,16 +1,17 @@
 """The page for a plan."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from graphspan._wording import clipped, counted, duration, size
-from graphspan.tracing.labels import in_order, short_name
+from graphspan.tracing.labels import in_order, short_names
 from graphspan.tracing.plan import NodePlacement, Plan
-from graphspan.tracing.report import parts
+from graphspan.tracing.report import parts, sharded
+from graphspan.tracing.report.layouts import layouts
 from graphspan.tracing.report.markup import Html, join, table, tag
 from graphspan.tracing.report.plan_text import basis, peak
 from graphspan.tracing.report.traffic import Link, links_of, traffic, volume
 
-_ROWS = 10
+_ROWS, _COLLECTIVES = 10, 30
 # Longer lists start folded.
 _OPEN_NODES, _OPEN_NAMES = 200, 8
 
@@ -21,13 +22,18 @@ def plan_page(plan: Plan) -> str:
     for node in plan.nodes:
         on_device[node.device].append(node)
     links = links_of(plan.transfers)
-    devices = in_order([*on_device, *(end for link in links for end in (link.source, link.target))])
-    captions = {device: counted(len(on_device[device]), "node") for device in devices}
+    counts = Counter[str]()
+    for nodes in on_device.values():
+        counts.update(dict.fromkeys(nodes[0].devices, len(nodes)))
+    devices = in_order([*counts, *(end for link in links for end in (link.source, link.target))])
+    captions = {device: counted(counts[device], "node") for device in devices}
     unfolded = len(plan.nodes) <= _OPEN_NODES
     return parts.page(
         "graphspan: plan",
         _header(plan, links, len(devices)),
         _prediction(plan) if plan.devices else "",
+        layouts(plan) if plan.layouts else "",
+        _collectives(plan) if plan.collectives else "",
         parts.section(
             "traffic",
             "Bytes between devices",
@@ -39,7 +45,7 @@ def plan_page(plan: Plan) -> str:
             "placement",
             "Each node's device, and why",
             "Nodes that one line made, and that are on a device for the same reason, share a row.",
-            *(_placement(d, on_device[d], unfolded) for d in devices if on_device[d]),
+            *(_placement(d, on_device[d], unfolded) for d in in_order(on_device)),
         ),
     )
 
@@ -68,6 +74,7 @@ def _header(plan: Plan, links: list[Link], devices: int) -> Html:
         "graphspan · plan",
         headline,
         tag("p", *explanation),
+        _missing_rules(plan),
         figures={
             **predicted,
             "Devices": f"{devices:,}",
@@ -75,6 +82,51 @@ def _header(plan: Plan, links: list[Link], devices: int) -> Html:
             "Links": f"{len(links):,}",
             "Sent between devices": volume(*links),
         },
+    )
+
+
+def _missing_rules(plan: Plan) -> str:
+    gathers = [own for own in plan.collectives if own.no_rule]
+    if not gathers:
+        return ""
+    first, *others = sharded.largest_collectives(plan)[0]
+    more = len(gathers) - 1 - len(others)
+    return tag(
+        "p",
+        parts.code(first.no_rule),
+        " at ",
+        parts.place_in_code(first.origin),
+        " has no sharding rule, so its input is gathered onto one device "
+        f"({sharded.sent([first, *others])}).",
+        f" The table of collectives has {counted(more, 'more such gather')}." if more else "",
+        class_="warning",
+    )
+
+
+def _collectives(plan: Plan) -> Html:
+    groups = sharded.largest_collectives(plan)
+    most = max(sum(own.wire_bytes or 0 for own in group) for group in groups)
+    rows = []
+    for group in groups[:_COLLECTIVES]:
+        first, more = group[0], f"and {len(group) - 1:,} more" if group[1:] else ""
+        warning = tag("div", f"{clipped(first.no_rule, 40)} has no sharding rule", class_="warning")
+        rows.append(
+            [
+                tag("span", first.kind, class_="device"),
+                join([tag("code", clipped(first.name, 80)), tag("small", more)]),
+                join([tag("code", clipped(first.cause, 80)), warning if first.no_rule else ""]),
+                parts.users_line(first.origin),
+                parts.bar([("transfer", sum(own.wire_bytes or 0 for own in group))], most),
+                sharded.sent(group),
+            ]
+        )
+    rest = [own for group in groups[_COLLECTIVES:] for own in group]
+    return parts.section(
+        "collectives",
+        "Collectives",
+        "What all devices send, each time that it runs. Those of one kind and line share a row.",
+        table(["Kind", "Tensor", "Needed by", "Made at", "", ">Bytes"], rows),
+        parts.note(f"And {len(rest):,} more, with {sharded.sent(rest)}.") if rest else "",
     )
 
 
@@ -135,8 +187,9 @@ def _placement(device: str, nodes: list[NodePlacement], unfolded: bool) -> Html:
         ]
         for (origin, requested, reason), group in groups.items()
     ]
-    name = tag("b", clipped(short_name(device)))
-    summary = tag("summary", name, " ", tag("small", f"{counted(len(nodes), 'node')} · {device}"))
+    devices = nodes[0].devices
+    name, full = tag("b", clipped(short_names(devices))), "a mesh" if devices[1:] else device
+    summary = tag("summary", name, " ", tag("small", f"{counted(len(nodes), 'node')} · {full}"))
     listing = table(["Nodes", "Made at", "Asked for", "Why here"], rows)
     return tag("details", summary, listing, **({"open": ""} if unfolded else {}))
 

@@ -66,5 +66,13 @@ svg rect { fill: var(--c, var(--track)) }
 svg .box { fill: var(--track); stroke: var(--wait) }
 svg path { fill: none; stroke: var(--c, var(--rule)) }
 svg .solid { fill: var(--c); stroke: none }
+.figures { display: grid; gap: 18px 20px; margin: 14px 0 8px;
+  grid-template-columns: repeat(auto-fill, minmax(min(220px, 100%), 1fr)) }
+figure { margin: 0; overflow-wrap: anywhere }
+figure svg { max-width: 240px; margin-bottom: 6px }
+figcaption p { margin: 0 }
+svg .part { stroke: var(--card) }
+svg .owed { stroke: var(--ink); stroke-dasharray: 4 3 }
+td .warning { margin-top: 3px; font-weight: 600 }
 .spark svg { width: 130px; height: 22px; opacity: .7 }
 """

@@ -1,5 +1,7 @@
 """The page for one traced step."""
 
+from collections import Counter
+
 from graphspan._wording import clipped, counted, duration, percent, size
 from graphspan.tracing.labels import in_order
 from graphspan.tracing.records import Recording, Span, Transfer
@@ -39,6 +41,7 @@ def timeline_page(recording: Recording) -> str:
         _critical_path(recording, path),
         _devices(recording, times),
         _slowest_nodes(recording, nodes, path),
+        _collectives(recording, path),
         parts.section(
             "traffic",
             "Bytes between devices",
@@ -179,11 +182,47 @@ def _slowest_lines(recording: Recording, nodes: list[Total]) -> Html:
     return table(["The same time, by the line that made the nodes", ">Nodes", ">Time"], rows)
 
 
+def _collectives(recording: Recording, path: list[Stretch]) -> str:
+    def row_of(transfer: Transfer) -> tuple[str, str]:
+        return transfer.collective, recording.origins.get(transfer.name, "")
+
+    counts, sizes, critical_us = (Counter[tuple[str, str]]() for _ in range(3))
+    for transfer in recording.transfers:
+        if transfer.collective:
+            counts[row_of(transfer)] += 1
+            sizes[row_of(transfer)] += transfer.wire_bytes
+    if not counts:
+        return ""
+    for stretch in path:
+        if isinstance(stretch.item, Transfer):
+            critical_us[row_of(stretch.item)] += round(stretch.duration_us)
+    ranked = sorted(counts, key=lambda row: (-critical_us[row], -sizes[row]))
+    rows = [
+        [
+            row[0],
+            parts.users_line(row[1]),
+            f"{counts[row]:,}",
+            size(sizes[row]),
+            duration(critical_us[row]),
+        ]
+        for row in ranked[:_ROWS]
+    ]
+    rest = len(ranked) - len(rows)
+    return parts.section(
+        "collectives",
+        "Collectives",
+        "Their transfers, by the line that made the tensor. A large all-reduce runs as a "
+        "reduce-scatter and an all-gather.",
+        table(["Kind", "Tensor made at", ">Transfers", ">Bytes", ">On the critical path"], rows),
+        parts.note(f"And {rest:,} more.") if rest else "",
+    )
+
+
 def _name(total: Total) -> Html:
     item = total.item
     if isinstance(item, Transfer):
         details = [size(item.wire_bytes) if item.wire_bytes else "a message without tensors"]
-        details += [item.wire_dtype, item.transport]
+        details += [item.collective, item.wire_dtype, item.transport]
     elif item.kind == "kernel":
         details = [item.op, *(f"{out.dtype}{list(out.shape)}" for out in item.outputs[:1])]
     else:

@@ -54,11 +54,15 @@ def _introduction(total: Total, recording: Recording) -> Html:
     item = total.item
     words: list[str] = ["The largest part is ", code(item.name)]
     if isinstance(item, Transfer):
-        words += [" (", route(item.source, item.target), f", {size(item.wire_bytes)})"]
+        words += [" (", route(item.source, item.target), f", {size(item.wire_bytes)}"]
+        if item.collective:
+            origin = place_in_code(recording.origins.get(item.name, ""))
+            words += [f", in the {item.collective} of a tensor made at ", origin]
+        words.append(")")
     else:
         words += [f" ({clipped(item.op)} on " if item.op else " (", device_name(item.device)]
-        if origin := recording.origins.get(item.name):
-            words += [", made at ", place_in_code(origin)]
+        if made_at := recording.origins.get(item.name):
+            words += [", made at ", place_in_code(made_at)]
         words.append(")")
     runs = f" in {counted(total.runs, 'run')}" if total.runs > 1 else ""
     return join([*words, f", with {duration(total.duration_us)}{runs}. "])
@@ -78,6 +82,11 @@ def _advice(recording: Recording, activity: str, stretches: list[Stretch]) -> st
             return (
                 f"No one node dominates: {counted(len(nodes), 'node')} run one after the other. "
                 "Put independent ones on different devices, or use fewer and larger ops."
+            )
+        case "transfer" if bulky and all(_is_collective(stretch.item) for stretch in large):
+            return (
+                "Session.explain lists each collective with the line that needs it. Split the "
+                "tensors there along another axis, or give each device more work between them."
             )
         case "transfer" if bulky:
             advice = "Put the nodes at both ends of the large tensors on one device"
@@ -121,6 +130,10 @@ def _late_us(stretch: Stretch) -> float:
     if isinstance(item, Span) or item.transport == "tcp" or item.wire_bytes >= _LARGE_BYTES:
         return 0
     return stretch.duration_us if stretch.duration_us > _LATE_US else 0
+
+
+def _is_collective(item: Span | Transfer) -> bool:
+    return isinstance(item, Transfer) and bool(item.collective)
 
 
 def _could_be_narrowed(item: Span | Transfer) -> bool:

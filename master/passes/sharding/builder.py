@@ -1,8 +1,8 @@
 """Adding the nodes of the sharding pass, and dropping those that nothing came to use."""
 
+import collections
 import contextlib
-import itertools
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,6 @@ from graphspan.graph.types.spec import Spec, compatible, merge_shapes
 from graphspan.ops.base.core import Const
 from graphspan.ops.distributed.exchange import Collective
 from graphspan.ops.distributed.pieces import RoundToBfloat16
-from graphspan.protocol.placement import PlannedCollective
 from graphspan.protocol.settings import device_name, task_of
 from graphspan.sharding.rules import Part
 
@@ -31,6 +30,14 @@ class Scope(NamedTuple):
     copies: bool = False
 
 
+class Exchange(NamedTuple):
+    """A collective as a whole: its kind, the name of its tensor, and the node that needs it."""
+
+    kind: str
+    tensor: str
+    cause: Node
+
+
 class Builder:
     """`nodes` grows in an order in which each comes after its sources."""
 
@@ -43,10 +50,10 @@ class Builder:
         self._narrows = narrows
         self._needed: set[int] = set()
         self._made: dict[Hashable, Sequence[Part]] = {}
-        self._numbers = itertools.count()
-        # Each collective node's tensor, its kind and the user's node that needed it.
-        self._collectives: dict[int, tuple[str, str, int]] = {}
-        self._collective: tuple[str, str, int] | None = None
+        self._numbers: collections.Counter[str] = collections.Counter()
+        # What each collective node is a part of, by its id.
+        self.exchanges: dict[int, Exchange] = {}
+        self._collective: Exchange | None = None
 
     @contextlib.contextmanager
     def within(self, scope: Scope) -> Iterator[None]:
@@ -60,7 +67,7 @@ class Builder:
     @contextlib.contextmanager
     def collective(self, kind: str, tensor: str, cause: Node) -> Iterator[None]:
         """Count the collective nodes that are added as one row of `explain`."""
-        outer, self._collective = self._collective, (kind, tensor, cause.user_id)
+        outer, self._collective = self._collective, Exchange(kind, tensor, cause)
         try:
             yield
         finally:
@@ -98,7 +105,7 @@ class Builder:
             device = device_name(task_of(device), "CPU", 0)
         node = Node(
             next(self.new_ids),
-            name or f"{owner.name}/_{op.type.removeprefix('gs.').strip('_')}_{next(self._numbers)}",
+            name or self._new_name(owner, op),
             op,
             tuple([part.ref for part in inputs]),
             controls if device else (),
@@ -110,8 +117,14 @@ class Builder:
         )
         self.nodes[node.id] = node
         if isinstance(op, Collective) and self._collective is not None:
-            self._collectives[node.id] = self._collective
+            self.exchanges[node.id] = self._collective
         return node
+
+    def _new_name(self, owner: Node, op: Op) -> str:
+        """It does not depend on the step's other nodes, since cost models go by names."""
+        stem = f"{owner.name}/_{op.type.removeprefix('gs.').strip('_')}"
+        self._numbers[stem] += 1
+        return f"{stem}_{self._numbers[stem] - 1}"
 
     def emit(self, op: Op, inputs: Sequence[Part], device: str) -> Sequence[Part]:
         """`add`, unless the scope has that node already. Returns its outputs."""
@@ -158,28 +171,7 @@ class Builder:
                 kept.append(node._replace(outputs=specs))
         return kept[::-1]
 
-    def collectives(self, kept: Sequence[Node]) -> list[PlannedCollective]:
-        """Those among the finished nodes that move anything."""
-        sizes: dict[tuple[str, str, int], dict[Hashable, int | None]] = {}
-        for node in kept:
-            for ref in node.inputs if node.id in self._collectives else ():
-                source = self.nodes[ref[0]]
-                if source.device not in ("", node.device):
-                    own = sizes.setdefault(self._collectives[node.id], {})
-                    own[ref, node.device] = self._wire_bytes(source, ref[1], node.device)
-        return [PlannedCollective(*row, _total(own)) for row, own in sizes.items()]
-
-    def _wire_bytes(self, source: Node, output: int, target: str) -> int | None:
-        spec = source.outputs[output]
-        is_narrowed = self._narrows and spec.dtype is dtypes.float32 and not source.exact
-        halves = is_narrowed and task_of(source.device) != task_of(target)
-        return spec.nbytes and spec.nbytes // (2 if halves else 1)
-
 
 def parts_of_node(node: Node) -> list[Part]:
     """Its outputs."""
     return [Part((node.id, index), spec, node.device) for index, spec in enumerate(node.outputs)]
-
-
-def _total(sizes: Mapping[Hashable, int | None]) -> int | None:
-    return None if None in sizes.values() else sum(filter(None, sizes.values()))

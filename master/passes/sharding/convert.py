@@ -14,7 +14,7 @@ from graphspan.master.passes.sharding.builder import Builder, Scope, parts_of_no
 from graphspan.ops.base.core import Const
 from graphspan.ops.distributed import exchange
 from graphspan.ops.distributed.pieces import Bundle, Piece, Unbundle
-from graphspan.protocol.partition import Feed, LargeConst
+from graphspan.protocol.partition import Feed, LargeConst, carried_name
 from graphspan.protocol.parts import constant_part
 from graphspan.sharding.boxes import Box, Grid, Range, Selection, clipped, key_of, shape_of
 from graphspan.sharding.layout import Cut, Layout
@@ -113,7 +113,7 @@ class Converter:
             kind = "reduce-scatter" if scattered else "all-reduce"
             if not scattered and cause.region == regions[0] and self._bundle(value, cause.node):
                 return value.forms[target, regions[0]]
-            with self._builder.collective(kind, value.node.name, cause.node):
+            with self._builder.collective(kind, carried_name(value.node), cause.node):
                 if scattered:
                     return self._reduce_scatter(value, target, min(owed))
                 return self.all_reduce(value.parts, target.mesh, min(owed), "add")
@@ -123,8 +123,8 @@ class Converter:
             with self._builder.within(cause):
                 wide = self.to_layout(value, hull, regions)
             return [self._narrowed(part, hull, target, index) for index, part in enumerate(wide)]
-        kind, op = _kind(source, target)
-        with self._builder.collective(kind, value.node.name, cause.node):
+        op = _joining(source, target)
+        with self._builder.collective(op.collective_kind, carried_name(value.node), cause.node):
             return [
                 self._assembled(value, target.selection(index), device, op)
                 for index, device in enumerate(devices)
@@ -214,13 +214,13 @@ class Converter:
         with builder.within(Scope(value.node, regions[0])):
             if is_sum and not (is_member and value in self.owed.get(_bundle_key(value), ())):
                 line = layout.mesh._line(0, min(layout.partial))
-                with builder.collective("all-reduce", value.node.name, cause):
+                with builder.collective("all-reduce", carried_name(value.node), cause):
                     terms = [value.parts[index] for index in line]
                     return builder.emit(exchange.AllReduce("add"), terms, device)[0]
         summed = self.summed(value, regions)
         with (
             builder.within(Scope(value.node, regions[0])),
-            builder.collective("all-gather", value.node.name, cause),
+            builder.collective("all-gather", carried_name(value.node), cause),
         ):
             pieces, grid = self.pieces(summed, (), device)
             return builder.emit(exchange.AllGather(grid), pieces, device)[0] if grid else pieces[0]
@@ -347,12 +347,12 @@ def hull_of(layouts: Sequence[Layout]) -> Layout | None:
     return Layout(first.mesh, tuple(cuts))
 
 
-def _kind(source: Layout, target: Layout) -> tuple[str, type[exchange.Joining]]:
+def _joining(source: Layout, target: Layout) -> type[exchange.Joining]:
     if source.pattern == target.pattern:
-        return "halo exchange", exchange.HaloExchange
+        return exchange.HaloExchange
     if not target.cuts or {cut[:2] for cut in target.cuts} < {cut[:2] for cut in source.cuts}:
-        return "all-gather", exchange.AllGather
-    return "all-to-all", exchange.AllToAll
+        return exchange.AllGather
+    return exchange.AllToAll
 
 
 def _overlaps(cut: Cut, wanted: Any, own: int, mesh: Mesh) -> Iterator[tuple[int, Range | None]]:

@@ -28,7 +28,7 @@ from graphspan.ops.distributed.pieces import Piece
 from graphspan.ops.distributed.sharded import FromParts, PartOf, ShardOp
 from graphspan.ops.state.variable_ops import ShardedVariable
 from graphspan.protocol.messages import node_error
-from graphspan.protocol.partition import Feed
+from graphspan.protocol.partition import Feed, Fetch
 from graphspan.sharding import rules
 from graphspan.sharding.choose import Choice, Side, choose, is_blocked
 from graphspan.sharding.layout import Cut, Layout, covers, even_ranges, layout_of
@@ -89,6 +89,12 @@ class Inference:
             self._forward()
             if before == self.layouts:
                 break
+
+    def lacks_rule(self, node: Node) -> bool:
+        """Whether the node runs whole on one device only because no rule says how to split it."""
+        is_cut = any(_is_cut(self.layouts[ref]) for ref in node.inputs)
+        runs_once = self.decisions[node.id].on is None and not isinstance(node.op, Fetch)
+        return is_cut and runs_once and self._rule(node) is None
 
     def _forward(self) -> None:
         pending, self.nodes = self.nodes[::-1], []

@@ -9,7 +9,7 @@ from graphspan.graph.node import Node
 from graphspan.graph.op import Op
 from graphspan.graph.types.spec import Spec
 from graphspan.master.passes.sharding.builder import Builder, Scope, parts_of_node
-from graphspan.ops.distributed.exchange import AllGather, AllReduce
+from graphspan.ops.distributed.exchange import AllGather, AllReduce, Collective
 from graphspan.ops.distributed.pieces import PartShape
 from graphspan.sharding.boxes import Range, Selection
 from graphspan.sharding.choose import Choice
@@ -90,17 +90,17 @@ class DeviceShard:
         return [self._shards[index] for index in found] if labels else self._shards
 
     def all_gather(self, parts: Sequence[Part], axis: int) -> Part:
-        return self._collective("all-gather", AllGather(((axis, len(parts)),)), parts)
+        return self._collective(AllGather(((axis, len(parts)),)), parts)
 
     def all_reduce(self, parts: Sequence[Part], ufunc: str) -> Part:
-        return self._collective("all-reduce", AllReduce(ufunc), parts)
+        return self._collective(AllReduce(ufunc), parts)
 
-    def _collective(self, kind: str, op: Op, parts: Sequence[Part]) -> Part:
+    def _collective(self, op: Collective, parts: Sequence[Part]) -> Part:
         if len(parts) == 1:
             return parts[0]
         builder, node = self._builder, self._shards.node
         with (
             builder.within(self.scope._replace(copies=True)),
-            builder.collective(kind, node.name, node),
+            builder.collective(op.collective_kind, node.name, node),
         ):
             return builder.emit(op, parts, self.device)[0]

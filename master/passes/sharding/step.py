@@ -1,5 +1,6 @@
 """The whole pass, for one step."""
 
+import functools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from graphspan.master.passes.narrow import initial_values
 from graphspan.master.passes.sharding.accesses import keep_order_of_accesses
 from graphspan.master.passes.sharding.builder import Builder
 from graphspan.master.passes.sharding.convert import Converter
+from graphspan.master.passes.sharding.describe import Description, describe
 from graphspan.master.passes.sharding.expand import Expansion
 from graphspan.master.passes.sharding.infer import ANNOTATIONS, Inference
 from graphspan.master.passes.sharding.specs import StepSpecs
@@ -17,7 +19,6 @@ from graphspan.placement.rules.devices import DeviceSet
 from graphspan.protocol.messages import node_error
 from graphspan.protocol.partition import Feed
 from graphspan.protocol.parts import StepParts
-from graphspan.protocol.placement import PlannedCollective, PlannedLayout
 from graphspan.sharding.boxes import Box
 from graphspan.sharding.mesh import Mesh, decode_sharding
 
@@ -27,8 +28,8 @@ class Sharded(NamedTuple):
 
     nodes: list[Node]
     parts: StepParts
-    layouts: list[PlannedLayout]
-    collectives: list[PlannedCollective]
+    # Only `explain` needs this, so only that pays for it.
+    describe: Callable[[], Description]
 
 
 def is_annotation(node: Node) -> bool:
@@ -68,19 +69,8 @@ def shard_step(
         if isinstance(node.op, Feed):
             kept[position] = node._replace(name=f"_feed_{len(feeds)}", op=Feed(len(feeds)))
             feeds.append((node.op.index, converter.fed_boxes.get(node.id)))
-    layouts = [
-        PlannedLayout(
-            node.id,
-            layout.sharding()._encoded(),
-            specs[node.id, 0].dtype.name,
-            specs[node.id, 0].shape,
-            tuple((cut.axis, cut.ranges) for cut in layout.cuts),
-            tuple(list(layout.mesh.axes)[along] for along in sorted(layout.partial)),
-        )
-        for node in inference.nodes
-        if node.id >= 0 and (layout := inference.layouts.get((node.id, 0)))
-    ]
-    return Sharded(kept, StepParts(feeds, fetches), layouts, builder.collectives(kept))
+    described = functools.partial(describe, inference, specs, meshes, builder.exchanges)
+    return Sharded(kept, StepParts(feeds, fetches), described)
 
 
 def _full_names(mesh: Mesh, devices: DeviceSet, node: Node) -> list[str]:

@@ -4,12 +4,13 @@ import subprocess
 import sys
 
 import pytest
+from support import meshes
 from support.recordings import PS, Script, crowd, relay, worker
 
 import graphspan as gs
 from graphspan.protocol.placement import PlannedTransfer
 from graphspan.timeline import Timeline
-from graphspan.tracing.plan import NodePlacement, Plan
+from graphspan.tracing.plan import Collective, NodePlacement, Plan, TensorLayout
 from graphspan.tracing.step_stats import StepStats
 
 # Elements that stick out of their card, or labels of one drawing that cover each other.
@@ -214,3 +215,62 @@ def test_importing_graphspan_leaves_the_pages_out():
     modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "graphspan.tracing.plan" in modules
     assert "graphspan.tracing.report" not in modules
+
+
+def test_a_sharded_plan_draws_parts_to_scale_and_warns_of_a_gather(show, fresh_graph):
+    mesh = meshes.mesh_of(a=2, b=3)
+    x = gs.shard(gs.random_uniform([400, 900]), mesh.split("a", "b"))
+    fetches = [
+        gs.py_func(abs, [gs.identity(x[100:], name="shifted")], gs.float32, name="whole"),
+        gs.shard(gs.reduce_sum(x, 1, name="owed"), mesh.split("a"), name="summed"),
+    ]
+    with meshes.session() as session:
+        tab = show(session.explain(fetches).to_html())
+
+    def figure(name):
+        return tab.locator("#layouts figure", has=tab.locator("code", has_text=name))
+
+    rects = figure("strided_slice").locator("rect")
+    first, *_, last = rects.all()
+    assert first.text_content() == "localhost:0 CPU:0: [0:100, 0:300]"
+    assert last.text_content() == "localhost:0 CPU:5: [100:300, 600:900]"
+    assert last.bounding_box()["height"] == pytest.approx(2 * first.bounding_box()["height"], 0.05)
+    fills = rects.evaluate_all("all => all.map(rect => getComputedStyle(rect).fill)")
+    keys = tab.locator("#layouts .key i")
+    assert len(set(fills)) == 6
+    assert fills == keys.evaluate_all("all => all.map(i => getComputedStyle(i).backgroundColor)")
+    assert "3 partial sums over 'b'" in figure("owed").inner_text()
+    assert [figure(name).locator(".owed").count() for name in ("owed", "summed")] == [3, 0]
+    assert "3 copies over 'b'" in figure("summed").inner_text()
+    assert tab.inner_text("header .warning").startswith("PyFunc at test_pages.py:")
+    gather, total = rows(tab, "collectives")
+    assert "PyFunc has no sharding rule" in gather[2]
+    # Only the copy that is fetched is made, from two other devices' terms.
+    assert (total[0], total[-1]) == ("all-reduce", "3.2 kB")
+    assert "gs.shard(gs.reduce_sum(x, 1" in total[3]
+    assert tab.evaluate(CLASHES) == []
+
+
+def test_a_plan_of_10_000_nodes_on_64_devices_stays_small(show):
+    devices = tuple(map(worker, range(64)))
+    grid = gs.Mesh({"a": 8, "b": 8}).split("a", "b")
+    names, everywhere = [f"layer_{n}/MatMul" for n in range(10_000)], ", ".join(devices)
+    plan = Plan(
+        [NodePlacement(name, "MatMul", "", everywhere, "why", "m.py:1") for name in names],
+        [],
+        layouts=[
+            TensorLayout(
+                name, grid, "float32", (None, None, n), {0: None, 1: None}, (), devices, ""
+            )
+            for n, name in enumerate(names)
+        ],
+        collectives=[Collective("all-gather", x, n, x, f"m.py:{n}") for n, x in enumerate(names)],
+    )
+    page = plan.to_html()
+    assert len(page) < 500_000
+    assert len(plan.summary()) < 5_000
+    assert len(str(plan)) < 150 * len(names)
+    tab = show(page)
+    assert tab.inner_text("h1") == "10,000 nodes on 64 devices"
+    assert tab.locator("#layouts figure code").first.inner_text() == names[-1]
+    assert tab.evaluate(CLASHES) == []
