@@ -101,7 +101,7 @@ class Estimator:
         return Estimate(describe(named, usual, largest, hardware, measured, setup), hardware, usual)
 
     def max_steps(self, blocks: Blocks, step: ShapedSignature) -> int | None:
-        """`steps_that_fit`, for a step that was placed by hand."""
+        """`steps_that_fit`, for a step without automatic placement."""
         if not any(own.memory_limit for own in self._locator.traits().values()):
             return None
         (work, nodes, _), hardware, _ = self.estimate(as_run(blocks), step)

@@ -118,7 +118,7 @@ class Batches:
 
     def output_axis(self, port: Port) -> int:
         """The axis along which batches of this output are joined. Raises ValueError."""
-        dims, static = port.dims or (), port.tensor._spec.shape
+        dims, static = port.dims or (), port.tensor.spec.shape
         axis = dims.index(self._symbol) if self._symbol and self._symbol in dims else 0
         allowed = (None, self._size) if self._fixed else (None,)
         if static is not None and (len(static) <= axis or static[axis] not in allowed):
