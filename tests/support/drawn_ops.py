@@ -9,6 +9,9 @@ import math
 import numpy as np
 
 import graphspan as gs
+from graphspan.ops.base.core import emit
+from graphspan.ops.nn.attention import Attention
+from graphspan.ops.nn.windows.pooling import AvgPool, MaxPool
 
 OPS = {}
 LENGTHS = [0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 5, 6, 6, 7, 7, 9, 12]
@@ -312,3 +315,55 @@ def pooling(r, shape):
     f, padding = r.choice([gs.nn.max_pool, gs.nn.avg_pool]), r.choice(["SAME", "VALID"])
     size, strides = (full(r.choices([1, 2, 3, 4], k=2)) for _ in range(2))
     return (lambda x: f(x, size, strides, padding, layout),)
+
+
+@drawn([3, 4], filled=True)
+def padded_pooling(r, shape):
+    size, strides, dilations = (tuple(r.choices([1, 2, 3], k=len(shape) - 2)) for _ in range(3))
+    pads = tuple((r.randrange(n), r.randrange(n)) for n in size)
+    padding = r.choice([pads, pads, "SAME_LOWER"])
+    fields = strides, dilations, padding, r.random() < 0.5, size, r.random() < 0.6
+    op = r.choice([MaxPool(*fields), AvgPool(*fields, False), AvgPool(*fields, True)])
+    return (lambda x: gs.tanh(emit(op, x)),)
+
+
+@drawn([4], filled=True)
+def attention(r, shape):
+    batch, heads, queries, depth = shape
+    groups, keys = r.choice([n for n in range(1, 13) if heads % n == 0]), r.randint(1, 7)
+    op = Attention(None, r.choice([0.0, 2.0]), r.choice([None, 2]), r.choice([None, 0, 1]))
+    offset = below(r, 4, r.choice([(), (batch,)]))
+    masks = [broadcastable(r, (batch, heads, queries, keys))] * r.randint(0, 1)
+    as_mask = r.choice([gs.identity, lambda mask: mask > -0.5])
+
+    def f(query, key, value, *mask):
+        return emit(op, query, key, value, gs.constant(offset), *map(as_mask, mask))
+
+    return f, (batch, groups, keys, depth), (batch, groups, keys, r.randint(1, 3)), *masks
+
+
+@drawn(range(1, 4))
+def masked(r, shape):
+    axis = r.randrange(len(shape))
+    mask = below(r, 3, shape[axis : axis + r.randint(1, 2)])
+    return lambda x, like: gs.boolean_mask(x, _laid(mask, like), axis=axis), mask.shape
+
+
+@drawn(range(4))
+def one_hot(r, shape):
+    depth, axis = r.choice(LENGTHS), r.randint(-1, len(shape))
+    return (lambda x: gs.one_hot(gs.cast(x * 3.1, gs.int32), depth, axis=axis, dtype=x.dtype),)
+
+
+@drawn(range(2, 5), filled=True)
+def solve(r, shape):
+    side = shape[-2]
+    matrices = *broadcastable(r, shape[:-2]), side, side
+    return lambda x, a: gs.linalg.solve(gs.tanh(a) + 13 * gs.eye(side, dtype=a.dtype), x), matrices
+
+
+@drawn(range(2, 5))
+def matrices(r, shape):
+    below_and_above = r.randint(-1, 1), r.randint(-1, 1)
+    choices = [gs.linalg.diag_part, gs.trace, lambda x: gs.linalg.band_part(x, *below_and_above)]
+    return (r.choice([*choices, gs.linalg.diag]),)

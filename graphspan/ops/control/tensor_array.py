@@ -33,10 +33,27 @@ from graphspan.ops.control.control_flow import Flowing
 from graphspan.ops.indexing.gathering import Gather, gather
 from graphspan.ops.indexing.row_kernels import check_indices
 from graphspan.ops.math.ranges import range as range_of
-from graphspan.sharding.rules import Specs
+from graphspan.sharding.rules import Axes, Rule, Specs, numbered
 
 # The shape of a row until the first write shows the real one.
 _BLANK = (0, 0, 0)
+
+
+def is_blank(shape: Shape) -> bool:
+    """Whether it is that of a flow which nothing has been written to."""
+    return shape is not None and shape[1:] == _BLANK
+
+
+def _has_shape(flow: Spec) -> bool:
+    """Whether its rows are known not to be blank."""
+    return flow.shape is not None and None not in flow.shape[1:] and not is_blank(flow.shape)
+
+
+def _labels(flow: Spec) -> Axes:
+    """Each device has its part of every element. One axis stays whole if a part could be blank."""
+    dims = flow.shape or ()
+    is_risky = len(dims) == len(_BLANK) + 1
+    return numbered(flow, [0, *[axis for axis in (3, 2, 1) if is_risky and dims[axis]][:1]])
 
 
 def _check_written(flow: Array) -> None:
@@ -54,7 +71,8 @@ class Write(Op):
 
     def infer(self, flow: Spec, indices: Spec, rows: Spec, length: Spec | None = None) -> Spec:
         check_kind(INDEX, indices.dtype, "the index")
-        return Spec(common_dtype(ANY, flow, rows), None)
+        keeps_shape = _has_shape(flow) and length is None
+        return Spec(common_dtype(ANY, flow, rows), flow.shape if keeps_shape else None)
 
     def result_shape(self, flow: Array, indices: Array, rows: Array, length: Array = None) -> Ints:
         count = len(flow)
@@ -98,13 +116,21 @@ class Write(Op):
         rest = emit(Write(), dy, indices, zeros_like(rows))
         return leading(node, rest[: length[0]] if length else rest, None, rows)
 
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        flow, indices, rows, *_ = inputs
+        labels, lead = _labels(flow), indices.rank or 0
+        if not _has_shape(flow) or (rows.shape or ())[lead:] != (flow.shape or ())[1:]:
+            return None
+        return Rule([labels, None, [*[None] * lead, *labels[1:]]], [labels])
+
 
 @register_op("TensorArrayReadV3")
 class Read(Gather):
     on_variable = Op.on_variable
 
-    def sharding_rule(self, inputs: Specs, outputs: Specs) -> None:
-        return None  # A part could not tell whether the array has been written.
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        labels, lead = _labels(inputs[0]), [None] * (inputs[1].rank or 0)
+        return Rule([labels], [[*lead, *labels[1:]]]) if _has_shape(inputs[0]) else None
 
     def kernel(self, xp: ArrayModule, x: Array, indices: Array, axis: Array = None) -> Array:
         _check_written(x)
@@ -128,7 +154,7 @@ class Stack(Op):
     constant_time = True
 
     def infer(self, flow: Spec) -> Spec:
-        return Spec(flow.dtype, None)
+        return Spec(flow.dtype, flow.shape if _has_shape(flow) else None)
 
     def kernel(self, xp: ArrayModule, flow: Array) -> Array:
         _check_written(flow)
@@ -138,6 +164,10 @@ class Stack(Op):
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [dy]
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        labels = _labels(inputs[0])
+        return Rule([labels], [labels]) if _has_shape(inputs[0]) else None
 
 
 class TensorArray(Flowing):

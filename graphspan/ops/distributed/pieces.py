@@ -65,8 +65,8 @@ class PieceLike(Op):
         return Spec(x.dtype, x.shape)
 
     def kernel(self, xp: ArrayModule, x: Array, like: Array) -> Array:
-        if x.shape[self.axis] == 1:
-            return x
+        if x.shape[self.axis] == 1:  # Beside an empty part it is empty, as not all ops broadcast.
+            return x[key_of([*[None] * self.axis, (0, like.shape[self.like_axis])])]
         start, stop = span = even_range(x.shape[self.axis], self.index, self.count)
         if stop - start != like.shape[self.like_axis]:
             raise ValueError(_UNEQUAL)

@@ -15,6 +15,7 @@ from graphspan.master.passes.sharding.describe import Description, describe
 from graphspan.master.passes.sharding.expand import Expansion
 from graphspan.master.passes.sharding.infer import ANNOTATIONS, Inference
 from graphspan.master.passes.sharding.specs import StepSpecs
+from graphspan.master.passes.sharding.tensor_arrays import shape_tensor_arrays
 from graphspan.placement.rules.devices import DeviceSet
 from graphspan.protocol.messages import node_error
 from graphspan.protocol.partition import Feed
@@ -59,6 +60,8 @@ def shard_step(
         nodes = [node._replace(exact=True) if node.id in exact else node for node in nodes]
     nodes = keep_order_of_accesses(nodes)
     specs = StepSpecs(nodes, fed)
+    if shaped := shape_tensor_arrays(nodes, specs):
+        nodes, specs = shaped, StepSpecs(shaped, fed)
     inference = Inference(nodes, specs, new_ids)
     builder = Builder(new_ids, narrows)
     converter = Converter(builder, meshes.__getitem__, host_of)

@@ -196,3 +196,10 @@ def test_a_variable_that_a_dataset_captures_cannot_be_split():
         pytest.raises(gs.errors.InvalidArgumentError, match="needs all of 'table' on one device"),
     ):
         session.run(iterator.initializer)
+
+
+def test_one_row_of_unknown_length_is_not_broadcast_to_an_empty_shard():
+    x = gs.placeholder(gs.float64, [None])
+    kept = gs.boolean_mask(x, x > 0)
+    with meshes.session() as session:
+        assert session.run(gs.add_n([meshes.split(kept, ROWS), kept]), {x: [-1, 2]}) == [4]

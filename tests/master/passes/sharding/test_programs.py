@@ -177,3 +177,17 @@ def test_a_failed_check_on_one_device_stops_the_update_on_all():
         with pytest.raises(gs.errors.InvalidArgumentError, match="NaN"):
             session.run(update, {x: [1, 1, np.nan]})
         assert_array_equal(session.run(v), 0)
+
+
+@pytest.mark.parametrize("sharding", [LINE.split(None, "a"), GRID.split(None, "a", "b")], ids=str)
+def test_a_scan_keeps_its_results_split(sharding):
+    def build(steps):
+        states = gs.scan(lambda h, row: gs.tanh(h * w + row), steps)
+        return [states, *gs.gradients(gs.reduce_sum(states**2), [x, w])]
+
+    x, w = gs.placeholder(gs.float64, [None, None, 4]), gs.constant(sample(4))
+    sharded, plain, feeds = build(gs.shard(x, sharding)), build(x), {x: sample(5, 7, 4)}
+    with meshes.session() as session:
+        assert meshes.kinds(session.explain(sharded, feeds)) == {"all-reduce"}
+        for actual, expected in zip(*session.run([sharded, plain], feeds), strict=True):
+            assert_allclose(actual, expected, 1e-9)
