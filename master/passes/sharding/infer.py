@@ -23,7 +23,7 @@ from graphspan.ops.control.control_flow import (
     NextIteration,
     loop_updates,
 )
-from graphspan.ops.control.stacks import ConcatStack, EmptyStack, Pop, Push
+from graphspan.ops.control.stacks import ConcatStack, EmptyStack, FromStack, Pop, Push
 from graphspan.ops.distributed.pieces import Piece
 from graphspan.ops.distributed.sharded import FromParts, PartOf, ShardOp
 from graphspan.ops.state.variable_ops import ShardedVariable
@@ -81,6 +81,8 @@ class Inference:
         # What follows from constants and feeds alone, which each device can work out for itself.
         self._cheap: set[Ref] = set()
         self._pushed = _pushed_onto(nodes, self._by_id)
+        # For each tensor whose values a ConcatStack joins: what they are joined to.
+        self._joined = {n.op.saved: n.inputs[1] for n in nodes if isinstance(n.op, ConcatStack)}
         self._stacks: set[Ref] = set()
         self._forward()
         for _ in range(_MAX_ROUNDS):
@@ -245,16 +247,15 @@ class Inference:
         """For the nodes that only carry values. They never convert one that may be absent."""
         op, ref = node.op, (node.id, 0)
         given = [self.layouts[source] for source in node.inputs]
-        is_carrier = not isinstance(op, Push | Pop | ConcatStack)
-        if is_carrier and node.inputs and node.inputs[0] in self._stacks:
+        if isinstance(op, EmptyStack | Push | FromStack):
+            return self._on_stack(node, given)
+        if node.inputs and node.inputs[0] in self._stacks:
             self._stacks.add(ref)
         if isinstance(op, Results):
             return Decision(given, given)
         if op.reads_only_shape and self._specs[ref].has_value:
             self._cheap.add(ref)
             return Decision([None], [None])
-        if isinstance(op, EmptyStack | Push | Pop):
-            return self._on_stack(node, given)
         if isinstance(op, NextIteration):
             layout = self.layouts[op.variable, 0]
         elif isinstance(op, LoopVariable) and ref not in self._stacks:
@@ -271,16 +272,28 @@ class Inference:
     def _on_stack(self, node: Node, given: list[Layout | None]) -> Decision:
         """A stack cannot travel, so each device that has a part of its values has its own."""
         op = node.op
+        if isinstance(op, ConcatStack):
+            rows = given[0] and self._stacked(op.saved)
+            return Decision([given[0], rows], [rows], given[0])
         self._stacks.add((node.id, isinstance(op, Pop)))
         if isinstance(op, Pop):
             if op.saved in self._stacks:
                 self._stacks.add((node.id, 0))
             return Decision(given, [given[0] and self.layouts[op.saved], given[0]], given[0])
         if isinstance(op, Push):
-            return Decision([given[0], given[0] and given[1]], [given[0]], given[0])
-        values = self.layouts[self._pushed[node.id]] if node.id in self._pushed else None
+            return Decision([given[0], given[0] and self._stacked(node.inputs[1])], [given[0]], given[0])
+        values = self._stacked(self._pushed[node.id]) if node.id in self._pushed else None
         layout = values and Layout(values.mesh)
         return Decision([], [layout], layout)
+
+    def _stacked(self, ref: Ref) -> Layout | None:
+        """How the values of a tensor lie on a stack. Each device joins its own along axis 0."""
+        layout = self.layouts[ref]
+        if layout is None or ref not in self._joined:
+            return layout
+        own, start = (self._specs[rows].shape or () for rows in (ref, self._joined[ref]))
+        cuts = tuple(cut for cut in layout.cuts if cut.axis and cut.ranges)
+        return Layout(layout.mesh, cuts) if cuts and own[1:] == start[1:] else None
 
     def _common(self, ref: Ref, layouts: list[Layout | None]) -> Layout | None:
         """One layout for all the values that a loop variable, or the result of a branch, takes."""
@@ -391,11 +404,10 @@ def _rule_of(node: Node, inputs: list[Spec], outputs: list[Spec]) -> Rule | None
 
 
 def _pushed_onto(nodes: Sequence[Node], by_id: Mapping[int, Node]) -> dict[int, Ref]:
-    """What is pushed onto each stack, by its EmptyStack node. Those that are joined stay whole."""
-    joined = {node.op.saved for node in nodes if isinstance(node.op, ConcatStack)}
+    """What is pushed onto each stack, by its EmptyStack node."""
     pushed = {}
     for node in nodes:
-        if isinstance(node.op, Push) and node.inputs[1] not in joined:
+        if isinstance(node.op, Push):
             origin = by_id[node.inputs[0][0]]
             while isinstance(origin.op, LoopVariable | Enter):
                 origin = by_id[origin.inputs[0][0]]
