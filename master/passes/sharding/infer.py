@@ -76,6 +76,8 @@ class Inference:
         self._by_id = {node.id: node for node in nodes}
         self._updates = loop_updates(nodes)
         self._wants: dict[Ref, Layout] = {}
+        # What no input splits, but users want with halos. Each sweep has to ask for it again.
+        self._split_for_halos: set[Ref] = set()
         self._rules: dict[int, Rule | None] = {}
         self._chosen: dict[tuple[int, bool], tuple[object, Choice | None]] = {}
         # What follows from constants and feeds alone, which each device can work out for itself.
@@ -135,7 +137,9 @@ class Inference:
         if not all(cut.axis < len(shape) for cut in layout.cuts):
             return
         if not all(covers(cut, shape[cut.axis]) for cut in layout.cuts):
-            if _is_cut(self.layouts[ref]) or ref in self._wants:
+            if not _is_cut(self.layouts[ref]):
+                self._split_for_halos.add(ref)
+            if ref not in self._split_for_halos or ref in self._wants:
                 return
             layout = _evened(layout, shape)
         if layout.cuts or ref not in self._wants:
@@ -281,7 +285,9 @@ class Inference:
                 self._stacks.add((node.id, 0))
             return Decision(given, [given[0] and self.layouts[op.saved], given[0]], given[0])
         if isinstance(op, Push):
-            return Decision([given[0], given[0] and self._stacked(node.inputs[1])], [given[0]], given[0])
+            return Decision(
+                [given[0], given[0] and self._stacked(node.inputs[1])], [given[0]], given[0]
+            )
         values = self._stacked(self._pushed[node.id]) if node.id in self._pushed else None
         layout = values and Layout(values.mesh)
         return Decision([], [layout], layout)

@@ -40,4 +40,4 @@ def _flow_shape(blank: Spec, write: Node, specs: Mapping[Ref, Spec]) -> Shape:
     if length or blank.shape is None or rows.shape is None or indices.rank is None:
         return None
     shape = blank.shape[0], *rows.shape[indices.rank :]
-    return None if None in shape else shape
+    return None if None in shape or not shape[0] else shape

@@ -23,3 +23,12 @@ def test_it_moves_a_small_share_of_its_input(name, axis, is_known):
             assert_same(actual, expected)
     # Gathering it on even one device would move two thirds.
     assert moved < 0.5 * array.nbytes
+
+
+@pytest.mark.parametrize("name", ["stencil", "strides", "convolution", "pooling"])
+def test_an_annotation_of_the_result_splits_what_comes_before_a_halo(name):
+    build, array, _ = CASES[name]
+    x = gs.placeholder(array.dtype, array.shape)
+    y = gs.shard(build(gs.sin(x))[0], meshes.mesh_of(a=3).split(None, "a"))
+    with meshes.session() as session:
+        assert sum(t.wire_bytes for t in session.explain(y).transfers) < 0.2 * array.nbytes
