@@ -4,8 +4,9 @@ import collections
 from collections.abc import Mapping, Sequence
 
 from graphspan.graph.node import Node, Ref
-from graphspan.graph.types.spec import Shape, Spec
+from graphspan.graph.types.spec import Spec
 from graphspan.ops.array.creation import Fill
+from graphspan.ops.base.arguments import Ints, all_known
 from graphspan.ops.control.control_flow import Exit, LoopVariable, Merge
 from graphspan.ops.control.tensor_array import Write, is_blank
 
@@ -13,7 +14,7 @@ from graphspan.ops.control.tensor_array import Write, is_blank
 def shape_tensor_arrays(nodes: Sequence[Node], specs: Mapping[Ref, Spec]) -> list[Node] | None:
     """For each blank array whose writes all have one known shape. None if there is none."""
     origins: dict[Ref, int] = {}
-    written: dict[int, set[Shape]] = collections.defaultdict(set)
+    written: dict[int, set[Ints | None]] = collections.defaultdict(set)
     for node in nodes:
         op = node.op
         if isinstance(op, Fill) and is_blank(specs[node.id, 0].shape):
@@ -35,9 +36,9 @@ def shape_tensor_arrays(nodes: Sequence[Node], specs: Mapping[Ref, Spec]) -> lis
     ]
 
 
-def _flow_shape(blank: Spec, write: Node, specs: Mapping[Ref, Spec]) -> Shape:
+def _flow_shape(blank: Spec, write: Node, specs: Mapping[Ref, Spec]) -> Ints | None:
     _, indices, rows, *length = (specs[ref] for ref in write.inputs)
     if length or blank.shape is None or rows.shape is None or indices.rank is None:
         return None
-    shape = blank.shape[0], *rows.shape[indices.rank :]
-    return None if None in shape or not shape[0] else shape
+    count = blank.shape[0]
+    return all_known((count, *rows.shape[indices.rank :])) if count else None
