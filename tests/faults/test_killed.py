@@ -223,3 +223,17 @@ def test_worker_killed_inside_a_collective(breakable, background, tmp_path):
             running.result()
         wait_until_whole(breakable.target, without=pid)
         assert session.run(result, {rounds: 2}) == pytest.approx(100_000)
+
+
+def test_a_sharded_variable_outlives_the_master(breakable):
+    v = gs.Variable(np.arange(5), sharding=gs.Mesh({"rows": 2}).split("rows"), name="outliving")
+    total = gs.reduce_sum(v.assign_add(np.ones(5, np.int64)))
+    pid = pid_of(breakable, "master")
+    with gs.Session(breakable.target) as session:
+        session.run(v.initializer)
+        assert session.run(total) == 15
+        os.kill(pid, signal.SIGKILL)
+        with unavailable(breakable.target, within_s=2):
+            session.run(v)
+        wait_until_whole(breakable.target, without=pid)
+        assert session.run(total) == 20
