@@ -8,6 +8,7 @@ from typing import Any
 
 from graphspan.graph.tensor import Tensor
 from graphspan.ops.variables.variable import Variable
+from graphspan.sharding.mesh import Sharding
 
 __all__ = ["OnnxModel", "import_onnx"]
 
@@ -37,6 +38,7 @@ def import_onnx(
     trainable: bool = False,
     input_map: Mapping[str, Any] | None = None,
     name: str | None = None,
+    shardings: Mapping[str, Sharding] | None = None,
 ) -> OnnxModel:
     """Add the model in the file `path` to the graph, as ordinary nodes under the current scopes.
 
@@ -44,6 +46,9 @@ def import_onnx(
     inputs, by ONNX name, to existing tensors. `name` is a name scope for the new nodes. Large
     weights are read when a step first needs them, so their files must stay as they are. In a
     variable scope that reuses, the variables are shared, as by `get_variable`.
+
+    `shardings` lays weights out on a mesh. A key is a weight's ONNX name, or a pattern such as
+    "layer.*.weight". Each device then gets only its own part, straight from the file.
 
     Raises OSError if a file cannot be read, and ValueError if it is no valid model or has ops that
     graphspan lacks.
@@ -54,4 +59,5 @@ def import_onnx(
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"import_onnx takes the path of a .onnx file; got {type(path).__name__}")
     file = Path(path).absolute()
-    return models.import_model(files.read_model(file), file, trainable, input_map or {}, name)
+    model = files.read_model(file)
+    return models.import_model(model, file, trainable, input_map or {}, name, shardings)

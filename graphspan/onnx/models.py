@@ -14,10 +14,12 @@ from graphspan.graph.types.spec import Spec, compatible
 from graphspan.onnx import OnnxModel, interface, schemas
 from graphspan.onnx.reading.element_types import dtype_of
 from graphspan.onnx.scope import NodeError, Scope, Source, node_name
+from graphspan.onnx.shardings import by_weight
 from graphspan.onnx.training import Trainer
 from graphspan.onnx.values import map_tensors, stand_in
 from graphspan.ops.array.shapes import ensure_shape
 from graphspan.ops.base.core import convert_to_tensor, placeholder
+from graphspan.sharding.mesh import Sharding
 
 
 def import_model(
@@ -26,6 +28,7 @@ def import_model(
     trainable: bool,
     input_map: Mapping[str, Any],
     name: str | None,
+    shardings: Mapping[str, Sharding] | None = None,
 ) -> OnnxModel:
     """`import_onnx` for a parsed model. Without its `file`, it can have no external data."""
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
@@ -40,6 +43,7 @@ def import_model(
             f"{quoted(key for key in declared if key not in stored)}"
         )
     specs = {key: _spec(declared[key]) for key in declared if key in input_map or key not in stored}
+    shardings = by_weight(graph, {} if shardings is None else shardings)
 
     target, opsets = graph_of(input_map.values()), schemas.opsets_of(model.opset_import)
     outer = target.get_name_scope()
@@ -49,7 +53,7 @@ def import_model(
             if key not in inputs:
                 inputs[key] = placeholder(spec.dtype, spec.shape, node_name(key))
         trainer = Trainer(graph, functions, file, name) if trainable else None
-        source = Source(file, functions, trainer)
+        source = Source(file, functions, trainer, shardings=shardings)
         values = interface.with_maps(graph.input, inputs)
         computed = Scope(source, opsets, values=dict(values)).run_graph(graph)
         results = dict(zip([info.name for info in graph.output], computed, strict=True))

@@ -23,6 +23,8 @@ from graphspan.onnx.values import map_tensors, stand_in
 from graphspan.ops.base.core import constant, identity
 from graphspan.ops.base.rules import with_value
 from graphspan.ops.control.function_boundary import function_boundary
+from graphspan.ops.distributed.sharded import shard
+from graphspan.sharding.mesh import Sharding
 
 # The ops that may read a weight of a type that graphspan lacks, since they only widen it.
 _WIDENING_OPS = {"Cast", "DequantizeLinear"}
@@ -43,6 +45,8 @@ class Source:
     trusts_ranks: bool = False
     # The widened weights, with the names of their types.
     narrow: dict[Tensor, str] = dataclasses.field(default_factory=dict)
+    # By the name of a weight.
+    shardings: Mapping[str, Sharding] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass
@@ -89,7 +93,7 @@ class Scope:
                 name = sparse.values.name
                 with _blame(f"the weight {name!r}"):
                     dense = weights.sparse_array(sparse, self.source.file)
-                self.values[name] = constant(dense, name=node_name(name))
+                    self.values[name] = self._laid_out(name, constant(dense, name=node_name(name)))
         self._run_nodes(graph.node, [*graph.value_info, *(graph.output if self.parent else ())])
         with _blame(f"the graph {graph.name!r}"):
             return [self.lookup(info.name) for info in graph.output]
@@ -104,14 +108,28 @@ class Scope:
     def _weight(self, tensor: onnx.TensorProto) -> Tensor:
         trainer, name = self.source.trainer, node_name(tensor.name)
         if trainer is None or not trainer.is_weight(tensor):
-            return self.stored(tensor, name)
-        return trainer.variable(tensor, lambda: self.stored(tensor, "initial_value"), name)
+            return self._laid_out(tensor.name, self.stored(tensor, name))
+        sharding = self.source.shardings.get(tensor.name)
+        return trainer.variable(
+            tensor, lambda: self.stored(tensor, "initial_value"), name, sharding
+        )
+
+    def _laid_out(self, name: str, weight: Tensor) -> Tensor:
+        """A function's body has names of its own, which `shardings` does not mean."""
+        if self.callers or name not in self.source.shardings:
+            return weight
+        result = shard(weight, self.source.shardings[name], f"{weight.op.name}/sharded/")
+        if weight in self.source.narrow:
+            self.source.narrow[result] = self.source.narrow[weight]
+        return result
 
     def _run_nodes(self, nodes: Sequence[NodeProto], infos: Iterable[onnx.ValueInfoProto]) -> None:
         types = {info.name: info.type.tensor_type for info in infos if self.source.trusts_ranks}
         for node in in_order(nodes):
             with _blame(f"{schemas.qualified_type(node)} node {schemas.label(node)!r}"):
                 results = self._run_node(node)
+                if node.op_type == "Constant":
+                    results = list(map(self._laid_out, node.output, results))
             for name, value in zip(node.output, results, strict=False):
                 unranked = isinstance(value, Tensor) and value.spec.shape is None
                 if unranked and name in types and types[name].shape.dim:

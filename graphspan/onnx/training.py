@@ -14,6 +14,7 @@ from graphspan.ops.base.core import convert_to_tensor
 from graphspan.ops.variables.shared_variables import share_or_make
 from graphspan.ops.variables.variable import Variable
 from graphspan.ops.variables.variable_scope import get_variable_scope
+from graphspan.sharding.mesh import Sharding
 
 _FLOATS = (onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
 
@@ -83,7 +84,11 @@ class Trainer:
         return tensor.data_type in _FLOATS and has_elements and tensor.name not in self._settings
 
     def variable(
-        self, weight: onnx.TensorProto, initial_value: Callable[[], Tensor], name: str
+        self,
+        weight: onnx.TensorProto,
+        initial_value: Callable[[], Tensor],
+        name: str,
+        sharding: Sharding | None,
     ) -> Tensor:
         """The value of the variable for a weight."""
         # Two subgraphs may each have a weight of one name, and two names may have one node name.
@@ -95,8 +100,15 @@ class Trainer:
         variable = share_or_make(
             self._prefix + unique,
             Spec(dtype_of(weight.data_type), tuple(weight.dims)),
-            lambda: Variable(initial_value, weight.name not in self._statistics, name=name),
+            lambda: Variable(
+                initial_value, weight.name not in self._statistics, name=name, sharding=sharding
+            ),
         )
+        if sharding not in (None, variable.sharding):
+            raise ValueError(
+                f"it shares the variable {variable.op.name!r}, which was not made with {sharding}; "
+                "give the first import the same shardings"
+            )
         taken = weight.name in self.variables
         self.variables[variable.name.removesuffix(":0") if taken else weight.name] = variable
         return convert_to_tensor(variable)

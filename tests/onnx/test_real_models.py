@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from huggingface_hub import hf_hub_download
+from support import meshes
 from support.onnx_models import assert_agrees, feeds_for, normal, reference, run, save
 
 import graphspan as gs
@@ -98,6 +99,34 @@ def test_image_classifiers_with_random_weights(name, tmp_path):
     images = [{key: normal(1, 3, 224, 224, seed=seed) * (seed + 1)} for seed in range(2)]
     [_, first], [_, second] = assert_agrees(path, *images)
     assert np.abs(first - second).max() > 1e-2, "the input hardly matters, so this proves little"
+
+
+def collectives_when_split(path, inputs, *axes):
+    """Their kinds, with one annotation on the first input. The results have to stay the same."""
+    [expected], (key, value) = run(path, inputs), next(iter(inputs.items()))
+    with gs.Graph().as_default(), meshes.session() as session:
+        fed = gs.placeholder(value.dtype, [None] * value.ndim)
+        model = gs.import_onnx(
+            path, input_map={key: gs.shard(fed, meshes.mesh_of(m=2).split(*axes))}
+        )
+        feeds = {fed if name == key else model.inputs[name]: x for name, x in inputs.items()}
+        outputs = list(model.outputs.values())
+        for ours, theirs in zip(session.run(outputs, feeds), expected, strict=True):
+            np.testing.assert_allclose(ours, theirs, atol=1e-4)
+        plan = session.explain(outputs, feeds)
+    assert min(load.busy_s for load in plan.devices) > 0.3 * sum(d.busy_s for d in plan.devices)
+    assert len(plan.devices) == 2
+    return meshes.kinds(plan)
+
+
+def test_minilm_stays_split_by_its_batch():
+    assert collectives_when_split(minilm(), tokens(5, 12), "m") == set()
+
+
+def test_a_convolutional_network_stays_split_by_its_rows(tmp_path):
+    path = save(with_random_weights("squeezenet"), tmp_path / "model.onnx")
+    kinds = collectives_when_split(path, {"data_0": normal(1, 3, 224, 224)}, None, None, "m")
+    assert kinds == {"halo exchange", "all-reduce"}
 
 
 @pytest.mark.slow
