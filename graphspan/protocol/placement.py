@@ -49,6 +49,7 @@ class Goal(NamedTuple):
     max_shapes: tuple[tuple[str, tuple[int | None, ...]], ...] = ()
     max_dimension: int = 0
     memory_limit: int = 0
+    shard: bool = True
 
 
 class PlannedTransfer(NamedTuple):

@@ -3,7 +3,8 @@
 import collections
 import contextlib
 import itertools
-from collections.abc import Collection, Hashable, Mapping, Sequence
+import types
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from graphspan import errors
@@ -11,10 +12,14 @@ from graphspan.graph.node import Node, Ref
 from graphspan.graph.types.spec import Shape
 from graphspan.master.passes.prune import new_node_ids, prune
 from graphspan.master.passes.reads import add_reads
+from graphspan.master.passes.sharding.step import is_annotation
 from graphspan.master.placing.estimates import Estimate, Estimator, ShapedSignature, pausing
-from graphspan.master.placing.locations import VariableLocator
+from graphspan.master.placing.large_variables import VariableSharder
+from graphspan.master.placing.locations import VariableLocator, is_whole_variable
 from graphspan.master.placing.ordinary import OrdinaryPlacer
+from graphspan.master.placing.parts import with_default_devices, with_helpers_tied
 from graphspan.master.placing.purpose import all_results
+from graphspan.master.placing.splits import Candidates, Splits, annotated, room_for
 from graphspan.ops.io.checkpoints import RestoreBeside
 from graphspan.ops.state.variable_ops import Assign
 from graphspan.placement.model.hardware import Hardware
@@ -28,10 +33,17 @@ from graphspan.placement.search.choose import search
 from graphspan.placement.search.evaluator import Outcome
 from graphspan.placement.search.problem import Problem
 from graphspan.placement.search.shortage import shortage
-from graphspan.protocol.partition import LargeConst
+from graphspan.protocol.partition import Feed, LargeConst
+from graphspan.protocol.parts import whole_and_box
 from graphspan.protocol.settings import task_of
 
 _MAX_KEPT = 256
+_NO_SPLITS: Splits = types.MappingProxyType({})
+# Sharding for speed has to promise this share of the step, and these seconds. It takes longer to
+# plan, so it also has to promise some time for each node on each device.
+_SHARDING_GAIN, _SHARDING_GAIN_S, _SHARDING_GAIN_PER_NODE_S = 0.25, 1e-2, 1e-5
+# Each set of shapes needs a sharded plan of its own. With more, a step is not sharded for speed.
+_MAX_SHARDED_SHAPES = 4
 
 
 class Placed(NamedTuple):
@@ -45,6 +57,11 @@ class Placed(NamedTuple):
     weights: Mapping[str, Mapping[Hashable, Weight]]
     # How many may be in flight before a task runs out of memory.
     max_steps: int | None = None
+    splits: Splits = _NO_SPLITS
+    # The nodes that run on a mesh, and so settle nothing.
+    on_meshes: Collection[int] = ()
+    # If it is sharded only for speed, the sets of feeds' shapes that it has been planned for.
+    shapes: frozenset[Hashable] | None = None
 
 
 class _Solved(NamedTuple):
@@ -52,13 +69,15 @@ class _Solved(NamedTuple):
     outcome: Outcome
     # The node of each unit.
     nodes: list[Node]
+    estimate: Estimate
+    splits: Splits = _NO_SPLITS
 
     def devices(self) -> dict[int, str]:
         names = self.problem.hardware.names
         return {n.id: names[d] for n, d in zip(self.nodes, self.outcome.where, strict=True)}
 
     def max_steps(self) -> int | None:
-        problem, (where, order, run, *_), nodes = self
+        problem, (where, order, run, *_), nodes, *_ = self
         if not problem.hardware.limited:
             return None
         work, hardware, resident = problem.work, problem.hardware, problem.resident
@@ -83,6 +102,7 @@ class AutoPlacer:
         self._estimator = estimator
         self._ordinary = ordinary
         self._locator = locator
+        self._variables = VariableSharder(graph, devices, locator)
         self._kept: dict[Hashable, Placed] = {}
         # Where steps have left state, where they use large constants, and all that they hold.
         self._locations = {
@@ -95,30 +115,98 @@ class AutoPlacer:
         self._fed: dict[Ref, Shape] = {}
         self._overall: tuple[object, Mapping[int, str]] = None, {}
 
+    def with_sharded_variables(self, needed: list[Node]) -> list[Node]:
+        """The nodes to `place`, among which the variables that fit no device are sharded."""
+        if self._estimator.goal.shard and any(node.op.is_variable for node in needed):
+            self._variables.choose(self._estimator.hardware(), self._locations)
+        return self._variables.applied(needed)
+
     def place(self, needed: Sequence[Node], step: ShapedSignature) -> Placed:
         """Raises ResourceExhaustedError, InvalidArgumentError or UnavailableError.
 
         Only `keep` settles anything.
         """
         self._catch_up(needed)
-        if (kept := self._kept.get(_key(needed, step))) is not None:
+        kept = self._kept.get(_key(needed, step))
+        if kept and len({*(kept.shapes or ()), _shapes_of(step)}) <= _MAX_SHARDED_SHAPES:
             return kept
         self._fed.update(step.fed)
         locations = {**self._shared_locations(needed), **self._locations}
-        new = [n.id for n in needed if n.op.is_variable and n.id not in locations]
+        new = [n.id for n in needed if is_whole_variable(n) and n.id not in locations]
         overall = self._place_whole_graph(locations) if new else self._overall[1]
         locations |= {variable: overall[variable] for variable in new if variable in overall}
-        estimate = self._estimate(needed, step)
-        solved = self._solve(estimate, needed, locations, overall, self._beside_constants)
-        if any(solved.outcome.excess) and self._beside_constants:
-            solved = self._solve(estimate, needed, locations, overall, {})
-        if any(solved.outcome.excess):
-            raise shortage(solved.problem, solved.outcome, estimate.shapes.assumed)
-        return self._placed(needed, solved, locations)
+
+        def solve(splits: Splits, profiled: bool = True) -> _Solved:
+            estimate = self._estimate(needed, step, splits=splits, profiled=profiled)
+            solved = self._solve(estimate, needed, locations, overall, self._beside_constants)
+            if any(solved.outcome.excess) and self._beside_constants:
+                solved = self._solve(estimate, needed, locations, overall, {})
+            return solved._replace(splits=splits)
+
+        solved, may_shard = solve(_NO_SPLITS), self._estimator.goal.shard and not self._absent
+        if not any(solved.outcome.excess):
+            if may_shard and not kept and (faster := self._faster(needed, step, solved, solve)):
+                return self._placed(needed, faster, locations)._replace(shapes=frozenset())
+            return self._placed(needed, solved, locations)
+        excesses = []
+        for splits in self._candidates(needed, step).for_memory() if may_shard else ():
+            trial = solve(splits)
+            if not any(trial.outcome.excess):
+                return self._placed(needed, trial, locations)
+            excesses.append(sum(trial.outcome.excess))
+        assumed = solved.estimate.shapes.assumed
+        raise shortage(solved.problem, solved.outcome, assumed, min(excesses, default=None))
+
+    def _candidates(self, needed: Sequence[Node], step: ShapedSignature) -> Candidates:
+        _, hardware, _, largest = self._estimator.estimate(self._with_reads(needed)[0], step)
+        return Candidates(needed, step.signature.feeds, largest, self._devices, hardware)
+
+    def _faster(
+        self,
+        needed: Sequence[Node],
+        step: ShapedSignature,
+        placed: _Solved,
+        solve: Callable[[Splits, bool], _Solved],
+    ) -> _Solved | None:
+        """A sharded form of a step that fits as it is, if one is clearly faster."""
+        problem, outcome, nodes, estimate, _ = placed
+        if outcome.seconds < _SHARDING_GAIN_S or estimate.shapes.assumed:
+            return None
+        room = room_for([""], self._devices, problem.hardware)
+        if room is None or not _may_shard_for_speed(needed):
+            return None
+        count = room.mesh.size
+        gain_s = max(_SHARDING_GAIN_S, _SHARDING_GAIN_PER_NODE_S * len(nodes) * count)
+        kind = problem.hardware.kind_of[problem.hardware.index[room.mesh.devices[0]]]
+        ideal_s = sum(unit.seconds[kind] for unit in problem.work.units) / count
+        share = min(1 - _SHARDING_GAIN, 1 - gain_s / outcome.seconds)
+        if ideal_s >= share * outcome.seconds:
+            return None
+        if self._estimator.goal.profile.nodes:  # It knows no parts, so both sides go without it.
+            if len({problem.hardware.kind_named(name) for name in room.mesh.devices}) > 1:
+                return None
+            outcome = solve(_NO_SPLITS, False).outcome
+        requests = {node.device for node in nodes}
+        narrow = {
+            r for r in requests if not all(self._devices.allows(r, d) for d in room.mesh.devices)
+        }
+        pinned = {n.id for n in needed if n.device in narrow} & {node.id for node in nodes}
+        trials = (solve(splits, False) for splits in self._candidates(needed, step).for_speed())
+        better = [
+            trial
+            for trial in trials
+            if not any(trial.outcome.excess)
+            and trial.outcome.seconds < share * outcome.seconds
+            and pinned <= trial.devices().keys()
+        ]
+        return min(better, key=lambda trial: trial.outcome.score, default=None)
 
     def keep(self, needed: Sequence[Node], step: ShapedSignature, placed: Placed) -> None:
         """Record that the step will run like this."""
+        if placed.shapes is not None:
+            placed = placed._replace(shapes=placed.shapes | {_shapes_of(step)})
         self._kept[_key(needed, step)] = placed
+        self._variables.keep(needed)
         if len(self._kept) > _MAX_KEPT:
             del self._kept[next(iter(self._kept))]
         large = {node.id: node.op.digest for node in needed if isinstance(node.op, LargeConst)}
@@ -126,13 +214,17 @@ class AutoPlacer:
         if any(isinstance(node.op, Assign) and node.op.initializes for node in needed):
             large, dropped = {}, set(large.values())  # They go with the plan, once it has run.
         for node in needed:
+            if node.id in placed.on_meshes:
+                continue
             if node.op.stateful:
                 if not node.op.variable_inputs:  # Those go wherever their variable does.
                     self._locations[node.id] = placed.choices[node.id].device
             elif node.id >= 0 and any(source in large for source, _ in node.inputs):
                 self._beside_constants[node.id] = placed.choices[node.id].device
         for device, weights in placed.weights.items():
-            self._weights[device].update({k: w for k, w in weights.items() if k not in dropped})
+            self._weights[device].update(
+                {k: w for k, w in weights.items() if _whole_key(k) not in dropped}
+            )
 
     def resident(self, hardware: Hardware) -> Resident:
         """The weights that earlier steps left in each memory."""
@@ -173,13 +265,13 @@ class AutoPlacer:
         movable = _dispensable(needed) if self._absent else ()
         locations = {}
         for node in self._ordinary.related(needed):
-            if node.op.is_variable:
+            if is_whole_variable(node):
                 choices = self.choices(node) - (self._absent if node.id in movable else set())
                 if found := self._locator.location_of(node, choices, initializing=node.id in fresh):
                     locations[node.id] = found
         # Had an absent task got a newer copy of any of those, the others would have heard of it.
         known = {*self._locations, *movable, *(locations if self._absent else ())}
-        unknown = [node for node in needed if node.op.is_variable and node.id not in known]
+        unknown = [node for node in needed if is_whole_variable(node) and node.id not in known]
         self._check_reported(unknown, self._locator.unreported_devices())
         return locations
 
@@ -207,7 +299,7 @@ class AutoPlacer:
             with contextlib.suppress(errors.InvalidArgumentError):
                 main = {n.id for n in prune(self._graph, signature, new_node_ids())}
                 signature = signature._replace(targets=(*signature.targets, *initializers))
-                needed = prune(self._graph, signature, new_node_ids())
+                needed = self._variables.applied(prune(self._graph, signature, new_node_ids()))
                 setup = {node.id for node in needed if node.id >= 0} - main
                 estimate = self._estimate(needed, ShapedSignature(signature, self._fed), setup)
                 devices = self._solve(estimate, needed, locations, {}, {}).devices()
@@ -215,16 +307,33 @@ class AutoPlacer:
         return self._overall[1]
 
     def _estimate(
-        self, needed: Sequence[Node], step: ShapedSignature, setup: Collection[int] = ()
+        self,
+        needed: Sequence[Node],
+        step: ShapedSignature,
+        setup: Collection[int] = (),
+        splits: Splits = _NO_SPLITS,
+        profiled: bool = True,
     ) -> Estimate:
-        lowest = min((node.id for node in needed), default=0)
-        nodes = add_reads(self._for_reads(needed), itertools.count(min(lowest, 0) - 1, -1))
+        """A step that names a mesh is sharded first, so that parts count and not wholes."""
+        nodes, new_ids = self._with_reads(needed)
         held = {node.id for node in nodes if node.op.is_variable}
         if setup:  # A read that only the setup uses is part of it.
             wanted = {source for n in nodes if n.id not in setup for source, _ in n.inputs}
             reads = (n.id for n in nodes if n.id < 0 and n.inputs and n.inputs[0][0] in held)
             setup = {*setup, *(read for read in reads if read not in wanted)}
-        return self._estimator.estimate(nodes, step, setup=setup)
+        if splits or any(map(is_annotation, nodes)):
+            nodes = with_default_devices(nodes, self._ordinary.place(needed))
+            nodes = annotated(nodes, step.signature.feeds, splits, new_ids)
+            sharded, step = self._estimator.sharded(nodes, self._estimator.at_bounds(step), new_ids)
+            nodes = with_helpers_tied(sharded.nodes)
+            setup = {node.id for node in nodes if node.user_id in setup}
+        return self._estimator.estimate(nodes, step, setup=setup, profiled=profiled)
+
+    def _with_reads(self, needed: Sequence[Node]) -> tuple[list[Node], Iterator[int]]:
+        """The nodes, and ids for any more."""
+        lowest = min((node.id for node in needed), default=0)
+        new_ids = itertools.count(min(lowest, 0) - 1, -1)
+        return add_reads(self._for_reads(needed), new_ids), new_ids
 
     def _for_reads(self, needed: Sequence[Node]) -> list[Node]:
         """A node that asks for no device could be beside the variable that it takes first."""
@@ -248,7 +357,7 @@ class AutoPlacer:
         hint: Mapping[int, str],
         wishes: Mapping[int, str],
     ) -> _Solved:
-        (work, nodes, _), hardware, _ = estimate
+        (work, nodes, _), hardware, *_ = estimate
         graph = self._graph
         related = self._ordinary.related(needed)
         constraints = Constraints(related, self._devices, self._ordinary.place(related), locations)
@@ -259,7 +368,10 @@ class AutoPlacer:
         allowed: list[tuple[int, ...]] = []
         for group in colocation_groups(list(members.values())):
             if units := [unit_of[node.id] for node in group if node.id in unit_of]:
-                own = constraints.allowed([graph[node.id] for node in group if node.id >= 0])
+                if users := [graph[node.id] for node in group if node.id >= 0]:
+                    own = constraints.allowed(users)
+                else:  # The sharding pass has made it for one device.
+                    own = (hardware.index[nodes[units[0]].device],)
                 if self._absent:
                     own = tuple(d for d in own if hardware.names[d] not in self._absent) or own
                 wished = _first(wishes, group, hardware, own)
@@ -270,12 +382,12 @@ class AutoPlacer:
                 allowed.append(own)
         problem = Problem(work, hardware, group_of, allowed, self.resident(hardware))
         outcome = search(problem, self._estimator.goal.objective, start if hint else None)
-        return _Solved(problem, outcome, nodes)
+        return _Solved(problem, outcome, nodes, estimate)
 
     def _placed(
         self, needed: Sequence[Node], solved: _Solved, locations: Mapping[int, str]
     ) -> Placed:
-        (problem, outcome, nodes), devices = solved, solved.devices()
+        (problem, outcome, nodes, *_), devices = solved, solved.devices()
         default = self._ordinary.place(needed)
         chosen = f"chosen for {self._estimator.goal.objective}"
         choices = {}
@@ -305,7 +417,27 @@ class AutoPlacer:
             # A variable's node does nothing, and must not hold up its reads.
             doing = (nodes[i] for i in outcome.order if not nodes[i].op.is_variable)
             turns = {node.name: turn for turn, node in enumerate(doing)}
-        return Placed(collections.ChainMap(choices, default), turns, weights, solved.max_steps())
+        is_sharded = solved.splits or any(map(is_annotation, needed))
+        on_meshes = {node.id for node in needed if is_sharded and node.id not in devices}
+        chained = collections.ChainMap(choices, default)
+        return Placed(chained, turns, weights, solved.max_steps(), solved.splits, on_meshes)
+
+
+def _may_shard_for_speed(needed: Sequence[Node]) -> bool:
+    """Not a step without feeds, one that is sharded, or one whose random draws could change."""
+    return any(isinstance(node.op, Feed) for node in needed) and not any(
+        is_annotation(node)
+        or (node.op.stateful and not node.op.is_variable and not node.op.variable_inputs)
+        for node in needed
+    )
+
+
+def _shapes_of(step: ShapedSignature) -> Hashable:
+    return frozenset(step.fed.items())
+
+
+def _whole_key(key: Hashable) -> Hashable:
+    return whole_and_box(key)[0] if isinstance(key, bytes) else key
 
 
 def _initialised(needed: Sequence[Node]) -> set[int]:

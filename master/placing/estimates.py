@@ -1,12 +1,13 @@
 """Describing a session's steps to the algorithms of `placement`, and predicting them."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from graphspan import errors
 from graphspan.graph.node import Node, Ref
 from graphspan.graph.types.spec import Shape, compatible, format_shape
 from graphspan.master.passes.order import Blocks, as_run
+from graphspan.master.passes.sharding.step import Sharded, shard_step
 from graphspan.master.placing.locations import VariableLocator
 from graphspan.ops.control.control_flow import LoopCond
 from graphspan.placement.model.hardware import Hardware
@@ -42,6 +43,8 @@ class Estimate(NamedTuple):
     described: Described
     hardware: Hardware
     shapes: Shapes
+    # With every dynamic dimension at its bound.
+    largest: Shapes
 
 
 def fed_shapes(graph: Sequence[Node], feeds: Sequence[Ref], shapes: FeedShapes) -> dict[Ref, Shape]:
@@ -75,11 +78,16 @@ class Estimator:
         step: ShapedSignature,
         latest: Profile | None = None,
         setup: Collection[int] = (),
+        profiled: bool = True,
     ) -> Estimate:
-        """`nodes` are pruned, and have their reads. `latest` is used if it knows any of them."""
+        """`nodes` are pruned, and have their reads. `latest` is used if it knows any of them.
+
+        Unless `profiled`, the session's cost model counts only for the links.
+        """
         measured = Measured(latest or Profile(), nodes)
         if not any(map(measured.of, nodes)):
-            measured = Measured(self.goal.profile, nodes)
+            profile = self.goal.profile
+            measured = Measured(profile if profiled else Profile(links=profile.links), nodes)
         hardware = self._hardware(measured)
         if slowness := measured.slowness(hardware):
             hardware = self._hardware(measured, slowness)
@@ -98,13 +106,40 @@ class Estimator:
         }
         usual.assumed[:] = dict.fromkeys(names.get(name, name) for name in usual.assumed)
         named = [n._replace(name=names[n.name]) if isinstance(n.op, Feed) else n for n in nodes]
-        return Estimate(describe(named, usual, largest, hardware, measured, setup), hardware, usual)
+        described = describe(named, usual, largest, hardware, measured, setup)
+        return Estimate(described, hardware, usual, largest)
+
+    def sharded(
+        self, nodes: Sequence[Node], step: ShapedSignature, new_ids: Iterator[int]
+    ) -> tuple[Sharded, ShapedSignature]:
+        """`shard_step` for placed nodes, and the signature whose feeds are those of its result."""
+        feeds, traits = step.signature.feeds, self._locator.traits()
+        fed = {index: step.fed[ref] for index, ref in enumerate(feeds) if ref in step.fed}
+        hosts = {name: traits.get(task_of(name), TaskTraits()).host for name in self._devices.names}
+        sharded = shard_step(nodes, fed, self._devices, hosts.get, self._settings.bfloat16, new_ids)
+        feeds = tuple(feeds[index] for index, _ in sharded.parts.feeds)
+        return sharded, step._replace(signature=step.signature._replace(feeds=feeds))
+
+    def at_bounds(self, step: ShapedSignature) -> ShapedSignature:
+        """The step with the largest feeds that the user has said it may get."""
+        fed, bounds, longest = dict(step.fed), self._bounds(), self.goal.max_dimension or None
+        for ref in step.signature.feeds:
+            static = self._graph[ref[0]].outputs[ref[1]].shape
+            if (shape := fed.get(ref) or bounds.get(ref) or static) is not None:
+                nothing = (None,) * len(shape)
+                dims = zip(static or nothing, bounds.get(ref) or nothing, shape, strict=False)
+                fed[ref] = tuple(own or bound or longest or given for own, bound, given in dims)
+        return step._replace(fed=fed)
+
+    def hardware(self) -> Hardware:
+        """The session's devices, with nothing measured."""
+        return self._hardware(Measured(Profile(), ()))
 
     def max_steps(self, blocks: Blocks, step: ShapedSignature) -> int | None:
         """`steps_that_fit`, for a step without automatic placement."""
         if not any(own.memory_limit for own in self._locator.traits().values()):
             return None
-        (work, nodes, _), hardware, _ = self.estimate(as_run(blocks), step)
+        (work, nodes, _), hardware, *_ = self.estimate(as_run(blocks), step)
         where, order = [hardware.index[node.device] for node in nodes], range(len(nodes))
         return steps_that_fit(work, hardware, where, order, order, {}, pausing(nodes))
 
@@ -154,7 +189,7 @@ class Estimator:
 
 def predict(estimate: Estimate, resident: Resident) -> Prediction:
     """Simulate a step whose nodes were placed, and given in the order in which they run."""
-    (work, nodes, measured), hardware, shapes = estimate
+    (work, nodes, measured), hardware, shapes, _ = estimate
     where, order = [hardware.index[node.device] for node in nodes], range(len(nodes))
     run = simulate(work, hardware, where, order)
     used = usage(work, hardware, where, order, run.starts, resident, by_device=True)

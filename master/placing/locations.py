@@ -11,11 +11,12 @@ from collections.abc import Callable, Collection, Container, Hashable, Iterable,
 from typing import NamedTuple
 
 from graphspan.graph.node import Node
-from graphspan.ops.state.variable_ops import VariableOp
+from graphspan.ops.state.variable_ops import ShardedVariable, VariableOp
 from graphspan.placement.rules.placer import Choice
-from graphspan.protocol.locations import Copies, Identity, VariableLocation
+from graphspan.protocol.locations import MAX_LOCATIONS, Copies, Identity, VariableLocation
 from graphspan.protocol.placement import TaskTraits
 from graphspan.protocol.settings import task_of
+from graphspan.sharding.mesh import Sharding
 
 
 class _Use(NamedTuple):
@@ -54,6 +55,7 @@ class VariableLocator:
         self.traits = traits
         self._copies = Copies()
         self._used: dict[Hashable, dict[Identity, _Use]] = {}
+        self._shardings: dict[Identity, Sharding] = {}
         self._inherited: set[Identity] = set()
         self._unreported = dict(devices or {})
         self._deadline = time.monotonic() + patience_s
@@ -83,15 +85,31 @@ class VariableLocator:
     ) -> None:
         """Record where a step of `session` uses variables."""
         for node in needed:
-            if node.op.is_variable:
+            if is_whole_variable(node):
                 use = _Use(node.id, placed[node.id].device, choices(node))
                 self._used.setdefault(session, {})[_identity(node)] = use
+
+    def note_sharding(self, variable: Node, sharding: Sharding) -> None:
+        """Record that automatic placement has split a variable."""
+        self._shardings[_identity(variable)] = sharding
+        if len(self._shardings) > MAX_LOCATIONS:
+            del self._shardings[next(iter(self._shardings))]
+
+    @property
+    def has_shardings(self) -> bool:
+        """Whether it has split any."""
+        return bool(self._shardings)
+
+    def sharding_of(self, variable: Node) -> Sharding | None:
+        """How it last split this one."""
+        return self._shardings.get(_identity(variable))
 
     def assign(self, session: Hashable, variables: Sequence[Node], planned_ns: int) -> News:
         """Record that a plan assigns these placed variables. The locations are for every task."""
         new = []
         for node in variables:
             identity = _identity(node)
+            self._shardings.pop(identity, None)  # The whole copy is newer.
             use = self._used.get(session, {}).get(identity)
             replaced = () if use is None else self._left_behind(identity, node.device, use.choices)
             location = VariableLocation(*identity, node.device, planned_ns, replaced)
@@ -150,7 +168,13 @@ class VariableLocator:
     def forget(self, containers: Container[str]) -> None:
         """Record that a reset has cleared the variables of these containers."""
         self._copies.forget(containers)
+        self._shardings = {k: own for k, own in self._shardings.items() if k[0] not in containers}
         self._inherited = {own for own in self._inherited if own[0] not in containers}
+
+
+def is_whole_variable(node: Node) -> bool:
+    """Whether it is a variable that lies on one device."""
+    return node.op.is_variable and not isinstance(node.op, ShardedVariable)
 
 
 def _identity(variable: Node) -> Identity:

@@ -13,12 +13,13 @@ from graphspan.master.passes.prune import new_node_ids, prune
 from graphspan.master.passes.reads import add_reads
 from graphspan.master.passes.schedule import mark_requests, schedule_recvs
 from graphspan.master.passes.sharding.describe import Description
-from graphspan.master.passes.sharding.step import Sharded, is_annotation, shard_step
+from graphspan.master.passes.sharding.step import Sharded, is_annotation
 from graphspan.master.placing.automatic import AutoPlacer, Placed
 from graphspan.master.placing.estimates import Estimator, ShapedSignature, fed_shapes, predict
 from graphspan.master.placing.locations import VariableLocator
 from graphspan.master.placing.ordinary import OrdinaryPlacer
 from graphspan.master.placing.purpose import placeholders
+from graphspan.master.placing.splits import annotated
 from graphspan.master.planning.flow_control import add_flow_control
 from graphspan.master.planning.preview import collective_rows, node_rows, transfer_rows
 from graphspan.master.planning.routes import Route, route
@@ -28,8 +29,8 @@ from graphspan.placement.rules.devices import DeviceSet
 from graphspan.placement.rules.placer import Choice
 from graphspan.protocol.partition import Fetch, Partition
 from graphspan.protocol.parts import StepParts
-from graphspan.protocol.placement import FeedShapes, Preview, Profile, TaskTraits
-from graphspan.protocol.settings import SessionSettings, Signature, task_of
+from graphspan.protocol.placement import FeedShapes, Preview, Profile
+from graphspan.protocol.settings import SessionSettings, Signature
 
 _NOT_MEASURED = Profile()
 
@@ -60,7 +61,6 @@ class Planner:
         self.devices = devices
         self._settings = settings
         self._graph: list[Node] = []
-        self._has_meshes = False
         self._ordinary = OrdinaryPlacer(self._graph, devices, settings)
         self._locator = locator = locator or VariableLocator()
         self._estimator = Estimator(self._graph, devices, settings, locator)
@@ -83,7 +83,6 @@ class Planner:
             if node.id >= len(graph):
                 check_node(graph, node, agreed)
                 graph.append(node)
-                self._has_meshes |= is_annotation(node)
         if complete and not self._settings.place_pruned_graph:
             self._ordinary.place(self._graph)
 
@@ -106,6 +105,7 @@ class Planner:
             )
             self._ordinary.keep(needed, placed.choices)
         else:
+            needed = self._automatic.with_sharded_variables(needed)
             placed = self._automatic.place(needed, step)
             cut = self._partitions(needed, step, placed, costs, new_ids)
             routes = route(cut.partitions, placed.max_steps, cut.parts)
@@ -129,15 +129,11 @@ class Planner:
     ) -> _Partitioned:
         settings, sharded = self._settings, None
         nodes = add_reads(_with_devices(needed, placed.choices), new_ids)
-        if self._has_meshes and any(map(is_annotation, nodes)):
-            feeds, traits = step.signature.feeds, self._locator.traits()
-            fed = {index: step.fed[ref] for index, ref in enumerate(feeds) if ref in step.fed}
-            hosts = {
-                name: traits.get(task_of(name), TaskTraits()).host for name in self.devices.names
-            }
-            sharded = shard_step(nodes, fed, self.devices, hosts.get, settings.bfloat16, new_ids)
-            nodes, feeds = sharded.nodes, tuple(feeds[index] for index, _ in sharded.parts.feeds)
-            step = step._replace(signature=step.signature._replace(feeds=feeds))
+        if placed.splits:
+            nodes = annotated(nodes, step.signature.feeds, placed.splits, new_ids)
+        if any(map(is_annotation, nodes)):
+            sharded, step = self._estimator.sharded(nodes, step, new_ids)
+            nodes = sharded.nodes
         nodes = optimize(decompose(nodes, new_ids), settings.optimizations, new_ids)
         if settings.schedule_recvs:
             nodes = schedule_recvs(nodes, costs, new_ids)
@@ -167,6 +163,7 @@ class Planner:
         if automatic is None:
             placed = Placed(self._ordinary.place(needed), {}, {})
         else:
+            needed = automatic.with_sharded_variables(needed)
             placed = automatic.place(needed, step)
         blocks, partitions, step, sharded = self._partitions(
             needed, step, placed, _NOT_MEASURED, new_ids

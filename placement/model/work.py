@@ -15,7 +15,8 @@ from graphspan.ops.control.control_flow import (
     While,
     loop_updates,
 )
-from graphspan.ops.state.variable_ops import Assign, ReadVariable
+from graphspan.ops.io.checkpoints import RestoreShard
+from graphspan.ops.state.variable_ops import Assign, ReadVariable, VariablePart
 from graphspan.placement.model.hardware import Hardware
 from graphspan.placement.model.repeats import repeats
 from graphspan.placement.model.shapes import Shapes
@@ -167,7 +168,7 @@ def describe(
                     view_of = inputs[0]
             elif source.id not in initial:
                 weights.append(_weight(source, largest))
-        stores = inputs[0] if inputs and isinstance(op, Assign) and op.initializes else None
+        stores = inputs[0] if inputs and _gives_first_value(node, by_id) else None
         earlier = [c for c in waits.of(node) if c in unit_of and unit_of[c] < len(units)]
         inputs += [value((control, _CONTROL)) for control in earlier]
         for index in range(len(node.outputs)):
@@ -196,6 +197,15 @@ def describe(
     fetched = list(map(value, results))
     units = [unit._replace(outputs=tuple(made)) for unit, made in zip(units, outputs, strict=True)]
     return Described(Work(units, values, fetched), own, times.measured)
+
+
+def _gives_first_value(node: Node, by_id: Mapping[int, Node]) -> bool:
+    """A restored part is taken to be one: there is seldom room for two, and its task checks."""
+    if not isinstance(node.op, Assign):
+        return False
+    variable, value = (by_id[source].op for source, _ in node.inputs)
+    restores_part = isinstance(variable, VariablePart) and isinstance(value, RestoreShard)
+    return node.op.initializes or restores_part
 
 
 def _has_grown(node: Node, shapes: Shapes) -> bool:

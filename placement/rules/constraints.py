@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from graphspan import errors
 from graphspan.graph.device_spec import DeviceSpec
 from graphspan.graph.node import Node
+from graphspan.ops.distributed.sharded import Anchor
 from graphspan.placement.rules.devices import DeviceSet, matches, without_device
 from graphspan.placement.rules.placer import Choice, cpu_test
 from graphspan.protocol.messages import node_error
@@ -31,6 +32,11 @@ class Constraints:
 
     def allowed(self, group: Sequence[Node]) -> tuple[int, ...]:
         """Those that suit all of a colocation group. Raises InvalidArgumentError."""
+        first = group[0].op
+        if isinstance(first, Anchor) and (
+            at := self._devices.best(self._devices.parse(first.device))
+        ):
+            return (self._names.index(at),)
         default = self._default[group[0].id].device
         if not all(node.op.is_movable for node in group):
             requests = frozenset([default])

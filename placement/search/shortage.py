@@ -11,10 +11,16 @@ from graphspan.placement.search.problem import Problem
 _LARGEST = 5
 
 
-def shortage(problem: Problem, best: Outcome, assumed: Sequence[str] = ()) -> errors.OpError:
+def shortage(
+    problem: Problem,
+    best: Outcome,
+    assumed: Sequence[str] = (),
+    sharded_excess: float | None = None,
+) -> errors.OpError:
     """Say by how much the best placement is over its limits, and what is largest there.
 
-    `assumed` names the nodes whose shapes are a guess.
+    `assumed` names the nodes whose shapes are a guess. `sharded_excess` is the least that any
+    sharding was over, if some were tried.
     """
     work, hardware = problem.work, problem.hardware
     used = usage(work, hardware, best.where, best.order, best.run.starts, problem.resident)
@@ -42,6 +48,14 @@ def shortage(problem: Problem, best: Outcome, assumed: Sequence[str] = ()) -> er
         f"  largest:    {'; '.join(f'{name}, {size(nbytes)}' for nbytes, name in largest)}",
     ]
     remedy = "raise the memory_limit, add tasks, pin fewer nodes, or use smaller batches or bounds."
+    if sharded_excess is not None:
+        lines.append(f"  sharded:    still {size(sharded_excess)} over the limits")
+    elif largest and largest[0][0] > max(problem.limits()):
+        remedy = (
+            f"the {largest[0][1]} fits no device, so shard it over enough tasks. AutoPlacement "
+            "does that if shard=True and the node's device allows several; so do gs.shard and "
+            "Variable(sharding=...). Or raise the memory_limit."
+        )
     if assumed:
         names, rest = ", ".join(map(repr, assumed[:_LARGEST])), len(assumed) - _LARGEST
         lines.append(f"  guessed:    the shapes of {names}{f' and {rest:,} more' * (rest > 0)}")

@@ -62,12 +62,21 @@ class Budget:
             if (needed := self._total(step_id) + nbytes) <= self._limit_bytes:
                 return
             sizes = [h.nbytes for h in self._held.values() if h.step_id in (None, step_id)]
+        largest = max([nbytes, *sizes])
+        remedy = (
+            "use smaller batches, free variables, spread the graph over more tasks "
+            "(AutoPlacement), or raise the limit."
+        )
+        if largest > self._limit_bytes:
+            remedy = (
+                "shard that tensor over several tasks, with Variable(sharding=...), gs.shard or "
+                "AutoPlacement; use smaller batches; or raise the limit."
+            )
         raise errors.ResourceExhaustedError(
             message=f"{self._task} would hold {needed:,} bytes of tensors, "
             f"{needed - self._limit_bytes:,} over its memory_limit; "
-            f"the largest has {max([nbytes, *sizes]):,}.",
-            remedy="use smaller batches, free variables, spread the graph over more "
-            "tasks (AutoPlacement), or raise the limit.",
+            f"the largest has {largest:,}.",
+            remedy=remedy,
         )
 
     def hold(self, step_id: int | None, arrived: bool, *values: Any) -> None:

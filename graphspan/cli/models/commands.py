@@ -72,13 +72,15 @@ def run(
         )
     batches = Batches(loaded, read_inputs(loaded, inputs or [], complete=True), batch_size, batched)
     if batch_size is None and (workers or 1) > 1:
-        warn("without --batch-size there is one step, so the workers take turns")
+        warn(
+            "without --batch-size there is one step, so the workers take turns unless it is sharded"
+        )
     with _ending_in_order(), contextlib.ExitStack() as scratch:
         results: Mapping[str, Array | Joined]
         if batches.in_one_piece:
             with runner.session(loaded) as session:
                 values = session.run(loaded.fetches, feeds_for(loaded, batches.first()))
-                runner.warn_if_whole(session, loaded, batches.first())
+                runner.report_split(session, loaded, batches.first())
             results = {name: np.asarray(value) for name, value in values.items()}
         else:
             results = _run_batches(runner, loaded, batches, destination, scratch)
@@ -111,7 +113,7 @@ def _run_batches(
                 with destination.naming_errors():
                     joined[name].append(rows)
             advance(count)
-        runner.warn_if_whole(session, model, batches.first())
+        runner.report_split(session, model, batches.first())
     return joined
 
 

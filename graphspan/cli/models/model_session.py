@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from graphspan.cluster.clusters import LocalCluster
 from graphspan.cluster.launch import detached, records
 from graphspan.cluster.spec.jobs import JobSpec, checked_field
 from graphspan.graph.op import Array
+from graphspan.graph.types.spec import format_shape
 from graphspan.protocol.client import split_target
 from graphspan.session.options.auto_placement import AutoPlacement
 from graphspan.session.options.config import ConfigProto, OptimizerOptions
@@ -20,6 +22,9 @@ from graphspan.session.session import Session
 from graphspan.tracing.cost_model import CostModel
 from graphspan.tracing.plan import Plan
 from graphspan.wire.address import Address
+
+_SOURCES = ("Const", "ExternalConst", "Placeholder")
+_MAX_LISTED = 5
 
 
 class JitLevel(enum.StrEnum):
@@ -71,9 +76,14 @@ class Runner:
         """Whether the model runs outside this process."""
         return bool(self._target or self._workers)
 
-    def warn_if_whole(self, session: Session, model: Model, batch: Mapping[str, Array]) -> None:
-        """Name the flags that did nothing because the steps ran on one device."""
-        if self._split_flags and len(plan_of(session, model, batch).devices) < 2:
+    def report_split(self, session: Session, model: Model, batch: Mapping[str, Array]) -> None:
+        """Say what was sharded, or which flags did nothing because there was one device."""
+        if not self.distributed or self._workers == 1:
+            return
+        plan = plan_of(session, model, batch)
+        for line in _sharded_lines(plan):
+            print(line)
+        if self._split_flags and len(plan.devices) < 2:
             warn(
                 f"{' and '.join(self._split_flags)} had no effect: the model ran on one "
                 "worker, since it fits there and a split would not be faster"
@@ -103,6 +113,21 @@ def plan_of(session: Session, model: Model, batch: Mapping[str, Array]) -> Plan:
     """Only the shapes of `batch` are read."""
     feeds = {model.inputs[name].tensor: array for name, array in batch.items()}
     return session.explain(model.fetches, feeds)
+
+
+def _sharded_lines(plan: Plan) -> list[str]:
+    """One for each of the largest weights and inputs that are split, or else results."""
+    split = [layout for layout in plan.layouts if layout.ranges]
+    sources = {node.name for node in plan.nodes if node.op in _SOURCES}
+    shown = [layout for layout in split if layout.name in sources] or split
+    shown.sort(key=lambda layout: -math.prod(n or 1 for n in layout.shape or ()))
+    lines = [
+        f"Sharded {own.name}: {own.dtype}{format_shape(own.shape)}, along axis "
+        f"{min(own.ranges)} over {own.sharding.mesh.size} devices"
+        for own in shown[:_MAX_LISTED]
+    ]
+    rest = len(shown) - _MAX_LISTED
+    return lines + [f"Sharded {rest:,} more"] * (rest > 0)
 
 
 def _in_model_terms(message: str) -> str:

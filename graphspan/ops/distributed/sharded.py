@@ -1,4 +1,4 @@
-"""The ops that say how a tensor lies on a mesh. The master's sharding pass replaces them all."""
+"""The ops that say how a tensor lies on a mesh. None of them reaches a worker."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from graphspan.graph.indexed_slices import IndexedSlices
 from graphspan.graph.op import Op, register_op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types.spec import Spec
-from graphspan.ops.base.core import PassThrough, convert_to_tensor, emit
+from graphspan.ops.base.core import NoOp, PassThrough, convert_to_tensor, emit
 from graphspan.sharding.layout import layout_of
 from graphspan.sharding.mesh import Encoded, Sharding, as_sharding, decode_sharding
 
@@ -63,3 +63,13 @@ class FromParts(Op):
         if list(parts) != [layout.part_spec(whole, i) for i in range(layout.mesh.size)]:
             raise ValueError(f"{list(map(str, parts))} are not the parts of {whole}")
         return whole
+
+
+@register_op("gs.Anchor")
+class Anchor(NoOp):
+    """Automatic placement puts what is colocated with it on `device`, if the session has that.
+
+    Unlike a request for the device, it does not keep other sessions from placing the graph.
+    """
+
+    device: str

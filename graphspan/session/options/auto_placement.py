@@ -8,7 +8,7 @@ from typing import Any
 from graphspan.graph.tensor import TensorLike
 from graphspan.graph.types.tensor_shape import as_shape
 from graphspan.protocol.placement import Dims, Goal, NodeProfile, Profile
-from graphspan.session.options.fields import Options, count, one_of, option
+from graphspan.session.options.fields import Options, count, flag, one_of, option
 from graphspan.tracing.cost_model import CostModel, OutputInfo
 
 
@@ -45,6 +45,8 @@ class AutoPlacement(Options):
         assumes 32.
     memory_limit: plan as if no task could hold more bytes than this; 0 leaves it to
         `JobSpec.memory_limit`, which is the only one that workers enforce.
+    shard: whether to split a tensor over several devices, if it fits none of them or if that is
+        clearly faster.
     """
 
     objective: str = option("latency", one_of("latency", "throughput"))
@@ -52,6 +54,7 @@ class AutoPlacement(Options):
     max_shapes: Mapping[Any, Any] = option({}, _shapes_by_name)
     max_dimension: int = option(0, count)
     memory_limit: int = option(0, count)
+    shard: bool = option(True, flag)
 
 
 def optional_auto_placement(value: Any) -> AutoPlacement | None:
@@ -69,7 +72,14 @@ def goal_of(options: AutoPlacement | None) -> Goal | None:
         return None
     shapes = tuple(_shapes_by_name(options.max_shapes).items())
     profile = profile_of(options.cost_model)
-    return Goal(options.objective, profile, shapes, options.max_dimension, options.memory_limit)
+    return Goal(
+        options.objective,
+        profile,
+        shapes,
+        options.max_dimension,
+        options.memory_limit,
+        options.shard,
+    )
 
 
 def profile_of(model: CostModel | None) -> Profile:

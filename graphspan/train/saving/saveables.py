@@ -27,6 +27,7 @@ class Saveable(NamedTuple):
     # For a sharded variable: which device's part it is, and whether only restoring concerns that.
     part: int | None = None
     is_copy: bool = False
+    sharding: Sharding | None = None
 
     @property
     def key(self) -> str:
@@ -91,7 +92,7 @@ def _parts(value: Any, name: str | None) -> Iterator[Saveable]:
         variable = variable_tensor(member)
         info = getattr(member, "_save_slice_info", None)
         if (sharding := sharding_of(variable)) is not None:
-            yield from _on_mesh(name or variable.op.name, variable, sharding)
+            yield from on_mesh(Saveable(name or variable.op.name, variable), sharding)
         elif info is None:
             yield Saveable(name or variable.op.name, variable)
         else:
@@ -99,12 +100,18 @@ def _parts(value: Any, name: str | None) -> Iterator[Saveable]:
             yield Saveable(name or info.full_name, variable, box, tuple(map(int, info.full_shape)))
 
 
-def _on_mesh(name: str, variable: Tensor, sharding: Sharding) -> Iterator[Saveable]:
+def on_mesh(item: Saveable, sharding: Sharding) -> Iterator[Saveable]:
+    """One for each device's part of the item."""
+    name, variable = item.name, item.variable
     shape = all_known(variable.spec.shape) or ()
+    offsets, _ = item.box or whole(shape)
     layout = layout_of(sharding, shape)
     originals = layout.originals()
     for device in range(sharding.mesh.size):
         ranges = layout.box(shape, device)
-        box = Box(tuple(start for start, _ in ranges), shape_of(ranges))
+        box = Box(
+            tuple(at + start for at, (start, _) in zip(offsets, ranges, strict=True)),
+            shape_of(ranges),
+        )
         is_copy = device > 0 and (device not in originals or not box.size)
-        yield Saveable(name, variable, box, shape, device, is_copy)
+        yield Saveable(name, variable, box, item.full_shape or shape, device, is_copy, sharding)

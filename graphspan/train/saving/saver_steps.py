@@ -18,11 +18,12 @@ from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types import dtypes
 from graphspan.ops.base.arguments import all_known
 from graphspan.ops.base.core import add_node, emit, group, identity, no_op, placeholder
-from graphspan.ops.distributed.sharded import FromParts, PartOf
+from graphspan.ops.distributed.sharded import Anchor, FromParts, PartOf
 from graphspan.ops.io.checkpoints import RestoreBeside, RestoreShard, SaveBeside, SaveShard
-from graphspan.ops.state.variable_ops import assign, sharding_of
+from graphspan.ops.state.variable_ops import assign
 from graphspan.protocol.settings import task_of
-from graphspan.train.saving.saveables import Saveable
+from graphspan.sharding.mesh import Sharding
+from graphspan.train.saving.saveables import Saveable, on_mesh
 
 # The saveables of each shard.
 _Groups = tuple[tuple[Saveable, ...], ...]
@@ -43,9 +44,9 @@ class SaverSteps:
         self._unsharded = [item for item in items if item.part is None]
         specs = [DeviceSpec.from_string(item.variable.device) for item in self._unsharded]
         self._tasks_named = all(spec.job and spec.task is not None for spec in specs)
-        self._on_meshes = _by_task([item for item in items if item.part is not None])
+        self._sharded = [item for item in items if item.part is not None]
         with self._adding():
-            self._asked = _Layout({**_by_task(self._unsharded), **self._on_meshes})
+            self._asked = _Layout({**_by_task(self._unsharded), **_by_task(self._sharded)})
         self._placed: dict[_Groups, _Layout] = {}
 
     @contextlib.contextmanager
@@ -63,21 +64,30 @@ class SaverSteps:
         if self._tasks_named or not session.sess_str:
             return self._asked
         variables = [item.variable.op for item in self._unsharded]
-        where = session.explain([*variables, *self._asked.markers.values()]).placement
-        if all(
+        plan = session.explain([*variables, *self._asked.markers.values()])
+        where, shardings = plan.placement, plan.shardings
+        unsharded, sharded = [], list(self._sharded)
+        for item in self._unsharded:  # Automatic placement may have sharded it.
+            if sharding := shardings.get(item.variable.op.name):
+                sharded += on_mesh(item, sharding)
+            else:
+                unsharded.append(item)
+        if unsharded == self._unsharded and all(
             task_of(where[item.variable.op.name]) == task_of(where[marker.name])
             for items, marker in self._asked.markers.items()
             for item in items
             if item.part is None
         ):
             return self._asked
-        groups = _grouped(self._unsharded, [where[variable.name] for variable in variables])
+        beside = _grouped(unsharded, [where[item.variable.op.name] for item in unsharded])
+        shards = {**dict.fromkeys(beside), **_by_task(sharded)}
+        groups = tuple(shards)
         with self._lock:
             if groups not in self._placed:
                 finalized, self._graph._finalized = self._graph.finalized, False
                 try:
                     with self._adding():
-                        self._placed[groups] = _Layout({**dict.fromkeys(groups), **self._on_meshes})
+                        self._placed[groups] = _Layout(shards, sharded != self._sharded)
                 finally:
                     self._graph._finalized |= finalized
             return self._placed[groups]
@@ -124,12 +134,12 @@ def _by_task(items: Sequence[Saveable]) -> dict[tuple[Saveable, ...], str]:
 
 
 def _device_of(item: Saveable) -> str:
-    sharding = sharding_of(item.variable)
+    sharding = item.sharding
     return sharding.mesh.devices[item.part or 0] if sharding else item.variable.device
 
 
 def _value_of(item: Saveable) -> Tensor:
-    if (sharding := sharding_of(item.variable)) is None:
+    if (sharding := item.sharding) is None:
         return identity(item.variable, "value")
     return emit(PartOf(sharding._encoded(), item.part or 0), item.variable)
 
@@ -138,16 +148,21 @@ class _Layout:
     """The nodes for one division of the variables into shards.
 
     Without a device, a shard's nodes sit with its first variable. So they name no task,
-    and other sessions of the graph, which may lack that task, can still place it.
+    and other sessions of the graph, which may lack that task, can still place it. For the same
+    reason, if `anchored`, the other shards' nodes sit with an `Anchor`.
     """
 
-    def __init__(self, shards: Mapping[tuple[Saveable, ...], str | None]) -> None:
+    def __init__(
+        self, shards: Mapping[tuple[Saveable, ...], str | None], anchored: bool = False
+    ) -> None:
         # Those with something to write come first. The others only restore copies.
         self._groups = groups = sorted(shards, key=lambda items: all(own.is_copy for own in items))
         self._devices = [shards[items] for items in groups]
         written = ([item for item in items if not item.is_copy] for items in groups)
         self._written = [items for items in written if items]
         self._graph = groups[0][0].variable.graph
+        devices = filter(None, self._devices if anchored else ())
+        self._anchors = {device: add_node(Anchor(device), []) for device in devices}
         self.path = placeholder(dtypes.string, [], "path")
         self.id = placeholder(dtypes.string, [], "id")
         self.manifest = placeholder(dtypes.string, [], "manifest")
@@ -160,9 +175,11 @@ class _Layout:
         self.restore = self._add_restore()
 
     def _home(self, index: int) -> AbstractContextManager[None]:
-        if self._devices[index] is None:
+        if (device := self._devices[index]) is None:
             return self._graph.colocate_with(self._groups[index][0].variable)
-        return self._graph.device(self._devices[index])
+        if device in self._anchors:
+            return self._graph.colocate_with(self._anchors[device])
+        return self._graph.device(device)
 
     def _add_write(self, index: int) -> Tensor:
         items, values = self._written[index], []
@@ -195,21 +212,19 @@ class _Layout:
     def _add_restore(self) -> Operation:
         reads = [self._add_read(index) for index in range(len(self._groups))]
         updates: list[Tensor] = []
-        parts: dict[Tensor, dict[int, Tensor]] = collections.defaultdict(dict)
+        parts: dict[tuple[Tensor, Sharding], dict[int, Tensor]] = collections.defaultdict(dict)
         for index, items in enumerate(self._groups):
             # No variable changes until every task has read and checked all of its values.
             with self._home(index):
                 all_read = group(reads, name="all_read")
             with self._graph.control_dependencies([all_read]):
                 for item, value in zip(items, reads[index].outputs, strict=True):
-                    if item.part is None:
+                    if item.sharding is None:
                         updates.append(assign(item.variable, value))
                     else:
-                        parts[item.variable][item.part] = value
+                        parts[item.variable, item.sharding][item.part or 0] = value
         with self._graph.control_dependencies(reads):
-            for variable, own in parts.items():
-                sharding = sharding_of(variable)
-                assert sharding is not None
+            for (variable, sharding), own in parts.items():
                 op = FromParts(sharding._encoded(), all_known(variable.spec.shape) or ())
                 updates.append(assign(variable, emit(op, *[own[i] for i in sorted(own)])))
         return group(updates, name="restore_all")

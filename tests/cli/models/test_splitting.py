@@ -7,6 +7,7 @@ import types
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from support.onnx_models import build, normal, save
 
 from graphspan.cli.models import model_session
 
@@ -93,3 +94,13 @@ def test_no_output_replaces_the_cost_model_but_new_costs(layers, command):
         refused = command(f"{line} k.json m.onnx -i x.npy --cost-model k.json", 2)
         assert "also uses k.json" in refused.stderr
     command("profile m.onnx -i x.npy --cost-model k.json --save-costs k.json")
+
+
+def test_a_weight_that_exceeds_the_limit_is_sharded_and_named(command):
+    weight, x = normal(500, 2000), normal(6, 500)
+    text = "m (float[n, 500] x) => (float[n, 2000] y) { y = MatMul(x, w) }"
+    save(build(text, w=weight), "m.onnx")
+    np.save("x", x)
+    printed = command("run m.onnx -i x.npy -o y.npy --workers 2 --memory-limit 3MB").stdout
+    assert_allclose(np.load("y.npy"), x @ weight, atol=1e-3)
+    assert "Sharded w: float32[500, 2000], along axis 1 over 2 devices" in printed

@@ -79,10 +79,11 @@ def test_the_error_says_by_how_much_and_what_is_largest():
     x = gs.placeholder(gs.float32, [1, 1000])
     y = dense(dense(x, 1000, "small"), 10_000, "huge")
     with pytest.raises(gs.errors.ResourceExhaustedError) as caught:
-        Described(workers(2, memory_limit=30_000_000)).explain(y)
+        Described(workers(2, memory_limit=30_000_000), shard=False).explain(y)
     text = caught.value.message
     assert "needs 40 MB, which is 10 MB more than its limit of 30 MB" in text
     assert "largest:    weight 'huge/w', 40 MB" in text
+    assert "'huge/w' fits no device, so shard it" in caught.value.remedy
 
 
 def test_a_live_tensor_can_be_what_does_not_fit():
