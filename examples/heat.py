@@ -1,11 +1,11 @@
-"""Solve the heat equation on a plate that is cut into one strip for each worker.
+"""Solve the heat equation on a plate that is split into one strip for each worker.
 
-The whole run is one step: a `while_loop` in which neighbours swap their edge rows, worker to
-worker. Run it with `python examples/heat.py`; it saves heat.png.
+The program is written as for one machine, and only the plate's `sharding` names the workers. The
+whole run is one step, in which neighbours swap their edge rows, worker to worker. Run it with
+`python examples/heat.py`; it saves heat.png.
 """
 
 import argparse
-import functools
 import time
 
 import numpy as np
@@ -16,59 +16,32 @@ import graphspan as gs
 RATE = 0.2
 
 
-def initial_rows(start, stop, height, width):
-    """Some rows of the plate at the start, in °C: a hot ring and bar, and a heated left edge."""
-    y, x = np.ogrid[start:stop, :width]
+def initial_plate(height, width):
+    """The plate at the start, in °C: a hot ring and bar, and a heated left edge."""
+    y, x = np.ogrid[:height, :width]
     y, x = (y + 0.5) / height, (x + 0.5) / width
     ring = abs(np.hypot(x - 0.4, y - 0.5) - 0.2) < 0.04
     bar = (abs(x - 0.8) < 0.03) & (abs(y - 0.45) < 0.3)
-    rows = np.where(ring | bar, 100.0, 20.0)
-    rows[:, 0] = 60.0
-    return rows
+    plate = np.where(ring | bar, 100.0, 20.0)
+    plate[:, 0] = 60.0
+    return plate
 
 
-def advance(above, strip, below):
-    """The strip one time step later, given the rows just outside it.
-
-    The first and last columns keep their temperature.
-    """
-    height, width = strip.shape.as_list()
-    cells = gs.reshape(gs.concat([above, strip, below], 0), [-1])
-    # In the flattened grid each cell's neighbour is a fixed distance away, so these are views.
-    north, west, centre, east, south = [
-        gs.reshape(cells[start : start + height * width], [height, width])
-        for start in (0, width - 1, width, width + 1, 2 * width)
-    ]
-    rate = np.pad(np.full(width - 2, RATE), 1)
-    return (north + south + west + east) * rate + centre * (1 - 4 * rate)
+def advance(plate):
+    """The plate one time step later. The first and last columns keep their temperature."""
+    # No heat crosses the top and bottom: each edge row is its own neighbour.
+    u = gs.pad(plate, [[1, 1], [1, 1]], "EDGE")
+    around = u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]
+    rate = np.pad(np.full(plate.shape[1] - 2, RATE), 1)
+    return around * rate + u[1:-1, 1:-1] * (1 - 4 * rate)
 
 
 def build(height, width, workers, steps):
-    """Return the strips, which are variables, and the operation that takes `steps` time steps."""
-    devices = [f"/job:worker/task:{index}" for index in range(workers)]
-    strips = []
-    for index, device in enumerate(devices):
-        start, stop = height * index // workers, height * (index + 1) // workers
-        with gs.device(device):
-            make = functools.partial(initial_rows, start, stop, height, width)
-            rows = gs.ensure_shape(gs.py_func(make, [], gs.float64), [stop - start, width])
-            strips.append(gs.Variable(rows, name=f"strip_{index}"))
-
-    def body(step, current):
-        tops, bottoms, following = [], [], []
-        for device, strip in zip(devices, current, strict=True):
-            with gs.device(device):  # Sliced where the strip is, so that only a row travels.
-                tops.append(strip[:1])
-                bottoms.append(strip[-1:])
-        # No heat crosses the plate's top and bottom: each edge row is its own neighbour.
-        halos = zip([tops[0], *bottoms[:-1]], [*tops[1:], bottoms[-1]], strict=True)
-        for device, strip, (above, below) in zip(devices, current, halos, strict=True):
-            with gs.device(device):
-                following.append(advance(above, strip, below))
-        return step + 1, following
-
-    _, final = gs.while_loop(lambda step, _: step < steps, body, (0, strips))
-    return strips, gs.group(*map(gs.assign, strips, final))
+    """Return the plate, which is a variable, and the operation that takes `steps` time steps."""
+    strips = gs.Mesh({"rows": workers}).split("rows")
+    plate = gs.Variable(initial_plate(height, width), name="plate", sharding=strips)
+    _, final = gs.while_loop(lambda i, _: i < steps, lambda i, u: (i + 1, advance(u)), (0, plate))
+    return plate, plate.assign(final).op
 
 
 def save_picture(path, plates, workers):
@@ -98,15 +71,15 @@ def main():
     if options.steps < 0 or not 1 <= options.workers <= options.size or options.size < 3:
         parser.error("it needs --size of 3 or more, --workers from 1 to that, and --steps from 0")
 
-    strips, solve = build(options.size, options.size, options.workers, options.steps)
+    plate, solve = build(options.size, options.size, options.workers, options.steps)
     cluster = gs.LocalCluster({"worker": options.workers})
     with cluster, gs.Session(cluster.target) as session:
         session.run(gs.global_variables_initializer())
-        before = np.concatenate(session.run(strips))
+        before = session.run(plate)
         start = time.perf_counter()
         session.run(solve)
         print(f"{options.steps} time steps took {time.perf_counter() - start:.2f} s")
-        after = np.concatenate(session.run(strips))
+        after = session.run(plate)
     if options.plate:
         np.save(options.plate, after)
     plates = {"At the start": before, f"After {options.steps} time steps": after}

@@ -85,7 +85,7 @@ class Heat:
     """Two buffers with room for the halo, and contiguous passes that allocate nothing."""
 
     def __init__(self, index: int) -> None:
-        rows = heat.initial_rows(HEIGHT // 2 * index, HEIGHT // 2 * (index + 1), HEIGHT, WIDTH)
+        rows = np.split(heat.initial_plate(HEIGHT, WIDTH), 2)[index]
         self._now = np.pad(rows, [(1, 1), (0, 0)])
         self._next = self._now.copy()
         self._is_upper = index == 0
@@ -118,7 +118,7 @@ HALVES: dict[str, Callable[[int], Half]] = {"k-means": KMeans, "heat": Heat}
 def expected(job: str, iterations: int) -> list[Array]:
     """Each half's result, from the undivided problem."""
     if job == "heat":
-        return np.split(diffuse(heat.initial_rows(0, HEIGHT, HEIGHT, WIDTH), iterations), 2)
+        return np.split(diffuse(heat.initial_plate(HEIGHT, WIDTH), iterations), 2)
     return [lloyd(np.concatenate([points(0), points(1)]), first_centres(), iterations)] * 2
 
 

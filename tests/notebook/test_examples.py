@@ -42,7 +42,7 @@ def test_the_heat_solver_agrees_with_numpy_and_saves_a_picture(jobs, tmp_path):
     options = ["--size", "64", "--steps", "101", "--workers", "3", "--plate", "plate.npy"]
     command = [sys.executable, ROOT / "examples" / "heat.py", *options]
     subprocess.run(command, cwd=tmp_path, check=True)
-    expected = jobs.diffuse(jobs.heat.initial_rows(0, 64, 64, 64), 101)
+    expected = jobs.diffuse(jobs.heat.initial_plate(64, 64), 101)
     assert_allclose(np.load(tmp_path / "plate.npy"), expected, atol=1e-10, strict=True)
     assert len(np.unique(imread(tmp_path / "heat.png")[..., 0])) > 100
 

@@ -1,0 +1,1 @@
+"""Sharded tensors: their speed, their memory, and the time to plan them."""
