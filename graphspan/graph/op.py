@@ -11,6 +11,7 @@ from graphspan.graph.types.spec import Spec
 
 if TYPE_CHECKING:
     from graphspan.graph.tensor import Operation
+    from graphspan.sharding.boxes import BoxCopy
     from graphspan.sharding.rules import Rule
 
 # A NumPy or CuPy array, or a NumPy scalar for rank 0. Strings are always object arrays of bytes.
@@ -273,6 +274,13 @@ class Op:
         is split along any axis, a composite is decomposed, and any other op gets whole inputs.
         """
         return None
+
+    def copied_boxes(self, *shapes: Any, **unused: Any) -> "Sequence[BoxCopy]":
+        """Given the inputs' shapes, the boxes of them that make up the one output.
+
+        Empty if the op does more than copy them. The sharding pass merges a chain of such copies.
+        """
+        return ()
 
     def simplify(self, *inputs: Any, **unused: Any) -> Rewrite:
         """Given an `Operand` for each input, return a cheaper way to the one output, or None.

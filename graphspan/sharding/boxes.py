@@ -14,6 +14,8 @@ Box = tuple[Range, ...]
 Selection = tuple[tuple[Any, ...] | None, ...]
 # For each axis that is cut: that axis, and into how many pieces. The last varies fastest.
 Grid = tuple[tuple[int, int], ...]
+# An input's position, a box of that input, and its place in the result. A scalar fills its place.
+BoxCopy = tuple[int, Box, Box]
 
 
 def even_range(length: int, index: int, count: int) -> Range:
@@ -44,6 +46,11 @@ def shape_of(box: Box) -> tuple[int, ...]:
     return tuple(stop - start for start, stop in box)
 
 
+def whole_box(shape: Sequence[int]) -> Box:
+    """All of an array."""
+    return tuple((0, length) for length in shape)
+
+
 def key_of(box: Sequence[Range | None]) -> tuple[Any, ...]:
     """The box as a subscript that gives a view. None stands for all of an axis."""
     return *(slice(*span or (None,)) for span in box), ...
@@ -52,7 +59,7 @@ def key_of(box: Sequence[Range | None]) -> tuple[Any, ...]:
 def blocks(shape: Sequence[int], limit: int) -> Iterator[tuple[int, Box]]:
     """Cut an array into contiguous boxes of at most `limit` elements, each with its flat index."""
     if math.prod(shape) <= limit:
-        yield 0, tuple((0, length) for length in shape)
+        yield 0, whole_box(shape)
         return
     row = math.prod(shape[1:])
     step = max(limit // row, 1)
@@ -101,17 +108,36 @@ def _lengths(shapes: Sequence[Sequence[Any]], grid: Grid) -> Iterator[tuple[int,
         yield axis, [shapes[index * step][axis] for index in range(count)]
 
 
+def _places(shapes: Sequence[Sequence[int]], grid: Grid) -> Iterator[dict[int, Range]]:
+    """Each piece's range along each axis that is cut."""
+    ranges = [
+        [(axis, span) for span in itertools.pairwise(itertools.accumulate(lengths, initial=0))]
+        for axis, lengths in _lengths(shapes, grid)
+    ]
+    return map(dict, itertools.product(*ranges))
+
+
+def joined_boxes(shapes: Sequence[Sequence[int]], grid: Grid) -> list[BoxCopy]:
+    """What `join` copies."""
+    boxes = zip(map(whole_box, shapes), _places(shapes, grid), strict=True)
+    return [
+        (position, box, tuple(place.get(axis, span) for axis, span in enumerate(box)))
+        for position, (box, place) in enumerate(boxes)
+    ]
+
+
+def viewed_box(box: Box) -> list[BoxCopy]:
+    """What a slice of its first input copies."""
+    return [(0, box, whole_box(shape_of(box)))]
+
+
 def join(xp: ArrayModule, pieces: Sequence[Array], grid: Grid, out: Array = None) -> Array:
     """The array that these pieces are the grid of."""
     shapes = [piece.shape for piece in pieces]
     if out is None:
         out = xp.empty(joined_shape(shapes, grid), pieces[0].dtype)
-    ranges = [
-        [(axis, span) for span in itertools.pairwise(itertools.accumulate(lengths, initial=0))]
-        for axis, lengths in _lengths(shapes, grid)
-    ]
-    for piece, place in zip(pieces, itertools.product(*ranges), strict=True):
-        target = out[key_of([*map(dict(place).get, range(out.ndim))])]
+    for piece, place in zip(pieces, _places(shapes, grid), strict=True):
+        target = out[key_of([*map(place.get, range(out.ndim))])]
         if target.shape != piece.shape:
             raise ValueError(f"parts of the shapes {shapes} do not make one tensor")
         target[...] = piece

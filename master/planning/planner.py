@@ -13,6 +13,7 @@ from graphspan.master.passes.prune import new_node_ids, prune
 from graphspan.master.passes.reads import add_reads
 from graphspan.master.passes.schedule import mark_requests, schedule_recvs
 from graphspan.master.passes.sharding.describe import Description
+from graphspan.master.passes.sharding.products import merge_products
 from graphspan.master.passes.sharding.step import Sharded, is_annotation
 from graphspan.master.placing.automatic import AutoPlacer, Placed
 from graphspan.master.placing.estimates import Estimator, ShapedSignature, fed_shapes, predict
@@ -135,6 +136,8 @@ class Planner:
             sharded, step = self._estimator.sharded(nodes, step, new_ids)
             nodes = sharded.nodes
         nodes = optimize(decompose(nodes, new_ids), settings.optimizations, new_ids)
+        if sharded:
+            nodes = merge_products(nodes)
         if settings.schedule_recvs:
             nodes = schedule_recvs(nodes, costs, new_ids)
         blocks = order(nodes, placed.turns)

@@ -10,6 +10,7 @@ DEVICES = 6
 # The ops with a GPU kernel that only the sharding pass makes.
 PASS_OPS = {
     *("gs.AllReduce", "gs.ReduceScatter", "gs.AllGather", "gs.AllToAll", "gs.HaloExchange"),
+    "gs.Assemble",
     *("_Piece", "_PieceLike", "_SameLengths", "_PartShape", "_JoinedShape", "_Bundle", "_Unbundle"),
     *("_OwnIndices", "_ZeroOthers", "_OwnRows", "_AssignToPart", "_RoundToBfloat16"),
 }

@@ -9,6 +9,7 @@ import numpy as np
 
 from graphspan.graph.op import Array, ArrayModule, Kernel, Op
 from graphspan.graph.types.spec import Spec
+from graphspan.ops.distributed.products import ApplyProduct
 from graphspan.ops.state.updates import Apply
 from graphspan.worker.codegen.emitter import MAX_SHAPES
 from graphspan.worker.fusion.loop import Loop, is_readable
@@ -21,6 +22,7 @@ _ARITHMETIC = {"fill", "add", "subtract", "multiply", "divide", "sqrt"}
 
 def update_kernel(op: Op, specs: Sequence[Spec]) -> Kernel | None:
     """A kernel that takes up a loop once that would have paid; None if that cannot happen."""
+    kernel, op = op.kernel, op.update if isinstance(op, ApplyProduct) else op
     if not isinstance(op, Apply):
         return None
     dtype, most_bytes = specs[0].dtype.numpy, specs[0].nbytes
@@ -49,7 +51,7 @@ def update_kernel(op: Op, specs: Sequence[Spec]) -> Kernel | None:
             scalars = [x.item() for x in ((*factors, gradient) if uniform else factors)]
             loop.run(0, size, [array.ctypes.data for array in arrays], scalars)
 
-    return functools.partial(op.kernel, np, sweep=sweep)
+    return functools.partial(kernel, np, sweep=sweep)
 
 
 def _compile(op: Apply, dtype: np.dtype[Any], size: int, factors: int, uniform: bool) -> Loop:

@@ -15,6 +15,7 @@ from graphspan.graph.types.spec import Shape, Spec, compatible, format_shape, me
 from graphspan.ops.array import shapes
 from graphspan.ops.base.arguments import (
     Gradients,
+    Ints,
     all_known,
     as_given,
     convert_all,
@@ -37,6 +38,7 @@ from graphspan.ops.base.rules import (
     with_value,
 )
 from graphspan.sharding import rules
+from graphspan.sharding.boxes import BoxCopy, joined_boxes
 from graphspan.sharding.rules import Rule, Specs, numbered
 
 
@@ -80,6 +82,11 @@ class Concat(Op):
         axis = as_given(node, self.axis)
         lengths = [_length(part, axis) for part in self._parted(node.inputs)[0]]
         return leading(node, *split(dy, lengths, axis))
+
+    def copied_boxes(self, *shapes: Ints) -> Sequence[BoxCopy]:
+        if self.axis is None:
+            return ()
+        return joined_boxes(shapes, ((self.axis % len(shapes[0]), len(shapes)),))
 
     def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
         parts, axis = self._parted(inputs)

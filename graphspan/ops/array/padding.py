@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,7 @@ from graphspan.ops.base.rules import (
     unknown_dims,
 )
 from graphspan.sharding import rules
+from graphspan.sharding.boxes import BoxCopy, whole_box
 from graphspan.sharding.rules import Part, Rule, Shard, Specs, numbered
 
 _MODES = ("CONSTANT", "REFLECT", "SYMMETRIC", "EDGE", "WRAP")
@@ -173,6 +174,19 @@ class Pad(Padding):
         dx = emit(op, dy, *self._given(node))
         dx.set_shape(node.inputs[0].shape)
         return leading(node, dx)
+
+    def copied_boxes(self, shape: Ints, *others: Ints) -> Sequence[BoxCopy]:
+        if self.paddings is None or self.mode != "CONSTANT":
+            return ()
+        kept, placed = (
+            tuple((span.start, span.stop) for span in own) for own in _overlap(shape, self.paddings)
+        )
+        whole = whole_box(self._padded(shape, self.paddings))
+        copies: list[BoxCopy] = [(0, kept, placed)]
+        for axis, ((start, stop), (_, length)) in enumerate(zip(placed, whole, strict=True)):
+            edges = (0, min(start, length)), (min(stop, length), length)
+            copies += [(1, (), (*placed[:axis], edge, *whole[axis + 1 :])) for edge in edges]
+        return copies if all(start < stop for start, stop in placed) else ()
 
     def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
         if (amounts := self._known_amounts(inputs[-1])) is None:

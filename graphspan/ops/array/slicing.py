@@ -41,6 +41,7 @@ from graphspan.ops.base.arguments import (
 from graphspan.ops.base.core import convert_to_tensor, emit, is_tensor
 from graphspan.ops.base.rules import INDEX, check_kind, check_rank, with_value
 from graphspan.sharding import rules
+from graphspan.sharding.boxes import BoxCopy, viewed_box
 from graphspan.sharding.rules import Part, Rule, Shard, Specs
 
 _T = TypeVar("_T")
@@ -97,6 +98,15 @@ class StridedSlice(Op):
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         x, *scalars = node.inputs
         return leading(node, emit(StridedSliceGrad(self.index), dy, shapes.shape(x), *scalars))
+
+    def copied_boxes(self, shape: Ints, *scalars: Ints) -> Sequence[BoxCopy]:
+        box = []
+        for entry in () if scalars else slice_parts.entries(self.index, shape, ()):
+            taken = entry.taken if entry.is_kept and entry.axis is not None else None
+            if not taken or (len(taken) > 1 and taken.step != 1):
+                return ()
+            box.append((taken[0], taken[-1] + 1))
+        return viewed_box(tuple(box)) if box else ()
 
     def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
         found = slice_parts.entries(self.index, inputs[0].shape or (), inputs[1:])

@@ -5,8 +5,9 @@ aborted like any other transfer.
 """
 
 import functools
+import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from graphspan.graph.op import Array, ArrayModule, Op, op_base, register_op
 from graphspan.graph.tensor import Operation, Tensor
@@ -16,7 +17,7 @@ from graphspan.ops.array.joining import Concat, concat
 from graphspan.ops.array.shapes import Reshape, ShapeOp, reshape, shape
 from graphspan.ops.base.accumulation import sum_terms
 from graphspan.ops.base.arguments import Gradients, Ints, all_known
-from graphspan.sharding.boxes import Grid, join, joined_shape
+from graphspan.sharding.boxes import BoxCopy, Grid, join, joined_boxes, joined_shape, key_of
 
 _T = TypeVar("_T")
 
@@ -154,6 +155,43 @@ class HaloExchange(Joining):
     """A device gets what it lacks of a range near its own."""
 
     collective_kind = "halo exchange"
+
+    def copied_boxes(self, *shapes: Ints) -> Sequence[BoxCopy]:
+        return joined_boxes(shapes, self.grid)
+
+
+@register_op("gs.Assemble")
+class Assemble(Op):
+    """A halo exchange and the pads and concats beside it, as one copy of boxes of the inputs."""
+
+    shape: Ints
+    input_shapes: tuple[Ints, ...]
+    copies: tuple[BoxCopy, ...]
+
+    def infer(self, *parts: Spec) -> Spec:
+        return Spec(parts[0].dtype, self.shape)
+
+    def result_shape(self, *parts: Array) -> Ints:
+        return self.shape
+
+    def work(self, *parts: Array) -> int:
+        return math.prod(self.shape)
+
+    def kernel(self, xp: ArrayModule, *parts: Array, out: Array = None) -> Array:
+        if (shapes := tuple([part.shape for part in parts])) != self.input_shapes:
+            raise ValueError(f"it was planned for parts of {self.input_shapes}, but got {shapes}")
+        out = xp.empty(self.shape, parts[0].dtype) if out is None else out
+        for position, source, target in _subscripts(self.copies):
+            out[target] = parts[position][source]
+        return out
+
+    def copied_boxes(self, *shapes: Ints) -> Sequence[BoxCopy]:
+        return self.copies
+
+
+@functools.lru_cache(1024)
+def _subscripts(copies: Sequence[BoxCopy]) -> list[tuple[int, Any, Any]]:
+    return [(position, key_of(source), key_of(target)) for position, source, target in copies]
 
 
 def reduce_among(

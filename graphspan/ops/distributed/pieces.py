@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,15 @@ from graphspan.graph.op import Array, ArrayModule, Op, register_op
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Shape, Spec, compatible, format_shape
 from graphspan.ops.base.arguments import Ints
-from graphspan.sharding.boxes import Range, Selection, even_range, key_of, selected
+from graphspan.sharding.boxes import (
+    BoxCopy,
+    Range,
+    Selection,
+    even_range,
+    key_of,
+    selected,
+    viewed_box,
+)
 from graphspan.wire.framing.bfloat16 import INFINITY_BITS, QUIET_NAN_BIT, SPECIAL_BITS
 
 _UNEQUAL = (
@@ -45,6 +54,10 @@ class Piece(Op):
                 f"but has the shape {format_shape(x.shape)}"
             )
         return x[key_of(selected(self.selection, x.shape))]
+
+    def copied_boxes(self, shape: Ints) -> Sequence[BoxCopy]:
+        box: list[Any] = selected(self.selection, shape)
+        return viewed_box(tuple(box)) if self.of is None else ()
 
 
 @register_op("_PieceLike")

@@ -44,7 +44,7 @@ class _SparseApply(updates.Apply):
     ) -> tuple[()]:
         variables, scalars = inputs[: self.variable_inputs], inputs[self.variable_inputs : -2]
         values, indices = inputs[-2:]
-        self._check_scalars(scalars)
+        self.check_scalars(scalars)
         factors = self.factors(xp, *scalars)
 
         def compute(*buffers: Array) -> None:

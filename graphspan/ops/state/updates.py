@@ -41,10 +41,11 @@ class Apply(Update):
             raise TypeError(f"only floating-point variables can be trained; got {variable}")
         check_dtype(variable, gradient, "gradient")
         check_shape(variable.shape, gradient.shape, "gradient")
-        self._check_scalars(rest[self.variable_inputs - 1 :])
+        self.check_scalars(rest[self.variable_inputs - 1 :])
         return []
 
-    def _check_scalars(self, values: Sequence[Any]) -> None:
+    def check_scalars(self, values: Sequence[Any]) -> None:
+        """Raises ValueError."""
         for role, value in zip(self.scalars, values, strict=True):
             if not compatible(value.shape, ()):
                 raise ValueError(f"{role} must be a scalar; got shape {format_shape(value.shape)}")
@@ -53,7 +54,7 @@ class Apply(Update):
         """A worker may give a faster `sweep`."""
         variables, gradient = inputs[: self.variable_inputs], inputs[-1]
         scalars = inputs[self.variable_inputs : -1]
-        self._check_scalars(scalars)
+        self.check_scalars(scalars)
         factors = self.factors(xp, *scalars)
 
         def compute(*buffers: Array) -> None:
@@ -308,7 +309,7 @@ class ApplyDebiasedAverage(Apply):
 
     def kernel(self, xp: ArrayModule, *inputs: Any, sweep: Sweep | None = None) -> tuple[()]:
         *variables, decay, value = inputs
-        self._check_scalars([decay])
+        self.check_scalars([decay])
 
         def compute(*buffers: Array) -> None:
             _, out, old_biased, biased, old_count, count = buffers

@@ -12,6 +12,7 @@ from graphspan.graph.node import Node, RegionId
 from graphspan.graph.op import Op
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Spec, compatible, merge_shapes
+from graphspan.master.passes.sharding.copies import merge_copies
 from graphspan.ops.base.core import Const
 from graphspan.ops.distributed.exchange import Collective
 from graphspan.ops.distributed.pieces import RoundToBfloat16
@@ -49,6 +50,7 @@ class Builder:
         self.new_ids = new_ids
         self._narrows = narrows
         self._needed: set[int] = set()
+        self._added: set[int] = set()
         self._made: dict[Hashable, Sequence[Part]] = {}
         self._numbers: collections.Counter[str] = collections.Counter()
         # What each collective node is a part of, by its id.
@@ -116,6 +118,7 @@ class Builder:
             part_of=owner.user_id,
         )
         self.nodes[node.id] = node
+        self._added.add(node.id)
         if isinstance(op, Collective) and self._collective is not None:
             self.exchanges[node.id] = self._collective
         return node
@@ -162,7 +165,18 @@ class Builder:
             return self.emit(RoundToBfloat16(), [part], part.device)[0]
 
     def finish(self) -> list[Node]:
-        """The nodes that are needed, and their sources."""
+        """The nodes that are needed, and their sources, with each chain of copies merged."""
+        nodes, absorbed = merge_copies(self._live(), self._added, self.new_ids)
+        if not absorbed:
+            return nodes
+        self.nodes = {node.id: node for node in nodes}
+        for node_id, others in absorbed.items():
+            self._needed.difference_update(others)
+            for other in filter(self._collectives.__contains__, others):
+                self._collectives.setdefault(node_id, self._collectives[other])
+        return self._live()
+
+    def _live(self) -> list[Node]:
         live, kept = set(self._needed), []
         for node in reversed(self.nodes.values()):
             if node.id in live:

@@ -44,9 +44,12 @@ class Expansion:
         self._done: dict[int, tuple[Sequence[int], Mapping[str, int]]] = {}
         self._fetched = 0
         self._uses: dict[Ref, list[Layout | None]] = collections.defaultdict(list)
-        for node in inference.nodes:
-            for ref, layout in zip(node.inputs, inference.decisions[node.id].inputs, strict=True):
-                self._uses[ref].append(layout)
+        for node in reversed(inference.nodes):
+            for index, layout in enumerate(inference.decisions[node.id].inputs):
+                is_alias = isinstance(node.op, Results)
+                self._uses[node.inputs[index]] += (
+                    self._uses[node.id, index] if is_alias else [layout]
+                )
         for node in inference.nodes:
             builder.scope = Scope(node, node.region)
             self._expand(node, inference.decisions[node.id])

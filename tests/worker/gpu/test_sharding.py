@@ -51,6 +51,7 @@ def every_op_of_the_pass(rows, columns, whole):
         columns(x),
         whole(x),
         x[1:] + x[:-1],
+        gs.pad(x, [[1, 1], [1, 0]])[2:] + gs.pad(x, [[0, 0], [0, 1]]),
         columns(gs.reduce_sum(x, 0, keepdims=True)),
         [whole(y) for y in [gs.reduce_sum(x, 0), gs.reduce_sum(-x, 0)]],
         gs.gather(x, [8, 0, at]),
