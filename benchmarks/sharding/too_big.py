@@ -53,7 +53,9 @@ class Model:
             1000 * max(gigabytes(pid, "VmHWM") - self._start_gb[pid] for pid in pids)
             for pids in self._pids.values()
         )
-        self.is_within_bounds &= max(client, master, worker - FACTOR * self._share_mb) <= ALLOWANCE_MB
+        self.is_within_bounds &= (
+            max(client, master, worker - FACTOR * self._share_mb) <= ALLOWANCE_MB
+        )
         print(
             f"  {name:10} {duration_s:5.2f} s; client {client:3.0f} MB, master {master:3.0f} MB, "
             f"a worker {worker:3.0f} MB: {worker / self._share_mb:.2f}x its {self._share_mb:.0f} MB"
