@@ -21,6 +21,7 @@ from graphspan.worker.fusion.groups import Jit, fuse
 from graphspan.worker.fusion.own_functions import with_own_functions
 from graphspan.worker.fusion.updates import update_kernel
 from graphspan.worker.memory.budget import Budget
+from graphspan.worker.memory.margins import find_margins
 from graphspan.worker.memory.reuse import (
     could_hold,
     given_values,
@@ -67,6 +68,8 @@ class _CpuBackend:
         if self._pool.shares:
             self._shared |= stored_buffers(nodes, specs)
         self._given = given_values(nodes)
+        self._margins = find_margins(nodes, specs) if level else {}
+        self._surrounds = dict(self._margins.values())
 
     def call(self, instruction: Instruction, names: Names) -> Iterator[str]:
         node, op, refer = instruction.node, instruction.node.op, names.refer
@@ -99,7 +102,13 @@ class _CpuBackend:
             for name, spec in zip(names.inputs, specs, strict=True)
             if op.in_place and name in names.dying and could_hold(spec, node.outputs[0])
         )
-        yield f"    {target}{into_buffer}({spare}None, {arguments})"
+        if margins := self._surrounds.get(node.id):
+            yield f"    around = {refer('b', margins.claim)}({arguments})"
+            yield f"    if around is not None: {call[:-1]}, out=around)"
+            yield f"    else: {target}{into_buffer}(None, {arguments})"
+            yield "    del around"
+        else:
+            yield f"    {target}{into_buffer}({spare}None, {arguments})"
         if shared and (node.outputs[0].nbytes or 0) > SMALL_BYTES:
             call = f"{target}{into_buffer}(None, {arguments})"  # It would be copied there anyway.
         yield f"else: {call}"
@@ -120,9 +129,10 @@ class _CpuBackend:
         return transfers.tensor_lines(exits, self._specs[exits[0][0].inputs[0]], names, self._pool)
 
     def chooser(self, group: Group) -> Choose:
-        refs = zip(group.outputs, group.output_refs, strict=True)
+        refs = [*zip(group.outputs, group.output_refs, strict=True)]
+        margins = {value: self._margins[ref][1] for value, ref in refs if ref in self._margins}
         shared = {value for value, ref in refs if ref in self._shared}
-        return choosing.chooser(group, self._pool, shared, self._level == 1, self._budget)
+        return choosing.chooser(group, self._pool, shared, margins, self._level == 1, self._budget)
 
     def hosted(self, node: Node, hosted: Hosted) -> Hosted:
         return hosted

@@ -22,6 +22,7 @@ from graphspan.worker.fusion.own_functions import StandIn
 from graphspan.worker.fusion.symbols import UnsuitableError
 from graphspan.worker.fusion.warm_up import Candidate, gain_s
 from graphspan.worker.memory.budget import Budget
+from graphspan.worker.memory.margins import Margins
 
 
 def pays(part: Sequence[Node], specs: Mapping[Ref, Spec]) -> bool:
@@ -39,7 +40,12 @@ def _most_bytes(spec: Spec) -> int:
 
 
 def chooser(
-    group: Group, pool: BufferPool, shared: Collection[int], exact: bool, budget: Budget | None
+    group: Group,
+    pool: BufferPool,
+    shared: Collection[int],
+    margins: Mapping[int, Margins],
+    exact: bool,
+    budget: Budget | None,
 ) -> Choose:
     """The values in `shared` are best made in shared memory. If `exact`, a loop changes no bit."""
     dtypes = [dtype.numpy for dtype in group.dtypes]
@@ -50,7 +56,11 @@ def chooser(
     @functools.lru_cache(MAX_SHAPES)
     def forms(shapes: tuple[Dims, ...]) -> tuple[Layout | None, tiles.Tiled | None]:
         layout = lay_out(group, shapes)
-        return layout, None if layout is None else tiles.tiled(group, layout, pool, shared)
+        if layout is None:
+            return None, None
+        fitting = {v: own for v, own in margins.items() if own.inner_shape == layout.shapes[v]}
+        layout = layout._replace(margins=fitting)
+        return layout, tiles.tiled(group, layout, pool, shared)
 
     def build(shapes: tuple[Dims, ...], strides: tuple[Dims, ...]) -> Fused:
         layout, tiled = forms(shapes)

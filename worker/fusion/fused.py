@@ -84,6 +84,9 @@ class HostFused(Fused):
             if spare is not None and np.may_share_memory(values[value], spare):
                 spare = None
         for value, shape, dtype, shared in self._forms:
+            if margins := self.layout.margins.get(value):
+                values[value] = margins.empty(self._pool, dtype, shared)
+                continue
             reuse = value == self._overwrites and _can_hold(spare, shape, dtype, shared)
             values[value] = spare if reuse else self._pool.empty(shape, dtype, shared=shared)
         self.fill(values)

@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 from graphspan.graph.inference import infer_outputs
@@ -12,6 +13,7 @@ from graphspan.ops.base.rules import broadcast_shape
 from graphspan.worker.codegen.instructions import Group
 from graphspan.worker.fusion.groups import is_total, mixed_axes
 from graphspan.worker.fusion.own_functions import StandIn
+from graphspan.worker.memory.margins import Margins
 
 Dims = tuple[int, ...]
 # A node's value, op and operands.
@@ -31,6 +33,8 @@ class Layout(NamedTuple):
     fused: list[Member]
     # The values that reduce all of `full` to one element.
     totals: frozenset[int]
+    # The results that are made with room around them.
+    margins: Mapping[int, Margins] = MappingProxyType({})
 
     @property
     def size(self) -> int:

@@ -120,7 +120,8 @@ def _steps(layout: Layout, value: int, strides: Sequence[Dims], dtype: np.dtype[
     if value < len(strides):
         own = strides[value]
     else:
-        own = tuple(math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape)))
+        whole = layout.margins[value].shape if value in layout.margins else shape
+        own = tuple(math.prod(whole[axis + 1 :]) * dtype.itemsize for axis in range(len(shape)))
     steps = [stride * (length > 1) for length, stride in zip(shape, own, strict=True)]
     missing = [0] * (rank - len(shape))
     # A fused value lacks an axis only if it is a reduction of the last.
