@@ -1,19 +1,20 @@
 """The small ops that the sharding pass puts around collectives. None is in a user's graph."""
 
+import functools
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from graphspan.graph.op import Array, ArrayModule, Op, register_op
+from graphspan.graph.op import Array, ArrayModule, Kernel, KernelContext, Op, register_op
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Shape, Spec, compatible, format_shape
 from graphspan.ops.base.arguments import Ints
 from graphspan.sharding.boxes import (
     BoxCopy,
-    Range,
     Selection,
     even_range,
     key_of,
@@ -54,6 +55,11 @@ class Piece(Op):
                 f"but has the shape {format_shape(x.shape)}"
             )
         return x[key_of(selected(self.selection, x.shape))]
+
+    def bind(self, context: KernelContext) -> Kernel:
+        if self.of is None and all(span is None or len(span) == 2 for span in self.selection):
+            return operator.itemgetter(key_of(self.selection))
+        return super().bind(context)
 
     def copied_boxes(self, shape: Ints) -> Sequence[BoxCopy]:
         box: list[Any] = selected(self.selection, shape)
@@ -147,9 +153,13 @@ class Unbundle(Op):
         return [Spec(x.dtype, shape) for shape in self.shapes]
 
     def kernel(self, xp: ArrayModule, x: Array) -> list[Array]:
-        ends = itertools.accumulate(map(math.prod, self.shapes), initial=0)
-        spans: list[Range] = list(itertools.pairwise(ends))
-        return [x[a:b].reshape(shape) for (a, b), shape in zip(spans, self.shapes, strict=True)]
+        return [x[span].reshape(shape) for span, shape in _spans(self.shapes)]
+
+
+@functools.lru_cache(1024)
+def _spans(shapes: tuple[Ints, ...]) -> list[tuple[slice, Ints]]:
+    ends = itertools.pairwise(itertools.accumulate(map(math.prod, shapes), initial=0))
+    return [(slice(*span), shape) for span, shape in zip(ends, shapes, strict=True)]
 
 
 @register_op("_RoundToBfloat16")
