@@ -62,3 +62,12 @@ def test_the_benchmarks_peers_compute_the_same(jobs, job):
         up, down = halves[0].step(down), halves[1].step(up)
     for half, expected in zip(halves, jobs.expected(job, 3), strict=True):
         assert_allclose(half.result(), expected, atol=0.05 if job == "k-means" else 1e-10)
+
+
+def test_kmeans_exchanges_only_its_totals(jobs, cluster, fresh_graph):
+    from benchmarks.iterative import on_graphspan
+
+    _, step = on_graphspan.build("k-means", gs.constant(3))
+    with gs.Session(cluster.target) as session:
+        moved = [(c.kind, c.wire_bytes) for c in session.explain(step).collectives]
+    assert moved == [("all-reduce", 2 * jobs.CENTRES * (jobs.FEATURES + 1) * 4)]

@@ -98,7 +98,7 @@ def _margins_of(node: Node, specs: Mapping[Ref, Spec]) -> tuple[Ref, Margins] | 
 
 
 def _ignore_strides(made: Ref, users: Mapping[Ref, Sequence[Node]]) -> bool:
-    """Whether all its users are as quick, and give the same bits, on rows with gaps between them."""
+    """Whether all its users are as quick, and give the same bits, with gaps between its rows."""
     pending, seen = [made], set()
     while pending:
         if (ref := pending.pop()) in seen:

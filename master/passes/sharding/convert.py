@@ -211,8 +211,11 @@ class Converter:
         is_sum = (
             len(layout.partial) == 1 and not layout.cuts and layout.mesh.size <= exchange.MAX_GROUP
         )
+        is_bundled = value in self.owed.get(_bundle_key(value), ()) or any(
+            (layout.summed, region) in value.forms for region in regions
+        )
         with builder.within(Scope(value.node, regions[0])):
-            if is_sum and not (is_member and value in self.owed.get(_bundle_key(value), ())):
+            if is_sum and not (is_member and is_bundled):
                 line = layout.mesh._line(0, min(layout.partial))
                 with builder.collective("all-reduce", carried_name(value.node), cause):
                     terms = [value.parts[index] for index in line]

@@ -87,3 +87,12 @@ def test_a_large_gradient_is_never_made_whole(optimizer, transposed):
         actual, expected = session.run(weights)
     assert (types["gs.ApplyProduct"], types["MatMul"]) == (2, 2)
     assert_allclose(actual - 1, expected - 1, atol=1e-13)
+
+
+def test_gradients_of_unsharded_variables_travel_once_and_together():
+    batch = gs.shard(sample(6, 4), meshes.mesh_of(a=2).split("a"))
+    w, b = gs.Variable(sample(4, 3)), gs.Variable(sample(3))
+    step = gs.train.GradientDescentOptimizer(0.1).minimize(gs.reduce_sum((batch @ w + b) ** 2))
+    with meshes.session() as session:
+        sizes = [t.wire_bytes for t in session.explain(step).transfers if t.source.endswith("1")]
+    assert sizes == [(12 + 3) * 8]
