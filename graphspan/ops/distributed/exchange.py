@@ -168,6 +168,8 @@ class Assemble(Op):
     input_shapes: tuple[Ints, ...]
     copies: tuple[BoxCopy, ...]
 
+    collective_kind = HaloExchange.collective_kind
+
     def infer(self, *parts: Spec) -> Spec:
         return Spec(parts[0].dtype, self.shape)
 

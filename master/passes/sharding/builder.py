@@ -172,8 +172,9 @@ class Builder:
         self.nodes = {node.id: node for node in nodes}
         for node_id, others in absorbed.items():
             self._needed.difference_update(others)
-            for other in filter(self._collectives.__contains__, others):
-                self._collectives.setdefault(node_id, self._collectives[other])
+            node = self.nodes[node_id]
+            rows = (self.exchanges[own] for own in (node_id, *others) if own in self.exchanges)
+            self.exchanges[node_id] = next(rows, Exchange(node.op.collective_kind, node.name, node))
         return self._live()
 
     def _live(self) -> list[Node]:
