@@ -5,8 +5,10 @@ the GIL, checksums the bytes while they are in the cache, and lets an aborted st
 memory-mapped, so a file that shrinks or goes away gives an error and not a bus error.
 """
 
+import functools
 import itertools
 import json
+import math
 import os
 import zlib
 from collections.abc import Callable, Iterable, Mapping
@@ -27,6 +29,7 @@ from graphspan.checkpoint.manifest import (
 )
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.dtypes import DType
+from graphspan.sharding.boxes import read_box
 
 _LENGTH = np.dtype(f"<u{LENGTH_BYTES}")
 
@@ -107,16 +110,20 @@ class ShardReader:
         """Return a new array. Raises NotFoundError, DataLossError and OSError."""
         pieces = self._manifest.overlaps(name, box, self._path)
         dtype = self._manifest.variables[name].dtype
-        if len(pieces) == 1:
-            return self._read_part(pieces[0], box, dtype)
+        if len(pieces) == 1 and pieces[0].box.shape[1:] == box.shape[1:]:
+            return self._read_part(pieces[0], box, dtype, None)
         result = self._empty(tuple(box.shape), dtype.numpy)
         for piece in pieces:
             part = piece.box.meet(box)
-            result[part.within(box)] = self._read_part(piece, part, dtype)
+            place: Any = (*part.within(box), ...)
+            self._read_part(piece, part, dtype, result[place])
         return result
 
-    def _read_part(self, piece: Piece, part: Box, dtype: DType) -> NDArray[Any]:
-        manifest, held, size = self._manifest, piece.box, piece.extent.size
+    def _read_part(
+        self, piece: Piece, part: Box, dtype: DType, out: NDArray[Any] | None
+    ) -> NDArray[Any]:
+        """Fill `out`, a block at a time. Whole rows need none, and stay where they are read."""
+        manifest, held, extent = self._manifest, piece.box, piece.extent
         path = shard_path(self._path, manifest.id, piece.shard, len(manifest.shards))
         with open(path, "rb") as file:
             if piece.shard not in self._verified:
@@ -124,16 +131,41 @@ class ShardReader:
                 self._read_bytes(file, header, 0, header.size)
                 self._verified.add(piece.shard)
             if dtype is dtypes.string:
-                flat = _strings(self._read_bytes(file, piece.extent, 0, size), held.size)
-            elif held.shape:  # Only the rows that the part lies in.
-                rows, row_bytes = part.within(held)[0], size // held.shape[0]
-                span = rows.start * row_bytes, rows.stop * row_bytes
-                flat = self._read_bytes(file, piece.extent, *span).view(dtype.numpy)
-                held = Box(part.offset[:1] + held.offset[1:], part.shape[:1] + held.shape[1:])
-            else:
-                flat = self._read_bytes(file, piece.extent, 0, size).view(dtype.numpy)
-        index: Any = (*part.within(held), ...)
-        return np.asarray(flat.reshape(held.shape)[index])
+                texts = _strings(self._read_bytes(file, extent, 0, extent.size), held.size)
+                index: Any = (*part.within(held), ...)
+                values: NDArray[Any] = texts.reshape(held.shape)[index]
+                if out is not None:
+                    out[...] = values
+                return values
+            spans = tuple((span.start, span.stop) for span in part.within(held))
+            if out is not None:
+                read, limit = self._stream(file, extent, dtype), BLOCK_BYTES // (4 * dtype.size)
+                read_box(read, held.shape, spans, out, limit)
+                return out
+            start = spans[0][0] * math.prod(held.shape[1:]) if spans else 0
+            raw = self._read_bytes(
+                file, extent, start * dtype.size, (start + part.size) * dtype.size
+            )
+            return raw.view(dtype.numpy).reshape(part.shape)
+
+    def _stream(
+        self, file: BinaryIO, extent: Extent, dtype: DType
+    ) -> Callable[[int, int], NDArray[Any]]:
+        """A function that gives a range of the elements. Ascending ranges read each block once."""
+        count = BLOCK_BYTES // dtype.size
+
+        @functools.lru_cache(1)
+        def block(first: int) -> NDArray[Any]:
+            start = first * dtype.size
+            end = min(start + BLOCK_BYTES, extent.size)
+            return self._read_bytes(file, extent, start, end).view(dtype.numpy)
+
+        def read(start: int, stop: int) -> NDArray[Any]:
+            firsts = range(start - start % count, stop, count)
+            runs = [block(first)[max(start - first, 0) : stop - first] for first in firsts]
+            return runs[0] if len(runs) == 1 else np.concatenate(runs)
+
+        return read
 
     def _read_bytes(self, file: BinaryIO, extent: Extent, start: int, end: int) -> NDArray[Any]:
         first = start - start % BLOCK_BYTES

@@ -10,6 +10,7 @@ from support import meshes
 from support.op_checks import sample
 
 import graphspan as gs
+from graphspan.checkpoint import manifest, shards
 
 GRID = meshes.mesh_of(a=3, b=2)
 SHARDINGS = [
@@ -146,3 +147,24 @@ def test_no_step_sees_half_of_anothers_update():
         read = session.submit(v)
         release.set()
         assert_array_equal([update.result(), read.result()], 1)
+
+
+@pytest.mark.parametrize("before", [None, meshes.mesh_of(c=3).split("c")], ids=str)
+def test_restoring_onto_other_columns_reads_a_block_at_a_time(tmp_path, monkeypatch, before):
+    array, sizes, original = sample(60, 50), [], shards.ShardReader._read_bytes
+
+    def read_bytes(self, file, extent, start, end):
+        sizes.append(end - start)
+        return original(self, file, extent, start, end)
+
+    for module in (manifest, shards):
+        monkeypatch.setattr(module, "BLOCK_BYTES", 2048)
+    with gs.Graph().as_default(), meshes.session() as session:
+        session.run(gs.Variable(array, sharding=before).initializer)
+        path = gs.train.Saver().save(session, tmp_path / "model")
+    monkeypatch.setattr(shards.ShardReader, "_read_bytes", read_bytes)
+    v = gs.Variable(gs.zeros_like(array), sharding=GRID.split(None, "b"))
+    with meshes.session() as session:
+        gs.train.Saver().restore(session, path)
+        assert_array_equal(session.run(v), array)
+    assert max(sizes) == 2048
