@@ -267,7 +267,9 @@ class Inference:
             layout = self._common(ref, [given[0], later])
         elif isinstance(op, Merge) and len(given) > 1:
             layout = self._common(ref, given)
-        elif isinstance(op, LoopVariable | Merge | Exit) or _passes_on(op):
+        elif isinstance(op, Merge):  # An absent value must not join others in one all-reduce.
+            layout = given[0] and given[0].summed
+        elif isinstance(op, LoopVariable | Exit) or _passes_on(op):
             layout = given[0]
         else:
             return None

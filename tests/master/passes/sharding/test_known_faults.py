@@ -203,3 +203,30 @@ def test_one_row_of_unknown_length_is_not_broadcast_to_an_empty_shard():
     kept = gs.boolean_mask(x, x > 0)
     with meshes.session() as session:
         assert session.run(gs.add_n([meshes.split(kept, ROWS), kept]), {x: [-1, 2]}) == [4]
+
+
+@pytest.mark.parametrize("shape", [[-1, 2, 6], [1, -1, 2, 3, 2]])
+def test_an_empty_part_keeps_an_unknown_length_through_a_reshape(shape):
+    def build(x):
+        mask = gs.random_uniform([5]) < 2
+        rows = meshes.split(gs.boolean_mask(x, mask), ROWS.mesh.split(None, "rows"))
+        zeros = gs.boolean_mask(np.zeros_like(array).reshape(shape), mask, axis=shape.index(-1))
+        return gs.add_n([gs.reshape(rows, shape), zeros])
+
+    array = sample(5, 12)
+    assert_array_equal(run(build, array, ROWS.mesh.split()), array.reshape(shape))
+
+
+def test_a_sum_that_an_untaken_branch_saves_is_not_all_reduced():
+    x, flag = gs.constant(sample(5, 2)), gs.placeholder(gs.bool, [])
+
+    def gradient(rows):
+        other = gs.reduce_sum(rows * rows, 0)
+        y = gs.cond(flag, lambda: gs.sin(gs.reduce_sum(rows, 0)), lambda: gs.ones(2, gs.float64))
+        [dx] = gs.gradients(y, x)
+        return dx + gs.sin(gs.reduce_sum(dx + rows, 0)) + gs.sin(other)
+
+    both = gradient(meshes.split(x + gs.random_uniform([], 0, 0, gs.float64), ROWS)), gradient(x)
+    with meshes.session() as session:
+        for value in (True, False):
+            assert_allclose(*session.run(both, {flag: value}))
