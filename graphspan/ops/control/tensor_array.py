@@ -16,7 +16,7 @@ from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Shape, Spec, format_shape, merge_shapes
 from graphspan.graph.types.tensor_shape import TensorShape, as_shape
 from graphspan.ops.array import shapes
-from graphspan.ops.array.creation import zeros, zeros_like
+from graphspan.ops.array.creation import Fill, zeros, zeros_like
 from graphspan.ops.array.joining import concat
 from graphspan.ops.base.arguments import Gradients, Ints, all_known, convert_indices, leading
 from graphspan.ops.base.core import convert_to_tensor, emit, identity
@@ -39,14 +39,19 @@ from graphspan.sharding.rules import Axes, Rule, Specs, numbered
 _BLANK = (0, 0, 0)
 
 
-def is_blank(shape: Shape) -> bool:
-    """Whether it is that of a flow which nothing has been written to."""
-    return shape is not None and shape[1:] == _BLANK
+def starts_blank(op: Op, result: Spec | None) -> bool:
+    """Whether the op makes the first flow of an array whose elements have no shape yet."""
+    return isinstance(op, Fill) and result is not None and (result.shape or ())[1:] == _BLANK
+
+
+def starts_with(shape: Ints | None) -> Op:
+    """What makes a first flow of this shape instead, from the first input of that op."""
+    return Fill(shape)
 
 
 def _has_shape(flow: Spec) -> bool:
     """Whether its rows are known not to be blank."""
-    return flow.shape is not None and None not in flow.shape[1:] and not is_blank(flow.shape)
+    return flow.shape is not None and None not in flow.shape[1:] and flow.shape[1:] != _BLANK
 
 
 def _labels(flow: Spec) -> Axes:

@@ -5,10 +5,9 @@ from collections.abc import Mapping, Sequence
 
 from graphspan.graph.node import Node, Ref
 from graphspan.graph.types.spec import Spec
-from graphspan.ops.array.creation import Fill
 from graphspan.ops.base.arguments import Ints, all_known
 from graphspan.ops.control.control_flow import Exit, LoopVariable, Merge
-from graphspan.ops.control.tensor_array import Write, is_blank
+from graphspan.ops.control.tensor_array import Write, starts_blank, starts_with
 
 
 def shape_tensor_arrays(nodes: Sequence[Node], specs: Mapping[Ref, Spec]) -> list[Node] | None:
@@ -17,7 +16,7 @@ def shape_tensor_arrays(nodes: Sequence[Node], specs: Mapping[Ref, Spec]) -> lis
     written: dict[int, set[Ints | None]] = collections.defaultdict(set)
     for node in nodes:
         op = node.op
-        if isinstance(op, Fill) and is_blank(specs[node.id, 0].shape):
+        if starts_blank(op, specs.get((node.id, 0))):
             origins[node.id, 0] = node.id
         elif op.is_identity or isinstance(op, LoopVariable | Merge | Exit | Write):
             flows = node.inputs if isinstance(op, Merge) else node.inputs[:1]
@@ -29,7 +28,7 @@ def shape_tensor_arrays(nodes: Sequence[Node], specs: Mapping[Ref, Spec]) -> lis
     if not any(shapes.values()):
         return None
     return [
-        node._replace(op=Fill(shapes[node.id]), inputs=node.inputs[:1])
+        node._replace(op=starts_with(shapes[node.id]), inputs=node.inputs[:1])
         if shapes.get(node.id)
         else node
         for node in nodes
