@@ -81,4 +81,4 @@ def main() -> None:
             f"minilm-split: {speed:.2f}x the speed of {name} {verdict(speed, bound, at_most=False)}"
         )
     ratio = times["automatic"] / times[hand]
-    print(f"minilm-split: {ratio:.2f}x the time of the best hand-made cut {verdict(ratio, 1.1)}")
+    print(f"minilm-split: {ratio:.2f}x the time of the best fixed cut {verdict(ratio, 1.1)}")
