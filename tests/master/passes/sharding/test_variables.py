@@ -100,7 +100,9 @@ def test_each_device_makes_only_its_part(initial):
 
 
 @pytest.mark.parametrize(
-    ("before", "after"), itertools.product([None, *SHARDINGS[1:]], [None, *SHARDINGS]), ids=str
+    ("before", "after"),
+    list(itertools.product([None, *SHARDINGS[1:]], [None, *SHARDINGS])),
+    ids=str,
 )
 def test_a_checkpoint_restores_onto_any_mesh_or_none(tmp_path, before, after):
     def model(sharding, scale):
