@@ -35,6 +35,11 @@ def selected(selection: Selection, shape: Sequence[int | None]) -> list[Range | 
     return box
 
 
+def selected_shape(selection: Selection, shape: Sequence[int | None]) -> tuple[int | None, ...]:
+    """The length of each range of `selected`, or None where that is not known."""
+    return tuple(span and span[1] - span[0] for span in selected(selection, shape))
+
+
 def clipped(wanted: Range, start: int, stop: int) -> Range:
     """What lies of `wanted` between `start` and `stop`, counted from `start`."""
     low, high = wanted

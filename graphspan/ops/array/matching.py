@@ -3,10 +3,11 @@
 from graphspan.graph.defaults import colocate_with
 from graphspan.graph.op import Array, ArrayModule, Op, inputs_from, register_op
 from graphspan.graph.tensor import Operation, Tensor
-from graphspan.graph.types.spec import Shape, Spec, compatible, format_shape, merge_shapes
+from graphspan.graph.types.spec import Spec
 from graphspan.ops.array.shapes import shape
 from graphspan.ops.base.arguments import Gradients, leading, static_ints
 from graphspan.ops.base.core import emit
+from graphspan.ops.base.rules import merged_shape
 from graphspan.sharding.rules import Part, Rule, Shard, Specs, numbered
 
 
@@ -22,13 +23,13 @@ class SameShape(Op):
     def infer(self, x: Spec, *shapes: Spec) -> Spec:
         common = x.shape
         for other in shapes:
-            common = _merged(self.what, common, static_ints(None, other, "a shape"))
+            common = merged_shape(self.what, common, static_ints(None, other, "a shape"))
         return Spec(x.dtype, common)
 
     def kernel(self, xp: ArrayModule, x: Array, *shapes: Array) -> Array:
         for other in shapes:
             if x.shape != (dims := tuple(other.tolist())):
-                _merged(self.what, x.shape, dims)
+                merged_shape(self.what, x.shape, dims)
         return x
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
@@ -47,17 +48,11 @@ class SameShape(Op):
         return Rule([labels], [labels], local=local) if is_clear else None
 
 
-def _merged(what: str, a: Shape, b: Shape) -> Shape:
-    if not compatible(a, b):
-        raise ValueError(f"{what} must have one shape, not {format_shape(a)} and {format_shape(b)}")
-    return merge_shapes(a, b)
-
-
 def same_shape(what: str, x: Tensor, *others: Tensor) -> Tensor:
     """`x`, which must have the shape of `others`. A step checks what static shapes leave open."""
     common = x.spec.shape
     for other in others:
-        common = _merged(what, common, other.spec.shape)
+        common = merged_shape(what, common, other.spec.shape)
     if all(tensor.spec.size is not None for tensor in (x, *others)):
         return x
     shapes = []

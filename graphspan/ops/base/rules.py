@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from graphspan.graph.inference import MAX_VALUE_SIZE, evaluate
-from graphspan.graph.op import Op
+from graphspan.graph.op import Array, Op
 from graphspan.graph.types.dtypes import DType
-from graphspan.graph.types.spec import Shape, Spec, format_shape
+from graphspan.graph.types.spec import Shape, Spec, compatible, format_shape, merge_shapes
 
 # The dtypes that an op takes, as NumPy's kind codes.
 FLOAT, INDEX, BOOL, STRING = "f", "i", "b", "O"
@@ -45,6 +45,21 @@ def common_dtype(kinds: str, *inputs: Spec) -> DType:
                 "convert one with cast()"
             )
     return check_kind(kinds, dtype)
+
+
+def merged_shape(what: str, a: Shape, b: Shape) -> Shape:
+    """Return all that is known of the shape that both have. Raises ValueError if they differ."""
+    if not compatible(a, b):
+        raise ValueError(f"{what} must have one shape, not {format_shape(a)} and {format_shape(b)}")
+    return merge_shapes(a, b)
+
+
+def check_one_shape(inputs: Sequence[Array]) -> None:
+    """Raise ValueError if a kernel's inputs differ in shape, where NumPy would broadcast them."""
+    shape = inputs[0].shape
+    for other in inputs:
+        if other.shape != shape:
+            merged_shape("the inputs", shape, other.shape)
 
 
 def check_rank(shape: Shape, rank: int, what: str) -> None:

@@ -12,11 +12,12 @@ from typing import Any, TypeVar
 from graphspan.graph.op import Array, ArrayModule, Op, op_base, register_op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types import dtypes
-from graphspan.graph.types.spec import Spec, format_shape, merge_shapes
+from graphspan.graph.types.spec import Spec, merge_shapes
 from graphspan.ops.array.joining import Concat, concat
 from graphspan.ops.array.shapes import Reshape, ShapeOp, reshape, shape
 from graphspan.ops.base.accumulation import sum_terms
 from graphspan.ops.base.arguments import Gradients, Ints, all_known
+from graphspan.ops.base.rules import check_one_shape
 from graphspan.sharding.boxes import BoxCopy, Grid, join, joined_boxes, joined_shape, key_of
 
 _T = TypeVar("_T")
@@ -75,13 +76,7 @@ class Combining(Collective):
         return tuple(parts[0].shape)
 
     def kernel(self, xp: ArrayModule, *parts: Array, out: Array = None) -> Array:
-        own = parts[0].shape
-        for part in parts:
-            if part.shape != own:
-                raise ValueError(
-                    "the inputs must have one shape, "
-                    f"not {format_shape(own)} and {format_shape(part.shape)}"
-                )
+        check_one_shape(parts)
         if self.ufunc == "add" and len(parts) > 1:
             return sum_terms(xp, parts, out)
         out = xp.empty(parts[0].shape, parts[0].dtype) if out is None else out

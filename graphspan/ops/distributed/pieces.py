@@ -19,6 +19,7 @@ from graphspan.sharding.boxes import (
     even_range,
     key_of,
     selected,
+    selected_shape,
     viewed_box,
 )
 from graphspan.wire.framing.bfloat16 import INFINITY_BITS, QUIET_NAN_BIT, SPECIAL_BITS
@@ -43,10 +44,7 @@ class Piece(Op):
     def infer(self, x: Spec) -> Spec:
         if (given := x.shape if self.of is None else self.of) is None:
             return Spec(x.dtype, None)
-        shape = list(given)
-        for axis, span in enumerate(selected(self.selection, shape)):
-            shape[axis] = span and span[1] - span[0]
-        return Spec(x.dtype, tuple(shape))
+        return Spec(x.dtype, selected_shape(self.selection, given))
 
     def kernel(self, xp: ArrayModule, x: Array) -> Array:
         if x.shape != self.of and not compatible(x.shape, self.of):
@@ -122,8 +120,7 @@ class PartShape(Op):
         return Spec(shape.dtype, shape.shape)
 
     def kernel(self, xp: ArrayModule, shape: Array) -> Array:
-        box: list[Any] = selected(self.selection, shape.reshape(-1).tolist())
-        return np.array([stop - start for start, stop in box], shape.dtype)
+        return np.array(selected_shape(self.selection, shape.reshape(-1).tolist()), shape.dtype)
 
 
 @register_op("_Bundle")

@@ -18,7 +18,7 @@ from graphspan.graph.types.tensor_shape import as_shape
 from graphspan.ops.base.core import convert_to_tensor, emit
 from graphspan.ops.base.rules import NOT_STRING, STRING, check_kind
 from graphspan.ops.base.waiting import Waiter, Waiting, WaitingOp
-from graphspan.sharding.boxes import Selection, key_of, selected
+from graphspan.sharding.boxes import Selection, key_of, selected, selected_shape
 from graphspan.sharding.rules import Part, Rule, Shard, Specs, numbered
 from graphspan.wire.limits import descriptor_shortage
 
@@ -92,8 +92,7 @@ class LoadNpyPart(LoadNpy):
     selection: Selection
 
     def infer(self, path: Spec) -> Spec:
-        spans = selected(self.selection, self.shape or ())
-        return Spec(self.dtype, tuple(span and span[1] - span[0] for span in spans))
+        return Spec(self.dtype, selected_shape(self.selection, self.shape or ()))
 
     def _own(self, stored: Array) -> Array:
         return stored[key_of(selected(self.selection, stored.shape))]

@@ -12,7 +12,7 @@ from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Shape, Spec
 from graphspan.ops.array import shapes
-from graphspan.ops.array.casting import cast, narrow, widen
+from graphspan.ops.array.casting import cast, narrow, wide_dtype, widen
 from graphspan.ops.array.creation import zeros
 from graphspan.ops.base.accumulation import accumulator, narrowed, sum_along, wide_sum, widened
 from graphspan.ops.base.arguments import (
@@ -252,7 +252,7 @@ class Sum(Reduction):
         def wide_sum(x: Tensor, *rest: Tensor) -> Tensor:
             return cast(emit(Sum(axes, self.keep_dims), widen(x)), x.dtype)
 
-        return wide_sum if x.dtype.is_floating and x.dtype.size < 4 else None
+        return None if wide_dtype(x.dtype) is x.dtype else wide_sum
 
 
 def reduce_sum(

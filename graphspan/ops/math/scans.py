@@ -6,7 +6,7 @@ from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Op, op_base, register_op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types.spec import Spec
-from graphspan.ops.array.casting import cast, widen
+from graphspan.ops.array.casting import cast, wide_dtype, widen
 from graphspan.ops.base.accumulation import accumulator, narrowed
 from graphspan.ops.base.arguments import (
     Gradients,
@@ -67,7 +67,7 @@ class Scan(Op):
             return None
         at, dtype = given % (inputs[0].rank or 1), inputs[0].dtype
         total, join = (Prod, Mul) if self.identity else (Sum, Add)
-        if dtype.is_floating and dtype.size < 4:
+        if wide_dtype(dtype) is not dtype:
             return rules.along(
                 [at], inputs[:1], outputs, lambda x, *axis: cast(emit(self, widen(x), *axis), dtype)
             )

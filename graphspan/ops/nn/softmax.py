@@ -31,6 +31,7 @@ from graphspan.ops.base.rules import (
     check_kind,
     check_min_rank,
     common_dtype,
+    merged_shape,
     normalize_axis,
 )
 from graphspan.ops.indexing.gathering import gather
@@ -174,12 +175,7 @@ def _logits_gradient(node: Operation, dloss: Tensor, dslope: Tensor, axis: int) 
 
 
 def _same_shape(logits: Shape, labels: Shape) -> Shape:
-    if not compatible(logits, labels):
-        raise ValueError(
-            "logits and labels must have one shape, "
-            f"not {format_shape(logits)} and {format_shape(labels)}"
-        )
-    return merge_shapes(logits, labels)
+    return merged_shape("logits and labels", logits, labels)
 
 
 def _require(labels: Any, logits: Any) -> None:

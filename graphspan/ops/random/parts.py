@@ -18,7 +18,7 @@ from graphspan.graph.types.spec import Spec
 from graphspan.ops.base.arguments import Ints, read_ints, static_ints
 from graphspan.ops.base.rules import INDEX, check_dimensions, check_kind, check_rank
 from graphspan.ops.random.streams import RandomOp, Seed, Stream
-from graphspan.sharding.boxes import Selection, read_box, selected, shape_of
+from graphspan.sharding.boxes import Selection, read_box, selected, selected_shape, shape_of
 from graphspan.sharding.rules import Part, Rule, Shard, Specs, numbered
 
 # It is part of what a stateless seed means, so it never changes.
@@ -76,8 +76,7 @@ class _DrawingPart(_Drawing):
 
     def infer(self, source: Spec, shape: Spec, *bounds: Spec) -> Spec:
         check_dimensions(dims := static_ints(None, shape, "shape"))
-        spans = selected(self.selection, dims or ())
-        return Spec(self.dtype, dims and tuple(span and span[1] - span[0] for span in spans))
+        return Spec(self.dtype, dims and selected_shape(self.selection, dims))
 
     def _box(self, shape: Array) -> Any:
         return tuple(selected(self.selection, self._dims(shape)))

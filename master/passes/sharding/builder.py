@@ -80,7 +80,7 @@ class Builder:
         self.nodes[node.id] = node
         if needed:
             self._needed.add(node.id)
-        return [Part((node.id, i), spec, node.device) for i, spec in enumerate(node.outputs)]
+        return parts_of_node(node)
 
     def need(self, node_ids: Sequence[int]) -> None:
         """Keep these nodes, even if nothing uses them."""

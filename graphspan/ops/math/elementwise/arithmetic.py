@@ -8,13 +8,20 @@ from graphspan.graph.indexed_slices import IndexedSlices, map_values
 from graphspan.graph.op import Array, ArrayModule, Op, register_op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types import dtypes
-from graphspan.graph.types.spec import Spec, compatible, format_shape, merge_shapes
+from graphspan.graph.types.spec import Spec, compatible, merge_shapes
 from graphspan.ops.array import creation
 from graphspan.ops.base.accumulation import sum_terms
 from graphspan.ops.base.arguments import Gradients, Ints, apply, convert_all, leading
 from graphspan.ops.base.core import convert_alike, convert_to_tensor, emit, identity
 from graphspan.ops.base.rewrites import drops_neutral, undoes_itself
-from graphspan.ops.base.rules import NUMBER, SIGNED, STRING, check_rank, common_dtype
+from graphspan.ops.base.rules import (
+    NUMBER,
+    SIGNED,
+    STRING,
+    check_one_shape,
+    check_rank,
+    common_dtype,
+)
 from graphspan.ops.math.elementwise import selection, transcendental
 from graphspan.ops.math.elementwise.base import Binary, Unary, unbroadcast_pair
 
@@ -59,13 +66,7 @@ class AddN(Op):
         return tuple(terms[0].shape)
 
     def kernel(self, xp: ArrayModule, *terms: Array, out: Array = None) -> Array:
-        shape = terms[0].shape
-        for term in terms:
-            if term.shape != shape:
-                raise ValueError(
-                    "the inputs must have one shape, "
-                    f"not {format_shape(shape)} and {format_shape(term.shape)}"
-                )
+        check_one_shape(terms)
         return sum_terms(xp, terms, out)
 
     def loop_form(self, xp: ArrayModule, *terms: Array) -> Array:
