@@ -94,6 +94,8 @@ from .graph.types.dtypes import (
     DType as DType,
     as_dtype as as_dtype,
     bool as bool,
+    complex64 as complex64,
+    complex128 as complex128,
     float16 as float16,
     float32 as float32,
     float64 as float64,
@@ -165,6 +167,13 @@ from .ops.math.clipping import (
     global_norm as global_norm,
 )
 from .ops.distributed.collectives import all_reduce as all_reduce
+from .ops.math.elementwise.complex_numbers import (
+    angle as angle,
+    complex as complex,
+    conj as conj,
+    imag as imag,
+    real as real,
+)
 from .ops.control.control_flow import cond as cond, while_loop as while_loop
 from .ops.base.core import (
     constant as constant,

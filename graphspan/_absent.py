@@ -46,7 +46,7 @@ _ADVICE = {
         SparseTensor sparse sparse_placeholder sparse_to_dense sparse_tensor_dense_matmul
         RaggedTensor ragged nn.embedding_lookup_sparse""",
     "there are no lookup tables; map words to ids in Python": "lookup",
-    "there are no complex numbers": "complex complex64 complex128 linalg.eig",
+    "use linalg.eigh for a symmetric matrix, or else py_func": "linalg.eig",
     "TensorFlow's private modules have no counterpart; use the public names": "python core",
 }
 

@@ -23,6 +23,7 @@ from graphspan.ops.math.elementwise.arithmetic import (
     squared_difference,
     subtract,
 )
+from graphspan.ops.math.elementwise.complex_numbers import angle, complex, conj, imag, real
 from graphspan.ops.math.elementwise.division import (
     divide,
     floordiv,
@@ -91,6 +92,7 @@ __all__ = [
     "acos",
     "add",
     "add_n",
+    "angle",
     "argmax",
     "argmin",
     "asin",
@@ -98,7 +100,9 @@ __all__ = [
     "atan2",
     "bincount",
     "ceil",
+    "complex",
     "confusion_matrix",
+    "conj",
     "cos",
     "cosh",
     "count_nonzero",
@@ -115,6 +119,7 @@ __all__ = [
     "floormod",
     "greater",
     "greater_equal",
+    "imag",
     "in_top_k",
     "is_finite",
     "is_inf",
@@ -138,6 +143,7 @@ __all__ = [
     "negative",
     "not_equal",
     "pow",
+    "real",
     "reciprocal",
     "reduce_all",
     "reduce_any",

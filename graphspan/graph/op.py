@@ -115,7 +115,7 @@ class Op:
     """A kind of computation. Subclasses are declared with `register_op`.
 
     An instance holds a node's attributes as dataclass fields, which travel to the workers: None,
-    bool, int, float, str, bytes, DType, NumPy arrays, and tuples of those.
+    bool, int, float, complex, str, bytes, DType, NumPy arrays, and tuples of those.
     """
 
     # A new trait needs a name that no attribute of a user's op is likely to have.
@@ -261,7 +261,8 @@ class Op:
     def gradient(self, node: "Operation", *output_gradients: Any, **unused: Any) -> Sequence[Any]:
         """Build the gradient for each input, or None, from the gradient for each output.
 
-        An output that nothing differentiable used gets zeros, or None if it is not floating-point.
+        An output that nothing differentiable used gets zeros, or None if it can have no gradient.
+        A complex gradient is not conjugated: the loss changes by `real(gradient * change)`.
         """
         raise LookupError(f"no gradient is defined for {self.type} {node.name!r}")
 

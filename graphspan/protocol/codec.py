@@ -5,6 +5,7 @@ the event loop.
 """
 
 import functools
+import struct
 from collections.abc import Iterable
 from typing import Any
 
@@ -22,7 +23,8 @@ from graphspan.ops.catalogue import load_all_ops
 from graphspan.protocol.partition import Partition, TaskPlan
 from graphspan.protocol.pipeline import Pipeline
 
-_DTYPE, _ARRAY = 1, 2
+_DTYPE, _ARRAY, _COMPLEX = 1, 2, 3
+_PARTS = struct.Struct("<dd")
 
 
 def encode_nodes(nodes: Iterable[Node]) -> NDArray[np.uint8]:
@@ -126,6 +128,8 @@ def _unpack(data: NDArray[np.uint8]) -> Any:
 def _encode_attribute(value: Any) -> Any:
     if isinstance(value, dtypes.DType):
         return _encoded_dtype(value.name)
+    if isinstance(value, complex | np.complexfloating):
+        return msgpack.ExtType(_COMPLEX, _PARTS.pack(value.real, value.imag))
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, np.ndarray):
@@ -143,6 +147,8 @@ def _encoded_dtype(name: str) -> Any:
 def _decode_attribute(code: int, data: bytes) -> Any:
     if code == _DTYPE:
         return _dtype(data.decode())
+    if code == _COMPLEX and len(data) == _PARTS.size:
+        return complex(*_PARTS.unpack(data))
     name, shape, content = msgpack.unpackb(data)
     dtype = _dtype(name)
     flat = string_array(content) if dtype is dtypes.string else np.frombuffer(content, dtype.numpy)

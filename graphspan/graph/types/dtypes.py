@@ -46,6 +46,21 @@ class DType:
         return self.numpy.kind == "f"
 
     @property
+    def is_complex(self) -> builtins.bool:
+        """Whether this is `complex64` or `complex128`."""
+        return self.numpy.kind == "c"
+
+    @property
+    def is_inexact(self) -> builtins.bool:
+        """Whether this is floating-point or complex. Only such tensors have gradients."""
+        return self.is_floating or self.is_complex
+
+    @property
+    def real_dtype(self) -> "DType":
+        """The type of each part of a complex number. For any other type, itself."""
+        return _BY_NUMPY[np.finfo(self.numpy).dtype] if self.is_complex else self
+
+    @property
     def is_integer(self) -> builtins.bool:
         """Whether this is a signed or unsigned integer type."""
         return self.numpy.kind in "iu"
@@ -107,6 +122,8 @@ uint64 = DType("uint64", np.uint64)
 float16 = DType("float16", np.float16)
 float32 = DType("float32", np.float32)
 float64 = DType("float64", np.float64)
+complex64 = DType("complex64", np.complex64)
+complex128 = DType("complex128", np.complex128)
 string = DType("string", object)  # An object array of `bytes`.
 
 ALL = tuple(_BY_NAME.values())

@@ -25,8 +25,9 @@ def string_array(value: Any) -> NDArray[Any]:
 def constant_array(value: Any, dtype: DType | None = None) -> NDArray[Any]:
     """Return a new array of `value` by TensorFlow's rules for constants.
 
-    Python numbers become 32 bits wide where they fit, and arrays keep their dtype. With `dtype`,
-    an array is cast, but a Python float never becomes an integer nor a number a bool: TypeError.
+    Real Python numbers become 32 bits wide where they fit, and arrays keep their dtype. With
+    `dtype`, an array is cast, but a Python complex never becomes real, a float an integer, nor a
+    number a bool: TypeError.
     """
     if value is None:
         raise ValueError("None cannot be converted to a tensor")
@@ -42,7 +43,7 @@ def constant_array(value: Any, dtype: DType | None = None) -> NDArray[Any]:
         dtype = dtypes.as_dtype(array.dtype) if typed else _default_dtype(array)
     elif not typed and array.size:
         allowed = "b" if dtype.is_bool else "biu" if dtype.is_integer else "biuf"
-        if array.dtype.kind not in allowed:
+        if array.dtype.kind not in allowed and not dtype.is_complex:
             raise TypeError(f"expected {dtype.name} values; got {_brief(value)}")
         if dtype.is_integer and not _fits(array, dtype):
             raise TypeError(f"{_brief(value)} is out of range for {dtype.name}")

@@ -8,7 +8,9 @@ from onnx import TensorProto
 from graphspan.graph.types import dtypes
 
 _DTYPES: dict[int, dtypes.DType] = {
-    onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in dtypes.ALL
+    onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype
+    for dtype in dtypes.ALL
+    if not dtype.is_complex
 }
 
 

@@ -35,6 +35,8 @@ class Cast(Op):
         return tuple(x.shape)
 
     def kernel(self, xp: ArrayModule, x: Array, *, out: Array = None) -> Array:
+        if x.dtype.kind == "c" and not (self.dtype.is_complex or self.dtype.is_bool):
+            x = x.real  # NumPy would warn.
         if out is None:
             return x.astype(self.dtype.numpy)
         xp.copyto(out, x, casting="unsafe")
@@ -42,13 +44,14 @@ class Cast(Op):
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         source = node.inputs[0].dtype
-        return [cast(dy, source) if source.is_floating and self.dtype.is_floating else None]
+        return [cast(dy, source) if source.is_inexact and self.dtype.is_inexact else None]
 
     def simplify(self, x: Operand) -> Rewrite:
         if isinstance(x.op, Cast) and x.input.dtype is self.dtype:
             between = x.op.dtype
             # NumPy also calls int64 to float64 safe.
-            if between.size > self.dtype.size and np.can_cast(self.dtype.numpy, between.numpy):
+            is_wider = between.real_dtype.size > self.dtype.real_dtype.size
+            if is_wider and np.can_cast(self.dtype.numpy, between.numpy):
                 return x.input
         return x if x.dtype is self.dtype else None
 
@@ -56,7 +59,8 @@ class Cast(Op):
 def cast(x: Any, dtype: Any, name: str | None = None) -> Tensor:
     """`x` as `dtype`. Floats become integers by dropping the fraction, and nonzero is true.
 
-    A Python float is rounded only once, so `cast(0.1, float64)` is 0.1.
+    Complex numbers become real by dropping the imaginary part. A Python float is rounded only
+    once, so `cast(0.1, float64)` is 0.1.
     """
     dtype = dtypes.as_dtype(dtype)
     with name_scope(name, "Cast", [x]) as scope:

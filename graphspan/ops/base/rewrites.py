@@ -10,12 +10,13 @@ from graphspan.graph.op import Op, Operand, Rewrite
 def drops_neutral(neutral: float) -> Callable[..., Rewrite]:
     """For an op that gives x back when y is `neutral`. A zero's sign counts: -0.0 + 0.0 is 0.0.
 
-    Only a scalar will do: any other constant might broadcast x, or refuse to.
+    Only a scalar will do: any other constant might broadcast x, or refuse to. A complex one
+    will not: `(inf + 0j) * 1` has a NaN in it.
     """
 
     def is_neutral(operand: Operand) -> bool:
         value = operand.constant
-        if value is None or value.ndim or value.item() != neutral:
+        if value is None or value.ndim or operand.dtype.is_complex or value.item() != neutral:
             return False
         return bool(value.dtype.kind != "f" or np.signbit(value) == np.signbit(neutral))
 

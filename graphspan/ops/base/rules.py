@@ -12,9 +12,10 @@ from graphspan.graph.op import Array, Op
 from graphspan.graph.types.dtypes import DType
 from graphspan.graph.types.spec import Shape, Spec, compatible, format_shape, merge_shapes
 
-# The dtypes that an op takes, as NumPy's kind codes.
-FLOAT, INDEX, BOOL, STRING = "f", "i", "b", "O"
-INTEGER, SIGNED, NUMBER, NOT_STRING, ANY = "iu", "if", "iuf", "biuf", "biufO"
+# The dtypes that an op takes, as NumPy's kind codes. FLOAT, SIGNED and NUMBER are real; an op that
+# also takes complex numbers says so, as in `NUMBER + COMPLEX`.
+FLOAT, COMPLEX, INDEX, BOOL, STRING = "f", "c", "i", "b", "O"
+INTEGER, SIGNED, NUMBER, NOT_STRING, ANY = "iu", "if", "iuf", "biufc", "biufcO"
 
 _KIND_NAMES = {
     FLOAT: "floating-point numbers",
@@ -24,14 +25,18 @@ _KIND_NAMES = {
     NUMBER: "numbers",
     BOOL: "bool",
     STRING: "strings",
-    NOT_STRING: "numbers or bool",
+    BOOL + NUMBER: "numbers or bool",
+    COMPLEX: "complex numbers",
 }
 
 
 def check_kind(kinds: str, dtype: DType, what: str = "the input") -> DType:
     """Return `dtype`, or raise TypeError if it is not one of `kinds`."""
     if dtype.numpy.kind not in kinds:
-        raise TypeError(f"{what} must hold {_KIND_NAMES[kinds]}, not {dtype.name}")
+        wanted = _KIND_NAMES[kinds.replace(COMPLEX, "") or COMPLEX]
+        if dtype.is_complex and FLOAT in kinds:
+            wanted = f"real {wanted}"
+        raise TypeError(f"{what} must hold {wanted}, not {dtype.name}")
     return dtype
 
 

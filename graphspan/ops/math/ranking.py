@@ -17,9 +17,10 @@ from graphspan.ops.base.arguments import (
 )
 from graphspan.ops.base.core import convert_to_tensor, emit
 from graphspan.ops.base.rules import (
+    BOOL,
     FLOAT,
     INDEX,
-    NOT_STRING,
+    NUMBER,
     check_kind,
     check_min_rank,
     check_rank,
@@ -45,7 +46,7 @@ class ArgExtreme(Op):
     host_inputs = (1,)
 
     def infer(self, x: Spec, axis: Spec | None = None) -> Spec:
-        check_kind(NOT_STRING, x.dtype)
+        check_kind(BOOL + NUMBER, x.dtype)
         check_min_rank(x.shape, 1, "the input")
         dtype = check_kind(INDEX, self.output_type, "output_type")
         at = static_int(self.axis, axis, "axis")

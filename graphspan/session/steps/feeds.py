@@ -95,7 +95,7 @@ def _convert(tensor: Tensor, value: Any) -> NDArray[Any]:
         given = np.asarray(value)
         if given.dtype.hasobject and all(isinstance(item, numbers.Real) for item in given.flat):
             given = given.astype(np.float64)
-        if given.dtype.kind not in "biuf":
+        if given.dtype.kind not in ("biufc" if tensor.dtype.is_complex else "biuf"):
             raise ValueError(f"it holds {given.dtype} values")
         with np.errstate(all="ignore"):
             array = np.asarray(value, tensor.dtype.numpy)

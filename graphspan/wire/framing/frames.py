@@ -42,11 +42,8 @@ MAX_INLINE_BYTES = 32 * SMALL_BYTES
 OFFERED_BYTES = 512 << 10
 
 # The position is the dtype code, so new ones go at the end.
-DTYPES: dict[int, np.dtype[Any]] = dict(
-    enumerate(
-        map(np.dtype, ("O", "?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"))
-    )
-)
+_NAMES = "O", "?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16"
+DTYPES: dict[int, np.dtype[Any]] = dict(enumerate(map(np.dtype, _NAMES)))
 CODES = {dtype: code for code, dtype in DTYPES.items()}
 STRINGS = 0
 

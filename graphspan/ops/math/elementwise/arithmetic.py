@@ -15,6 +15,7 @@ from graphspan.ops.base.arguments import Gradients, Ints, apply, convert_all, le
 from graphspan.ops.base.core import convert_alike, convert_to_tensor, emit, identity
 from graphspan.ops.base.rewrites import drops_neutral, undoes_itself
 from graphspan.ops.base.rules import (
+    COMPLEX,
     NUMBER,
     SIGNED,
     STRING,
@@ -22,14 +23,15 @@ from graphspan.ops.base.rules import (
     check_rank,
     common_dtype,
 )
-from graphspan.ops.math.elementwise import selection, transcendental
+from graphspan.ops.math.elementwise import logic, selection, transcendental
 from graphspan.ops.math.elementwise.base import Binary, Unary, unbroadcast_pair
+from graphspan.ops.math.elementwise.complex_numbers import ComplexAbs
 
 
 @register_op("AddV2")
 class Add(Binary):
     kernel_ufunc = "add"
-    kinds = NUMBER
+    kinds = NUMBER + COMPLEX
     is_commutative = True
     simplify = drops_neutral(-0.0)
     is_linear = True
@@ -60,7 +62,7 @@ class AddN(Op):
 
     def infer(self, *terms: Spec) -> Spec:
         shape = functools.reduce(merge_shapes, [term.shape for term in terms])
-        return Spec(common_dtype(NUMBER, *terms), shape)
+        return Spec(common_dtype(NUMBER + COMPLEX, *terms), shape)
 
     def result_shape(self, *terms: Array) -> Ints:
         return tuple(terms[0].shape)
@@ -88,7 +90,7 @@ def add_n(inputs: Any, name: str | None = None) -> Tensor:
 @register_op("Sub")
 class Sub(Binary):
     kernel_ufunc = "subtract"
-    kinds = NUMBER
+    kinds = NUMBER + COMPLEX
     simplify = drops_neutral(0.0)
     is_linear = True
 
@@ -105,7 +107,7 @@ def subtract(x: Any, y: Any, name: str | None = None) -> Tensor:
 @register_op("Mul")
 class Mul(Binary):
     kernel_ufunc = "multiply"
-    kinds = NUMBER
+    kinds = NUMBER + COMPLEX
     is_commutative = True
     simplify = drops_neutral(1.0)
 
@@ -133,7 +135,7 @@ def scalar_mul(scalar: Any, x: Any, name: str | None = None) -> Any:
 @register_op("Neg")
 class Neg(Unary):
     kernel_ufunc = "negative"
-    kinds = SIGNED
+    kinds = SIGNED + COMPLEX
     simplify = undoes_itself
     is_linear = True
 
@@ -156,8 +158,10 @@ class Abs(Unary):
 
 
 def abs(x: Any, name: str | None = None) -> Tensor:
-    """The absolute value of each element."""
-    return apply(Abs(), name, x=x)
+    """The absolute value of each element. That of a complex number is real."""
+    with name_scope(name, "Abs", [x]) as scope:
+        x = convert_to_tensor(x, name="x")
+        return emit(ComplexAbs() if x.dtype.is_complex else Abs(), x, name=scope)
 
 
 @register_op("Sign")
@@ -177,7 +181,7 @@ def sign(x: Any, name: str | None = None) -> Tensor:
 @register_op("Square")
 class Square(Unary):
     kernel_ufunc = "square"
-    kinds = NUMBER
+    kinds = NUMBER + COMPLEX
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [dy * (node.inputs[0] * 2)]
@@ -210,13 +214,14 @@ def squared_difference(x: Any, y: Any, name: str | None = None) -> Tensor:
 @register_op("Pow")
 class Pow(Binary):
     kernel_ufunc = "power"
-    kinds = SIGNED
+    kinds = SIGNED + COMPLEX
     simplify = drops_neutral(1.0)
 
     def gradient(self, node: Operation, dz: Tensor) -> Gradients:
         (x, y), z = node.inputs, node.outputs[0]
-        # Where the base is not positive it has no logarithm, and the exponent gets no gradient.
-        log_x = transcendental.log(selection.where_v2(x > 0, x, 1))
+        # Where the base has no logarithm, the exponent gets no gradient.
+        has_log = logic.not_equal(x, 0) if x.dtype.is_complex else x > 0
+        log_x = transcendental.log(selection.where_v2(has_log, x, 1))
         return unbroadcast_pair(node, dz * y * x ** (y - 1), dz * z * log_x)
 
 

@@ -10,7 +10,7 @@ from graphspan.ops.array.casting import cast
 from graphspan.ops.base.arguments import Gradients, apply, leading
 from graphspan.ops.base.core import convert_alike, emit
 from graphspan.ops.base.rewrites import drops_neutral
-from graphspan.ops.base.rules import NUMBER
+from graphspan.ops.base.rules import COMPLEX, FLOAT, NUMBER
 from graphspan.ops.math.elementwise import arithmetic
 from graphspan.ops.math.elementwise.base import Binary, Unary, unbroadcast_pair
 from graphspan.ops.math.elementwise.no_nan import multiply_no_nan
@@ -19,6 +19,7 @@ from graphspan.ops.math.elementwise.no_nan import multiply_no_nan
 @register_op("RealDiv")
 class RealDiv(Binary):
     kernel_ufunc = "true_divide"
+    kinds = FLOAT + COMPLEX
     simplify = drops_neutral(1.0)
 
     def gradient(self, node: Operation, dz: Tensor) -> Gradients:
@@ -108,6 +109,7 @@ def _check_divisor(x: Array, y: Array) -> None:
 @register_op("Reciprocal")
 class Reciprocal(Unary):
     kernel_ufunc = "reciprocal"
+    kinds = FLOAT + COMPLEX
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         y = node.outputs[0]

@@ -7,7 +7,7 @@ from graphspan.graph.tensor import Tensor
 from graphspan.graph.types import dtypes
 from graphspan.ops.base.arguments import apply
 from graphspan.ops.base.rewrites import undoes_itself
-from graphspan.ops.base.rules import ANY, BOOL, NUMBER
+from graphspan.ops.base.rules import ANY, BOOL, COMPLEX, FLOAT, NUMBER
 from graphspan.ops.math.elementwise.base import Binary, Unary
 
 
@@ -83,6 +83,7 @@ def greater_equal(x: Any, y: Any, name: str | None = None) -> Tensor:
 @register_op("IsNan")
 class IsNan(Unary):
     kernel_ufunc = "isnan"
+    kinds = FLOAT + COMPLEX
     result_dtype = dtypes.bool
 
 
@@ -94,6 +95,7 @@ def is_nan(x: Any, name: str | None = None) -> Tensor:
 @register_op("IsInf")
 class IsInf(Unary):
     kernel_ufunc = "isinf"
+    kinds = FLOAT + COMPLEX
     result_dtype = dtypes.bool
 
 
@@ -105,6 +107,7 @@ def is_inf(x: Any, name: str | None = None) -> Tensor:
 @register_op("IsFinite")
 class IsFinite(Unary):
     kernel_ufunc = "isfinite"
+    kinds = FLOAT + COMPLEX
     result_dtype = dtypes.bool
 
 

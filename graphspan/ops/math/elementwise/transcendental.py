@@ -6,6 +6,7 @@ from graphspan.graph.op import Array, ArrayModule, register_op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.ops.base.arguments import Gradients, apply
 from graphspan.ops.base.core import emit
+from graphspan.ops.base.rules import COMPLEX, FLOAT
 from graphspan.ops.math.elementwise.base import Binary, Unary, unbroadcast_pair
 from graphspan.ops.math.elementwise.no_nan import multiply_no_nan
 
@@ -13,6 +14,7 @@ from graphspan.ops.math.elementwise.no_nan import multiply_no_nan
 @register_op("Sqrt")
 class Sqrt(Unary):
     kernel_ufunc = "sqrt"
+    kinds = FLOAT + COMPLEX
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         # As in TensorFlow, an element that `where` left out gets 0, whatever the slope there.
@@ -26,6 +28,8 @@ def sqrt(x: Any, name: str | None = None) -> Tensor:
 
 @register_op("Rsqrt")
 class Rsqrt(Unary):
+    kinds = FLOAT + COMPLEX
+
     def kernel(self, xp: ArrayModule, x: Array, *, out: Array = None) -> Array:
         return xp.reciprocal(xp.sqrt(x, out=out), out=out)
 
@@ -42,6 +46,7 @@ def rsqrt(x: Any, name: str | None = None) -> Tensor:
 @register_op("Exp")
 class Exp(Unary):
     kernel_ufunc = "exp"
+    kinds = FLOAT + COMPLEX
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [dy * node.outputs[0]]
@@ -55,6 +60,7 @@ def exp(x: Any, name: str | None = None) -> Tensor:
 @register_op("Expm1")
 class Expm1(Unary):
     kernel_ufunc = "expm1"
+    kinds = FLOAT + COMPLEX
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [dy * exp(node.inputs[0])]
@@ -68,6 +74,7 @@ def expm1(x: Any, name: str | None = None) -> Tensor:
 @register_op("Log")
 class Log(Unary):
     kernel_ufunc = "log"
+    kinds = FLOAT + COMPLEX
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [dy / node.inputs[0]]
@@ -81,6 +88,7 @@ def log(x: Any, name: str | None = None) -> Tensor:
 @register_op("Log1p")
 class Log1p(Unary):
     kernel_ufunc = "log1p"
+    kinds = FLOAT + COMPLEX
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [dy / (1 + node.inputs[0])]
@@ -94,6 +102,7 @@ def log1p(x: Any, name: str | None = None) -> Tensor:
 @register_op("Sin")
 class Sin(Unary):
     kernel_ufunc = "sin"
+    kinds = FLOAT + COMPLEX
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [dy * cos(node.inputs[0])]
@@ -107,6 +116,7 @@ def sin(x: Any, name: str | None = None) -> Tensor:
 @register_op("Cos")
 class Cos(Unary):
     kernel_ufunc = "cos"
+    kinds = FLOAT + COMPLEX
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [-dy * sin(node.inputs[0])]
@@ -120,6 +130,7 @@ def cos(x: Any, name: str | None = None) -> Tensor:
 @register_op("Tan")
 class Tan(Unary):
     kernel_ufunc = "tan"
+    kinds = FLOAT + COMPLEX
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         y = node.outputs[0]
@@ -134,6 +145,7 @@ def tan(x: Any, name: str | None = None) -> Tensor:
 @register_op("Asin")
 class Asin(Unary):
     kernel_ufunc = "arcsin"
+    kinds = FLOAT + COMPLEX
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         x = node.inputs[0]
@@ -148,6 +160,7 @@ def asin(x: Any, name: str | None = None) -> Tensor:
 @register_op("Acos")
 class Acos(Unary):
     kernel_ufunc = "arccos"
+    kinds = FLOAT + COMPLEX
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         x = node.inputs[0]
@@ -162,6 +175,7 @@ def acos(x: Any, name: str | None = None) -> Tensor:
 @register_op("Atan")
 class Atan(Unary):
     kernel_ufunc = "arctan"
+    kinds = FLOAT + COMPLEX
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         x = node.inputs[0]
@@ -191,6 +205,7 @@ def atan2(y: Any, x: Any, name: str | None = None) -> Tensor:
 @register_op("Sinh")
 class Sinh(Unary):
     kernel_ufunc = "sinh"
+    kinds = FLOAT + COMPLEX
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [dy * cosh(node.inputs[0])]
@@ -204,6 +219,7 @@ def sinh(x: Any, name: str | None = None) -> Tensor:
 @register_op("Cosh")
 class Cosh(Unary):
     kernel_ufunc = "cosh"
+    kinds = FLOAT + COMPLEX
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [dy * sinh(node.inputs[0])]
@@ -217,6 +233,7 @@ def cosh(x: Any, name: str | None = None) -> Tensor:
 @register_op("Tanh")
 class Tanh(Unary):
     kernel_ufunc = "tanh"
+    kinds = FLOAT + COMPLEX
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [emit(TanhGrad(), node.outputs[0], dy)]
@@ -229,6 +246,8 @@ def tanh(x: Any, name: str | None = None) -> Tensor:
 
 @register_op("TanhGrad")
 class TanhGrad(Binary):
+    kinds = FLOAT + COMPLEX
+
     def kernel(self, xp: ArrayModule, y: Array, dy: Array, *, out: Array = None) -> Array:
         return xp.multiply(dy, 1 - y * y, out=out)
 
@@ -240,6 +259,7 @@ class TanhGrad(Binary):
 @register_op("Asinh")
 class Asinh(Unary):
     kernel_ufunc = "arcsinh"
+    kinds = FLOAT + COMPLEX
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [dy / cosh(node.outputs[0])]
@@ -253,6 +273,7 @@ def asinh(x: Any, name: str | None = None) -> Tensor:
 @register_op("Acosh")
 class Acosh(Unary):
     kernel_ufunc = "arccosh"
+    kinds = FLOAT + COMPLEX
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [dy / sinh(node.outputs[0])]
@@ -266,6 +287,7 @@ def acosh(x: Any, name: str | None = None) -> Tensor:
 @register_op("Atanh")
 class Atanh(Unary):
     kernel_ufunc = "arctanh"
+    kinds = FLOAT + COMPLEX
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         x = node.inputs[0]
