@@ -5,15 +5,17 @@ from typing import Any
 
 from graphspan.autodiff.paths import tensors_between
 from graphspan.autodiff.snapshots import Snapshots
-from graphspan.autodiff.walk import Walk
+from graphspan.autodiff.walk import Gradient, Walk
 from graphspan.graph.defaults import graph_of
 from graphspan.graph.graph import Graph
+from graphspan.graph.indexed_slices import map_values
 from graphspan.graph.region import sees
 from graphspan.graph.tensor import Tensor
 from graphspan.graph.types.spec import compatible
 from graphspan.ops.array.creation import fill, zeros_like
 from graphspan.ops.array.shapes import shape_of
 from graphspan.ops.base.core import convert_to_tensor, is_tensor
+from graphspan.ops.math.elementwise.complex_numbers import conj
 
 
 class UnconnectedGradients(enum.Enum):
@@ -48,8 +50,11 @@ def gradients(
     """Build the derivative of the sum of `ys` with respect to each of `xs`, and return that list.
 
     Each argument is a tensor or variable, or a list of them. `grad_ys` weights the elements of each
-    `y`, and `stop_gradients` count as constants. An `x` with no floating-point path to any `y` gets
+    `y`, and `stop_gradients` count as constants. An `x` with no differentiable path to any `y` gets
     None, or zeros under `unconnected_gradients="zero"`.
+
+    The gradient for a complex `x` is `dy/d(real(x)) + 1j * dy/d(imag(x))`, the way in which `y`
+    rises fastest. A complex `y` counts as `real(conj(weight) * y)`.
 
     New nodes follow the current device scopes, or with `colocate_gradients_with_ops` their forward
     nodes. With `gate_gradients`, all the gradients of a node are computed before any is used.
@@ -75,12 +80,19 @@ def gradients(
             pairwise=bool(aggregation_method),
         )
         for index, (y, weight) in enumerate(zip(outputs, weights, strict=True)):
-            walk.start(y, weight, f"grad_ys_{index}")
+            walk.start(y, _conjugated(weight), f"grad_ys_{index}")
         walk.propagate(stops)
-        results = [walk.total(x) for x in inputs]
+        results = [_conjugated(walk.total(x)) for x in inputs]
         if unconnected is UnconnectedGradients.ZERO:
             return [zeros_like(x) if g is None else g for x, g in zip(inputs, results, strict=True)]
         return results
+
+
+def _conjugated(gradient: Gradient | None) -> Gradient | None:
+    """Ops hand on the conjugates of the user's gradients, so their real formulas stay true."""
+    if gradient is None or not gradient.dtype.is_complex:
+        return gradient
+    return map_values(conj, gradient)
 
 
 def _as_list(value: Any, when_none: list[Any] | None = None) -> list[Any]:

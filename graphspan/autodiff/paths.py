@@ -13,7 +13,7 @@ from graphspan.ops.control.stacks import FromStack
 
 
 def differentiable_inputs(tensor: Tensor, caller: Region | None) -> list[Tensor]:
-    """The floating-point tensors that `tensor` varies with, as seen from the region `caller`."""
+    """The float or complex tensors that `tensor` varies with, as seen from the region `caller`."""
     node = tensor.op
     inputs = node.inputs
     if isinstance(node._op, StopGradient) or node._op.updates_variables:
@@ -25,15 +25,15 @@ def differentiable_inputs(tensor: Tensor, caller: Region | None) -> list[Tensor]
         if sees(caller, node):
             return []  # Inside a loop, the gradient is that of one iteration.
         inputs += tuple(end.outputs[0] for end in next_iteration(node))
-    return [source for source in inputs if source.dtype.is_floating]
+    return [source for source in inputs if source.dtype.is_inexact]
 
 
 def tensors_between(
     xs: Sequence[Tensor], ys: Sequence[Tensor], stops: Collection[Tensor], caller: Region | None
 ) -> set[Tensor]:
-    """The tensors on a floating-point path from one of `xs` to one of `ys`, both ends included."""
+    """The tensors on a differentiable path from one of `xs` to one of `ys`, both ends included."""
     users = upstream(
-        (y for y in ys if y.dtype.is_floating),
+        (y for y in ys if y.dtype.is_inexact),
         lambda tensor: () if tensor in stops else differentiable_inputs(tensor, caller),
     )
     return downstream(xs, users)

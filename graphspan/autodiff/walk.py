@@ -142,7 +142,7 @@ class Walk:
             if not isinstance(node._op, _TAKE_SLICES):
                 flowing = [None if g is None else convert_to_tensor(g) for g in flowing]
             output_gradients = [
-                zeros_like(output) if gradient is None and output.dtype.is_floating else gradient
+                zeros_like(output) if gradient is None and output.dtype.is_inexact else gradient
                 for output, gradient in zip(node.outputs, flowing, strict=True)
             ]
             if node._op.is_composite and type(node._op).gradient is Op.gradient:

@@ -66,6 +66,8 @@ def write_shard(
 
 def _storable(value: NDArray[Any]) -> NDArray[Any]:
     value = np.asarray(value, order="C")
+    if value.dtype == np.complex128:  # safetensors has no such dtype.
+        return value.reshape(-1).view(np.float64).reshape(*value.shape, 2)
     if value.dtype != object:
         return value
     items = value.reshape(-1).tolist()

@@ -23,7 +23,7 @@ def _load_and_run(fetch: Any, feed_dict: Any, session: Any) -> Any:
 
 # By the name of the special method without underscores, such as "add" or "getitem". A reflected
 # operator calls the same function with the operands in their written order. Slices, which lie
-# below both, also find "gather" and "range" here.
+# below both, also find "gather" and "range" here, and `transpose` finds "conj".
 operators = _Operators()
 
 # (fetch, feed_dict, session or None for the default one) -> result

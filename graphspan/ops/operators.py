@@ -18,7 +18,7 @@ from graphspan.ops.base.core import convert_alike, emit, is_tensor
 from graphspan.ops.indexing.gathering import gather
 from graphspan.ops.linalg import matmul
 from graphspan.ops.math import ranges
-from graphspan.ops.math.elementwise import arithmetic, bits, division, logic
+from graphspan.ops.math.elementwise import arithmetic, bits, complex_numbers, division, logic
 
 
 def _getitem(tensor: Any, key: Any) -> Tensor:
@@ -84,4 +84,5 @@ hooks.operators.update(
     getitem=_getitem,
     gather=gather,
     range=ranges.range,
+    conj=complex_numbers.conj,
 )

@@ -172,7 +172,7 @@ def _can_fuse(node: Node, specs: Specs) -> bool:
     result = node.outputs[0].dtype.numpy
     # Arithmetic on integers can fail on a value, as in a division by zero.
     kinds = "fbiu" if result.kind == "f" else "fb"
-    if result.hasobject or any(specs[ref].dtype.numpy.kind not in kinds for ref in node.inputs):
+    if result.kind in "cO" or any(specs[ref].dtype.numpy.kind not in kinds for ref in node.inputs):
         return False
     if op.kernel_reduction and result.char not in "fd":
         return False

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from graphspan.graph import hooks
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.inference import infer_outputs, try_infer
 from graphspan.graph.op import Array, ArrayModule, Op, Operand, Rewrite, inputs_from, register_op
@@ -345,9 +346,11 @@ def _inverse(perm: Ints) -> Ints:
 def transpose(
     a: Any, perm: Any = None, name: str | None = "transpose", conjugate: bool = False
 ) -> Tensor:
-    """`a` with axis `perm[i]` as axis `i`; by default reversed. Real numbers are self-conjugate."""
+    """`a` with axis `perm[i]` as axis `i`; by default reversed. It can `conjugate` as well."""
     with name_scope(name, "transpose", [a, perm]) as scope:
         x = convert_to_tensor(a, name="a")
+        if conjugate and x.dtype.is_complex:
+            x = hooks.operators["conj"](x)
         axes, inputs = (None, []) if perm is None else ints_argument(perm, "perm")
         return emit(Transpose(axes), x, *inputs, name=scope)
 

@@ -85,6 +85,8 @@ class AsString(StringOp):
             raise ValueError(f"fill must be one of the characters ' +-0#'; got {self.fill!r}")
         if self.scientific and self.shortest:
             raise ValueError("choose scientific or shortest, not both")
+        if x.dtype.is_complex:
+            raise TypeError("as_string takes real numbers; pass it real(x) and imag(x) in turn")
         if not x.dtype.is_floating and (self.precision >= 0 or self.scientific or self.shortest):
             raise ValueError("precision, scientific and shortest are only for floating-point input")
         return Spec(dtypes.string, x.shape)

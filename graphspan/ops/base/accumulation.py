@@ -5,6 +5,8 @@ Type: a float narrower than float32 is accumulated in float32, and rounded once,
 Order: a float32 accumulator takes at most `MAX_CHAIN` terms one after another, since each is
 rounded to the precision of the total so far. A longer sum is a tree of shorter ones. Where the
 order is given, as in a running sum or a scatter, the accumulator is float64 instead.
+
+Each part of a complex number is treated as the float that it is.
 """
 
 import functools
@@ -18,7 +20,12 @@ from graphspan.graph.op import Array, ArrayModule
 from graphspan.ops.base.arguments import Ints
 from graphspan.ops.base.rules import normalize_axes
 
-_SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
+_SINGLE = np.dtype(np.float32)
+# The accumulators whose chains must be short, and what stands in for each where they cannot be.
+_DOUBLED: dict[np.dtype[Any], np.dtype[Any]] = {
+    _SINGLE: np.dtype(np.float64),
+    np.dtype(np.complex64): np.dtype(np.complex128),
+}
 # The dtypes that are not their own accumulator.
 _WIDER: dict[np.dtype[Any], np.dtype[Any]] = {np.dtype(np.float16): _SINGLE}
 
@@ -33,7 +40,7 @@ _MAX_BLAS_CHAIN, _BLAS_RUN = 1 << 16, 1 << 13
 def accumulator(dtype: np.dtype[Any], chain: int = 1) -> np.dtype[Any]:
     """The dtype in which to add up `chain` numbers of `dtype`, one after another."""
     wide = _WIDER.get(dtype, dtype)
-    return _DOUBLE if chain > MAX_CHAIN and wide == _SINGLE else wide
+    return _DOUBLED.get(wide, wide) if chain > MAX_CHAIN else wide
 
 
 def widened(x: Array, chain: int = 1) -> Array:
@@ -54,7 +61,7 @@ def narrowed(wide: Array, dtype: np.dtype[Any], out: Array = None) -> Array:
 def wide_sum(xp: ArrayModule, x: Array, axes: Ints | None, keepdims: bool = False) -> Array:
     """The sum along `axes`, or all of them, in the accumulator's dtype."""
     wide = _WIDER.get(x.dtype, x.dtype)
-    if x.size > MAX_CHAIN and wide == _SINGLE:
+    if x.size > MAX_CHAIN and wide in _DOUBLED:
         while chained := _long_chain(x.shape, x.strides, axes):
             x = _partial_sums(xp, x, chained)
     return xp.add.reduce(x, axes, wide, None, keepdims)
@@ -98,10 +105,11 @@ def _partial_sums(xp: ArrayModule, x: Array, chained: Ints) -> Array:
     even, rest = x[(*lead, slice(pieces * length))], x[(*lead, slice(pieces * length, None))]
     slabs = even.reshape(*x.shape[:cut], pieces, length, *x.shape[cut + 1 :])
     axes = (cut, *[axis + (axis > cut) for axis in whole])
-    sums = xp.add.reduce(slabs, axes, np.float32, None, True)[(*lead, 0)]
+    wide = accumulator(x.dtype)
+    sums = xp.add.reduce(slabs, axes, wide, None, True)[(*lead, 0)]
     if rest.size:
         first = sums[(*lead, slice(1))]
-        first += xp.add.reduce(rest, (cut, *whole), np.float32, None, True)
+        first += xp.add.reduce(rest, (cut, *whole), wide, None, True)
     return sums
 
 
@@ -125,14 +133,14 @@ def _chain(xp: ArrayModule, total: Array, terms: Iterable[Array], out: Array) ->
 
 
 def dot_products(xp: ArrayModule, a: Array, b: Array, out: Array = None) -> Array:
-    """`xp.matmul` of float arrays of rank 2 or more.
+    """`xp.matmul` of float or complex arrays of rank 2 or more.
 
     BLAS sums a product of matrices in blocks, and cuBLAS any product. But a product with a vector
     is a few chains as long as the inner axis, so that is cut up here.
     """
     terms = a.shape[-1]
     is_long = terms > _MAX_BLAS_CHAIN and terms == b.shape[-2] and 1 in (a.shape[-2], b.shape[-1])
-    if not is_long or xp is not np or a.dtype != _SINGLE:
+    if not is_long or xp is not np or a.dtype not in _DOUBLED:
         return xp.matmul(a, b, out=out)
     runs = terms // _BLAS_RUN
     even = runs * _BLAS_RUN

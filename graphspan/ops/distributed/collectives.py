@@ -18,7 +18,7 @@ from graphspan.graph.types.spec import Spec, merge_shapes
 from graphspan.ops.array.casting import cast
 from graphspan.ops.array.matching import same_shape
 from graphspan.ops.base.core import add_node, convert_to_tensor, emit, identity
-from graphspan.ops.base.rules import NUMBER, common_dtype
+from graphspan.ops.base.rules import COMPLEX, NUMBER, common_dtype
 from graphspan.ops.control.checks import assert_equal
 from graphspan.ops.distributed.exchange import AllGather, reduce_among, travels_whole
 
@@ -41,7 +41,7 @@ def all_reduce(tensors: Sequence[Any], name: str | None = None) -> list[Any]:
 
 
 def _sums(inputs: Sequence[Tensor]) -> list[Tensor]:
-    dtype = common_dtype(NUMBER, *(x.spec for x in inputs))
+    dtype = common_dtype(NUMBER + COMPLEX, *(x.spec for x in inputs))
     spec = Spec(dtype, functools.reduce(merge_shapes, [x.spec.shape for x in inputs]))
 
     def beside(index: int, op: Op, given: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -58,7 +58,7 @@ def _sums(inputs: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _all_rows(terms: Sequence[IndexedSlices]) -> list[IndexedSlices]:
-    common_dtype(NUMBER, *(term.values.spec for term in terms))
+    common_dtype(NUMBER + COMPLEX, *(term.values.spec for term in terms))
     functools.reduce(lambda a, b: a.merge_with(b), [term.shape for term in terms])
     wide = any(term.indices.dtype is not dtypes.int32 for term in terms)
     index_dtype = dtypes.int64 if wide else dtypes.int32

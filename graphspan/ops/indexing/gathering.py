@@ -33,6 +33,7 @@ from graphspan.ops.base.arguments import (
 )
 from graphspan.ops.base.core import convert_to_tensor, emit
 from graphspan.ops.base.rules import (
+    COMPLEX,
     INDEX,
     NUMBER,
     check_dimensions,
@@ -331,7 +332,7 @@ class ScatterNd(Op):
         check_kind(INDEX, indices.dtype, "indices")
         dims = static_ints(None, shape, "shape")
         self._check(indices.shape, updates.shape, dims)
-        return Spec(check_kind(NUMBER, updates.dtype, "updates"), dims)
+        return Spec(check_kind(NUMBER + COMPLEX, updates.dtype, "updates"), dims)
 
     def _check(self, indices: Shape, updates: Shape, shape: Shape) -> None:
         check_dimensions(shape)

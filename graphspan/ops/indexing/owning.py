@@ -55,8 +55,8 @@ class ZeroOthers(Op):
     def kernel(self, xp: ArrayModule, x: Array, mask: Array) -> Array:
         batch, rest = mask.shape[: self.batch_dims], mask.shape[self.batch_dims :]
         shape = *batch, *[1] * (self.axis - len(batch)), *rest
-        # Adding -0.0 changes no number, not even the sign of a zero.
-        zero = np.array(-0.0).astype(x.dtype)[()]
+        # Adding -0.0 changes no number, not even the sign of a zero. A sum of bools is an `or`.
+        zero = np.array(complex(-0.0, -0.0) if x.dtype.kind == "c" else -0.0).astype(x.dtype)[()]
         return xp.where(mask.reshape(shape + (1,) * (x.ndim - len(shape))), x, zero)
 
 
@@ -74,7 +74,7 @@ class Indexed:
         """With a `count`, the indices are coordinates along so many axes."""
         self.axes = range(first, first + (1 if count is None else count))
         # Each device serves its own rows and gives zeros for the rest, which takes a known shape.
-        can_split = table.size is not None and (table.dtype.is_floating or table.dtype.is_integer)
+        can_split = table.size is not None and table.dtype is not dtypes.string
         self.labels = numbered(table, () if can_split else self.axes)
         self._lengths = tuple((table.shape or ())[axis] or 0 for axis in self.axes)
         self._dtype, self._by_coordinates = table.dtype, count is not None

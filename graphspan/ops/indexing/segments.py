@@ -22,7 +22,7 @@ from graphspan.ops.base.arguments import (
     static_int,
 )
 from graphspan.ops.base.core import convert_to_tensor, emit
-from graphspan.ops.base.rules import INDEX, NUMBER, check_dimensions, check_kind
+from graphspan.ops.base.rules import COMPLEX, INDEX, NUMBER, check_dimensions, check_kind
 from graphspan.ops.indexing.gathering import Pick
 from graphspan.ops.indexing.owning import Indexed
 from graphspan.ops.indexing.row_kernels import add_rows, check_indices
@@ -41,7 +41,7 @@ class UnsortedSegmentSum(Op):
         check_kind(INDEX, ids.dtype, "segment_ids")
         count = static_int(self.num_segments, num_segments, "num_segments")
         shape = _segments_shape(data.shape, ids.shape, count)
-        return Spec(check_kind(NUMBER, data.dtype, "data"), shape)
+        return Spec(check_kind(NUMBER + COMPLEX, data.dtype, "data"), shape)
 
     def work(self, data: Array, ids: Array, num_segments: Array = None) -> int:
         count = read_int(self.num_segments, num_segments, "num_segments")

@@ -54,8 +54,9 @@ class LoadNpy(WaitingOp):
         if self.shard is not None:
             (index, count), total = self.shard, len(stored)
             stored = stored[total * index // count : total * (index + 1) // count]
-        floats = stored.dtype.kind in "iuf" and self.dtype.is_floating
-        if not (floats or np.can_cast(stored.dtype, self.dtype.numpy)):
+        kinds = "iufc" if self.dtype.is_complex else "iuf"
+        only_rounds = stored.dtype.kind in kinds and self.dtype.is_inexact
+        if not (only_rounds or np.can_cast(stored.dtype, self.dtype.numpy)):
             raise TypeError(f"{name} holds {stored.dtype}, which {self.dtype.name} cannot hold")
         if not compatible(stored.shape, self.shape):
             raise ValueError(

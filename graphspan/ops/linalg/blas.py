@@ -1,4 +1,4 @@
-"""Matrix products of arrays of every dtype through BLAS, which has only float32 and float64."""
+"""Matrix products of arrays of every dtype through BLAS, which has no integers and no float16."""
 
 import math
 
@@ -7,6 +7,8 @@ import numpy as np
 from graphspan.graph.op import Array, ArrayModule
 from graphspan.ops.base.accumulation import accumulator, dot_products, widened
 
+# As NumPy's character codes.
+BLAS_DTYPES = "fdFD"
 # Every whole number up to these is a float32, or a float64.
 EXACT_FLOAT32, _EXACT_FLOAT64 = 2**24, 2**53
 # Cutting the sums into shorter runs than this, to stay in float32, is slower than float64.
@@ -21,7 +23,7 @@ def product(xp: ArrayModule, a: Array, b: Array, out: Array = None) -> Array:
     Integers come out exactly as integer arithmetic gives them, overflow included. float16 is summed
     in float32.
     """
-    if a.dtype.char in "fd":
+    if a.dtype.char in BLAS_DTYPES:
         return _float_product(xp, a, b, out)
     if accumulator(a.dtype) != a.dtype:
         if xp is not np:  # CuPy's own product widens.

@@ -16,7 +16,7 @@ from graphspan.graph.user_code import warn
 from graphspan.ops.base.accumulation import sum_along, widened
 from graphspan.ops.base.arguments import Gradients, convert_all
 from graphspan.ops.base.core import emit
-from graphspan.ops.base.rules import NUMBER, common_dtype
+from graphspan.ops.base.rules import COMPLEX, NUMBER, common_dtype
 from graphspan.ops.linalg.blas import product
 from graphspan.sharding.rules import Rule, Specs
 
@@ -159,7 +159,7 @@ class Contraction(Op):
 @register_op("Einsum")
 class Einsum(Contraction):
     def infer(self, *inputs: Spec) -> Spec:
-        dtype, shapes = common_dtype(NUMBER, *inputs), self._ranked(inputs)
+        dtype, shapes = common_dtype(NUMBER + COMPLEX, *inputs), self._ranked(inputs)
         if None in shapes:
             return Spec(dtype, None)
         labels, lengths = self._layout(shapes)

@@ -27,13 +27,15 @@ from graphspan.ops.base.arguments import Gradients, Ints, all_known, ints_argume
 from graphspan.ops.base.composite import Composite
 from graphspan.ops.base.core import convert_alike, emit
 from graphspan.ops.base.rules import (
+    COMPLEX,
     NUMBER,
     broadcast_shape,
     check_min_rank,
     common_dtype,
     normalize_axes,
 )
-from graphspan.ops.linalg.blas import product
+from graphspan.ops.linalg.blas import BLAS_DTYPES, product
+from graphspan.ops.math.elementwise.complex_numbers import conjugate_if
 from graphspan.sharding.rules import Rule, Specs
 
 # BLAS does about this many multiply-adds in the time that a ufunc spends on one element.
@@ -50,7 +52,7 @@ class MatMul(Op):
     certain_shape = True
 
     def infer(self, a: Spec, b: Spec) -> Spec:
-        return Spec(common_dtype(NUMBER, a, b), self._product_shape(a.shape, b.shape))
+        return Spec(common_dtype(NUMBER + COMPLEX, a, b), self._product_shape(a.shape, b.shape))
 
     def _product_shape(self, a: Shape, b: Shape) -> Any:
         check_min_rank(a, 2, "a")
@@ -80,7 +82,7 @@ class MatMul(Op):
         return int(a.size + b.size + size + multiply_adds // _MULTIPLY_ADDS_PER_ELEMENT)
 
     def kernel(self, xp: ArrayModule, a: Array, b: Array, *, out: Array = None) -> Array:
-        if a.ndim != 2 or b.ndim != 2 or a.dtype.char not in "fd":
+        if a.ndim != 2 or b.ndim != 2 or a.dtype.char not in BLAS_DTYPES:
             self.result_shape(a, b)
             a = a.swapaxes(-1, -2) if self.transpose_a else a
             return product(xp, a, b.swapaxes(-1, -2) if self.transpose_b else b, out)
@@ -176,7 +178,7 @@ def matmul(
 ) -> Tensor:
     """The matrix product over the last two axes. Any axes before those are broadcast together.
 
-    For real numbers the adjoint is the transpose. The sparsity hints change no result, and warn.
+    The adjoint is the conjugate transpose. The sparsity hints change no result, and warn.
     """
     if (transpose_a and adjoint_a) or (transpose_b and adjoint_b):
         raise ValueError("an input can be transposed or adjoint, not both")
@@ -186,7 +188,7 @@ def matmul(
         a, b = convert_alike(a=a, b=b)
         op = MatMul if a.spec.rank == b.spec.rank == 2 else BatchMatMul
         flips = bool(transpose_a or adjoint_a), bool(transpose_b or adjoint_b)
-        return emit(op(*flips), a, b, name=scope)
+        return emit(op(*flips), conjugate_if(adjoint_a, a), conjugate_if(adjoint_b, b), name=scope)
 
 
 def tensordot(a: Any, b: Any, axes: Any, name: str | None = None) -> Tensor:

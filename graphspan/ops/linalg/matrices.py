@@ -11,12 +11,13 @@ from graphspan.ops.array.creation import zeros
 from graphspan.ops.array.joining import concat
 from graphspan.ops.array.shapes import expand_dims, rank, reshape, shape, size, squeeze, transpose
 from graphspan.ops.base.core import convert_to_tensor, identity
-from graphspan.ops.base.rules import NUMBER, check_kind, check_min_rank
+from graphspan.ops.base.rules import COMPLEX, NUMBER, check_kind, check_min_rank
 from graphspan.ops.control.checks import assert_rank_at_least
 from graphspan.ops.linalg.einsum import einsum
 from graphspan.ops.linalg.matmul import matmul
 from graphspan.ops.math import ranges
 from graphspan.ops.math.elementwise.arithmetic import minimum
+from graphspan.ops.math.elementwise.complex_numbers import conjugate_if
 from graphspan.ops.math.elementwise.selection import where_v2
 from graphspan.ops.math.reductions import reduce_sum
 
@@ -35,7 +36,7 @@ def diag(diagonal: Any, name: str | None = None) -> Tensor:
     """Zeros of twice the rank, with `diagonal[i, j, ...]` at `[i, j, ..., i, j, ...]`."""
     with name_scope(name, "Diag", [diagonal]) as scope:
         x = _with_min_rank(diagonal, 1, "diagonal")
-        check_kind(NUMBER, x.dtype, "diagonal")
+        check_kind(NUMBER + COMPLEX, x.dtype, "diagonal")
         matrix = where_v2(ranges.eye(size(x), dtype=dtypes.bool), reshape(x, [-1]), 0)
         dims = shape(x)
         return reshape(matrix, concat([dims, dims], 0), scope)
@@ -45,7 +46,7 @@ def trace(x: Any, name: str | None = None) -> Tensor:
     """The sum of the main diagonal of each matrix in the last two axes."""
     with name_scope(name, "Trace", [x]) as scope:
         x = _with_min_rank(x, 2, "x")
-        check_kind(NUMBER, x.dtype, "x")
+        check_kind(NUMBER + COMPLEX, x.dtype, "x")
         dims = shape(x)
         on_diagonal = ranges.eye(dims[-2], dims[-1], dtype=dtypes.bool)
         return reduce_sum(where_v2(on_diagonal, x, 0), [-2, -1], name=scope)
@@ -54,9 +55,9 @@ def trace(x: Any, name: str | None = None) -> Tensor:
 def matrix_transpose(
     a: Any, name: str | None = "matrix_transpose", conjugate: bool = False
 ) -> Tensor:
-    """`a` with its last two axes swapped. Real numbers are self-conjugate."""
+    """`a` with its last two axes swapped, and with `conjugate` its elements conjugated."""
     with name_scope(name, "matrix_transpose", [a]) as scope:
-        x = _with_min_rank(a, 2, "a")
+        x = conjugate_if(conjugate, _with_min_rank(a, 2, "a"))
         if (known := x.spec.rank) is not None:
             return transpose(x, [*range(known - 2), known - 1, known - 2], scope)
         count = rank(x)

@@ -28,7 +28,7 @@ def norm(
     """The norm of the vectors along `axis`, or of the matrices if it is a pair of axes.
 
     With no axis, all elements are one vector. `ord` is "euclidean", or for vectors any positive
-    number or infinity; for matrices it may be "fro", 1, 2 or infinity.
+    number or infinity; for matrices it may be "fro", 1, 2 or infinity. A norm is always real.
     """
     keepdims = bool(renamed("keepdims", keepdims, "keep_dims", keep_dims))
     axes = None if axis is None else ints_argument(axis, "axis")[0]
@@ -44,7 +44,7 @@ def _norm(x: Tensor, ord: Any, axes: Ints | None, keepdims: bool, name: str | No
         result = _matrix_norm(x, ord, axes)
         return identity(result, name) if keepdims else shapes.squeeze(result, axes, name)
     if ord in ("euclidean", 2) or (ord == "fro" and len(axes or ()) == 2):
-        return euclidean_norm(x, axes, keepdims, name)
+        return euclidean_norm(arithmetic.abs(x) if x.dtype.is_complex else x, axes, keepdims, name)
     if not (isinstance(ord, numbers.Real) and float(ord) > 0):
         raise ValueError(f"ord of a vector must be 'euclidean' or positive; got {ord!r}")
     sizes = arithmetic.abs(x)

@@ -28,6 +28,7 @@ from graphspan.ops.base.arguments import (
 from graphspan.ops.base.core import convert_to_tensor, emit, stop_gradient
 from graphspan.ops.base.rules import (
     BOOL,
+    COMPLEX,
     NUMBER,
     check_kind,
     normalize_axes,
@@ -239,6 +240,7 @@ class Spread(Op):
 
 @register_op("Sum")
 class Sum(Reduction):
+    kinds = NUMBER + COMPLEX
     kernel_reduction = "sum"
     joins = "add"
 
@@ -269,6 +271,7 @@ def reduce_sum(
 
 @register_op("Mean")
 class Mean(Reduction):
+    kinds = NUMBER + COMPLEX
     kernel_reduction = "mean"
 
     def reduce(self, xp: ArrayModule, x: Array, axes: Ints | None) -> Array:
@@ -285,9 +288,9 @@ class Mean(Reduction):
 
     def from_parts(self, x: Spec, axes: Ints) -> Callable[..., Tensor] | None:
         def divided_sum(x: Tensor, *rest: Tensor) -> Tensor:
-            wide = widen(x) if x.dtype.is_floating else cast(x, _ACCUMULATORS[x.dtype.numpy.kind])
+            wide = widen(x) if x.dtype.is_inexact else cast(x, _ACCUMULATORS[x.dtype.numpy.kind])
             total, count = emit(Sum(axes, self.keep_dims), wide), _count(x, axes, wide.dtype)
-            if x.dtype.is_floating:
+            if x.dtype.is_inexact:
                 return cast(total / count, x.dtype)
             return cast(truncatediv(total, maximum(count, 1)), x.dtype)
 
@@ -308,6 +311,7 @@ def reduce_mean(
 
 @register_op("Prod")
 class Prod(Reduction):
+    kinds = NUMBER + COMPLEX
     joins = "multiply"
 
     def reduce(self, xp: ArrayModule, x: Array, axes: Ints | None) -> Array:

@@ -17,7 +17,7 @@ from graphspan.ops.base.arguments import (
     static_int,
 )
 from graphspan.ops.base.core import convert_to_tensor, emit
-from graphspan.ops.base.rules import NUMBER, check_kind, normalize_axis
+from graphspan.ops.base.rules import COMPLEX, NUMBER, check_kind, normalize_axis
 from graphspan.ops.math.elementwise.arithmetic import Add, Mul
 from graphspan.ops.math.elementwise.logic import equal
 from graphspan.ops.math.elementwise.no_nan import div_no_nan
@@ -44,7 +44,7 @@ class Scan(Op):
         at = static_int(self.axis, axis, "axis")
         if at is not None and x.rank is not None:
             normalize_axis(at, x.rank)
-        return Spec(check_kind(NUMBER, x.dtype), x.shape)
+        return Spec(check_kind(NUMBER + COMPLEX, x.dtype), x.shape)
 
     def kernel(self, xp: ArrayModule, x: Array, axis: Array = None) -> Array:
         at = normalize_axis(read_int(self.axis, axis, "axis"), x.ndim)

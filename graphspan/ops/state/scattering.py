@@ -12,7 +12,7 @@ from graphspan.graph.tensor import Tensor
 from graphspan.graph.types.spec import Shape, Spec
 from graphspan.ops.base.accumulation import accumulator
 from graphspan.ops.base.arguments import convert_indices
-from graphspan.ops.base.rules import ANY, INDEX, NUMBER, check_kind
+from graphspan.ops.base.rules import ANY, COMPLEX, FLOAT, INDEX, NUMBER, check_kind
 from graphspan.ops.indexing.gathering import addressed_rows, addressed_shape
 from graphspan.ops.indexing.owning import Indexed
 from graphspan.ops.indexing.row_kernels import (
@@ -34,7 +34,7 @@ class _Scatter(Update):
     """Inputs: the variable, the updates and the indices. Nothing changes if any index is bad."""
 
     ufunc: ClassVar[str]
-    kinds: ClassVar[str] = NUMBER
+    kinds: ClassVar[str] = NUMBER + COMPLEX
     # Each index is a vector of coordinates, not the number of a row.
     by_coordinates: ClassVar[bool] = False
 
@@ -144,7 +144,7 @@ class ScatterDiv(_Scatter):
     ufunc = "divide"
 
     def _combine(self, xp: ArrayModule, table: Array, rows: Array, values: Array) -> None:
-        if table.dtype.kind == "f":
+        if table.dtype.kind in FLOAT + COMPLEX:
             super()._combine(xp, table, rows, values)
         elif not values.all():
             raise ZeroDivisionError("the updates of an integer variable must not hold 0")
@@ -152,18 +152,20 @@ class ScatterDiv(_Scatter):
             combine_in_rounds(xp, functools.partial(self._pair, xp), table, rows, values)
 
     def _pair(self, xp: ArrayModule, old: Array, values: Array) -> Array:
-        if old.dtype.kind == "f":
+        if old.dtype.kind in FLOAT + COMPLEX:
             return old / values
         return (old - xp.fmod(old, values)) // values
 
 
 @register_op("ScatterMin")
 class ScatterMin(_Scatter):
+    kinds = NUMBER
     ufunc = "minimum"
 
 
 @register_op("ScatterMax")
 class ScatterMax(_Scatter):
+    kinds = NUMBER
     ufunc = "maximum"
 
 

@@ -161,7 +161,7 @@ class _Accumulate(Update):
     ufunc: ClassVar[str]
 
     def infer(self, variable: Spec, value: Spec) -> Spec:
-        if not (variable.dtype.is_floating or variable.dtype.is_integer):
+        if not (variable.dtype.is_inexact or variable.dtype.is_integer):
             raise TypeError(f"the variable must hold numbers; it is {variable.dtype.name}")
         check_dtype(variable, value, "value")
         check_shape(variable.shape, value.shape, "value")

@@ -67,4 +67,6 @@ def _attribute_key(value: Any) -> object:
     if isinstance(value, np.ndarray):
         content = tuple(value.flat) if value.dtype.hasobject else value.tobytes()
         return value.dtype, value.shape, content
+    if isinstance(value, complex):
+        return complex, _attribute_key((value.real, value.imag))
     return type(value), value.hex() if isinstance(value, float) else value

@@ -65,6 +65,7 @@ def test_every_dtype_and_shape_comes_back_and_the_safetensors_library_reads_it(s
     for name in variables:
         assert_array_equal(after[name], before[name], strict=True)
         assert_array_equal(gs.train.load_variable(path, name), before[name], strict=True)
+    values["complex128"] = np.stack([numbers, np.zeros((2, 3))], -1)
     for name in values:
         assert_array_equal(stored[name], values[name], strict=True)
 

@@ -69,7 +69,7 @@ class DeviceArrays:
 
 
 class _Scattering:
-    """A ufunc whose `at` also takes the narrow dtypes, for which CUDA has no atomic operation."""
+    """A ufunc whose `at` also takes narrow and complex dtypes, which have no atomic operation."""
 
     def __init__(self, ufunc: Any) -> None:
         self._ufunc = ufunc
@@ -81,6 +81,11 @@ class _Scattering:
         return getattr(self._ufunc, name)
 
     def at(self, target: Array, indices: Any, values: Array) -> None:
+        if target.dtype.kind == "c":  # Only sums get here.
+            for part, own in (target.real, values.real), (target.imag, values.imag):
+                self._ufunc.at(total := part.copy(), indices, own)
+                part[...] = total
+            return
         if target.itemsize >= 4:
             self._ufunc.at(target, indices, values)
             return

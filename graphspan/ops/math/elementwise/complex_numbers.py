@@ -128,6 +128,11 @@ def conj(x: Any, name: str | None = None) -> Tensor:
         return emit(Conj(), z, name=scope) if z.dtype.is_complex else z
 
 
+def conjugate_if(wanted: bool, x: Tensor) -> Tensor:
+    """For an argument such as `adjoint`, of a function that takes tensors of any dtype."""
+    return conj(x) if wanted and x.dtype.is_complex else x
+
+
 @register_op("gs.Angle")
 class Angle(RealValued):
     def kernel(self, xp: ArrayModule, z: Array, *, out: Array = None) -> Array:

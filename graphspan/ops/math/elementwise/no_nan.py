@@ -7,6 +7,7 @@ from graphspan.graph.op import Array, ArrayModule, register_op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.ops.base.arguments import Gradients, apply
 from graphspan.ops.base.core import convert_alike
+from graphspan.ops.base.rules import COMPLEX, FLOAT
 from graphspan.ops.math.elementwise.base import Binary, unbroadcast_pair
 from graphspan.ops.math.elementwise.logic import equal
 from graphspan.ops.math.elementwise.selection import where_v2
@@ -14,6 +15,8 @@ from graphspan.ops.math.elementwise.selection import where_v2
 
 @register_op("MulNoNan")
 class MulNoNan(Binary):
+    kinds = FLOAT + COMPLEX
+
     def kernel(self, xp: ArrayModule, x: Array, y: Array, *, out: Array = None) -> Array:
         return xp.multiply(xp.where(y == 0, x.dtype.type(0), x), y, out=out)
 
