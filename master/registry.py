@@ -9,10 +9,11 @@ from graphspan.master.plans import MasterSession, RegisteredPlan
 from graphspan.master.steps import Step, Steps
 from graphspan.master.tasks import RemoteTask
 from graphspan.protocol import messages
-from graphspan.protocol.codec import encode_task_plan
+from graphspan.protocol.codec import decode_nodes, encode_task_plan
 from graphspan.protocol.collector import collector_paused
 from graphspan.protocol.placement import FeedShapes
 from graphspan.protocol.settings import PlanKey, task_of
+from graphspan.wire.framing.frames import Arrays
 from graphspan.wire.framing.link import Link
 from graphspan.wire.loop.event_loop import Coroutine, wait_for
 from graphspan.wire.loop.threads import WorkThread
@@ -41,13 +42,17 @@ class PlanRegistry:
         steps.on_initialized = self._drop_initial_values
 
     def prepare(
-        self, session: MasterSession, key: PlanKey, feed_shapes: FeedShapes = ()
+        self,
+        session: MasterSession,
+        key: PlanKey,
+        feed_shapes: FeedShapes = (),
+        program: Arrays = (),
     ) -> Coroutine[RegisteredPlan]:
         """Return the session's plan for this signature, making and registering it if need be."""
         if (shaped := key._replace(shapes=feed_shapes)) in session.plans:
             return session.plans[shaped]
         if key not in session.plans:
-            plan = yield self._planning.submit(self._make, session, key, feed_shapes)
+            plan = yield self._planning.submit(self._make, session, key, feed_shapes, program)
             key = plan.key
             yield from self._register(plan)
             # A request that its client gave up on may have got there in the meantime.
@@ -61,10 +66,12 @@ class PlanRegistry:
 
     @collector_paused()
     def _make(
-        self, session: MasterSession, key: PlanKey, feed_shapes: FeedShapes
+        self, session: MasterSession, key: PlanKey, feed_shapes: FeedShapes, program: Arrays
     ) -> RegisteredPlan:
-        routes = {}
-        for name, route in session.planner.plan(key.signature, key.costs, feed_shapes).items():
+        routes, planner = {}, session.planner
+        if key.program:
+            planner = planner.for_program(decode_nodes(*program))
+        for name, route in planner.plan(key.signature, key.costs, feed_shapes, key.stored).items():
             if key.traced:  # The master hears from every task, and so can place it in time.
                 plan = route.plan._replace(starts_on_tensor=False, ends_silently=False)
                 route = route._replace(plan=plan)

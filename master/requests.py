@@ -68,6 +68,7 @@ class Requests:
             messages.Reset.served_by(self._reset),
             messages.Status.served_by(self._status),
             messages.Variables.served_by(self._variables),
+            messages.FreeArrays.served_by(self._free_arrays),
         )
 
     def close_sessions_of(self, client: Link) -> None:
@@ -128,7 +129,7 @@ class Requests:
 
     def _prepare(self, client: Link, request: messages.Prepare) -> Coroutine[messages.Prepared]:
         session = self._session(request.session)
-        plan = yield from self._plans.prepare(session, request.key, request.shapes)
+        plan = yield from self._plans.prepare(session, request.key, request.shapes, request.arrays)
         return messages.Prepared(
             plan.id, list(plan.missing), plan.one_shots, plan.locations, plan.parts
         )
@@ -140,7 +141,8 @@ class Requests:
 
     def _explain(self, client: Link, request: messages.Explain) -> Coroutine[Preview]:
         preview = collector_paused()(self._session(request.session).planner.preview)
-        made = self._planning.submit(preview, request.signature, request.shapes, request.profile)
+        arguments = request.signature, request.shapes, request.profile, request.stored
+        made = self._planning.submit(preview, *arguments)
         return cast(Preview, (yield made))
 
     def _clocks(self, client: Link, request: messages.Clocks) -> Coroutine[TaskPlans | None]:
@@ -191,6 +193,10 @@ class Requests:
             request = dataclasses.replace(request, session=None)
         by_task = yield from self._answers(request)
         return [variable for own in by_task.values() for variable in own]
+
+    def _free_arrays(self, client: Link, request: messages.FreeArrays) -> None:
+        for task in self._tasks.values():
+            task.tell(request)
 
     def _answers(self, request: Request[R]) -> Coroutine[dict[str, R]]:
         """The answer of each task that is up, and stays up until it has answered."""

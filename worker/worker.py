@@ -85,7 +85,7 @@ class Worker:
             loop, pool, self._exports, Imports(loop, self._exports, connect), allow_py_func
         )
         self._master: Link | None = None
-        self._sessions = Sessions(task, pool, host, int(restarted))
+        self._sessions = Sessions(task, pool, host, budget, int(restarted))
         self._heard_of = Copies()
         self._plans: dict[messages.PlanId, CompiledPlan] = {}
         self._steps: dict[int, TaskStep] = {}
@@ -210,6 +210,11 @@ class Worker:
             case messages.DropSession(session=session_id):
                 if self._sessions.drop(session_id):
                     self._trim()
+            case messages.FreeArrays() as request:
+                if (session := self._sessions.states.get(request.session)) is not None:
+                    session.arrays.free(request.keys, request.abandoned)
+                if request.trims:
+                    self._trim()
             case messages.Assigned(locations=locations):
                 news = list(filter(self._heard_of.add, locations))
                 self._compiling.submit(free_replaced, self._sessions.shared_variables, news)
@@ -290,6 +295,7 @@ class Worker:
         return {
             "memory_bytes": psutil.Process().memory_info().rss,
             "variable_bytes": sum(v.nbytes for s in stores for v in list_variables(s, None, False)),
+            "array_bytes": sum(session.arrays.nbytes for session in sessions),
             "unasked_bytes": self._intake.unasked_bytes,
             "sessions": len(sessions),
             "plans": len(self._plans),

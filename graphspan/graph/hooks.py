@@ -1,7 +1,8 @@
 """Functions from higher layers that tensors and operations call.
 
-Imports run one way, so the ops fill in `operators` and the session fills in `run`, when they are
-imported. If that has not happened by the first call, it happens then.
+Imports run one way, so the ops fill in `operators`, the session fills in `run`, and
+`graphspan.numpy` fills in `arrays`, when they are imported. If that has not happened by the first
+call, it happens then.
 """
 
 import importlib
@@ -9,9 +10,18 @@ from collections.abc import Callable
 from typing import Any
 
 
-class _Operators(dict[str, Callable[..., Any]]):
+class RemoteArray:
+    """The base of `Array`, by which the layers below that know one."""
+
+    __slots__ = ()
+
+
+class _Table(dict[str, Callable[..., Any]]):
+    def __init__(self, *providers: str) -> None:
+        self._providers = providers
+
     def __missing__(self, name: str) -> Callable[..., Any]:
-        for provider in ("graphspan.ops.operators", "graphspan.ops.indexing.indexed_slices"):
+        for provider in self._providers:
             importlib.import_module(provider)
         return dict(self)[name]
 
@@ -24,7 +34,10 @@ def _load_and_run(fetch: Any, feed_dict: Any, session: Any) -> Any:
 # By the name of the special method without underscores, such as "add" or "getitem". A reflected
 # operator calls the same function with the operands in their written order. Slices, which lie
 # below both, also find "gather" and "range" here, and `transpose` finds "conj".
-operators = _Operators()
+operators = _Table("graphspan.ops.operators", "graphspan.ops.indexing.indexed_slices")
+
+# What a session, `cond` and `while_loop` do with Arrays. It is empty until there can be one.
+arrays = _Table("graphspan.numpy")
 
 # (fetch, feed_dict, session or None for the default one) -> result
 run: Callable[[Any, Any, Any], Any] = _load_and_run

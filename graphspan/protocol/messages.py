@@ -6,7 +6,7 @@ from typing import Any, Final, Literal, NamedTuple, NewType
 from graphspan import errors
 from graphspan.protocol import placement
 from graphspan.protocol.locations import VariableLocation
-from graphspan.protocol.parts import StepParts
+from graphspan.protocol.parts import StepParts, StoredFeed
 from graphspan.protocol.requests import ErrorRecord, Request
 from graphspan.protocol.settings import PlanKey, SessionSettings, Signature
 from graphspan.protocol.trace import MasterTimes
@@ -70,6 +70,8 @@ class Prepared(NamedTuple):
 
 
 class Prepare(Request[Prepared], kind=4):
+    """If the key names a program, the one array holds its nodes."""
+
     session: int
     key: PlanKey
     shapes: placement.FeedShapes
@@ -96,6 +98,7 @@ class Explain(Request[placement.Preview], kind=10):
     signature: Signature
     shapes: placement.FeedShapes
     profile: placement.Profile
+    stored: Sequence[StoredFeed] = ()
 
 
 class ListDevices(Request[Sequence[str]], kind=7):
@@ -155,6 +158,14 @@ class Variables(Request[Sequence[HeldVariable]], kind=13):
     session: int | None  # None for the shared ones.
     names: Sequence[str] | None = None
     free: bool = False
+
+
+# The master passes it on to the tasks, which do not answer.
+class FreeArrays(Request[None], kind=15):
+    session: int
+    keys: Sequence[int]
+    abandoned: Sequence[int]  # Those of a step that may still be running.
+    trims: bool  # Whether to give the memory back to the system.
 
 
 # Worker to master, and from there to a client. A negative kind is a notice ahead of the reply.

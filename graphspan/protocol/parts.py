@@ -12,9 +12,32 @@ import numpy as np
 
 from graphspan.protocol.partition import LargeConst
 from graphspan.sharding.boxes import Box, Grid, join, key_of, shape_of
+from graphspan.sharding.layout import Cut, Layout
+from graphspan.sharding.mesh import Mesh
 
 _DIGEST_BYTES = 32
 _RANGE = struct.Struct("<qq")
+
+
+class Place(NamedTuple):
+    """Where the workers store a value: a `Layout`, or with no `axes`, one device."""
+
+    axes: tuple[tuple[str, int], ...]
+    devices: tuple[str, ...]
+    cuts: Sequence[Cut] = ()
+
+    def layout(self) -> Layout | None:
+        """None if it is on no mesh."""
+        return Layout(Mesh(dict(self.axes), self.devices), (*self.cuts,)) if self.axes else None
+
+
+class StoredFeed(NamedTuple):
+    """The feed at `position` is a stored value. If the step `takes` it, it is gone afterwards."""
+
+    position: int
+    shape: tuple[int, ...]
+    place: Place
+    takes: bool = False
 
 
 class StepParts(NamedTuple):
@@ -24,6 +47,10 @@ class StepParts(NamedTuple):
     feeds: Sequence[tuple[int, Box | None]]
     # For each fetch, how its pieces lie. The plan returns them in this order.
     fetches: Sequence[Grid]
+    # Where it leaves each value that it stores.
+    kept: Sequence[Place] = ()
+    # With stored values: the nodes that need a split tensor on one device, with its size.
+    gathers: Sequence[tuple[int, int]] = ()
 
     @property
     def fetch_count(self) -> int:

@@ -1,11 +1,12 @@
 """What a master and its workers are told about a session, and about each other."""
 
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from graphspan.graph.device_spec import DeviceSpec
 from graphspan.graph.node import Ref
+from graphspan.protocol.parts import StoredFeed
 from graphspan.protocol.placement import FeedShapes, Goal, Profile
 
 
@@ -55,6 +56,10 @@ class PlanKey(NamedTuple):
     costs: Profile
     # A sharded plan serves only for feeds of these shapes.
     shapes: FeedShapes | None = None
+    # The feeds that are the values of Arrays.
+    stored: Sequence[StoredFeed] = ()
+    # Unless it is 0, it numbers a graph of Array work, which takes the place of the session's.
+    program: int = 0
 
 
 def task_name(job: str, index: int) -> str:

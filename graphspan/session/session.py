@@ -6,10 +6,10 @@ import operator
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 from graphspan.config.runtime import runtime
-from graphspan.graph import nest
+from graphspan.graph import hooks, nest
 from graphspan.graph.defaults import get_default_graph
 from graphspan.graph.device_spec import DeviceSpec
 from graphspan.graph.graph import Graph
@@ -27,9 +27,13 @@ from graphspan.session.steps.futures import Results, StepFuture, SubmittedSteps
 from graphspan.session.steps.remote import RemoteSession
 from graphspan.session.steps.runner import StepRunner
 from graphspan.session.steps.signature import ResolvedSignature
+from graphspan.sharding.mesh import Sharding
 from graphspan.timeline import Timeline
 from graphspan.tracing.cost_model import CostModel
 from graphspan.tracing.plan import Plan
+
+if TYPE_CHECKING:
+    from graphspan.numpy.core.array import Array
 
 _MAX_SIGNATURES = 1024
 
@@ -69,7 +73,9 @@ class Session:
         self._remote = RemoteSession(connector(target, config), self._graph, settings)
         self._runner = StepRunner(self._graph, self._remote, config)
         self._submitted = SubmittedSteps()
-        ends = self._remote.abandon, self._submitted.close
+        # What `graphspan.numpy` keeps for this session, once it has an Array.
+        self._arrays: Any = None
+        ends = self._remote.abandon, self._submitted.close, self._runner.stored.close
         self._finalizers = [weakref.finalize(self, end) for end in ends]
         for finalizer in self._finalizers:
             finalizer.atexit = False
@@ -116,7 +122,7 @@ class Session:
 
         A fetch is a tensor, a variable, an operation (whose value is None) or a name, or any nest
         of lists, tuples and dicts of those. `feed_dict` gives values for any tensors; they are not
-        changed or kept. The returned arrays are the caller's own.
+        changed or kept. A fed `Array` stays on the workers. The results are the caller's own.
 
         Raises TypeError or ValueError for a bad fetch or feed, and `errors.OpError` if the step
         fails. The session stays usable after either, and after Ctrl-C, which cancels the step.
@@ -236,6 +242,20 @@ class Session:
             resolved, map(feed_array, resolved.feeds, values), options, metadata, None
         )
 
+    def put(self, array: Any, sharding: Sharding | None = None) -> "Array":
+        """Copy an array to the workers, and return it as an `Array`.
+
+        Without `sharding`, a large one is split by rows over all the workers, and a small one goes
+        to the first. Given an `Array`, it returns a copy with that sharding.
+        """
+        self._check_open()
+        return cast("Array", hooks.arrays["put"](self, array, sharding))
+
+    def load(self, path: Any, sharding: Sharding | None = None) -> "Array":
+        """Read a `.npy` file or a Zarr array as an `Array`. Each worker reads its own part."""
+        self._check_open()
+        return cast("Array", hooks.arrays["load"](self, path, sharding))
+
     def explain(self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None) -> Plan:
         """Say where the nodes of a step would run, and why, without running it.
 
@@ -290,6 +310,7 @@ class Session:
         if not self._closed:
             self._closed = True
             self._submitted.close()
+            self._runner.stored.close()
             self._remote.close()
             # They hold the graph, which would outlive the collection that frees this session.
             for finalizer in self._finalizers:

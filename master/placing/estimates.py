@@ -19,6 +19,7 @@ from graphspan.placement.model.work import Described, describe
 from graphspan.placement.rules.devices import DeviceSet
 from graphspan.protocol.messages import node_error
 from graphspan.protocol.partition import Feed
+from graphspan.protocol.parts import StoredFeed
 from graphspan.protocol.placement import (
     DeviceLoad,
     FeedShapes,
@@ -35,6 +36,7 @@ class ShapedSignature(NamedTuple):
 
     signature: Signature
     fed: Mapping[Ref, Shape]
+    stored: Sequence[StoredFeed] = ()
 
 
 class Estimate(NamedTuple):
@@ -47,11 +49,17 @@ class Estimate(NamedTuple):
     largest: Shapes
 
 
-def fed_shapes(graph: Sequence[Node], feeds: Sequence[Ref], shapes: FeedShapes) -> dict[Ref, Shape]:
+def fed_shapes(
+    graph: Sequence[Node],
+    feeds: Sequence[Ref],
+    shapes: FeedShapes,
+    stored: Sequence[StoredFeed] = (),
+) -> dict[Ref, Shape]:
     """Those of the given shapes that their tensors can have."""
+    by_index = dict(enumerate(shapes)) | {own.position: own.shape for own in stored}
     return {
         ref: tuple(shape)
-        for ref, shape in zip(feeds, shapes, strict=False)
+        for ref, shape in zip(feeds, by_index.values(), strict=False)
         if shape is not None and compatible(graph[ref[0]].outputs[ref[1]].shape, shape)
     }
 
@@ -117,8 +125,9 @@ class Estimator:
         fed = {index: step.fed[ref] for index, ref in enumerate(feeds) if ref in step.fed}
         hosts = {name: traits.get(task_of(name), TaskTraits()).host for name in self._devices.names}
         sharded = shard_step(nodes, fed, self._devices, hosts.get, self._settings.bfloat16, new_ids)
+        keys = {feeds[own.position]: () for own in step.stored}
         feeds = tuple(feeds[index] for index, _ in sharded.parts.feeds)
-        return sharded, step._replace(signature=step.signature._replace(feeds=feeds))
+        return sharded, ShapedSignature(step.signature._replace(feeds=feeds), {**step.fed, **keys})
 
     def at_bounds(self, step: ShapedSignature) -> ShapedSignature:
         """The step with the largest feeds that the user has said it may get."""

@@ -15,6 +15,7 @@ from graphspan.master.passes.schedule import mark_requests, schedule_recvs
 from graphspan.master.passes.sharding.describe import Description
 from graphspan.master.passes.sharding.products import merge_products
 from graphspan.master.passes.sharding.step import Sharded, is_annotation
+from graphspan.master.passes.sharding.stored import read_stored_feeds
 from graphspan.master.placing.automatic import AutoPlacer, Placed
 from graphspan.master.placing.estimates import Estimator, ShapedSignature, fed_shapes, predict
 from graphspan.master.placing.locations import VariableLocator
@@ -29,7 +30,7 @@ from graphspan.placement.model.work import is_copied
 from graphspan.placement.rules.devices import DeviceSet
 from graphspan.placement.rules.placer import Choice
 from graphspan.protocol.partition import Fetch, Partition
-from graphspan.protocol.parts import StepParts
+from graphspan.protocol.parts import StepParts, StoredFeed
 from graphspan.protocol.placement import FeedShapes, Preview, Profile
 from graphspan.protocol.settings import SessionSettings, Signature
 
@@ -87,17 +88,26 @@ class Planner:
         if complete and not self._settings.place_pruned_graph:
             self._ordinary.place(self._graph)
 
+    def for_program(self, nodes: Sequence[Node]) -> "Planner":
+        """A planner for one graph of Array work. That has no variables, and says where it runs."""
+        settings = self._settings._replace(isolate=True, soft_placement=True, auto_placement=None)
+        planner = Planner(self.devices, settings, self._locator)
+        planner.extend(nodes, complete=True)
+        return planner
+
     def plan(
         self,
         signature: Signature,
         costs: Profile = _NOT_MEASURED,
         feed_shapes: FeedShapes = (),
+        stored: Sequence[StoredFeed] = (),
     ) -> dict[str, Route]:
         """Prune, place, shard, optimise, schedule and partition."""
         check_signature(self._graph, signature)
         new_ids = new_node_ids()
         needed = prune(self._graph, signature, new_ids)
-        step = ShapedSignature(signature, fed_shapes(self._graph, signature.feeds, feed_shapes))
+        fed = fed_shapes(self._graph, signature.feeds, feed_shapes, stored)
+        step = ShapedSignature(signature, fed, stored)
         if self._automatic is None:
             placed = Placed(self._ordinary.place(needed), {}, {})
             cut = self._partitions(needed, step, placed, costs, new_ids)
@@ -132,6 +142,8 @@ class Planner:
         nodes = add_reads(_with_devices(needed, placed.choices), new_ids)
         if placed.splits:
             nodes = annotated(nodes, step.signature.feeds, placed.splits, new_ids)
+        if step.stored:
+            nodes = read_stored_feeds(nodes, step.stored, new_ids)
         if any(map(is_annotation, nodes)):
             sharded, step = self._estimator.sharded(nodes, step, new_ids)
             nodes = sharded.nodes
@@ -150,16 +162,22 @@ class Planner:
             partitions = narrow_transfers(partitions, nodes, new_ids)
         return _Partitioned(blocks, partitions, step, sharded)
 
-    def preview(self, signature: Signature, feed_shapes: FeedShapes, profile: Profile) -> Preview:
+    def preview(
+        self,
+        signature: Signature,
+        feed_shapes: FeedShapes,
+        profile: Profile,
+        stored: Sequence[StoredFeed] = (),
+    ) -> Preview:
         """Place a step, and predict its transfers and its time.
 
         Placeholders count as fed, and nothing is pinned. `profile` affects only the prediction.
         """
         check_signature(self._graph, signature)
-        fed = fed_shapes(self._graph, signature.feeds, feed_shapes)
+        fed = fed_shapes(self._graph, signature.feeds, feed_shapes, stored)
         feeds = tuple(dict.fromkeys([*signature.feeds, *placeholders(self._graph)]))
         fetches = tuple(ref for ref in signature.fetches if ref not in feeds)
-        step = ShapedSignature(Signature(feeds, fetches, signature.targets), fed)
+        step = ShapedSignature(Signature(feeds, fetches, signature.targets), fed, stored)
         new_ids = new_node_ids()
         needed = prune(self._graph, step.signature, new_ids)
         automatic = self._automatic

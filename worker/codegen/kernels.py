@@ -10,6 +10,7 @@ from graphspan import errors
 from graphspan.graph.node import Node
 from graphspan.graph.op import Array, ArrayModule, Kernel, VariableRef
 from graphspan.graph.types import dtypes
+from graphspan.ops.distributed.stored import Store
 from graphspan.ops.state.variable_ops import ReadVariable
 from graphspan.protocol.messages import node_error
 
@@ -28,14 +29,17 @@ SMALL_WORK = 1 << 16
 class NodeContext:
     """See `KernelContext`."""
 
-    def __init__(self, xp: ArrayModule, states: dict[Any, Any], key: Hashable) -> None:
+    def __init__(
+        self, xp: ArrayModule, states: dict[Any, Any], key: Hashable, store: Store | None = None
+    ) -> None:
         self.xp = xp
+        self.store = store
         self._states = states
         self._key = key
 
     def on_numpy(self) -> "NodeContext":
         """The context for a node in a GPU's partition that has no GPU kernel."""
-        return NodeContext(np, self._states, self._key)
+        return NodeContext(np, self._states, self._key, self.store)
 
     def state(self, create: Callable[[], _T]) -> _T:
         if self._key not in self._states:

@@ -155,6 +155,17 @@ class Budget:
                 held.step_id = None
                 self._resize(held, nbytes)
 
+    def hold_instead(self, value: Any, kept: Any) -> None:
+        """Count `kept` against every step. It is `value`, or a copy that will outlast that."""
+        with self._lock:
+            if (held := self._find(value)) is not None and held.step_id is not None:
+                nbytes = held.nbytes
+                self._resize(held, 0)
+                if kept is value:
+                    held.step_id = None
+                    self._resize(held, nbytes)
+        self.hold(None, False, kept)
+
     def after_update(self, step_id: int, *variables: Any) -> None:
         """Count the variables' arrays, which an update may have replaced."""
         self.hold(step_id, False, *(v.try_read() for v in variables if v.initialized))

@@ -14,14 +14,13 @@ from graphspan.graph.op import Array, Op
 from graphspan.graph.types.spec import Spec
 from graphspan.ops.control.control_flow import Exit, LoopVariable, NextIteration, loop_updates
 from graphspan.sharding.boxes import Box, key_of, shape_of, whole_box
+from graphspan.wire.memory.buffers import MAX_PADDED
 from graphspan.wire.memory.pool import BufferPool
 from graphspan.worker.codegen.instructions import Opcode, opcode_of
 from graphspan.worker.codegen.kernels import SMALL_WORK
 
 # A kernel is slower on shorter runs of neighbouring elements.
 _MIN_RUN = 256
-# The result may outlive the node that surrounds it, and keeps the whole buffer.
-_MAX_PADDED = 1.125
 
 
 class Margins:
@@ -90,7 +89,7 @@ def _margins_of(node: Node, specs: Mapping[Ref, Spec]) -> tuple[Ref, Margins] | 
     shapes: list[Any] = [spec.shape for spec in given]
     for position, source, target in op.copied_boxes(*shapes):
         inner = shapes[position]
-        if source == whole_box(inner) and math.prod(inner) * _MAX_PADDED >= result.size:
+        if source == whole_box(inner) and math.prod(inner) * MAX_PADDED >= result.size:
             last = max((axis for axis, n in enumerate(inner) if n != shape[axis]), default=0)
             if math.prod(inner[last:]) >= _MIN_RUN:
                 return node.inputs[position], Margins(shape, target, position, shapes)

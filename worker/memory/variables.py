@@ -14,7 +14,13 @@ from graphspan.graph.op import Array, ArrayModule
 from graphspan.graph.types.spec import compatible, format_shape
 from graphspan.ops.state.variable_ops import VariableOp
 from graphspan.protocol.messages import node_error
-from graphspan.wire.memory.buffers import ONLY_LOCAL, owner_of, owns_its_memory, writable_twin
+from graphspan.wire.memory.buffers import (
+    MAX_PADDED,
+    ONLY_LOCAL,
+    owner_of,
+    owns_its_memory,
+    writable_twin,
+)
 from graphspan.wire.memory.pool import SMALL_BYTES, BufferPool
 from graphspan.worker.memory.budget import Budget
 
@@ -22,9 +28,6 @@ if TYPE_CHECKING:
     from graphspan.worker.gpu.device import Gpu
 
 _T = TypeVar("_T")
-
-# A view keeps all of its array alive, which may be so many times its own size.
-_MAX_PADDED = 1.125
 
 
 class _Cell:
@@ -178,7 +181,7 @@ class Variable:
             return False
         if not owns_its_memory(value) and writable_twin(value) is None:
             return False
-        if owner_of(value).nbytes > value.nbytes * _MAX_PADDED:
+        if owner_of(value).nbytes > value.nbytes * MAX_PADDED:
             return False
         if not self._store.pool.would_share(value):
             return True

@@ -25,6 +25,7 @@ from graphspan.worker.gpu.device import Gpu
 from graphspan.worker.gpu.devices import Gpus
 from graphspan.worker.gpu.variables import GpuVariable
 from graphspan.worker.memory.budget import Budget
+from graphspan.worker.memory.stored import ArrayStore
 from graphspan.worker.memory.variables import Variable, VariableStore
 from graphspan.worker.runtime.hosted import HostedNodes
 from graphspan.worker.runtime.run import TaskStep
@@ -44,6 +45,7 @@ class SessionState(NamedTuple):
     # Random streams and the like, by node id; on a GPU, by that and the device.
     node_states: dict[Any, Any]
     hosted: HostedNodes
+    arrays: ArrayStore
 
 
 class TaskResources(NamedTuple):
@@ -90,8 +92,8 @@ class Binding:
     def context(self, node: Node) -> NodeContext:
         states, gpu = self._session.node_states, self.gpu(node.device)
         if gpu is None or node.op.cpu_only:
-            return NodeContext(np, states, node.id)
-        return NodeContext(gpu.xp, states, (node.id, node.device))
+            return NodeContext(np, states, node.id, self._session.arrays)
+        return NodeContext(gpu.xp, states, (node.id, node.device), self._session.arrays)
 
     def gpu(self, device: str) -> Gpu | None:
         return self.task.gpus.get(device)

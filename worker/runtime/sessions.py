@@ -8,6 +8,8 @@ from graphspan.protocol.one_shots import lost_place
 from graphspan.wire.framing.link import Link
 from graphspan.wire.limits import MAX_SESSIONS
 from graphspan.wire.memory.pool import BufferPool
+from graphspan.worker.memory.budget import Budget
+from graphspan.worker.memory.stored import ArrayStore
 from graphspan.worker.memory.variables import VariableStore
 from graphspan.worker.pyfunc.output import Output
 from graphspan.worker.runtime.hosted import HostedNodes, TaskServices
@@ -27,12 +29,15 @@ class _Loss(NamedTuple):
 class Sessions:
     """Used only on the loop. A session's state outlasts a cut link, but not its master."""
 
-    def __init__(self, task: str, pool: BufferPool, host: TaskServices, restarts: int) -> None:
+    def __init__(
+        self, task: str, pool: BufferPool, host: TaskServices, budget: Budget | None, restarts: int
+    ) -> None:
         self.shared_variables = VariableStore(task, pool)
         self.states: dict[int, SessionState] = {}
         self._task = task
         self._pool = pool
         self._host = host
+        self._budget = budget
         self._master: Link | None = None
         self._master_incarnation: int | None = None
         self._one_shots: dict[int, frozenset[int]] = {}
@@ -71,11 +76,13 @@ class Sessions:
             remote = self._master.transport != "in process"
             output = Output(lambda *text: self._print(session_id, *text)) if remote else None
             hosted = HostedNodes(self._host, output)
+            arrays = ArrayStore(self._task, self._pool, self._budget)
             loss = self._losses.get(session_id)
             if loss is not None:
                 private.loss = hosted.loss = self._describe(loss.cause)
+                arrays.loss = loss.cause
             variables = private if isolate else self.shared_variables
-            self.states[session_id] = SessionState(variables, {}, hosted)
+            self.states[session_id] = SessionState(variables, {}, hosted, arrays)
             self._hold(session_id, frozenset() if loss is None else loss.one_shots)
         return self.states[session_id]
 

@@ -1,7 +1,7 @@
 """Asking the master how it would run a step."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from graphspan import errors
 from graphspan.graph.graph import Graph
 from graphspan.protocol import messages
+from graphspan.protocol.parts import StoredFeed
 from graphspan.protocol.placement import Dims, PlannedLayout
 from graphspan.session.options.auto_placement import profile_of
 from graphspan.session.steps.blame import blame
@@ -21,16 +22,16 @@ from graphspan.tracing.plan import Collective, NodePlacement, Plan, TensorLayout
 
 def explain(
     remote: RemoteSession,
-    graph: Graph,
     resolved: ResolvedSignature,
     values: Iterable[Any],
+    stored: Sequence[StoredFeed],
     cost_model: CostModel | None,
 ) -> Plan:
     """Plan a step without running it. Of the `values` of its feeds, only the shapes matter."""
-    shapes, profile = tuple(map(_shape, values)), profile_of(cost_model)
+    graph, shapes, profile = resolved.graph, tuple(map(_shape, values)), profile_of(cost_model)
     try:
         rows, transfers, prediction, layouts, collectives, spreads = remote.ask(
-            lambda id: messages.Explain(id, resolved.signature, shapes, profile)
+            lambda id: messages.Explain(id, resolved.signature, shapes, profile, stored)
         )
     except errors.OpError as error:
         raise blame(error, graph) from None

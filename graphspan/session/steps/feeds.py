@@ -2,11 +2,12 @@
 
 import numbers
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from graphspan.graph import hooks
 from graphspan.graph.indexed_slices import IndexedSlices
 from graphspan.graph.inference import infer_outputs
 from graphspan.graph.tensor import Tensor, TensorLike
@@ -92,6 +93,8 @@ def _convert(tensor: Tensor, value: Any) -> NDArray[Any]:
             raise TypeError("a feed is a number, a string, a list or an array")
         if tensor.dtype is dtypes.string:
             return string_array(value)
+        if isinstance(value, hooks.RemoteArray):  # It stays one, unless it is a scalar.
+            return cast(NDArray[Any], hooks.arrays["feed"](value, tensor.dtype.numpy))
         given = np.asarray(value)
         if given.dtype.hasobject and all(isinstance(item, numbers.Real) for item in given.flat):
             given = given.astype(np.float64)

@@ -103,7 +103,7 @@ class RemoteSession:
     ) -> list[Any]:
         """Run one step, and return its arrays. A traced variant needs a `probe`."""
         deadline = None if timeout_s is None else time.monotonic() + timeout_s
-        grown = self._opening.sent_nodes != len(self._graph._nodes)
+        grown = self._opening.sent_nodes != len(self._graph._nodes) and not variant.program
         if probe is not None:
             probe.fed, probe.planned = time.perf_counter(), grown
         if grown:
@@ -257,8 +257,9 @@ class RemoteSession:
     def _prepare(
         self, variant: Variant, shapes: FeedShapes, opening: _Opening, deadline: float | None
     ) -> tuple[PlanId, StepParts | None]:
-        self._send_new_nodes(opening, deadline)
-        request = messages.Prepare(opening.id, variant.key, shapes)
+        if not variant.program:
+            self._send_new_nodes(opening, deadline)
+        request = messages.Prepare(opening.id, variant.key, shapes, arrays=variant.program)
         plan_id, missing, one_shots, locations, parts = self._client.ask(request, deadline)
         opening.locations.update(locations)
         for node_id, task in one_shots:

@@ -1,15 +1,19 @@
 """What a session works out once for each set of fetches and feeds."""
 
+import copy
 from collections.abc import Iterable, Sequence
 from typing import Any
+
+import numpy as np
 
 from graphspan.graph.graph import Graph
 from graphspan.graph.indexed_slices import IndexedSlices, IndexedSlicesValue
 from graphspan.graph.region import scopes_of
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.ops.control.control_flow import If
+from graphspan.protocol.codec import encode_nodes
 from graphspan.protocol.messages import PlanId
-from graphspan.protocol.parts import StepParts
+from graphspan.protocol.parts import StepParts, StoredFeed
 from graphspan.protocol.placement import FeedShapes, Profile
 from graphspan.protocol.settings import PlanKey, Signature
 from graphspan.session.options.auto_placement import profile_of
@@ -17,6 +21,7 @@ from graphspan.session.steps.blame import created_at
 from graphspan.session.steps.observer import History
 from graphspan.session.steps.probe import TracedPlan
 from graphspan.tracing.cost_model import CostModel
+from graphspan.wire.framing.frames import Arrays
 
 _MAX_SHAPES = 256
 
@@ -24,8 +29,10 @@ _MAX_SHAPES = 256
 class Variant:
     """One of the plans for a signature."""
 
-    def __init__(self, key: PlanKey) -> None:
+    def __init__(self, key: PlanKey, program: Arrays = ()) -> None:
         self.key = key
+        # The encoded nodes, if the key names a program.
+        self.program = program
         # The master's id for the plan, until the master says that it is stale.
         self.plan_id: PlanId | None = None
         self.tracing: TracedPlan | None = None
@@ -49,6 +56,7 @@ class ResolvedSignature:
 
     def __init__(self, graph: Graph, fetches: Iterable[Any], feed_keys: Iterable[Any]) -> None:
         """Raises TypeError or ValueError for what cannot be fetched or fed."""
+        self.graph = graph
         self.feeds = [_feed(graph, key) for key in feed_keys]
         fed = {tensor: index for index, tensor in enumerate(self.feeds)}
         if len(fed) < len(self.feeds):
@@ -75,21 +83,37 @@ class ResolvedSignature:
             tuple(e._id for e in unique if isinstance(e, Operation)),
         )
         self.measured = False
-        self._plan_with(Profile())
+        self._plan_as(PlanKey(self.signature, False, Profile()), ())
 
-    def _plan_with(self, costs: Profile) -> None:
-        self.plain = Variant(PlanKey(self.signature, False, costs))
-        self.traced = Variant(PlanKey(self.signature, True, costs))
+    def _plan_as(self, key: PlanKey, program: Arrays) -> None:
+        self.plain = Variant(key, program)
+        self.traced = Variant(key._replace(traced=True), program)
+        self._reading: dict[Sequence[StoredFeed], ResolvedSignature] = {}
+
+    def make_program(self, number: int) -> None:
+        """Have the graph, which is complete and not the session's, travel with each plan."""
+        nodes = encode_nodes(operation._as_node() for operation in self.graph._nodes)
+        self._plan_as(self.plain.key._replace(program=number), [nodes])
+
+    def reading(self, stored: tuple[StoredFeed, ...]) -> "ResolvedSignature":
+        """The same, for steps in which these feeds are the keys of stored values."""
+        if (twin := self._reading.get(stored)) is None:
+            twin = copy.copy(self)
+            twin._plan_as(self.plain.key._replace(stored=stored), self.plain.program)
+            if len(self._reading) >= _MAX_SHAPES:
+                self._reading.clear()
+            self._reading[stored] = twin
+        return twin
 
     def use_costs(self, model: CostModel) -> None:
         """Have later steps planned with these costs. It is done once, as planning takes time."""
         self.measured = True
-        self._plan_with(profile_of(model))
+        self._plan_as(self.plain.key._replace(costs=profile_of(model)), self.plain.program)
 
     def results(self, arrays: list[Any], feeds: Sequence[Any]) -> list[Any]:
         """A value for each fetch: an array, a scalar for rank 0, or None for an operation."""
         for index in self._echoed:
-            arrays.append(feeds[index].copy())
+            arrays.append(np.array(feeds[index], order="C"))
         values = [
             None if slot is None else arrays[slot] if arrays[slot].ndim else arrays[slot][()]
             for slot in self._slots

@@ -13,7 +13,7 @@ import hmac
 import struct
 
 MAGIC = b"graphspan"
-VERSION = 6
+VERSION = 7
 NONCE_BYTES = 32
 TIMEOUT_S = 5.0
 

@@ -17,6 +17,9 @@ from graphspan.wire.memory import mapping, memfd
 
 CAN_SHARE = memfd.AVAILABLE
 
+# A view keeps all of its array alive. One that is kept may have so many times its own size.
+MAX_PADDED = 1.125
+
 _segment_ids = itertools.count()
 
 

@@ -17,6 +17,7 @@ from graphspan.ops.control.control_flow import RESULTS, LoopVariable, Merge, Nex
 from graphspan.ops.control.stacks import Pop
 from graphspan.ops.distributed.pieces import Piece, PieceLike, SameLengths
 from graphspan.ops.distributed.sharded import FromParts, PartOf, ShardOp
+from graphspan.ops.distributed.stored import Keep, ReadStored
 from graphspan.ops.state.variable_ops import ShardedVariable, VariablePart
 from graphspan.protocol.partition import Fetch
 from graphspan.sharding.boxes import Grid
@@ -63,6 +64,8 @@ class Expansion:
             self._at_home(known if node.controls else known._replace(device="", region=None))
         elif isinstance(op, Fetch):
             self._fetch(node)
+        elif decision.on is None and isinstance(op, ReadStored):
+            self._at_home(node._replace(op=op.for_part(0, node.outputs[0])))
         elif decision.on is None:
             self._at_home(node._replace(op=Identity()) if isinstance(op, ShardOp) else node)
         elif isinstance(op, ShardOp | PartOf | FromParts) and not (
@@ -213,6 +216,10 @@ class Expansion:
             op = dataclasses.replace(op, saved=saved, shape=specs[0].shape)
         elif isinstance(op, ShardOp):
             op = Identity()
+        elif isinstance(op, ReadStored):
+            op = op.for_part(index, specs[0])
+        elif isinstance(op, Keep):
+            op = Keep(op.offset, None, index)
         return node._replace(op=op, name=name, outputs=specs)
 
     def _finish(

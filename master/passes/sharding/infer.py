@@ -26,6 +26,7 @@ from graphspan.ops.control.control_flow import (
 from graphspan.ops.control.stacks import ConcatStack, EmptyStack, FromStack, Pop, Push
 from graphspan.ops.distributed.pieces import Piece
 from graphspan.ops.distributed.sharded import FromParts, PartOf, ShardOp
+from graphspan.ops.distributed.stored import Keep, ReadStored
 from graphspan.ops.state.variable_ops import ShardedVariable
 from graphspan.protocol.messages import node_error
 from graphspan.protocol.partition import Feed, Fetch
@@ -222,6 +223,7 @@ class Inference:
                 self._cheap.update(refs)
         return (
             self._annotated(node)
+            or self._stored(node)
             or self._structural(node)
             or self._by_rule(node, backward)
             or self._replicated(node)
@@ -246,6 +248,19 @@ class Inference:
         return Decision(
             [layout if isinstance(op, ShardOp) else None] * len(node.inputs), [layout], layout
         )
+
+    def _stored(self, node: Node) -> Decision | None:
+        op = node.op
+        if isinstance(op, ReadStored):
+            return Decision([None], [op.layout], op.layout)
+        if not isinstance(op, Keep):
+            return None
+        layout, shape = self.layouts[node.inputs[0]], self._specs[node.inputs[0]].shape or ()
+        if op.sharding and (layout is None or (layout.partial and not layout.cuts)):
+            layout = layout_of(decode_sharding(op.sharding), shape)
+        elif layout is not None:
+            layout = layout.summed if all(c.ranges for c in layout.cuts) else _evened(layout, shape)
+        return Decision([layout, None], [], layout)
 
     def _structural(self, node: Node) -> Decision | None:
         """For the nodes that only carry values. They never convert one that may be absent."""

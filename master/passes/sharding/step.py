@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from graphspan import errors
 from graphspan.graph.node import Node
+from graphspan.graph.op import Op
 from graphspan.graph.types.spec import Shape
 from graphspan.master.passes.narrow import initial_values
 from graphspan.master.passes.sharding.accesses import keep_order_of_accesses
@@ -15,7 +16,9 @@ from graphspan.master.passes.sharding.describe import Description, describe
 from graphspan.master.passes.sharding.expand import Expansion
 from graphspan.master.passes.sharding.infer import ANNOTATIONS, Inference
 from graphspan.master.passes.sharding.specs import StepSpecs
+from graphspan.master.passes.sharding.stored import stored_parts
 from graphspan.master.passes.sharding.tensor_arrays import shape_tensor_arrays
+from graphspan.ops.distributed.stored import Keep, ReadStored
 from graphspan.placement.rules.devices import DeviceSet
 from graphspan.protocol.messages import node_error
 from graphspan.protocol.partition import Feed
@@ -34,8 +37,15 @@ class Sharded(NamedTuple):
 
 
 def is_annotation(node: Node) -> bool:
-    """Whether the node names a mesh. A step without such a node is not sharded."""
-    return isinstance(node.op, ANNOTATIONS)
+    """Whether the node names a mesh or an Array. A step without such a node is not sharded."""
+    return isinstance(node.op, (*ANNOTATIONS, ReadStored, Keep))
+
+
+def _mesh_of(op: Op) -> Mesh | None:
+    if isinstance(op, ReadStored):
+        return op.layout and op.layout.mesh
+    encoded = op.sharding if isinstance(op, (*ANNOTATIONS, Keep)) else None
+    return encoded and decode_sharding(encoded).mesh
 
 
 def shard_step(
@@ -52,8 +62,7 @@ def shard_step(
     """
     meshes: dict[Mesh, list[str]] = {}
     for node in nodes:
-        if isinstance(node.op, ANNOTATIONS):
-            mesh = decode_sharding(node.op.sharding).mesh
+        if (mesh := _mesh_of(node.op)) is not None:
             meshes[mesh] = meshes.get(mesh) or _full_names(mesh, devices, node)
     if narrows:
         exact = initial_values({node.id: node for node in nodes})
@@ -73,7 +82,7 @@ def shard_step(
             kept[position] = node._replace(name=f"_feed_{len(feeds)}", op=Feed(len(feeds)))
             feeds.append((node.op.index, converter.fed_boxes.get(node.id)))
     described = functools.partial(describe, inference, specs, meshes, builder.exchanges)
-    return Sharded(kept, StepParts(feeds, fetches), described)
+    return Sharded(kept, StepParts(feeds, fetches, *stored_parts(inference, specs)), described)
 
 
 def _full_names(mesh: Mesh, devices: DeviceSet, node: Node) -> list[str]:
