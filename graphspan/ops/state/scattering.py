@@ -95,7 +95,7 @@ class _Scatter(Update):
     def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
         variable, rank = inputs[0], inputs[1].rank
         count = (inputs[2].shape or (None,))[-1] if self.by_coordinates else None
-        if self.by_coordinates and not count:
+        if variable.rank is None or (self.by_coordinates and not count):
             return None
         labels, indexed = numbered(variable), Indexed(variable, 0, count)
         row = labels[indexed.axes.stop :]
