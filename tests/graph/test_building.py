@@ -44,7 +44,7 @@ def test_a_constant_is_a_copy_and_fills_its_shape():
         ((1.5, gs.int32), TypeError),
         ((300, gs.uint8), TypeError),
         ((1, gs.string), TypeError),
-        ((1j,), TypeError),
+        ((1j, gs.float32), TypeError),
     ],
 )
 def test_bad_constants_are_refused(arguments, error):

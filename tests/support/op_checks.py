@@ -21,6 +21,7 @@ KNOWLEDGE = {
 }
 
 _TOLERANCE = {"float16": 1e-2, "float32": 1e-5, "float64": 1e-12}
+_TOLERANCE |= {"complex64": 1e-5, "complex128": 1e-12}
 
 
 def sample(*shape, dtype=np.float64, low=-2.0, high=2.0, seed=0):
@@ -29,6 +30,10 @@ def sample(*shape, dtype=np.float64, low=-2.0, high=2.0, seed=0):
     size = int(np.prod(shape))
     positions = (rng.permutation(size) + rng.uniform(0.1, 0.4, size)) / max(size, 1)
     return (low + (high - low) * positions).reshape(shape).astype(dtype)
+
+
+def complex_sample(*shape, dtype=np.complex128, seed=0):
+    return np.asarray(sample(*shape, seed=seed) + 1j * sample(*shape, seed=seed + 100), dtype)
 
 
 def ints(value, dtype=np.int32):
