@@ -120,6 +120,8 @@ class Rule:
     shaped_like: int | None = None
     # No device goes on before the op has succeeded on all.
     together: bool = False
+    # At most one device's term of each element is not zero, so their sum needs no wider dtype.
+    selects: bool = False
 
 
 def broadcasts(rule: Rule, label: Label) -> bool:

@@ -37,6 +37,7 @@ from graphspan.sharding.rules import Axes, Rule, Specs, numbered
 
 # The shape of a row until the first write shows the real one.
 _BLANK = (0, 0, 0)
+_UNWRITTEN = "nothing was written to this TensorArray; write, or give an element_shape"
 
 
 def starts_blank(op: Op, result: Spec | None) -> bool:
@@ -63,7 +64,23 @@ def _labels(flow: Spec) -> Axes:
 
 def _check_written(flow: Array) -> None:
     if flow.shape[1:] == _BLANK and len(flow):
-        raise ValueError("nothing was written to this TensorArray; write, or give an element_shape")
+        raise ValueError(_UNWRITTEN)
+
+
+@register_op("_TensorArrayCheck")
+class CheckWritten(Op):
+    """Fails as the read of a blank array does, unless its input is true."""
+
+    constant_time = True
+    cpu_only = True
+
+    def infer(self, is_written: Spec) -> list[Spec]:
+        return []
+
+    def kernel(self, xp: ArrayModule, is_written: Array) -> tuple[()]:
+        if not is_written:
+            raise ValueError(_UNWRITTEN)
+        return ()
 
 
 @register_op("TensorArrayWriteV3")

@@ -115,7 +115,7 @@ class SegmentSumGrad(Pick):
         table = indexed.labels
         picks = [("index", axis) for axis in range(inputs[1].rank or 0)]
         local = functools.partial(indexed.read, op=self, plain=self)
-        return Rule([table, picks], [[*picks, *table[1:]]], "add", local=local)
+        return Rule([table, picks], [[*picks, *table[1:]]], "add", local=local, selects=True)
 
 
 def unsorted_segment_sum(

@@ -5,6 +5,7 @@ want its results. Any outcome gives the right values, since `expand` converts wh
 disagree. More sweeps only save transfers.
 """
 
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from graphspan.graph.op import Op
 from graphspan.graph.types.spec import Spec
 from graphspan.master.passes.decompose import part_of, parts_of
 from graphspan.master.passes.sharding.specs import StepSpecs
+from graphspan.master.passes.sharding.wide_sums import has_narrow_floats, widening
 from graphspan.ops.control.control_flow import (
     Enter,
     Exit,
@@ -111,8 +113,12 @@ class Inference:
             if prepared := self._with_checked_value(node) or self._with_trimmed_inputs(node):
                 pending += reversed(prepared)
                 continue
+            decision = self._decide(node, backward=False)
+            if (build := self._widening(node, decision)) is not None:
+                pending += reversed(self._decomposed(node, build))
+                continue
             self.nodes.append(node)
-            self.decisions[node.id] = decision = self._decide(node, backward=False)
+            self.decisions[node.id] = decision
             self.layouts.update(((node.id, i), own) for i, own in enumerate(decision.outputs))
 
     def _backward(self) -> None:
@@ -172,6 +178,13 @@ class Inference:
         if (rule := self._rule(node)) is None:
             return own
         return rule.otherwise or own if is_blocked(rule, inputs, outputs) else None
+
+    def _widening(self, node: Node, decision: Decision) -> Callable[..., Any] | None:
+        rule = decision.rule
+        if rule is None or rule.selects or not any(own and own.partial for own in decision.outputs):
+            return None
+        inputs, outputs = ([side.spec for side in sides] for sides in self._sides(node))
+        return widening(node.op, inputs, outputs)
 
     def _decomposed(self, node: Node, build: Callable[..., Any]) -> list[Node]:
         given = [self._specs[ref] for ref in node.inputs]
@@ -422,7 +435,9 @@ def _rule_of(node: Node, inputs: list[Spec], outputs: list[Spec]) -> Rule | None
         problem = f"the sharding rule of {node.label} failed: {error}"
         raise node_error(errors.InvalidArgumentError, node.user_id, problem) from None
     if rule is None and op.is_elementwise and op.is_pure:
-        return rules.elementwise(inputs, outputs, op.is_linear)
+        rule = rules.elementwise(inputs, outputs, op.is_linear)
+    if rule is not None and rule.linear and has_narrow_floats(outputs):
+        return dataclasses.replace(rule, linear=0)  # Each device would round its own term.
     return rule
 
 

@@ -69,7 +69,7 @@ def shard_step(
         nodes = [node._replace(exact=True) if node.id in exact else node for node in nodes]
     nodes = keep_order_of_accesses(nodes)
     specs = StepSpecs(nodes, fed)
-    if shaped := shape_tensor_arrays(nodes, specs):
+    if shaped := shape_tensor_arrays(nodes, specs, new_ids):
         nodes, specs = shaped, StepSpecs(shaped, fed)
     inference = Inference(nodes, specs, new_ids)
     builder = Builder(new_ids, narrows)

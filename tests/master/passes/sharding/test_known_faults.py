@@ -26,6 +26,77 @@ def test_a_float16_sum_does_not_overflow_in_one_shard():
     assert run(gs.reduce_sum, np.float16([6e4, 6e4, -6e4, -6e4, 1, 1])) == 2
 
 
+ONES = np.ones((6, 1), np.float16)
+FLOAT16_SUMS = {
+    "matmul": lambda x: gs.matmul(x, ONES, transpose_a=True),
+    "einsum": lambda x: gs.einsum("ij,ik->jk", x, ONES),
+    "segments": lambda x: gs.unsorted_segment_sum(x, [0] * 6, 1),
+    "scatter": lambda x: gs.scatter_nd([[0]] * 6, x, [1, 1]),
+    "convolution": lambda x: gs.nn.conv1d(gs.transpose(x)[None], ONES[None], 1, "VALID"),
+    "broadcast": lambda x: gs.gradients(x + (bias := gs.constant(ONES[0])), bias, x)[0],
+    "picked-rows": lambda x: gs.reduce_sum(gs.gather(x, np.arange(6)), 0),
+}
+
+
+@pytest.mark.parametrize("name", FLOAT16_SUMS)
+@pytest.mark.parametrize(
+    ("terms", "total"), [([6e4, 6e4, -6e4, -6e4, 1, 1], 2), ([2048, 1, -2048, 0.5, 0, 0], 1.5)]
+)
+def test_no_device_rounds_its_term_of_a_float16_sum(name, terms, total):
+    result = run(FLOAT16_SUMS[name], np.float16(terms)[:, None])
+    assert (result.dtype, result.item()) == (np.float16, total)
+
+
+def test_rows_of_a_float16_table_travel_as_float16():
+    rows = [gs.gather(meshes.split(sample(9, 8, dtype=t), ROWS), [1, 7]) for t in ("f2", "f4")]
+    with meshes.session() as session:
+        [half], [single] = (session.explain(own).collectives for own in rows)
+    assert 2 * half.wire_bytes == single.wire_bytes
+
+
+def _filled_by_a_loop(array, x, count):
+    return gs.while_loop(lambda i, _: i < count, lambda i, a: (i + 1, a.write(i, x)), (0, array))[1]
+
+
+def _filled_by_a_branch(array, x, count):
+    return gs.cond(count > 0, lambda: array.write(0, x), lambda: array)
+
+
+def _filled_by_a_branch_in_a_loop(array, x, count):
+    def body(i, own):
+        return i + 1, _filled_by_a_branch(own, x, count * i)
+
+    return gs.while_loop(lambda i, _: i < 2, body, (0, array))[1]
+
+
+@pytest.mark.parametrize(
+    "fill", [_filled_by_a_loop, _filled_by_a_branch, _filled_by_a_branch_in_a_loop]
+)
+def test_a_tensor_array_that_was_never_written_cannot_be_read(fill):
+    rows, count = sample(7, 2), gs.placeholder(gs.int32, [])
+    array = fill(gs.TensorArray(gs.float64, 2), meshes.split(rows, ROWS), count)
+    with meshes.session() as session:
+        for read, expected in (array.read(0), rows), (array.stack(), [rows, 0 * rows]):
+            assert_array_equal(session.run(read, {count: 1}), expected)
+            assert not session.explain(read, {count: 1}).collectives
+            with pytest.raises(gs.errors.InvalidArgumentError, match="nothing was") as caught:
+                session.run(read, {count: 0})
+            assert caught.value.op is read.op
+
+
+def test_a_loop_cannot_read_a_tensor_array_before_its_first_write():
+    x, first = meshes.split(sample(7, 2), ROWS), gs.placeholder(gs.int32, [])
+
+    def body(i, array):
+        return i + 1, array.write(i, x + gs.cond(i >= first, lambda: array.read(0), lambda: x))
+
+    _, array = gs.while_loop(lambda i, _: i < 2, body, (0, gs.TensorArray(gs.float64, 2)))
+    with meshes.session() as session:
+        assert_allclose(session.run(array.read(1), {first: 1}), 3 * sample(7, 2))
+        with pytest.raises(gs.errors.InvalidArgumentError, match="nothing was written"):
+            session.run(array.read(1), {first: 0})
+
+
 def test_an_empty_shard_never_wins():
     def extremes(x):
         return (
