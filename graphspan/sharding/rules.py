@@ -89,6 +89,9 @@ class Shard(Protocol):
     def all_reduce(self, parts: Sequence[Part], ufunc: str) -> Part:
         """The parts of some peers, combined on this device."""
 
+    def halo_exchange(self, parts: Sequence[Part], axis: int) -> Part:
+        """`all_gather`, for pieces that only this device needs."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Rule:
@@ -105,8 +108,9 @@ class Rule:
     local: Callable[[Shard], Any] | None = None
     # The labels whose ranges `local` needs, which cannot be split while their lengths are unknown.
     positional: Collection[Label] = ()
-    # The length of each label that only `Via` axes have.
-    lengths: Mapping[Any, int] = dataclasses.field(default_factory=dict)
+    # The length of each label that only `Via` axes have. With None, the label's axes need not be
+    # equally long: each is cut evenly, and `local` gets what the device needs from its peers.
+    lengths: Mapping[Any, int | None] = dataclasses.field(default_factory=dict)
     # Labels that are not split. If a tensor is split there, `otherwise` takes the op's place: it
     # builds the results from the input tensors, as `Op.decompose` does.
     whole: Collection[Label] = ()

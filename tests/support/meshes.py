@@ -11,7 +11,10 @@ DEVICES = 6
 PASS_OPS = {
     *("gs.AllReduce", "gs.ReduceScatter", "gs.AllGather", "gs.AllToAll", "gs.HaloExchange"),
     "gs.Assemble",
-    *("_Piece", "_PieceLike", "_SameLengths", "_PartShape", "_JoinedShape", "_Bundle", "_Unbundle"),
+    *("_Piece", "_PartShape", "_JoinedShape", "_Bundle", "_Unbundle"),
+    *("_OnlyRow", "_Align", "_SetAside", "_SumIntoRow", "_Overlaps", "_BroadcastRanges"),
+    *("_RollRanges", "_SliceRanges", "_SliceEnd", "_EmbedRanges", "_EmbedBounds"),
+    *("_MarginRanges", "_InsideMargins", "_ReachRanges", "_ReachPadding"),
     *("_OwnIndices", "_ZeroOthers", "_OwnRows", "_AssignToPart", "_RoundToBfloat16"),
 }
 SHAPES = [(2,), (3,), (5,), (2, 2), (2, 3), (3, 2)]
@@ -76,7 +79,7 @@ class Scatterer:
             twice = split(gs.concat([tensor, tensor], axis), sharding)
             parts = [slice(shape[axis]), slice(shape[axis], None)]
             return twice[(*[slice(None)] * axis, parts[self._rng.integers(2)])]
-        if how == "unknown" and axis >= 0 and shape[axis] > 1:
+        if how == "unknown" and axis >= 0:
             mask = gs.random_uniform([shape[axis]]) < 2
             return split(gs.boolean_mask(tensor, mask, axis=axis), sharding)
         return split(tensor, sharding)

@@ -1,12 +1,14 @@
 """Broadcasting a tensor to a shape, and summing a gradient back from it."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Op, register_op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types.spec import Shape, Spec, format_shape
+from graphspan.ops.array.excerpts import Need, Wanted, excerpt, is_split, place_of
 from graphspan.ops.array.shapes import Reshaper, shape_of
 from graphspan.ops.base.accumulation import sum_along
 from graphspan.ops.base.arguments import (
@@ -21,6 +23,7 @@ from graphspan.ops.base.arguments import (
 from graphspan.ops.base.core import convert_to_tensor, emit
 from graphspan.ops.base.rules import check_dimensions
 from graphspan.sharding import rules
+from graphspan.sharding.boxes import Range, even_range
 from graphspan.sharding.rules import Axes, Part, Rule, Shard, Specs, numbered
 
 
@@ -53,8 +56,36 @@ class BroadcastTo(Reshaper):
         return leading(node, unbroadcast(dy, node.inputs[0], node.outputs[0].spec.shape))
 
     def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
-        local = rules.with_shape_input(BroadcastTo(None), 1)
-        return Rule([rules.broadcasting(inputs[0])], [rules.broadcasting(outputs[0])], local=local)
+        given, made = rules.broadcasting(inputs[0]), rules.broadcasting(outputs[0])
+        extra = len(made) - len(given)
+        unknown = [axis for axis, length in enumerate(inputs[0].shape or ()) if length is None]
+        for axis in unknown:
+            given[axis] = made[extra + axis] = axis
+
+        def need(shard: Shard, axis: int) -> Need:
+            wanted = BroadcastRanges(axis, place_of(shard, axis)[1], self.shape)
+            return Need(axis, wanted, lambda peer, shape: [shape, *peer.inputs[1:]])
+
+        def local(shard: Shard) -> Part:
+            x = excerpt(shard, 0, [need(shard, axis) for axis in unknown if is_split(shard, axis)])
+            shape = shard.shape_vector(rules.optional(shard.inputs, 1))
+            return shard.emit(BroadcastTo(None), x, shape)
+
+        return Rule([given], [made], local=local, lengths=dict.fromkeys(unknown))
+
+
+@register_op("_BroadcastRanges")
+class BroadcastRanges(Wanted):
+    """Each device needs its own range, or else the only row."""
+
+    shape: Ints | None
+
+    def ranges(self, index: int, *shapes: Array) -> Sequence[Range]:
+        given = shapes[0].tolist()
+        target = read_ints(self.shape, rules.optional(shapes, 1), "shape")[self.axis - len(given)]
+        if given[self.axis] not in (1, target):
+            raise ValueError(f"cannot broadcast an axis of length {given[self.axis]} to {target}")
+        return [(0, 1) if given[self.axis] == 1 else even_range(target, index, self.count)]
 
 
 def _stretched(source: Shape, target: Shape) -> Shape:

@@ -13,6 +13,7 @@ from graphspan.graph.op import Array, ArrayModule, Op, op_base, register_op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types.spec import Shape, Spec, format_shape, merge_shapes
 from graphspan.ops.array.joining import concat
+from graphspan.ops.array.neighbourhoods import Neighbourhood, run_with_margins
 from graphspan.ops.array.slice_parts import ALL
 from graphspan.ops.array.slicing import StridedSliceGrad
 from graphspan.ops.base.accumulation import narrowed, widened
@@ -99,6 +100,17 @@ class Padding(Op):
 
     def _known_amounts(self, given: Spec) -> Pads | None:
         return self._amounts(given.value) if self.paddings is not None or given.has_value else None
+
+    def _rule_at_run_time(self, x: Spec, amounts: Pads, sign: int) -> Rule:
+        """For padded axes of unknown length. The `sign` is -1 if the op takes the padding away."""
+        axes = []
+        for axis, (before, after) in enumerate(amounts):
+            if width := abs(before) + abs(after):
+                margin = width if self.mode == "CONSTANT" else 2 * width + 1
+                axes.append(Neighbourhood(axis, axis, margin, {0: 1}, 1, sign * (before + after)))
+        local = functools.partial(run_with_margins, self, axes=axes)
+        lengths = dict.fromkeys(own.label for own in axes)
+        return Rule([numbered(x)], [numbered(x)], local=local, lengths=lengths)
 
     def _runs(self, length: int, before: int, after: int) -> Iterator[tuple[int, slice]]:
         """A padded axis as slices of the input's, each with where it begins."""
@@ -194,6 +206,8 @@ class Pad(Padding):
         dims, labels = inputs[0].shape or (), numbered(outputs[0])
         padded = [axis for axis, pair in enumerate(amounts) if any(pair)]
         known = all_known(tuple(dims[axis] for axis in padded))
+        if known is None and self.mode != "WRAP":
+            return self._rule_at_run_time(inputs[0], amounts, 1)
         lengths = dict(zip(padded, known or (), strict=False))
 
         def joined(x: Tensor, *rest: Tensor) -> Tensor:
@@ -275,6 +289,8 @@ class PadGrad(Padding):
                 dy = functools.reduce(operator.add, terms)
             return dy
 
+        if self.mode not in ("CONSTANT", "WRAP") and inputs[0].size is None:
+            return self._rule_at_run_time(inputs[0], amounts, -1)
         otherwise = cropped if self.mode == "CONSTANT" else folded if inputs[0].size else None
         return rules.along(padded, inputs[:1], outputs, otherwise)
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from graphspan.graph.defaults import name_scope
@@ -9,6 +10,7 @@ from graphspan.graph.op import Array, ArrayModule, Op, register_op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types.spec import Shape, Spec, format_shape
 from graphspan.ops.array import shapes
+from graphspan.ops.array.excerpts import Need, Wanted, excerpt, is_split, place_of
 from graphspan.ops.array.joining import concat
 from graphspan.ops.array.slice_parts import source_axis
 from graphspan.ops.array.slicing import Embed
@@ -27,7 +29,8 @@ from graphspan.ops.base.arguments import (
 from graphspan.ops.base.core import convert_to_tensor, emit
 from graphspan.ops.base.rules import normalize_axes, normalize_axis, unknown_dims, with_value
 from graphspan.sharding import rules
-from graphspan.sharding.rules import Rule, Specs, numbered
+from graphspan.sharding.boxes import Range, even_range
+from graphspan.sharding.rules import Part, Rule, Shard, Specs, numbered
 
 
 @register_op("Tile")
@@ -176,8 +179,10 @@ class Roll(Op):
     def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
         shifts = all_known(static_ints(self.shift, rules.optional(inputs, 1), "shift"))
         axes = all_known(static_ints(self.axis, rules.optional(inputs, 2), "axis"))
-        if shifts is None or axes is None:
+        if axes is None:
             return None
+        if shifts is None or any((inputs[0].shape or ())[axis] is None for axis in axes):
+            return self._rule_at_run_time(inputs[0], axes)
 
         def joined(x: Tensor, *rest: Tensor) -> Tensor:
             for shift, axis in zip(shifts, axes, strict=True):
@@ -186,8 +191,44 @@ class Roll(Op):
                 x = concat([x[(*lead, slice(cut, None))], x[(*lead, slice(cut))]], axis)
             return x
 
-        is_known = all((inputs[0].shape or ())[axis] is not None for axis in axes)
-        return rules.along(axes, inputs[:1], outputs, joined if is_known else None)
+        return rules.along(axes, inputs[:1], outputs, joined)
+
+    def _rule_at_run_time(self, x: Spec, given: Ints) -> Rule:
+        axes = tuple(axis % (x.rank or 1) for axis in given)
+        rolled = dict.fromkeys(axes)
+
+        def need(shard: Shard, axis: int) -> Need:
+            wanted = RollRanges(axis, place_of(shard, axis)[1], self.shift, axes)
+            return Need(axis, wanted, lambda peer, shape: [shape, *peer.inputs[1:2]])
+
+        def local(shard: Shard) -> Part:
+            if not any(is_split(shard, axis) for axis in rolled):
+                return shard.emit(self, *shard.inputs)
+            return excerpt(shard, 0, [need(shard, axis) for axis in rolled])
+
+        return Rule([numbered(x)], [numbered(x)], local=local, lengths=rolled)
+
+
+@register_op("_RollRanges")
+class RollRanges(Wanted):
+    """What comes to lie on a device: up to the end of the axis, and on from its start."""
+
+    shift: Ints | None
+    axes: Ints
+
+    @property
+    def ranges_each(self) -> int:
+        return 2
+
+    def ranges(self, index: int, *inputs: Array) -> Sequence[Range]:
+        shifts = read_ints(self.shift, rules.optional(inputs, 1), "shift")
+        _check_roll(None, shifts, self.axes)
+        shift = sum(own for own, axis in zip(shifts, self.axes, strict=True) if axis == self.axis)
+        length = int(inputs[0][self.axis])
+        start, stop = even_range(length, index, self.count)
+        first = (start - shift) % (length or 1)
+        last = first + stop - start
+        return (first, min(last, length)), (0, max(last - length, 0))
 
 
 def _check_roll(rank: int | None, shifts: tuple[Any, ...], axes: tuple[Any, ...]) -> None:

@@ -1,7 +1,7 @@
 """Which elements of a slice lie in one device's part of the tensor that is sliced."""
 
 import bisect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from graphspan.graph.types.spec import Spec
@@ -31,6 +31,11 @@ class Entry(NamedTuple):
     def is_kept(self) -> bool:
         """Whether the slice has an axis for it."""
         return self.axis is None or isinstance(self.given, tuple)
+
+    @property
+    def is_range(self) -> bool:
+        """Whether it takes some of an axis, with a step that is known."""
+        return isinstance(self.given, tuple) and self.given[2] != INPUT and not self.is_all
 
     @property
     def is_all(self) -> bool:
@@ -114,9 +119,13 @@ def index_within(found: Sequence[Entry], range_of: Callable[[int], Range | None]
     return tuple(index)
 
 
-def embedding_axes(found: Sequence[Entry]) -> tuple[list[Label | None], list[Any]]:
-    """The labels of a tensor, and of a slice that is put into it."""
-    labels = [e.axis if e.is_all or e.taken is not None else None for e in found]
+def embedding_axes(
+    found: Sequence[Entry], others: Container[int | None] = ()
+) -> tuple[list[Label | None], list[Any]]:
+    """The labels of a tensor, and of a slice that is put into it. `others` can be split too."""
+    labels = [
+        e.axis if e.is_all or e.taken is not None or e.axis in others else None for e in found
+    ]
     of_slice = [
         label if label is None or e.is_all or e.taken is None else slice_axis(label, e.taken)
         for e, label in zip(found, labels, strict=True)

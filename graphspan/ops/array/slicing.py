@@ -22,9 +22,11 @@ from graphspan.graph.op import (
     register_op,
 )
 from graphspan.graph.tensor import Operation, Tensor
+from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Shape, Spec, format_shape
 from graphspan.graph.types.tensor_shape import Dimension
-from graphspan.ops.array import shapes, slice_parts
+from graphspan.ops.array import shapes, slice_excerpts, slice_parts
+from graphspan.ops.array.casting import cast
 from graphspan.ops.array.creation import zeros_part
 from graphspan.ops.array.slice_parts import ALL, ELLIPSIS, INPUT, Index
 from graphspan.ops.base.arguments import (
@@ -109,33 +111,35 @@ class StridedSlice(Op):
         return viewed_box(tuple(box)) if box else ()
 
     def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
-        found = slice_parts.entries(self.index, inputs[0].shape or (), inputs[1:])
+        dims = inputs[0].shape or ()
+        found = slice_parts.entries(self.index, dims, inputs[1:])
+        late = slice_excerpts.axes_at_run_time(found, dims)
         taking = {entry.axis: entry for entry in found if entry.axis is not None}
         ranges = {
             axis: entry.taken
             for axis, entry in taking.items()
             if entry.is_kept and entry.taken is not None and not entry.is_all
         }
-        whole = [axis for axis, e in taking.items() if not e.is_all and axis not in ranges]
+        whole = [
+            axis for axis, e in taking.items() if not e.is_all and axis not in (*ranges, *late)
+        ]
         given = [slice_parts.source_axis(a, ranges[a]) if a in ranges else a for a in taking]
 
         def local(shard: Shard) -> Part:
             split = {axis for axis in ranges if shard.range(axis)}
-            index = [
-                (None, None, ranges[e.axis].step) if e.axis in split else e.given for e in found
-            ]
+            x, own = slice_excerpts.taken_by(shard, found, late)
+            index = [(None, None, ranges[e.axis].step) if e.axis in split else e.given for e in own]
             if all(entry in (ALL, (None, None, 1)) for entry in index):
-                return shard.inputs[0]
-            return shard.emit(
-                StridedSlice(tuple(index)), shard.inputs[0], *_unknown(found, shard.inputs[1:])
-            )
+                return x
+            return shard.emit(StridedSlice(tuple(index)), x, *_unknown(own, shard.inputs[1:]))
 
-        can_widen = all((inputs[0].shape or ())[axis] is not None for axis in whole)
+        can_widen = all(dims[axis] is not None or not taking[axis].is_kept for axis in whole)
         return Rule(
             [given],
             [[entry.axis for entry in found if entry.is_kept]],
             linear=1,
             local=local,
+            lengths=dict.fromkeys(late),
             whole=whole,
             otherwise=functools.partial(_axis_by_axis, found, whole) if can_widen else None,
         )
@@ -155,6 +159,8 @@ def _axis_by_axis(
         if entry.axis in whole and entry.taken is not None:
             own = entry.taken.start, entry.taken.stop, None
             x = emit(StridedSlice((*[ALL] * axis, own)), x)
+        elif entry.axis in whole and (x.spec.shape or ())[axis] is None:
+            x = _one_row(x, axis, *_unknown([entry], scalars) or [entry.given])
         elif entry.axis in whole:
             places = _places(x, axis)
             picks = emit(StridedSlice((entry.given,)), places, *_unknown([entry], scalars))
@@ -165,6 +171,17 @@ def _axis_by_axis(
     axes = [entry for entry in found if entry.is_kept or entry.axis in whole]
     dropped = [axis for axis, entry in enumerate(axes) if not entry.is_kept]
     return shapes.squeeze(x, dropped) if dropped else x
+
+
+def _one_row(x: Tensor, axis: int, index: Any) -> Tensor:
+    """The slice that has only this index, or nothing if that is out of range."""
+    if is_tensor(index):
+        index = cast(index, dtypes.int64)
+        is_last = cast((index < 0) & (index > -2), dtypes.int64)
+        stop = index + 1 + is_last * np.iinfo(np.int64).max
+    else:
+        stop = index + 1 or None
+    return subscript(x, (*[builtins.slice(None)] * axis, builtins.slice(index, stop)))
 
 
 def _places(x: Tensor, axis: int) -> Tensor:
@@ -224,16 +241,18 @@ class StridedSliceGrad(Embed):
 
     def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
         found = slice_parts.entries(self.index, outputs[0].shape or (), inputs[2:])
-        labels, of_slice = slice_parts.embedding_axes(found)
+        late = slice_excerpts.axes_at_run_time(found, outputs[0].shape or ())
+        labels, of_slice = slice_parts.embedding_axes(found, late)
 
         def local(shard: Shard) -> Part:
-            dy, shape, *scalars = shard.inputs
-            if (index := slice_parts.index_within(found, shard.range)) is None:
+            shape = shard.inputs[1]
+            dy, own, scalars = slice_excerpts.embedded_by(shard, found, late)
+            if (index := slice_parts.index_within(own, shard.range)) is None:
                 return zeros_part(shard, dy.spec.dtype, shape)
-            own = StridedSliceGrad(index)
-            return shard.emit(own, dy, shard.shape_vector(shape), *_unknown(found, scalars))
+            op = StridedSliceGrad(index)
+            return shard.emit(op, dy, shard.shape_vector(shape), *_unknown(own, scalars))
 
-        return Rule([of_slice], [labels], local=local)
+        return Rule([of_slice], [labels], local=local, lengths=dict.fromkeys(late))
 
 
 @register_op("gs.AddToSlice")
@@ -265,7 +284,11 @@ class AddToSlice(Op):
 
     def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
         found = slice_parts.entries(self.index, outputs[0].shape or (), inputs[2:])
-        labels, of_slice = slice_parts.embedding_axes(found)
+        late = slice_excerpts.axes_at_run_time(found, outputs[0].shape or ())
+        labels, of_slice = slice_parts.embedding_axes(found, late)
+
+        def added(total: Tensor, dy: Tensor, *scalars: Tensor) -> Any:
+            return total + emit(StridedSliceGrad(self.index), dy, shapes.shape(total), *scalars)
 
         def local(shard: Shard) -> Part:
             total, dy, *scalars = shard.inputs
@@ -273,7 +296,7 @@ class AddToSlice(Op):
                 return total
             return shard.emit(AddToSlice(index), total, dy, *_unknown(found, scalars))
 
-        return Rule([labels, of_slice], [labels], local=local)
+        return Rule([labels, of_slice], [labels], local=local, whole=late, otherwise=added)
 
 
 def subscript(value: Any, key: Any, name: str | None = None) -> Tensor:
@@ -376,10 +399,16 @@ class Slice(Op):
 
     def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
         starts, sizes = (all_known(static_ints(None, given, "the slice")) for given in inputs[1:])
-        if starts is not None and sizes is not None:
-            index = _box_index(starts, sizes)
-            rule = StridedSlice(index).sharding_rule(inputs[:1], outputs)
+        dims = inputs[0].shape or ()
+        settled = _settled_entries(dims, inputs[1], static_ints(None, inputs[2], "size"))
+        if starts is not None and sizes is not None and None not in settled:
+            rule = StridedSlice(tuple(settled)).sharding_rule(inputs[:1], outputs)
             return rule and dataclasses.replace(rule, otherwise=None)
+
+        def strided(x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
+            end = emit(SliceEnd(), shapes.shape(x), begin, size, name="end")
+            index, bounds = _between(settled, begin, end)
+            return emit(StridedSlice(index), x, *bounds)
 
         def gathered(x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
             for axis in range(x.spec.rank or 0):
@@ -387,8 +416,42 @@ class Slice(Op):
                 x = hooks.operators["gather"](x, picks, axis=axis)
             return x
 
-        every = range(inputs[0].rank or 0)
-        return rules.along(every, inputs[:1], outputs, gathered if inputs[0].size else None)
+        otherwise = strided if None in dims else gathered if inputs[0].size else None
+        return rules.along(range(len(dims)), inputs[:1], outputs, otherwise)
+
+
+@register_op("_SliceEnd")
+class SliceEnd(Op):
+    """Where a `Slice` of a tensor of this shape stops. It fails as that does."""
+
+    constant_time = True
+    host_inputs = inputs_from(0)
+
+    def infer(self, shape: Spec, begin: Spec, size: Spec) -> Spec:
+        return Spec(dtypes.int64, shape.shape)
+
+    def kernel(self, xp: ArrayModule, shape: Array, begin: Array, size: Array) -> Array:
+        starts = read_ints(None, begin, "begin")
+        lengths = _box_shape(starts, read_ints(None, size, "size"), tuple(shape.tolist()))
+        return np.array(starts, np.int64) + np.array(lengths, np.int64)
+
+
+def _settled_entries(dims: Sequence[int | None], begin: Spec, sizes: Shape) -> list[Any]:
+    """For each axis, the entry of a box that is known to fit there; or else None."""
+    unknown = (None,) * len(dims)
+    starts = static_ints(None, begin, "begin") or unknown
+    return [
+        (start, None if size == -1 else start + size, None)
+        if start is not None and size is not None and (dim is not None or (start, size) == (0, -1))
+        else None
+        for dim, start, size in zip(dims, starts, sizes or unknown, strict=True)
+    ]
+
+
+def _between(settled: Sequence[Any], begin: Tensor, end: Tensor) -> tuple[Index, list[Tensor]]:
+    """An index and its scalars, which take from `begin` to `end` where no entry is settled."""
+    bounds = [bound[axis] for axis, own in enumerate(settled) if not own for bound in (begin, end)]
+    return tuple(own or (INPUT, INPUT, None) for own in settled), bounds
 
 
 def _box_shape(*vectors: tuple[int | None, ...]) -> tuple[int | None, ...]:
@@ -432,20 +495,19 @@ class SliceGrad(Embed):
         dy, _, begin = node.inputs
         if (rank := dy.spec.rank) is None:
             return None
-        end = begin + shapes.shape(dy, out_type=begin.dtype)
-        bounds = [bound[axis] for axis in range(rank) for bound in (begin, end)]
-        return ((INPUT, INPUT, None),) * rank, bounds
+        return _between([None] * rank, begin, begin + shapes.shape(dy, out_type=begin.dtype))
 
     def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
-        starts, sizes = all_known(static_ints(None, inputs[2], "begin")), inputs[0].shape or ()
-        if starts is None or None in sizes:
-            return None
-        return StridedSliceGrad(_box_index(starts, sizes)).sharding_rule(inputs[:2], outputs)
+        dims, sizes = outputs[0].shape or (), inputs[0].shape or ()
+        settled = _settled_entries(dims, inputs[2], sizes)
+        if None not in settled:
+            return StridedSliceGrad(tuple(settled)).sharding_rule(inputs[:2], outputs)
 
+        def strided(dy: Tensor, shape: Tensor, begin: Tensor) -> Tensor:
+            index, bounds = _between(settled, begin, begin + shapes.shape(dy, out_type=begin.dtype))
+            return emit(StridedSliceGrad(index), dy, shape, *bounds)
 
-def _box_index(starts: Ints, sizes: Sequence[Any]) -> Index:
-    pairs = zip(starts, sizes, strict=True)
-    return tuple((start, None if size == -1 else start + size, None) for start, size in pairs)
+        return rules.along(range(len(dims)), inputs[:1], outputs, strided)
 
 
 def slice(input_: Any, begin: Any, size: Any, name: str | None = None) -> Tensor:

@@ -16,18 +16,12 @@ from graphspan.ops.base.arguments import Ints
 from graphspan.sharding.boxes import (
     BoxCopy,
     Selection,
-    even_range,
     key_of,
     selected,
     selected_shape,
     viewed_box,
 )
 from graphspan.wire.framing.bfloat16 import INFINITY_BITS, QUIET_NAN_BIT, SPECIAL_BITS
-
-_UNEQUAL = (
-    "its inputs have different lengths along an axis that is split. Where the step's data decides "
-    "a length, an input that is split there is not broadcast, even if its length is 1"
-)
 
 
 @register_op("_Piece")
@@ -62,49 +56,6 @@ class Piece(Op):
     def copied_boxes(self, shape: Ints) -> Sequence[BoxCopy]:
         box: list[Any] = selected(self.selection, shape)
         return viewed_box(tuple(box)) if self.of is None else ()
-
-
-@register_op("_PieceLike")
-class PieceLike(Op):
-    """One of `count` even pieces of the first input, or all of it if that is broadcast.
-
-    The piece must be as long as the second input is along `like_axis`.
-    """
-
-    axis: int
-    like_axis: int
-    index: int
-    count: int
-
-    constant_time = True
-
-    def infer(self, x: Spec, like: Spec) -> Spec:
-        return Spec(x.dtype, x.shape)
-
-    def kernel(self, xp: ArrayModule, x: Array, like: Array) -> Array:
-        if x.shape[self.axis] == 1:  # Beside an empty part it is empty, as not all ops broadcast.
-            return x[key_of([*[None] * self.axis, (0, like.shape[self.like_axis])])]
-        start, stop = span = even_range(x.shape[self.axis], self.index, self.count)
-        if stop - start != like.shape[self.like_axis]:
-            raise ValueError(_UNEQUAL)
-        return x[key_of([*[None] * self.axis, span])]
-
-
-@register_op("_SameLengths")
-class SameLengths(Op):
-    """Fails unless each input is as long along its one of `axes`. A part of 1 would broadcast."""
-
-    axes: Ints
-
-    constant_time = True
-
-    def infer(self, *parts: Spec) -> list[Spec]:
-        return []
-
-    def kernel(self, xp: ArrayModule, *parts: Array) -> tuple[()]:
-        if len({part.shape[axis] for part, axis in zip(parts, self.axes, strict=True)}) > 1:
-            raise ValueError(_UNEQUAL)
-        return ()
 
 
 @register_op("_PartShape")

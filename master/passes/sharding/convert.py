@@ -25,6 +25,9 @@ from graphspan.sharding.rules import Part
 _MAX_BUNDLED_BYTES = 64 << 10
 _MAX_BUNDLE = 64
 
+# Stands for a length that is not known: that to which these axes of some values broadcast.
+Length = frozenset[tuple["Value", int]]
+
 
 class Value:
     """One of the step's tensors, as `parts`: one for each device of the layout, or else one."""
@@ -38,13 +41,13 @@ class Value:
         # A layout with a halo wide enough for all its users, so that one exchange serves them.
         self.hull: Layout | None = None
         # For each axis that is cut at an unknown length: what is the same for equal lengths.
-        self.lengths: dict[int, Hashable] = {}
+        self.lengths: dict[int, Length] = {}
         # The constant or feed that it is the parts of, from which any other layout comes for free.
         self.origin: Value | None = None
 
-    def length(self, axis: int) -> Hashable:
+    def length(self, axis: int) -> Length:
         """What stands for the length of an axis."""
-        return self.lengths.get(axis, (self, axis))
+        return self.lengths.get(axis) or frozenset([(self, axis)])
 
     @property
     def is_free(self) -> bool:

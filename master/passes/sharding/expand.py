@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import zlib
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from graphspan.graph.node import Node, Ref, RegionId
 from graphspan.graph.region import BODY, CONDITION
@@ -11,19 +11,19 @@ from graphspan.graph.types.spec import Spec
 from graphspan.master.passes.sharding.builder import Builder, Scope, parts_of_node
 from graphspan.master.passes.sharding.convert import Converter, Value, hull_of
 from graphspan.master.passes.sharding.infer import Decision, Inference, Results, is_free
+from graphspan.master.passes.sharding.lengths import Alignment
 from graphspan.master.passes.sharding.shards import DeviceShard, Shards
 from graphspan.ops.base.core import Const, Identity
 from graphspan.ops.control.control_flow import RESULTS, LoopVariable, Merge, NextIteration, While
 from graphspan.ops.control.stacks import Pop
-from graphspan.ops.distributed.pieces import Piece, PieceLike, SameLengths
+from graphspan.ops.distributed.pieces import Piece
 from graphspan.ops.distributed.sharded import FromParts, PartOf, ShardOp
 from graphspan.ops.distributed.stored import Keep, ReadStored
 from graphspan.ops.state.variable_ops import ShardedVariable, VariablePart
 from graphspan.protocol.partition import Fetch
 from graphspan.sharding.boxes import Grid
-from graphspan.sharding.choose import Side, may_stretch
 from graphspan.sharding.layout import Layout, elements_moved
-from graphspan.sharding.rules import BY_LOCAL, Label, Part, Rule
+from graphspan.sharding.rules import BY_LOCAL, Part, Rule
 
 
 class Expansion:
@@ -264,13 +264,16 @@ class Expansion:
             scope = Scope(node, node.region, self._controls(node, device))
             DeviceShard(shards, device, [parts[index] for parts in inputs], scope)
         unknown = [label for label, split in choice.splits.items() if split.ranges is None]
-        lengths = {label: self._match_lengths(shards, rule, label) for label in unknown}
+        given = [self._values[ref] for ref in node.inputs]
+        aligned = {k: Alignment(shards, rule, k, given) for k in unknown if k not in rule.lengths}
         made, results = [], []
         for index, shard in enumerate(shards):
             own = self._on_device(node, decision, index, shard.device)
             results.append(self._run(shard, rule, own, checks=bool(unknown)))
             last = shard.last if shard.last and not node.op.is_pure and not outputs else None
             made.append(last or builder.nodes[results[-1][0].ref[0]])
+        for alignment in reversed(aligned.values()):
+            results = alignment.folded(results)
         if rule.together:
             with builder.within(Scope(node, node.region, tuple(own.id for own in made))):
                 results = [
@@ -283,8 +286,8 @@ class Expansion:
             results = self._combined(node, choice.outputs, str(rule.combine), results)
         self._finish(node, decision, made, results)
         for index, axes in enumerate(rule.outputs):
-            own_lengths = {a: lengths[label] for a, label in enumerate(axes) if lengths.get(label)}
-            self._values[node.id, index].lengths = own_lengths
+            lengths = {a: aligned[label].length for a, label in enumerate(axes) if label in aligned}
+            self._values[node.id, index].lengths = lengths
 
     def _run(self, shard: DeviceShard, rule: Rule, own: Node, checks: bool) -> Sequence[Part]:
         """One device's results, which are on that device and have the specs of `own`."""
@@ -315,35 +318,3 @@ class Expansion:
                         by_output[index], layout.mesh, along, ufunc
                     )
         return list(zip(*by_output, strict=True))
-
-    def _match_lengths(self, shards: Shards, rule: Rule, label: Label) -> Hashable:
-        """For a label of unknown length: see to it that each device's inputs agree on theirs."""
-        node, choice = shards.node, shards.choice
-        cut: dict[Hashable, tuple[int, int]] = {}
-        stretched = []
-        for position, axis, value in self._labelled(node, rule, label):
-            if choice.inputs[position].cut(axis) is not None:
-                cut.setdefault(value.length(axis), (position, axis))
-            elif may_stretch(rule, label, Side(value.spec, value.layout), axis):
-                stretched.append((position, axis))
-        along = choice.splits[label].along
-        for shard, places in zip(shards, choice.mesh._places, strict=True):
-            inputs = shard.inputs = list(shard.inputs)
-            for position, axis in stretched:
-                anchor, anchor_axis = next(iter(cut.values()))
-                op = PieceLike(axis, anchor_axis, places[along], choice.mesh._sizes[along])
-                inputs[position] = shard.emit(op, inputs[position], inputs[anchor])
-            checked = [pair for pair in cut.values() if pair[0] >= node.op.variable_inputs]
-            if len(checked) > 1:
-                positions, axes = zip(*checked, strict=True)
-                with self._builder.within(shard.scope):
-                    check = self._builder.add(
-                        SameLengths(axes), [inputs[p] for p in positions], shard.device
-                    )
-                shard.scope = shard.scope._replace(controls=(*shard.scope.controls, check.id))
-        return next(iter(cut), None)
-
-    def _labelled(self, node: Node, rule: Rule, label: Label) -> Iterator[tuple[int, int, Value]]:
-        for position, axes in enumerate(rule.inputs):
-            if axes and label in axes:
-                yield position, axes.index(label), self._values[node.inputs[position]]

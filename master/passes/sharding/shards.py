@@ -9,7 +9,7 @@ from graphspan.graph.node import Node
 from graphspan.graph.op import Op
 from graphspan.graph.types.spec import Spec
 from graphspan.master.passes.sharding.builder import Builder, Scope, parts_of_node
-from graphspan.ops.distributed.exchange import AllGather, AllReduce, Collective
+from graphspan.ops.distributed.exchange import AllGather, AllReduce, Collective, HaloExchange
 from graphspan.ops.distributed.pieces import PartShape
 from graphspan.sharding.boxes import Range, Selection
 from graphspan.sharding.choose import Choice
@@ -95,12 +95,17 @@ class DeviceShard:
     def all_reduce(self, parts: Sequence[Part], ufunc: str) -> Part:
         return self._collective(AllReduce(ufunc), parts)
 
-    def _collective(self, op: Collective, parts: Sequence[Part]) -> Part:
-        if len(parts) == 1:
+    def halo_exchange(self, parts: Sequence[Part], axis: int) -> Part:
+        if len(parts) == 1 and parts[0].device == self.device:
+            return parts[0]
+        return self._collective(HaloExchange(((axis, len(parts)),)), parts, copies=False)
+
+    def _collective(self, op: Collective, parts: Sequence[Part], copies: bool = True) -> Part:
+        if len(parts) == 1 and copies:
             return parts[0]
         builder, node = self._builder, self._shards.node
         with (
-            builder.within(self.scope._replace(copies=True)),
+            builder.within(self.scope._replace(copies=copies)),
             builder.collective(op.collective_kind, node.name, node),
         ):
             return builder.emit(op, parts, self.device)[0]

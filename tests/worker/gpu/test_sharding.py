@@ -41,12 +41,15 @@ def test_a_split_op_gives_the_cpus_result(gpu, name):
             np.testing.assert_allclose(actual, want, 1e-9, 1e-9, strict=True)
 
 
-def every_op_of_the_pass(rows, columns, whole):
+def every_op_of_the_pass(rows, columns, whole, gpu_first):
     data = sample(9, 6, dtype=np.float32).round(1) // 0.5  # Sums of these are exact in bfloat16.
     x, at = rows(gs.Variable(data)), gs.Variable(4)
     table, other = (gs.Variable(data, sharding=rows(None)) for _ in range(2))
     some, others = (gs.boolean_mask(gs.Variable(data), data[:, 0] > -3) for _ in range(2))
     uneven = rows(some)
+    row = gpu_first(gs.boolean_mask(gs.Variable(data), np.arange(9) == 4))
+    filters = gs.constant(data[:2, :, None] // 4)
+    convolved = gs.nn.conv1d(uneven[None], filters, 1, "SAME")
     return [
         columns(x),
         whole(x),
@@ -63,6 +66,11 @@ def every_op_of_the_pass(rows, columns, whole):
             gs.shape(uneven),
             gs.losses.absolute_difference(uneven, others + 1),
         ],
+        gs.gradients(gpu_first(some) * row, row, gpu_first(some)),
+        gs.broadcast_to(row, [4, 6]),
+        gs.roll(x, at, 0),
+        gs.gradients(y := gs.slice(uneven, [1, 0], [-1, -1]), uneven, y),
+        [convolved, gs.gradients(convolved, filters, uneven[None, :, :1] // 4)],
     ]
 
 
@@ -70,9 +78,11 @@ def test_every_op_that_the_pass_makes_runs_on_it(gpu):
     def laid_out(sharding):
         return lambda x: sharding if x is None else meshes.split(x, sharding)
 
-    sharded = every_op_of_the_pass(*map(laid_out, (ROWS, MESH.split(None, "a"), MESH.split())))
+    gpu_first = gs.Mesh({"a": 2}, ["/gpu:0", "/cpu:1"]).split("a")
+    shardings = ROWS, MESH.split(None, "a"), MESH.split(), gpu_first
+    sharded = every_op_of_the_pass(*map(laid_out, shardings))
     with gs.device("/cpu:0"):
-        plain = every_op_of_the_pass(*[lambda x: x] * 3)
+        plain = every_op_of_the_pass(*[lambda x: x] * 4)
     results, types = run([sharded, plain], enable_bfloat16_sendrecv=True)
     for actual, expected in zip(*map(flatten, results), strict=True):
         assert_same(actual, expected)

@@ -2,8 +2,10 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
+
+import numpy as np
 
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Cost, estimated_size, op_base, register_op
@@ -15,8 +17,10 @@ from graphspan.ops.base.accumulation import widened
 from graphspan.ops.base.arguments import Gradients, Ints, convert_indices, read_ints, static_ints
 from graphspan.ops.base.core import convert_alike, emit
 from graphspan.ops.base.rules import NUMBER, check_dimensions, check_rank, common_dtype
+from graphspan.ops.math.elementwise.arithmetic import Minimum
 from graphspan.ops.nn.windows.geometry import Windowed, geometry
 from graphspan.ops.nn.windows.halos import Halos, has_nothing
+from graphspan.ops.nn.windows.margins import Margins
 from graphspan.ops.nn.windows.patches import Patches
 from graphspan.sharding import rules
 from graphspan.sharding.rules import Axes, Part, Rule, Shard, Specs
@@ -49,7 +53,8 @@ class Convolving(Windowed):
         count, depth, window = self._filter_dims(filters)
         groups = self.groups
         if channels is not None and depth is not None:
-            groups = groups or max(channels // (depth or 1), 1)
+            # A device's part may have no group at all.
+            groups = groups or max(channels // (depth or 1), int(count != 0))
             if channels != groups * depth:
                 raise ValueError(
                     f"the input {format_shape(x)} has {channels} channels, but the filters "
@@ -116,6 +121,23 @@ class Convolving(Windowed):
         groups = {"group": channels // depth} if channels and depth and depth != channels else {}
         return Rule(given, [made], "add", local=local, lengths=groups)
 
+    def _rule_at_run_time(
+        self, x: Spec, filters: Spec, order: Ints, run: Callable[[Margins, Shard], Part]
+    ) -> Rule | None:
+        """None if `Halos` serve. `order` says which of `_labels` the inputs and the result have."""
+        window = self._filter_dims(filters.shape)[2]
+        if (margins := Margins.of(self, x, window)) is None:
+            return None
+        labels = self._labels(x, filters, margins.labels, margins.labels)
+        *given, made = (labels[own] for own in order)
+
+        def local(shard: Shard) -> Part:
+            op = dataclasses.replace(self, groups=None) if shard.range("group") else self
+            return run(Margins(op, window), shard)
+
+        rule = self._rule(x, filters, given, made, local)
+        return dataclasses.replace(rule, lengths={**rule.lengths, **margins.lengths})
+
     def _on(self, halos: Halos, shard: Shard) -> Self:
         own = halos.local(self, shard)
         return dataclasses.replace(own, groups=None) if shard.range("group") else own
@@ -152,6 +174,11 @@ class Convolution(Convolving):
         return super().cost(inputs, outputs)._replace(flops=self._flops(inputs[1], outputs[0]))
 
     def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        def run(margins: Margins, shard: Shard) -> Part:
+            return margins.forward(shard, [0])
+
+        if rule := self._rule_at_run_time(inputs[0], inputs[1], (0, 1, 2), run):
+            return rule
         halos = Halos(self, inputs[0], self._filter_dims(inputs[1].shape)[2])
         x, filters, y = self._labels(inputs[0], inputs[1], halos.of_places(), halos.labels)
 
@@ -197,6 +224,15 @@ class ConvolutionTranspose(Convolving):
         return super().cost(inputs, outputs)._replace(flops=self._flops(inputs[1], inputs[0]))
 
     def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        def run(margins: Margins, shard: Shard) -> Part:
+            # The batch size may be given as -1, which cannot be cut, so each part's is -1.
+            own = shard.part_shape(shard.inputs[2])
+            dtype = own.spec.dtype.numpy
+            most = shard.constant([-1, *[np.iinfo(dtype).max] * (len(self.strides) + 1)], dtype)
+            return margins.backward(shard, [], [0], (2, shard.emit(Minimum(), own, most)))
+
+        if rule := self._rule_at_run_time(outputs[0], inputs[1], (2, 1, 0), run):
+            return rule
         halos = Halos(self, outputs[0], self._filter_dims(inputs[1].shape)[2], backward=True)
         x, filters, y = self._labels(outputs[0], inputs[1], halos.labels, halos.of_steps())
 
@@ -238,6 +274,13 @@ class ConvolutionFilterGrad(Convolving):
         return super().cost(inputs, outputs)._replace(flops=self._flops(outputs[0], inputs[1]))
 
     def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        def run(margins: Margins, shard: Shard) -> Part:
+            return margins.over_own_steps(
+                shard, shard.inputs[1], shard.shape_vector(shard.inputs[2])
+            )
+
+        if rule := self._rule_at_run_time(inputs[0], outputs[0], (0, 2, 1), run):
+            return rule
         halos = Halos(self, inputs[0], self._filter_dims(outputs[0].shape)[2])
         x, filters, y = self._labels(inputs[0], outputs[0], halos.of_places(), halos.labels)
 

@@ -24,6 +24,17 @@ class Axis(NamedTuple):
     after: int
     steps: int
 
+    @property
+    def span(self) -> int:
+        """From the window's first element to its last, inclusive."""
+        return span_of(self.window, self.dilation)
+
+    def reach(self, start: int, stop: int) -> tuple[int, int]:
+        """The places that these steps cover, of which those in the padding lie outside the axis."""
+        if start >= stop:
+            return 0, 0
+        return start * self.stride - self.before, (stop - 1) * self.stride - self.before + self.span
+
     def tap(self, index: int) -> tuple[slice, slice]:
         """The steps at which element `index` of the window is on the input, and where it is."""
         offset = index * self.dilation - self.before
@@ -33,6 +44,11 @@ class Axis(NamedTuple):
             return slice(0, 0), slice(0, 0)
         start = offset + first * self.stride
         return slice(first, stop), slice(start, offset + (stop - 1) * self.stride + 1, self.stride)
+
+
+def span_of(window: int, dilation: int) -> int:
+    """How many places a window covers."""
+    return (window - 1) * dilation + 1
 
 
 def taps(axes: Sequence[Axis]) -> Iterator[tuple[Slices, Slices]]:
@@ -58,7 +74,7 @@ class Windowed(Op):
         stride, dilation = self.strides[index], self.dilations[index]
         if window < 1:
             raise ValueError(f"the window is empty along spatial axis {index}")
-        span = (window - 1) * dilation + 1
+        span = span_of(window, dilation)
         if isinstance(self.padding, str):
             steps = -(-length // stride)
             total = max(0, (steps - 1) * stride + span - length)

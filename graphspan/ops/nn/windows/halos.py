@@ -32,17 +32,17 @@ class Halos:
     def _steps(self, axis: Axis, start: int, stop: int) -> Range:
         if not self._backward or start >= stop:
             return (start, stop) if start < stop else (0, 0)
-        first = -((_span(axis) - 1 - start - axis.before) // axis.stride)
+        first = -((axis.span - 1 - start - axis.before) // axis.stride)
         return clipped((first, (stop - 1 + axis.before) // axis.stride + 1), 0, axis.steps)
 
     def _places(self, axis: Axis, start: int, stop: int) -> Range:
-        return clipped(_reach(axis, self._steps(axis, start, stop)), 0, axis.length)
+        return clipped(axis.reach(*self._steps(axis, start, stop)), 0, axis.length)
 
     def of_places(self) -> list[Any]:
         """For an input that is shaped like `x`."""
 
         def via(label: Label, axis: Axis) -> Via:
-            centre = (_span(axis) - 1) // 2 - axis.before
+            centre = (axis.span - 1) // 2 - axis.before
             bound = (
                 (lambda at: at) if self._backward else lambda at: -((centre - at) // axis.stride)
             )
@@ -67,7 +67,7 @@ class Halos:
             return op
         pads = []
         for axis, span in zip(self._axes, spans, strict=True):
-            first, last = _reach(axis, self._steps(axis, *span)) if span else (0, 0)
+            first, last = axis.reach(*self._steps(axis, *span)) if span else (0, 0)
             before = min(max(-first, 0), last - first)
             after = min(max(last - axis.length, 0), last - first)
             # What hangs over the padding is not part of it.
@@ -103,18 +103,6 @@ class Halos:
             for at, (label, axis) in numbered
             if (span := shard.range(label))
         ]
-
-
-def _span(axis: Axis) -> int:
-    return (axis.window - 1) * axis.dilation + 1
-
-
-def _reach(axis: Axis, steps: Range) -> Range:
-    """The places that these steps cover, of which those in the padding lie outside the axis."""
-    if steps[0] >= steps[1]:
-        return 0, 0
-    first, last = (step * axis.stride - axis.before for step in (steps[0], steps[1] - 1))
-    return first, last + _span(axis)
 
 
 def has_nothing(shard: Shard, *parts: Part) -> bool:

@@ -1,5 +1,6 @@
 """Maximum and average pooling over any number of spatial axes, and their gradients."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -19,6 +20,7 @@ from graphspan.ops.base.core import emit
 from graphspan.ops.base.rules import FLOAT, NUMBER, check_kind
 from graphspan.ops.nn.windows.geometry import Axis, Slices, Windowed, geometry, positive_ints, taps
 from graphspan.ops.nn.windows.halos import Halos, has_nothing
+from graphspan.ops.nn.windows.margins import Margins
 from graphspan.sharding.rules import Part, Rule, Shard, Specs
 
 _ALL = slice(None)
@@ -81,6 +83,10 @@ class Pooling(Windowed):
 
     def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
         """For an op whose result has a value for each step, and whose first input is `x`."""
+        if margins := Margins.of(self, inputs[0], self.ksize):
+            places, steps = range(0, len(inputs), 2), range(1, len(inputs), 2)
+            run = functools.partial(margins.forward, places=places, steps=steps)
+            return self._rule_at_run_time(margins, len(inputs), run)
         halos = Halos(self, inputs[0], self.ksize)
         x, y = (self._join("batch", "channel", own) for own in (halos.of_places(), halos.labels))
 
@@ -91,8 +97,20 @@ class Pooling(Windowed):
 
         return Rule([x, y, x][: len(inputs)], [y], local=local)
 
+    def _rule_at_run_time(self, margins: Margins, count: int, local: Any) -> Rule:
+        labels = self._join("batch", "channel", margins.labels)
+        return Rule([labels] * count, [labels], local=local, lengths=margins.lengths)
+
     def _gradient_rule(self, dx: Spec, takes_x: bool) -> Rule:
         """For the gradient from `x`, the result and its gradient; or from that and a shape."""
+        if margins := Margins.of(self, dx, self.ksize):
+
+            def run(shard: Shard) -> Part:
+                if takes_x:
+                    return margins.backward(shard, [0], [1, 2])
+                return margins.backward(shard, [], [0], (1, shard.part_shape(shard.inputs[1])))
+
+            return self._rule_at_run_time(margins, 3 if takes_x else 1, run)
         halos = Halos(self, dx, self.ksize, backward=True)
         x, y = (
             self._join("batch", "channel", own) for own in (halos.of_places(), halos.of_steps())

@@ -115,3 +115,13 @@ def test_parts_are_listed_and_freed_under_their_variables_name(cluster, fresh_gr
         ("in_parts", (2,)),
         ("in_parts", (3,)),
     ]
+
+
+def test_halos_of_an_unknown_length_cross_between_processes(cluster_session):
+    array, count = sample(400, 300), gs.placeholder(gs.int32, [])
+    x = gs.shard(gs.boolean_mask(array, gs.range(400) < count), TRIO.split("rows"))
+    y = gs.roll(x, count // 2, 0) - gs.pad(x, [[1, 0], [0, 0]])[:-1] * x[-1:]
+    for length in (399, 2):
+        own = array[:length]
+        expected = np.roll(own, length // 2, 0) - np.pad(own, [[1, 0], [0, 0]])[:-1] * own[-1:]
+        assert_allclose(cluster_session.run(y, {count: length}), expected)

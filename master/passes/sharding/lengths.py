@@ -1,0 +1,105 @@
+"""Fitting a node's inputs to each other, along a label whose length only the running step knows."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from graphspan.graph.inference import try_infer
+from graphspan.graph.types import dtypes
+from graphspan.graph.types.spec import Spec
+from graphspan.master.passes.sharding.convert import Length, Value
+from graphspan.master.passes.sharding.shards import Shards
+from graphspan.ops.array.excerpts import place_of
+from graphspan.ops.array.shapes import ShapeOp
+from graphspan.ops.distributed.alignment import Align, OnlyRow, SetAside, SumIntoRow
+from graphspan.sharding.choose import Side, may_stretch
+from graphspan.sharding.rules import Label, Part, Rule, Shard, broadcasts
+
+
+class _Member(NamedTuple):
+    """An input that has the label."""
+
+    position: int
+    axis: int
+    # Each device is given all of it.
+    is_whole: bool
+
+
+class Alignment:
+    """Replaces the shards' inputs by ones that agree on the label. `length` is the results'."""
+
+    def __init__(self, shards: Shards, rule: Rule, label: Label, values: Sequence[Value]) -> None:
+        """`values` are the node's inputs."""
+        self._shards, self._rule, self._label, self._values = shards, rule, label, values
+        self._members = members = self._labelled()
+        lengths = {own.position: values[own.position].length(own.axis) for own in members}
+        self.length: Length = frozenset().union(*lengths.values())
+        if rule.shaped_like in lengths:
+            self.length = lengths[rule.shaped_like]
+        # Each shard's `OnlyRow` of the input that the result is shaped like, if that may have one.
+        self._only_rows: dict[Shard, Part] = {}
+        may_differ = len(set(lengths.values())) > 1
+        if (may_differ or any(own.is_whole for own in members)) and len(shards[0].peers(label)) > 1:
+            stretching = [own for own in members if may_differ and self._may_broadcast(own)]
+            aligned = [self._aligned(shard, stretching) for shard in shards]
+            for shard, inputs in zip(shards, aligned, strict=True):
+                shard.inputs = inputs
+
+    def _labelled(self) -> list[_Member]:
+        members, shards, rule, label = [], self._shards, self._rule, self._label
+        for position, axes in enumerate(rule.inputs):
+            if axes and label in axes and position >= shards.node.op.variable_inputs:
+                axis, value = axes.index(label), self._values[position]
+                is_whole = shards.choice.inputs[position].cut(axis) is None
+                if not is_whole or may_stretch(rule, label, Side(value.spec, value.layout), axis):
+                    members.append(_Member(position, axis, is_whole))
+        return members
+
+    def _may_broadcast(self, member: _Member) -> bool:
+        """The shape rule has the last word, since an elementwise op such as `add_n` may not."""
+        is_allowed = (
+            broadcasts(self._rule, self._label) or member.position == self._rule.shaped_like
+        )
+        specs = [value.spec for value in self._values]
+        known = {own: (specs[own.position].shape or ())[own.axis] for own in self._members}
+        if not is_allowed or known[member] is not None:
+            return False
+        others = max(2, *filter(None, known.values()), 0)
+        for own in self._members:
+            dtype, dims = specs[own.position].dtype, list(specs[own.position].shape or ())
+            dims[own.axis] = 1 if own == member else known[own] or others
+            specs[own.position] = Spec(dtype, tuple(dims))
+        return try_infer(self._shards.node.op, specs) is not None
+
+    def _aligned(self, shard: Shard, stretching: Sequence[_Member]) -> list[Part]:
+        members, inputs, rows = self._members, list(shard.inputs), []
+        first, second, *_ = shard.peers(self._label)
+        for position, axis, is_whole in stretching:
+            if not is_whole:
+                shape = second.emit(ShapeOp(dtypes.int64), second.inputs[position])
+                row = first.emit(OnlyRow(axis), first.inputs[position], shape)
+                rows.append(shard.halo_exchange([row], axis))
+                if position == self._rule.shaped_like:
+                    self._only_rows[shard] = rows[-1]
+        how = tuple((own.axis, own.is_whole, own in stretching) for own in members)
+        given = [inputs[own.position] for own in members]
+        parts = shard.emit_all(Align(how, *place_of(shard, self._label)), *given, *rows)
+        for own, part in zip(members, parts, strict=True):
+            inputs[own.position] = part
+        return inputs
+
+    def folded(self, results: list[Sequence[Part]]) -> list[Sequence[Part]]:
+        """Each shard's results, where a gradient for a row that was broadcast is summed into it."""
+        if not self._only_rows:
+            return results
+        axis, rows = self._rule.outputs[0].index(self._label), self._only_rows
+        halves = {
+            shard: shard.emit_all(SetAside(axis), part, rows[shard])
+            for shard, [part] in zip(rows, results, strict=True)
+        }
+        folded: list[Sequence[Part]] = []
+        for shard, (kept, _) in halves.items():
+            if shard is (peers := shard.peers(self._label))[0]:
+                terms = shard.halo_exchange([halves[peer][1] for peer in peers], axis)
+                kept = shard.emit(SumIntoRow(axis), kept, rows[shard], terms)
+            folded.append([kept])
+        return folded

@@ -1,0 +1,204 @@
+"""Split axes whose lengths, and shifts whose sizes, only the running step knows."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from support import meshes
+from support.op_checks import sample
+
+import graphspan as gs
+from graphspan.ops.nn.windows.convolution import convolve
+from graphspan.ops.nn.windows.pooling import pool_average, pool_max
+
+LINE, GRID = meshes.mesh_of(a=3), meshes.mesh_of(a=2, b=3)
+# The line's devices but the first, which also hands out the parts.
+SOURCES = "CPU:1", "CPU:2"
+
+
+class Hidden:
+    """The first rows and columns of an array, as many as the values of feeds say."""
+
+    def __init__(self, array, axes=(0,)):
+        self.counts = gs.placeholder(gs.int32, [len(axes)])
+        self.tensor = gs.constant(array)
+        for at, axis in enumerate(axes):
+            mask = gs.range(array.shape[axis]) < self.counts[at]
+            self.tensor = gs.boolean_mask(self.tensor, mask, axis=axis)
+
+
+def with_gradients(y, *xs):
+    return [y, *map(gs.convert_to_tensor, gs.gradients(gs.sin(y), list(xs)))]
+
+
+def assert_agree(session, sharded, plain, feeds):
+    """The same values, or both fail."""
+    try:
+        expected = session.run(plain, feeds)
+    except gs.errors.InvalidArgumentError:
+        with pytest.raises(gs.errors.InvalidArgumentError):
+            session.run(sharded[0], feeds)
+        return
+    for actual, want in zip(session.run(sharded, feeds), expected, strict=True):
+        assert_allclose(actual, want, 1e-9, 1e-12, strict=True, err_msg=str(feeds.values()))
+
+
+def moved_bytes(session, fetches, feeds):
+    """What the `SOURCES` send to other devices."""
+    metadata = gs.RunMetadata()
+    session.run(fetches, feeds, gs.RunOptions(trace_level=gs.RunOptions.FULL_TRACE), metadata)
+    transfers = gs.timeline.Timeline(metadata.step_stats).transfers
+    return sum(t.wire_bytes for t in transfers if "CPU" in t.target and t.source[-5:] in SOURCES)
+
+
+BROADCASTS = {
+    "product": lambda x, y: x * y,
+    "chain": lambda x, y: (x + y) * x - y,
+    "where": lambda x, y: gs.where_v2(x > 0, x, y),
+    "matmul": lambda x, y: x[:, :, None] @ y[:, None],
+    "einsum": lambda x, y: gs.einsum("ij,ik->jk", x, y),
+    "broadcast_to": lambda x, y: gs.broadcast_to(x, gs.shape(y)) * y,
+    "add_n": lambda x, y: gs.add_n([x, y]),
+}
+
+
+@pytest.mark.parametrize("other", ["split", "whole"])
+@pytest.mark.parametrize("name", BROADCASTS)
+def test_a_length_that_turns_out_to_be_one_is_broadcast(name, other):
+    x, y = Hidden(sample(7, 2)), Hidden(sample(7, 2, seed=1))
+    parts = [meshes.split(own.tensor, LINE.split("a")) for own in (x, y)]
+    given = parts[0], parts[1] if other == "split" else y.tensor
+    sharded, plain = (
+        with_gradients(BROADCASTS[name](*own), *own) for own in (given, (x.tensor, y.tensor))
+    )
+    with meshes.session() as session:
+        for a, b in (1, 7), (7, 1), (1, 1), (1, 2), (1, 3), (1, 0), (0, 1), (5, 5), (3, 6), (2, 3):
+            assert_agree(session, sharded, plain, {x.counts: [a], y.counts: [b]})
+
+
+def test_a_last_batch_of_one_row_is_broadcast_against_a_known_length():
+    rows, table = sample(5, 2), sample(4, 2, seed=1)
+    batch = gs.data.Dataset.from_tensor_slices(rows).batch(4).make_one_shot_iterator().get_next()
+    y = gs.shard(batch, LINE.split("a")) - meshes.split(table, LINE.split("a"))
+    with meshes.session() as session:
+        assert_array_equal(session.run(y), rows[:4] - table)
+        assert_array_equal(session.run(y), rows[4:] - table)
+
+
+def test_both_axes_of_a_grid_are_broadcast():
+    x, y = (Hidden(sample(5, 5, seed=seed), (0, 1)) for seed in (0, 1))
+    parts = [meshes.split(own.tensor, GRID.split("a", "b")) for own in (x, y)]
+    sharded, plain = (with_gradients(a * b, a, b) for a, b in (parts, (x.tensor, y.tensor)))
+    with meshes.session() as session:
+        for a, b in ([1, 1], [5, 4]), ([1, 5], [4, 1]), ([3, 1], [3, 2]):
+            assert_agree(session, sharded, plain, {x.counts: a, y.counts: b})
+
+
+def windows(pool, *arguments, **options):
+    return lambda x, at: pool(x[None, :, :, None], *arguments, channels_last=True, **options)
+
+
+def convolution(window, *arguments):
+    def build(x, at):
+        filters = gs.constant(sample(*window, 1, 2, seed=1), name="filters")
+        gs.add_to_collection("filters", filters)
+        return convolve(x[None, :, :, None], filters, *arguments, channels_last=True)
+
+    return build
+
+
+# Each takes a matrix and a fed integer.
+NEAR = {
+    "roll": lambda x, at: gs.roll(x, at, 0),
+    "roll-both": lambda x, at: gs.roll(x, [at, -1, 2], [0, 1, -2]),
+    "roll-static": lambda x, at: gs.roll(x, -2, 0),
+    "stencil": lambda x, at: x[2:] - x[:-2] * x[1:-1],
+    "strides": lambda x, at: x[1::3, None, 1:],
+    "fed-bounds": lambda x, at: x[at:-1:2],
+    "box": lambda x, at: gs.slice(x, [2, 0], [-1, 2]),
+    "fed-box": lambda x, at: gs.slice(x, [at, 0], [-1, -1]),
+    "pad": lambda x, at: gs.pad(x, [[2, 3], [1, 0]], constant_values=7),
+    "reflect": lambda x, at: gs.pad(x, [[2, 1], [0, 1]], "REFLECT"),
+    "symmetric": lambda x, at: gs.pad(x, [[0, 3], [1, 1]], "SYMMETRIC"),
+    "edge": lambda x, at: gs.pad(x, [[3, 0], [0, 0]], "EDGE"),
+    "same": convolution((3, 2), [1, 1], None, "SAME"),
+    "strided": convolution((4, 1), [3, 2], None, "SAME"),
+    "sparse-steps": convolution((1, 1), [3, 1], None, "SAME_LOWER"),
+    "dilated": convolution((2, 2), [2, 1], [3, 1], [(4, 1), (0, 1)]),
+    "max-pool": windows(pool_max, (3, 2), [2, 1], None, "SAME"),
+    "valid-pool": windows(pool_max, (3, 1), [2, 2]),
+    "average": windows(pool_average, (4, 2), [3, 1], None, "SAME"),
+    "overhang": windows(pool_average, (3, 1), [2, 1], None, [(1, 1), (0, 0)], True, True),
+}
+FAR = {
+    "reversed": lambda x, at: x[::-2, ::-1],
+    "head": lambda x, at: x[:at],
+    "last": lambda x, at: x[-1],
+    "fed-row": lambda x, at: x[at, 1:],
+    "wrap": lambda x, at: gs.pad(x, [[1, 2], [0, 0]], "WRAP"),
+}
+
+
+def built(build, x, at):
+    y = build(x, at)
+    return with_gradients(y, x, *gs.get_collection("filters")[-1:])
+
+
+@pytest.mark.parametrize("sharding", [LINE.split("a"), GRID.split("b", "a")], ids=["line", "grid"])
+@pytest.mark.parametrize("name", NEAR | FAR)
+def test_it_gives_the_unsharded_result_at_any_length(name, sharding):
+    x, at = Hidden(sample(47, 15), range(len(sharding.axes))), gs.placeholder(gs.int32, [])
+    given = meshes.split(x.tensor, sharding), x.tensor
+    sharded, plain = (built((NEAR | FAR)[name], own, at) for own in given)
+    sizes = (47, 15, 2), (46, 14, -1), (45, 3, 50), (20, 2, -21), (8, 9, 7), (4, 5, 0), (2, 2, 1)
+    with meshes.session() as session:
+        for *counts, value in (*sizes, (1, 3, -1), (0, 2, 0)):
+            assert_agree(
+                session, sharded, plain, {x.counts: counts[: len(sharding.axes)], at: value}
+            )
+
+
+@pytest.mark.parametrize("name", NEAR)
+def test_only_halos_move(name):
+    array = sample(900, 8)
+    x, at = Hidden(array), gs.placeholder(gs.int32, [])
+    fetches, feeds = built(NEAR[name], meshes.split(x.tensor, LINE.split("a")), at), {at: 2}
+    feeds[x.counts] = [899]
+    with meshes.session() as session:
+        assert "all-gather" not in meshes.kinds(session.explain(fetches, feeds))
+        assert 0 < moved_bytes(session, fetches, feeds) < 0.1 * array.nbytes
+
+
+def test_a_roll_by_a_fed_shift_moves_as_many_rows_as_cross_a_cut():
+    array, shift = sample(900, 8), gs.placeholder(gs.int32, [])
+    x = meshes.split(array, LINE.split("a"))
+    y = gs.roll(x, shift, 0) + x
+    with meshes.session() as session:
+        for value in (0, 5, -7, 299, 450, -1801):
+            assert_array_equal(session.run(y, {shift: value}), np.roll(array, value, 0) + array)
+        moved = [moved_bytes(session, y, {shift: value}) for value in (0, 5)]
+    assert moved[1] - moved[0] == len(SOURCES) * array[:5].nbytes
+
+
+@pytest.mark.parametrize("lengths", [(300, 300), (30, 570), (200, 100)], ids=str)
+def test_a_concat_along_the_split_axis_moves_each_row_once_at_most(lengths):
+    arrays = [sample(length, 8) for length in lengths]
+    y = gs.concat([meshes.split(array, LINE.split("a")) for array in arrays], 0)
+    with meshes.session() as session:
+        assert_array_equal(session.run(y), np.concatenate(arrays))
+        plan = session.explain(y)
+    assert meshes.kinds(plan) == {"halo exchange"}
+    assert sum(t.wire_bytes for t in plan.transfers) < sum(array.nbytes for array in arrays)
+
+
+@pytest.mark.parametrize("axis", [0, 1, 3])
+@pytest.mark.parametrize("groups", [1, 2])
+def test_a_convolution_of_unknown_height_may_leave_a_device_without_a_part(groups, axis):
+    x, filters = Hidden(sample(2, 9, 4, 2), [1]), gs.constant(sample(3, 2, 2 // groups, 2))
+    given = meshes.split(x.tensor, LINE.split(*[None] * axis, "a")), x.tensor
+    sharded, plain = (
+        with_gradients(convolve(own, filters, [2, 1], None, "SAME", groups, True), own, filters)
+        for own in given
+    )
+    with meshes.session() as session:
+        for height in (9, 2):
+            assert_agree(session, sharded, plain, {x.counts: [height]})
