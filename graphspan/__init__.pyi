@@ -13,6 +13,7 @@ from . import (
     losses as losses,
     math as math,
     nn as nn,
+    numpy as numpy,
     random as random,
     strings as strings,
     summary as summary,
@@ -141,6 +142,9 @@ from .ops.math.elementwise.arithmetic import (
     squared_difference as squared_difference,
     subtract as subtract,
 )
+from .numpy.core.array import Array as Array
+from .numpy.transforms.grad import grad as grad, value_and_grad as value_and_grad
+from .numpy.transforms.jit import jit as jit
 from .ops.array.broadcast import broadcast_to as broadcast_to
 from .ops.control.case import case as case
 from .ops.array.casting import cast as cast

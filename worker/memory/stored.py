@@ -35,11 +35,14 @@ class ArrayStore:
 
     def read(self, key: int, part: int, takes: bool) -> Array:
         with self._lock:
-            parts = self._parts.get(key, {})
-            if part in parts:
-                return parts.pop(part) if takes else parts[part]
+            parts = self._parts.get(key)
+            if parts is not None and part in parts:
+                # Under a limit the step may yet run out of memory, and a copy makes that harmless.
+                has_room = takes and self._budget and self._budget.has_room(parts[part].nbytes)
+                return parts.pop(part) if takes and not has_room else parts[part]
+        cause = self.loss if parts is None else "a step that was overwriting it did not finish"
         raise errors.FailedPreconditionError(
-            message=f"this Array's part on {self._task} is lost, because {self.loss}.",
+            message=f"this Array's part on {self._task} is lost, because {cause}.",
             remedy="make or load the Array again.",
         )
 

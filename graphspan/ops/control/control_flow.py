@@ -9,13 +9,13 @@ import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
-from graphspan.graph import nest
+from graphspan.graph import hooks, nest
 from graphspan.graph.defaults import get_default_graph, name_scope
 from graphspan.graph.indexed_slices import IndexedSlices
 from graphspan.graph.node import Node
 from graphspan.graph.op import Op, register_op
 from graphspan.graph.region import BODY, CONDITION, ELSE, THEN, Region
-from graphspan.graph.tensor import Operation, Tensor
+from graphspan.graph.tensor import Operation, Tensor, TensorLike
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Shape, Spec, common_shape, compatible, format_shape
 from graphspan.graph.types.tensor_shape import TensorShape, as_shape
@@ -46,6 +46,12 @@ def _flow_of(value: Any) -> Any:
 
 def _like(original: Any, tensor: Tensor) -> Any:
     return original._with_flow(tensor) if isinstance(original, Flowing) else tensor
+
+
+def _is_for_arrays(values: Sequence[Any]) -> bool:
+    if not hooks.arrays or any(isinstance(value, TensorLike) for value in values):
+        return False
+    return any(isinstance(x, hooks.RemoteArray) for x in values) or hooks.arrays["is_tracing"]()
 
 
 def _check_predicate(predicate: Spec) -> None:
@@ -145,6 +151,8 @@ def cond(
     Both are called now, to build their nodes; a step runs only those of the branch taken. They
     return the same structure of tensors or operations. Unless `strict`, a list or tuple of one
     result is unpacked. `fn1` and `fn2` are the older names of the two functions.
+
+    If `pred` is an `Array`, or inside `jit`, the functions work on Arrays and return them.
     """
     if (true_fn is not None and fn1 is not None) or (false_fn is not None and fn2 is not None):
         raise TypeError("give true_fn and false_fn or their older names fn1 and fn2, not both")
@@ -152,6 +160,8 @@ def cond(
     false_fn = fn2 if false_fn is None else false_fn
     if not callable(true_fn) or not callable(false_fn):
         raise TypeError("cond needs true_fn and false_fn, as functions without arguments")
+    if _is_for_arrays([pred]):
+        return hooks.arrays["cond"](pred, true_fn, false_fn)
     if isinstance(pred, bool):
         raise TypeError("pred must be a tensor, not a Python bool; use `if`, or constant(pred)")
     with name_scope(name, "cond", [pred]):
@@ -269,6 +279,8 @@ def while_loop(
     Tasks that share the body drift at most `parallel_iterations` apart. `back_prop=False` makes the
     results constants to `gradients`; otherwise a step that needs a gradient keeps the values of
     every iteration. A single loop variable is returned unpacked, unless `return_same_structure`.
+
+    If a loop variable is an `Array`, or inside `jit`, the functions work on Arrays.
     """
     warn_if_set(swap_memory=swap_memory or None)
     if not callable(cond) or not callable(body):
@@ -279,6 +291,10 @@ def while_loop(
     leaves = nest.flatten(arguments)
     if not leaves:
         raise ValueError("while_loop needs at least one loop variable")
+    unpack = arguments is not loop_vars or (len(arguments) == 1 and not return_same_structure)
+    if _is_for_arrays(leaves):
+        last = hooks.arrays["while_loop"](cond, body, arguments, maximum_iterations)
+        return last[0] if unpack else last
 
     def pack(values: Sequence[Tensor]) -> Any:
         return nest.pack_as(arguments, map(_like, leaves, values))
@@ -313,7 +329,6 @@ def while_loop(
         if not back_prop:
             results = [stop_gradient(result) for result in results]
     packed = pack(results)
-    unpack = arguments is not loop_vars or (len(arguments) == 1 and not return_same_structure)
     return packed[0] if unpack else packed
 
 

@@ -1,0 +1,3 @@
+"""`numpy.fft` for Arrays."""
+
+__all__: list[str] = []

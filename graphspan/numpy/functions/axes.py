@@ -1,0 +1,3 @@
+"""Views with other shapes or axes."""
+
+__all__: list[str] = []

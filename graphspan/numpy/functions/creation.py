@@ -1,0 +1,3 @@
+"""Making Arrays."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Asking about dtypes and shapes, and converting."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Elementwise functions that are not ufuncs."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Joining, splitting, repeating and padding."""
+
+__all__: list[str] = []

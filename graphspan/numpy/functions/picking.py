@@ -1,0 +1,3 @@
+"""Taking and putting elements."""
+
+__all__: list[str] = []

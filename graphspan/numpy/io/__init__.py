@@ -1,0 +1,3 @@
+"""Reading, writing and showing Arrays."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""`numpy.linalg`, and the Array API's, for Arrays."""
+
+__all__: list[str] = []

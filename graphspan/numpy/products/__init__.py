@@ -1,0 +1,3 @@
+"""NumPy's products of arrays."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Random Arrays, of which each worker draws its own part."""
+
+__all__: list[str] = []

@@ -1,0 +1,228 @@
+"""`jit`."""
+
+import functools
+import inspect
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphspan.graph import nest
+from graphspan.graph.tensor import Tensor
+from graphspan.numpy.core.array import Array
+from graphspan.numpy.core.operands import upload
+from graphspan.numpy.deferred.recording import default_session, record
+from graphspan.numpy.deferred.runtime import runtime_of
+from graphspan.numpy.deferred.traces import (
+    Buffer,
+    Mark,
+    NeedsValues,
+    Trace,
+    values_of,
+    working_in,
+)
+from graphspan.numpy.deferred.values import Kind, Value
+from graphspan.numpy.transforms.calls import (
+    TRACEABLE,
+    Called,
+    Form,
+    Traced,
+    argument,
+    session_among,
+    write_back,
+)
+from graphspan.ops.base.core import constant
+from graphspan.wire.memory.pool import SMALL_BYTES
+
+MAX_SIGNATURES = 64
+
+
+class _JitTrace(Trace):
+    def constant(self, value: Value) -> Value | None:
+        """What the function makes from Python's and NumPy's values is the same at every call."""
+        if not value.is_on_client or value.data.nbytes > SMALL_BYTES:
+            return None
+        primitive = _constant, (value.kind, value.data.tobytes())
+        return self.add(primitive, (), ("", 0), [value.kind])[0]
+
+
+def _constant(kind: Kind, data: bytes) -> Tensor:
+    return constant(np.frombuffer(data, kind[0]).reshape(kind[1]))
+
+
+class _Entry:
+    """What is known for one signature. Without `traced`, the function runs as plain Python."""
+
+    is_known = False
+    traced: Traced | None = None
+    called: Called
+    captured: Sequence[Buffer | Value]
+
+
+def jit(
+    fun: Callable[..., Any] | None = None,
+    /,
+    *,
+    static_argnums: int | Iterable[int] = (),
+    static_argnames: str | Iterable[str] = (),
+) -> Any:
+    """Trace a function of Arrays once for each signature, and after that only replay the trace.
+
+    Arguments and results may nest in tuples, lists and dicts. Arrays, NumPy arrays and numbers are
+    traced, so that other values of the same shape and dtype do not trace again. Any other leaf,
+    such as a bool or a string, is part of the signature, and so are the static arguments.
+
+    What the function writes to an argument, or to an Array that it captures, is seen by the caller.
+    Its Python code runs only while it is traced. If a shape depends on the data, it runs untraced.
+    """
+    if fun is None:
+        return functools.partial(
+            jit, static_argnums=static_argnums, static_argnames=static_argnames
+        )
+    if not callable(fun):
+        raise TypeError(f"jit needs a function; got {fun!r}")
+    static = _static_keys(fun, static_argnums, static_argnames)
+    entry_for = functools.lru_cache(MAX_SIGNATURES)(lambda signature: _Entry())
+
+    @functools.wraps(fun)
+    def jitted(*args: Any, **kwargs: Any) -> Any:
+        given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
+        fixed = {
+            key
+            for key in given
+            if key in static or (type(key) is int and key - len(args) in static)
+        }
+        dynamic = [value for key, value in given.items() if key not in fixed]
+        leaves = nest.flatten(dynamic)
+        traced = [leaf for leaf in leaves if _is_traced(leaf)]
+
+        def call(*arrays: Array) -> Any:
+            remaining = iter(arrays)
+            packed = iter(
+                nest.pack_as(dynamic, [next(remaining) if _is_traced(x) else x for x in leaves])
+            )
+            values = {key: value if key in fixed else next(packed) for key, value in given.items()}
+            return fun(*[values.pop(at) for at in range(len(args))], **values)
+
+        with working_in(session_among(traced)):
+            arrays = _arguments(traced)
+            forms = tuple(map(Form.of, arrays))
+            others = tuple((key, _as_key(given[key], key)) for key in given if key in fixed)
+            signature = runtime_of(default_session()), tuple(given), _structure(dynamic), others
+            entry = entry_for((*signature, forms))
+            if not entry.is_known:
+                _trace(entry, call, forms)
+            before = [
+                x._read() if isinstance(y, np.ndarray) else None
+                for x, y in zip(arrays, traced, strict=True)
+            ]
+            result = (
+                _run(entry, arrays)
+                if _can_replay(entry, arrays, traced)
+                else call(*_plain(arrays, traced))
+            )
+            write_back(traced, arrays, before)
+            return result
+
+    jitted.cache_info, jitted.cache_clear = entry_for.cache_info, entry_for.cache_clear  # type: ignore[attr-defined]
+    return jitted
+
+
+def _is_traced(leaf: Any) -> bool:
+    return isinstance(leaf, TRACEABLE) and type(leaf) is not bool
+
+
+def _arguments(leaves: Sequence[Any]) -> list[Array]:
+    """A NumPy array that is given twice is one Array."""
+    made: dict[int, Array] = {}
+    return [
+        made.setdefault(id(leaf), argument(leaf))
+        if isinstance(leaf, np.ndarray)
+        else argument(leaf)
+        for leaf in leaves
+    ]
+
+
+def _plain(arrays: Sequence[Array], leaves: Sequence[Any]) -> list[Any]:
+    return [x if isinstance(y, np.ndarray) else y for x, y in zip(arrays, leaves, strict=True)]
+
+
+def _static_keys(fun: Any, numbers: Any, names: Any) -> set[Any]:
+    """The positions and the names of the static parameters."""
+    keys = {numbers} if isinstance(numbers, int) else set(numbers)
+    keys |= {names} if isinstance(names, str) else set(names)
+    if not keys:
+        return keys
+    parameters = inspect.signature(fun).parameters.values()
+    kinds = {own.kind for own in parameters}
+    positional = [own.name for own in parameters if own.kind <= own.POSITIONAL_OR_KEYWORD]
+    for key in keys:
+        if isinstance(key, str):
+            is_known = (
+                key in [own.name for own in parameters] or inspect.Parameter.VAR_KEYWORD in kinds
+            )
+        else:
+            is_known = (
+                -len(positional) <= key < len(positional)
+                or inspect.Parameter.VAR_POSITIONAL in kinds
+            )
+        if not is_known:
+            raise ValueError(f"the function has no parameter {key!r} to make static")
+    for position, name in enumerate(positional):
+        if position in keys or name in keys:
+            keys |= {position, name}
+    return keys
+
+
+def _structure(value: Any) -> Hashable:
+    """All but the leaves that are traced."""
+    if isinstance(value, list | tuple):
+        return type(value), *map(_structure, value)
+    if isinstance(value, Mapping):
+        return type(value), *[(key, _structure(item)) for key, item in value.items()]
+    return ... if _is_traced(value) else _as_key(value, None)
+
+
+def _as_key(value: Any, static: Any) -> Hashable:
+    """1, 1.0 and True are equal, but may give other results."""
+    if isinstance(value, tuple):
+        return type(value), *[_as_key(item, static) for item in value]
+    try:
+        hash(value)
+    except TypeError:
+        role = "an argument that is no array or number" if static is None else "a static argument"
+        raise TypeError(
+            f"{role} is part of the signature, so it must be hashable; got {type(value).__name__}"
+        ) from None
+    return type(value), repr(value) if isinstance(value, float) else value
+
+
+def _trace(entry: _Entry, call: Callable[..., Any], forms: Sequence[Form]) -> None:
+    session = default_session()
+    trace = _JitTrace("jit", session)
+    try:
+        traced = Traced(trace, call, forms)
+    except NeedsValues:
+        entry.traced, entry.is_known = None, True
+        return
+    entry.called = Called(trace.program(traced.outputs))
+    entry.captured = [
+        upload(own.data, session, None) if isinstance(own, Value) and own.is_on_client else own
+        for own in trace.captured
+    ]
+    entry.traced = traced
+    # What it has captured from an enclosing trace will be gone by the next call.
+    entry.is_known = not any(
+        own.mark if isinstance(own, Buffer) else type(own.data) is Mark for own in trace.captured
+    )
+
+
+def _can_replay(entry: _Entry, arrays: Sequence[Array], leaves: Sequence[Any]) -> bool:
+    return entry.traced is not None and not entry.traced.has_aliases(arrays)
+
+
+def _run(entry: _Entry, arrays: Sequence[Array]) -> Any:
+    assert entry.traced is not None
+    inputs = (*[array._read() for array in arrays], *values_of(entry.captured))
+    values = record((entry.called, ()), inputs, entry.traced.kinds) if entry.traced.kinds else []
+    return entry.traced.finish(arrays, values)
