@@ -1,6 +1,7 @@
 """Describing a session's steps to the algorithms of `placement`, and predicting them."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from graphspan import errors
@@ -121,13 +122,17 @@ class Estimator:
         self, nodes: Sequence[Node], step: ShapedSignature, new_ids: Iterator[int]
     ) -> tuple[Sharded, ShapedSignature]:
         """`shard_step` for placed nodes, and the signature whose feeds are those of its result."""
-        feeds, traits = step.signature.feeds, self._locator.traits()
+        feeds, narrows = step.signature.feeds, self._settings.bfloat16
         fed = {index: step.fed[ref] for index, ref in enumerate(feeds) if ref in step.fed}
-        hosts = {name: traits.get(task_of(name), TaskTraits()).host for name in self._devices.names}
-        sharded = shard_step(nodes, fed, self._devices, hosts.get, self._settings.bfloat16, new_ids)
+        host_of = functools.cache(self.host_of)
+        sharded = shard_step(nodes, fed, self._devices, host_of, narrows, new_ids)
         keys = {feeds[own.position]: () for own in step.stored}
         feeds = tuple(feeds[index] for index, _ in sharded.parts.feeds)
         return sharded, ShapedSignature(step.signature._replace(feeds=feeds), {**step.fed, **keys})
+
+    def host_of(self, device: str) -> Hashable:
+        """The same for devices on one host."""
+        return self._locator.traits().get(task_of(device), TaskTraits()).host
 
     def at_bounds(self, step: ShapedSignature) -> ShapedSignature:
         """The step with the largest feeds that the user has said it may get."""

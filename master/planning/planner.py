@@ -13,6 +13,7 @@ from graphspan.master.passes.prune import new_node_ids, prune
 from graphspan.master.passes.reads import add_reads
 from graphspan.master.passes.schedule import mark_requests, schedule_recvs
 from graphspan.master.passes.sharding.describe import Description
+from graphspan.master.passes.sharding.host_groups import group_by_host
 from graphspan.master.passes.sharding.products import merge_products
 from graphspan.master.passes.sharding.step import Sharded, is_annotation
 from graphspan.master.passes.sharding.stored import read_stored_feeds
@@ -147,6 +148,7 @@ class Planner:
         if any(map(is_annotation, nodes)):
             sharded, step = self._estimator.sharded(nodes, step, new_ids)
             nodes = sharded.nodes
+        nodes = group_by_host(nodes, self._estimator.host_of, new_ids)
         nodes = optimize(decompose(nodes, new_ids), settings.optimizations, new_ids)
         if sharded:
             nodes = merge_products(nodes)

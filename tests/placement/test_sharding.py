@@ -91,6 +91,47 @@ def test_slots_follow_a_variable_that_fits_only_without_them(small):
         assert {"l/w", "l/w/Adam", "l/w/Adam_1"} <= {*session.explain(step).shardings}
 
 
+def test_variables_that_fit_only_one_by_one_are_sharded_until_all_do(small):
+    sizes = {"a": 850, "b": 950, "c": 900, "d": 800}
+    variables = [gs.Variable(gs.ones([rows, 1000]), name=name) for name, rows in sizes.items()]
+    total = gs.add_n([gs.reduce_sum(variable) for variable in variables])
+    with session_on(small) as session:
+        session.run(gs.global_variables_initializer())
+        assert session.run(total) == 1000 * sum(sizes.values())
+        plan = session.explain(total)
+    assert plan.shardings.keys() & sizes.keys() == {"b"}
+    assert fits(plan)
+
+
+@pytest.mark.parametrize(
+    ("rows", "sharded"),
+    [
+        ([700, 700, 450, 450, 450], set()),
+        ([950, 850, 800], {"v0"}),
+        ([900, 880, 860, 100], {"v0"}),
+    ],
+    ids=str,
+)
+def test_no_more_variables_are_sharded_than_it_takes(rows, sharded):
+    variables = [gs.Variable(gs.zeros([n, 1000]), name=f"v{i}") for i, n in enumerate(rows)]
+    session = Described(workers(2, memory_limit=6_100_000))
+    plan = session.explain([gs.reduce_sum(variable) for variable in variables])
+    assert plan.shardings.keys() & {variable.op.name for variable in variables} == sharded
+    assert fits(plan)
+
+
+def test_room_is_made_beside_a_pinned_variable_and_one_that_the_user_has_split():
+    with gs.device(worker(0)):
+        pinned = gs.Variable(gs.zeros([300, 1000]), name="pinned")
+    split = gs.Variable(gs.zeros([1000, 1000]), sharding=gs.Mesh({"m": 2}).split("m"), name="split")
+    large, other = (gs.Variable(gs.zeros([n, 1000]), name=f"v{n}") for n in (1100, 300))
+    plan = Described(workers(2, memory_limit=LIMIT)).explain(
+        [gs.reduce_sum(variable) for variable in (pinned, split, large, other)]
+    )
+    assert plan.shardings.keys() & {"pinned", "split", "v1100", "v300"} == {"split", "v1100"}
+    assert fits(plan)
+
+
 def test_another_session_finds_the_parts_though_its_own_graph_would_fit(small):
     def variable():
         return gs.Variable(gs.zeros([900, 1000]), name="shared")

@@ -39,7 +39,7 @@ class Described:
     def explain(self, fetches, shapes=None):
         """`shapes` has a shape in place of each fed value."""
         kind, shapes = self._kind(fetches, shapes)
-        return explain(self, self._graph, kind, map(_Shaped, shapes), None)
+        return explain(self, kind, map(_Shaped, shapes), (), None)
 
     def plan(self, fetches, shapes=None):
         """What a first run does. Returns the names of each device's nodes."""

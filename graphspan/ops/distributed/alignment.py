@@ -4,11 +4,16 @@ Only the data then says whether an input has the length 1, and so is broadcast. 
 the first device, since the axis is cut evenly. None of these ops is in a user's graph.
 """
 
+from collections.abc import Mapping, Sequence
+
 from graphspan.graph.op import Array, ArrayModule, Op, register_op
+from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Spec
-from graphspan.ops.array.excerpts import resized, rows_of
+from graphspan.ops.array.excerpts import place_of, resized, rows_of
+from graphspan.ops.array.shapes import ShapeOp
 from graphspan.ops.base.accumulation import sum_along
 from graphspan.sharding.boxes import even_range
+from graphspan.sharding.rules import Label, Part, Shard
 
 
 @register_op("_OnlyRow")
@@ -26,6 +31,13 @@ class OnlyRow(Op):
     def kernel(self, xp: ArrayModule, first: Array, second_shape: Array) -> Array:
         is_only = first.shape[self.axis] == 1 and not second_shape[self.axis]
         return rows_of(first, self.axis, 0, int(is_only))
+
+
+def only_row(shard: Shard, label: Label, position: int, axis: int) -> Part:
+    """The `OnlyRow` of an input, on this device."""
+    first, second, *_ = shard.peers(label)
+    shape = second.emit(ShapeOp(dtypes.int64), second.inputs[position])
+    return shard.halo_exchange([first.emit(OnlyRow(axis), first.inputs[position], shape)], axis)
 
 
 @register_op("_Align")
@@ -68,6 +80,20 @@ class Align(Op):
         return parts
 
 
+def aligned(shard: Shard, label: Label, how: Mapping[int, tuple[int, bool, bool]]) -> list[Part]:
+    """The device's inputs. `how` has an entry of `Align.inputs` for some, by their position."""
+    rows = [
+        only_row(shard, label, position, axis)
+        for position, (axis, is_whole, may_broadcast) in how.items()
+        if may_broadcast and not is_whole
+    ]
+    op = Align(tuple(how.values()), *place_of(shard, label))
+    parts = dict(
+        zip(how, shard.emit_all(op, *[shard.inputs[at] for at in how], *rows), strict=True)
+    )
+    return [parts.get(position, part) for position, part in enumerate(shard.inputs)]
+
+
 @register_op("_SetAside")
 class SetAside(Op):
     """Cuts a device's part of a gradient into the rows that it keeps, and its term of a sum.
@@ -98,3 +124,15 @@ class SumIntoRow(Op):
 
     def kernel(self, xp: ArrayModule, kept: Array, only_row: Array, terms: Array) -> Array:
         return sum_along(xp, terms, (self.axis,), True) if only_row.shape[self.axis] else kept
+
+
+def folded(label: Label, axis: int, parts: Mapping[Shard, tuple[Part, Part]]) -> Sequence[Part]:
+    """Given each device's part of a gradient, and the `OnlyRow` of the tensor that it is for."""
+    halves = {shard: shard.emit_all(SetAside(axis), *own) for shard, own in parts.items()}
+    results = []
+    for shard, (kept, _) in halves.items():
+        if shard is (peers := shard.peers(label))[0]:
+            terms = shard.halo_exchange([halves[peer][1] for peer in peers], axis)
+            kept = shard.emit(SumIntoRow(axis), kept, parts[shard][1], terms)
+        results.append(kept)
+    return results

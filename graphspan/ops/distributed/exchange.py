@@ -18,6 +18,7 @@ from graphspan.ops.array.shapes import Reshape, ShapeOp, reshape, shape
 from graphspan.ops.base.accumulation import sum_terms
 from graphspan.ops.base.arguments import Gradients, Ints, all_known
 from graphspan.ops.base.rules import check_one_shape
+from graphspan.ops.indexing.owning import ZeroOthers
 from graphspan.sharding.boxes import BoxCopy, Grid, join, joined_boxes, joined_shape, key_of
 
 _T = TypeVar("_T")
@@ -26,6 +27,11 @@ _T = TypeVar("_T")
 _MAX_EXCHANGED_BYTES = 4096
 # No more devices than this all send to each other.
 MAX_GROUP = 8
+
+# Gives a tensor the shape that `reduce_among` gathers its pieces in.
+FLATTEN = Reshape((-1,))
+# Gives its first input if the second is true, and otherwise a term that changes no sum.
+TERM_IF = ZeroOthers(0, 0)
 
 
 @register_op("ShareOut")

@@ -2,7 +2,7 @@
 
 import bisect
 import itertools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -98,6 +98,14 @@ class Converter:
         self, value: Value, target: Layout, regions: Sequence[RegionId | None], cause: Scope
     ) -> Sequence[Part]:
         source, devices = value.layout, self.devices_of(target.mesh)
+        if spread := target.partial - (
+            source.partial if source and source.mesh == target.mesh else set()
+        ):
+            with self._builder.within(cause):
+                parts = self.to_layout(
+                    value, target._replace(partial=target.partial - spread), regions
+                )
+            return self._as_terms(parts, target.mesh, spread)
         if source is None:
             return [self._handed_out(value, target, index) for index in range(len(devices))]
 
@@ -132,6 +140,18 @@ class Converter:
                 self._assembled(value, target.selection(index), device, op)
                 for index, device in enumerate(devices)
             ]
+
+    def _as_terms(self, copies: Sequence[Part], mesh: Mesh, axes: Collection[int]) -> list[Part]:
+        """Along these mesh axes, the first device keeps its copy and the others get zeros."""
+        builder, nothing = self._builder, self._builder.constant(False)
+        return [
+            builder.emit(exchange.TERM_IF, [part, nothing], device)[0]
+            if any(places[along] for along in axes)
+            else part
+            for part, device, places in zip(
+                copies, self.devices_of(mesh), mesh._places, strict=True
+            )
+        ]
 
     def _handed_out(self, value: Value, target: Layout, index: int) -> Part:
         """One device's part of a tensor that is on no mesh."""

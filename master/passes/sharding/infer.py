@@ -14,8 +14,8 @@ from graphspan.graph.node import Node, Ref
 from graphspan.graph.op import Op
 from graphspan.graph.types.spec import Spec
 from graphspan.master.passes.decompose import part_of, parts_of
+from graphspan.master.passes.sharding.accumulators import accumulated_terms
 from graphspan.master.passes.sharding.specs import StepSpecs
-from graphspan.master.passes.sharding.wide_sums import has_narrow_floats, widening
 from graphspan.ops.control.control_flow import (
     Enter,
     Exit,
@@ -29,6 +29,7 @@ from graphspan.ops.control.stacks import ConcatStack, EmptyStack, FromStack, Pop
 from graphspan.ops.distributed.pieces import Piece
 from graphspan.ops.distributed.sharded import FromParts, PartOf, ShardOp
 from graphspan.ops.distributed.stored import Keep, ReadStored
+from graphspan.ops.distributed.wide_sums import has_narrow_floats, widening
 from graphspan.ops.state.variable_ops import ShardedVariable
 from graphspan.protocol.messages import node_error
 from graphspan.protocol.partition import Feed, Fetch
@@ -78,6 +79,7 @@ class Inference:
         self._specs, self._new_ids = specs, new_ids
         self._by_id = {node.id: node for node in nodes}
         self._updates = loop_updates(nodes)
+        self._terms = accumulated_terms(nodes, specs)
         self._wants: dict[Ref, Layout] = {}
         # What no input splits, but users want with halos. Each sweep has to ask for it again.
         self._split_for_halos: set[Ref] = set()
@@ -292,7 +294,7 @@ class Inference:
             layout = self.layouts[op.variable, 0]
         elif isinstance(op, LoopVariable) and ref not in self._stacks:
             later = self.layouts.get(self._updates[node.id].inputs[0])
-            layout = self._common(ref, [given[0], later])
+            layout = self._still_owed(node) or self._common(ref, [given[0], later])
         elif isinstance(op, Merge) and len(given) > 1:
             layout = self._common(ref, given)
         elif isinstance(op, Merge):  # An absent value must not join others in one all-reduce.
@@ -302,6 +304,14 @@ class Inference:
         else:
             return None
         return Decision([layout] * len(given), [layout], layout)
+
+    def _still_owed(self, variable: Node) -> Layout | None:
+        """The layout of all that a loop variable is the sum of, if that is partial."""
+        first, *others = [self.layouts.get(r) for r in self._terms.get(variable.id, ())] or [None]
+        if first is None or not first.partial or any(own != first for own in others):
+            return None
+        is_known = all(cut.ranges for cut in first.cuts)
+        return first if is_known and not has_narrow_floats([self._specs[variable.id, 0]]) else None
 
     def _on_stack(self, node: Node, given: list[Layout | None]) -> Decision:
         """A stack cannot travel, so each device that has a part of its values has its own."""

@@ -4,13 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from graphspan.graph.inference import try_infer
-from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Spec
 from graphspan.master.passes.sharding.convert import Length, Value
 from graphspan.master.passes.sharding.shards import Shards
-from graphspan.ops.array.excerpts import place_of
-from graphspan.ops.array.shapes import ShapeOp
-from graphspan.ops.distributed.alignment import Align, OnlyRow, SetAside, SumIntoRow
+from graphspan.ops.distributed.alignment import aligned, folded, only_row
 from graphspan.sharding.choose import Side, may_stretch
 from graphspan.sharding.rules import Label, Part, Rule, Shard, broadcasts
 
@@ -36,13 +33,17 @@ class Alignment:
         if rule.shaped_like in lengths:
             self.length = lengths[rule.shaped_like]
         # Each shard's `OnlyRow` of the input that the result is shaped like, if that may have one.
-        self._only_rows: dict[Shard, Part] = {}
+        self._only_rows: list[Part] = []
         may_differ = len(set(lengths.values())) > 1
-        if (may_differ or any(own.is_whole for own in members)) and len(shards[0].peers(label)) > 1:
-            stretching = [own for own in members if may_differ and self._may_broadcast(own)]
-            aligned = [self._aligned(shard, stretching) for shard in shards]
-            for shard, inputs in zip(shards, aligned, strict=True):
-                shard.inputs = inputs
+        if not (may_differ or any(m.is_whole for m in members)) or len(shards[0].peers(label)) < 2:
+            return
+        how = {
+            m.position: (m.axis, m.is_whole, may_differ and self._may_broadcast(m)) for m in members
+        }
+        if (like := rule.shaped_like) is not None and how.get(like, ())[1:] == (False, True):
+            self._only_rows = [only_row(shard, label, like, how[like][0]) for shard in shards]
+        for shard, inputs in [(shard, aligned(shard, label, how)) for shard in shards]:
+            shard.inputs = inputs
 
     def _labelled(self) -> list[_Member]:
         members, shards, rule, label = [], self._shards, self._rule, self._label
@@ -70,36 +71,11 @@ class Alignment:
             specs[own.position] = Spec(dtype, tuple(dims))
         return try_infer(self._shards.node.op, specs) is not None
 
-    def _aligned(self, shard: Shard, stretching: Sequence[_Member]) -> list[Part]:
-        members, inputs, rows = self._members, list(shard.inputs), []
-        first, second, *_ = shard.peers(self._label)
-        for position, axis, is_whole in stretching:
-            if not is_whole:
-                shape = second.emit(ShapeOp(dtypes.int64), second.inputs[position])
-                row = first.emit(OnlyRow(axis), first.inputs[position], shape)
-                rows.append(shard.halo_exchange([row], axis))
-                if position == self._rule.shaped_like:
-                    self._only_rows[shard] = rows[-1]
-        how = tuple((own.axis, own.is_whole, own in stretching) for own in members)
-        given = [inputs[own.position] for own in members]
-        parts = shard.emit_all(Align(how, *place_of(shard, self._label)), *given, *rows)
-        for own, part in zip(members, parts, strict=True):
-            inputs[own.position] = part
-        return inputs
-
     def folded(self, results: list[Sequence[Part]]) -> list[Sequence[Part]]:
         """Each shard's results, where a gradient for a row that was broadcast is summed into it."""
         if not self._only_rows:
             return results
-        axis, rows = self._rule.outputs[0].index(self._label), self._only_rows
-        halves = {
-            shard: shard.emit_all(SetAside(axis), part, rows[shard])
-            for shard, [part] in zip(rows, results, strict=True)
-        }
-        folded: list[Sequence[Part]] = []
-        for shard, (kept, _) in halves.items():
-            if shard is (peers := shard.peers(self._label))[0]:
-                terms = shard.halo_exchange([halves[peer][1] for peer in peers], axis)
-                kept = shard.emit(SumIntoRow(axis), kept, rows[shard], terms)
-            folded.append([kept])
-        return folded
+        given = zip(self._shards, results, self._only_rows, strict=True)
+        parts: dict[Shard, tuple[Part, Part]] = {shard: (own[0], row) for shard, own, row in given}
+        axis = self._rule.outputs[0].index(self._label)
+        return [[part] for part in folded(self._label, axis, parts)]

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from support import meshes
+from support.described import Described, worker, workers
 from support.op_checks import sample
 
 import graphspan as gs
+from graphspan.master.placing.estimates import Estimator
 from graphspan.ops.distributed.exchange import MAX_GROUP, reduce_among
 
 pytestmark = pytest.mark.usefixtures("fresh_graph")
@@ -99,6 +101,47 @@ def test_explain_lists_each_call_with_the_bytes_of_its_transfers(shape):
         ("all-reduce", "second", 2 * nbytes),
     ]
     assert all("test_all_reduce.py" in own.origin for own in plan.collectives)
+
+
+@pytest.mark.parametrize("shape", [SMALL, LARGE])
+@pytest.mark.parametrize("hosts", ["aabb", "abab", "aabbcc", "abbb", "abcd"])
+def test_a_call_sends_the_least_between_hosts(hosts, shape):
+    fed = []
+    for index in range(len(hosts)):
+        with gs.device(worker(index)):
+            fed.append(gs.placeholder(gs.float32, shape) + 1)
+    tasks = [task for host in hosts for task in workers(1, host=host)]
+    config = gs.ConfigProto(graph_options=gs.GraphOptions(enable_bfloat16_sendrecv=True))
+    plan = Described(tasks, None, config).explain(gs.all_reduce(fed, name="sum"))
+    host_of = {worker(index): host for index, host in enumerate(hosts)}
+    between = sum(t.wire_bytes for t in plan.transfers if host_of[t.source] != host_of[t.target])
+    count, nbytes = len(set(hosts)), 4 * np.prod(shape)
+    assert between // nbytes == (count - 1) * (count if shape == SMALL else 2)
+    [row] = plan.collectives
+    assert (row.kind, row.name) == ("all-reduce", "sum")
+
+
+@pytest.mark.parametrize("shape", [SMALL, LARGE, (0, 2)])
+@pytest.mark.parametrize("is_known", [True, False])
+def test_a_call_over_shared_hosts_gives_the_sum_in_a_loop_too(monkeypatch, shape, is_known):
+    monkeypatch.setattr(Estimator, "host_of", lambda self, device: int(device[-1]) // 2)
+    arrays = sample(6, *shape, dtype=np.float32)
+    fed = on_each(6, lambda index: gs.placeholder(gs.float32, shape if is_known else None))
+    sums, feeds = gs.all_reduce(fed), dict(zip(fed, arrays, strict=True))
+
+    def body(i, *terms):
+        return i + 1, *gs.all_reduce(on_each(6, lambda index: terms[index] + fed[index]))
+
+    looped = gs.while_loop(lambda i, *_: i < 2, body, (0, *fed))[3]
+    with meshes.session() as session:
+        results = session.run(sums, feeds)
+        assert_array_equal(results, [sum(a + b for a, b in arrays.reshape(3, 2, *shape))] * 6)
+        assert_array_equal(session.run(sums[5], feeds), results[0])
+        assert_allclose(session.run(looped, feeds), 13 * results[0], atol=1e-4)
+        assert_array_equal(session.run(gs.gradients(sums, fed[1])[0], feeds), np.full(shape, 6))
+        if not is_known:
+            with pytest.raises(gs.errors.InvalidArgumentError, match="shape"):
+                session.run(sums[4], feeds | {fed[3]: arrays[3].T})
 
 
 def test_the_gradients_of_an_embedding_stay_sparse(cluster_session):

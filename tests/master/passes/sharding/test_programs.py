@@ -72,6 +72,61 @@ def test_gradients_go_through_nested_loops_and_branches(sharding, flag):
             assert meshes.kinds(session.explain(sharded, {choice: flag})) == {"all-reduce"}
 
 
+def float_bytes_moved(session, fetches, feeds):
+    metadata = gs.RunMetadata()
+    session.run(fetches, feeds, gs.RunOptions(trace_level=gs.RunOptions.FULL_TRACE), metadata)
+    transfers = gs.timeline.Timeline(metadata.step_stats).transfers
+    return sum(own.wire_bytes for own in transfers if own.wire_dtype == "float64")
+
+
+@pytest.mark.parametrize("nested", [False, True], ids=["flat", "nested"])
+@pytest.mark.parametrize(
+    ("batch", "weight"),
+    [(LINE.split("a"), None), (LINE.split("a"), LINE.split()), (GRID.split("a"), GRID.split())],
+    ids=["home", "copies", "grid"],
+)
+def test_a_loops_weight_gradients_are_all_reduced_once(batch, weight, nested):
+    def repeated(layer, h, count):
+        return gs.while_loop(lambda i, _: i < count, lambda i, h: (i + 1, layer(h)), (0, h))[1]
+
+    def gradients(x):
+        def layer(h):
+            return gs.tanh(h @ w + b) @ w
+
+        y = repeated((lambda h: repeated(layer, h, 2)) if nested else layer, x, count)
+        return gs.gradients(gs.reduce_sum(y * y), [w, b])
+
+    variables = [gs.Variable(sample(*shape) / 8, sharding=weight) for shape in ([16, 16], [16])]
+    # A variable on one device would itself be read, and sent, in every iteration.
+    w, b = variables if weight else map(gs.identity, variables)
+    x, count = gs.constant(sample(7, 16)), gs.placeholder(gs.int32, [])
+    sharded, plain = gradients(gs.shard(x, batch)), gradients(x)
+    with meshes.session() as session:
+        session.run(gs.global_variables_initializer())
+        for n in (0, 1, 3):
+            for actual, expected in zip(*session.run([sharded, plain], {count: n}), strict=True):
+                assert_allclose(actual, expected, 1e-9, 1e-12)
+        once, often = (float_bytes_moved(session, sharded, {count: n}) for n in (1, 5))
+    assert 0 < once == often
+
+
+@pytest.mark.parametrize("is_read", [False, True])
+def test_a_sum_that_a_loop_adds_to_counts_its_first_value_once(is_read):
+    x, count = meshes.split(sample(7, 4), GRID.split("a", "b")), gs.placeholder(gs.int32, [])
+
+    def body(i, total, rows):
+        return i + 1, total - gs.reduce_sum(rows, 0), rows + (total if is_read else 1)
+
+    total = gs.while_loop(lambda i, *_: i < count, body, (0, gs.constant(sample(4)), x))[1]
+    expected, rows = sample(4), sample(7, 4)
+    with meshes.session() as session:
+        for n in range(4):
+            assert_allclose(session.run(total, {count: n}), expected)
+            expected, rows = expected - rows.sum(0), rows + (expected if is_read else 1)
+        once, often = (float_bytes_moved(session, total, {count: n}) for n in (2, 5))
+    assert (often > once) == is_read
+
+
 def test_a_loop_variable_may_grow():
     start = gs.shard(gs.constant(sample(4, 2)), LINE.split("a"))
     [rows] = gs.while_loop(
