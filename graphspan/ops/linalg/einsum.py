@@ -28,7 +28,7 @@ Labelled = tuple[Array, Labels]
 
 
 @functools.lru_cache(maxsize=256)
-def _labels(equation: str, ranks: tuple[int, ...]) -> tuple[Labels, ...]:
+def labels_of(equation: str, ranks: tuple[int, ...]) -> tuple[Labels, ...]:
     """The labels of each operand, and then those of the result."""
     *terms, result = re.split(",|->", equation)
     extras = [rank - len(term.replace("...", "")) for term, rank in zip(terms, ranks, strict=True)]
@@ -134,7 +134,7 @@ class Contraction(Op):
 
     def _layout(self, shapes: Sequence[Any]) -> tuple[tuple[Labels, ...], dict[Any, Any]]:
         shapes = shapes[: self.equation.count(",") + 1]
-        labels = _labels(self.equation, tuple(map(len, shapes)))
+        labels = labels_of(self.equation, tuple(map(len, shapes)))
         return labels, _lengths(self.equation, labels, shapes)
 
     def _ranked(self, inputs: Sequence[Spec]) -> list[Shape]:
@@ -175,7 +175,7 @@ class Einsum(Contraction):
         return [emit(EinsumGrad(self.equation, slot), *node.inputs, dy) for slot in slots]
 
     def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
-        *given, result = _labels(self.equation, tuple(x.rank or 0 for x in inputs))
+        *given, result = labels_of(self.equation, tuple(x.rank or 0 for x in inputs))
         return Rule(given, [result], "add", stretches=True)
 
 
@@ -208,7 +208,7 @@ class EinsumGrad(Contraction):
         return [*gradients, emit(Einsum(self.equation), *inputs[:-1])]
 
     def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
-        given: list[Any] = [*_labels(self.equation, tuple(x.rank or 0 for x in inputs[:-1]))]
+        given: list[Any] = [*labels_of(self.equation, tuple(x.rank or 0 for x in inputs[:-1]))]
         pairs = zip(given[self.slot], outputs[0].shape or (), strict=True)
         given[self.slot] = [None if length == 1 else label for label, length in pairs]
         return Rule(given, [given[self.slot]], "add", stretches=True, shaped_like=self.slot)
@@ -224,11 +224,12 @@ def einsum(
     if optimize not in ("greedy", "auto"):
         warn(f"optimize={optimize!r} has no effect: einsum is greedy")
     with name_scope(name, "einsum", inputs) as scope:
-        op = Einsum(_spelled_out(equation, len(inputs)))
+        op = Einsum(spelled_out(equation, len(inputs)))
         return emit(op, *convert_all(inputs, "inputs"), name=scope)
 
 
-def _spelled_out(equation: str, count: int) -> str:
+def spelled_out(equation: str, count: int) -> str:
+    """The equation without spaces, and with its result. Raises ValueError if it is malformed."""
     if not isinstance(equation, str):
         raise TypeError(f"the equation must be a string, such as 'ij,jk->ik'; got {equation!r}")
     operands, arrow, result = "".join(equation.split()).partition("->")
