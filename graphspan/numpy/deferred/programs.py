@@ -111,6 +111,7 @@ class Lowering:
         self._graph, self._mesh = graph, default_mesh
         self._homes: dict[Tensor, _Home] = {}
         self._blamed: set[int] = set()
+        self._before_split: dict[Tensor, Tensor] = {}
 
     def add_input(self, kind: Kind, mesh: Mesh | None, is_fed: bool) -> Tensor:
         """A placeholder for a value on this mesh, or for one from the client."""
@@ -144,6 +145,8 @@ class Lowering:
         first, mesh, (build, arguments) = self._graph.version, self.mesh_of(*inputs), primitive
         if build is ShardOp:
             mesh = decode_sharding(*arguments).mesh
+            # What is new is then made as asked, and not first by rows.
+            inputs = [self._before_split.get(tensor, tensor) for tensor in inputs]
         outer, self._mesh = self._mesh, mesh
         try:
             results = self.build(primitive, inputs)
@@ -178,7 +181,11 @@ class Lowering:
 
     def _split(self, tensor: Tensor, mesh: Mesh | None) -> Tensor:
         sharding = default_sharding(mesh, kind_of(tensor.spec))
-        return tensor if sharding is None else emit(ShardOp(sharding._encoded()), tensor)
+        if sharding is None:
+            return tensor
+        split = emit(ShardOp(sharding._encoded()), tensor)
+        self._before_split[split] = tensor
+        return split
 
 
 @functools.lru_cache(4096)

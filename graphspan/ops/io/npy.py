@@ -1,8 +1,11 @@
 """Reading rows of a `.npy` file on a task, so that the data never passes through the client."""
 
+import errno
 import mmap
 import operator
 import os
+import tokenize
+import zipfile
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,11 +21,16 @@ from graphspan.graph.types.tensor_shape import as_shape
 from graphspan.ops.base.core import convert_to_tensor, emit
 from graphspan.ops.base.rules import NOT_STRING, STRING, check_kind
 from graphspan.ops.base.waiting import Waiter, Waiting, WaitingOp
-from graphspan.sharding.boxes import Selection, key_of, selected, selected_shape
+from graphspan.sharding.boxes import Selection, blocks, key_of, selected, selected_shape
 from graphspan.sharding.rules import Part, Rule, Shard, Specs, numbered
 from graphspan.wire.limits import descriptor_shortage
 
 _BLOCK_BYTES = 16 << 20
+_ERRORS: dict[int | None, type[errors.OpError]] = {
+    **dict.fromkeys([errno.EACCES, errno.EPERM, errno.EROFS], errors.PermissionDeniedError),
+    **dict.fromkeys([errno.ENOSPC, errno.EDQUOT, errno.EFBIG], errors.ResourceExhaustedError),
+    errno.EIO: errors.DataLossError,
+}
 
 
 @register_op("LoadNpy")
@@ -46,7 +54,7 @@ class LoadNpy(WaitingOp):
 
     def _read(self, waiter: Waiter, path: Array) -> Array:
         name = os.fsdecode(path.item())
-        stored = whole = _map(name)
+        stored = whole = map_npy(name)
         if self.rows is not None or self.shard is not None:
             if not stored.ndim:
                 raise ValueError(f"{name} holds one number, and so has no rows")
@@ -65,13 +73,12 @@ class LoadNpy(WaitingOp):
             )
         stored = self._own(stored)
         result = waiter.empty(stored.shape, self.dtype.numpy)
-        if stored.nbytes <= _BLOCK_BYTES or not whole.flags.c_contiguous:
-            result[...] = stored
-            return result
-        rows = max(_BLOCK_BYTES * len(stored) // stored.nbytes, 1)
-        for start in range(0, len(stored), rows):
+        target = result
+        if not whole.flags.c_contiguous:
+            stored, target = stored.T, result.T
+        for _, box in blocks(stored.shape, _BLOCK_BYTES // stored.itemsize):
             waiter.check_alive()
-            result[start : start + rows] = stored[start : start + rows]
+            target[key_of(box)] = stored[key_of(box)]
             whole.base.madvise(mmap.MADV_DONTNEED)  # Mapped pages would count as a second copy.
         return result
 
@@ -99,20 +106,27 @@ class LoadNpyPart(LoadNpy):
         return stored[key_of(selected(self.selection, stored.shape))]
 
 
-def _map(path: str) -> Array:
+def map_npy(path: str) -> Array:
+    """The file's array, of which nothing has been read yet. Raises OpError."""
     try:
         return np.lib.format.open_memmap(os.path.expanduser(path), "r")  # Never unpickles.
     except OSError as error:
-        kind = errors.PermissionDeniedError if type(error) is PermissionError else None
-        raise descriptor_shortage(f"cannot open {path}", error) or (kind or errors.NotFoundError)(
-            message=f"cannot open {path} ({error.strerror}).",
-            remedy="put the file where this task's host can read it.",
-        ) from None
-    except (ValueError, EOFError) as error:
+        remedy = "put the file where this task's host can read it."
+        raise file_error(f"cannot open {path}", error, remedy) from None
+    except (ValueError, EOFError, OverflowError, SyntaxError, tokenize.TokenError) as error:
+        is_archive = "magic string" in str(error) and zipfile.is_zipfile(os.path.expanduser(path))
         raise errors.DataLossError(
-            message=f"{path} is not a whole .npy file of numbers ({error}).",
-            remedy="write it with numpy.save.",
+            message=f"{path} is not a whole .npy file of numbers "
+            f"({'it is a .npz archive' if is_archive else error}).",
+            remedy=f"write {'each of its arrays' if is_archive else 'it'} with numpy.save.",
         ) from None
+
+
+def file_error(problem: str, error: OSError, remedy: str) -> errors.OpError:
+    """What a step raises in place of an OSError."""
+    kind = _ERRORS.get(error.errno, errors.NotFoundError)
+    text = f"{problem} ({error.strerror or error})."
+    return descriptor_shortage(problem, error) or kind(message=text, remedy=remedy)
 
 
 def load_npy(
