@@ -1,11 +1,12 @@
 """Replacing each composite that has no kernel for its device by the nodes of its decomposition."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from graphspan import errors
 from graphspan.graph.node import Node, Ref
 from graphspan.graph.op import Op
+from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Spec
 from graphspan.ops.base.composite import trace_decomposition
 from graphspan.ops.base.core import Identity
@@ -27,7 +28,7 @@ def decompose(nodes: Sequence[Node], new_ids: Iterator[int]) -> list[Node]:
         node = pending.pop()
         node = node._replace(inputs=tuple(moved.get(ref, ref) for ref in node.inputs))
         if not node.op.is_composite or (
-            type(node.op).kernel is not Op.kernel and not _on_gpu(node)
+            type(node.op).kernel is not Op.kernel and not _is_gpu(node.device)
         ):
             done[node.id] = node
             continue
@@ -45,8 +46,16 @@ def decompose(nodes: Sequence[Node], new_ids: Iterator[int]) -> list[Node]:
     return list(done.values())
 
 
-def _on_gpu(node: Node) -> bool:
-    return "/device:GPU:" in node.device
+def _is_gpu(device: str) -> bool:
+    return "/device:GPU:" in device
+
+
+def able_device(device: str, op: Op, tensors: Iterable[Spec]) -> str:
+    """For a node that a pass adds: the device, or its task's CPU if a GPU cannot run the node."""
+    if not _is_gpu(device) or op.variable_inputs:
+        return device
+    needs_cpu = op.cpu_only or any(spec.dtype is dtypes.string for spec in tensors)
+    return device_name(task_of(device), "CPU", 0) if needs_cpu else device
 
 
 def parts_of(
@@ -72,7 +81,6 @@ def part_of(
     whole: Node, part_id: int, name: str, op: Op, inputs: tuple[Ref, ...], specs: tuple[Spec, ...]
 ) -> Node:
     """A node that does some of the work of `whole`, in its place."""
-    needs_cpu = op.cpu_only and _on_gpu(whole)
     return whole._replace(
         id=part_id,
         name=f"{whole.name}/{name}",
@@ -80,7 +88,7 @@ def part_of(
         inputs=inputs,
         controls=whole.controls if set(inputs) <= set(whole.inputs) else (),
         outputs=specs,
-        device=device_name(task_of(whole.device), "CPU", 0) if needs_cpu else whole.device,
+        device=able_device(whole.device, op, specs),
         colocate=(),
         part_of=whole.user_id,
     )

@@ -1,5 +1,6 @@
 """The shardings that automatic placement tries for a step's constants, feeds and results."""
 
+import types
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from graphspan.sharding.mesh import Mesh, Sharding
 
 # By the user's tensor.
 Splits = Mapping[Ref, Sharding]
+NO_SPLITS: Splits = types.MappingProxyType({})
 
 _AXIS = "workers"
 # The shares of a memory above which a tensor is split, first and if that is not enough.

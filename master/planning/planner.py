@@ -17,10 +17,11 @@ from graphspan.master.passes.sharding.host_groups import group_by_host
 from graphspan.master.passes.sharding.products import merge_products
 from graphspan.master.passes.sharding.step import Sharded, is_annotation
 from graphspan.master.passes.sharding.stored import read_stored_feeds
-from graphspan.master.placing.automatic import AutoPlacer, Placed
+from graphspan.master.placing.automatic import AutoPlacer
 from graphspan.master.placing.estimates import Estimator, ShapedSignature, fed_shapes, predict
 from graphspan.master.placing.locations import VariableLocator
 from graphspan.master.placing.ordinary import OrdinaryPlacer
+from graphspan.master.placing.placed import Placed
 from graphspan.master.placing.purpose import placeholders
 from graphspan.master.placing.splits import annotated
 from graphspan.master.planning.flow_control import add_flow_control

@@ -102,7 +102,7 @@ def run_with_margins(
     def measured(peer: Shard, own: Neighbourhood) -> Part:
         return peer.inputs[shape[0]] if shape else whole_shape(peer, 0, own.label, own.axis)
 
-    def fields(own: Neighbourhood) -> tuple[int, ...]:
+    def fields(own: Neighbourhood) -> tuple[int, int, int, int, int, int]:
         count = place_of(shard, own.label)[1]
         return own.axis, count, own.margin, own.result_scale, own.offset, own.divisor
 

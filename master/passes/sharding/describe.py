@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from graphspan.graph.node import Node, Ref
 from graphspan.graph.types.spec import Shape, Spec
-from graphspan.master.passes.sharding.builder import Exchange
+from graphspan.master.passes.sharding.expansion.builder import Exchange
 from graphspan.master.passes.sharding.infer import Inference, Results, is_free
 from graphspan.ops.distributed.sharded import ShardOp
 from graphspan.protocol.partition import Feed

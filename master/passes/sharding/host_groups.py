@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 
 from graphspan.graph.node import Node, Ref
 from graphspan.graph.op import Op
-from graphspan.master.passes.sharding.builder import Builder, Scope
+from graphspan.master.passes.sharding.expansion.builder import Builder, Scope
 from graphspan.ops.base.core import Identity
 from graphspan.ops.distributed.exchange import (
     FLATTEN,

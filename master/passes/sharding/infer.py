@@ -1,8 +1,8 @@
 """A layout for every tensor of a step, from the few that the user gave.
 
 A forward sweep lets each node follow its inputs, and a backward sweep tells each node how its users
-want its results. Any outcome gives the right values, since `expand` converts where two nodes
-disagree. More sweeps only save transfers.
+want its results. Any outcome gives the right values, since the expansion converts where two
+nodes disagree. More sweeps only save transfers.
 """
 
 import dataclasses

@@ -10,10 +10,12 @@ from graphspan.graph.op import Op
 from graphspan.graph.types.spec import Shape
 from graphspan.master.passes.narrow import initial_values
 from graphspan.master.passes.sharding.accesses import keep_order_of_accesses
-from graphspan.master.passes.sharding.builder import Builder
-from graphspan.master.passes.sharding.convert import Converter
 from graphspan.master.passes.sharding.describe import Description, describe
-from graphspan.master.passes.sharding.expand import Expansion
+from graphspan.master.passes.sharding.expansion.builder import Builder
+from graphspan.master.passes.sharding.expansion.convert import Converter
+from graphspan.master.passes.sharding.expansion.cutting import Cutter
+from graphspan.master.passes.sharding.expansion.expand import Expansion
+from graphspan.master.passes.sharding.expansion.wiring import Wiring
 from graphspan.master.passes.sharding.infer import ANNOTATIONS, Inference
 from graphspan.master.passes.sharding.specs import StepSpecs
 from graphspan.master.passes.sharding.stored import stored_parts
@@ -73,14 +75,14 @@ def shard_step(
         nodes, specs = shaped, StepSpecs(shaped, fed)
     inference = Inference(nodes, specs, new_ids)
     builder = Builder(new_ids, narrows)
-    converter = Converter(builder, meshes.__getitem__, host_of)
-    fetches = Expansion(inference, specs, builder, converter).fetches
+    cutter = Cutter(builder, meshes.__getitem__, host_of)
+    fetches = Expansion(Wiring(inference, specs, builder, Converter(builder, cutter))).fetches
 
     kept, feeds = builder.finish(), list[tuple[int, Box | None]]()
     for position, node in enumerate(kept):
         if isinstance(node.op, Feed):
             kept[position] = node._replace(name=f"_feed_{len(feeds)}", op=Feed(len(feeds)))
-            feeds.append((node.op.index, converter.fed_boxes.get(node.id)))
+            feeds.append((node.op.index, cutter.fed_boxes.get(node.id)))
     described = functools.partial(describe, inference, specs, meshes, builder.exchanges)
     return Sharded(kept, StepParts(feeds, fetches, *stored_parts(inference, specs)), described)
 

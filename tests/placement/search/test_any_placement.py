@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import graphspan as gs
-from graphspan.master.placing import automatic
+from graphspan.master.placing import solving
 from graphspan.placement.model.simulator import urgent_first
 from graphspan.placement.search.evaluator import Evaluator
 
@@ -120,7 +120,7 @@ def test_results_do_not_depend_on_the_placement(program, seed, tmp_path, monkeyp
         return found._replace(order=urgent_first(problem.work, problem.hardware, where))
 
     if seed is not None:
-        monkeypatch.setattr(automatic, "search", scatter)
+        monkeypatch.setattr(solving, "search", scatter)
     config = gs.ConfigProto(
         auto_placement=gs.AutoPlacement(), device_count={"CPU": 3}, operation_timeout_in_ms=60_000
     )

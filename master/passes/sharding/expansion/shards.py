@@ -1,4 +1,4 @@
-"""Running an op by its sharding rule: a node, or those of the rule's `local`, on each device."""
+"""The `Shard` of each device, through which a rule's `local` adds its nodes."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 from graphspan.graph.node import Node
 from graphspan.graph.op import Op
 from graphspan.graph.types.spec import Spec
-from graphspan.master.passes.sharding.builder import Builder, Scope, parts_of_node
+from graphspan.master.passes.sharding.expansion.builder import Builder, Scope, parts_of_node
 from graphspan.ops.distributed.exchange import AllGather, AllReduce, Collective, HaloExchange
 from graphspan.ops.distributed.pieces import PartShape
 from graphspan.sharding.boxes import Range, Selection

@@ -12,11 +12,11 @@ from graphspan.graph.node import Node, RegionId
 from graphspan.graph.op import Op
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Spec, compatible, merge_shapes
-from graphspan.master.passes.sharding.copies import merge_copies
+from graphspan.master.passes.decompose import able_device
+from graphspan.master.passes.sharding.expansion.copies import merge_copies
 from graphspan.ops.base.core import Const
 from graphspan.ops.distributed.exchange import Collective
 from graphspan.ops.distributed.pieces import RoundToBfloat16
-from graphspan.protocol.settings import device_name, task_of
 from graphspan.sharding.rules import Part
 
 
@@ -101,10 +101,7 @@ class Builder:
         if outputs is None:
             outputs = try_infer(op, [part.spec for part in inputs])
             assert outputs is not None, f"{op.type} refuses {[str(p.spec) for p in inputs]}"
-        specs = (*outputs, *[part.spec for part in inputs])
-        has_strings = any(spec.dtype is dtypes.string for spec in specs)
-        if "/device:GPU:" in device and (op.cpu_only or has_strings) and not op.variable_inputs:
-            device = device_name(task_of(device), "CPU", 0)
+        device = able_device(device, op, (*outputs, *[part.spec for part in inputs]))
         node = Node(
             next(self.new_ids),
             name or self._new_name(owner, op),

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from graphspan.graph.inference import try_infer
 from graphspan.graph.types.spec import Spec
-from graphspan.master.passes.sharding.convert import Length, Value
-from graphspan.master.passes.sharding.shards import Shards
+from graphspan.master.passes.sharding.expansion.shards import Shards
+from graphspan.master.passes.sharding.expansion.values import Length, Value
 from graphspan.ops.distributed.alignment import aligned, folded, only_row
 from graphspan.sharding.choose import Side, may_stretch
 from graphspan.sharding.rules import Label, Part, Rule, Shard, broadcasts
