@@ -11,7 +11,18 @@ import numpy as np
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Op, op_base, register_op
 from graphspan.graph.tensor import Operation, Tensor
+from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Shape, Spec, format_shape, merge_shapes
+from graphspan.ops.array.casting import cast
+from graphspan.ops.array.excerpts import (
+    Need,
+    OnShapes,
+    Wanted,
+    excerpt,
+    is_split,
+    place_of,
+    whole_shape,
+)
 from graphspan.ops.array.joining import concat
 from graphspan.ops.array.neighbourhoods import Neighbourhood, run_with_margins
 from graphspan.ops.array.slice_parts import ALL
@@ -36,7 +47,7 @@ from graphspan.ops.base.rules import (
     unknown_dims,
 )
 from graphspan.sharding import rules
-from graphspan.sharding.boxes import BoxCopy, whole_box
+from graphspan.sharding.boxes import BoxCopy, Range, clipped, even_range, whole_box
 from graphspan.sharding.rules import Part, Rule, Shard, Specs, numbered
 
 _MODES = ("CONSTANT", "REFLECT", "SYMMETRIC", "EDGE", "WRAP")
@@ -202,7 +213,7 @@ class Pad(Padding):
 
     def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
         if (amounts := self._known_amounts(inputs[-1])) is None:
-            return None
+            return self._rule_for_any_amounts(inputs[0]) if self.mode == "CONSTANT" else None
         dims, labels = inputs[0].shape or (), numbered(outputs[0])
         padded = [axis for axis, pair in enumerate(amounts) if any(pair)]
         known = all_known(tuple(dims[axis] for axis in padded))
@@ -236,6 +247,57 @@ class Pad(Padding):
         ]
         return Rule([given], [labels], local=local)
 
+    def _rule_for_any_amounts(self, x: Spec) -> Rule:
+        axes = range(x.rank or 0)
+
+        def local(shard: Shard) -> Part:
+            (_, value, amounts), needs = shard.inputs, []
+            for axis in (axis for axis in axes if is_split(shard, axis)):
+                index, count = place_of(shard, axis)
+                fields = None, self.mode, self.strict, axis, count
+                wanted = PaddedRanges(*fields)
+                needs.append(Need(axis, wanted, lambda peer, shape: [shape, peer.inputs[2]]))
+                shape = whole_shape(shard, 0, axis, axis)
+                amounts = shard.emit(OwnPadding(*fields, index), shape, amounts)
+            return shard.emit(self, excerpt(shard, 0, needs), value, amounts)
+
+        return Rule([numbered(x)], [numbered(x)], local=local, lengths=dict.fromkeys(axes))
+
+
+@op_base
+class PaddedPart(OnShapes, Padding):
+    """Inputs: the shape of what a constant pads, and the paddings."""
+
+    def _part(self, index: int, shape: Array, paddings: Array) -> tuple[Range, Range]:
+        """A device's range of the result, and where the input lies in the result."""
+        before, after = self._amounts(paddings)[self.axis]
+        length = int(shape[self.axis])
+        own = even_range(self._length(length, before, after) or 0, index, self.count)
+        return own, (before, before + length)
+
+
+@register_op("_PaddedRanges")
+class PaddedRanges(PaddedPart, Wanted):
+    def ranges(self, index: int, *inputs: Array) -> Sequence[Range]:
+        own, inside = self._part(index, *inputs)
+        return [clipped(own, *inside)]
+
+
+@register_op("_OwnPadding")
+class OwnPadding(PaddedPart):
+    """The paddings, with only what lies in the range of device `index` along the axis."""
+
+    index: int
+
+    def infer(self, shape: Spec, paddings: Spec) -> Spec:
+        return Spec(paddings.dtype, paddings.shape)
+
+    def kernel(self, xp: ArrayModule, shape: Array, paddings: Array) -> Array:
+        (start, stop), (first, last) = self._part(self.index, shape, paddings)
+        paddings = paddings.copy()
+        paddings[self.axis] = np.clip([first - start, stop - last], 0, stop - start)
+        return paddings
+
 
 @register_op("_PadGrad")
 class PadGrad(Padding):
@@ -267,8 +329,13 @@ class PadGrad(Padding):
         return leading(node, emit(op, dz, zero, *self._given(node)))
 
     def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        def cropped_by(dy: Tensor, paddings: Tensor) -> Tensor:
+            opposite = -cast(paddings, dtypes.int64)
+            return emit(Pad(None, "CONSTANT", False), dy, constant(0, dy.dtype), opposite)
+
         if (amounts := self._known_amounts(inputs[-1])) is None:
-            return None
+            every = rules.along(range(inputs[0].rank or 0), inputs[:1], outputs, cropped_by)
+            return every if self.mode == "CONSTANT" else None
         padded = [axis for axis, pair in enumerate(amounts) if any(pair)]
 
         def cropped(dy: Tensor, *rest: Tensor) -> Tensor:

@@ -117,6 +117,7 @@ NEAR = {
     "box": lambda x, at: gs.slice(x, [2, 0], [-1, 2]),
     "fed-box": lambda x, at: gs.slice(x, [at, 0], [-1, -1]),
     "pad": lambda x, at: gs.pad(x, [[2, 3], [1, 0]], constant_values=7),
+    "fed-pad": lambda x, at: gs.pad(x, [[at, -gs.shape(x)[0] % 8], [1, at]], constant_values=7),
     "reflect": lambda x, at: gs.pad(x, [[2, 1], [0, 1]], "REFLECT"),
     "symmetric": lambda x, at: gs.pad(x, [[0, 3], [1, 1]], "SYMMETRIC"),
     "edge": lambda x, at: gs.pad(x, [[3, 0], [0, 0]], "EDGE"),
