@@ -13,14 +13,16 @@ from graphspan.numpy.core.operands import (
     as_array,
     cast,
     checked_dtype,
+    iota,
     result_type,
 )
 from graphspan.numpy.core.reshaping import broadcast_to, reshape
 from graphspan.numpy.core.ufunc_methods import reduce
+from graphspan.numpy.deferred.traces import context
 from graphspan.numpy.deferred.values import Dims
 from graphspan.numpy.statistics.reductions import ABSENT, axes_of, finished, given_or
 
-__all__ = ["mean", "std", "var"]
+__all__ = ["average", "corrcoef", "cov", "mean", "std", "var"]
 
 _DOUBLE = np.dtype(np.float64)
 
@@ -93,13 +95,16 @@ def var(
     squares = gaps.real**2 + gaps.imag**2 if gaps.dtype.kind == "c" else gaps**2
     summed_as = None if dtype is None and x.dtype.kind in "fc" else own
     total = reduce(np.add, squares, axes, summed_as, None, keepdims)
-    freedom = _count(x, axes, keepdims, where) - given_or(correction, ddof)
-    if isinstance(freedom, Array):
-        freedom = np.maximum(freedom, 0)
-    elif freedom <= 0:
-        warn("Degrees of freedom <= 0 for slice", RuntimeWarning)
-        freedom = 0
+    freedom = _clamped(_count(x, axes, keepdims, where) - given_or(correction, ddof))
     return finished(_divided(total, freedom), out)
+
+
+def _clamped(freedom: Any) -> Any:
+    if isinstance(freedom, Array):
+        return np.maximum(freedom, 0)
+    if freedom <= 0:
+        warn("Degrees of freedom <= 0 for slice", RuntimeWarning)
+    return max(freedom, 0)
 
 
 @implements(np.std)
@@ -116,9 +121,122 @@ def std(
     correction: Any = ABSENT,
 ) -> Any:
     """As `numpy.std`."""
-    if dtype is not None and checked_dtype(dtype).kind not in "fc":
-        raise UnsupportedError("a deviation in integers")
-    variance = var(
-        a, axis, dtype, None, ddof, keepdims, where=where, mean=mean, correction=correction
-    )
-    return finished(np.sqrt(variance), out)
+    found = var(a, axis, dtype, None, ddof, keepdims, where=where, mean=mean, correction=correction)
+    return finished(deviation(found), out)
+
+
+def deviation(variance: Any) -> Array:
+    """Its root, in its dtype. It may be NumPy's, if `var` fell back."""
+    given = as_array(variance)
+    return cast(np.sqrt(given), given.dtype)
+
+
+def _holds(condition: Array) -> bool:
+    """Whether some element is true. Under `jit` that is not known, and is taken to be false."""
+    is_unknown = context.trace is not None and not condition._read().is_on_client
+    return not is_unknown and bool(reduce(np.logical_or, condition, None)._fetch())
+
+
+@implements(np.average)
+def average(
+    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
+) -> Any:
+    """As `numpy.average`."""
+    x, keepdims = as_array(a), given_or(keepdims, False)
+    axes = axes_of(x, axis)
+    if weights is None:
+        found = mean(x, axes, keepdims=keepdims)
+        total = as_array(_count(x, axes, keepdims, True), found.dtype) if returned else found
+    else:
+        w = _spread_weights(as_array(weights), x, axis)
+        dtype = result_type(x.dtype, w.dtype, *[_DOUBLE][: x.dtype.kind in "biu"])
+        total = reduce(np.add, w, axes, dtype, None, keepdims)
+        if _holds(total == 0):
+            raise ZeroDivisionError("Weights sum to zero, can't be normalized")
+        found = reduce(np.add, cast(x, dtype) * cast(w, dtype), axes, None, None, keepdims) / total
+    return (found, finished(broadcast_to(total, found.shape))) if returned else found
+
+
+def _spread_weights(w: Array, x: Array, axis: Any) -> Array:
+    """With an axis for each of the array's."""
+    if w.shape == x.shape:
+        return w
+    if axis is None:
+        raise TypeError("Axis must be specified when shapes of a and weights differ.")
+    axes = axes_of(x, axis)
+    if w.shape != tuple(x.shape[at] for at in axes):
+        raise ValueError(f"weights of shape {w.shape} do not fit the axes {axes} of {x.shape}")
+    shape = [n if at in axes else 1 for at, n in enumerate(x.shape)]
+    return reshape(w._transposed(np.argsort(axes).tolist()), shape)
+
+
+def _variables(value: Any, rowvar: bool, name: str) -> Array:
+    """A row for each variable."""
+    x = as_array(value)
+    if x.ndim > 2:
+        raise ValueError(f"{name} has more than 2 dimensions")
+    if x.ndim < 2:
+        return reshape(x, (1, x.size))
+    # As in NumPy, a `y` of one row is one variable, whatever `rowvar` says.
+    return x if rowvar or (name == "y" and len(x) == 1) else x.T
+
+
+def _sample_weights(value: Any, count: int, name: str) -> Array:
+    w = as_array(value, _DOUBLE)
+    if name == "fweights" and _holds(w != np.rint(w)):
+        raise TypeError("fweights must be integer")
+    if w.shape != (count,):
+        raise RuntimeError(f"{name} must have the shape {(count,)}, not {w.shape}")
+    if _holds(w < 0):
+        raise ValueError(f"{name} cannot be negative")
+    return w
+
+
+@implements(np.cov)
+def cov(
+    m: Any,
+    y: Any = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: Any = None,
+    fweights: Any = None,
+    aweights: Any = None,
+    *,
+    dtype: Any = None,
+) -> Any:
+    """As `numpy.cov`."""
+    if ddof is not None and ddof != int(ddof):
+        raise ValueError("ddof must be integer")
+    ddof = int(not bias) if ddof is None else ddof
+    parts = [_variables(m, rowvar, "m")] + ([] if y is None else [_variables(y, rowvar, "y")])
+    dtype = result_type(*parts, _DOUBLE) if dtype is None else checked_dtype(dtype)
+    if not len(parts[0]) or dtype.kind not in "fc":
+        raise UnsupportedError("no variables, or a covariance in integers")
+    parts = [cast(part, dtype) for part in parts]
+    x = parts[0] if y is None else np.concatenate(parts)
+    count = x.shape[1]
+    repeats = None if fweights is None else _sample_weights(fweights, count, "fweights")
+    trust = None if aweights is None else _sample_weights(aweights, count, "aweights")
+    w = repeats if trust is None else trust if repeats is None else repeats * trust
+    gaps = x - cast(average(x, 1, w, keepdims=True), dtype)
+    if w is None:
+        weighted, freedom = gaps, _clamped(count - ddof)
+    else:
+        lost = ddof if trust is None else ddof * (w * trust).sum() / w.sum()
+        weighted, freedom = gaps * w, _clamped(w.sum() - lost)
+    found = gaps @ weighted.conj().T / freedom
+    return reshape(found, ()) if len(found) == 1 else found
+
+
+@implements(np.corrcoef)
+def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Any:
+    """As `numpy.corrcoef`."""
+    found = as_array(cov(x, y, rowvar, dtype=dtype))
+    if not found.ndim:
+        return found / found
+    places = iota(0, len(found))
+    scale = np.sqrt(found[places, places].real)
+    found = found / scale[:, None] / scale
+    for part in (found.real, found.imag) if found.dtype.kind == "c" else (found,):
+        part[...] = np.minimum(np.maximum(part, -1), 1)  # Rounding may have passed these.
+    return found
