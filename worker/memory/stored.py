@@ -54,10 +54,11 @@ class ArrayStore:
 
     def _own(self, value: Array) -> Array:
         """Two Arrays may share memory, since nothing overwrites what another refers to."""
-        if not isinstance(value, np.ndarray | np.generic):
+        is_on_host = isinstance(value, np.ndarray | np.generic)
+        if not is_on_host:
             return value if value.base is None else value.copy()
         if value.nbytes <= SMALL_BYTES:
-            kept = np.array(value)
+            kept: Array = np.array(value)
         # What is read-only is in the memory of the client, of a peer or of a plan.
         elif value.flags.writeable and owner_of(value).nbytes <= value.nbytes * MAX_PADDED:
             kept = value

@@ -65,9 +65,9 @@ def _converter(convert: Callable[[Any], Any], asked_by: str) -> Callable[["Array
 class Array(hooks.RemoteArray):
     """An array that lives on the workers of a session, and acts as a `numpy.ndarray` does.
 
-    `Session.put`, `Session.load` and the functions of `graphspan.numpy` make one. NumPy's functions,
-    methods and operators give another, and run once a result is needed or enough has gathered.
-    `np.asarray(array)` fetches a copy. The data is freed with the last reference.
+    `Session.put`, `Session.load` and the functions of `graphspan.numpy` make one. NumPy's
+    functions, methods and operators give another, and run once a result is needed or enough has
+    gathered. `np.asarray(array)` fetches a copy. The data is freed with the last reference.
     """
 
     __slots__ = (
@@ -153,7 +153,7 @@ class Array(hooks.RemoteArray):
         return read_through(value, self._view) if self._view else value
 
     def _write(self, new: Value, replaces: bool = False) -> None:
-        """Broadcast a value of its dtype over it. One that `replaces` may bring its own sharding."""
+        """Broadcast a value of its dtype over it. One that `replaces` may bring its sharding."""
         if not self._is_writeable:
             raise ValueError("assignment destination is read-only")
         buffer, view = current(self._buffer), self._view or (whole(self._shape),)
@@ -283,7 +283,7 @@ class Array(hooks.RemoteArray):
         return hash(self.item())
 
     def __round__(self, ndigits: int | None = None) -> Any:
-        return round(self._fetch("round()")[()]) if ndigits is None else self.round(ndigits)
+        return round(self._fetch("round()").item()) if ndigits is None else self.round(ndigits)
 
     def __len__(self) -> int:
         if not self._shape:

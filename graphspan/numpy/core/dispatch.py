@@ -11,9 +11,11 @@ from graphspan.graph import hooks
 from graphspan.numpy.core.array import Array
 from graphspan.numpy.core.fallback import run_in_numpy
 from graphspan.numpy.core.indexing import assign
-from graphspan.numpy.core.operands import UnsupportedError, as_array
+from graphspan.numpy.core.operands import UnsupportedError, apply, as_array
+from graphspan.numpy.core.reshaping import broadcast_to
 from graphspan.numpy.deferred.options import warn_of_fetch
 from graphspan.numpy.deferred.traces import working_in
+from graphspan.ops.math.elementwise.selection import SelectV2
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -102,7 +104,8 @@ def deliver(result: Array, out: Any, where: Any = True, casting: Any = "same_kin
         mask = where if where is True else np.asarray(where)
         np.copyto(out, result._fetch("writing into a NumPy array"), "unsafe", mask)
     elif where is not True:
-        assign(out, FUNCTIONS[np.where](as_array(where), result.astype(out.dtype), out))
+        mask = broadcast_to(as_array(where), out.shape)
+        assign(out, apply(SelectV2(), mask, result.astype(out.dtype), out))
     elif result.dtype == out.dtype:
         out._write(result._read(), replaces=True)
     else:

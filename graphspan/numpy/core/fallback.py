@@ -72,27 +72,34 @@ def _is_traced(array: Array) -> bool:
 
 
 def _as_numpy_has_it(array: Array) -> NDArray[Any]:
-    axes = memory_order.axes_like(array._ghost, "K")
-    fetched = array._transposed(axes)._fetch().transpose(np.argsort(axes))
+    """With such strides that NumPy makes the same choices between a view and a copy."""
+    fetched = array._fetch()
+    if not array.flags.c_contiguous:
+        values, fetched = fetched, memory_order.empty_like(array._ghost, array.dtype)
+        fetched[...] = values
     fetched.flags.writeable = array._is_writeable
     return fetched
 
 
 def _as_view(result: NDArray[Any], fetched: NDArray[Any], array: Array) -> Array:
     """The view of `array` that `result` is of its fetched copy."""
-    if result.dtype != array.dtype or not array.ndim:
+    if result.dtype != array.dtype:
         copy = as_array(result)
         copy._is_writeable = False  # A write would not reach the base.
         return copy
+    array = array if array.ndim else array[None]
+    places, wanted = _addresses(fetched).reshape(-1), _addresses(result)
+    order = np.argsort(places)
+    found = np.unravel_index(order[np.searchsorted(places, wanted, sorter=order)], array.shape)
+    indices = tuple(as_array(index)._read() for index in found)
     strides = tuple(stride // result.itemsize for stride in result.strides)
-    offsets = np.asarray((result.ctypes.data - fetched.ctypes.data) // result.itemsize)
-    for steps, stride in zip(np.indices(result.shape, sparse=True), strides, strict=True):
-        offsets = offsets + steps * stride
-    indices = [
-        as_array(offsets // (stride // fetched.itemsize) % length)._read()
-        for stride, length in zip(fetched.strides, fetched.shape, strict=True)
-    ]
-    view = array._then(Picked(tuple(indices), result.shape, strides), result.shape)
+    view = array._then(Picked(indices, result.shape, strides), result.shape)
     view._is_permuted = True
     view._is_writeable &= result.flags.writeable
     return view
+
+
+def _addresses(array: NDArray[Any]) -> NDArray[Any]:
+    grids: Any = np.indices(array.shape, sparse=True)
+    steps = [grid * stride for grid, stride in zip(grids, array.strides, strict=True)]
+    return np.asarray(sum(steps, array.ctypes.data))

@@ -59,12 +59,12 @@ def setitem(array: Array, key: Any, value: Any) -> None:
 def assign(target: Array, value: Any) -> None:
     """`target[...] = value`."""
     # `a[1:] += b` ends by assigning the view to itself.
-    if type(value) is Array and value._buffer is target._buffer and value._view == target._view:
-        if target._is_writeable:
-            return
+    is_alias = type(value) is Array and value._buffer is target._buffer
+    if is_alias and value._view == target._view and target._is_writeable:
+        return
     given = _fitted(_converted(value, target), target.shape)
     new = cast_value(given, target.dtype)
-    # A small Array may have been given a sharding, which it keeps. A large one has it from its size.
+    # A small Array keeps the sharding that it was given. A large one would be split in any case.
     is_large = target.nbytes >= options.split_bytes and not new.is_on_client
     target._write(new, replaces=is_large or not target.ndim)
 

@@ -21,7 +21,10 @@ from graphspan.session.steps.stored import Stored
 
 
 def counted(mask: Array, beside: Array, axis: int) -> tuple[Dims, Dims]:
-    """The `bounds` and `counts` of a mask over `beside`, from this axis on. See `ByMask`."""
+    """The `bounds` and `counts` of a mask over `beside`, from this axis on. See `ByMask`.
+
+    A mask of integers counts each element so many times.
+    """
     value = evaluate(untraced(mask._read()))
     is_split = type(value.data) is Stored and bool(value.data.place.cuts)
     own_bounds = None if is_split else block_bounds(beside, axis)
@@ -31,7 +34,7 @@ def counted(mask: Array, beside: Array, axis: int) -> tuple[Dims, Dims]:
         facts = value.facts = value.facts or {}
         if bounds not in facts:
             if value.is_on_client:
-                sums = [np.count_nonzero(value.data[a:b]) for a, b in itertools.pairwise(bounds)]
+                sums = [value.data[a:b].sum() for a, b in itertools.pairwise(bounds)]
             else:
                 sums = apply(functools.partial(_count_blocks, bounds), known)._fetch().tolist()
             facts[bounds] = tuple(itertools.accumulate(map(int, sums), initial=0))

@@ -6,8 +6,10 @@ whether a reshape is a view, and so whether a write to that is seen by its base.
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from graphspan.numpy.core.views import Ghost
 from graphspan.numpy.deferred.values import Dims
@@ -47,6 +49,19 @@ def axes_like(ghost: Ghost, order: str | None) -> list[int]:
     if order == "F" or is_contiguous(ghost, "F"):
         return axes[::-1]
     return axes if order == "A" else axes_by_stride(ghost.strides)
+
+
+def empty_like(ghost: Ghost, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """A real array that is contiguous, reversed or broadcast along the same axes."""
+    strides, span, dense, offset = [0] * ghost.ndim, 1, 1, 0
+    for axis in axes_by_stride(ghost.strides)[::-1]:
+        length, stride = ghost.shape[axis], ghost.strides[axis]
+        if stride and length > 1:
+            step = span + (abs(stride) != dense)
+            strides[axis] = step * dtype.itemsize * (1 if stride > 0 else -1)
+            offset += max(-strides[axis], 0) * (length - 1)
+            span, dense = step * length, abs(stride) * length
+    return np.ndarray(ghost.shape, dtype, np.empty(span, dtype), offset, strides)
 
 
 def axes_of_result(operands: Sequence[Ghost]) -> list[int]:

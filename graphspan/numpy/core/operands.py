@@ -69,6 +69,16 @@ def as_array(value: Any, dtype: Any = None) -> Array:
     return result
 
 
+def on_workers(value: Any, dtype: Any = None) -> Array:
+    """`as_array`, for an Array that the user will keep. Only a scalar stays on the client."""
+    array = as_array(value, dtype)
+    if array is not value and (made := array._buffer.value).is_on_client:
+        made.session = default_session()
+        if array.ndim:
+            array._buffer.value = placed(made, None)
+    return array
+
+
 def _holds_array(items: Sequence[Any]) -> bool:
     kinds = set(map(type, items))
     if Array in kinds or kinds.isdisjoint((list, tuple)):
@@ -190,22 +200,19 @@ def iota(start: int, stop: int) -> Array:
 
 
 def block_bounds(array: Array, axis: int) -> Dims:
-    """Where an axis is cut, from 0 to its length; or if that is not known, where it is likely to be.
+    """Where an axis is cut, from 0 to its length; or if that is not known, where it may well be.
 
     An op that works block by block gives the same for any bounds, and moves nothing for these.
     """
-    value, length = current(array._buffer).value, array._shape[axis]
-    window = array._window
-    is_plain = len(array._view) < 2 and array._view in ((), (window,))
-    if type(value.data) is Stored and is_plain and window.axes[axis] >= 0:
-        for cut in value.data.place.cuts:
-            if cut.axis == window.axes[axis] and window.entries[cut.axis] == range(
-                cut.ranges[-1][1]
-            ):
-                return 0, *[stop for _, stop in cut.ranges]
-    mesh = runtime_of(array._session or default_session()).mesh
-    count = len(value.data.place.devices) if type(value.data) is Stored else 1
-    return 0, *[stop for _, stop in even_ranges(length, count if count > 1 else mesh.size) or ()]
+    data, length, window = current(array._buffer).value.data, array._shape[axis], array._window
+    count = runtime_of(array._session or default_session()).mesh.size
+    if type(data) is Stored and data.place.axes:
+        count, source = len(data.place.devices), window.axes[axis]
+        for cut in data.place.cuts if array._view in ((), (window,)) else ():
+            ends = [stop for _, stop in cut.ranges or ()]
+            if cut.axis == source and window.entries[source] == range(ends[-1]):
+                return 0, *ends
+    return 0, *[stop for _, stop in even_ranges(length, count) or ()]
 
 
 hooks.arrays["astype"] = astype

@@ -1,4 +1,4 @@
-"""Where an Array is: putting it on the workers, asking where it lies, feeding it and fetching it."""
+"""Putting an Array on the workers, asking where it lies, feeding it and fetching it."""
 
 import dis
 import sys
@@ -93,7 +93,7 @@ def sharding_of(array: Array) -> Sharding:
 
 
 def feed(array: Array, dtype: np.dtype[Any]) -> Any:
-    """What `Session.run` is to be fed: an Array that is stored and is no view, or else a NumPy one."""
+    """What `Session.run` is to be fed: a stored Array that is no view, or else a NumPy array."""
     if array.dtype.kind == "c" and dtype.kind != "c":
         raise ValueError(f"it holds {array.dtype} values")
     value = evaluate(untraced(cast_value(array, dtype), "session.run"))

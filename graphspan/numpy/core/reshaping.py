@@ -17,7 +17,7 @@ from graphspan.numpy.deferred.values import Dims
 
 def as_shape(shape: Any) -> Dims:
     """A shape as NumPy takes one: an integer or a sequence of them."""
-    is_many = isinstance(shape, Iterable) and getattr(shape, "ndim", 1)
+    is_many = isinstance(shape, Iterable) and getattr(shape, "ndim", None) != 0
     return tuple(map(operator.index, shape if is_many else [shape]))
 
 

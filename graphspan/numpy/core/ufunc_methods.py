@@ -38,13 +38,13 @@ _REDUCTIONS: dict[np.ufunc, type[Reduction]] = {
 }
 _SCANS: dict[np.ufunc, type[Scan]] = {np.add: Cumsum, np.multiply: Cumprod}
 # What these come to on bools, or on integers.
-_ON_BOOLS = {
+_ON_BOOLS: dict[Any, np.ufunc] = {
     **dict.fromkeys([np.add, np.maximum, np.fmax, np.bitwise_or], np.logical_or),
     **dict.fromkeys([np.multiply, np.minimum, np.fmin, np.bitwise_and], np.logical_and),
 }
-_ON_INTEGERS = {np.fmax: np.maximum, np.fmin: np.minimum}
+_ON_INTEGERS: dict[Any, np.ufunc] = {np.fmax: np.maximum, np.fmin: np.minimum}
 _PYTHON_TYPES = {"b": None, "i": int, "f": float, "c": complex}
-_NONE: Any = np._NoValue  # type: ignore[attr-defined]
+_NONE: Any = np._NoValue
 
 
 def reduce(
@@ -65,7 +65,9 @@ def reduce(
         raise UnsupportedError("the dtype of out= would decide the loop")
     # NumPy checks the arguments, and says what the result's dtype is.
     tiny = np.ones([min(n, 1) for n in x.shape], x.dtype)
-    given = {} if initial is _NONE else {"initial": 0 if isinstance(initial, Array) else initial}
+    given: Any = (
+        {} if initial is _NONE else {"initial": 0 if isinstance(initial, Array) else initial}
+    )
     mask = True if where is True else np.ones((), bool)
     dtype = checked_dtype(ufunc.reduce(tiny, axis, dtype, where=mask, **given).dtype)
     axes = (
@@ -148,10 +150,11 @@ def at(ufunc: np.ufunc, array: Any, indices: Any, *operands: Any) -> None:
     values = [as_array(operand) for operand in operands]
     given = array.dtype, *[value.dtype for value in values], None
     loop = ufunc.resolve_dtypes(given, casting="unsafe")
-    # Rounding the values first is within the rounding of the result.
-    if any(own != array.dtype and not own.kind == array.dtype.kind == "f" for own in loop):
-        if ufunc not in (np.add, np.subtract, np.multiply) or loop[0].kind != array.dtype.kind:
-            raise UnsupportedError(f"{ufunc.__name__}.at would need another dtype")
+    # The values are cast to the Array's dtype first, which must change no more than rounding.
+    kinds = {own.kind for own in (*loop, array.dtype)}
+    wraps_alike = kinds <= {"i", "u"} and ufunc in (np.add, np.subtract, np.multiply)
+    if not (set(loop) == {array.dtype} or kinds in ({"f"}, {"c"}) or wraps_alike):
+        raise UnsupportedError(f"{ufunc.__name__}.at would need another dtype")
     put(as_indices(read_subscript(array, indices)), values[0] if values else 0, ufunc.__name__)
 
 
@@ -186,7 +189,9 @@ def _is_ours(value: Any) -> bool:
 def operator(ufunc: np.ufunc, operands: Sequence[Any], out: Array | None) -> Any:
     """One of Python's operators, in place if there is an `out`."""
     outs = None if out is None else (out,)
-    if ufunc.signature is None and all([type(x) in _PLAIN for x in operands]):
+    if ufunc is np.power and type(operands[1]) is int and operands[1] == 2:
+        ufunc, operands = np.square, operands[:1]  # As in NumPy: bools then give int8.
+    if ufunc.signature is None and _PLAIN.issuperset(map(type, operands)):
         result = ufuncs.call(ufunc, operands, outs)
         if type(result) is Array and not result._shape and all(map(_is_python_number, operands)):
             result._python_type = _PYTHON_TYPES[result.dtype.kind]

@@ -42,7 +42,7 @@ def _own_ops() -> dict[tuple[np.ufunc, str], type[Elementwise]]:
         for op in ops
         if issubclass(op, Elementwise) and op.kernel_ufunc
         for kind in op.kinds
-        if kind in "fc" or op.kinds == "b"
+        if kind in "fc" or op.kernel_ufunc != "power"  # That may fail on integers.
     }
 
 
@@ -94,10 +94,10 @@ def call(
     outs = out or (None,) * ufunc.nout
     wanted = [getattr(own, "dtype", None) for own in outs]
     loop, primitives = _resolve(ufunc, signature, casting, *map(_type_of, given), *wanted)
-    if ufunc is np.power and type(given[1]) in (int, float) and loop[0].kind in "fc":
-        if (simpler := _POWERS.get(given[1])) is not None:
-            ufunc, given, loop = simpler, given[:1], loop[1:]
-            primitives = _resolve(ufunc, None, casting, loop[0], None)[1]
+    is_power = ufunc is np.power and type(given[1]) in (int, float) and loop[0].kind in "fc"
+    if is_power and given[1] in _POWERS:
+        ufunc, given, loop = _POWERS[given[1]], given[:1], loop[1:]
+        primitives = _resolve(ufunc, None, casting, loop[0], None)[1]
     try:
         values = tuple(map(_operand, given, loop))
     except OverflowError:
@@ -159,7 +159,7 @@ def _strides(given: Sequence[Any], shape: Dims, order: str) -> Dims | None:
         order = "F" if all(x.flags.f_contiguous for x in arrays) else "C"
     if order == "F":
         return memory_order.strides_for(shape, range(len(shape))[::-1])
-    if order == "C" or not any([x._is_permuted for x in arrays]):
+    if order == "C" or not any(x._is_permuted for x in arrays):
         return None
     return memory_order.strides_for(shape, memory_order.axes_of_result([x._ghost for x in arrays]))
 

@@ -1,4 +1,4 @@
-"""A view is a buffer and some steps, each of which reads a part of a value and can write it back."""
+"""A view is a buffer and some steps. Each reads a part of a value, and can write it back."""
 
 import functools
 import math

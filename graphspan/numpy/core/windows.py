@@ -132,7 +132,11 @@ def _read(window: Window, moving: tuple[Moving, ...], x: Tensor, *starts: Tensor
     if moving:
         x = emit(SliceAt(moving, True), x, *starts)
     index = tuple(
-        entry if type(entry) is int else ALL if entry == range(n) else bounds_of(span_of(entry))
+        entry
+        if type(entry) is int
+        else ALL
+        if entry == range(n or 0)
+        else bounds_of(span_of(entry))
         for entry, n in zip(window.entries, x.shape.as_list(), strict=True)
     )
     if any(entry != ALL for entry in index):

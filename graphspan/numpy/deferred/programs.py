@@ -13,7 +13,7 @@ from graphspan.graph.types.dtypes import as_dtype
 from graphspan.graph.types.spec import Spec
 from graphspan.numpy.deferred.options import options
 from graphspan.numpy.deferred.values import Dims, Kind, Origin, Primitive
-from graphspan.ops.base.core import add_node, emit, placeholder
+from graphspan.ops.base.core import Identity, add_node, emit, placeholder
 from graphspan.ops.distributed.sharded import ShardOp
 from graphspan.sharding.mesh import Mesh, Sharding, decode_sharding
 
@@ -169,6 +169,8 @@ class Lowering:
         build, arguments = primitive
         if isinstance(build, Nested):
             return list(build(self, *inputs))
+        if build is Identity and default_sharding(self._mesh, kind_of(inputs[0].spec)):
+            return [self._split(inputs[0], self._mesh)]  # So that the client cuts a feed.
         if isinstance(build, type):
             return list(add_node(build(*arguments), inputs).outputs)
         results = build(*arguments, *inputs)

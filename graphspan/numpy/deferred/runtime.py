@@ -150,15 +150,15 @@ class Runtime:
                 arrays = self._steps.run(self._open_session(), self.mesh, batch)
                 return arrays[-1] if batch.fetched and batch.fetched[-1] is wanted else None
             except StepFailedError as failed:
-                error, may_halve = failed.error, len(batch.calls) > 1
-                if isinstance(error, _LASTING) and _settle(failed, batch):
+                failure, serials = Failure.of(failed.error), [own.serial for own in batch.calls]
+                if isinstance(failed.error, _LASTING) and _settle(failed, batch):
                     continue
-                middle = batch.calls[len(batch.calls) // 2].serial if may_halve else 0
             finally:
                 del batch
-            if not (may_halve and isinstance(error, errors.ResourceExhaustedError)):
-                raise Failure.of(error).error()
+            if len(serials) < 2 or failure.kind is not errors.ResourceExhaustedError:
+                raise failure.error()
             # A step may begin work early, and so hold more at once than the program would.
+            middle = serials[len(serials) // 2]
             self._run([own for own in pending if _serial(own) < middle], None, True)
 
 

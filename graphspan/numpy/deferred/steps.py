@@ -73,7 +73,7 @@ class _Compiled:
                 if offset < kept:
                     sharding = default_sharding(home, kind_of(output.spec))
                     node = add_node(
-                        Keep(offset, sharding and sharding._encoded()), [output, first_key]
+                        Keep(offset, sharding._encoded() if sharding else None), [output, first_key]
                     )
                 else:
                     node = identity(output).op

@@ -37,7 +37,7 @@ class Buffer:
 
 
 class Trace:
-    """Its inputs are its arguments, and then the outer buffers and values that it has `captured`."""
+    """Its inputs are its arguments, and then the outer buffers and values in `captured`."""
 
     def __init__(self, name: str, session: "Session | None") -> None:
         """`name` is that of the transform, for errors."""
@@ -124,7 +124,7 @@ def using(trace: Trace | None) -> Iterator[None]:
     """Record this thread's calls in that trace, or with None, in their sessions."""
     before = context.trace, context.mark
     try:
-        context.trace, context.mark = trace, trace and trace.mark
+        context.trace, context.mark = trace, trace.mark if trace else None
         yield
     finally:
         context.trace, context.mark = before

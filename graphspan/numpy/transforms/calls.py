@@ -165,7 +165,9 @@ class Called(Nested):
         return lowering.replay(self.program, inputs)
 
 
-def write_back(leaves: Sequence[Any], arguments: Sequence[Array], before: Sequence[Value]) -> None:
+def write_back(
+    leaves: Sequence[Any], arguments: Sequence[Array], before: Sequence[Value | None]
+) -> None:
     """Let the NumPy arrays among the arguments see what was written to their Arrays."""
     for leaf, array, value in zip(leaves, arguments, before, strict=True):
         if isinstance(leaf, np.ndarray) and array._read() is not value:

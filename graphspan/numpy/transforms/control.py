@@ -11,7 +11,7 @@ import numpy as np
 from graphspan.graph import hooks, nest
 from graphspan.graph.tensor import Tensor
 from graphspan.numpy.core.array import Array
-from graphspan.numpy.core.operands import as_array, cast_value, result_type
+from graphspan.numpy.core.operands import PYTHON_NUMBERS, as_array, cast_value, result_type
 from graphspan.numpy.core.reshaping import reshape
 from graphspan.numpy.deferred.programs import Lowering, Nested, Program
 from graphspan.numpy.deferred.recording import record
@@ -53,9 +53,12 @@ class _Branch(Nested):
         return self.when_true[0].weight + self.when_false[0].weight + 1
 
     def __call__(self, lowering: Lowering, *inputs: Tensor) -> Sequence[Tensor]:
-        parts = self.when_true, self.when_false
-        branches = [functools.partial(_replay, lowering, part, inputs) for part in parts]
-        results: list[Tensor] = control_flow.cond(inputs[0], *branches, strict=True)
+        results: list[Tensor] = control_flow.cond(
+            inputs[0],
+            lambda: _replay(lowering, self.when_true, inputs),
+            lambda: _replay(lowering, self.when_false, inputs),
+            strict=True,
+        )
         return results
 
 
@@ -131,10 +134,19 @@ def _traced_cond(test: Array, *functions: Callable[[], Any]) -> Any:
         parts.append(_part(trace, outputs, 0, sources))
     kinds = [value.kind for value in outputs]
     values = iter(record((_Branch(*parts), ()), (*values_of(sources),), kinds) if kinds else ())
-    results = [None if leaf is None else Array._of(next(values)) for leaf in leaves[0]]
+    results = [
+        _merged(next(values), *pair) if pair[0] is not None else None
+        for pair in zip(*leaves, strict=True)
+    ]
     for buffer, value in zip(written, values, strict=True):
         current(buffer).value = value
     return nest.pack_as(returned[0], results)
+
+
+def _merged(value: Value, *sides: Array) -> Array:
+    result = Array._of(value)
+    result._python_type = _wider(*[side._python_type for side in sides])
+    return result
 
 
 def while_loop(
@@ -196,7 +208,8 @@ def _traced_loop(
     buffers = [*[x._buffer for x in initial], *body.trace.captured, *condition.trace.captured]
     if any(buffers.count(initial[at]._buffer) > 1 for at in in_place):
         raise NeedsValues
-    if any(x._buffer in written for x in initial):
+    is_handed_on = all(body.results[at] is body.given[at] for at in in_place)
+    if not is_handed_on or any(x._buffer in written for x in initial):
         raise NeedsValues
     with using(body.trace):
         outputs = [cast_value(x, form.kind[0]) for x, form in zip(body.results, forms, strict=True)]
@@ -215,16 +228,15 @@ def _traced_loop(
         current(buffer).value = value
     results = [form.around(value) for form, value in zip(forms, values, strict=False)]
     for at in in_place:
-        if body.results[at] is body.given[at]:
-            initial[at]._write(values[at], replaces=True)
-            results[at] = initial[at]
+        initial[at]._write(values[at], replaces=True)
+        results[at] = initial[at]
     return results
 
 
 def _next_form(form: Form, result: Array) -> Form:
     dtype, shape = form.kind
     if form.python_type is not None and result.shape == shape:
-        python_type = result._python_type and max(form.python_type, result._python_type, key=_rank)
+        python_type = _wider(form.python_type, result._python_type)
         dtype = np.result_type(form.python_type(), result.dtype)
         return form._replace(kind=(dtype, shape), python_type=python_type)
     follows = result._python_type is not None and result_type(dtype, result) == dtype
@@ -236,8 +248,8 @@ def _next_form(form: Form, result: Array) -> Form:
     return form
 
 
-def _rank(python_type: type) -> int:
-    return [int, float, complex].index(python_type)
+def _wider(*python_types: type | None) -> type | None:
+    return max(python_types, key=[*PYTHON_NUMBERS, None].index)
 
 
 hooks.arrays.update(cond=cond, while_loop=while_loop, is_tracing=lambda: context.trace is not None)

@@ -86,53 +86,57 @@ def jit(
 
     @functools.wraps(fun)
     def jitted(*args: Any, **kwargs: Any) -> Any:
-        given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
-        fixed = {
-            key
-            for key in given
-            if key in static or (type(key) is int and key - len(args) in static)
-        }
-        dynamic = [value for key, value in given.items() if key not in fixed]
-        leaves = nest.flatten(dynamic)
-        traced = [leaf for leaf in leaves if _is_traced(leaf)]
-
-        def call(*arrays: Array) -> Any:
-            remaining = iter(arrays)
-            packed = iter(
-                nest.pack_as(dynamic, [next(remaining) if _is_traced(x) else x for x in leaves])
-            )
-            values = {key: value if key in fixed else next(packed) for key, value in given.items()}
-            return fun(*[values.pop(at) for at in range(len(args))], **values)
-
-        with working_in(session_among(traced)):
-            arrays = _arguments(traced)
+        given = _Arguments(args, kwargs, static)
+        with working_in(session_among(given.traced)):
+            arrays = _arrays_for(given.traced)
             forms = tuple(map(Form.of, arrays))
-            others = tuple((key, _as_key(given[key], key)) for key in given if key in fixed)
-            signature = runtime_of(default_session()), tuple(given), _structure(dynamic), others
-            entry = entry_for((*signature, forms))
+            entry = entry_for((runtime_of(default_session()), given.signature(), forms))
             if not entry.is_known:
-                _trace(entry, call, forms)
-            before = [
-                x._read() if isinstance(y, np.ndarray) else None
-                for x, y in zip(arrays, traced, strict=True)
-            ]
-            result = (
-                _run(entry, arrays)
-                if _can_replay(entry, arrays, traced)
-                else call(*_plain(arrays, traced))
-            )
-            write_back(traced, arrays, before)
+                _trace(entry, functools.partial(given.call, fun), forms)
+            pairs = list(zip(arrays, given.traced, strict=True))
+            before = [x._read() if isinstance(leaf, np.ndarray) else None for x, leaf in pairs]
+            if entry.traced is None or entry.traced.has_aliases(arrays):
+                plain = [x if isinstance(leaf, np.ndarray) else leaf for x, leaf in pairs]
+                result = given.call(fun, *plain)
+            else:
+                result = _run(entry, arrays)
+            write_back(given.traced, arrays, before)
             return result
 
-    jitted.cache_info, jitted.cache_clear = entry_for.cache_info, entry_for.cache_clear  # type: ignore[attr-defined]
+    vars(jitted).update(cache_info=entry_for.cache_info, cache_clear=entry_for.cache_clear)
     return jitted
+
+
+class _Arguments:
+    """Those of one call. The leaves that are not `traced` are part of its signature."""
+
+    def __init__(self, args: Sequence[Any], kwargs: Mapping[str, Any], static: set[Any]) -> None:
+        self._count = len(args)
+        self._dynamic: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
+        keys = [key + len(args) if type(key) is int and key < 0 else key for key in static]
+        self._static = {key: self._dynamic.pop(key) for key in keys if key in self._dynamic}
+        self._leaves = nest.flatten(self._dynamic)
+        self.traced = list(filter(_is_traced, self._leaves))
+
+    def signature(self) -> Hashable:
+        """Raises TypeError for what cannot be hashed."""
+        fixed = [(key, _as_key(value, key)) for key, value in self._static.items()]
+        return _structure(self._dynamic), *fixed
+
+    def call(self, function: Callable[..., Any], *traced: Any) -> Any:
+        """With these in place of the traced leaves."""
+        remaining = iter(traced)
+        leaves = [next(remaining) if _is_traced(leaf) else leaf for leaf in self._leaves]
+        values = nest.pack_as(self._dynamic, leaves) | self._static
+        positional = [values.pop(position) for position in range(self._count)]
+        return function(*positional, **values)
 
 
 def _is_traced(leaf: Any) -> bool:
     return isinstance(leaf, TRACEABLE) and type(leaf) is not bool
 
 
-def _arguments(leaves: Sequence[Any]) -> list[Array]:
+def _arrays_for(leaves: Sequence[Any]) -> list[Array]:
     """A NumPy array that is given twice is one Array."""
     made: dict[int, Array] = {}
     return [
@@ -141,10 +145,6 @@ def _arguments(leaves: Sequence[Any]) -> list[Array]:
         else argument(leaf)
         for leaf in leaves
     ]
-
-
-def _plain(arrays: Sequence[Array], leaves: Sequence[Any]) -> list[Any]:
-    return [x if isinstance(y, np.ndarray) else y for x, y in zip(arrays, leaves, strict=True)]
 
 
 def _static_keys(fun: Any, numbers: Any, names: Any) -> set[Any]:
@@ -183,7 +183,7 @@ def _structure(value: Any) -> Hashable:
     return ... if _is_traced(value) else _as_key(value, None)
 
 
-def _as_key(value: Any, static: Any) -> Hashable:
+def _as_key(value: Any, static: Any) -> Any:
     """1, 1.0 and True are equal, but may give other results."""
     if isinstance(value, tuple):
         return type(value), *[_as_key(item, static) for item in value]
@@ -215,10 +215,6 @@ def _trace(entry: _Entry, call: Callable[..., Any], forms: Sequence[Form]) -> No
     entry.is_known = not any(
         own.mark if isinstance(own, Buffer) else type(own.data) is Mark for own in trace.captured
     )
-
-
-def _can_replay(entry: _Entry, arrays: Sequence[Array], leaves: Sequence[Any]) -> bool:
-    return entry.traced is not None and not entry.traced.has_aliases(arrays)
 
 
 def _run(entry: _Entry, arrays: Sequence[Array]) -> Any:

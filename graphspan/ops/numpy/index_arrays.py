@@ -19,7 +19,7 @@ from graphspan.ops.math.elementwise.base import broadcast_size
 from graphspan.ops.math.elementwise.logic import equal
 from graphspan.ops.math.elementwise.selection import where_v2
 from graphspan.ops.numpy.iota import Iota
-from graphspan.ops.numpy.slices import additive_zero
+from graphspan.ops.numpy.slices import additive_zero, if_static
 from graphspan.ops.numpy.ufuncs import ufunc_in
 from graphspan.sharding.rules import Part, Rule, Shard, Specs, broadcasting, numbered
 
@@ -113,7 +113,8 @@ class Take(ByIndices):
 
         labels = numbered(inputs[0])
         picked = self._picked(labels, range(-len(_broadcast(inputs[1:])), 0))
-        return Rule([labels, *map(broadcasting, inputs[1:])], [picked], "add", local=local)
+        rule = Rule([labels, *map(broadcasting, inputs[1:])], [picked], "add", local=local)
+        return if_static(inputs, rule)
 
 
 @register_op("gs.Put")
@@ -125,6 +126,8 @@ class Put(ByIndices):
 
     function: str = ""
 
+    # On a GPU, any of the values for one place may be the one that stays.
+    cpu_only = True
     in_place = True
 
     def infer(self, x: Spec, values: Spec, *indices: Spec) -> Spec:
@@ -180,4 +183,4 @@ class Put(ByIndices):
 
         labels = numbered(inputs[0])
         of_values = self._picked(labels, [None] * len(_broadcast(inputs[2:])))
-        return Rule([labels, of_values], [labels], local=local, stretches=True)
+        return if_static(inputs, Rule([labels, of_values], [labels], local=local, stretches=True))

@@ -49,6 +49,11 @@ def additive_zero(dtype: np.dtype[Any]) -> Any:
     return np.negative(np.zeros((), dtype)) if dtype.kind in "fc" else dtype.type(0)
 
 
+def if_static(inputs: Specs, rule: Rule) -> Rule | None:
+    """For a rule that needs every length, as an Array has them."""
+    return rule if all(spec.size is not None for spec in inputs) else None
+
+
 def _overlaps(moving: Sequence[Any], starts: Array, shape: Ints) -> dict[int, tuple[Range, Range]]:
     """By axis: what the input has of the slice, and where that lies in the slice."""
     found = {}
@@ -63,7 +68,7 @@ def _overlaps(moving: Sequence[Any], starts: Array, shape: Ints) -> dict[int, tu
 
 
 def _of_part(moving: Sequence[Any], shard: Shard) -> tuple[Moving, ...]:
-    return tuple(Moving(*own[:3], (shard.range(own[0]) or (0,))[0]) for own in moving)
+    return tuple(Moving(*own)._replace(origin=(shard.range(own[0]) or (0,))[0]) for own in moving)
 
 
 @register_op("gs.SliceAt")
@@ -114,7 +119,7 @@ class SliceAt(Op):
             return shard.emit(SliceAt(_of_part(self.moving, shard)), *shard.inputs)
 
         labels = numbered(inputs[0], [own[0] for own in self.moving])
-        return Rule([numbered(inputs[0])], [labels], "add", local=local)
+        return if_static(inputs, Rule([numbered(inputs[0])], [labels], "add", local=local))
 
 
 @register_op("gs.SetSlice")
@@ -200,7 +205,8 @@ class SetSlice(Op):
             op = SetSlice(tuple(map(span_of, own)), _of_part(self.moving, shard))
             return shard.emit(op, *shard.inputs)
 
-        return Rule([numbered(inputs[0]), of_value], [numbered(inputs[0])], local=local)
+        labels = numbered(inputs[0])
+        return if_static(inputs, Rule([labels, of_value], [labels], local=local))
 
 
 def _within(taken: range, span: Range | None) -> range:

@@ -29,7 +29,7 @@ SPECIAL_MODULE = "scipy.special._ufuncs"
 
 def ufunc_in(module: Any, name: str) -> Any:
     """A graph can name ufuncs and nothing else. Raises ValueError."""
-    if not isinstance(getattr(np if hasattr(module, "ndarray") else module, name, None), np.ufunc):
+    if not isinstance(getattr(module, name, None), np.ufunc):
         raise ValueError(f"{name!r} is not a ufunc")
     return getattr(module, name)
 
@@ -42,6 +42,8 @@ class Ufunc(Op):
     dtype: DType
     output: int = 0
 
+    # CuPy lacks some, and differs from NumPy at the edges of others.
+    cpu_only = True
     is_elementwise = True
     in_place = True
     certain_shape = True
@@ -60,11 +62,11 @@ class Ufunc(Op):
     def work(self, *inputs: Array) -> int:
         return broadcast_size(*inputs)
 
-    def _ufunc(self, xp: ArrayModule) -> Any:
-        return ufunc_in(xp, self.function)
+    def _ufunc(self) -> Any:
+        return ufunc_in(np, self.function)
 
     def kernel(self, xp: ArrayModule, *inputs: Array, out: Array = None) -> Array:
-        ufunc = self._ufunc(xp)
+        ufunc = self._ufunc()
         result = ufunc(*inputs, out=out) if ufunc.nout == 1 else ufunc(*inputs)[self.output]
         if out is not None and result is not out:
             out[...] = result
@@ -82,14 +84,12 @@ class Ufunc(Op):
 
 @register_op("gs.SpecialUfunc")
 class SpecialUfunc(Ufunc):
-    cpu_only = True
-
-    def _ufunc(self, xp: ArrayModule) -> Any:
+    def _ufunc(self) -> Any:
         return ufunc_in(importlib.import_module(SPECIAL_MODULE), self.function)
 
 
 def _of(function: str, *inputs: Tensor) -> Tensor:
-    kind = Ufunc if hasattr(np, function) else SpecialUfunc
+    kind = Ufunc if isinstance(getattr(np, function, None), np.ufunc) else SpecialUfunc
     return emit(kind(function, inputs[0].dtype), *inputs)
 
 
@@ -200,7 +200,7 @@ class FitInteger(Op):
     dtype: DType
 
     raises = OverflowError
-    host_inputs = (0,)
+    cpu_only = True
 
     def infer(self, x: Spec) -> Spec:
         return Spec(self.dtype, ())

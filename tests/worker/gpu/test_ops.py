@@ -140,5 +140,6 @@ def test_every_op_is_cpu_only_or_has_a_case():
     graphs += map(case_graph, gpu_cases.CASES.values())
     tried = set().union(*(types_run_by(*graph) for graph in graphs))
     tried |= PASS_OPS  # test_sharding.py sees to it that these run.
+    tried |= {"gs.ReadArray", "gs.KeepArray"}  # test_arrays.py does for these.
     missing = [name for name, op in OPS.items() if needs_a_gpu_kernel(op) and name not in tried]
     assert not missing, f"no case runs {', '.join(missing)}"

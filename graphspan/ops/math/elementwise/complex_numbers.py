@@ -60,6 +60,7 @@ def complex(real: Any, imag: Any, name: str | None = None) -> Tensor:
 class RealValued(Unary):
     """A real function of complex numbers."""
 
+    kinds = COMPLEX
     in_place = False
 
     def infer(self, z: Spec) -> Spec:
