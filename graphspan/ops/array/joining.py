@@ -11,8 +11,10 @@ from graphspan.graph import nest
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Op, op_base, register_op
 from graphspan.graph.tensor import Operation, Tensor
+from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Shape, Spec, compatible, format_shape, merge_shapes
 from graphspan.ops.array import shapes
+from graphspan.ops.array.excerpts import Need, Wanted, excerpt, is_split, place_of, whole_shape
 from graphspan.ops.base.arguments import (
     Gradients,
     Ints,
@@ -38,8 +40,8 @@ from graphspan.ops.base.rules import (
     with_value,
 )
 from graphspan.sharding import rules
-from graphspan.sharding.boxes import BoxCopy, joined_boxes
-from graphspan.sharding.rules import Rule, Specs, numbered
+from graphspan.sharding.boxes import BoxCopy, Range, clipped, even_range, joined_boxes
+from graphspan.sharding.rules import Part, Rule, Shard, Specs, numbered
 
 
 def _replace(shape: tuple[Any, ...], axis: int, length: int | None) -> tuple[Any, ...]:
@@ -96,7 +98,7 @@ class Concat(Op):
         at %= len(labels)
         lengths = all_known(tuple((part.shape or ())[at] for part in parts))
         if lengths is None:
-            return rules.along([at], parts, outputs)
+            return _joined_at_run_time(labels, at, len(parts))
         # A part stays where it is if it is most of the result, which is then still balanced.
         joined = [
             [
@@ -107,6 +109,34 @@ class Concat(Op):
             for offset, n in zip(itertools.accumulate(lengths, initial=0), lengths, strict=False)
         ]
         return Rule(joined, [labels], linear=len(parts))
+
+
+def _joined_at_run_time(labels: list[Any], axis: int, count: int) -> Rule:
+    """The rule of a concat of `count` tensors, whose lengths along the axis are not all known."""
+
+    def lengths(peer: Shard, _: Part) -> list[Part]:
+        return [whole_shape(peer, position, axis, axis) for position in range(count)]
+
+    def local(shard: Shard) -> Part:
+        parts = shard.inputs[:count]
+        if is_split(shard, axis):
+            wanted = (ConcatRanges(axis, place_of(shard, axis)[1], at) for at in range(count))
+            parts = [excerpt(shard, own.position, [Need(axis, own, lengths)]) for own in wanted]
+        return shard.emit(Concat(axis), *parts)
+
+    return Rule([labels] * count, [labels], local=local, lengths={axis: None})
+
+
+@register_op("_ConcatRanges")
+class ConcatRanges(Wanted):
+    """What each device's part of a concat has of input `position`, given all inputs' shapes."""
+
+    position: int
+
+    def ranges(self, index: int, *shapes: Array) -> Sequence[Range]:
+        ends = [0, *itertools.accumulate(int(shape[self.axis]) for shape in shapes)]
+        own = even_range(ends[-1], index, self.count)
+        return [clipped(own, ends[self.position], ends[self.position + 1])]
 
 
 def _joined_shape(parts: list[Shape], axis: int | None) -> Shape:
@@ -192,7 +222,36 @@ class Cut(Op):
             ends = itertools.accumulate(lengths or (), initial=0)
             return [x[_along(at, slice(*bounds))] for bounds in itertools.pairwise(ends)]
 
+        def sliced_at_run_time(x: Tensor, *rest: Tensor) -> list[Tensor]:
+            sizes = rest[: len(rest) - (self.axis is None)]
+            ends = emit(CutEnds(at, self.num_split), shapes.shape(x), *sizes, name="ends")
+            pieces = [x[_along(at, slice(ends[i], ends[i + 1]))] for i in range(self.num_split)]
+            for piece, spec in zip(pieces, outputs, strict=True):
+                piece.set_shape(spec.shape)
+            return pieces
+
+        if (inputs[0].shape or ())[at] is None:
+            return rules.along([at], inputs[:1], outputs, sliced_at_run_time)
         return rules.along([at], inputs[:1], outputs, sliced if lengths else None)
+
+
+@register_op("_CutEnds")
+class CutEnds(Op):
+    """Where the pieces of a tensor of this shape start and stop. It fails as their `Cut` does."""
+
+    axis: int
+    num_split: int
+
+    constant_time = True
+    host_inputs = (0, 1)
+
+    def infer(self, shape: Spec, sizes: Spec | None = None) -> Spec:
+        return Spec(dtypes.int64, (self.num_split + 1,))
+
+    def kernel(self, xp: ArrayModule, shape: Array, sizes: Array = None) -> Array:
+        cut = (Split if sizes is None else SplitV)(self.axis, self.num_split)
+        given = None if sizes is None else read_ints(None, sizes, "the sizes")
+        return np.cumsum([0, *cut.lengths(int(shape[self.axis]), given)], dtype=np.int64)
 
 
 @register_op("Split")

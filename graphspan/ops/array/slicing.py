@@ -408,7 +408,9 @@ class Slice(Op):
         def strided(x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
             end = emit(SliceEnd(), shapes.shape(x), begin, size, name="end")
             index, bounds = _between(settled, begin, end)
-            return emit(StridedSlice(index), x, *bounds)
+            box = emit(StridedSlice(index), x, *bounds)
+            box.set_shape(outputs[0].shape)
+            return box
 
         def gathered(x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
             for axis in range(x.spec.rank or 0):

@@ -118,6 +118,7 @@ NEAR = {
     "fed-box": lambda x, at: gs.slice(x, [at, 0], [-1, -1]),
     "pad": lambda x, at: gs.pad(x, [[2, 3], [1, 0]], constant_values=7),
     "fed-pad": lambda x, at: gs.pad(x, [[at, -gs.shape(x)[0] % 8], [1, at]], constant_values=7),
+    "concat": lambda x, at: gs.concat([x[:1], x, 2 * x[-2:]], 0),
     "reflect": lambda x, at: gs.pad(x, [[2, 1], [0, 1]], "REFLECT"),
     "symmetric": lambda x, at: gs.pad(x, [[0, 3], [1, 1]], "SYMMETRIC"),
     "edge": lambda x, at: gs.pad(x, [[3, 0], [0, 0]], "EDGE"),
@@ -133,6 +134,10 @@ NEAR = {
 FAR = {
     "reversed": lambda x, at: x[::-2, ::-1],
     "head": lambda x, at: x[:at],
+    "joined": lambda x, at: gs.concat([x, x * x], 0),
+    "halves": lambda x, at: gs.multiply(*gs.split(x, 2)),
+    "pieces": lambda x, at: gs.split(x, [at, 3, -1])[1],
+    "known-box": lambda x, at: gs.slice(x, [at, 0], [5, -1]),
     "last": lambda x, at: x[-1],
     "fed-row": lambda x, at: x[at, 1:],
     "wrap": lambda x, at: gs.pad(x, [[1, 2], [0, 0]], "WRAP"),
@@ -203,3 +208,11 @@ def test_a_convolution_of_unknown_height_may_leave_a_device_without_a_part(group
     with meshes.session() as session:
         for height in (9, 2):
             assert_agree(session, sharded, plain, {x.counts: [height]})
+
+
+@pytest.mark.parametrize("name", ["joined", "halves", "pieces", "known-box", "reversed", "head"])
+def test_rows_that_move_far_are_not_gathered(name):
+    x, at = Hidden(sample(90, 8)), gs.placeholder(gs.int32, [])
+    fetches = built(FAR[name], meshes.split(x.tensor, LINE.split("a")), at)
+    with meshes.session() as session:
+        assert meshes.kinds(session.explain(fetches, {at: 2, x.counts: [88]})) == {"halo exchange"}
