@@ -55,16 +55,8 @@ def _permuted(function: Any, a: Any, *args: Any) -> Array:
     """NumPy moves the axes of an array whose strides are their numbers."""
     x = as_array(a)
     numbered = np.lib.stride_tricks.as_strided(shaped(1), x.shape, range(x.ndim))
-    return (
-        x._transposed(function(numbered, *known(args)).strides)
-        if x.ndim
-        else _same(x, function, args)
-    )
-
-
-def _same(x: Array, function: Any, args: Any) -> Array:
-    function(shaped(()), *known(args))
-    return x if x._is_scalar else x[...]
+    order = function(numbered, *known(args)).strides
+    return x if x._is_scalar else x._transposed(order)
 
 
 @implements(np.transpose)
@@ -73,10 +65,7 @@ def transpose(a: Any, axes: Any = None) -> Array:
     return _permuted(np.transpose, a, axes)
 
 
-@implements(np.permute_dims)
-def permute_dims(a: Any, axes: Any = None) -> Array:
-    """As `numpy.permute_dims`."""
-    return _permuted(np.transpose, a, axes)
+permute_dims = transpose
 
 
 @implements(np.matrix_transpose)

@@ -3,15 +3,24 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from graphspan.graph.types.dtypes import as_dtype
 from graphspan.numpy.core import memory_order, reshaping
 from graphspan.numpy.core.array import Array
 from graphspan.numpy.core.dispatch import implements
-from graphspan.numpy.core.operands import apply, as_array, checked_dtype, host_array, in_order
+from graphspan.numpy.core.operands import (
+    apply,
+    as_array,
+    checked_dtype,
+    host_array,
+    in_order,
+    on_workers,
+)
 from graphspan.numpy.core.placing import destination, put
+from graphspan.numpy.core.views import Ghost, ghost_of
 from graphspan.numpy.deferred.values import Dims
-from graphspan.numpy.functions.arguments import made_on, new_shape, not_scalar
+from graphspan.numpy.functions.arguments import is_fortran, made_on, new_shape, not_scalar
 from graphspan.ops.array.creation import Fill, OnesLike, ZerosLike
 
 __all__ = [
@@ -44,7 +53,7 @@ def asarray(
         x = x.astype(x.dtype if dtype is None else dtype, (order or "K").upper(), copy=bool(copy))
         x = x.to_device(device)
     elif device is None or isinstance(a, list | tuple):
-        x = made_on(device, as_array, a, dtype)
+        x = made_on(device, on_workers, a, dtype)
     else:
         session, sharding = destination(device)
         x = put(session, host_array(a, dtype), sharding)
@@ -106,11 +115,10 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
 
 
 def _filled(shape: Dims, value: Array) -> Array:
-    if value.ndim or not shape:
-        return reshaping.broadcast_to(value, (*[1] * (value.ndim - len(shape)), *shape)).reshape(
-            shape, copy=True
-        )
-    return apply(Fill(shape), value)
+    if shape and not value.ndim:
+        return apply(Fill(shape), value)
+    padded = *[1] * (value.ndim - len(shape)), *shape
+    return reshaping.broadcast_to(value, padded).reshape(shape).copy()
 
 
 def _fill_value(value: Any, dtype: Any) -> Array:
@@ -124,11 +132,10 @@ def full(
 ) -> Array:
     """As `numpy.full`."""
     dims = new_shape(shape)
-    is_reversed = order != "C" and not np.empty((2, 2), bool, order).flags.c_contiguous
 
     def make() -> Array:
         result = _filled(dims, _fill_value(fill_value, dtype))
-        return in_order(result, range(len(dims))[::-1]) if is_reversed else result
+        return in_order(result, range(len(dims))[::-1]) if is_fortran(order) else result
 
     return made_on(device, make)
 
@@ -164,17 +171,15 @@ def _like(a: Any, value: Any, dtype: Any, order: Any, shape: Any) -> Array:
             result[...] = _fill_value(value, dtype)
     else:
         result = _filled(dims, _fill_value(value, dtype))
-    if isinstance(x, Array):
-        axes = memory_order.axes_like(x._ghost, order)
-    else:
-        corner = x[(*[slice(2)] * x.ndim, ...)]
-        is_fortran = order == "F" or (order == "A" and x.flags.fnc)
-        own = "F" if is_fortran else "C" if order == "A" else order
-        axes = memory_order.axes_by_stride(np.empty_like(corner, bool, own).strides)
-    if len(axes) != len(dims):
-        is_fortran = order == "F" or (order == "A" and axes != sorted(axes))
-        axes = list(range(len(dims)))[:: -1 if is_fortran else 1]
-    return in_order(result, axes)
+    ghost, order = x._ghost if isinstance(x, Array) else _ghost_of(x), (order or "K").upper()
+    if len(dims) == x.ndim:
+        return in_order(result, memory_order.axes_like(ghost, order))
+    is_reversed = order == "F" or (order == "A" and x.flags.f_contiguous > x.flags.c_contiguous)
+    return in_order(result, range(len(dims))[:: -1 if is_reversed else 1])
+
+
+def _ghost_of(x: NDArray[Any]) -> Ghost:
+    return ghost_of(x.shape, tuple(stride // (x.itemsize or 1) for stride in x.strides))
 
 
 @implements(np.full_like)

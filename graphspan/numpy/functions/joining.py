@@ -19,7 +19,7 @@ from graphspan.numpy.core.operands import (
     result_type,
 )
 from graphspan.numpy.core.reshaping import ravel
-from graphspan.numpy.functions.arguments import known, shaped
+from graphspan.numpy.functions.arguments import along, known, shaped
 from graphspan.numpy.functions.axes import atleast_1d, atleast_2d, atleast_3d, expand_dims
 from graphspan.ops.array.joining import Concat
 
@@ -40,11 +40,6 @@ __all__ = [
     "vsplit",
     "vstack",
 ]
-
-
-def along(axis: int, entry: Any) -> tuple[Any, ...]:
-    """The subscript that has this entry at an axis."""
-    return *[slice(None)] * axis, entry
 
 
 def _listed(arrays: Any) -> list[Any]:
@@ -79,7 +74,7 @@ def concatenate(
     result = apply(Concat(axis), *cast) if len(cast) > 1 else cast[0].copy()
     if out is None:
         is_permuted = any(x._is_permuted for x in parts)
-        return in_order(result, _order_of(parts)) if is_permuted else result
+        return in_order(result, _order_of(parts, axis)) if is_permuted else result
     if out.shape != result.shape:
         raise ValueError("Output array is the wrong shape")
     return deliver(result, out)
@@ -93,7 +88,7 @@ def _check_joinable(parts: Sequence[Array], axis: Any) -> None:
         np.concatenate([shaped(x.shape) for x in parts], axis)
 
 
-def _order_of(parts: Sequence[Array]) -> list[int]:
+def _order_of(parts: Sequence[Array], axis: int) -> list[int]:
     """How NumPy would lay the result out, which it is asked with tiny arrays that lie alike."""
     tiny = []
     for x in parts:
@@ -101,16 +96,10 @@ def _order_of(parts: Sequence[Array]) -> list[int]:
         tiny.append(
             np.empty([min(x.shape[a], 2) for a in order], bool).transpose(np.argsort(order))
         )
-    axis = next((a for a in range(tiny[0].ndim) if len({x.shape[a] for x in tiny}) > 1), None)
-    if axis is None:
-        axis = next((a for a in range(tiny[0].ndim) if tiny[0].shape[a] < 2), 0)
     return memory_order.axes_by_stride(np.concatenate(tiny, axis).strides)
 
 
-@implements()
-def concat(arrays: Any, /, axis: Any = 0, out: Any = None, **options: Any) -> Any:
-    """As `numpy.concat`."""
-    return concatenate(arrays, axis, out, **options)
+concat = concatenate
 
 
 @implements(np.stack)
@@ -170,9 +159,8 @@ def block(arrays: Any) -> Any:
         return nested if isinstance(nested, tuple) else function(nested)
 
     blocks = mapped(as_array, arrays)
-    rank = (
-        np.block(mapped(lambda x: np.ones([1] * x.ndim), blocks)).ndim if blocks is not None else 0
-    )
+    # NumPy checks the nesting.
+    rank = np.block(mapped(lambda x: np.ones([1] * x.ndim), blocks)).ndim
 
     def joined(nested: Any) -> tuple[Array, int]:
         if type(nested) is not list:

@@ -2,24 +2,51 @@
 
 import functools
 import math
+import operator
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from graphspan.graph.tensor import Tensor
-from graphspan.graph.types import dtypes
+from graphspan.graph.types.dtypes import DType, as_dtype
 from graphspan.numpy.core.array import Array
 from graphspan.numpy.core.dispatch import implements
-from graphspan.numpy.core.operands import UnsupportedError, apply, as_array, checked_dtype
-from graphspan.numpy.functions.arguments import known, made_on, shaped
+from graphspan.numpy.core.operands import (
+    UnsupportedError,
+    apply,
+    as_array,
+    checked_dtype,
+    iota,
+    promoted,
+)
+from graphspan.numpy.deferred.values import Dims
+from graphspan.numpy.functions.arguments import known, made_on, shaped, xp
+from graphspan.numpy.functions.axes import broadcast_arrays, moveaxis
 from graphspan.ops.array.casting import Cast
+from graphspan.ops.array.shapes import ExpandDims
 from graphspan.ops.base.core import emit
-from graphspan.ops.math.elementwise.logic import equal
-from graphspan.ops.math.elementwise.selection import where_v2
-from graphspan.ops.numpy.iota import Iota
-from graphspan.ops.numpy.ufuncs import Ufunc
+from graphspan.ops.numpy.formulas import Ramp
+from graphspan.ops.numpy.slices import SetSlice
 
-__all__ = ["arange"]
+__all__ = ["arange", "geomspace", "linspace", "logspace"]
+
+
+def ramp(count: int, first: Array, step: Array, exact: Mapping[int, Array], dtype: Any) -> Array:
+    """`first + i * step`, but for the elements in `exact`, and then cast. All have one dtype."""
+    exact = {index: value for index, value in exact.items() if 0 <= index < count}
+    build = functools.partial(_ramp, count, tuple(exact), as_dtype(dtype))
+    return apply(build, *broadcast_arrays(first, step, *exact.values()))
+
+
+def _ramp(
+    count: int, places: Dims, dtype: DType, first: Tensor, step: Tensor, *values: Tensor
+) -> Tensor:
+    result, rest = emit(Ramp(0, count), first, step), [(0, n, 1) for n in first.shape.as_list()]
+    for index, value in zip(places, values, strict=True):
+        op = SetSlice(((index, index + 1, 1), *rest), (), True)
+        result = emit(op, result, emit(ExpandDims(0), value))
+    return result if result.dtype is dtype else emit(Cast(dtype), result)
 
 
 @implements(np.arange)
@@ -40,25 +67,96 @@ def _arange(start: Any, stop: Any, step: Any, dtype: Any) -> Array:
     if any(own.kind == "c" for own in given) or any(map(np.ndim, numbers)):
         raise UnsupportedError("the bounds of a range must be real numbers")
     steps = float((last - first) / stride)
-    is_traced = isinstance(start, Array) or isinstance(step, Array)
-    if not math.isfinite(steps) or steps <= (0 if is_traced else 2) or dtype.kind == "b":
+    if not 0 < steps < math.inf or dtype.kind == "b":
         return as_array(np.arange(first, last, stride, dtype))
     [count] = shaped(math.ceil(steps)).shape
+    if dtype == np.int64 and first == 0 and stride == 1:
+        return iota(0, count)
     # As in NumPy, the first two elements decide the rest, once they have the dtype.
     ends = [start, start + step] if dtype.kind in "fc" else [int(first), int(first + stride)]
-    return apply(functools.partial(_continued, count), *[as_array(end, dtype) for end in ends])
+    wide = np.float32 if dtype == np.float16 else dtype
+    head = [as_array(as_array(end, dtype), wide) for end in ends[:count]]
+    exact = {} if dtype.kind in "iu" else dict(enumerate(head))
+    return ramp(count, head[0], head[-1] - head[0], exact, dtype)
 
 
-def _continued(count: int, first: Tensor, second: Tensor) -> Tensor:
-    dtype, index = first.dtype, emit(Iota(0, count))
-    wide = dtypes.float32 if dtype is dtypes.float16 else dtype
-    first, second, factor = (_as(wide, x) for x in (first, second, index))
-    if dtype.numpy.kind in "iu":
-        span = emit(Ufunc("multiply", wide), factor, emit(Ufunc("subtract", wide), second, first))
-        return emit(Ufunc("add", wide), span, first)
-    later = factor * (second - first) + first
-    return _as(dtype, where_v2(equal(index, 0), first, where_v2(equal(index, 1), second, later)))
+@implements(np.linspace)
+def linspace(
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: int = 0,
+    *,
+    device: Any = None,
+) -> Any:
+    """As `numpy.linspace`."""
+    if (count := operator.index(known(num))) < 0:
+        raise ValueError(f"Number of samples, {count}, must be non-negative.")
+    first, last, _ = promoted(start, stop, 1.0)
+    span, gaps = last - first, count - bool(endpoint)
+    step = span / gaps if gaps > 0 else span
+    exact = {count - 1: last} if endpoint and count > 1 else {}
+    dtype = first.dtype if dtype is None else checked_dtype(dtype)
+
+    def make() -> Array:
+        direct = dtype if dtype.kind == first.dtype.kind else first.dtype
+        if gaps > 0 and _vanishes(first, last, gaps):
+            fractions = iota(0, count).astype(first.dtype) / gaps
+            result = fractions.reshape(count, *[1] * span.ndim) * span + first
+            result[count - len(exact) :] = last
+        else:
+            result = ramp(count, first, step, exact, direct)
+        result = xp.floor(result) if dtype.kind in "iu" else result
+        return as_array(moveaxis(result, 0, axis) if axis else result, dtype)
+
+    result = made_on(device, make)
+    return (result, step if gaps > 0 else np.nan) if retstep else result
 
 
-def _as(dtype: dtypes.DType, x: Tensor) -> Tensor:
-    return x if x.dtype is dtype else emit(Cast(dtype), x)
+def _vanishes(first: Array, last: Array, gaps: int) -> bool:
+    """Whether a step is known to round to zero, though the bounds differ."""
+    low, high = first._read(), last._read()
+    if not (low.is_on_client and high.is_on_client):
+        return False
+    with np.errstate(all="ignore"):
+        span = high.data - low.data
+        return bool(np.any(span / gaps == 0) and np.any(span))
+
+
+@implements(np.logspace)
+def logspace(
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: bool = True,
+    base: Any = 10.0,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Array:
+    """As `numpy.logspace`."""
+    if np.ndim(base):
+        start, stop, base = broadcast_arrays(start, stop, base)
+    powers = xp.power(base, linspace(start, stop, num, endpoint))
+    return as_array(moveaxis(powers, 0, axis) if axis else powers, dtype)
+
+
+@implements(np.geomspace)
+def geomspace(
+    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
+) -> Array:
+    """As `numpy.geomspace`."""
+    first, last, _ = promoted(as_array(start), as_array(stop), np.zeros((), dtype))
+    first, last, _ = promoted(first, last, 1.0)
+    if known(xp.logical_or.reduce((first == 0) | (last == 0), None)):
+        raise ValueError("Geometric sequence cannot include zero")
+    sign = xp.sign(first)
+    first, last = first / sign, last / sign
+    result = logspace(xp.log10(first), xp.log10(last), num, endpoint)
+    result[:1] = first
+    if endpoint and len(result) > 1:
+        result[-1] = last
+    result = result * sign
+    return as_array(moveaxis(result, 0, axis) if axis else result, dtype)
