@@ -1,4 +1,4 @@
-"""Arrays as text, from only the elements that NumPy would print."""
+"""Arrays as text and as pictures, from only the elements that NumPy would print."""
 
 import contextlib
 import functools
@@ -18,6 +18,9 @@ from graphspan.numpy.deferred.traces import NeedsValues, current, using
 from graphspan.numpy.deferred.values import Value
 from graphspan.ops.array.joining import concat
 from graphspan.session.steps.stored import Stored
+from graphspan.sharding.layout import Layout
+from graphspan.tracing.plan import TensorLayout
+from graphspan.tracing.report.layouts import array_card
 
 __all__ = ["array2string", "array_repr", "array_str"]
 
@@ -27,7 +30,7 @@ _IMPLIED_DTYPES = np.dtype(bool), np.dtype(int), np.dtype(float), np.dtype(compl
 _MAX_STORED_VIEW_BYTES = 64 << 20
 
 
-class Glimpse(NamedTuple):
+class _Glimpse(NamedTuple):
     """What is needed to show an Array."""
 
     # It prints as the whole does, under `print_options`.
@@ -41,8 +44,14 @@ class Glimpse(NamedTuple):
         """Those under which NumPy leaves out the middle, though `corners` is small."""
         return np.printoptions(threshold=0) if self.is_summary else contextlib.nullcontext()
 
+    @property
+    def layout(self) -> Layout | None:
+        """That of `value`, if it is on a mesh."""
+        data = self.value.data
+        return data.place.layout() if type(data) is Stored else None
 
-def glimpse(array: Array, threshold: Any = None, edgeitems: int | None = None) -> Glimpse:
+
+def _glimpse(array: Array, threshold: Any = None, edgeitems: int | None = None) -> _Glimpse:
     """It takes one step, and raises what a fetch would."""
     settings = np.get_printoptions()
     edge = settings["edgeitems"] if edgeitems is None else edgeitems
@@ -56,7 +65,7 @@ def glimpse(array: Array, threshold: Any = None, edgeitems: int | None = None) -
         if is_summary and not value.is_on_client:
             shown = apply(functools.partial(_corners, edge), shown)
         del value
-        return Glimpse(shown._fetch(), is_summary, held, is_of_base)
+        return _Glimpse(shown._fetch(), is_summary, held, is_of_base)
 
 
 def _corners(edge: int, x: Tensor) -> Tensor:
@@ -68,10 +77,10 @@ def _corners(edge: int, x: Tensor) -> Tensor:
     return x
 
 
-def glimpse_or_state(array: Array) -> Glimpse | str:
-    """A `glimpse`, or the reason why the Array has no data to show."""
+def _glimpse_or_state(array: Array) -> _Glimpse | str:
+    """A `_glimpse`, or the reason why the Array has no data to show."""
     try:
-        return glimpse(array)
+        return _glimpse(array)
     except NeedsValues:
         return "traced"
     except Exception as error:
@@ -83,7 +92,7 @@ def glimpse_or_state(array: Array) -> Glimpse | str:
         return f"failed with {type(error).__name__}: {clipped(problem, 200)}"
 
 
-def as_repr(array: Array, seen: Glimpse | str, width: int | None = None, *digits: Any) -> str:
+def _as_repr(array: Array, seen: _Glimpse | str, width: int | None = None, *digits: Any) -> str:
     """`digits` are the `precision` and `suppress_small` of `np.array_repr`."""
     shape, dtype = f"shape={array.shape}", f"dtype={array.dtype}"
     if isinstance(seen, str):
@@ -96,7 +105,7 @@ def as_repr(array: Array, seen: Glimpse | str, width: int | None = None, *digits
     facts = [shape] if seen.is_summary or (not array.size and array.shape != (0,)) else []
     facts += [] if array.size and array.dtype in _IMPLIED_DTYPES else [dtype]
     groups = [", ".join(facts)] if facts else []
-    layout = seen.value.data.place.layout() if type(seen.value.data) is Stored else None
+    layout = seen.layout
     if layout is not None and any(layout.mesh._sizes[cut.along] > 1 for cut in layout.cuts):
         groups.append(f"{'base_' * seen.is_of_base}sharding={layout.sharding()}")
     for group in groups:
@@ -106,14 +115,29 @@ def as_repr(array: Array, seen: Glimpse | str, width: int | None = None, *digits
 
 
 def _repr(array: Array) -> str:
-    return as_repr(array, glimpse_or_state(array))
+    return _as_repr(array, _glimpse_or_state(array))
 
 
 def _str(array: Array) -> str:
-    if isinstance(seen := glimpse_or_state(array), str):
-        return as_repr(array, seen)
+    if isinstance(seen := _glimpse_or_state(array), str):
+        return _as_repr(array, seen)
     with seen.print_options():
         return str(seen.corners)
+
+
+def _html(array: Array) -> str | None:
+    """None, which makes a notebook show the `repr`, unless it is on several devices."""
+    seen = _glimpse_or_state(array)
+    if isinstance(seen, str) or (layout := seen.layout) is None or layout.mesh.size < 2:
+        return None
+    dtype, shape = seen.value.kind
+    name = f"A view {array.shape} into an Array" if seen.is_of_base else "Array"
+    ranges = {cut.axis: cut.ranges for cut in layout.cuts}
+    drawn = TensorLayout(
+        name, layout.sharding(), dtype.name, shape, ranges, (), seen.value.data.place.devices, ""
+    )
+    with seen.print_options():
+        return array_card(drawn, str(seen.corners))
 
 
 @implements(np.array2string)
@@ -121,7 +145,7 @@ def array2string(a: Any, *args: Any, **options: Any) -> str:
     """As `numpy.array2string`."""
     if not isinstance(a, Array):
         return str(np.array2string(a, *args, **options))
-    seen = glimpse(a, options.get("threshold"), options.get("edgeitems"))
+    seen = _glimpse(a, options.get("threshold"), options.get("edgeitems"))
     own = {"threshold": 0} if seen.is_summary else {}
     return str(np.array2string(seen.corners, *args, **options | own))
 
@@ -136,7 +160,7 @@ def array_repr(
     """As `numpy.array_repr`."""
     if not isinstance(arr, Array):
         return np.array_repr(arr, max_line_width, precision, suppress_small)
-    return as_repr(arr, glimpse(arr), max_line_width, precision, suppress_small)
+    return _as_repr(arr, _glimpse(arr), max_line_width, precision, suppress_small)
 
 
 @implements(np.array_str)
@@ -149,9 +173,9 @@ def array_str(
     """As `numpy.array_str`."""
     if not isinstance(a, Array):
         return np.array_str(a, max_line_width, precision, suppress_small)
-    seen = glimpse(a)
+    seen = _glimpse(a)
     with seen.print_options():
         return np.array_str(seen.corners, max_line_width, precision, suppress_small)
 
 
-hooks.arrays.update(repr=_repr, str=_str)
+hooks.arrays.update(repr=_repr, str=_str, html=_html)

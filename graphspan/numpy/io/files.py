@@ -1,11 +1,13 @@
 """Loading and saving Arrays. Each worker reads or writes its own part of the file."""
 
 import contextlib
+import functools
+import itertools
 import math
 import operator
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ import numpy as np
 from graphspan import errors
 from graphspan.graph import hooks
 from graphspan.graph.op import Op
+from graphspan.graph.tensor import Tensor
 from graphspan.graph.types.dtypes import as_dtype
 from graphspan.numpy.core.array import Array
 from graphspan.numpy.core.dispatch import implements
@@ -25,10 +28,11 @@ from graphspan.numpy.core.operands import (
 )
 from graphspan.numpy.core.placing import destination, put
 from graphspan.numpy.core.reshaping import as_shape
-from graphspan.numpy.deferred.programs import primitive_of
+from graphspan.numpy.deferred.programs import kind_of, primitive_of
 from graphspan.numpy.deferred.recording import default_session, evaluate, fetch, record, untraced
 from graphspan.numpy.deferred.traces import NeedsValues, context, current, using, working_in
 from graphspan.numpy.deferred.values import Dims, Value, also, on_client
+from graphspan.ops.base.core import emit
 from graphspan.ops.io.formats import Header, format_of, read_header
 from graphspan.ops.io.npy import LoadNpy
 from graphspan.ops.numpy.files import (
@@ -40,7 +44,7 @@ from graphspan.ops.numpy.files import (
     draft_name,
 )
 from graphspan.session.session import Session
-from graphspan.sharding.boxes import whole_box
+from graphspan.sharding.boxes import Box, key_of, whole_box
 from graphspan.sharding.mesh import Sharding
 
 __all__ = ["load", "save", "save_zarr"]
@@ -71,12 +75,17 @@ def _at_once(session: Session | None) -> Iterator[None]:
         raise also(type(error), builtin)(message=error._problem, remedy=error.remedy) from None
 
 
-def _call(op: Op, *inputs: str | Value) -> Value:
+def _call(op: Op | functools.partial[Any], *inputs: str | Value) -> list[Value]:
     """Names are fed, so that one plan serves all files that are alike."""
     values = [
         on_client(np.array(os.fsencode(x), object)) if isinstance(x, str) else x for x in inputs
     ]
-    return record(primitive_of(op), tuple(values))[0]
+    return record(primitive_of(op), tuple(values))
+
+
+def _run(results: Sequence[Value]) -> None:
+    for result in results:  # The first takes all that are queued with it.
+        evaluate(result)
 
 
 def _absolute(path: _Path) -> str:
@@ -94,12 +103,12 @@ def _load(session: Session, path: _Path, sharding: Sharding | None) -> Array:
         else:
             given = os.fsdecode(path)
             name = given if given.startswith("~") else name  # The workers may have another home.
-            header = ReadHeader.decoded(fetch(_call(ReadHeader(), name), keeps=False))
+            header = ReadHeader.decoded(fetch(_call(ReadHeader(), name)[0], keeps=False))
         dtype, shape = as_dtype(header.dtype), header.shape
         op: Op = LoadNpy(dtype, shape, None, None)
         if header.is_zarr:
             op = LoadZarr(dtype, shape, whole_box(shape))
-        value = evaluate(placed(_call(op, name), sharding), alone=True)
+        value = evaluate(placed(_call(op, name)[0], sharding), alone=True)
     result = in_order(Array._of(value), range(len(shape))[:: -1 if header.is_fortran else 1])
     result._is_scalar = False
     return result
@@ -170,37 +179,68 @@ def _leave_jit() -> None:
         trace = trace.parent
 
 
+def _cuts(array: Array) -> dict[int, Dims]:
+    """The `block_bounds` of each axis that is split. It computes the Array's base."""
+    base = evaluate(untraced(current(array._buffer).value))
+    cuts = () if base.is_on_client else base.data.place.cuts
+    axes = [*range(array.ndim)][: len(cuts[:1])] if array._view else [cut.axis for cut in cuts]
+    return {axis: block_bounds(array, axis) for axis in axes}
+
+
 def _default_chunks(array: Array) -> Dims:
-    array.block_until_ready()
-    place = getattr(current(array._buffer).value.data, "place", None)
-    cuts = () if place is None else place.cuts
-    # A part is then a whole number of chunks, or nearly so, and little has to move.
-    parts = [max(length, 1) for length in array.shape]
-    for axis in [cut.axis for cut in cuts] if not array._view else range(min(array.ndim, 1)):
-        parts[axis] = max(int(np.diff(block_bounds(array, axis)).max()), 1)
-    for axis, length in enumerate(parts):
-        pieces = -(-math.prod(parts) * array.itemsize // _CHUNK_BYTES)
-        parts[axis] = -(-length // pieces)
-    return tuple(parts)
+    """A part is a whole number of them, or nearly so, so that little has to move."""
+    lengths = [max(length, 1) for length in array.shape]
+    for axis, bounds in _cuts(array).items():
+        lengths[axis] = max(int(np.diff(bounds).max()), 1)
+    for axis, length in enumerate(lengths):
+        pieces = -(-math.prod(lengths) * array.itemsize // _CHUNK_BYTES)
+        lengths[axis] = -(-length // pieces)
+    return tuple(lengths)
+
+
+def _boxes(array: Array, chunks: Dims) -> tuple[Box, ...]:
+    """Set apart the chunks that two devices share, since completing one would copy a part."""
+    box = whole_box(array.shape)
+    for axis, bounds in _cuts(array).items():
+        chunk = chunks[axis]
+        seams = [at - at % chunk for at in bounds[1:-1] if at % chunk]
+        if seams and np.diff(bounds).min() >= 2 * chunk:
+            edges = 0, *[at for seam in seams for at in (seam, seam + chunk)], bounds[-1]
+            return tuple((*box[:axis], own, *box[axis + 1 :]) for own in itertools.pairwise(edges))
+    return (box,)
+
+
+def _write(
+    is_zarr: bool, chunks: Dims, boxes: Sequence[Box], path: Tensor, token: Tensor, x: Tensor
+) -> list[Tensor]:
+    shape = kind_of(x.spec)[1]
+    pieces = [x if box == whole_box(shape) else x[key_of(box)[:-1]] for box in boxes]
+    return [
+        emit(WriteFile(is_zarr, shape, chunks, box), path, token, piece)
+        for box, piece in zip(boxes, pieces, strict=True)
+    ]
 
 
 def _save(name: str, header: Header, chunks: Dims, array: Array) -> None:
-    evaluate(untraced(current(array._buffer).value))
     is_zarr, token = header.is_zarr, secrets.token_hex(8)
     begin = BeginFile(is_zarr, as_dtype(header.dtype), header.is_fortran, header.shape, chunks)
-    write = WriteFile(is_zarr, array.shape, chunks, whole_box(array.shape))
+    boxes = _boxes(array, chunks)
+    # Within one step, a shared chunk and the part beside it would be joined into one copy.
+    writes = [functools.partial(_write, is_zarr, chunks, boxes[at::2]) for at in (0, 1)]
+    writes = writes[: len(boxes)]
     # Nothing else may hold a view's value, which the workers would then store.
-    values = [untraced(array._read())]
+    values = [untraced(array._read()) for _ in writes]
     with _at_once(array._session or default_session()):
         try:
-            evaluate(_call(begin, name, token), alone=True)
-            evaluate(_call(write, name, token, values.pop()), alone=True)
-            evaluate(_call(EndFile(is_zarr, True), name, token), alone=True)
+            _run(_call(begin, name, token))
+            for write in writes:
+                _run(_call(write, name, token, values.pop()))
+            _run(_call(EndFile(is_zarr, True), name, token))
         except BaseException:
             with contextlib.suppress(OSError):  # Here too, since the workers may be gone.
                 format_of(is_zarr).discard(draft_name(name, token))
             with contextlib.suppress(errors.OpError, RuntimeError):
-                evaluate(_call(EndFile(is_zarr, False), name, token), alone=True)
+                _run(_call(EndFile(is_zarr, False), name, token))
             raise
 
 

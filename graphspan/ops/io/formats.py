@@ -149,7 +149,7 @@ def format_of(is_zarr: bool) -> Format:
 
 
 def chunk_blocks(box: Box, chunks: Sequence[int], itemsize: int) -> Iterator[tuple[Any, Any]]:
-    """Cut a box between chunks, into pieces of bounded size: as keys of the whole, and of the box."""
+    """Cut a box between chunks into pieces of bounded size, as keys of the whole and the box."""
     if not math.prod(shape_of(box)):
         return
     firsts = [start // n for (start, _), n in zip(box, chunks, strict=True)]

@@ -23,7 +23,7 @@ from graphspan.ops.io.formats import (
     reading_zarr,
 )
 from graphspan.ops.io.npy import file_error
-from graphspan.sharding.boxes import Box, shape_of, whole_box
+from graphspan.sharding.boxes import Box, shape_of
 from graphspan.sharding.rules import Part, Rule, Shard, Specs, Via, numbered
 
 _MAX_RANK = 64
@@ -123,26 +123,28 @@ class BeginFile(BlockingOp):
 
 @register_op("gs.WriteFile")
 class WriteFile(BlockingOp):
-    """Writes its last input to a draft, as this box. No two devices write to one chunk.
+    """Writes its last input to a draft, as this box of whole chunks. Each chunk has one writer.
 
     The result has no elements. It has an axis for each of the input's, so that an input which is
-    split within a chunk is split anew along another axis, and is not gathered.
+    split where the file has one chunk is split anew along another axis, and is not gathered.
     """
 
     is_zarr: bool
     shape: Ints
     chunks: Ints
-    # None for a copy of what another device writes.
-    box: Box | None
+    box: Box
+    # Another device has the same part, and writes it.
+    is_copy: bool = False
 
     def infer(self, path: Spec, token: Spec, x: Spec) -> Spec:
-        return Spec(dtypes.bool, self._result_shape(x.shape or ()))
+        return Spec(dtypes.bool, self._counts())
 
-    def _result_shape(self, shape: Sequence[int | None]) -> Ints:
-        return *[-(-(n or 0) // chunk) for n, chunk in zip(shape, self.chunks, strict=True)], 0
+    def _counts(self) -> Ints:
+        pairs = zip(shape_of(self.box), self.chunks, strict=True)
+        return *[-(-length // chunk) for length, chunk in pairs], 0
 
     def kernel(self, xp: ArrayModule, path: Array, token: Array, x: Array) -> Array:
-        if self.box is not None and x.size:
+        if x.size and not self.is_copy:
             with _drafting(path, token) as draft:
                 if not os.path.exists(draft):
                     raise errors.NotFoundError(
@@ -150,30 +152,30 @@ class WriteFile(BlockingOp):
                         remedy="save to a file system that all their hosts have.",
                     )
                 format_of(self.is_zarr).write(draft, self.shape, self.box, np.asarray(x))
-        return np.empty(self._result_shape(x.shape), bool)
+        return np.empty(self._counts(), bool)
 
     def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
-        counts = self._result_shape(self.shape)[:-1]
-        labels = [axis if count > 1 else None for axis, count in enumerate(counts)]
+        labels = [axis if n > self.chunks[axis] else None for axis, n in enumerate(self.shape)]
         axes = [None if axis is None else self._in_chunks(axis) for axis in labels]
 
         def local(shard: Shard) -> Part:
-            box = list(whole_box(self.shape))
+            box = list(self.box)
             for axis, via in enumerate(axes):
                 if via is not None and (span := shard.range(axis)):
-                    box[axis] = via.needs(*span)
-            is_first = shard in shard.peers()[0].peers(*range(len(box) + 1))
-            own = dataclasses.replace(self, box=tuple(box) if is_first else None)
+                    start, stop = via.needs(*span)
+                    box[axis] = box[axis][0] + start, box[axis][0] + stop
+            is_copy = shard not in shard.peers()[0].peers(*range(len(box) + 1))
+            own = dataclasses.replace(self, box=tuple(box), is_copy=is_copy)
             return shard.emit(own, *shard.inputs)
 
         return Rule([None, None, axes], [[*labels, None]], local=local)
 
     def _in_chunks(self, axis: int) -> Via:
-        length, chunk = self.shape[axis], self.chunks[axis]
+        length, chunk = shape_of(self.box)[axis], self.chunks[axis]
         return Via(
             axis,
             lambda start, stop: (min(start * chunk, length), min(stop * chunk, length)),
-            lambda at: round(at / chunk),
+            lambda at: -(-at // chunk),
         )
 
 

@@ -5,14 +5,15 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from graphspan._wording import clipped, counted
+from graphspan._wording import clipped, counted, size
+from graphspan.graph.types.dtypes import as_dtype
 from graphspan.sharding.layout import even_ranges
 from graphspan.tracing.labels import in_order, short_name
 from graphspan.tracing.plan import Plan, TensorLayout
 from graphspan.tracing.report import parts, sharded
-from graphspan.tracing.report.markup import Html, svg, tag
+from graphspan.tracing.report.markup import Html, join, svg, table, tag
 
-_TENSORS, _SHEETS, _KEYS = 12, 4, 16
+_TENSORS, _SHEETS, _KEYS, _ROWS = 12, 4, 16, 8
 _WIDTH, _HEIGHT, _MARGIN, _THIN = 240, 124, 18, 22
 # The first hues are those of the other drawings.
 _HUES = 217, 34, 170, 345, 263, 95, 195, 305
@@ -28,11 +29,8 @@ def layouts(plan: Plan) -> Html:
     shown = [group for group in groups if group[0].shape][:_TENSORS] or groups[:1]
     rest = len(plan.layouts) - sum(map(len, shown))
     devices = in_order(device for group in shown for device in group[0].devices)
-    colours = {device: _colour(index, len(devices)) for index, device in enumerate(devices)}
-    keys = [
-        tag("span", tag("i", style=colours[device]), parts.device_name(device), class_="key")
-        for device in devices[:: -(-len(devices) // _KEYS)]
-    ]
+    colours = _colours(devices)
+    keys = [_key(device, colours) for device in devices[:: -(-len(devices) // _KEYS)]]
     if len(keys) < len(devices):
         keys.append(tag("small", f"and {counted(len(devices) - len(keys), 'device')} between"))
     return parts.section(
@@ -44,6 +42,45 @@ def layouts(plan: Plan) -> Html:
         tag("div", *(_figure(group, colours) for group in shown), class_="figures"),
         parts.note(f"And {counted(rest, 'smaller tensor')}, in Plan.layouts.") if rest else "",
     )
+
+
+def array_card(layout: TensorLayout, text: str) -> str:
+    """For a notebook: a stored array's drawing, each device's part of it, and below them a text."""
+    colours, mesh = _colours(in_order(layout.devices)), layout.sharding.mesh
+    itemsize, rows = as_dtype(layout.dtype).size, []
+    for device, at in zip(layout.devices[:_ROWS], mesh._places, strict=False):
+        place, shape = dict(zip(mesh.axes, at, strict=True)), [n or 0 for n in layout.shape or ()]
+        for axis, ranges in layout.ranges.items():
+            start, stop = (ranges or ())[place[str(layout.sharding.axes[axis])]]
+            shape[axis] = stop - start
+        block, nbytes = tag("code", _range_text(layout, place)), math.prod(shape) * itemsize
+        rows.append([_key(device, colours), block, str(tuple(shape)), size(nbytes)])
+    how, rest = "; ".join(sharded.phrases(layout)), len(layout.devices) - len(rows)
+    listing = tag(
+        "div",
+        table(["Device", "Block", ">Shape", ">Size"], rows),
+        parts.note(f"And {counted(rest, 'more device')}.") if rest else "",
+    )
+    lines = text.split("\n")
+    card = tag(
+        "section",
+        tag("h2", f"{layout.name} of {sharded.type_of(layout)}"),
+        parts.note(how),
+        tag("div", svg(_WIDTH, _HEIGHT, how, *_shapes(layout, colours)), listing, class_="shards"),
+        tag("pre", Html("\n".join(join([line]) for line in lines))),
+        class_="array",
+    )
+    # A frame without scripts cannot fit itself to what it holds.
+    height = 112 + max(_HEIGHT, 30 * (len(rows) + 1 + bool(rest))) + 17 * len(lines)
+    return parts.framed(parts.page(layout.name, card), min(height, parts.FRAME_HEIGHT))
+
+
+def _key(device: str, colours: Mapping[str, str]) -> Html:
+    return tag("span", tag("i", style=colours[device]), parts.device_name(device), class_="key")
+
+
+def _colours(devices: Sequence[str]) -> dict[str, str]:
+    return {device: _colour(index, len(devices)) for index, device in enumerate(devices)}
 
 
 def _colour(index: int, count: int) -> str:

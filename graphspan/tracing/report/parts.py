@@ -9,6 +9,7 @@ from graphspan.tracing.labels import short_name
 from graphspan.tracing.report.markup import Html, join, tag
 from graphspan.tracing.report.style import CSS
 
+FRAME_HEIGHT = 760
 _HEAD = Html(
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
     '<meta http-equiv="Content-Security-Policy" '
@@ -23,10 +24,10 @@ def page(title: str, *sections: str) -> str:
     return f"<!doctype html>{document}\n".encode("ascii", "xmlcharrefreplace").decode()
 
 
-def framed(document: str) -> str:
+def framed(document: str, height: int = FRAME_HEIGHT) -> str:
     """A page for a notebook's cell, in a frame that keeps its styles in and the notebook's out."""
     source = document.replace("&", "&amp;").replace('"', "&quot;")
-    style = "width: 100%; height: 760px; border: 0; resize: vertical"
+    style = f"width: 100%; height: {height}px; border: 0; resize: vertical"
     return f'<iframe title="graphspan report" sandbox style="{style}" srcdoc="{source}"></iframe>'
 
 

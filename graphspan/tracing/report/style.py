@@ -73,6 +73,12 @@ figure svg { max-width: 240px; margin-bottom: 6px }
 figcaption p { margin: 0 }
 svg .part { stroke: var(--card) }
 svg .owed { stroke: var(--ink); stroke-dasharray: 4 3 }
+main:has(> .array) { max-width: none; padding: 0 } body:has(.array) { background: none }
+.array { max-width: 820px }
+.shards { display: grid; gap: 20px; grid-template-columns: 240px minmax(0, 1fr);
+  align-items: start }
+pre { margin: 10px 0 0; overflow-x: auto;
+  font: 12.5px/17px ui-monospace, "DejaVu Sans Mono", monospace }
 td .warning { margin-top: 3px; font-weight: 600 }
 .spark svg { width: 130px; height: 22px; opacity: .7 }
 """

@@ -1,3 +1,6 @@
+import html
+import re
+
 import numpy as np
 import pytest
 from support.arrays import mesh_of, normal, shardings, transfers_of
@@ -98,3 +101,23 @@ def test_an_array_prints_after_its_session_has_closed():
     with gs.Session() as other:
         array = other.put(np.ones((2, 3), np.float32))
     assert repr(array) == str(array) == "Array(<session closed>, shape=(2, 3), dtype=float32)"
+
+
+def test_the_picture_lists_each_block(session):
+    array = session.put(np.arange(35.0).reshape(7, 5), mesh_of(a=2, b=2).split("a", "b"))
+    page = html.unescape(array._repr_html_())
+    cells = re.findall(r"<code>(.*?)</code>.*?>(\(.*?\))<.*?>(\d+ B)<", page)
+    assert cells == [
+        ("[0:4, 0:3]", "(4, 3)", "96 B"),
+        ("[0:4, 3:5]", "(4, 2)", "64 B"),
+        ("[4:7, 0:3]", "(3, 3)", "72 B"),
+        ("[4:7, 3:5]", "(3, 2)", "48 B"),
+    ]
+    assert page.count('class="part"') == 4
+    assert str(array) in page
+
+
+def test_what_has_no_shards_has_no_picture(session):
+    array = session.put(np.ones(3))
+    assert array[0]._repr_html_() is None
+    assert array[session.put(np.array([7]))]._repr_html_() is None
