@@ -246,7 +246,8 @@ class Session:
         """Copy an array to the workers, and return it as an `Array`.
 
         Without `sharding`, a large one is split by rows over all the workers, and a small one goes
-        to the first. Given an `Array`, it returns a copy with that sharding.
+        to the first. Given an `Array`, it returns a copy with that sharding. Given a SciPy sparse
+        matrix, it returns a copy that is split by rows, and has `@`, `T`, `shape` and `dtype`.
         """
         self._check_open()
         return cast("Array", hooks.arrays["put"](self, array, sharding))

@@ -9,7 +9,7 @@ from graphspan.graph.op import estimated_size
 from graphspan.graph.types.spec import Spec
 from graphspan.sharding.layout import Cut, Layout, Ranges, elements_moved, even_ranges
 from graphspan.sharding.mesh import Mesh
-from graphspan.sharding.rules import Axes, Label, Rule, Via, broadcasts
+from graphspan.sharding.rules import BY_LOCAL, Axes, Label, Rule, Via, broadcasts
 
 # A larger input that cannot stay as it is split is split along another axis, not gathered.
 _MAX_GATHERED_BYTES = 64 << 10
@@ -169,7 +169,8 @@ class _Chooser:
             for axes, side, _ in self._cuts(self._inputs, along)
             if estimated_size(side.spec) * side.spec.dtype.size > _MAX_GATHERED_BYTES
             for label in map(label_of, axes)
-            if label in self._kept and (length := self._lengths.get(label) or 0) >= count
+            if label in self._kept or self._rule.combine == BY_LOCAL
+            if (length := self._lengths.get(label) or 0) >= count
         ]
 
     def _is_stretched(self, label: Label, length: int | None) -> bool:

@@ -57,6 +57,8 @@ def destination(device: Any) -> tuple[Session, Sharding | None]:
 
 def put(session: Session, given: Any, sharding: Sharding | None) -> Array:
     """`Session.put`."""
+    if hooks.arrays["is_sparse"](given):
+        return hooks.arrays["put_sparse"](session, given, sharding)  # type: ignore[no-any-return]
     if isinstance(given, Array) and given._session is session:
         result = given.copy("K")
         if sharding is not None:
@@ -106,6 +108,10 @@ def to_numpy(array: Array, dtype: Any, copy: bool | None) -> NDArray[Any]:
     if copy is False:
         raise ValueError("an Array is on the workers, so it cannot be had without a copy")
     caller = sys._getframe(2)
+    if caller.f_code.co_name == "_matmul_dispatch":
+        # SciPy leaves a product to the other operand only if NumPy can make nothing of that.
+        if hooks.arrays["is_sparse_product"](np.matmul, caller.f_locals.get("self"), array):
+            return np.empty((), object)
     if array.nbytes >= options.warn_bytes:
         module = caller.f_globals.get("__name__", "").partition(".")[0]
         if dis.opname[caller.f_code.co_code[caller.f_lasti]] in _SUBSCRIPTS:

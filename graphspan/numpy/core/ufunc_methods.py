@@ -197,8 +197,8 @@ def operator(ufunc: np.ufunc, operands: Sequence[Any], out: Array | None) -> Any
             result._python_type = _PYTHON_TYPES[result.dtype.kind]
         return result
     array = next(x for x in operands if type(x) is Array)
-    if ufunc is np.matmul and (product := hooks.arrays["sparse_product"](*operands)) is not None:
-        return product
+    if len(operands) == 2 and hooks.arrays["is_sparse_product"](ufunc, *operands):
+        return hooks.arrays["sparse_product"](*operands)
     if any(hasattr(x, "__array_priority__") and not isinstance(x, _NUMPY) for x in operands):
         return NotImplemented
     return call_ufunc(array, ufunc, "__call__", operands, {"out": outs} if outs else {})
@@ -212,4 +212,3 @@ def _is_python_number(operand: Any) -> bool:
 
 
 hooks.arrays.update(ufunc=call_ufunc, operator=operator)
-hooks.arrays.setdefault("sparse_product", lambda a, b: None)

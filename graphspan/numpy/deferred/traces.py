@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from graphspan.numpy.deferred.programs import Instruction, Program
@@ -49,6 +49,7 @@ class Trace:
         # The outer value of each input and result, if the trace may look at those.
         self.outer: dict[int, Value] | None = None
         self.replayed = 0
+        self.assumptions: dict[Hashable, Callable[[], bool]] = {}
         self._stand_ins: dict[Any, Any] = {}
 
     def add_input(self, kind: Kind, outer: Value | None = None) -> Value:
@@ -130,6 +131,14 @@ def using(trace: Trace | None) -> Iterator[None]:
         context.trace, context.mark = before
 
 
+def assume(key: Hashable, holds: Callable[[], bool]) -> None:
+    """What is being traced, if anything is, may be replayed only while this holds."""
+    trace = context.trace
+    while trace is not None:
+        trace.assumptions.setdefault(key, holds)
+        trace = trace.parent
+
+
 def current(buffer: Buffer) -> Buffer:
     """The buffer to read and write in its place."""
     if buffer.mark is context.mark:
@@ -142,6 +151,15 @@ def current(buffer: Buffer) -> Buffer:
 def values_of(captured: Sequence[Buffer | Value]) -> list[Value]:
     """What a trace's captured inputs are now."""
     return [current(own).value if isinstance(own, Buffer) else own for own in captured]
+
+
+def leave_replays() -> None:
+    """Before an effect on the client, which the replay of a trace would not repeat."""
+    trace = context.trace
+    while trace is not None:
+        if trace.outer is None:
+            raise NeedsValues
+        trace = trace.parent
 
 
 def escaped() -> TypeError:

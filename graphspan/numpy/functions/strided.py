@@ -20,6 +20,8 @@ from graphspan.numpy.deferred.recording import record
 from graphspan.numpy.deferred.values import Value
 from graphspan.numpy.functions.arguments import known, shaped
 from graphspan.ops.base.core import emit
+from graphspan.ops.math.elementwise.logic import equal
+from graphspan.ops.math.elementwise.selection import where_v2
 from graphspan.ops.numpy.index_arrays import Take
 from graphspan.ops.numpy.iota import Iota
 from graphspan.ops.numpy.repeats import SlidingWindows
@@ -27,17 +29,15 @@ from graphspan.ops.numpy.repeats import SlidingWindows
 __all__ = ["diagonal", "may_share_memory", "shares_memory"]
 
 
-class _ReadOnly:
-    def write(self, base: Value, new: Value) -> Value:
-        raise ValueError("assignment destination is read-only")
-
-
 @dataclasses.dataclass(frozen=True)
-class _Diagonal(_ReadOnly):
-    """That of the last two axes."""
+class _Diagonal:
+    """That of the last two axes. Only `einsum` lets it be written to."""
 
     def read(self, base: Value) -> Value:
         return record(primitive_of(functools.partial(_diagonal)), (base,))[0]
+
+    def write(self, base: Value, new: Value) -> Value:
+        return record(primitive_of(functools.partial(_with_diagonal)), (base, new))[0]
 
     def follow(self, ghost: Ghost) -> Ghost:
         *others, down, across = ghost.strides
@@ -50,13 +50,21 @@ def _diagonal(x: Tensor) -> Tensor:
     return emit(Take(len(others), (rows, columns), (0, 0), True), x, index, index)
 
 
+def _with_diagonal(x: Tensor, new: Tensor) -> Tensor:
+    rows, columns = (emit(Iota(0, length)) for length in x.shape.as_list()[-2:])
+    return where_v2(equal(rows[:, None], columns), new[..., None], x)
+
+
 @dataclasses.dataclass(frozen=True)
-class _Sliding(_ReadOnly):
+class _Sliding:
     axis: int
     length: int
 
     def read(self, base: Value) -> Value:
         return record(primitive_of(SlidingWindows(self.axis, self.length)), (base,))[0]
+
+    def write(self, base: Value, new: Value) -> Value:
+        raise ValueError("assignment destination is read-only")
 
     def follow(self, ghost: Ghost) -> Ghost:
         shape = [*ghost.shape, self.length]
@@ -106,7 +114,7 @@ def _bytes_of(x: Array, memory: Any) -> Any:
         elif isinstance(step, Component):
             size //= 2
             offset += 0 if step.is_real else size
-        elif not isinstance(step, Reshaped | Reinterpreted | _ReadOnly):
+        elif not isinstance(step, Reshaped | Reinterpreted | _Diagonal | _Sliding):
             return None
         ghost = step.follow(ghost)
     return as_strided(memory[offset:], (*x.shape, size), (*x.strides, 1))

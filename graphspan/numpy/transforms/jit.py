@@ -18,10 +18,12 @@ from graphspan.numpy.deferred.traces import (
     Mark,
     NeedsValues,
     Trace,
+    assume,
     values_of,
     working_in,
 )
 from graphspan.numpy.deferred.values import Kind, Value
+from graphspan.numpy.products import sparse, sparse_copies
 from graphspan.numpy.transforms.calls import (
     TRACEABLE,
     Called,
@@ -57,6 +59,7 @@ class _Entry:
     traced: Traced | None = None
     called: Called
     captured: Sequence[Buffer | Value]
+    assumptions: Sequence[Callable[[], bool]] = ()
 
 
 def jit(
@@ -91,8 +94,10 @@ def jit(
             arrays = _arrays_for(given.traced)
             forms = tuple(map(Form.of, arrays))
             entry = entry_for((runtime_of(default_session()), given.signature(), forms))
-            if not entry.is_known:
+            if not entry.is_known or not all(holds() for holds in entry.assumptions):
                 _trace(entry, functools.partial(given.call, fun), forms)
+            for holds in entry.assumptions:
+                assume(holds, holds)
             pairs = list(zip(arrays, given.traced, strict=True))
             before = [x._read() if isinstance(leaf, np.ndarray) else None for x, leaf in pairs]
             if entry.traced is None or entry.traced.has_aliases(arrays):
@@ -187,6 +192,8 @@ def _as_key(value: Any, static: Any) -> Any:
     """1, 1.0 and True are equal, but may give other results."""
     if isinstance(value, tuple):
         return type(value), *[_as_key(item, static) for item in value]
+    if sparse.is_sparse(value):
+        return sparse_copies.as_key(value)
     try:
         hash(value)
     except TypeError:
@@ -203,14 +210,14 @@ def _trace(entry: _Entry, call: Callable[..., Any], forms: Sequence[Form]) -> No
     try:
         traced = Traced(trace, call, forms)
     except NeedsValues:
-        entry.traced, entry.is_known = None, True
+        entry.traced, entry.is_known, entry.assumptions = None, True, ()
         return
     entry.called = Called(trace.program(traced.outputs))
     entry.captured = [
         upload(own.data, session, None) if isinstance(own, Value) and own.is_on_client else own
         for own in trace.captured
     ]
-    entry.traced = traced
+    entry.traced, entry.assumptions = traced, [*trace.assumptions.values()]
     # What it has captured from an enclosing trace will be gone by the next call.
     entry.is_known = not any(
         own.mark if isinstance(own, Buffer) else type(own.data) is Mark for own in trace.captured

@@ -55,7 +55,7 @@ class MatrixOp(Op):
         flops = 2 * side * sum(map(estimated_size, inputs))
         return super().cost(inputs, outputs)._replace(flops=flops)
 
-    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule:
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | str | None:
         batch = max((broadcasting(x, 2) for x in inputs), key=len)
         return Rule(
             [[*broadcasting(x, 2), None, None] for x in inputs[:2]],

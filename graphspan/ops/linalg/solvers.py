@@ -20,6 +20,7 @@ from graphspan.ops.linalg.matmul import batch_shape, matmul
 from graphspan.ops.linalg.matrices import band_part, matrix_transpose
 from graphspan.ops.math import ranges
 from graphspan.ops.math.reductions import reduce_sum
+from graphspan.sharding.rules import Rule, Specs
 
 # Triangular systems are halved until they are this small, so that most work is matrix products.
 _TRIANGLE_BLOCK = 64
@@ -63,8 +64,11 @@ class Solve(MatrixOp):
         return [_solved(a.mT if self.adjoint else a, rhs)]
 
     def gradient(self, node: Operation, dx: Tensor) -> Gradients:
-        drhs = solve(node.inputs[0], dx, not self.adjoint)
+        drhs = emit(type(self)(not self.adjoint), node.inputs[0], dx)
         return _system_gradients(node, self._matrix_gradient(node.outputs[0], drhs), drhs)
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | str | None:
+        return "... _ _, ... _ k -> ... _ k"
 
     def _matrix_gradient(self, x: Tensor, drhs: Tensor) -> Tensor:
         return -(matmul(x, drhs, False, True) if self.adjoint else matmul(drhs, x, False, True))

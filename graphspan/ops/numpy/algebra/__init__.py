@@ -1,0 +1,1 @@
+"""The ops behind `numpy.linalg`, `numpy.fft` and products with sparse matrices."""
