@@ -92,7 +92,7 @@ def _glimpse_or_state(array: Array) -> _Glimpse | str:
         return f"failed with {type(error).__name__}: {clipped(problem, 200)}"
 
 
-def _as_repr(array: Array, seen: _Glimpse | str, width: int | None = None, *digits: Any) -> str:
+def _as_repr(array: Array, seen: _Glimpse | str, width: int | None = None, **digits: Any) -> str:
     """`digits` are the `precision` and `suppress_small` of `np.array_repr`."""
     shape, dtype = f"shape={array.shape}", f"dtype={array.dtype}"
     if isinstance(seen, str):
@@ -100,7 +100,7 @@ def _as_repr(array: Array, seen: _Glimpse | str, width: int | None = None, *digi
     width = np.get_printoptions()["linewidth"] if width is None else width
     with seen.print_options():
         text = _PREFIX + np.array2string(
-            seen.corners, width, *digits, separator=", ", prefix=_PREFIX, suffix=")"
+            seen.corners, width, separator=", ", prefix=_PREFIX, suffix=")", **digits
         )
     facts = [shape] if seen.is_summary or (not array.size and array.shape != (0,)) else []
     facts += [] if array.size and array.dtype in _IMPLIED_DTYPES else [dtype]
@@ -146,7 +146,7 @@ def array2string(a: Any, *args: Any, **options: Any) -> str:
     if not isinstance(a, Array):
         return str(np.array2string(a, *args, **options))
     seen = _glimpse(a, options.get("threshold"), options.get("edgeitems"))
-    own = {"threshold": 0} if seen.is_summary else {}
+    own: dict[str, Any] = {"threshold": 0} if seen.is_summary else {}
     return str(np.array2string(seen.corners, *args, **options | own))
 
 
@@ -160,7 +160,8 @@ def array_repr(
     """As `numpy.array_repr`."""
     if not isinstance(arr, Array):
         return np.array_repr(arr, max_line_width, precision, suppress_small)
-    return _as_repr(arr, _glimpse(arr), max_line_width, precision, suppress_small)
+    digits = {"precision": precision, "suppress_small": suppress_small}
+    return _as_repr(arr, _glimpse(arr), max_line_width, **digits)
 
 
 @implements(np.array_str)

@@ -30,7 +30,7 @@ from graphspan.numpy.core.placing import destination, put
 from graphspan.numpy.core.reshaping import as_shape
 from graphspan.numpy.deferred.programs import kind_of, primitive_of
 from graphspan.numpy.deferred.recording import default_session, evaluate, fetch, record, untraced
-from graphspan.numpy.deferred.traces import NeedsValues, context, current, using, working_in
+from graphspan.numpy.deferred.traces import current, leave_replays, using, working_in
 from graphspan.numpy.deferred.values import Dims, Value, also, on_client
 from graphspan.ops.base.core import emit
 from graphspan.ops.io.formats import Header, format_of, read_header
@@ -52,7 +52,7 @@ __all__ = ["load", "save", "save_zarr"]
 _Path = str | bytes | os.PathLike[Any]
 _PATHS = str, bytes, os.PathLike
 # What programs written for NumPy catch.
-_BUILTIN_ERRORS: dict[type[errors.OpError], type[Exception]] = {
+_BUILTIN_ERRORS: dict[type[errors.OpError], Any] = {
     errors.NotFoundError: FileNotFoundError,
     errors.PermissionDeniedError: PermissionError,
     errors.DataLossError: ValueError,
@@ -70,9 +70,12 @@ def _at_once(session: Session | None) -> Iterator[None]:
         with using(None), working_in(session):
             yield
     except errors.OpError as error:
-        if (builtin := _BUILTIN_ERRORS.get(type(error))) is None:
+        ours: Any = type(error)
+        if ours not in _BUILTIN_ERRORS:
             raise
-        raise also(type(error), builtin)(message=error._problem, remedy=error.remedy) from None
+        raise also(ours, _BUILTIN_ERRORS[ours])(
+            message=error._problem, remedy=error.remedy
+        ) from None
 
 
 def _call(op: Op | functools.partial[Any], *inputs: str | Value) -> list[Value]:
@@ -139,7 +142,7 @@ def load(
 @implements(np.save)
 def save(file: Any, arr: Any, allow_pickle: bool = True) -> None:
     """As `numpy.save`. An older file stays as it is until the new one is whole."""
-    _leave_jit()
+    leave_replays()
     if not isinstance(file, _PATHS) or not isinstance(arr, Array):
         raise UnsupportedError("only an Array is saved by the workers, and only to a path")
     name = _absolute(os.fsdecode(file).removesuffix(".npy") + ".npy")
@@ -158,7 +161,7 @@ def save_zarr(path: _Path, array: Any, chunks: Any = None) -> None:
 
     By default a chunk has a few megabytes, and chunks are cut along the axes that are split.
     """
-    _leave_jit()
+    leave_replays()
     x = as_array(array)
     lengths = _default_chunks(x) if chunks is None else as_shape(chunks)
     if hasattr(chunks, "__index__") and not np.ndim(chunks):
@@ -168,15 +171,6 @@ def save_zarr(path: _Path, array: Any, chunks: Any = None) -> None:
             f"chunks must have a positive length for each axis of {x.shape}; got {chunks!r}"
         )
     _save(_absolute(path), Header(True, x.dtype, False, x.shape), lengths, x)
-
-
-def _leave_jit() -> None:
-    """A file has to be written at every call, which a replayed trace would not do."""
-    trace = context.trace
-    while trace is not None:
-        if trace.outer is None:
-            raise NeedsValues
-        trace = trace.parent
 
 
 def _cuts(array: Array) -> dict[int, Dims]:

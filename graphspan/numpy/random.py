@@ -1,3 +1,0 @@
-"""Random Arrays, of which each worker draws its own part."""
-
-__all__: list[str] = []
