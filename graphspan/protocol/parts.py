@@ -32,12 +32,12 @@ class Place(NamedTuple):
 
 
 class StoredFeed(NamedTuple):
-    """The feed at `position` is a stored value. If the step `takes` it, it is gone afterwards."""
+    """The feed at `position` is a stored value. For `takes`, see `ReadStored`."""
 
     position: int
     shape: tuple[int, ...]
     place: Place
-    takes: bool = False
+    takes: int = 0
 
 
 class StepParts(NamedTuple):

@@ -8,6 +8,7 @@ import numpy as np
 
 from graphspan import errors
 from graphspan.graph.op import Array
+from graphspan.ops.distributed.stored import ALWAYS, UNLESS_LIMITED
 from graphspan.wire.memory.buffers import MAX_PADDED, owner_of
 from graphspan.wire.memory.pool import SMALL_BYTES, BufferPool
 from graphspan.worker.memory.budget import Budget
@@ -33,13 +34,12 @@ class ArrayStore:
         with self._lock:
             return sum(part.nbytes for own in self._parts.values() for part in own.values())
 
-    def read(self, key: int, part: int, takes: bool) -> Array:
+    def read(self, key: int, part: int, takes: int) -> Array:
         with self._lock:
             parts = self._parts.get(key)
             if parts is not None and part in parts:
-                # Under a limit the step may yet run out of memory, and a copy makes that harmless.
-                has_room = takes and self._budget and self._budget.has_room(parts[part].nbytes)
-                return parts.pop(part) if takes and not has_room else parts[part]
+                is_taken = takes == ALWAYS or (takes == UNLESS_LIMITED and self._budget is None)
+                return parts.pop(part) if is_taken else parts[part]
         cause = self.loss if parts is None else "a step that was overwriting it did not finish"
         raise errors.FailedPreconditionError(
             message=f"this Array's part on {self._task} is lost, because {cause}.",

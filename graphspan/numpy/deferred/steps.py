@@ -29,7 +29,7 @@ from graphspan.numpy.deferred.programs import (
 )
 from graphspan.numpy.deferred.values import Call
 from graphspan.ops.base.core import Placeholder, add_node, identity, placeholder
-from graphspan.ops.distributed.stored import Keep
+from graphspan.ops.distributed.stored import ALWAYS, NEVER, UNLESS_LIMITED, Keep
 from graphspan.protocol.parts import StepParts, StoredFeed
 from graphspan.session.steps.observer import History
 from graphspan.session.steps.signature import ResolvedSignature
@@ -120,7 +120,7 @@ class Steps:
         compiled = self._compile(batch.program, sources, len(batch.kept), mesh)
         taken = _taken(batch, compiled)
         stored = [
-            StoredFeed(position, value.kind[1], value.data.place, position in taken)
+            StoredFeed(position, value.kind[1], value.data.place, taken.get(position, NEVER))
             for position, value in enumerate(batch.inputs)
             if sources[position] is not None
         ]
@@ -138,8 +138,6 @@ class Steps:
                     raise _failure(error, batch, compiled) from None
                 raise
             plans = [parts for variant in variants for _, parts in variant.sharded.values()]
-            for position in taken:
-                data[position].nbytes = 0
             for offset, (value, result) in enumerate(zip(batch.kept, results, strict=True)):
                 result.place = plans[0].kept[offset]
                 value.settle(result)
@@ -165,7 +163,7 @@ class Steps:
         return compiled
 
 
-def _taken(batch: Batch, compiled: _Compiled) -> set[int]:
+def _taken(batch: Batch, compiled: _Compiled) -> dict[int, int]:
     """The inputs that the step may overwrite: only if it is short, and needs no more memory."""
     sizes = {
         position: value.data.nbytes
@@ -174,11 +172,12 @@ def _taken(batch: Batch, compiled: _Compiled) -> set[int]:
         if value.data.nbytes >= _MIN_TAKEN_BYTES
     }
     if not sizes or not compiled.is_safe:
-        return set()
+        return {}
     elements = sum(nbytes // batch.inputs[at].kind[0].itemsize for at, nbytes in sizes.items())
     growth = sum(nbytes_of(value.kind) for value in batch.kept) - sum(sizes.values())
     pays = compiled.flops <= _MAX_PASSES * elements and growth < _MIN_TAKEN_BYTES
-    return set(sizes) if pays else set()
+    is_update = len(batch.calls) == 1 and growth == 0
+    return dict.fromkeys(sizes if pays else (), ALWAYS if is_update else UNLESS_LIMITED)
 
 
 @contextlib.contextmanager

@@ -12,11 +12,15 @@ from graphspan.graph.types.spec import Spec
 from graphspan.sharding.layout import Layout
 from graphspan.sharding.mesh import Encoded
 
+# For `takes`: whether a step may overwrite a value that nothing will read again. One that then ran
+# out of memory would have lost it, so under a limit only a step that needs no more memory does.
+NEVER, UNLESS_LIMITED, ALWAYS = range(3)
+
 
 class Store(Protocol):
     """One session's stored values on one task."""
 
-    def read(self, key: int, part: int, takes: bool) -> Array:
+    def read(self, key: int, part: int, takes: int) -> Array:
         """Return a part, without a copy. If it `takes`, the store lets go of it."""
 
     def keep(self, key: int, part: int, value: Array) -> None:
@@ -37,8 +41,7 @@ class ReadStored(Op):
     shape: tuple[int, ...]
     # None for a value that is on no mesh, and so on this node's device.
     layout: Layout | None
-    # Nothing will read it again, so the step may overwrite it.
-    takes: bool
+    takes: int
 
     type = "_ReadStored"
     stateful = True
@@ -56,7 +59,7 @@ class ReadPart(Op):
     dtype: DType
     shape: tuple[int, ...]
     part: int
-    takes: bool
+    takes: int
 
     stateful = True
     constant_time = True

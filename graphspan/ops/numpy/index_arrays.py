@@ -113,7 +113,9 @@ class Take(ByIndices):
 
         labels = numbered(inputs[0])
         picked = self._picked(labels, range(-len(_broadcast(inputs[1:])), 0))
-        rule = Rule([labels, *map(broadcasting, inputs[1:])], [picked], "add", local=local)
+        rule = Rule(
+            [labels, *map(broadcasting, inputs[1:])], [picked], "add", local=local, selects=True
+        )
         return if_static(inputs, rule)
 
 

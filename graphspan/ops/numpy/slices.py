@@ -119,7 +119,9 @@ class SliceAt(Op):
             return shard.emit(SliceAt(_of_part(self.moving, shard)), *shard.inputs)
 
         labels = numbered(inputs[0], [own[0] for own in self.moving])
-        return if_static(inputs, Rule([numbered(inputs[0])], [labels], "add", local=local))
+        return if_static(
+            inputs, Rule([numbered(inputs[0])], [labels], "add", local=local, selects=True)
+        )
 
 
 @register_op("gs.SetSlice")

@@ -174,3 +174,16 @@ def test_arrays_leave_nothing_for_the_collector():
             work()
 
     in_own_process(check)
+
+
+def test_an_iteration_of_a_stencil_makes_no_second_copy_of_its_part():
+    with traced_session() as session:
+        u, expected = session.put(normal(80, 30)), normal(80, 30)
+        for i in range(5):
+            stencil(u, i)
+            stencil(expected, i)
+        u.block_until_ready()
+        copies = "gs.Assemble", "gs.SetSlice", "gs.HaloExchange"
+        made = [s.outputs[0] for s in session.timelines[-1].spans if s.op in copies and s.outputs]
+        assert sum(output.shape[0] > 1 for output in made) == (5 + 1) * DEVICES
+        assert_same(u, expected)

@@ -79,7 +79,9 @@ def test_an_array_near_the_limit_is_updated_in_place(session):
         x += 1
         x[7] = 0
         assert float(x.sum()) > 0
-    assert_same(x[6:9], np.array([3.0, 0, 3]))
+    for _ in range(9):
+        x += 1
+    assert (float(x.min()), float(x.max())) == (9, 12)
 
 
 def test_running_out_of_memory_loses_nothing(session):
@@ -121,8 +123,8 @@ def test_ctrl_c_stops_an_endless_loop_and_leaves_the_session_usable(own_cluster,
 
 
 @pytest.mark.parametrize("fetches", [False, True])
-def test_ctrl_c_in_a_loop_of_updates_loses_nothing(own_cluster, session, fetches):
-    x = session.put(np.zeros(4 << 20))
+def test_ctrl_c_in_a_loop_of_updates_loses_nothing(session, fetches):
+    x = session.put(np.zeros(1 << 20))
     for _ in range(4):
         count = int(x[0])
         done = [count]
