@@ -126,7 +126,9 @@ def put(subscript: Subscript, value: Any, function: str) -> None:
 def _check_now(index: Array, axis: int, length: int) -> None:
     """A write that failed later would lose the Array that it writes to."""
     value = index._read()
-    if index.size and not value.is_on_client:
+    if index.size and value.is_on_client:
+        check_bounds(int(value.data.min()), int(value.data.max()), axis, length)
+    elif index.size:
         facts = value.facts = value.facts or {}
         if "extremes" not in facts:
             facts["extremes"] = apply(functools.partial(_extremes), index)._fetch().tolist()

@@ -67,12 +67,12 @@ def _strong(value: Any) -> Array:
 @implements(np.clip)
 def clip(
     a: Any,
-    a_min: Any = NOT_GIVEN,
-    a_max: Any = NOT_GIVEN,
-    out: Any = None,
-    *,
     min: Any = NOT_GIVEN,
     max: Any = NOT_GIVEN,
+    out: Any = None,
+    *,
+    a_min: Any = NOT_GIVEN,
+    a_max: Any = NOT_GIVEN,
 ) -> Any:
     """As `numpy.clip`. As in the Array API, a lower bound may also be given alone."""
     x, steps = _strong(a), []
@@ -221,7 +221,7 @@ def isreal(x: Any) -> Any:
 def iscomplex(x: Any) -> Any:
     """As `numpy.iscomplex`."""
     z = as_array(x)
-    return z.imag != 0 if z.dtype.kind == "c" else zeros_like(z, bool)[()]
+    return z.imag != 0 if z.dtype.kind == "c" else zeros_like(z, bool, "C")[()]
 
 
 @implements(np.real_if_close)
@@ -282,6 +282,7 @@ def polyval(p: Any, x: Any) -> Array:
         raise UnsupportedError("the result would be a polynomial")
     coefficients, points = as_array(p), _strong(x)
     result = zeros_like(points)
-    for coefficient in coefficients if isinstance(p, Array) else known(coefficients):
+    is_plain = not coefficients._view and coefficients._read().is_on_client
+    for coefficient in known(coefficients) if is_plain else coefficients:
         result = result * points + coefficient
     return result

@@ -76,7 +76,7 @@ def fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any
 
 
 def _bounds(key: slice) -> tuple[Any, Any, Any]:
-    start, stop, step = known((key.start, key.stop, key.step))
+    start, stop, step = key.start, key.stop, key.step
     return 0 if start is None else start, stop, 1 if step is None else step
 
 
@@ -90,14 +90,14 @@ class _Grid:
         slices = [*map(_bounds, [key] if isinstance(key, slice) else key)]
         if isinstance(key, slice) and not np.iscomplexobj(key.step):
             return arange(*slices[0])
-        dtype = checked_dtype(np.result_type(0, *[x.real for own in slices for x in own]))
+        dtype = checked_dtype(result_type(0, *[x.real for own in slices for x in own]))
         vectors = []
         for start, stop, step in slices:
             if np.iscomplexobj(step):
                 count = int(abs(step))
                 step = (stop - start) / (count - 1) if count != 1 else 1
             else:
-                count = math.ceil((stop - start) / step)
+                count = math.ceil(known((stop - start) / step))
             [count] = shaped(count).shape
             vectors.append(ramp(count, as_array(start, dtype), as_array(step, dtype), {}, dtype))
         if isinstance(key, slice):

@@ -168,7 +168,8 @@ def block(arrays: Any) -> Any:
         parts, depths = zip(*map(joined, nested), strict=True)
         return concatenate(parts, -depths[0] - 1), depths[0] + 1
 
-    return joined(blocks)[0].copy("K")
+    result, depth = joined(blocks)
+    return result if depth else result.copy()
 
 
 @implements(np.array_split)

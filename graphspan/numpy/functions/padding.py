@@ -92,7 +92,8 @@ def _padded(x: Array, axis: int, widths: tuple[int, int], mode: Any, options: An
             margin = _margin(x, axis, width, bool(is_after), mode, options[is_after])
             shape = *x.shape[:axis], width, *x.shape[axis + 1 :]
             parts.insert(len(parts) * is_after, broadcast_to(as_array(margin, x.dtype), shape))
-    return concatenate(parts, axis)
+    joined: Array = concatenate(parts, axis)
+    return joined
 
 
 def _margin(x: Array, axis: int, width: int, is_after: bool, mode: str, option: Any) -> Any:

@@ -20,6 +20,7 @@ from graphspan.numpy.core.operands import (
     iota,
     promoted,
 )
+from graphspan.numpy.deferred.programs import kind_of
 from graphspan.numpy.deferred.values import Dims
 from graphspan.numpy.functions.arguments import known, made_on, shaped, xp
 from graphspan.numpy.functions.axes import broadcast_arrays, moveaxis
@@ -42,7 +43,7 @@ def ramp(count: int, first: Array, step: Array, exact: Mapping[int, Array], dtyp
 def _ramp(
     count: int, places: Dims, dtype: DType, first: Tensor, step: Tensor, *values: Tensor
 ) -> Tensor:
-    result, rest = emit(Ramp(0, count), first, step), [(0, n, 1) for n in first.shape.as_list()]
+    result, rest = emit(Ramp(0, count), first, step), [(0, n, 1) for n in kind_of(first.spec)[1]]
     for index, value in zip(places, values, strict=True):
         op = SetSlice(((index, index + 1, 1), *rest), (), True)
         result = emit(op, result, emit(ExpandDims(0), value))
@@ -68,7 +69,7 @@ def _arange(start: Any, stop: Any, step: Any, dtype: Any) -> Array:
         raise UnsupportedError("the bounds of a range must be real numbers")
     steps = float((last - first) / stride)
     if not 0 < steps < math.inf or dtype.kind == "b":
-        return as_array(np.arange(first, last, stride, dtype))
+        return as_array(np.arange(first, last, stride, dtype=dtype))
     [count] = shaped(math.ceil(steps)).shape
     if dtype == np.int64 and first == 0 and stride == 1:
         return iota(0, count)

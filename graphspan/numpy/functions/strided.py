@@ -1,8 +1,7 @@
 """The views that no subscript gives, and whether two views overlap."""
 
-import dataclasses
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
@@ -15,7 +14,7 @@ from graphspan.numpy.core.operands import UnsupportedError, as_array
 from graphspan.numpy.core.reshaping import as_shape
 from graphspan.numpy.core.views import Component, Ghost, Reinterpreted, Reshaped, ghost_of
 from graphspan.numpy.core.windows import Window
-from graphspan.numpy.deferred.programs import primitive_of
+from graphspan.numpy.deferred.programs import kind_of, primitive_of
 from graphspan.numpy.deferred.recording import record
 from graphspan.numpy.deferred.values import Value
 from graphspan.numpy.functions.arguments import known, shaped
@@ -29,8 +28,7 @@ from graphspan.ops.numpy.repeats import SlidingWindows
 __all__ = ["diagonal", "may_share_memory", "shares_memory"]
 
 
-@dataclasses.dataclass(frozen=True)
-class _Diagonal:
+class _Diagonal(NamedTuple):
     """That of the last two axes. Only `einsum` lets it be written to."""
 
     def read(self, base: Value) -> Value:
@@ -45,18 +43,19 @@ class _Diagonal:
 
 
 def _diagonal(x: Tensor) -> Tensor:
-    *others, rows, columns = x.shape.as_list()
+    *others, rows, columns = kind_of(x.spec)[1]
     index = emit(Iota(0, min(rows, columns)))
     return emit(Take(len(others), (rows, columns), (0, 0), True), x, index, index)
 
 
 def _with_diagonal(x: Tensor, new: Tensor) -> Tensor:
-    rows, columns = (emit(Iota(0, length)) for length in x.shape.as_list()[-2:])
+    rows, columns = (emit(Iota(0, length)) for length in kind_of(x.spec)[1][-2:])
     return where_v2(equal(rows[:, None], columns), new[..., None], x)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Sliding:
+class _Sliding(NamedTuple):
+    """Windows along one axis."""
+
     axis: int
     length: int
 

@@ -89,7 +89,7 @@ class PutAlong(AlongAxis):
         # Of the values for one place, only the last is in the result.
         shape = index.shape.as_list()
         line = [n if axis == self.axis else 1 for axis, n in enumerate(shape)]
-        turns = broadcast_to(reshape(emit(Iota(0, shape[self.axis])), line), shape)
+        turns = broadcast_to(reshape(emit(Iota(0, shape[self.axis] or 0)), line), shape)
         last = emit(take, emit(self, zeros_like(x, dtypes.int64), turns, index), index)
         picked = where_v2(equal(last, turns), emit(take, dy, index), 0)
         return [emit(self, dy, zeros_like(values), index), picked, None]
