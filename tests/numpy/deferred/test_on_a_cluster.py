@@ -162,6 +162,6 @@ def test_arrays_are_lost_with_the_master_and_the_session_goes_on(own_cluster, se
     restart(own_cluster, "master")
     with pytest.raises(gs.errors.OpError):
         np.asarray(x)
-    with pytest.raises(gs.errors.FailedPreconditionError, match="is lost.*master restarted"):
+    with pytest.raises(gs.errors.FailedPreconditionError, match=r"is lost.*master restarted"):
         np.asarray(x)
     assert float(gnp.ones(1 << 18).mean()) == 1

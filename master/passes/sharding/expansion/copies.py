@@ -18,6 +18,8 @@ from graphspan.sharding.boxes import Box, BoxCopy, clipped, shape_of
 
 # Each box is a call of its own.
 _MAX_BOXES = 32
+# A view becomes a copy only if that may spare one of so many times its size.
+_MIN_SPARED = 8
 
 
 class _Patch(NamedTuple):
@@ -38,8 +40,9 @@ class Merged(NamedTuple):
 def merge_copies(nodes: Sequence[Node], made: set[int], new_ids: Iterator[int]) -> Merged:
     """Only the nodes in `made` may change or be bypassed. Those that are bypassed stay."""
     merger = _Merger(nodes, made, new_ids)
+    sent = {s for n in nodes for s, _ in n.inputs if merger.nodes[s].device != n.device}
     for node in nodes:
-        if not node.op.constant_time:
+        if not node.op.constant_time or (node.id in sent and merger.spans_sources(node)):
             merger.merge(node)
     ordered = [own for n in nodes for own in (merger.nodes[n.id], *merger.pieces.get(n.id, ()))]
     return Merged(ordered, merger.absorbed)
@@ -73,6 +76,15 @@ class _Merger:
         )
         self.nodes[node.id] = node._replace(op=op, inputs=refs)
         self.absorbed[node.id] = absorbed
+
+    def spans_sources(self, view: Node) -> bool:
+        """Whether it shows a little of several tensors, in a copy that may have no other use."""
+        patches = self._patches(view)
+        whole = math.prod(self._shape(patches[0].ref)) if len(patches) == 1 else 0
+        if not whole or _size(patches[0].source) * _MIN_SPARED > whole:
+            return False
+        found = {own.ref for own in self._traced(patches[0], view, view.device, [])}
+        return sum(bool(self.nodes[source].device) for source, _ in found) > 1
 
     def _spec(self, ref: Ref) -> Spec:
         return self.nodes[ref[0]].outputs[ref[1]]
