@@ -187,8 +187,13 @@ class Roll(Op):
         def joined(x: Tensor, *rest: Tensor) -> Tensor:
             for shift, axis in zip(shifts, axes, strict=True):
                 dims = x.spec.shape or ()
-                lead, cut = [slice(None)] * (axis % len(dims)), -shift % (dims[axis] or 1)
-                x = concat([x[(*lead, slice(cut, None))], x[(*lead, slice(cut))]], axis)
+                lead, length = [slice(None)] * (axis % len(dims)), dims[axis] or 0
+                # A piece that is most of the result would stay where it is, and so each roll
+                # would move the cuts. No piece here is more than half.
+                cut, middle = -shift % (length or 1), length // 2
+                ends = itertools.pairwise(sorted({0, cut, middle, length}))
+                pieces = sorted(ends, key=lambda piece: piece[0] < cut) or [(0, 0)]
+                x = concat([x[(*lead, slice(*piece))] for piece in pieces], axis)
             return x
 
         return rules.along(axes, inputs[:1], outputs, joined)

@@ -53,3 +53,11 @@ def test_the_gradient_is_that_of_numpys_function(session, text):
     gradient = gs.grad(lambda x: (function_of(text)(x) * weights).sum())(session.put(a))
     slope = ((ahead - behind) * weights).sum() / (2 * step)
     assert float((gradient * direction).sum()) == pytest.approx(slope, rel=1e-5)
+
+
+def test_rolling_again_and_again_keeps_the_parts_even(session):
+    a = session.put(normal(40, 3))
+    cuts = a._stored.place.cuts
+    for _ in range(3):
+        a = np.roll(a, -1, 0).block_until_ready()
+    assert a._stored.place.cuts == cuts
