@@ -16,17 +16,21 @@ from graphspan.numpy.core.operands import (
     checked_now,
 )
 from graphspan.numpy.deferred.options import TransferWarning, options
-from graphspan.numpy.linalg.matrices import detached, inexact, mirrored, square, stacked
+from graphspan.numpy.linalg.matrices import (
+    detached,
+    inexact,
+    mirrored,
+    result_class,
+    square,
+    stacked,
+)
 from graphspan.ops.numpy.algebra.factors import Qr, Svd, is_tall
 from graphspan.ops.numpy.algebra.lapack import Cholesky, Eig, Eigh
 
 __all__ = ["cholesky", "eig", "eigh", "eigvals", "eigvalsh", "qr", "svd", "svdvals"]
 
-# NumPy does not export the classes of its results.
-_QRResult, _SVDResult, _EigResult, _EighResult = (
-    type(function(np.empty((0, 0))))
-    for function in (np.linalg.qr, np.linalg.svd, np.linalg.eig, np.linalg.eigh)
-)
+_QRResult, _SVDResult = result_class(np.linalg.qr), result_class(np.linalg.svd)
+_EigResult, _EighResult = result_class(np.linalg.eig), result_class(np.linalg.eigh)
 
 
 def warn_if_barely_tall(x: Array) -> None:

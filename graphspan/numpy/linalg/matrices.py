@@ -53,3 +53,8 @@ def mirrored(a: Any) -> Array:
 def detached(view: Array) -> Array:
     """The same values in an Array of their own, which is a scalar if it has no axes."""
     return Array._of(view._read())
+
+
+def result_class(function: Any) -> Any:
+    """The named tuple that one of NumPy's functions returns. NumPy does not export those."""
+    return type(function(np.empty((0, 0))))

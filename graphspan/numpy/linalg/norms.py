@@ -14,6 +14,7 @@ from graphspan.numpy.deferred.values import Dims
 from graphspan.numpy.linalg.decompositions import svd, svdvals
 from graphspan.numpy.linalg.matrices import detached, identity_like, inexact, square, stacked
 from graphspan.numpy.linalg.solving import inv, slogdet
+from graphspan.numpy.products.contractions import LETTERS, contract
 
 __all__ = ["cond", "matrix_norm", "matrix_rank", "norm", "vector_norm"]
 
@@ -32,6 +33,10 @@ def _of_vectors(x: Array, order: Any, axes: Dims) -> Any:
     if order is None or order == 2:
         if x.ndim == len(axes) == 1 and x.dtype.kind == "f":
             return np.sqrt(x @ x)
+        first = x.ndim - len(axes)
+        if x.dtype.kind == "f" and not x._is_permuted and axes and min(axes) == first:
+            term = LETTERS[: x.ndim]
+            return np.sqrt(contract([x, x], [term, term], term[:first]))
         return np.sqrt((x * x if x.dtype.kind == "f" else x.real**2 + x.imag**2).sum(axes))
     if isinstance(order, str):
         raise ValueError(f"Invalid norm order '{order}' for vectors")

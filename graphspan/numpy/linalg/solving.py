@@ -17,14 +17,21 @@ from graphspan.numpy.core.operands import (
     checked_now,
 )
 from graphspan.numpy.linalg.decompositions import warn_if_barely_tall
-from graphspan.numpy.linalg.matrices import detached, inexact, mirrored, square, stacked
+from graphspan.numpy.linalg.matrices import (
+    detached,
+    inexact,
+    mirrored,
+    result_class,
+    square,
+    stacked,
+)
 from graphspan.ops.numpy.algebra.lapack import Determinant, Inverse, LogDeterminant, Solve
 from graphspan.ops.numpy.algebra.least_squares import LeastSquares, PseudoInverse
 
 __all__ = ["det", "inv", "lstsq", "pinv", "slogdet", "solve", "tensorinv", "tensorsolve"]
 
-_SlogdetResult = type(np.linalg.slogdet(np.empty((0, 0))))
-_NONE: Any = np._NoValue  # type: ignore[attr-defined]
+_SlogdetResult = result_class(np.linalg.slogdet)
+_NONE: Any = np._NoValue
 _EPSILON = float(np.finfo(np.float64).eps)
 
 

@@ -13,6 +13,7 @@ from graphspan.numpy.core.dispatch import implements
 from graphspan.numpy.core.operands import UnsupportedError, apply, as_array, cast
 from graphspan.numpy.deferred.values import Dims
 from graphspan.numpy.products.matrices import factors, into
+from graphspan.ops.linalg.blas import BLAS_DTYPES
 from graphspan.ops.linalg.einsum import Einsum, labels_of, spelled_out
 
 __all__ = ["einsum", "einsum_path"]
@@ -26,7 +27,11 @@ _ANY_SIZE = 1 << 62
 def contract(arrays: Sequence[Array], terms: Sequence[str], result: str) -> Array:
     """One sum of products, of arrays of one dtype."""
     if arrays[0].dtype.kind == "b":
-        return contract([cast(array, np.float32) for array in arrays], terms, result) != 0
+        return cast(contract([cast(array, np.float32) for array in arrays], terms, result), bool)
+    is_alike = len(terms) == 2 and terms[0] == terms[1] and arrays[0].dtype.char in BLAS_DTYPES
+    if is_alike and 0 < len(result) < len(terms[0]) and result[-1] == terms[0][-1]:
+        # BLAS would take a dot product down each column, with a cache miss for each element.
+        return contract([arrays[0] * arrays[1]], terms[:1], result)
     return apply(Einsum(f"{','.join(terms)}->{result}"), *arrays)
 
 

@@ -63,7 +63,7 @@ def product(a: Array, b: Array) -> Array:
             f"(size {inner} is different from {a.shape[-1]})"
         )
     if a.dtype.kind == "b":
-        return product(cast(a, np.float32), cast(b, np.float32)) != 0
+        return cast(product(cast(a, np.float32), cast(b, np.float32)), bool)
     (a, flip_a), (b, flip_b) = _unflipped(a), _unflipped(b)
     return apply(functools.partial(_multiply, flip_a, flip_b), a, b)
 

@@ -5,7 +5,6 @@ Nothing tells of a change to a matrix, so each use compares it with what was upl
 
 import sys
 import weakref
-from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -117,7 +116,7 @@ def product(a: Any, b: Any) -> Array:
         return remote(b, a).__rmatmul__(a) if type(a) is Array else remote(a, b) @ b
 
 
-def as_key(matrix: Any) -> Hashable:
+def as_key(matrix: Any) -> tuple[Any, ...]:
     """Equal for as long as the matrix holds the same."""
     return type(matrix), remote(matrix)._arrays[0]._buffer
 

@@ -62,7 +62,13 @@ def test_norms_are_numpys(dtype):
         return (
             [linalg.norm(a, order, 1, True) for order in (None, 0, 1, 3, -1.5, np.inf, -np.inf)],
             [linalg.norm(a, order, (2, 0)) for order in ("fro", "nuc", 1, -2, 2, np.inf)],
-            [linalg.norm(a), linalg.norm(a[0, 0]), linalg.norm(a[:0], np.inf, 0)],
+            [
+                linalg.norm(a),
+                linalg.norm(a, axis=-1),
+                linalg.norm(a, axis=0),
+                linalg.norm(a[0, 0]),
+                linalg.norm(a[:0], np.inf, 0),
+            ],
             linalg.vector_norm(a, axis=(0, 2), ord=1, keepdims=True),
             linalg.matrix_norm(a, ord=-1),
         )

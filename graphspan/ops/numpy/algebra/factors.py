@@ -154,7 +154,7 @@ class Svd(Lapack, decompositions.Svd):
             return _as_outputs(shard, parts, outputs)
 
         sides = [None, _LONG] if is_wide else [_LONG, None]
-        made = [[None], *[[side, None] for side in sides]]
+        made: list[Any] = [[None], *[[side, None] for side in sides]]
         return Rule([sides], made[: len(outputs)], BY_LOCAL, local=local)
 
 

@@ -140,7 +140,7 @@ class Eig(Lapack):
 
     def shapes(self, a: Matrices) -> list[Shape]:
         square_side(a)
-        return [a[:-1], a][: 1 + self.compute_v]
+        return [a[:-1], a] if self.compute_v else [a[:-1]]
 
     def compute(self, a: Array) -> list[Array]:
         return list(np.linalg.eig(a)) if self.compute_v else [np.linalg.eigvals(a)]

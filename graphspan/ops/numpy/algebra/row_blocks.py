@@ -56,7 +56,8 @@ def _by_cholesky(rows: Array, basis: Array | None) -> tuple[Array, Array] | None
 
 def _by_householder(rows: Array, basis: Array | None) -> tuple[Array, Array]:
     """Run by run, since LAPACK passes over a narrow matrix once for each column."""
-    wide, runs, factors = _doubled(rows.dtype), _runs(rows) or [slice(0)], []
+    wide, runs = _doubled(rows.dtype), _runs(rows) or [slice(0)]
+    factors: list[Array] = []
     for run in runs:
         if basis is None:
             factors.append(np.linalg.qr(rows[run].astype(wide, copy=False), "r"))
