@@ -32,8 +32,8 @@ def _load_and_run(fetch: Any, feed_dict: Any, session: Any) -> Any:
 
 
 # By the name of the special method without underscores, such as "add" or "getitem". A reflected
-# operator calls the same function with the operands in their written order. Slices, which lie
-# below both, also find "gather" and "range" here, and `transpose` finds "conj".
+# operator calls the same function with the operands in their written order. The ops that lie
+# below them also find "gather", "gather_grad", "range" and "conj" here.
 operators = _Table("graphspan.ops.operators", "graphspan.ops.indexing.indexed_slices")
 
 # What a session, `cond` and `while_loop` do with Arrays. It is empty until there can be one.

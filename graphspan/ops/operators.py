@@ -15,7 +15,7 @@ from graphspan.ops.array import masking, slicing
 from graphspan.ops.array.shapes import squeeze
 from graphspan.ops.base.arguments import holds_tensor
 from graphspan.ops.base.core import convert_alike, emit, is_tensor
-from graphspan.ops.indexing.gathering import gather
+from graphspan.ops.indexing.gathering import gather, gather_grad
 from graphspan.ops.linalg import matmul
 from graphspan.ops.math import ranges
 from graphspan.ops.math.elementwise import arithmetic, bits, complex_numbers, division, logic
@@ -83,6 +83,7 @@ hooks.operators.update(
     invert=_on_bools_or_bits(logic.logical_not, bits.Invert()),
     getitem=_getitem,
     gather=gather,
+    gather_grad=gather_grad,
     range=ranges.range,
     conj=complex_numbers.conj,
 )

@@ -63,7 +63,7 @@ def choose(
     rule: Rule, mesh: Mesh, inputs: Sequence[Side], outputs: Sequence[Side], insists: bool = False
 ) -> Choice | None:
     """None if the op cannot run on its variables as they lie. For `insists`, see above."""
-    chooser = _Chooser(rule, mesh, inputs, outputs)
+    chooser = _Chooser(rule, mesh, inputs, outputs, insists)
     options = [chooser.options(along) for along in range(len(mesh._sizes))]
     choices = [choice for picks in itertools.product(*options) if (choice := chooser.given(picks))]
     most = max((len(choice.splits) for choice in choices), default=0)
@@ -78,9 +78,9 @@ def choose(
 
 class _Chooser:
     def __init__(
-        self, rule: Rule, mesh: Mesh, inputs: Sequence[Side], outputs: Sequence[Side]
+        self, rule: Rule, mesh: Mesh, inputs: Sequence[Side], outputs: Sequence[Side], insists: bool
     ) -> None:
-        self._rule, self._mesh = rule, mesh
+        self._rule, self._mesh, self._insists = rule, mesh, insists
         labelled = itertools.chain(rule.inputs, itertools.repeat(None))
         self._inputs = [(axes or (), side) for axes, side in zip(labelled, inputs, strict=False)]
         self._outputs = list(zip(rule.outputs, outputs, strict=True))
@@ -209,8 +209,10 @@ class _Chooser:
                 ranges = tuple(entry.needs(*span) for span in ranges or ())
             elif is_input and self._is_stretched(label, length):
                 continue
-            elif is_input and may_stretch(self._rule, label, side, axis):
-                continue  # Each device cuts its own piece, once it knows the length.
+            elif is_input and not self._insists and may_stretch(self._rule, label, side, axis):
+                # Each device cuts its own piece, once it knows the length. It is still asked for
+                # in parts, so that an op that can make it so does.
+                continue
             elif ranges is None:
                 ranges = even_ranges(length, self._mesh._sizes[along])
             cuts.append(Cut(axis, along, ranges))

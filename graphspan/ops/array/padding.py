@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from graphspan.graph import hooks
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Op, op_base, register_op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Shape, Spec, format_shape, merge_shapes
-from graphspan.ops.array.casting import cast
+from graphspan.ops.array import shapes
+from graphspan.ops.array.casting import cast, widen
 from graphspan.ops.array.excerpts import (
     Need,
     OnShapes,
@@ -217,9 +219,11 @@ class Pad(Padding):
         dims, labels = inputs[0].shape or (), numbered(outputs[0])
         padded = [axis for axis, pair in enumerate(amounts) if any(pair)]
         known = all_known(tuple(dims[axis] for axis in padded))
-        if known is None and self.mode != "WRAP":
+        if known is None and self.mode == "WRAP":
+            return rules.along(padded, inputs[:1], outputs, lambda x, *rest: _wrapped(x, amounts))
+        if known is None:
             return self._rule_at_run_time(inputs[0], amounts, 1)
-        lengths = dict(zip(padded, known or (), strict=False))
+        lengths = dict(zip(padded, known, strict=True))
 
         def joined(x: Tensor, *rest: Tensor) -> Tensor:
             for axis, length in lengths.items():
@@ -227,8 +231,8 @@ class Pad(Padding):
                 x = concat([x[(*[slice(None)] * axis, run)] for _, run in runs], axis)
             return x
 
-        if self.mode != "CONSTANT" or known is None:
-            return rules.along(padded, inputs[:1], outputs, joined if known else None)
+        if self.mode != "CONSTANT":
+            return rules.along(padded, inputs[:1], outputs, joined)
 
         def local(shard: Shard) -> Part:
             own, [x, value, *_] = list(amounts), shard.inputs
@@ -262,6 +266,47 @@ class Pad(Padding):
             return shard.emit(self, excerpt(shard, 0, needs), value, amounts)
 
         return Rule([numbered(x)], [numbered(x)], local=local, lengths=dict.fromkeys(axes))
+
+
+def _constant_pad(x: Tensor, amounts: Pads) -> Tensor:
+    if not any(map(any, amounts)):
+        return x
+    return pad_or_crop(x, amounts, "CONSTANT", 0)
+
+
+def _wrapped_places(length: Tensor, before: int, after: int) -> Tensor:
+    """The indices of the elements that the two edges repeat."""
+    places: Tensor = constant(np.arange(-before, after), dtypes.int64) % length
+    return places
+
+
+def _wrapped(x: Tensor, amounts: Pads) -> Tensor:
+    """A pad in the mode WRAP, from ops that can be split at an unknown length."""
+    x = _constant_pad(x, tuple((min(before, 0), min(after, 0)) for before, after in amounts))
+    for axis, (before, after) in enumerate(np.maximum(amounts, 0).tolist()):
+        if before or after:
+            places = _wrapped_places(shapes.shape(x, out_type=dtypes.int64)[axis], before, after)
+            edges, lead = hooks.operators["gather"](x, places, axis=axis), [slice(None)] * axis
+            x = concat(
+                [edges[(*lead, slice(before))], x, edges[(*lead, slice(before, None))]], axis
+            )
+    return x
+
+
+def _unwrapped(dy: Tensor, amounts: Pads) -> Tensor:
+    """The gradient of `_wrapped`."""
+    dx = widen(dy)
+    for axis, (before, after) in enumerate(np.maximum(amounts, 0).tolist()):
+        if before or after:
+            lead, end = [slice(None)] * axis, shapes.shape(dx)[axis] - after
+            keys = slice(before), slice(before, end), slice(end, None)
+            head, inside, tail = (dx[(*lead, key)] for key in keys)
+            shape = shapes.shape(inside, out_type=dtypes.int64)
+            places = _wrapped_places(shape[axis], before, after)
+            edges = concat([head, tail], axis)
+            dx = inside + hooks.operators["gather_grad"](edges, shape, places, axis)
+    restored = tuple((max(-before, 0), max(-after, 0)) for before, after in amounts)
+    return _constant_pad(cast(dx, dy.dtype), restored)
 
 
 @op_base
@@ -356,7 +401,11 @@ class PadGrad(Padding):
                 dy = functools.reduce(operator.add, terms)
             return dy
 
-        if self.mode not in ("CONSTANT", "WRAP") and inputs[0].size is None:
+        if self.mode == "WRAP" and inputs[0].size is None:
+            return rules.along(
+                padded, inputs[:1], outputs, lambda dy, *rest: _unwrapped(dy, amounts)
+            )
+        if self.mode != "CONSTANT" and inputs[0].size is None:
             return self._rule_at_run_time(inputs[0], amounts, -1)
         otherwise = cropped if self.mode == "CONSTANT" else folded if inputs[0].size else None
         return rules.along(padded, inputs[:1], outputs, otherwise)

@@ -132,15 +132,14 @@ class Reverse(Op):
     def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
         if (axes := all_known(static_ints(self.axis, rules.optional(inputs, 1), "axis"))) is None:
             return None
-        given: list[Any] = numbered(inputs[0])
-        for axis in normalize_axes(axes, len(given)):
-            length = (inputs[0].shape or ())[axis]
-            given[axis] = None if length is None else source_axis(axis, range(length)[::-1])
-        return Rule(
-            [given],
-            [[None if entry is None else axis for axis, entry in enumerate(given)]],
-            linear=1,
-        )
+        labels, dims = numbered(inputs[0]), inputs[0].shape or ()
+        axes, given = normalize_axes(axes, len(dims)), list[Any](labels)
+        for axis in axes:
+            if (length := dims[axis]) is not None:
+                given[axis] = source_axis(axis, range(length)[::-1])
+        key = tuple(slice(None, None, -1 if axis in axes else None) for axis in range(len(dims)))
+        late = [axis for axis in axes if dims[axis] is None]
+        return Rule([given], [labels], linear=1, whole=late, otherwise=lambda x, *axis: x[key])
 
 
 def reverse(tensor: Any, axis: Any, name: str | None = None) -> Tensor:

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphspan.graph.op import Array, ArrayModule, op_base, register_op
+from graphspan.graph.op import Array, ArrayModule, Op, inputs_from, op_base, register_op
 from graphspan.graph.types.spec import Spec
 from graphspan.ops.array.excerpts import SCALAR, Need, OnShapes, Wanted, excerpt, is_split, place_of
 from graphspan.ops.array.slice_parts import INPUT, Entry, Index, positions_in, source_axis
 from graphspan.ops.base.rules import check_rank
-from graphspan.sharding.boxes import Range, even_range
+from graphspan.sharding.boxes import Range, clipped, even_range
 from graphspan.sharding.rules import Part, Shard
 
 
@@ -64,6 +64,25 @@ class EmbedBounds(Taking):
             start, stop = own[0] - low, own[-1] - low + (1 if own.step > 0 else -1)
         # As a stop, -1 would count from the end.
         return [np.array(end, np.int64) for end in (start, low - high - 1 if stop < 0 else stop)]
+
+
+@register_op("_RowBounds")
+class RowBounds(Op):
+    """The start, stop and length of what a part has of one row. Inputs: its index, and a `Span`."""
+
+    constant_time = True
+    host_inputs = inputs_from(0)
+
+    def infer(self, *inputs: Spec) -> list[Spec]:
+        return [SCALAR] * 3
+
+    def kernel(self, xp: ArrayModule, index: Array, *span: Array) -> list[Array]:
+        check_rank(index.shape, 0, "an index")
+        row, first, size, length = map(int, (index, *span))
+        if not -length <= row < length:
+            raise ValueError(f"index {row} is out of range for a dimension of length {length}")
+        start, stop = clipped((row % length, row % length + 1), first, first + size)
+        return [np.array(value, np.int64) for value in (start, stop, stop - start)]
 
 
 def axes_at_run_time(found: Sequence[Entry], shape: Sequence[int | None]) -> list[int]:

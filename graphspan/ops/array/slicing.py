@@ -28,7 +28,9 @@ from graphspan.graph.types.tensor_shape import Dimension
 from graphspan.ops.array import shapes, slice_excerpts, slice_parts
 from graphspan.ops.array.casting import cast
 from graphspan.ops.array.creation import zeros_part
+from graphspan.ops.array.excerpts import is_split
 from graphspan.ops.array.slice_parts import ALL, ELLIPSIS, INPUT, Index
+from graphspan.ops.array.spans import span_of
 from graphspan.ops.base.arguments import (
     Gradients,
     Ints,
@@ -145,6 +147,11 @@ class StridedSlice(Op):
         )
 
 
+def first_rows(shard: Shard, x: Part, axis: int, count: Part) -> Part:
+    """At most so many of them, along the axis."""
+    return shard.emit(StridedSlice((*[ALL] * axis, (None, INPUT, None))), x, count)
+
+
 def _unknown(found: Sequence[slice_parts.Entry], scalars: Sequence[_T]) -> list[_T]:
     return [scalars[position] for entry in found for position in entry.scalars]
 
@@ -242,17 +249,49 @@ class StridedSliceGrad(Embed):
     def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
         found = slice_parts.entries(self.index, outputs[0].shape or (), inputs[2:])
         late = slice_excerpts.axes_at_run_time(found, outputs[0].shape or ())
-        labels, of_slice = slice_parts.embedding_axes(found, late)
+        labels, of_slice = slice_parts.embedding_axes(found, [*late, *_late_rows(found)])
 
         def local(shard: Shard) -> Part:
             shape = shard.inputs[1]
             dy, own, scalars = slice_excerpts.embedded_by(shard, found, late)
+            dy, own, scalars = _with_own_rows(shard, dy, own, scalars, outputs[0], shape)
             if (index := slice_parts.index_within(own, shard.range)) is None:
                 return zeros_part(shard, dy.spec.dtype, shape)
             op = StridedSliceGrad(index)
             return shard.emit(op, dy, shard.shape_vector(shape), *_unknown(own, scalars))
 
         return Rule([of_slice], [labels], local=local, lengths=dict.fromkeys(late))
+
+
+def _late_rows(found: Sequence[slice_parts.Entry]) -> list[int | None]:
+    """The axes with an integer of which only the running step knows whose part it lies in."""
+    return [entry.axis for entry in found if not entry.is_kept and entry.taken is None]
+
+
+def _with_own_rows(
+    shard: Shard,
+    dy: Part,
+    found: Sequence[slice_parts.Entry],
+    given: Sequence[Part],
+    whole: Spec,
+    shape: Part | None = None,
+) -> tuple[Part, list[slice_parts.Entry], list[Part]]:
+    """What a device embeds, how, and with which scalars.
+
+    Each of the `_late_rows` becomes a slice, which is empty on all devices but one.
+    """
+    own, scalars = list(found), list(given)
+    for at, entry in enumerate(found):
+        if entry.axis is None or not _late_rows([entry]) or not is_split(shard, entry.axis):
+            continue
+        span = span_of(shard, entry.axis, (whole.shape or ())[entry.axis], shape)
+        [index] = _unknown([entry], given) or [shard.constant(entry.given, np.int64)]
+        start, stop, count = shard.emit_all(slice_excerpts.RowBounds(), index, *span)
+        axis, added = sum(e.is_kept for e in own[:at]), (len(scalars), len(scalars) + 1)
+        dy = first_rows(shard, shard.emit(shapes.ExpandDims(axis), dy), axis, count)
+        own[at] = entry._replace(given=(INPUT, INPUT, None), scalars=added)
+        scalars += start, stop
+    return dy, own, scalars
 
 
 @register_op("gs.AddToSlice")
@@ -285,16 +324,17 @@ class AddToSlice(Op):
     def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
         found = slice_parts.entries(self.index, outputs[0].shape or (), inputs[2:])
         late = slice_excerpts.axes_at_run_time(found, outputs[0].shape or ())
-        labels, of_slice = slice_parts.embedding_axes(found, late)
+        labels, of_slice = slice_parts.embedding_axes(found, [*late, *_late_rows(found)])
 
         def added(total: Tensor, dy: Tensor, *scalars: Tensor) -> Any:
             return total + emit(StridedSliceGrad(self.index), dy, shapes.shape(total), *scalars)
 
         def local(shard: Shard) -> Part:
             total, dy, *scalars = shard.inputs
-            if (index := slice_parts.index_within(found, shard.range)) is None:
+            dy, own, scalars = _with_own_rows(shard, dy, found, scalars, outputs[0])
+            if (index := slice_parts.index_within(own, shard.range)) is None:
                 return total
-            return shard.emit(AddToSlice(index), total, dy, *_unknown(found, scalars))
+            return shard.emit(AddToSlice(index), total, dy, *_unknown(own, scalars))
 
         return Rule([labels, of_slice], [labels], local=local, whole=late, otherwise=added)
 

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -203,11 +203,20 @@ class GatherGrad(Embed):
 
         def local(shard: Shard) -> Part:
             dy, shape, indices, *axis = shard.inputs
-            if isinstance(own := indexed.for_sum(shard, dy, indices), Part):
-                return own
-            return shard.emit(self, own[0], shard.shape_vector(shape), own[1], *axis)
+
+            def add(rows: Part, places: Part, room: Callable[[Part], Part]) -> Part:
+                return shard.emit(self, rows, room(shard.shape_vector(shape)), places, *axis)
+
+            return indexed.summed(shard, dy, indices, shape, add)
 
         return Rule([picked, None, picks], [table], "add", local=local)
+
+
+def gather_grad(
+    dy: Tensor, shape: Tensor, indices: Tensor, axis: int, batch_dims: int = 0
+) -> Tensor:
+    """Zeros of `shape`, with `dy` added where `gather` would take it from."""
+    return emit(GatherGrad(axis, batch_dims), dy, shape, indices, name="gather_grad")
 
 
 def gather(
@@ -362,9 +371,11 @@ class ScatterNd(Op):
 
         def local(shard: Shard) -> Part:
             indices, updates, shape = shard.inputs
-            if isinstance(own := indexed.for_sum(shard, updates, indices), Part):
-                return own
-            return shard.emit(self, own[1], own[0], shard.shape_vector(shape))
+
+            def add(rows: Part, places: Part, room: Callable[[Part], Part]) -> Part:
+                return shard.emit(self, places, rows, room(shard.shape_vector(shape)))
+
+            return indexed.summed(shard, updates, indices, shape, add)
 
         return Rule([[*picks, None], picked], [table], "add", local=local)
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 from graphspan.graph.defaults import name_scope
@@ -13,6 +14,7 @@ from graphspan.ops.array import shapes
 from graphspan.ops.array.casting import cast, narrow, widen
 from graphspan.ops.array.creation import ones_like
 from graphspan.ops.array.joining import concat
+from graphspan.ops.array.spans import span_of
 from graphspan.ops.base.arguments import (
     Gradients,
     convert_indices,
@@ -28,7 +30,7 @@ from graphspan.ops.indexing.owning import Indexed
 from graphspan.ops.indexing.row_kernels import add_rows, check_indices
 from graphspan.ops.math.elementwise.arithmetic import maximum
 from graphspan.ops.math.elementwise.division import quotient_dtype, truediv
-from graphspan.sharding.rules import Part, Rule, Shard, Specs
+from graphspan.sharding.rules import Part, Rule, Shard, Specs, optional
 
 
 @register_op("UnsortedSegmentSum")
@@ -65,14 +67,17 @@ class UnsortedSegmentSum(Op):
         picks = [("index", axis) for axis in range(inputs[1].rank or 0)]
 
         def local(shard: Shard) -> Part:
-            if shard.range(0) is None:
+            if not indexed.is_split(shard):
                 return shard.emit(self, *shard.inputs)
-            own = indexed.for_sum(shard, *shard.inputs[:2])
-            return (
-                own
-                if isinstance(own, Part)
-                else shard.emit(UnsortedSegmentSum(shard.shape()[0]), *own)
-            )
+            count, length = optional(shard.inputs, 2), (outputs[0].shape or ())[0]
+
+            def add(rows: Part, ids: Part, room: Callable[[Part], Part]) -> Part:
+                if outputs[0].size is not None:
+                    return shard.emit(UnsortedSegmentSum(shard.shape()[0]), rows, ids)
+                size = room(span_of(shard, 0, length, count).size)
+                return shard.emit(UnsortedSegmentSum(None), rows, ids, size)
+
+            return indexed.summed(shard, shard.inputs[0], shard.inputs[1], count, add)
 
         return Rule([[*picks, *table[1:]], picks], [table], "add", local=local)
 

@@ -7,7 +7,10 @@ from graphspan.graph.op import Array, ArrayModule, Op, op_base, register_op
 from graphspan.graph.tensor import Tensor
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Shape, Spec, format_shape, merge_shapes
+from graphspan.ops.array.excerpts import is_split
 from graphspan.ops.array.shapes import ExpandDims, Squeeze
+from graphspan.ops.array.slicing import first_rows
+from graphspan.ops.array.spans import NotEmpty, span_of
 from graphspan.ops.base.arguments import (
     convert_indices,
     int_argument,
@@ -27,9 +30,8 @@ from graphspan.ops.base.rules import (
     normalize_axis,
     unknown_dims,
 )
-from graphspan.ops.math.elementwise.arithmetic import Add
 from graphspan.ops.math.short_axes import find_extreme, has_short_axis
-from graphspan.ops.math.sorting import TakeAlong
+from graphspan.ops.math.sorting import TakeAlong, counted_from
 from graphspan.sharding import rules
 from graphspan.sharding.rules import BY_LOCAL, Part, Rule, Shard, Specs, numbered
 
@@ -69,23 +71,31 @@ class ArgExtreme(Op):
         at, dims = given % (inputs[0].rank or 1), inputs[0].shape or ()
         find = type(self)(at, self.output_type)
 
+        def candidate(peer: Shard) -> tuple[Part, Part]:
+            """The device's best and its place; or none, if its part turns out to be empty."""
+            x, span = peer.inputs[0], span_of(peer, at, dims[at])
+            x = x if dims[at] else peer.emit(NotEmpty((at,)), x)
+            own = peer.emit(ExpandDims(at), peer.emit(find, x))
+            value, place = peer.emit(TakeAlong(at), x, own), counted_from(peer, own, span.start)
+            if dims[at]:
+                return value, place
+            return first_rows(peer, value, at, span.size), first_rows(peer, place, at, span.size)
+
         def local(shard: Shard) -> Part:
-            if shard.range(at) is None:
+            if not is_split(shard, at):
                 return shard.emit(find, shard.inputs[0])
-            values, places = [], []
-            for peer in shard.peers(at):
-                start, stop = peer.range(at) or (0, 0)
-                if start < stop:
-                    own = peer.emit(ExpandDims(at), peer.emit(find, peer.inputs[0]))
-                    values.append(peer.emit(TakeAlong(at), peer.inputs[0], own))
-                    places.append(peer.emit(Add(), own, peer.constant(start, own.spec.dtype.numpy)))
+            spans = {peer: peer.range(at) for peer in shard.peers(at)}
+            holders = [peer for peer, span in spans.items() if not span or span[0] < span[1]]
+            values, places = zip(*map(candidate, holders), strict=True)
             best = shard.emit(ExpandDims(at), shard.emit(find, shard.all_gather(values, at)))
             return shard.emit(
                 Squeeze((at,)), shard.emit(TakeAlong(at), shard.all_gather(places, at), best)
             )
 
         kept = rules.reduced(inputs[0], [at], keep_dims=False)
-        return Rule([numbered(inputs[0], () if dims[at] else [at])], [kept], BY_LOCAL, local=local)
+        return Rule(
+            [numbered(inputs[0], [at] if dims[at] == 0 else ())], [kept], BY_LOCAL, local=local
+        )
 
 
 @register_op("ArgMax")

@@ -5,13 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphspan.graph import hooks
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Op, op_base, register_op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Shape, Spec, format_shape
 from graphspan.ops.array import shapes
+from graphspan.ops.array.casting import Cast
+from graphspan.ops.array.excerpts import is_split
 from graphspan.ops.array.slicing import Embed
+from graphspan.ops.array.spans import span_of
 from graphspan.ops.base.arguments import (
     Gradients,
     int_argument,
@@ -22,7 +26,7 @@ from graphspan.ops.base.arguments import (
 )
 from graphspan.ops.base.core import add_node, convert_to_tensor, emit
 from graphspan.ops.base.rules import INDEX, NUMBER, check_kind, check_min_rank, normalize_axis
-from graphspan.ops.math.elementwise.arithmetic import Add
+from graphspan.ops.math.elementwise.arithmetic import Add, Minimum
 from graphspan.sharding import rules
 from graphspan.sharding.rules import BY_LOCAL, Part, Rule, Shard, Specs, numbered
 
@@ -160,25 +164,39 @@ class TopK(Ordering):
 
     def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
         at = self.axis % (inputs[0].rank or 1)
-        count = (outputs[0].shape or ())[at]
+        length, count = ((own.shape or ())[at] for own in (inputs[0], outputs[0]))
 
-        def best(k: int) -> TopK:
-            return TopK(at, self.descending, k, self.index_type)
+        def candidates(peer: Shard) -> tuple[Part, Part]:
+            x, span, known = peer.inputs[0], span_of(peer, at, length), peer.range(at)
+            if known and count is not None:
+                k, given = min(count, known[1] - known[0]), []
+            else:
+                wanted = peer.inputs[1] if count is None else peer.constant(count, np.int64)
+                k, given = None, [peer.emit(Minimum(), _as(peer, wanted, span.size), span.size)]
+            values, found = peer.emit_all(TopK(at, self.descending, k, self.index_type), x, *given)
+            return values, counted_from(peer, found, span.start)
 
         def local(shard: Shard) -> Sequence[Part]:
-            if shard.range(at) is None or count is None:
+            if not is_split(shard, at):
                 return shard.emit_all(self, *shard.inputs)
-            values, places = [], []
-            for peer in shard.peers(at):
-                start, stop = peer.range(at) or (0, 0)
-                own, found = peer.emit_all(best(min(count, stop - start)), peer.inputs[0])
-                values.append(own)
-                places.append(peer.emit(Add(), found, peer.constant(start, self.index_type.numpy)))
-            top, picks = shard.emit_all(best(count), shard.all_gather(values, at))
+            values, places = zip(*map(candidates, shard.peers(at)), strict=True)
+            top, picks = shard.emit_all(self, shard.all_gather(values, at), *shard.inputs[1:])
             return top, shard.emit(TakeAlong(at), shard.all_gather(places, at), picks)
 
-        given, kept = numbered(inputs[0], [at] if count is None else ()), numbered(inputs[0], [at])
-        return Rule([given], [kept, kept], BY_LOCAL, local=local, positional=[at])
+        kept = numbered(inputs[0], [at])
+        return Rule([numbered(inputs[0])], [kept, kept], BY_LOCAL, local=local)
+
+
+def counted_from(shard: Shard, places: Part, start: Part) -> Part:
+    """Indices into a device's part, as the whole counts them."""
+    return shard.emit(Add(), places, _as(shard, start, places))
+
+
+def _as(shard: Shard, x: Part, like: Part) -> Part:
+    dtype = like.spec.dtype
+    if x.spec.has_value:
+        return shard.constant(x.spec.value, dtype.numpy)
+    return x if x.spec.dtype is dtype else shard.emit(Cast(dtype), x)
 
 
 class TopKV2(NamedTuple):
@@ -230,8 +248,22 @@ class PutAlong(Embed):
         return leading(node, emit(TakeAlong(self.axis), dz, node.inputs[2]))
 
     def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
-        labels = numbered(outputs[0], [self.axis % (outputs[0].rank or 1)])
-        return Rule([labels, None, labels], [labels], local=rules.with_shape_input(self, 1))
+        at = self.axis % (outputs[0].rank or 1)
+        picked = numbered(outputs[0], [at])
+        given, made = inputs[0].shape or (), outputs[0].shape or ()
+
+        def scattered(dy: Tensor, shape: Tensor, indices: Tensor) -> Any:
+            return hooks.operators["gather_grad"](dy, shape, indices, at, batch_dims=at)
+
+        # A sort's indices are as many as the result's elements, so they would have to be gathered.
+        is_top_k = at == len(made) - 1 and given[at] != made[at]
+        return Rule(
+            [picked, None, picked],
+            [numbered(outputs[0])],
+            local=rules.with_shape_input(self, 1),
+            whole=[at],
+            otherwise=scattered if is_top_k else None,
+        )
 
 
 @register_op("_TakeAlong")

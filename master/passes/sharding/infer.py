@@ -183,7 +183,11 @@ class Inference:
 
     def _widening(self, node: Node, decision: Decision) -> Callable[..., Any] | None:
         rule = decision.rule
-        if rule is None or rule.selects or not any(own and own.partial for own in decision.outputs):
+        if rule is None or rule.selects:
+            return None
+        made = [*filter(None, decision.outputs)]
+        may_fold = rule.shaped_like is not None and not all(c.ranges for c in made[0].cuts)
+        if not (may_fold or any(own.partial for own in made)):
             return None
         inputs, outputs = ([side.spec for side in sides] for sides in self._sides(node))
         return widening(node.op, inputs, outputs)

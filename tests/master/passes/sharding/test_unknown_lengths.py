@@ -7,6 +7,7 @@ from support import meshes
 from support.op_checks import sample
 
 import graphspan as gs
+from graphspan.ops.array.padding import pad_or_crop
 from graphspan.ops.nn.windows.convolution import convolve
 from graphspan.ops.nn.windows.pooling import pool_average, pool_max
 
@@ -106,6 +107,12 @@ def convolution(window, *arguments):
     return build
 
 
+def ranked(x, k):
+    """With ties, of which the first has to win."""
+    values, indices = gs.nn.top_k(gs.transpose(x + gs.stop_gradient(gs.round(x) - x)), k)
+    return values + gs.cast(indices, x.dtype)
+
+
 # Each takes a matrix and a fed integer.
 NEAR = {
     "roll": lambda x, at: gs.roll(x, at, 0),
@@ -138,9 +145,26 @@ FAR = {
     "halves": lambda x, at: gs.multiply(*gs.split(x, 2)),
     "pieces": lambda x, at: gs.split(x, [at, 3, -1])[1],
     "known-box": lambda x, at: gs.slice(x, [at, 0], [5, -1]),
+    "reverse": lambda x, at: gs.reverse(x, [0, -1]),
+}
+# They take or make a few rows, wherever those lie.
+PICKS = {
     "last": lambda x, at: x[-1],
     "fed-row": lambda x, at: x[at, 1:],
+    "element": lambda x, at: x[None, at, -2],
     "wrap": lambda x, at: gs.pad(x, [[1, 2], [0, 0]], "WRAP"),
+    "wide-wrap": lambda x, at: gs.pad(x, [[5, 0], [0, 3]], "WRAP"),
+    "cropped-wrap": lambda x, at: pad_or_crop(x, [[-2, 3], [0, 0]], "WRAP", 0),
+    "gather": lambda x, at: gs.gather(x, [[at, 0], [gs.shape(x)[0] - 1, 0]]),
+    "gather-one": lambda x, at: gs.gather(x, at),
+    "gather-none": lambda x, at: gs.gather(x, np.zeros(0, np.int32)),
+    "gather-nd": lambda x, at: gs.gather_nd(x, [[at, 1], gs.shape(x) - 1]),
+    "scatter-nd": lambda x, at: x * gs.scatter_nd([[at, 1], [0, 0]], [2.0, x[0, 0]], gs.shape(x)),
+    "segments": lambda x, at: x * gs.unsorted_segment_sum(x[:2], [at, 1], gs.shape(x)[0]),
+    "top-k": lambda x, at: ranked(x, 3),
+    "fed-top-k": lambda x, at: ranked(x, at),
+    "argmax": lambda x, at: x[:1] * gs.cast(gs.argmax(gs.round(x)), x.dtype),
+    "argmin": lambda x, at: x[:1] * gs.cast(gs.argmin(x, 0, output_type=gs.int32), x.dtype),
 }
 
 
@@ -150,11 +174,11 @@ def built(build, x, at):
 
 
 @pytest.mark.parametrize("sharding", [LINE.split("a"), GRID.split("b", "a")], ids=["line", "grid"])
-@pytest.mark.parametrize("name", NEAR | FAR)
+@pytest.mark.parametrize("name", NEAR | FAR | PICKS)
 def test_it_gives_the_unsharded_result_at_any_length(name, sharding):
     x, at = Hidden(sample(47, 15), range(len(sharding.axes))), gs.placeholder(gs.int32, [])
     given = meshes.split(x.tensor, sharding), x.tensor
-    sharded, plain = (built((NEAR | FAR)[name], own, at) for own in given)
+    sharded, plain = (built((NEAR | FAR | PICKS)[name], own, at) for own in given)
     sizes = (47, 15, 2), (46, 14, -1), (45, 3, 50), (20, 2, -21), (8, 9, 7), (4, 5, 0), (2, 2, 1)
     with meshes.session() as session:
         for *counts, value in (*sizes, (1, 3, -1), (0, 2, 0)):
@@ -172,6 +196,42 @@ def test_only_halos_move(name):
     with meshes.session() as session:
         assert "all-gather" not in meshes.kinds(session.explain(fetches, feeds))
         assert 0 < moved_bytes(session, fetches, feeds) < 0.1 * array.nbytes
+
+
+@pytest.mark.parametrize("name", PICKS)
+def test_only_the_rows_that_are_picked_move(name):
+    array = sample(900, 8)
+    x, at = Hidden(array), gs.placeholder(gs.int32, [])
+    parts = meshes.split(x.tensor, LINE.split("a"))
+    y, dx = built(PICKS[name], parts, at)
+    fetches, feeds = [y, dx * parts], {at: 2, x.counts: [899]}
+    with meshes.session() as session:
+        assert moved_bytes(session, fetches, feeds) < 0.1 * array.nbytes
+        assert session.explain(fetches, feeds).shardings[dx.op.name] == LINE.split("a")
+
+
+@pytest.mark.parametrize("length", ["known", "unknown"])
+def test_a_loop_over_the_split_rows_adds_each_gradient_to_its_part(length):
+    array, hidden = sample(7, 2), Hidden(sample(7, 2))
+    x = meshes.split(array if length == "known" else hidden.tensor, LINE.split("a"))
+    _, total = gs.while_loop(
+        lambda i, _: i < 3, lambda i, total: (i + 1, total + x[i] * x[-1 - i]), (0, np.zeros(2))
+    )
+    [dx] = gs.gradients(total, x)
+    fetches, feeds = [dx, x - dx], {hidden.counts: [7]}
+    with meshes.session() as session:
+        actual = session.run(fetches, feeds)[0]
+        assert session.explain(fetches, feeds).shardings[dx.op.name] == LINE.split("a")
+    assert_allclose(actual, array[::-1] * (np.arange(7) != 3)[:, None])
+
+
+def test_the_float16_gradient_of_a_broadcast_row_is_rounded_once():
+    terms = np.array([[60000, 60000, 2048, 0, -60000, -60000], [2048, 1, -2048, 0, 0, 0]]).T
+    row, dy = Hidden(np.ones((6, 2), np.float16)), Hidden(terms.astype(np.float16))
+    x, y = (meshes.split(own.tensor, LINE.split("a")) for own in (row, dy))
+    with meshes.session() as session:
+        [dx] = session.run(gs.gradients(x + y, x, y), {row.counts: [1], dy.counts: [6]})
+    assert_array_equal(dx, np.array([[2048, 1]], np.float16), strict=True)
 
 
 def test_a_roll_by_a_fed_shift_moves_as_many_rows_as_cross_a_cut():
@@ -210,7 +270,9 @@ def test_a_convolution_of_unknown_height_may_leave_a_device_without_a_part(group
             assert_agree(session, sharded, plain, {x.counts: [height]})
 
 
-@pytest.mark.parametrize("name", ["joined", "halves", "pieces", "known-box", "reversed", "head"])
+@pytest.mark.parametrize(
+    "name", ["joined", "halves", "pieces", "known-box", "reversed", "head", "reverse"]
+)
 def test_rows_that_move_far_are_not_gathered(name):
     x, at = Hidden(sample(90, 8)), gs.placeholder(gs.int32, [])
     fetches = built(FAR[name], meshes.split(x.tensor, LINE.split("a")), at)
