@@ -2,6 +2,7 @@
 
 from graphspan.numpy.statistics import (
     calculus,
+    fitting,
     histograms,
     moments,
     nans,
@@ -11,6 +12,7 @@ from graphspan.numpy.statistics import (
     sorting,
 )
 from graphspan.numpy.statistics.calculus import *
+from graphspan.numpy.statistics.fitting import *
 from graphspan.numpy.statistics.histograms import *
 from graphspan.numpy.statistics.moments import *
 from graphspan.numpy.statistics.nans import *
@@ -21,6 +23,7 @@ from graphspan.numpy.statistics.sorting import *
 
 __all__: list[str] = []
 __all__ += calculus.__all__
+__all__ += fitting.__all__
 __all__ += histograms.__all__
 __all__ += moments.__all__
 __all__ += nans.__all__

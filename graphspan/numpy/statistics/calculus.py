@@ -1,4 +1,4 @@
-"""Differences, integrals, interpolation and convolution of samples."""
+"""Differences, integrals and convolutions of samples."""
 
 from typing import Any
 
@@ -11,18 +11,16 @@ from graphspan.numpy.core.operands import (
     PYTHON_NUMBERS,
     UnsupportedError,
     apply,
-    apply_all,
     as_array,
     cast,
     laid_out,
 )
 from graphspan.numpy.core.reshaping import broadcast_to, reshape
-from graphspan.numpy.statistics.reductions import ABSENT, axes_of, finished, kept_shape
-from graphspan.numpy.statistics.sorting import searchsorted
+from graphspan.numpy.functions.arguments import NOT_GIVEN, xp
+from graphspan.numpy.statistics.results import axes_of, kept_shape
 from graphspan.ops.numpy.signals import Correlate
-from graphspan.ops.numpy.sorting import SortAlong
 
-__all__ = ["convolve", "correlate", "diff", "ediff1d", "gradient", "interp", "trapezoid"]
+__all__ = ["convolve", "correlate", "diff", "ediff1d", "gradient", "trapezoid"]
 
 _DOUBLE = np.dtype(np.float64)
 
@@ -36,7 +34,9 @@ def _lying_along(vector: Array, axis: int, rank: int) -> Array:
 
 
 @implements(np.diff)
-def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = ABSENT, append: Any = ABSENT) -> Any:
+def diff(
+    a: Any, n: Any = 1, axis: Any = -1, prepend: Any = NOT_GIVEN, append: Any = NOT_GIVEN
+) -> Any:
     """As `numpy.diff`. As in the Array API, None adds nothing."""
     x = as_array(a)
     if n == 0:
@@ -46,11 +46,13 @@ def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = ABSENT, append: Any 
     if not x.ndim:
         raise ValueError("diff requires input that is at least one dimensional")
     axis = normalize_axis_index(axis, x.ndim)
-    parts = [as_array(own) for own in (prepend, x, append) if own is not ABSENT and own is not None]
+    parts = [
+        as_array(own) for own in (prepend, x, append) if own is not NOT_GIVEN and own is not None
+    ]
     if len(parts) > 1:
         edge = kept_shape(x, (axis,), True)
-        x = np.concatenate([own if own.ndim else broadcast_to(own, edge) for own in parts], axis)
-    subtract = np.not_equal if x.dtype == bool else np.subtract
+        x = xp.concatenate([own if own.ndim else broadcast_to(own, edge) for own in parts], axis)
+    subtract = xp.not_equal if x.dtype == bool else xp.subtract
     for _ in range(n):
         x = subtract(_rows(x, axis, 1, None), _rows(x, axis, None, -1))
     return x
@@ -63,7 +65,7 @@ def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
     parts = [as_array(own) for own in (to_begin, x[1:] - x[:-1], to_end) if own is not None]
     if not all(np.can_cast(own.dtype, x.dtype, "same_kind") for own in parts):
         raise TypeError(f"to_begin and to_end must have the same kind of dtype as {x.dtype}")
-    return np.concatenate([cast(reshape(own, own.size), x.dtype) for own in parts])
+    return xp.concatenate([cast(reshape(own, own.size), x.dtype) for own in parts])
 
 
 @implements(np.gradient)
@@ -90,13 +92,13 @@ def _slope(y: Array, axis: int, spacing: Any, edge_order: int) -> Array:
         raise ValueError(f"a gradient needs at least edge_order + 1 elements along axis {axis}")
     slopes = _by_coordinates if getattr(spacing, "ndim", 0) else _by_step
     parts = slopes(y, axis, spacing, edge_order)
-    return laid_out(np.concatenate([cast(part, y.dtype) for part in parts], axis), y)
+    return laid_out(xp.concatenate([cast(part, y.dtype) for part in parts], axis), y)
 
 
 def _by_step(y: Array, axis: int, step: Any, edge_order: int) -> tuple[Array, Array, Array]:
     """The slopes at the first sample, at the inner ones, and at the last."""
 
-    def at_end(*places: int) -> Array:
+    def at_end(*places: int) -> Any:
         end, *inner = (_rows(y, axis, at, at + 1 or None) for at in places[: edge_order + 1])
         rise = inner[0] - end if edge_order == 1 else 2 * inner[0] - 1.5 * end - 0.5 * inner[1]
         return rise / step
@@ -110,15 +112,25 @@ def _by_coordinates(y: Array, axis: int, x: Array, edge_order: int) -> tuple[Arr
     if x.shape != (y.shape[axis],):
         raise ValueError(f"distances must be a scalar, or have the length of axis {axis}")
     steps = _lying_along(diff(x if x.dtype.kind in "fc" else cast(x, _DOUBLE)), axis, y.ndim)
-    chords = diff(y, axis=axis) / steps
     before, after = _rows(steps, axis, None, -1), _rows(steps, axis, 1, None)
-    left, right = _rows(chords, axis, None, -1), _rows(chords, axis, 1, None)
-    inside = (left * after + right * before) / (before + after)
-    first, last = _rows(chords, axis, None, 1), _rows(chords, axis, -1, None)
-    if edge_order == 2:  # A parabola's chord has the mean of the slopes at its ends.
-        first = 2 * first - _rows(inside, axis, None, 1)
-        last = 2 * last - _rows(inside, axis, -1, None)
-    return first, inside, last
+    trios = [before, after, *[_rows(y, axis, at, at - 2 or None) for at in range(3)]]
+    # As in NumPy, a sample has no effect on its own slope if all steps are equal, even as NaN.
+    is_even = (steps == _rows(steps, axis, None, 1)).all()
+    inside = xp.where(is_even, (trios[4] - trios[2]) / (2 * after), _on_parabola(0, *trios))
+    if edge_order == 1:
+        first = diff(_rows(y, axis, None, 2), axis=axis) / _rows(steps, axis, None, 1)
+        last = diff(_rows(y, axis, -2, None), axis=axis) / _rows(steps, axis, -1, None)
+        return first, inside, last
+    head, tail = ([_rows(own, axis, *end) for own in trios] for end in [(None, 1), (-1, None)])
+    return _on_parabola(-head[0], *head), inside, _on_parabola(tail[1], *tail)
+
+
+def _on_parabola(at: Any, before: Array, after: Array, *heights: Array) -> Any:
+    """The slope of the one through three heights, at `-before`, 0 and `after`."""
+    span, twice = before + after, 2 * at
+    first = heights[0] * ((twice - after) / (before * span))
+    second = heights[1] * ((after - before - twice) / (before * after))
+    return first + second + heights[2] * ((twice + before) / (after * span))
 
 
 @implements(np.trapezoid)
@@ -132,52 +144,14 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
     return (dx * (_rows(heights, at, 1, None) + _rows(heights, at, None, -1)) / 2.0).sum(axis)
 
 
-@implements(np.interp)
-def interp(
-    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
-) -> Any:
-    """As `numpy.interp`."""
-    x, xp, fp = as_array(x), as_array(xp), as_array(fp)
-    if xp.ndim != 1 or xp.shape != fp.shape:
-        raise ValueError("xp and fp must be vectors of the same length")
-    if not xp.size or "c" in (x.dtype.kind, xp.dtype.kind):
-        raise UnsupportedError("no samples, or complex coordinates")
-    dtype = np.result_type(fp.dtype, _DOUBLE)
-    x, xp, fp = cast(x, _DOUBLE), cast(xp, _DOUBLE), cast(fp, dtype)
-    if period is not None:
-        if not isinstance(period, Array) and period == 0:
-            raise ValueError("period must be a non-zero value")
-        period, left, right = abs(period), None, None
-        x, (xp, fp) = x % period, apply_all(SortAlong(0), xp % period, fp)
-        xp = np.concatenate([xp[-1:] - period, xp, xp[:1] + period])
-        fp = np.concatenate([fp[-1:], fp, fp[:1]])
-    found = fp[0] if xp.size == 1 else _on_segments(x, xp, fp)
-    found = np.where(x < xp[0], fp[0] if left is None else as_array(left, dtype), found)
-    return finished(
-        np.where(x > xp[-1], fp[-1] if right is None else as_array(right, dtype), found)
-    )
-
-
-def _on_segments(x: Array, xp: Array, fp: Array) -> Any:
-    at, widths = searchsorted(xp[1:-1], x, "right"), diff(xp)
-    # No point lies within a segment that has no width, but its slope would spoil the gradient.
-    slope = (diff(fp) / np.where(widths == 0, 1, widths))[at]
-    x0, x1, f0, f1 = xp[:-1][at], xp[1:][at], fp[:-1][at], fp[1:][at]
-    # Where an end is infinite, the line from the other end may still be a number.
-    line, back = slope * (x - x0) + f0, slope * (x - x1) + f1
-    back = np.where(np.isnan(back) & (f0 == f1) & (x == x), f0, back)
-    line = np.where(np.isnan(line), np.where(x == x0, f0, back), line)
-    return np.where(x == xp[-1], f1, line)
-
-
-def _vectors(a: Any, v: Any, mode: Any) -> tuple[Array, Array, str]:
+def _vectors(a: Any, v: Any, mode: Any) -> tuple[Array, Array]:
     x, kernel = as_array(a), as_array(v)
     if mode not in ("full", "same", "valid"):
         raise UnsupportedError(f"the mode {mode!r}")
     if not (x.size and kernel.size) or x.ndim != 1 or kernel.ndim != 1:
         raise ValueError(f"both must be vectors with elements; got {x.shape} and {kernel.shape}")
     dtype = np.promote_types(x.dtype, kernel.dtype)
-    return cast(x, dtype), cast(kernel, dtype), mode
+    return cast(x, dtype), cast(kernel, dtype)
 
 
 def _slid(x: Array, kernel: Array, mode: str, is_late: bool = False) -> Array:
@@ -191,7 +165,8 @@ def _slid(x: Array, kernel: Array, mode: str, is_late: bool = False) -> Array:
 @implements(np.convolve)
 def convolve(a: Any, v: Any, mode: Any = "full") -> Array:
     """As `numpy.convolve`."""
-    x, kernel, mode = _vectors(*[x if x.ndim else x[None] for x in map(as_array, (a, v))], mode)
+    a, v = (own if own.ndim else own[None] for own in map(as_array, (a, v)))
+    x, kernel = _vectors(a, v, mode)
     x, kernel = (kernel, x) if kernel.size > x.size else (x, kernel)
     return _slid(x, kernel[::-1], mode)
 
@@ -199,7 +174,7 @@ def convolve(a: Any, v: Any, mode: Any = "full") -> Array:
 @implements(np.correlate)
 def correlate(a: Any, v: Any, mode: Any = "valid") -> Array:
     """As `numpy.correlate`."""
-    x, kernel, mode = _vectors(a, v, mode)
+    x, kernel = _vectors(a, v, mode)
     if kernel.size > x.size:
         return _slid(kernel.conj()[::-1], x[::-1], mode, is_late=True)
     return _slid(x, kernel.conj(), mode)

@@ -15,6 +15,7 @@ from graphspan.numpy.core.array import Array
 from graphspan.numpy.core.dispatch import implements
 from graphspan.numpy.core.operands import UnsupportedError, apply, as_array, cast
 from graphspan.numpy.core.reshaping import reshape
+from graphspan.numpy.functions.arguments import known, xp
 from graphspan.numpy.statistics.sorting import searchsorted
 from graphspan.ops.indexing import counting
 from graphspan.ops.numpy.signals import Histogram
@@ -34,7 +35,8 @@ def _totals(places: Array, weights: Array | None, length: int) -> Array:
         total = cast(_totals(places, weights.real, length), weights.dtype)
         total.imag = _totals(places, weights.imag, length)
         return total
-    return apply(functools.partial(_count, length), places, *[weights][: weights is not None])  # type: ignore[arg-type]
+    inputs = [places] if weights is None else [places, weights]
+    return apply(functools.partial(_count, length), *inputs)
 
 
 def _extremes(x: Array) -> NDArray[Any]:
@@ -42,20 +44,10 @@ def _extremes(x: Array) -> NDArray[Any]:
     return as_array([x.min(), x.max()])._fetch() if x.size else np.empty(0, x.dtype)
 
 
-def _known(value: Any) -> Any:
-    """An argument that decides the bins, with NumPy's arrays for any Arrays in it."""
-    if isinstance(value, list | tuple):
-        return [_known(item) for item in value]
-    if isinstance(value, Array):
-        data = value._fetch()
-        return data[()] if value._python_type is None else data.item()
-    return value
-
-
 @implements(np.bincount)
 def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Array:
     """As `numpy.bincount`."""
-    places, minlength = as_array(x), operator.index(_known(minlength))
+    places, minlength = as_array(x), operator.index(known(minlength))
     w = None if weights is None else as_array(weights)
     tiny = None if w is None else np.zeros((1,) * w.ndim, w.dtype)
     np.bincount(np.zeros((1,) * places.ndim, places.dtype), tiny, min(minlength, 0))
@@ -81,10 +73,10 @@ def _samples(a: Any, weights: Any) -> tuple[Array, Array | None]:
 def _edges(x: Array, bins: Any, limits: Any) -> NDArray[Any]:
     if isinstance(bins, str):
         raise UnsupportedError("a rule for the number of bins")
-    bins = _known(bins)
+    bins = known(bins)
     depends_on_data = limits is None and not np.ndim(bins)
     sample = _extremes(x) if depends_on_data else np.empty(0, x.dtype)
-    return np.histogram_bin_edges(sample, bins, _known(limits))
+    return np.histogram_bin_edges(sample, bins, known(limits))
 
 
 def _bin_of(x: Array, edges: NDArray[Any]) -> Any:
@@ -111,7 +103,7 @@ def histogram(
         counts = apply(Histogram(), x, as_array(edges))
     else:
         places, length = _bin_of(x, edges), len(edges) - 1
-        counts = _totals(np.where(places < 0, length, places), w, length)
+        counts = _totals(xp.where(places < 0, length, places), w, length)
     if density:
         counts = counts / np.diff(edges).astype(float) / counts.sum()
     return counts, as_array(edges)
@@ -124,10 +116,13 @@ def histogramdd(
     """As `numpy.histogramdd`."""
     if getattr(sample, "ndim", None) != 2:
         sample = as_array(sample)
+        if sample.ndim > 2:
+            raise ValueError(f"the sample must have one or two axes; got {sample.shape}")
         sample = sample.T if sample.ndim > 1 else reshape(sample, (sample.size, 1))
     columns: Sequence[Array] = list(as_array(sample).T)
-    w = None if weights is None else cast(_samples(columns[0], weights)[1], _DOUBLE)  # type: ignore[arg-type]
-    bins, limits = _known(bins), _known(range)
+    _, w = _samples(columns[0], weights)
+    w = None if w is None else w.astype(_DOUBLE, casting="safe")
+    bins, limits = known(bins), known(range)
     is_given = limits is not None and all(own is not None for own in limits)
     corners = [np.empty(0, x.dtype) if is_given else _extremes(x) for x in columns]
     _, edges = np.histogramdd(np.stack(corners, 1), bins, limits)
@@ -137,7 +132,7 @@ def histogramdd(
         at = _bin_of(x, own)
         places, is_inside = places * length + at, is_inside & (at >= 0) & (at < length)
     size = math.prod(shape)
-    counts = cast(reshape(_totals(np.where(is_inside, places, size), w, size), shape), _DOUBLE)
+    counts = cast(reshape(_totals(xp.where(is_inside, places, size), w, size), shape), _DOUBLE)
     if density:
         counts = counts / functools.reduce(np.multiply.outer, map(np.diff, edges)) / counts.sum()
     return counts, [as_array(own) for own in edges]
@@ -150,8 +145,8 @@ def histogram2d(
     """As `numpy.histogram2d`."""
     if len(x) != len(y):
         raise ValueError("x and y must have the same length.")
-    bins = _known(bins)
-    is_shared = np.iterable(bins) and len(bins) not in (1, 2)
+    bins = known(bins)
+    is_shared = xp.iterable(bins) and len(bins) not in (1, 2)
     counts, edges = histogramdd(
         [x, y], [bins, bins] if is_shared else bins, range, density, weights
     )

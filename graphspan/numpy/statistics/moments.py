@@ -13,14 +13,13 @@ from graphspan.numpy.core.operands import (
     as_array,
     cast,
     checked_dtype,
-    iota,
     result_type,
 )
 from graphspan.numpy.core.reshaping import broadcast_to, reshape
 from graphspan.numpy.core.ufunc_methods import reduce
-from graphspan.numpy.deferred.traces import context
 from graphspan.numpy.deferred.values import Dims
-from graphspan.numpy.statistics.reductions import ABSENT, axes_of, finished, given_or
+from graphspan.numpy.functions.arguments import NOT_GIVEN, xp
+from graphspan.numpy.statistics.results import axes_of, finished, given_or, unless
 
 __all__ = ["average", "corrcoef", "cov", "mean", "std", "var"]
 
@@ -77,21 +76,21 @@ def var(
     keepdims: bool = False,
     *,
     where: Any = True,
-    mean: Any = ABSENT,
-    correction: Any = ABSENT,
+    mean: Any = NOT_GIVEN,
+    correction: Any = NOT_GIVEN,
 ) -> Any:
     """As `numpy.var`."""
     x, keepdims, where = as_array(a), given_or(keepdims, False), given_or(where, True)
-    if correction is not ABSENT and ddof != 0:
+    if correction is not NOT_GIVEN and ddof != 0:
         raise ValueError("ddof and correction can't be provided simultaneously.")
     axes, own = axes_of(x, axis), _summed_as(x, dtype)
     if own.kind not in "fc":
         raise UnsupportedError("a variance in integers")
-    if mean is ABSENT or mean is None:
+    if mean is NOT_GIVEN or mean is None:
         total = reduce(np.add, x, axes, own, None, True, where=where)
         mean = _divided(total, _count(x, axes, True, where))
     # A masked NaN would reach the gradient through its square.
-    gaps = x - mean if where is True else np.where(where, x - mean, 0)
+    gaps = x - mean if where is True else xp.where(where, x - mean, 0)
     squares = gaps.real**2 + gaps.imag**2 if gaps.dtype.kind == "c" else gaps**2
     summed_as = None if dtype is None and x.dtype.kind in "fc" else own
     total = reduce(np.add, squares, axes, summed_as, None, keepdims)
@@ -117,8 +116,8 @@ def std(
     keepdims: bool = False,
     *,
     where: Any = True,
-    mean: Any = ABSENT,
-    correction: Any = ABSENT,
+    mean: Any = NOT_GIVEN,
+    correction: Any = NOT_GIVEN,
 ) -> Any:
     """As `numpy.std`."""
     found = var(a, axis, dtype, None, ddof, keepdims, where=where, mean=mean, correction=correction)
@@ -128,13 +127,7 @@ def std(
 def deviation(variance: Any) -> Array:
     """Its root, in its dtype. It may be NumPy's, if `var` fell back."""
     given = as_array(variance)
-    return cast(np.sqrt(given), given.dtype)
-
-
-def _holds(condition: Array) -> bool:
-    """Whether some element is true. Under `jit` that is not known, and is taken to be false."""
-    is_unknown = context.trace is not None and not condition._read().is_on_client
-    return not is_unknown and bool(reduce(np.logical_or, condition, None)._fetch())
+    return cast(xp.sqrt(given), given.dtype)
 
 
 @implements(np.average)
@@ -151,8 +144,7 @@ def average(
         w = _spread_weights(as_array(weights), x, axis)
         dtype = result_type(x.dtype, w.dtype, *[_DOUBLE][: x.dtype.kind in "biu"])
         total = reduce(np.add, w, axes, dtype, None, keepdims)
-        if _holds(total == 0):
-            raise ZeroDivisionError("Weights sum to zero, can't be normalized")
+        total = unless(total == 0, ZeroDivisionError("Weights sum to zero"), total)
         found = reduce(np.add, cast(x, dtype) * cast(w, dtype), axes, None, None, keepdims) / total
     return (found, finished(broadcast_to(total, found.shape))) if returned else found
 
@@ -183,13 +175,11 @@ def _variables(value: Any, rowvar: bool, name: str) -> Array:
 
 def _sample_weights(value: Any, count: int, name: str) -> Array:
     w = as_array(value, _DOUBLE)
-    if name == "fweights" and _holds(w != np.rint(w)):
-        raise TypeError("fweights must be integer")
+    if name == "fweights":
+        w = unless(w != xp.rint(w), TypeError("fweights must be integer"), w)
     if w.shape != (count,):
         raise RuntimeError(f"{name} must have the shape {(count,)}, not {w.shape}")
-    if _holds(w < 0):
-        raise ValueError(f"{name} cannot be negative")
-    return w
+    return unless(w < 0, ValueError(f"{name} cannot be negative"), w)
 
 
 @implements(np.cov)
@@ -213,7 +203,7 @@ def cov(
     if not len(parts[0]) or dtype.kind not in "fc":
         raise UnsupportedError("no variables, or a covariance in integers")
     parts = [cast(part, dtype) for part in parts]
-    x = parts[0] if y is None else np.concatenate(parts)
+    x = parts[0] if y is None else xp.concatenate(parts)
     count = x.shape[1]
     repeats = None if fweights is None else _sample_weights(fweights, count, "fweights")
     trust = None if aweights is None else _sample_weights(aweights, count, "aweights")
@@ -234,8 +224,7 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -
     found = as_array(cov(x, y, rowvar, dtype=dtype))
     if not found.ndim:
         return found / found
-    places = iota(0, len(found))
-    scale = np.sqrt(found[places, places].real)
+    scale = np.sqrt(found.diagonal().real)
     found = found / scale[:, None] / scale
     for part in (found.real, found.imag) if found.dtype.kind == "c" else (found,):
         part[...] = np.minimum(np.maximum(part, -1), 1)  # Rounding may have passed these.

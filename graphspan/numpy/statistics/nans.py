@@ -9,8 +9,9 @@ import numpy as np
 from graphspan.numpy.core.array import Array
 from graphspan.numpy.core.dispatch import implements
 from graphspan.numpy.core.operands import UnsupportedError, as_array
+from graphspan.numpy.functions.arguments import NOT_GIVEN, xp
 from graphspan.numpy.statistics import moments, reductions
-from graphspan.numpy.statistics.reductions import ABSENT, finished, given_or
+from graphspan.numpy.statistics.results import finished, given_or, unless
 
 __all__ = [
     "nanargmax",
@@ -29,7 +30,7 @@ __all__ = [
 
 def _filled(a: Any, value: Any) -> Any:
     x = as_array(a)
-    return np.where(np.isnan(x), value, x) if x.dtype.kind in "fc" else x
+    return xp.where(np.isnan(x), value, x) if x.dtype.kind in "fc" else x
 
 
 def _counted(x: Array, where: Any, dtype: Any = None) -> Any:
@@ -49,7 +50,7 @@ def nansum(
     dtype: Any = None,
     out: Any = None,
     keepdims: bool = False,
-    initial: Any = ABSENT,
+    initial: Any = NOT_GIVEN,
     where: Any = True,
 ) -> Any:
     """As `numpy.nansum`."""
@@ -63,7 +64,7 @@ def nanprod(
     dtype: Any = None,
     out: Any = None,
     keepdims: bool = False,
-    initial: Any = ABSENT,
+    initial: Any = NOT_GIVEN,
     where: Any = True,
 ) -> Any:
     """As `numpy.nanprod`."""
@@ -88,7 +89,7 @@ def nanmax(
     axis: Any = None,
     out: Any = None,
     keepdims: bool = False,
-    initial: Any = ABSENT,
+    initial: Any = NOT_GIVEN,
     where: Any = True,
 ) -> Any:
     """As `numpy.nanmax`."""
@@ -101,7 +102,7 @@ def nanmin(
     axis: Any = None,
     out: Any = None,
     keepdims: bool = False,
-    initial: Any = ABSENT,
+    initial: Any = NOT_GIVEN,
     where: Any = True,
 ) -> Any:
     """As `numpy.nanmin`."""
@@ -114,13 +115,13 @@ def _extreme(
     x = as_array(a)
     if x.dtype.kind == "c":
         raise UnsupportedError("the extremes of complex numbers that may be NaN")
-    has_initial = initial is not ABSENT and initial is not None
+    has_initial = initial is not NOT_GIVEN and initial is not None
     start = _filled(as_array(initial, x.dtype), worst) if has_initial else initial
     found = best(_filled(x, worst), axis, None, keep, start, where)
     if x.dtype.kind != "f":
         return found
     has_number = reductions.any(_counted(x, where), axis, None, keep)
-    return np.where(has_number, found, as_array(initial if has_initial else math.nan, x.dtype))
+    return xp.where(has_number, found, as_array(initial if has_initial else math.nan, x.dtype))
 
 
 @implements(np.nanargmax)
@@ -139,9 +140,9 @@ def nanargmin(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = Fal
 
 def _has_numbers(a: Any, axis: Any) -> Array:
     x = as_array(a)
-    if x.dtype.kind in "fc" and x.size and np.isnan(x).all(axis).any()._fetch():
-        raise ValueError("All-NaN slice encountered")
-    return x
+    if x.dtype.kind not in "fc" or not x.size:
+        return x
+    return unless(xp.isnan(x).all(axis), ValueError("All-NaN slice encountered"), x)
 
 
 @implements(np.nanmean)
@@ -169,8 +170,8 @@ def nanvar(
     keepdims: bool = False,
     *,
     where: Any = True,
-    mean: Any = ABSENT,
-    correction: Any = ABSENT,
+    mean: Any = NOT_GIVEN,
+    correction: Any = NOT_GIVEN,
 ) -> Any:
     """As `numpy.nanvar`."""
     x = as_array(a)
@@ -180,8 +181,8 @@ def nanvar(
     )
     if x.dtype.kind in "fc":
         count = reductions.sum(mask, axis, keepdims=keepdims)
-        found = np.where(count > given_or(correction, ddof), found, math.nan)
-    return finished(found, out)
+        found = xp.where(count > given_or(correction, ddof), found, math.nan)
+    return finished(as_array(found), out)
 
 
 @implements(np.nanstd)
@@ -194,8 +195,8 @@ def nanstd(
     keepdims: bool = False,
     *,
     where: Any = True,
-    mean: Any = ABSENT,
-    correction: Any = ABSENT,
+    mean: Any = NOT_GIVEN,
+    correction: Any = NOT_GIVEN,
 ) -> Any:
     """As `numpy.nanstd`."""
     found = nanvar(

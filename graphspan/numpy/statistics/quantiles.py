@@ -11,8 +11,9 @@ from graphspan.numpy.core.dispatch import implements
 from graphspan.numpy.core.operands import UnsupportedError, as_array, cast, iota
 from graphspan.numpy.core.reshaping import reshape
 from graphspan.numpy.deferred.traces import context
+from graphspan.numpy.functions.arguments import xp
 from graphspan.numpy.statistics.moments import mean
-from graphspan.numpy.statistics.reductions import axes_of, finished, kept_shape
+from graphspan.numpy.statistics.results import axes_of, finished, kept_shape, unless
 from graphspan.numpy.statistics.sorting import sort
 
 __all__ = ["median", "nanmedian", "nanpercentile", "nanquantile", "percentile", "quantile"]
@@ -85,7 +86,7 @@ class _Ranked:
         """The function's result, from values along the last axis."""
         if self._spoils:
             last = self.at(np.array([self.count - 1]))
-            found = np.where(np.isnan(last), cast(last, found.dtype), found)
+            found = xp.where(np.isnan(last), cast(last, found.dtype), found)
         moved = found._transposed([found.ndim - 1, *range(found.ndim - 1)])
         return finished(reshape(moved, (*leading, *self.shape)), out)
 
@@ -97,7 +98,7 @@ def _median(a: Any, axis: Any, out: Any, keepdims: Any, skips_nan: bool) -> Any:
         middle = ranked.at(np.arange((count - 1) // 2, count // 2 + 1))
         return ranked.finish(mean(middle, -1, keepdims=True), (), out)
     middle = ranked.at((count - np.array([1, 0])) // 2)
-    found = np.where(count % 2 == 1, middle[..., :1], mean(middle, -1, keepdims=True))
+    found = xp.where(count % 2 == 1, middle[..., :1], mean(middle, -1, keepdims=True))
     return ranked.finish(found, (), out)
 
 
@@ -105,24 +106,25 @@ def _quantile(
     a: Any, q: Any, whole: int, axis: Any, out: Any, method: str, keepdims: Any, skips_nan: bool
 ) -> Any:
     x, given = as_array(a), as_array(q)
+    ranked = _Ranked(x, axis, keepdims, skips_nan)
     is_traced = context.trace is not None and not given._read().is_on_client
     is_weak = type(q) in (int, float) or given._python_type is not None
     # NumPy checks the arguments, and says what the result's dtype is.
-    known = np.zeros(given.shape, given.dtype) if is_traced else given._fetch()
+    seen = np.zeros(given.shape, given.dtype) if is_traced else given._fetch()
     original = np.percentile if whole > 1 else np.quantile
-    dtype = original(np.ones(2, x.dtype), known.item() if is_weak else known, method=method).dtype  # type: ignore[call-overload]
-    shares: Any = (given if is_traced else known).reshape(-1)
+    dtype = original(np.ones(2, x.dtype), seen.item() if is_weak else seen, method=method).dtype  # type: ignore[call-overload]
+    shares: Any = (given if is_traced else seen).reshape(-1)
     picks = method in _PICKING or (method == "linear" and whole == 1 and shares.dtype.kind != "f")
     shares = shares / whole
-    ranked = _Ranked(x, axis, keepdims, skips_nan)
+    if is_traced:
+        problem = ValueError(f"q must be in the range [0, {whole}]")
+        shares = unless(~((shares >= 0) & (shares <= 1)), problem, shares)
     count = ranked.count if isinstance(ranked.count, int) else cast(ranked.count, shares.dtype)
     places = (_PICKING | _INTERPOLATING)[method](count, shares)
     below = np.floor(places)
     found = ranked.at(below)
     if not picks:
         found = _interpolated(found, ranked.at(below.astype(np.intp) + 1), places - below, dtype)
-    if is_traced and dtype.kind == "f":
-        found = np.where((shares >= 0) & (shares <= 1), found, np.nan)
     return ranked.finish(found, given.shape, out)
 
 
@@ -130,7 +132,7 @@ def _interpolated(low: Array, high: Array, share: Any, dtype: np.dtype[Any]) -> 
     """From the nearer end, so that both ends are exact."""
     gap, is_near_high = high - low, share >= 0.5
     step = (share - is_near_high).astype(dtype)
-    return cast(np.where(is_near_high, high, low) + gap * step, dtype)
+    return cast(xp.where(is_near_high, high, low) + gap * step, dtype)
 
 
 @implements(np.median)

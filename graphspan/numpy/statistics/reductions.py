@@ -1,18 +1,20 @@
 """Sums, products, extremes and their places, and running totals."""
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index
 
 from graphspan.graph.types import dtypes
 from graphspan.numpy.core.array import Array
-from graphspan.numpy.core.dispatch import deliver, implements
+from graphspan.numpy.core.dispatch import implements
 from graphspan.numpy.core.operands import apply, as_array, cast
 from graphspan.numpy.core.reshaping import reshape
 from graphspan.numpy.core.ufunc_methods import accumulate, reduce
-from graphspan.numpy.deferred.values import Dims
+from graphspan.numpy.functions.arguments import NOT_GIVEN, xp
+from graphspan.numpy.statistics.results import axes_of, finished, given_or, kept_shape
 from graphspan.ops.math.ranking import ArgExtreme, ArgMax, ArgMin
 
 __all__ = [
@@ -34,34 +36,6 @@ __all__ = [
     "sum",
 ]
 
-# NumPy's default for an argument whose absence matters. Wrappers pass it on.
-ABSENT: Any = np._NoValue  # type: ignore[attr-defined]
-
-
-def given_or(value: Any, default: Any) -> Any:
-    """The default for an argument that is `ABSENT`."""
-    return default if value is ABSENT else value
-
-
-def axes_of(x: Array, axis: Any) -> Dims:
-    """The axes that a reduction's `axis` names, counted from the front."""
-    return tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
-
-
-def kept_shape(x: Array, axes: Dims, keepdims: Any) -> Dims:
-    """The shape of a reduction."""
-    keeps = given_or(keepdims, False)
-    return tuple(1 if a in axes else n for a, n in enumerate(x.shape) if keeps or a not in axes)
-
-
-def finished(result: Array, out: Any = None, casting: str = "unsafe") -> Any:
-    """A result that is no view, and a scalar if it has no axes; or `out`, once that holds it."""
-    if out is None:
-        return result if result.ndim and not result._view else Array._of(result._read())
-    if result.shape != np.shape(out):
-        raise ValueError(f"the result has the shape {result.shape}, but out has {np.shape(out)}")
-    return deliver(result, out, casting=casting)
-
 
 def _reduce(
     ufunc: np.ufunc, a: Any, axis: Any, dtype: Any, out: Any, keep: Any, initial: Any, where: Any
@@ -76,7 +50,7 @@ def sum(
     dtype: Any = None,
     out: Any = None,
     keepdims: bool = False,
-    initial: Any = ABSENT,
+    initial: Any = NOT_GIVEN,
     where: Any = True,
 ) -> Any:
     """As `numpy.sum`."""
@@ -90,7 +64,7 @@ def prod(
     dtype: Any = None,
     out: Any = None,
     keepdims: bool = False,
-    initial: Any = ABSENT,
+    initial: Any = NOT_GIVEN,
     where: Any = True,
 ) -> Any:
     """As `numpy.prod`."""
@@ -103,7 +77,7 @@ def max(
     axis: Any = None,
     out: Any = None,
     keepdims: bool = False,
-    initial: Any = ABSENT,
+    initial: Any = NOT_GIVEN,
     where: Any = True,
 ) -> Any:
     """As `numpy.max`."""
@@ -116,7 +90,7 @@ def min(
     axis: Any = None,
     out: Any = None,
     keepdims: bool = False,
-    initial: Any = ABSENT,
+    initial: Any = NOT_GIVEN,
     where: Any = True,
 ) -> Any:
     """As `numpy.min`."""
@@ -131,7 +105,7 @@ def any(
     a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True
 ) -> Any:
     """As `numpy.any`."""
-    return _reduce(np.logical_or, a, axis, bool, out, keepdims, ABSENT, where)
+    return _reduce(np.logical_or, a, axis, bool, out, keepdims, NOT_GIVEN, where)
 
 
 @implements(np.all)
@@ -139,7 +113,7 @@ def all(
     a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True
 ) -> Any:
     """As `numpy.all`."""
-    return _reduce(np.logical_and, a, axis, bool, out, keepdims, ABSENT, where)
+    return _reduce(np.logical_and, a, axis, bool, out, keepdims, NOT_GIVEN, where)
 
 
 @implements(np.ptp)
@@ -178,7 +152,7 @@ def _place(op: type[ArgExtreme], x: Array, axis: Any, keepdims: bool) -> Array:
         # The first NaN wins, and otherwise the imaginary parts decide among the best real parts.
         best, worst = (max, -math.inf) if op is ArgMax else (min, math.inf)
         is_best = x.real == best(x.real, at, keepdims=True)
-        is_best &= x.imag == best(np.where(is_best, x.imag, worst), at, keepdims=True)
+        is_best &= x.imag == best(xp.where(is_best, x.imag, worst), at, keepdims=True)
         is_nan = np.isnan(x)
         x, op = is_nan | (is_best & ~any(is_nan, at, keepdims=True)), ArgMax
     return reshape(apply(op(at, dtypes.int64), x), shape)
@@ -198,7 +172,7 @@ def cumprod(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any
 
 def _running(ufunc: np.ufunc, x: Array, axis: Any, dtype: Any, out: Any = None) -> Any:
     x = reshape(x, x.size) if axis is None or not x.ndim else x
-    return accumulate(ufunc, x, 0 if axis is None else axis, dtype, out)
+    return accumulate(ufunc, x, 0 if axis is None else operator.index(axis), dtype, out)
 
 
 @implements(np.cumulative_sum)
@@ -224,5 +198,5 @@ def _cumulative(ufunc: np.ufunc, x: Array, axis: Any, dtype: Any, include_initia
     if not include_initial:
         return result
     shape = kept_shape(result, axes_of(result, axis), True)
-    first = np.broadcast_to(as_array(ufunc.identity, result.dtype), shape)
-    return np.concatenate([first, result], axis or 0)
+    first = xp.broadcast_to(as_array(ufunc.identity, result.dtype), shape)
+    return xp.concatenate([first, result], axis or 0)

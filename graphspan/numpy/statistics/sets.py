@@ -1,4 +1,4 @@
-"""Distinct elements, and sets of them. The data decides their number, so a few counts are fetched."""
+"""Distinct elements, and sets of them. The data decides their number, so counts are fetched."""
 
 from typing import Any, NamedTuple
 
@@ -8,7 +8,7 @@ from graphspan.numpy.core.array import Array
 from graphspan.numpy.core.dispatch import implements
 from graphspan.numpy.core.operands import UnsupportedError, as_array, iota
 from graphspan.numpy.core.reshaping import broadcast_to, reshape
-from graphspan.numpy.statistics.reductions import finished
+from graphspan.numpy.functions.arguments import xp
 from graphspan.numpy.statistics.sorting import searchsorted, sort, sorted_by, with_order
 
 __all__ = [
@@ -58,7 +58,7 @@ def _is_first(ordered: Array, equal_nan: bool) -> Array:
     differs = ordered[1:] != ordered[:-1]
     if equal_nan and ordered.dtype.kind in "fc":
         differs &= ~np.isnan(ordered[:-1])
-    first: Array = np.concatenate([broadcast_to(as_array(True), min(ordered.size, 1)), differs])
+    first: Array = xp.concatenate([broadcast_to(as_array(True), min(ordered.size, 1)), differs])
     return first
 
 
@@ -88,7 +88,7 @@ def unique(
     if return_inverse:
         results.append(reshape(sorted_by(order, is_first.cumsum() - 1), x.shape))
     if return_counts:
-        bounds = np.concatenate([iota(0, x.size)[is_first], as_array([x.size])])
+        bounds = xp.concatenate([iota(0, x.size)[is_first], as_array([x.size])])
         results.append(bounds[1:] - bounds[:-1])
     return tuple(results) if len(results) > 1 else results[0]
 
@@ -130,7 +130,7 @@ def isin(
     if isinstance(test_elements, set | frozenset) or kind not in (None, "sort"):
         raise UnsupportedError("a Python set, or a table")
     x, keys = as_array(element), _flat(test_elements)
-    is_possible: Any = x == x
+    is_possible: Array = x == x
     if {x.dtype.kind, keys.dtype.kind} == {"i", "u"}:
         # Their common dtype may be a float, which would round them.
         info = np.iinfo(x.dtype), np.iinfo(keys.dtype)
@@ -138,8 +138,7 @@ def isin(
         x = x.astype(keys.dtype)
     keys = sort(keys)
     found = (searchsorted(keys, x, "right") > searchsorted(keys, x)) & is_possible
-    result = finished(~found if invert else found)
-    return result[...] if not x.ndim else result  # type: ignore[no-any-return]
+    return ~found if invert else found
 
 
 def _as_set(value: Any, assume_unique: bool) -> Any:
@@ -149,7 +148,7 @@ def _as_set(value: Any, assume_unique: bool) -> Any:
 @implements(np.union1d)
 def union1d(ar1: Any, ar2: Any) -> Any:
     """As `numpy.union1d`."""
-    return unique(np.concatenate([_flat(ar1), _flat(ar2)]))
+    return unique(xp.concatenate([_flat(ar1), _flat(ar2)]))
 
 
 @implements(np.intersect1d)
@@ -158,11 +157,11 @@ def intersect1d(
 ) -> Any:
     """As `numpy.intersect1d`."""
     if not return_indices:
-        both = sort(np.concatenate([_as_set(x, assume_unique) for x in (ar1, ar2)]))
+        both = sort(xp.concatenate([_as_set(x, assume_unique) for x in (ar1, ar2)]))
         return both[:-1][both[:-1] == both[1:]]
-    values, places = zip(*[unique(x, return_index=True) for x in (ar1, ar2)], strict=True)
-    joined = np.concatenate(values)
-    both, places = sort(joined), sorted_by(joined, np.concatenate(places))
+    values, firsts = zip(*[unique(x, return_index=True) for x in (ar1, ar2)], strict=True)
+    joined = xp.concatenate(values)
+    both, places = sort(joined), sorted_by(joined, xp.concatenate(firsts))
     is_shared = both[:-1] == both[1:]
     return both[:-1][is_shared], places[:-1][is_shared], places[1:][is_shared]
 
@@ -170,8 +169,8 @@ def intersect1d(
 @implements(np.setxor1d)
 def setxor1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Array:
     """As `numpy.setxor1d`."""
-    both = sort(np.concatenate([_as_set(x, assume_unique) for x in (ar1, ar2)]))
-    is_bound = np.concatenate([_is_first(both, False), as_array([True])])
+    both = sort(xp.concatenate([_as_set(x, assume_unique) for x in (ar1, ar2)]))
+    is_bound = xp.concatenate([_is_first(both, False), as_array([True])])
     return both[is_bound[1:] & is_bound[:-1]]
 
 

@@ -17,7 +17,7 @@ from graphspan.numpy.core.operands import (
     laid_out,
 )
 from graphspan.numpy.core.reshaping import reshape
-from graphspan.numpy.statistics.reductions import finished
+from graphspan.numpy.functions.arguments import xp
 from graphspan.ops.indexing.searching import SearchSorted
 from graphspan.ops.numpy.sorting import SortAlong
 
@@ -157,13 +157,13 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Arra
     keys, wanted = cast(keys, dtype), cast(wanted, dtype)
     if min(keys.nbytes, wanted.nbytes) > _MAX_COPIED_BYTES:
         ranks = _ranks_among(keys, reshape(wanted, wanted.size), side == "right")
-        return finished(reshape(ranks, wanted.shape))
+        return reshape(ranks, wanted.shape).copy()
     return apply(SearchSorted(side == "right"), keys, wanted)
 
 
 def _ranks_among(keys: Array, wanted: Array, inclusive: bool) -> Array:
     """A search by sorting both together. Whichever comes first goes before its equals."""
-    _, order = with_order(np.concatenate([keys, wanted] if inclusive else [wanted, keys]))
+    _, order = with_order(xp.concatenate([keys, wanted] if inclusive else [wanted, keys]))
     is_key = order < keys.size if inclusive else order >= wanted.size
     counts = sorted_by(order, is_key.cumsum())
     return counts[keys.size :] if inclusive else counts[: wanted.size]
@@ -175,8 +175,10 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Array:
     values, edges = as_array(x), as_array(bins)
     if values.dtype.kind == "c":
         raise TypeError("x may not be complex")
+    if np.isnan(fetched := edges._fetch()).any():
+        raise UnsupportedError("bins with NaN have no order")
     # NumPy checks the bins, and puts minus infinity after them all only if they descend.
-    descends = np.digitize(-np.inf, edges._fetch(), True) > 0
+    descends = np.digitize(-np.inf, fetched, True) > 0
     side = "left" if right else "right"
     return (
         edges.size - searchsorted(edges[::-1], values, side)

@@ -1,9 +1,10 @@
-"""What the sharding pass adds to merge the parts of a split axis, once each device has sorted its own.
+"""What the sharding pass adds to merge the parts of a split axis, once each of them is sorted.
 
 Equal keys go by their part and then their place in it, so each rank of the whole cuts each part at
 one place. Regular samples of all parts narrow that place down to a window, and the windows give it
-exactly. Samples and windows are about the square root of the axis's length. Each element then moves
-once, to the device that has its rank. A *lane* is one place along the other axes, and has its own cuts.
+exactly. Samples and windows grow as the square root of the axis's length. Each element then moves
+once, to the device that has its rank. A *lane* is one place along the other axes, and is cut by
+itself.
 """
 
 import itertools

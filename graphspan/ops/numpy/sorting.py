@@ -92,7 +92,8 @@ class SortAlong(Op):
             return shard.emit_all(SortAlong(self.axis, self.is_stable, origin), *shard.inputs)
 
         def local(shard: Shard) -> Sequence[Part]:
-            if len(peers := shard.peers(self.axis)) == 1:
+            peers = shard.peers(self.axis)
+            if len(peers) == 1 or not any(math.prod(peer.shape()) for peer in peers):
                 return own_run(shard)
             if shard not in results:
                 made = merged(peers, [*map(own_run, peers)], self.axis, self.is_stable)

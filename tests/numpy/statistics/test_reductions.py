@@ -5,8 +5,31 @@ from support.arrays import check, normal, transfers_of
 import graphspan as gs
 
 DTYPES = [bool, np.int8, np.uint16, np.float16, np.float32, np.complex128]
-REDUCTIONS = "sum prod max min any all mean var std argmax argmin count_nonzero".split()
-SKIPPING = "nansum nanprod nanmax nanmin nanmean nanvar nanstd nancumsum nancumprod".split()
+REDUCTIONS = [
+    "sum",
+    "prod",
+    "max",
+    "min",
+    "any",
+    "all",
+    "mean",
+    "var",
+    "std",
+    "argmax",
+    "argmin",
+    "count_nonzero",
+]
+SKIPPING = [
+    "nansum",
+    "nanprod",
+    "nanmax",
+    "nanmin",
+    "nanmean",
+    "nanvar",
+    "nanstd",
+    "nancumsum",
+    "nancumprod",
+]
 
 
 def holed(*shape, dtype=np.float64):
@@ -40,7 +63,10 @@ def test_reductions_of_fewer_elements_than_devices(shape):
 
 @pytest.mark.filterwarnings("ignore:Mean of empty", "ignore:Degrees of freedom")
 def test_reductions_of_no_elements():
-    check(each("sum prod any all mean var cumsum nansum nanmean".split(), axis=0), normal(0, 3))
+    check(
+        each(["sum", "prod", "any", "all", "mean", "var", "cumsum", "nansum", "nanmean"], axis=0),
+        normal(0, 3),
+    )
     check(each(["max", "argmax", "nanmin", "nanargmin"], axis=1), normal(0, 3))
 
 
@@ -115,6 +141,13 @@ def test_skipped_nans_stay_out_of_the_gradient(session):
     x = np.array([1.0, np.nan, 2.0, 6.0])
     slope = gs.grad(lambda x: np.nanvar(x) + np.nanmax(x) + np.nansum(x))(session.put(x))
     np.testing.assert_allclose(np.asarray(slope), [1 - 4 / 3, 0, 1 - 2 / 3, 4])
+
+
+def test_a_traced_slice_of_nans_is_refused_when_it_runs(session):
+    find = gs.jit(lambda x: np.nanargmax(x))
+    assert int(find(session.put(np.array([np.nan, 1, 0])))) == 1
+    with pytest.raises(ValueError, match="All-NaN"):
+        int(find(session.put(np.full(3, np.nan))))
 
 
 def test_only_small_results_travel():

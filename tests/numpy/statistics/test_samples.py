@@ -43,6 +43,11 @@ CASES = {
         np.gradient(x.reshape(6, 5), abs(w[:6]).cumsum(), np.arange(5) ** 2, edge_order=order)
         for order in (1, 2)
     ],
+    "gradient at a NaN": lambda x, w: np.gradient(np.where(w > 3, np.nan, x), np.arange(30)),
+    "polyfit": lambda x, w: [
+        np.polyfit(x.astype(np.float32), w, 2),
+        np.polyfit(x[:10], w.reshape(10, 3), 1, w=w[:10]),
+    ],
     "trapezoid": lambda x, w: [
         np.trapezoid(x, dx=0.1),
         np.trapezoid(x.reshape(6, 5), w[:6], axis=0),
@@ -53,7 +58,7 @@ CASES = {
         np.interp(np.where(w > 3, np.nan, x), KNOTS, HEIGHTS * 1j, -7, 7),
         np.interp(x, w, w * w, period=3),
         np.interp(x, [0], [2], left=1),
-        np.interp(0.3, np.sort(w), x),
+        np.interp(0.3, np.sort(w), x + 1j * w),
     ],
     "interp to infinity": lambda x, w: np.interp(x, KNOTS, [np.inf, 1, 2, np.inf, np.inf, 0]),
     "an infinite kernel": lambda x, w: np.convolve(abs(x) + 1, [np.inf, 1, 2]),

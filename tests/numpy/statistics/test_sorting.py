@@ -24,7 +24,7 @@ def test_every_dtype_sorts_stably(dtype):
 
 
 @pytest.mark.parametrize(
-    "shape", [(0,), (1,), (2,), (50, 3), (3, 50), (0, 3), (40, 2, 3), (300, 130)]
+    "shape", [(0,), (1,), (2,), (4, 1), (50, 3), (3, 50), (0, 3), (40, 2, 3), (300, 130)]
 )
 def test_any_axis_of_any_shape_sorts(shape):
     check(lambda x: [both(0)(x), np.sort(x), np.sort(x, None)], tied(*shape))
@@ -82,6 +82,11 @@ def test_sorting_is_traced_once_and_has_a_gradient(session):
         expected = ranks + (ranks == int(39 * q)) + np.isin(ranks, [19, 20]) / 2
         assert_same(slope(session.put(x), q), expected)
     assert len(traces) == 1
+
+
+def test_a_traced_quantile_is_checked_when_it_runs(session):
+    with pytest.raises(ValueError, match="range"):
+        float(gs.jit(lambda x, q: np.percentile(x, q))(session.put(normal(5)), 101.0))
 
 
 @pytest.mark.parametrize("method", [*quantiles._PICKING, *quantiles._INTERPOLATING])
