@@ -29,7 +29,8 @@ def all_reduce(tensors: Sequence[Any], name: str | None = None) -> list[Any]:
     Each of the n devices sums one n-th of the elements and hands that to the others, so it sends
     2(n-1)/n of a tensor, which is the least possible. Tensors of up to 4 KiB are sent whole, in
     one round instead of two. If the devices are on several hosts, those of each host add up their
-    tensors first. All results have the same bits; so they never travel as bfloat16.
+    tensors first, unless they are float16, whose sum is rounded only once.
+    All results have the same bits; so they never travel as bfloat16.
     If all are `IndexedSlices`, only their rows travel, and each result is one with all those rows.
     Tensors of different shapes raise ValueError, or fail the step if only that shows it.
     """

@@ -15,6 +15,7 @@ from graphspan.ops.distributed.exchange import (
     ShareOut,
     reduce_among,
 )
+from graphspan.ops.distributed.wide_sums import has_narrow_floats
 from graphspan.sharding.rules import Part
 
 
@@ -28,7 +29,8 @@ def group_by_host(
     by_id, host_of = {node.id: node for node in nodes}, functools.cache(host_of)
     calls = {}
     for node in ends:
-        terms = _terms(node, by_id)
+        # Each host would round its own sum of narrow floats, which might also overflow.
+        terms = () if has_narrow_floats(node.outputs) else _terms(node, by_id)
         if 1 < len({host_of(device) for _, device in terms}) < len(terms):
             calls[node.id] = terms
     if not calls:

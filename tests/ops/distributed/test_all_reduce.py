@@ -144,6 +144,17 @@ def test_a_call_over_shared_hosts_gives_the_sum_in_a_loop_too(monkeypatch, shape
                 session.run(sums[4], feeds | {fed[3]: arrays[3].T})
 
 
+@pytest.mark.parametrize("length", [1, 5000])
+def test_no_host_rounds_its_share_of_a_float16_sum(monkeypatch, length):
+    monkeypatch.setattr(Estimator, "host_of", lambda self, device: int(device[-1]) // 2)
+    terms = [[60000, 2048], [60000, 1], [-60000, -2048], [-60000, 0]]
+    arrays = np.tile(np.array(terms, np.float16), length)
+    fed = on_each(4, lambda index: gs.placeholder(gs.float16, arrays.shape[1:]))
+    with meshes.session() as session:
+        results = session.run(gs.all_reduce(fed), dict(zip(fed, arrays, strict=True)))
+    assert_array_equal(results, np.tile([0, 1], (4, length)))
+
+
 def test_the_gradients_of_an_embedding_stay_sparse(cluster_session):
     ids = np.random.default_rng(0).integers(0, 50, (2, 16))
     tables, gradients = [], []
