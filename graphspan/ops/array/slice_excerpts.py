@@ -1,4 +1,4 @@
-"""Splitting a slice and its gradient along an axis whose length only the running step knows."""
+"""Splitting a slice and its gradient where only the running step knows the length or the bounds."""
 
 from collections.abc import Sequence
 
@@ -85,9 +85,9 @@ class RowBounds(Op):
         return [np.array(value, np.int64) for value in (start, stop, stop - start)]
 
 
-def axes_at_run_time(found: Sequence[Entry], shape: Sequence[int | None]) -> list[int]:
+def axes_at_run_time(found: Sequence[Entry]) -> list[int]:
     """The axes of the sliced tensor that take what this module does."""
-    return [e.axis for e in found if e.axis is not None and shape[e.axis] is None and e.is_range]
+    return [e.axis for e in found if e.axis is not None and e.taken is None and e.is_range]
 
 
 def taken_by(shard: Shard, found: Sequence[Entry], axes: Sequence[int]) -> tuple[Part, list[Entry]]:

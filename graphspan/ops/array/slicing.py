@@ -115,7 +115,7 @@ class StridedSlice(Op):
     def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
         dims = inputs[0].shape or ()
         found = slice_parts.entries(self.index, dims, inputs[1:])
-        late = slice_excerpts.axes_at_run_time(found, dims)
+        late = slice_excerpts.axes_at_run_time(found)
         taking = {entry.axis: entry for entry in found if entry.axis is not None}
         ranges = {
             axis: entry.taken
@@ -248,7 +248,7 @@ class StridedSliceGrad(Embed):
 
     def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
         found = slice_parts.entries(self.index, outputs[0].shape or (), inputs[2:])
-        late = slice_excerpts.axes_at_run_time(found, outputs[0].shape or ())
+        late = slice_excerpts.axes_at_run_time(found)
         labels, of_slice = slice_parts.embedding_axes(found, [*late, *_late_rows(found)])
 
         def local(shard: Shard) -> Part:
@@ -323,7 +323,7 @@ class AddToSlice(Op):
 
     def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
         found = slice_parts.entries(self.index, outputs[0].shape or (), inputs[2:])
-        late = slice_excerpts.axes_at_run_time(found, outputs[0].shape or ())
+        late = slice_excerpts.axes_at_run_time(found)
         labels, of_slice = slice_parts.embedding_axes(found, [*late, *_late_rows(found)])
 
         def added(total: Tensor, dy: Tensor, *scalars: Tensor) -> Any:
@@ -452,14 +452,7 @@ class Slice(Op):
             box.set_shape(outputs[0].shape)
             return box
 
-        def gathered(x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
-            for axis in range(x.spec.rank or 0):
-                picks = emit(self, _places(x, axis), begin[axis : axis + 1], size[axis : axis + 1])
-                x = hooks.operators["gather"](x, picks, axis=axis)
-            return x
-
-        otherwise = strided if None in dims else gathered if inputs[0].size else None
-        return rules.along(range(len(dims)), inputs[:1], outputs, otherwise)
+        return rules.along(range(len(dims)), inputs[:1], outputs, strided)
 
 
 @register_op("_SliceEnd")

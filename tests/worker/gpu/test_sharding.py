@@ -69,7 +69,7 @@ def every_op_of_the_pass(rows, columns, whole, gpu_first):
         gs.gradients(gpu_first(some) * row, row, gpu_first(some)),
         gs.broadcast_to(row, [4, 6]),
         gs.roll(x, at, 0),
-        [gs.gather(uneven, [1, 0]), gs.argmax(uneven), gs.gradients(uneven[-1], uneven)],
+        [gs.gather(uneven, [1, 0]), gs.argmax(uneven), uneven + gs.gradients(uneven[0], uneven)[0]],
         gs.split(gs.concat([uneven, uneven], 0), 2),
         gs.pad(x, [[at, 1], [0, 0]]),
         gs.gradients(y := gs.slice(uneven, [1, 0], [-1, -1]), uneven, y),

@@ -234,6 +234,19 @@ def test_the_float16_gradient_of_a_broadcast_row_is_rounded_once():
     assert_array_equal(dx, np.array([[2048, 1]], np.float16), strict=True)
 
 
+@pytest.mark.parametrize("name", ["fed-bounds", "fed-box"])
+def test_a_slice_of_a_known_length_at_a_fed_offset_moves_only_halos(name):
+    array, at = sample(900, 8), gs.placeholder(gs.int32, [])
+    x = gs.constant(array)
+    parts = meshes.split(x, LINE.split("a"))
+    (y, dx), plain = (built(NEAR[name], own, at) for own in (parts, x))
+    with meshes.session() as session:
+        for value in (0, 2, 450, -7, 901):
+            assert_agree(session, [y, dx], plain, {at: value})
+        assert 0 < moved_bytes(session, [y, dx * parts], {at: 2}) < 0.1 * array.nbytes
+        assert session.explain(dx * parts, {at: 2}).shardings[dx.op.name] == LINE.split("a")
+
+
 def test_a_roll_by_a_fed_shift_moves_as_many_rows_as_cross_a_cut():
     array, shift = sample(900, 8), gs.placeholder(gs.int32, [])
     x = meshes.split(array, LINE.split("a"))
