@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint docs wheel-demo bench bench-gpu fuzz soak clean
+.PHONY: demo test test-slow test-array-api lint docs wheel-demo bench bench-gpu fuzz soak clean
 
 demo: .venv/.examples
+	$(BIN)/python examples/shallow_water.py
 	$(BIN)/python examples/train_digits.py
 
 test: .venv/.dev
@@ -11,6 +12,14 @@ test: .venv/.dev
 
 test-slow: .venv/.dev
 	$(BIN)/python -m pytest -q -m slow
+
+# SUITE is a checkout of data-apis/array-api-tests, with its submodule. Every Array is split.
+test-array-api: .venv/.dev
+	@test -d "$(SUITE)/array_api_tests" || { echo "Give the suite's folder, as in: make $@ SUITE=../array-api-tests"; exit 1; }
+	$(BIN)/python -m pip install --quiet --requirement "$(SUITE)/requirements.txt"
+	cd "$(SUITE)" && PYTHONPATH="$(CURDIR)/tests" ARRAY_API_TESTS_MODULE=support.split_namespace \
+		"$(CURDIR)/$(BIN)/python" -m pytest -q array_api_tests --disable-deadline --derandomize \
+		--max-examples 20 --numprocesses auto --xfails-file "$(CURDIR)/tests/numpy/array_api_failures.txt" $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -29,9 +38,10 @@ wheel-demo: .venv/.dev
 	$(BIN)/python -m build --outdir "$$folder" . > "$$folder/build.log" 2>&1 \
 		|| { cat "$$folder/build.log"; exit 1; }; \
 	$(BIN)/python -m venv "$$folder/venv"; \
-	cp examples/train_digits.py "$$folder"; cd "$$folder"; \
+	cp examples/shallow_water.py examples/train_digits.py "$$folder"; cd "$$folder"; \
 	echo 'raise ImportError("graphspan imported the wrong worker")' > worker.py; \
 	venv/bin/pip install --quiet "$$(echo graphspan-*.whl)[examples]"; \
+	venv/bin/python shallow_water.py --size 64 --steps 30; \
 	venv/bin/python train_digits.py
 
 # For example: make bench ARGS="relay-2 train --systems graphspan tensorflow"

@@ -18,6 +18,7 @@ import graphspan
 
 # The topic of a top-level name, by the package that defines it. The first match counts.
 _TOPICS = {
+    "Arrays": ("numpy",),
     "Sessions and options": ("session", "protocol"),
     "Clusters": ("cluster",),
     "Plans and cost models": ("tracing",),

@@ -104,7 +104,8 @@ def test_each_context_belongs_to_one_block():
         n
         for n in PAGES
         if blocks(n, "python")
-        and n not in ("README.md", "tutorial.md", "guides/profiling.md", "guides/replicas.md")
+        and n not in ("README.md", "tutorial.md")
+        and n not in ("guides/graphs.md", "guides/profiling.md", "guides/replicas.md")
     ],
 )
 def test_the_page_runs(name, tmp_path):
@@ -113,11 +114,18 @@ def test_the_page_runs(name, tmp_path):
 
 def test_the_readme_prints_its_result_and_nothing_else(tmp_path):
     result = run_page("README.md", tmp_path)
-    assert (result.stdout, result.stderr) == ("3.0\n", "")
+    assert (result.stdout, result.stderr) == ("1.76\n", "")
 
 
-def test_the_tutorial_reports_on_all_three_tasks_and_saves_what_it_learnt(tmp_path):
+def test_the_tutorial_warns_of_nothing_and_reports_on_both_workers(tmp_path):
     assert run_page("tutorial.md", tmp_path).stderr == ""
+
+    report = (tmp_path / "step.html").read_text()
+    assert "worker:0" in report and "worker:1" in report
+
+
+def test_the_page_on_graphs_reports_on_all_three_tasks_and_saves_what_it_learnt(tmp_path):
+    assert run_page("guides/graphs.md", tmp_path).stderr == ""
 
     report = (tmp_path / "step.html").read_text()
     assert all(task in report for task in ("ps:0", "worker:0", "worker:1"))
