@@ -49,7 +49,7 @@ class StepParts(NamedTuple):
     fetches: Sequence[Grid]
     # Where it leaves each value that it stores.
     kept: Sequence[Place] = ()
-    # With stored values: the nodes that need a split tensor on one device, with its size.
+    # With stored values: the nodes that need a split tensor whole, with its size.
     gathers: Sequence[tuple[int, int]] = ()
 
     @property

@@ -213,11 +213,11 @@ def _failure(error: errors.OpError, batch: Batch, compiled: _Compiled) -> StepFa
 
 
 def _warn_of_gathers(parts: StepParts, graph: Graph) -> None:
-    for node_id, nbytes in parts.gathers:
+    for node_id, nbytes in dict(sorted(parts.gathers)).items():
         if nbytes >= options.warn_bytes:
             node = graph._nodes[node_id]
             text = (
                 f"{node.type.removeprefix('gs.')} needs all of an Array of {size(nbytes)} on one "
-                "device, so that was gathered there"
+                "device, or on each, so that was gathered"
             )
             warnings.warn_explicit(text, TransferWarning, *node._origin)

@@ -277,8 +277,8 @@ class Inference:
         layout, shape = self.layouts[node.inputs[0]], self._specs[node.inputs[0]].shape or ()
         if op.sharding and (layout is None or (layout.partial and not layout.cuts)):
             layout = layout_of(decode_sharding(op.sharding), shape)
-        elif layout is not None:
-            layout = layout.summed if all(c.ranges for c in layout.cuts) else _evened(layout, shape)
+        elif layout is not None:  # Cuts that crept from step to step would each need a plan.
+            layout = _evened(layout, shape)
         return Decision([layout, None], [], layout)
 
     def _structural(self, node: Node) -> Decision | None:

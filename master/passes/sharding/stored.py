@@ -6,6 +6,7 @@ from graphspan.graph.node import Node, Ref
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Spec
 from graphspan.master.passes.sharding.infer import Inference, Results
+from graphspan.ops.distributed.sharded import ShardOp
 from graphspan.ops.distributed.stored import Keep, ReadStored
 from graphspan.protocol.partition import Feed, Fetch
 from graphspan.protocol.parts import Place, StoredFeed
@@ -46,11 +47,23 @@ def stored_parts(
         on = inference.decisions[node.id].on
         if isinstance(node.op, Keep):
             places.append(Place(*on.mesh._key, on.cuts) if on else Place((), (node.device,)))
-        elif on is None and not (isinstance(node.op, Fetch | Results) or node.op.reads_only_shape):
-            split = [r for r in node.inputs if (own := inference.layouts[r]) and _is_spread(own)]
-            gathers += [(node.user_id, specs[ref].nbytes or 0) for ref in split]
+        elif not (isinstance(node.op, Fetch | Results | ShardOp) or node.op.reads_only_shape):
+            gathers += [(node.user_id, specs[ref].nbytes or 0) for ref in _whole(inference, node)]
     return places, gathers
 
 
-def _is_spread(layout: Layout) -> bool:
-    return len(layout.originals()) > 1
+def _whole(inference: Inference, node: Node) -> list[Ref]:
+    """The tensors that a device holds whole for this node, although its inputs are split."""
+    decision = inference.decisions[node.id]
+    given, made, rule = decision.inputs, decision.outputs, decision.rule
+    if rule is not None and rule.combine == "add" and not rule.selects:
+        return []  # A product has no other way.
+    pairs = zip(node.inputs, given, strict=True)
+    refs = [ref for ref, own in pairs if _is_split(inference.layouts[ref]) and not _is_split(own)]
+    if rule is not None and rule.selects:
+        refs += [(node.id, i) for i, own in enumerate(made) if own and not _is_split(own)]
+    return refs
+
+
+def _is_split(layout: Layout | None) -> bool:
+    return layout is not None and len(layout.originals()) > 1

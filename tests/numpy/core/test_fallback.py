@@ -103,3 +103,12 @@ def test_an_op_that_gathers_a_large_array_warns(monkeypatch, caught):
     assert [(w.filename, "800 B on one device" in str(w.message)) for w in caught] == [
         (__file__, True)
     ]
+
+
+def test_a_permutation_of_a_large_array_warns_and_a_product_does_not(monkeypatch, caught):
+    monkeypatch.setattr(gnp.options, "warn_bytes", 800)
+    x = gnp.ones((20, 20))
+    (x @ x + x[[3, 1]].sum()).block_until_ready()
+    assert not caught
+    x[gnp.arange(20)[::-1]].block_until_ready()
+    assert ["3.2 kB" in str(warning.message) for warning in caught] == [True]

@@ -120,7 +120,7 @@ def masked(u):
     mask = u > 0
     u[mask] += u[mask] * 2
     u[u > 5] = 5
-    return u[u[:, 0] > 0], np.nonzero(mask)
+    return u[u[:, 0] > 0].sum(0), np.nonzero(mask)[1].max()
 
 
 def rows(u):

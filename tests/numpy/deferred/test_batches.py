@@ -39,12 +39,16 @@ def minibatches(u, i):
     u[0] += u[i % 36 : i % 36 + 4].mean(0) / 9
 
 
+def rotation(u, i):
+    u[:] = np.concatenate([u[1:], u[:1]])
+
+
 def until_small(u, i):
     if abs(u).max() > 0:
         u *= 0.99
 
 
-@pytest.mark.parametrize("step", [stencil, changing_scalars, elements, minibatches, until_small])
+@pytest.mark.parametrize("step", [stencil, changing_scalars, elements, minibatches, rotation, until_small])
 def test_a_python_loop_plans_once_and_then_replays(plans, step):
     u, expected = gnp.asarray(normal(40, 30)), normal(40, 30)
     for i in range(600):
