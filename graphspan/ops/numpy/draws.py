@@ -19,6 +19,7 @@ from graphspan.ops.array.broadcast import unbroadcast
 from graphspan.ops.array.casting import cast
 from graphspan.ops.base.arguments import Gradients, Ints
 from graphspan.ops.base.core import Identity, add_node
+from graphspan.ops.numpy.slices import if_static
 from graphspan.ops.random.generators import (
     METHODS,
     OPTIONS,
@@ -159,7 +160,8 @@ class Draw(Op):
             return is_each and (x.shape or ())[0] == self.shape[0]
 
         given = [[0, *[None] * (len(self.shape) - 1)] if has_rows(x) else None for x in inputs[1:]]
-        return Rule([None, *given], [numbered(outputs[0]), [None]], BY_LOCAL, local=local)
+        rule = Rule([None, *given], [numbered(outputs[0]), [None]], BY_LOCAL, local=local)
+        return if_static(inputs, rule)
 
 
 def _skip(source: Any, count: int, dtype: np.dtype[Any]) -> None:
