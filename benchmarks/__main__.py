@@ -7,7 +7,6 @@ The exit status is 1 if a trial fails or disagrees with NumPy. A missed target d
 import argparse
 import json
 import math
-import signal
 import sys
 import time
 from pathlib import Path
@@ -18,7 +17,7 @@ from benchmarks import isolation, machine
 from benchmarks.comparisons import COMPARISONS
 from benchmarks.report import Report, show, to_json
 from benchmarks.results import Failure, Outcome
-from benchmarks.runner import Settings, run_trial
+from benchmarks.runner import Settings, exit_on_signals, run_trial
 from benchmarks.suite import SUITE
 from benchmarks.systems import GRAPHSPAN, SYSTEMS
 
@@ -103,9 +102,7 @@ def main() -> int:
     if not trials:
         parser.error("none of these systems can express any of these workloads")
 
-    # Trials are in sessions of their own, so only an orderly exit of this process ends them.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda received, _: sys.exit(128 + received))
+    exit_on_signals()
     settings = Settings(options.seconds, options.allowance, isolate=isolation.can_isolate())
     systems = [GRAPHSPAN if name in COMPARISONS else entrant for name, entrant in trials]
     packages = [package for system in systems for package in SYSTEMS[system].packages]

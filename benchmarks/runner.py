@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -38,6 +39,12 @@ class Settings:
     allowance_s: float
     """How much longer a trial may take, to start, check and warm up."""
     isolate: bool
+
+
+def exit_on_signals() -> None:
+    """Trials are in sessions of their own, so only an orderly exit of this process ends them."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda received, _: sys.exit(128 + received))
 
 
 def run_trial(benchmark: str, entrant: str, settings: Settings) -> Outcome:
