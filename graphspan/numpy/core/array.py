@@ -13,7 +13,7 @@ from graphspan.numpy.core import memory_order
 from graphspan.numpy.core.views import Ghost, Step, ghost_of, read_through, written_through
 from graphspan.numpy.core.windows import NEW, Window, whole
 from graphspan.numpy.deferred.recording import evaluate, fetch, untraced
-from graphspan.numpy.deferred.traces import Buffer, current
+from graphspan.numpy.deferred.traces import Buffer, context, current
 from graphspan.numpy.deferred.values import Dims, Value
 from graphspan.sharding.mesh import Sharding
 
@@ -56,10 +56,18 @@ def _converter(convert: Callable[[Any], Any], asked_by: str) -> Callable[["Array
     def converted(self: "Array") -> Any:
         # A larger Array is refused as NumPy refuses it, without being fetched.
         if self.size == 1 and (convert is not operator.index or not self._shape):
-            return convert(self._fetch(asked_by))
+            return convert((self._export if convert in (float, complex) else self._fetch)(asked_by))
         return convert(np.broadcast_to(np.zeros((), self._dtype), self._shape))
 
     return converted
+
+
+def _check_native(dtype: Any) -> None:
+    if not np.dtype(getattr(dtype, "numpy", dtype)).isnative:
+        raise TypeError(
+            f"an Array has this machine's byte order, so it cannot be {np.dtype(dtype)}; convert "
+            "np.asarray(array)"
+        )
 
 
 class Array(hooks.RemoteArray):
@@ -154,13 +162,21 @@ class Array(hooks.RemoteArray):
 
     def _write(self, new: Value, replaces: bool = False) -> None:
         """Broadcast a value of its dtype over it. One that `replaces` may bring its sharding."""
+        self._update(lambda: new, replaces)
+
+    def _update(self, make: Callable[[], Value], replaces: bool = True) -> None:
+        """`_write`, of a value that is made from what it holds."""
         if not self._is_writeable:
             raise ValueError("assignment destination is read-only")
         buffer, view = current(self._buffer), self._view or (whole(self._shape),)
-        if replaces and new.kind == buffer.value.kind and view == (whole(self._shape),):
-            buffer.value = new
-        else:
-            buffer.value = written_through(buffer.value, view, new)
+        while True:
+            old, new = buffer.value, make()
+            if not (replaces and new.kind == old.kind and view == (whole(self._shape),)):
+                new = written_through(old, view, new)
+            # Another thread may have written to other elements meanwhile.
+            if buffer.value is old:
+                buffer.value = new
+                return
 
     def _fetch(self, asked_by: str = "") -> NDArray[Any]:
         """See `untraced` for `asked_by`."""
@@ -169,6 +185,18 @@ class Array(hooks.RemoteArray):
             return fetch(base).reshape(self._shape)
         value = self._read()
         return fetch(untraced(value, asked_by), keeps=value is base)
+
+    def _export(self, asked_by: str) -> NDArray[Any]:
+        """`_fetch`, of numbers that the user's code may go on to compute with."""
+        if context.trace is not None and current(self._buffer).value.has_gradient:
+            raise TypeError(
+                f"{asked_by} would take numbers out of the function that gs.grad differentiates, "
+                "and their part of the gradient would be lost.\n"
+                "  fix:        compute with Arrays: np.sqrt and not math.sqrt, and "
+                "np.zeros(n, like=x) and not np.zeros(n). To look at a value, print it, or return "
+                "it with has_aux=True."
+            )
+        return self._fetch(asked_by)
 
     @property
     def _session(self) -> "Session | None":
@@ -280,7 +308,13 @@ class Array(hooks.RemoteArray):
     def __hash__(self) -> int:
         if not self._is_scalar:
             raise TypeError("unhashable type: 'Array'")
-        return hash(self.item())
+        return hash(self._fetch("hash()").item())
+
+    def __trunc__(self) -> int:
+        return int(self)
+
+    def __bytes__(self) -> bytes:
+        return self.tobytes()
 
     def __round__(self, ndigits: int | None = None) -> Any:
         return round(self._fetch("round()").item()) if ndigits is None else self.round(ndigits)
@@ -313,7 +347,8 @@ class Array(hooks.RemoteArray):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """It is pickled as a NumPy array, since a handle means nothing without its session."""
-        return np.asarray, (self._fetch("pickling"),)
+        fetched = self._export("pickling")
+        return (operator.getitem, (fetched, ())) if self._is_scalar else (np.asarray, (fetched,))
 
     def __repr__(self) -> str:
         return str(_do["repr"](self))
@@ -364,7 +399,7 @@ class Array(hooks.RemoteArray):
         """Export a copy in the client's memory."""
         if copy is False:
             raise BufferError("an Array is on the workers, so it can be exported only as a copy")
-        array = self._fetch("DLPack")
+        array = self._export("DLPack")
         return array.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device)
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -430,6 +465,7 @@ class Array(hooks.RemoteArray):
         copy: bool = True,
     ) -> "Array":
         """As `numpy.ndarray.astype`."""
+        _check_native(dtype)
         converted: Array = _do["astype"](self, dtype, order, casting, copy)
         return converted
 
@@ -451,6 +487,7 @@ class Array(hooks.RemoteArray):
 
     def view(self, dtype: Any = None) -> "Array":
         """As `numpy.ndarray.view`."""
+        _check_native(dtype)
         view: Array = _do["view"](self, dtype)
         return view
 
@@ -464,15 +501,30 @@ class Array(hooks.RemoteArray):
             raise ValueError("can only convert an array of size 1 to a Python scalar")
         is_flat = len(index) == 1 and not isinstance(index[0], tuple)
         element = self.flat[index[0]] if is_flat else self[index[0] if len(index) == 1 else index]
-        return element._fetch("item()").item()
+        return element._export("item()").item()
 
     def tolist(self) -> Any:
         """As `numpy.ndarray.tolist`."""
-        return self._fetch("tolist()").tolist()
+        return self._export("tolist()").tolist()
 
     def tobytes(self, order: Any = "C") -> bytes:
         """As `numpy.ndarray.tobytes`."""
-        return bytes(self.ravel(order)._fetch("tobytes()").tobytes())
+        return bytes(self.ravel(order)._export("tobytes()").tobytes())
+
+    def tofile(self, fid: Any, /, sep: str = "", format: str = "%s") -> None:
+        """As `numpy.ndarray.tofile`. The client writes it; `np.save` has the workers do that."""
+        self._fetch().tofile(fid, sep, format)
+
+    def setflags(self, write: bool | None = None) -> None:
+        """As `numpy.ndarray.setflags`."""
+        if write is not None:
+            self.flags.writeable = write
+
+    def is_integer(self) -> bool:
+        """For a scalar, as `float.is_integer`."""
+        if not self._is_scalar:
+            raise AttributeError("only a scalar has is_integer")
+        return bool(self._fetch("is_integer()")[()].is_integer())
 
     def sort(self, axis: int = -1, *args: Any, **kwargs: Any) -> None:
         """As `numpy.ndarray.sort`, in place."""
@@ -516,7 +568,8 @@ class Flags:
         self._array = array
         self.c_contiguous = self.contiguous = memory_order.is_contiguous(array._ghost, "C")
         self.f_contiguous = memory_order.is_contiguous(array._ghost, "F")
-        self.owndata = not array._view
+        self.forc = self.c_contiguous or self.f_contiguous
+        self.owndata, self.aligned = not array._view, True
 
     @property
     def writeable(self) -> bool:

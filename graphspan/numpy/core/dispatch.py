@@ -10,10 +10,9 @@ import numpy as np
 from graphspan.graph import hooks
 from graphspan.numpy.core.array import Array
 from graphspan.numpy.core.fallback import run_in_numpy
-from graphspan.numpy.core.indexing import assign
 from graphspan.numpy.core.operands import UnsupportedError, apply, as_array
 from graphspan.numpy.core.reshaping import broadcast_to
-from graphspan.numpy.deferred.options import warn_of_fetch
+from graphspan.numpy.deferred.options import options, warn_of_fetch
 from graphspan.numpy.deferred.traces import working_in
 from graphspan.ops.math.elementwise.selection import SelectV2
 
@@ -102,10 +101,12 @@ def deliver(result: Array, out: Any, where: Any = True, casting: Any = "same_kin
     if isinstance(out, np.ndarray):
         warn_of_fetch(result.nbytes, "writing an Array's result into")
         mask = where if where is True else np.asarray(where)
-        np.copyto(out, result._fetch("writing into a NumPy array"), "unsafe", mask)
+        np.copyto(out, result._export("writing into a NumPy array"), "unsafe", mask)
     elif where is not True:
         mask = broadcast_to(as_array(where), out.shape)
-        assign(out, apply(SelectV2(), mask, result.astype(out.dtype), out))
+        chosen = result.astype(out.dtype)
+        is_large = out.nbytes >= options.split_bytes
+        out._update(lambda: apply(SelectV2(), mask, chosen, out)._read(), is_large or not out.ndim)
     elif result.dtype == out.dtype:
         out._write(result._read(), replaces=True)
     else:

@@ -1,6 +1,8 @@
 """`array[key]`, `array[key] = value`, and `ufunc.at`."""
 
+import dis
 import functools
+import sys
 from typing import Any
 
 import numpy as np
@@ -49,11 +51,24 @@ def setitem(array: Array, key: Any, value: Any) -> None:
     if not subscript.arrays:
         if subscript.is_element and np.ndim(value):
             raise ValueError("setting an array element with a sequence.")
+        if type(key) is int and type(value) is Array and value._buffer is array._buffer:
+            _refuse_shuffle(subscript.view, value)
         assign(subscript.view, value)
     elif (mask := subscript.mask) is not None:
         _assign_masked(subscript.view, mask, subscript.axis, value)
     else:
         put(subscript, value, "")
+
+
+def _refuse_shuffle(row: Array, other: Array) -> None:
+    """NumPy's shuffles swap the items of what is no ndarray, which for views duplicates rows."""
+    if row._view == other._view or "shuffle" not in (caller := sys._getframe(3)).f_code.co_names:
+        return
+    if "CALL" in dis.opname[caller.f_code.co_code[caller.f_lasti]]:
+        raise TypeError(
+            "NumPy's generators cannot shuffle the rows of an Array; use one from "
+            "graphspan.numpy.random, or write a[...] = a[rng.permutation(len(a))]"
+        )
 
 
 def assign(target: Array, value: Any) -> None:
@@ -99,14 +114,14 @@ def _assign_masked(view: Array, mask: Array, axis: int, value: Any) -> None:
         # The count does not matter.
         given = _of_rank(_fitted(given, (*before, 1, *after)), view, axis + 1 + len(after))
         given = reshape(given, (*given.shape[:axis], *[1] * mask.ndim, *given.shape[axis + 1 :]))
-        new = apply(SelectV2(), reshape(mask, (*mask.shape, *[1] * len(after))), given, view)
+        mask = reshape(mask, (*mask.shape, *[1] * len(after)))
+        view._update(lambda: apply(SelectV2(), mask, given, view)._read())
     else:
         mask = mask.copy()
         bounds, counts = counted(mask, view, axis)
         shape = *before, counts[-1], *after
         given = broadcast_to(_of_rank(_fitted(given, shape), view, len(shape)), shape)
-        new = apply(PutMasked(axis, bounds, counts), view, mask, given)
-    view._write(new._read(), replaces=True)
+        view._update(lambda: apply(PutMasked(axis, bounds, counts), view, mask, given)._read())
 
 
 def put(subscript: Subscript, value: Any, function: str) -> None:
@@ -120,7 +135,7 @@ def put(subscript: Subscript, value: Any, function: str) -> None:
         for at, index in enumerate(arrays):
             _check_now(index, axis + at, lengths[at])
     op = Put(axis, lengths, (0,) * len(arrays), is_checked, function)
-    view._write(apply(op, view, given, *arrays)._read(), replaces=True)
+    view._update(lambda: apply(op, view, given, *arrays)._read())
 
 
 def _check_now(index: Array, axis: int, length: int) -> None:

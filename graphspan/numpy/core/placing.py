@@ -108,10 +108,17 @@ def to_numpy(array: Array, dtype: Any, copy: bool | None) -> NDArray[Any]:
     if copy is False:
         raise ValueError("an Array is on the workers, so it cannot be had without a copy")
     caller = sys._getframe(2)
-    if caller.f_code.co_name == "_matmul_dispatch":
-        # SciPy leaves a product to the other operand only if NumPy can make nothing of that.
-        if hooks.arrays["is_sparse_product"](np.matmul, caller.f_locals.get("self"), array):
-            return np.empty((), object)
+    # SciPy leaves a product to the other operand only if NumPy can make nothing of that.
+    is_product = caller.f_code.co_name == "_matmul_dispatch"
+    if is_product and hooks.arrays["is_sparse_product"](
+        np.matmul, caller.f_locals.get("self"), array
+    ):
+        return np.empty((), object)
+    if caller.f_code is np.lib.stride_tricks.as_strided.__code__:
+        raise TypeError(
+            "as_strided needs the memory of an Array, which is on the workers; use "
+            "sliding_window_view, or for a copy, pass np.asarray(array) and its strides"
+        )
     if array.nbytes >= options.warn_bytes:
         module = caller.f_globals.get("__name__", "").partition(".")[0]
         if dis.opname[caller.f_code.co_code[caller.f_lasti]] in _SUBSCRIPTS:
@@ -119,7 +126,7 @@ def to_numpy(array: Array, dtype: Any, copy: bool | None) -> NDArray[Any]:
         elif module in ("numpy", "scipy"):
             text = f"{module} does not take an Array here, so it fetches {size(array.nbytes)}"
             warn(text, TransferWarning)
-    fetched = array._fetch("converting to a NumPy array")
+    fetched = array._export("converting to a NumPy array")
     return fetched if dtype is None else fetched.astype(dtype, copy=False)
 
 

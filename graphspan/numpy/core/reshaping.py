@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -82,11 +82,15 @@ def ravel(array: Array, order: str = "C") -> Array:
     return reshape(array if is_contiguous else array.copy(), array.size)
 
 
+def _comparison(compare: Callable[[Any, Any], Any]) -> Any:
+    return lambda flat, other: compare(flat._elements(), other)
+
+
 class Flat:
     """`Array.flat`."""
 
     def __init__(self, array: Array) -> None:
-        self._array = array
+        self._array, self.index = array, 0
 
     def _elements(self) -> Array:
         """A view, even where NumPy's reshape would copy."""
@@ -96,8 +100,22 @@ class Flat:
     def __len__(self) -> int:
         return self._array.size
 
-    def __iter__(self) -> Any:
-        return iter(self._elements())
+    def __iter__(self) -> "Flat":
+        return self
+
+    def __next__(self) -> Array:
+        if self.index >= len(self):
+            raise StopIteration
+        self.index += 1
+        return self._array[np.unravel_index(self.index - 1, self._array.shape)]
+
+    def copy(self) -> Array:
+        """As `numpy.flatiter.copy`."""
+        return self._elements().copy()
+
+    __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
+    __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
+    __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.asarray(self._elements(), dtype)

@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from graphspan.graph import hooks
 from graphspan.graph.types.dtypes import as_dtype
-from graphspan.numpy.core import memory_order, ufuncs
+from graphspan.numpy.core import memory_order, python_numbers, ufuncs
 from graphspan.numpy.core.array import Array
 from graphspan.numpy.core.dispatch import FUNCTIONS, deliver, name_of
 from graphspan.numpy.core.fallback import run_in_numpy
@@ -43,7 +43,6 @@ _ON_BOOLS: dict[Any, np.ufunc] = {
     **dict.fromkeys([np.multiply, np.minimum, np.fmin, np.bitwise_and], np.logical_and),
 }
 _ON_INTEGERS: dict[Any, np.ufunc] = {np.fmax: np.maximum, np.fmin: np.minimum}
-_PYTHON_TYPES = {"b": None, "i": int, "f": float, "c": complex}
 _NONE: Any = np._NoValue
 
 
@@ -189,14 +188,20 @@ def _is_ours(value: Any) -> bool:
 def operator(ufunc: np.ufunc, operands: Sequence[Any], out: Array | None) -> Any:
     """One of Python's operators, in place if there is an `out`."""
     outs = None if out is None else (out,)
-    if ufunc is np.power and type(operands[1]) is int and operands[1] == 2:
-        ufunc, operands = np.square, operands[:1]  # As in NumPy: bools then give int8.
     if ufunc.signature is None and _PLAIN.issuperset(map(type, operands)):
-        result = ufuncs.call(ufunc, operands, outs)
-        if type(result) is Array and not result._shape and all(map(_is_python_number, operands)):
-            result._python_type = _PYTHON_TYPES[result.dtype.kind]
-        return result
+        if all(map(python_numbers.is_python_number, operands)):
+            return python_numbers.compute(ufunc, operands)
+        if ufunc is np.power and type(operands[1]) is int and operands[1] == 2:
+            ufunc, operands = np.square, operands[:1]  # As in NumPy: bools then give int8.
+        return ufuncs.call(ufunc, operands, outs)
     array = next(x for x in operands if type(x) is Array)
+    other = operands[0] if operands[-1] is array else operands[-1]
+    is_count = array._is_scalar and array.dtype.kind in "iu"
+    if ufunc is np.multiply and is_count and isinstance(other, list | tuple | str | bytes):
+        return other * array.__index__()
+    if ufunc in (np.equal, np.not_equal) and isinstance(other, str | bytes):
+        unequal = as_array(ufunc is np.not_equal)
+        return broadcast_to(unequal, array.shape).copy() if array.ndim else unequal
     if len(operands) == 2 and hooks.arrays["is_sparse_product"](ufunc, *operands):
         return hooks.arrays["sparse_product"](*operands)
     if any(hasattr(x, "__array_priority__") and not isinstance(x, _NUMPY) for x in operands):
@@ -204,11 +209,6 @@ def operator(ufunc: np.ufunc, operands: Sequence[Any], out: Array | None) -> Any
     return call_ufunc(array, ufunc, "__call__", operands, {"out": outs} if outs else {})
 
 
-_PLAIN, _NUMPY = {Array, *PYTHON_NUMBERS}, (np.ndarray, np.generic)
-
-
-def _is_python_number(operand: Any) -> bool:
-    return type(operand) is not Array or operand._python_type is not None
-
+_PLAIN, _NUMPY = {Array, bool, *PYTHON_NUMBERS}, (np.ndarray, np.generic)
 
 hooks.arrays.update(ufunc=call_ufunc, operator=operator)

@@ -72,7 +72,9 @@ def _resolve(
 
 
 def _type_of(operand: Any) -> Any:
-    return (operand._python_type or operand._dtype) if type(operand) is Array else type(operand)
+    if type(operand) is not Array:
+        return type(operand)
+    return operand._python_type if operand._python_type in PYTHON_NUMBERS else operand._dtype
 
 
 def call(
@@ -89,6 +91,8 @@ def call(
 ) -> Any:
     """An elementwise ufunc's result, or a tuple of them."""
     given = [x if type(x) is Array or type(x) in PYTHON_NUMBERS else as_array(x) for x in inputs]
+    if ufunc in _COMPARISONS and context.trace is not None:
+        given = _comparable(*given)
     if dtype is not None:
         signature = (None,) * ufunc.nin + (checked_dtype(dtype),) * ufunc.nout
     outs = out or (None,) * ufunc.nout
@@ -114,11 +118,19 @@ def call(
     if context.trace is not None and not shape and loop[0].kind == "i":
         _note_offset(ufunc, given, results[0])
     if out is not None:
+        where = as_array(where, bool) if type(where) in (list, tuple) else where
         if where is not True and as_array(where).dtype.kind != "b":
             raise TypeError("Cannot cast array data of where= to dtype('bool') safely")
         pairs = zip(arrays, outs, strict=True)
         arrays = [x if own is None else deliver(x, own, where, "unsafe") for x, own in pairs]
     return arrays[0] if len(arrays) == 1 else tuple(arrays)
+
+
+def _comparable(*given: Any) -> list[Any]:
+    """A traced Python integer is compared by its value, also with integers that cannot hold it."""
+    if all(type(x) is Array and x._dtype.kind in "iu" for x in given):
+        return [x.copy() if x._python_type is int else x for x in given]
+    return list(given)
 
 
 def _operand(given: Any, dtype: np.dtype[Any]) -> Value:

@@ -23,7 +23,9 @@ _opening = threading.Lock()
 
 def default_session() -> Session:
     """That of the Arrays at hand; or the innermost `with Session()`; or one in this process."""
-    session = context.session or (context.trace and context.trace.session) or get_default_session()
+    if context.session is not None and not context.session._closed:
+        return context.session
+    session = (context.trace and context.trace.session) or get_default_session()
     if session is not None:
         return session
     with _opening:

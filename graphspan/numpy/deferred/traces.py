@@ -1,15 +1,17 @@
 """Recording a function's calls as a program, without running them."""
 
-import contextlib
+import functools
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from graphspan.numpy.deferred.programs import Instruction, Program
 from graphspan.numpy.deferred.values import Dims, Kind, Origin, Primitive, Value
 
 if TYPE_CHECKING:
     from graphspan.session.session import Session
+
+_F = TypeVar("_F", bound=Callable[..., Any])
 
 
 class Mark:
@@ -120,15 +122,34 @@ class _Context(threading.local):
 context = _Context()
 
 
-@contextlib.contextmanager
-def using(trace: Trace | None) -> Iterator[None]:
+class using:
     """Record this thread's calls in that trace, or with None, in their sessions."""
-    before = context.trace, context.mark
-    try:
-        context.trace, context.mark = trace, trace.mark if trace else None
-        yield
-    finally:
-        context.trace, context.mark = before
+
+    __slots__ = ("_before", "_trace")
+
+    def __init__(self, trace: Trace | None) -> None:
+        self._trace = trace
+
+    def __enter__(self) -> None:
+        self._before = context.trace, context.mark
+        context.trace, context.mark = self._trace, self._trace.mark if self._trace else None
+
+    def __exit__(self, *exception: object) -> None:
+        context.trace, context.mark = self._before
+
+
+def restoring(transform: _F) -> _F:
+    """Ctrl-C can land as an `__exit__` begins, and would leave the thread in a dead trace."""
+
+    @functools.wraps(transform)
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        before = context.trace, context.mark, context.session
+        try:
+            return transform(*args, **kwargs)
+        finally:
+            context.trace, context.mark, context.session = before
+
+    return cast(_F, guarded)
 
 
 def assume(key: Hashable, holds: Callable[[], bool]) -> None:

@@ -59,6 +59,11 @@ class Value:
         """Whether `data` is a NumPy array."""
         return type(self.data) is np.ndarray
 
+    @property
+    def has_gradient(self) -> bool:
+        """Whether it is traced, and depends on what `grad` differentiates by."""
+        return self.facts is not None and "has_gradient" in self.facts
+
     def settle(self, data: Any) -> None:
         """It has been computed, or has failed. Its inputs are no longer needed."""
         self.data = data

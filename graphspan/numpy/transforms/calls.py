@@ -13,7 +13,7 @@ from graphspan.numpy.core.array import Array
 from graphspan.numpy.core.operands import PYTHON_NUMBERS, as_array
 from graphspan.numpy.deferred.programs import Lowering, Nested, Program
 from graphspan.numpy.deferred.recording import session_of
-from graphspan.numpy.deferred.traces import Buffer, Trace, current, using
+from graphspan.numpy.deferred.traces import Buffer, NeedsValues, Trace, current, using
 from graphspan.numpy.deferred.values import Dims, Kind, Value
 from graphspan.session.session import Session
 
@@ -24,7 +24,7 @@ TRACEABLE = Array, np.ndarray, np.generic, *PYTHON_NUMBERS
 def argument(leaf: Any) -> Array:
     """An Array for a leaf. That of a Python number takes on the dtype of what it meets."""
     array = as_array(leaf)
-    if type(leaf) in PYTHON_NUMBERS:
+    if type(leaf) in (bool, *PYTHON_NUMBERS):
         array._python_type = type(leaf)
     return array
 
@@ -45,8 +45,8 @@ class Form(NamedTuple):
 
     @classmethod
     def of(cls, array: Array) -> "Form":
-        """Its strides count only if a reshape might copy."""
-        is_plain = array.ndim < 2 or not (array._view or array._is_permuted)
+        """Its strides count only if a reshape or a ravel might copy."""
+        is_plain = not array.ndim or not (array._view or array._is_permuted)
         strides = None if is_plain or array.flags.c_contiguous else array._ghost.strides
         flags = array._python_type, array._is_scalar, array._is_writeable
         return cls((array.dtype, array.shape), strides, *flags)
@@ -89,6 +89,9 @@ class Traced:
             first = [array._buffer.value for array in arguments]
             own = [array._buffer for array in arguments]
             self.returned = returned = function(*arguments)
+            # It has set the shape or the flags of an argument.
+            if trace.outer is None and [*map(Form.of, arguments)] != [*forms]:
+                raise NeedsValues
             leaves = [_detached(leaf) for leaf in nest.flatten(returned)]
             used = [current(leaf._buffer) for leaf in leaves if type(leaf) is Array]
         self.buffers = [source for source in trace.captured if isinstance(source, Buffer)]
@@ -165,10 +168,16 @@ class Called(Nested):
         return lowering.replay(self.program, inputs)
 
 
+def values_before(leaves: Sequence[Any], arguments: Sequence[Array]) -> list[Value | None]:
+    """For `write_back`. Holding an Array's old value would keep an update from reusing it."""
+    pairs = zip(leaves, arguments, strict=True)
+    return [array._read() if isinstance(leaf, np.ndarray) else None for leaf, array in pairs]
+
+
 def write_back(
     leaves: Sequence[Any], arguments: Sequence[Array], before: Sequence[Value | None]
 ) -> None:
     """Let the NumPy arrays among the arguments see what was written to their Arrays."""
     for leaf, array, value in zip(leaves, arguments, before, strict=True):
         if isinstance(leaf, np.ndarray) and array._read() is not value:
-            leaf[...] = array._fetch("writing into a NumPy array")
+            leaf[...] = array._export("writing into a NumPy array")

@@ -23,12 +23,19 @@ from graphspan.numpy.deferred.traces import (
     Trace,
     context,
     current,
+    restoring,
     using,
     values_of,
     working_in,
 )
 from graphspan.numpy.deferred.values import Dims, Value
-from graphspan.numpy.transforms.calls import Form, argument, session_among
+from graphspan.numpy.transforms.calls import (
+    Form,
+    argument,
+    session_among,
+    values_before,
+    write_back,
+)
 from graphspan.ops.control import control_flow
 
 _BOOL = np.dtype(bool)
@@ -103,12 +110,17 @@ def _part(trace: Trace, outputs: Sequence[Value], count: int, sources: list[Any]
     return program, (*range(count), *[positions[id(source)] for source in trace.captured])
 
 
+@restoring
 def cond(pred: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> Any:
-    """Outside a trace it is Python's `if`."""
+    """Outside a trace it is Python's `if`. Its results are copies there too, as in a trace."""
     test = _predicate(pred)
     if type(test._read().data) is Mark and context.trace and context.trace.outer is None:
         return _traced_cond(test, true_fn, false_fn)
-    return true_fn() if test._fetch() else false_fn()
+    return nest.map_structure(_copied, true_fn() if test._fetch() else false_fn())
+
+
+def _copied(leaf: Any) -> Any:
+    return leaf.copy() if type(leaf) is Array and not leaf._is_scalar else leaf
 
 
 def _traced_cond(test: Array, *functions: Callable[[], Any]) -> Any:
@@ -149,6 +161,7 @@ def _merged(value: Value, *sides: Array) -> Array:
     return result
 
 
+@restoring
 def while_loop(
     test: Callable[..., Any], body: Callable[..., Any], arguments: Any, limit: Any
 ) -> Any:
@@ -169,11 +182,14 @@ def while_loop(
 
     with working_in(session_among(leaves)):
         variables = [*map(argument, leaves), *[argument(0)] * (limit is not None)]
+        initial = variables[: len(leaves)]
+        before = values_before(leaves, initial)
         try:
             variables = _traced_loop(goes_on, step, variables)
         except NeedsValues:
             while goes_on(*variables)._fetch():
                 variables = step(*variables)
+        write_back(leaves, initial, before)
     return nest.pack_as(arguments, variables)
 
 
@@ -194,7 +210,7 @@ class _Pass:
 def _traced_loop(
     test: Callable[..., Any], step: Callable[..., Any], initial: Sequence[Array]
 ) -> list[Array]:
-    forms = [Form.of(array)._replace(strides=None) for array in initial]
+    forms = [*map(Form.of, initial)]
     while True:  # A Python number takes the dtype that the body gives it.
         body, before = _Pass(step, forms), forms
         forms = list(map(_next_form, forms, body.results))
@@ -212,6 +228,10 @@ def _traced_loop(
     if not is_handed_on or any(x._buffer in written for x in initial):
         raise NeedsValues
     with using(body.trace):
+        updated = [*[body.given[at]._buffer for at in in_place], *map(current, written)]
+        others = [x for at, x in enumerate(body.results) if at not in in_place]
+        if any(current(x._buffer) in updated for x in others):
+            raise NeedsValues
         outputs = [cast_value(x, form.kind[0]) for x, form in zip(body.results, forms, strict=True)]
         outputs += [body.trace.stand_in(buffer).value for buffer in written]
     sources: list[Buffer | Value] = [
@@ -229,8 +249,10 @@ def _traced_loop(
     results = [form.around(value) for form, value in zip(forms, values, strict=False)]
     for at in in_place:
         initial[at]._write(values[at], replaces=True)
-        results[at] = initial[at]
-    return results
+    passed = map(operator.is_, body.results, body.given)
+    return [
+        old if is_same else new for old, new, is_same in zip(initial, results, passed, strict=True)
+    ]
 
 
 def _next_form(form: Form, result: Array) -> Form:
@@ -245,11 +267,13 @@ def _next_form(form: Form, result: Array) -> Form:
             f"a loop variable must stay {dtype}{list(shape)}, but the body returns "
             f"{result.dtype}{list(result.shape)}"
         )
-    return form
+    own = Form.of(result)
+    strides = form.strides if own.strides == form.strides else None
+    return form._replace(strides=strides, is_writeable=form.is_writeable or own.is_writeable)
 
 
 def _wider(*python_types: type | None) -> type | None:
-    return max(python_types, key=[*PYTHON_NUMBERS, None].index)
+    return max(python_types, key=[bool, *PYTHON_NUMBERS, None].index)
 
 
 hooks.arrays.update(cond=cond, while_loop=while_loop, is_tracing=lambda: context.trace is not None)

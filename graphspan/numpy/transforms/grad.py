@@ -14,7 +14,8 @@ from graphspan.numpy.core.array import Array
 from graphspan.numpy.core.operands import as_array
 from graphspan.numpy.deferred.programs import Lowering
 from graphspan.numpy.deferred.recording import record
-from graphspan.numpy.deferred.traces import Trace, values_of, working_in
+from graphspan.numpy.deferred.traces import Trace, restoring, values_of, working_in
+from graphspan.numpy.deferred.values import Kind, Origin, Primitive, Value
 from graphspan.numpy.transforms.calls import (
     TRACEABLE,
     Called,
@@ -24,6 +25,30 @@ from graphspan.numpy.transforms.calls import (
     session_among,
 )
 from graphspan.ops.base.core import convert_to_tensor, identity
+from graphspan.session.session import Session
+
+
+class _GradTrace(Trace):
+    """It marks the values that have a gradient, so that none leaves the function unnoticed."""
+
+    def __init__(self, session: Session | None) -> None:
+        super().__init__("grad", session)
+        self.outer = {}
+
+    def add_input(self, kind: Kind, outer: Value | None = None) -> Value:
+        value = super().add_input(kind, outer)
+        if not self.captured or (outer is not None and outer.has_gradient):
+            value.facts = {"has_gradient": True}
+        return value
+
+    def add(
+        self, primitive: Primitive, inputs: Sequence[Value], origin: Origin, kinds: Sequence[Kind]
+    ) -> list[Value]:
+        results = super().add(primitive, inputs, origin, kinds)
+        if any(value.has_gradient for value in inputs):
+            for result in results:
+                result.facts = {"has_gradient": True} if result.kind[0].kind in "fc" else None
+        return results
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +79,7 @@ def value_and_grad(
         raise TypeError(f"grad needs a function; got {fun!r}")
     numbers = [argnums] if isinstance(argnums, int) else list(argnums)
 
+    @restoring
     @functools.wraps(fun)
     def differentiated(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         if not all(-len(args) <= number < len(args) for number in numbers):
@@ -77,8 +103,7 @@ def value_and_grad(
         with working_in(session := session_among(nest.flatten([args, kwargs]))):
             arrays = [_checked_argument(leaf) for leaf in nest.flatten(chosen)]
             values = [array._read() for array in arrays]
-            trace = Trace("grad", session)
-            trace.outer = {}
+            trace = _GradTrace(session)
             traced = Traced(trace, call, [*map(Form.of, arrays)], values)
             if traced.has_aliases(arrays):
                 raise ValueError(

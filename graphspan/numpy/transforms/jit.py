@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from graphspan.numpy.deferred.traces import (
     NeedsValues,
     Trace,
     assume,
+    restoring,
     values_of,
     working_in,
 )
@@ -31,8 +33,10 @@ from graphspan.numpy.transforms.calls import (
     Traced,
     argument,
     session_among,
+    values_before,
     write_back,
 )
+from graphspan.numpy.transforms.effects import unchanged, without_draws
 from graphspan.ops.base.core import constant
 from graphspan.wire.memory.pool import SMALL_BYTES
 
@@ -76,7 +80,8 @@ def jit(
     such as a bool or a string, is part of the signature, and so are the static arguments.
 
     What the function writes to an argument, or to an Array that it captures, is seen by the caller.
-    Its Python code runs only while it is traced. If a shape depends on the data, it runs untraced.
+    Its Python code runs only while it is traced. If no replay could do the same, as when a shape
+    depends on the data, it runs untraced.
     """
     if fun is None:
         return functools.partial(
@@ -87,6 +92,7 @@ def jit(
     static = _static_keys(fun, static_argnums, static_argnames)
     entry_for = functools.lru_cache(MAX_SIGNATURES)(lambda signature: _Entry())
 
+    @restoring
     @functools.wraps(fun)
     def jitted(*args: Any, **kwargs: Any) -> Any:
         given = _Arguments(args, kwargs, static)
@@ -95,14 +101,14 @@ def jit(
             forms = tuple(map(Form.of, arrays))
             entry = entry_for((runtime_of(default_session()), given.signature(), forms))
             if not entry.is_known or not all(holds() for holds in entry.assumptions):
-                _trace(entry, functools.partial(given.call, fun), forms)
+                _trace(entry, fun, given, forms)
             for holds in entry.assumptions:
                 assume(holds, holds)
-            pairs = list(zip(arrays, given.traced, strict=True))
-            before = [x._read() if isinstance(leaf, np.ndarray) else None for x, leaf in pairs]
+            before = values_before(given.traced, arrays)
+            if (entry.traced is None or entry.traced.changed) and _overlap(given.traced):
+                return fun(*args, **kwargs)
             if entry.traced is None or entry.traced.has_aliases(arrays):
-                plain = [x if isinstance(leaf, np.ndarray) else leaf for x, leaf in pairs]
-                result = given.call(fun, *plain)
+                result = given.call_untraced(fun, arrays)
             else:
                 result = _run(entry, arrays)
             write_back(given.traced, arrays, before)
@@ -129,16 +135,38 @@ class _Arguments:
         return _structure(self._dynamic), *fixed
 
     def call(self, function: Callable[..., Any], *traced: Any) -> Any:
-        """With these in place of the traced leaves."""
+        """Trace it, with these in place of the traced leaves. Raises NeedsValues."""
         remaining = iter(traced)
         leaves = [next(remaining) if _is_traced(leaf) else leaf for leaf in self._leaves]
-        values = nest.pack_as(self._dynamic, leaves) | self._static
+        dynamic = nest.pack_as(self._dynamic, leaves)
+        values = dynamic | self._static
         positional = [values.pop(position) for position in range(self._count)]
-        return function(*positional, **values)
+        with without_draws(function, [*leaves, *self._static.values()]), unchanged(dynamic):
+            return function(*positional, **values)
+
+    def call_untraced(self, function: Callable[..., Any], arrays: Sequence[Array]) -> Any:
+        """It may change a list or a dict, so it gets the caller's, with all that they hold."""
+        pairs = zip(self.traced, arrays, strict=True)
+        own = {id(leaf): array for leaf, array in pairs if isinstance(leaf, np.ndarray)}
+        for leaf in nest.flatten([x for x in self._dynamic.values() if not _is_traced(x)]):
+            own.pop(id(leaf), None)
+        values = {key: own.get(id(x), x) for key, x in self._dynamic.items()} | self._static
+        return function(*[values.pop(position) for position in range(self._count)], **values)
 
 
 def _is_traced(leaf: Any) -> bool:
-    return isinstance(leaf, TRACEABLE) and type(leaf) is not bool
+    if type(leaf) is int:
+        return -(1 << 63) <= leaf < 1 << 63
+    # Such as a bool or a member of an IntEnum.
+    is_named = isinstance(leaf, int)
+    return isinstance(leaf, TRACEABLE) and not is_named
+
+
+def _overlap(leaves: Sequence[Any]) -> bool:
+    """Whether any NumPy arrays among them may share memory, which their Arrays would not."""
+    arrays = {id(leaf): leaf for leaf in leaves if isinstance(leaf, np.ndarray)}
+    spans = sorted(np.lib.array_utils.byte_bounds(x) for x in arrays.values() if x.size)
+    return any(start < stop for (_, stop), (start, _) in itertools.pairwise(spans))
 
 
 def _arrays_for(leaves: Sequence[Any]) -> list[Array]:
@@ -204,11 +232,13 @@ def _as_key(value: Any, static: Any) -> Any:
     return type(value), repr(value) if isinstance(value, float) else value
 
 
-def _trace(entry: _Entry, call: Callable[..., Any], forms: Sequence[Form]) -> None:
+def _trace(
+    entry: _Entry, fun: Callable[..., Any], given: _Arguments, forms: Sequence[Form]
+) -> None:
     session = default_session()
     trace = _JitTrace("jit", session)
     try:
-        traced = Traced(trace, call, forms)
+        traced = Traced(trace, functools.partial(given.call, fun), forms)
     except NeedsValues:
         entry.traced, entry.is_known, entry.assumptions = None, True, ()
         return

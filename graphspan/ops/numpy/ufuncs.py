@@ -3,6 +3,7 @@
 import functools
 import importlib
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -207,3 +208,40 @@ class FitInteger(Op):
 
     def kernel(self, xp: ArrayModule, x: Array) -> Array:
         return np.array(int(x), self.dtype.numpy)
+
+
+EXACT_OPERATORS: dict[str, Callable[[int, int], int]] = {
+    **{"add": operator.add, "subtract": operator.sub, "multiply": operator.mul},
+    **{"floor_divide": operator.floordiv, "remainder": operator.mod},
+    **{"power": operator.pow, "left_shift": operator.lshift, "right_shift": operator.rshift},
+}
+
+
+@register_op("gs.ExactInteger")
+class ExactInteger(Op):
+    """Arithmetic on two traced Python integers. It fails where int64 would give another result."""
+
+    function: str
+
+    cpu_only = True
+
+    @property
+    def raises(self) -> type[Exception]:
+        """See `Ufunc.raises`."""
+        is_division = self.function in ("floor_divide", "remainder")
+        return ZeroDivisionError if is_division else OverflowError
+
+    def infer(self, x: Spec, y: Spec) -> Spec:
+        return Spec(x.dtype, ())
+
+    def kernel(self, xp: ArrayModule, x: Array, y: Array) -> Array:
+        a, b = int(x), int(y)
+        if self.function in ("power", "left_shift") and b > 64:
+            b = 64 + b % 2  # It overflows or not just the same, and takes no time.
+        result = EXACT_OPERATORS[self.function](a, b)
+        if type(result) is not int or not -(1 << 63) <= result < 1 << 63:
+            raise ValueError(
+                f"the {self.function} of {a} and {int(y)} is no 64-bit integer, as that of traced "
+                "Python integers must be; pass floats, or make the arguments static"
+            )
+        return np.array(result, np.int64)
