@@ -52,21 +52,22 @@ class Batch:
         self.program = Program([x.kind for x in self.inputs], self._instructions, outputs)
 
     def _read(self, pending: Sequence[Pending]) -> None:
-        first = count = 0
+        first, count, used = 0, 0, list[int]()
         for reference in pending:
             if (value := reference()) is None or (call := value.call) is None:
                 continue
             if not self.calls or call is not self.calls[-1]:
-                if failure := next((x.data for x in call.inputs if type(x.data) is Failure), None):
-                    value.settle(failure)
+                if failures := [x.data for x in call.inputs if type(x.data) is Failure]:
+                    value.settle(failures[0])
                     continue
-                self._uses.update(map(id, call.inputs))
+                used += map(id, call.inputs)
                 operands = tuple(map(self._slot, call.inputs))
                 self._instructions.append((call.primitive, operands, call.origin))
                 self.calls.append(call)
                 first, count = count, count + call.count
             self._slots[id(value)] = first + value.index
             self.values.append(value)
+        self._uses.update(used)
 
     def _slot(self, value: Value) -> int:
         if (slot := self._slots.get(id(value))) is None:
@@ -81,4 +82,4 @@ class Batch:
         values.append(Value((None, ()), None))  # type: ignore[arg-type]
         *counts, unheld = map(sys.getrefcount, values)
         values.pop()
-        return [n - self._uses[id(x)] > unheld for x, n in zip(values, counts, strict=True)]
+        return [n - self._uses.get(id(x), 0) > unheld for x, n in zip(values, counts, strict=True)]

@@ -52,8 +52,8 @@ def session_of(values: Sequence[Value]) -> Session | None:
 
 
 def _site() -> tuple[Origin, int]:
-    frame = sys._getframe(2)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_NOT_THE_USERS):
+    frame = sys._getframe(3)  # Only graphspan's own functions record.
+    while frame.f_globals.get("__name__", "").startswith(_NOT_THE_USERS) and frame.f_back:
         frame = frame.f_back
     return (frame.f_code.co_filename, frame.f_lineno), frame.f_lasti
 

@@ -110,7 +110,9 @@ class Steps:
     """One session's programs. One thread at a time."""
 
     def __init__(self) -> None:
-        self._compiled: collections.OrderedDict[Any, _Compiled] = collections.OrderedDict()
+        self._compiled: collections.OrderedDict[Any, tuple[Any, _Compiled]] = (
+            collections.OrderedDict()
+        )
         self._numbers = itertools.count(1)
 
     def run(self, session: "Session", mesh: Mesh | None, batch: Batch) -> list[NDArray[Any]]:
@@ -154,13 +156,14 @@ class Steps:
         self, program: Program, sources: tuple[_Source, ...], kept: int, mesh: Mesh | None
     ) -> _Compiled:
         key = program, sources, kept, options.split_bytes
-        if (compiled := self._compiled.pop(key, None)) is None:
+        if (found := self._compiled.get(key)) is None:
             compiled = _Compiled(program, sources, kept, mesh)
             compiled.resolved.make_program(next(self._numbers))
             if len(self._compiled) >= MAX_PROGRAMS:
                 self._compiled.popitem(last=False)
-        self._compiled[key] = compiled
-        return compiled
+            found = self._compiled[key] = key, compiled
+        self._compiled.move_to_end(found[0])  # The first key, which need not be compared again.
+        return found[1]
 
 
 def _taken(batch: Batch, compiled: _Compiled) -> dict[int, int]:
