@@ -7,13 +7,14 @@ from typing import Any
 
 from graphspan import errors
 from graphspan.master import printed
+from graphspan.master.leases import Leases, lost_link
 from graphspan.master.placing.locations import VariableLocator
 from graphspan.master.registry import PlanRegistry
 from graphspan.master.requests import Requests
 from graphspan.master.steps import Steps
 from graphspan.master.tasks import RemoteTask
 from graphspan.protocol import messages
-from graphspan.protocol.messages import DONE, RUN
+from graphspan.protocol.messages import DONE, GATHERED, RUN
 from graphspan.protocol.requests import Answer
 from graphspan.protocol.typed import decode, unknown
 from graphspan.wire.address import Address
@@ -47,8 +48,9 @@ class Master:
         )
         self._steps = Steps(loop)
         self._plans = PlanRegistry(self._tasks, self._steps, self._planning, self._locator)
+        self._leases = leases = Leases(tasks, self._steps, self._plans.registered)
         self._requests = Requests(
-            loop, pool, self._tasks, self._steps, self._plans, self._planning, self._locator
+            loop, pool, tasks, self._steps, self._plans, leases, self._planning, self._locator
         )
 
     def accept(self, link: Link) -> None:
@@ -72,9 +74,13 @@ class Master:
             else:
                 self._steps.start(plan, client, timeout_s, arrays)
         elif not self._requests.server.serve(client, message, arrays):
-            if not isinstance(worker := decode(message), messages.Join):
-                raise unknown(message)
-            self._join(client, worker)
+            match decode(message):
+                case messages.EndLease() as request:
+                    self._leases.end(request)
+                case messages.Join() as worker:
+                    self._join(client, worker)
+                case _:
+                    raise unknown(message)
 
     def _on_client_lost(self, client: Link) -> None:
         gone = errors.CancelledError(message="the client has gone")
@@ -102,11 +108,16 @@ class Master:
             done: messages.Done = message
             self._steps.take_report(done[1], task, arrays)
             return
+        if message[0] == GATHERED:
+            gathered: messages.Gathered = message
+            _, _, step_id, count, results = gathered
+            self._steps.take_reports(step_id, count, results, arrays)
+            return
         match decode(message):
             case Answer() as answer:
                 task.take_answer(answer)
             case messages.StepFailed(step=step_id, error=error):
-                if (step := self._steps.open.get(step_id)) is not None:
+                if (step := self._steps.find(step_id)) is not None:
                     self._steps.abort(step, error.exception())
             case messages.PeerLost(peer=peer, cause=cause):
                 self._on_peer_lost(task, peer, cause)
@@ -120,18 +131,14 @@ class Master:
                 raise unknown(message)
 
     def _warn(self, task: RemoteTask, text: str) -> None:
-        users = {
-            s.plan.session: s.client for s in self._steps.open.values() if task in s.plan.tasks
-        }
+        steps = reversed(self._steps.in_flight())  # An open step is surer to be read than a lease.
+        users = {s.plan.session: s.client for s in steps if task in s.plan.tasks}
         for client in users.values():
             messages.Warned(f"{task.name}: {text}").send(client)
 
     def _on_peer_lost(self, task: RemoteTask, peer: str, cause: str | None) -> None:
-        error = errors.UnavailableError(
-            message=f"{peer} is down or cut off: {task.name} lost its connection to it"
-            f"{f' ({cause})' if cause else ''}.",
-            remedy="run the step again once the task is back.",
-        )
+        error = lost_link(task.name, peer, cause)
+        self._leases.end_between(task.name, peer, error)
         self._plans.drop_where(lambda plan: peer in plan.peers.get(task, ()), error)
 
     def _on_worker_lost(self, task: RemoteTask) -> None:

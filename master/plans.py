@@ -3,7 +3,7 @@
 import collections
 import secrets
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -13,11 +13,13 @@ from graphspan.master.planning.admission import window_for
 from graphspan.master.planning.locks import claims_of
 from graphspan.master.planning.planner import Planner
 from graphspan.master.planning.routes import Route
+from graphspan.master.planning.trees import FAN_OUT, Trees, arrange
 from graphspan.master.tasks import RemoteTask
 from graphspan.ops.state.variable_ops import Assign
 from graphspan.protocol.messages import PlanId, Printed
 from graphspan.protocol.one_shots import one_shot_iterators
 from graphspan.protocol.partition import LargeConst
+from graphspan.protocol.relays import Branch
 from graphspan.protocol.settings import PlanKey, SessionSettings
 from graphspan.wire.memory.pool import SMALL_BYTES
 
@@ -96,13 +98,22 @@ class RegisteredPlan:
         self.share = session.settings.share_memory
         self.encoded = encoded
         self.tasks = list(routes)
-        self.peers = {task: route.peers for task, route in routes.items()}
+        self.peers = {task: set(route.peers) for task, route in routes.items()}
         self.starts = [(t, r.feeds) for t, r in routes.items() if not r.plan.starts_on_tensor]
         self.reports = {t: r.fetches for t, r in routes.items() if not r.plan.ends_silently}
         if key.traced:
             for task in self.tasks:
                 self.reports[task] += (self.result_count,)
                 self.result_count += 1
+        named, tasks = {t.name: r for t, r in routes.items()}, {t.name: t for t in routes}
+        # If there are too many tasks to start one by one: the roots, and each task's branch.
+        self.roots: list[tuple[RemoteTask, Sequence[int]]] = []
+        self.branches: Mapping[str, Branch] = {}
+        if max(len(self.starts), len(self.reports)) > FAN_OUT and not key.traced:
+            roots, _, self.branches = arrange(named, FAN_OUT)
+            self.roots = [(tasks[name], feeds) for name, feeds in roots]
+            for name, branch in self.branches.items():
+                self.peers[tasks[name]].update(branch.peers)
         # The large constants that tasks still lack, by digest.
         self.missing: dict[bytes, list[RemoteTask]] = {}
         self.one_shots = [
@@ -118,3 +129,8 @@ class RegisteredPlan:
         self.claims = claims_of(routes.values(), session.id if session.settings.isolate else None)
         self.last_step = -1
         self.window = window_for(routes.values())
+        # For a client that starts the steps itself, unless each needs something of the master.
+        self.leased_trees: Trees | None = None
+        needs_master = key.traced or self.initializers or self.claims is not None
+        if routes and not (needs_master or any(r.prints or r.max_steps for r in routes.values())):
+            self.leased_trees = arrange(named, 1)

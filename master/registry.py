@@ -121,6 +121,7 @@ class PlanRegistry:
             plan.session.settings._replace(auto_placement=None),  # A cost model can be large.
             {name: self._tasks[name].address for name in plan.peers[task]},
             plan.key.traced,
+            plan.branches.get(task.name),
             arrays=[plan.encoded[task]],
         )
         return task.ask(request, share=False)
@@ -172,7 +173,7 @@ class PlanRegistry:
     def _make_room(self, session: MasterSession) -> None:
         excess = len(session.plans) + 1 - MAX_PLANS_PER_SESSION
         if excess > 0:
-            idle = set(session.plans.values()) - {step.plan for step in self._steps.open.values()}
+            idle = set(session.plans.values()) - {step.plan for step in self._steps.in_flight()}
             for plan in sorted(idle, key=lambda plan: plan.last_step)[:excess]:
                 self._drop(plan)
 

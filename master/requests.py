@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import cast
 
 from graphspan import errors
+from graphspan.master.leases import Leases
 from graphspan.master.placing.locations import VariableLocator
 from graphspan.master.planning.planner import Planner
 from graphspan.master.plans import MasterSession
@@ -39,6 +40,7 @@ class Requests:
         tasks: Mapping[str, RemoteTask],
         steps: Steps,
         plans: PlanRegistry,
+        leases: Leases,
         planning: WorkThread,
         locator: VariableLocator,
     ) -> None:
@@ -48,6 +50,7 @@ class Requests:
         self._devices = [device for task in tasks.values() for device in task.devices]
         self._steps = steps
         self._plans = plans
+        self._leases = leases
         self._planning = planning
         self._locator = locator
         self._sessions: dict[int, MasterSession] = {}
@@ -59,6 +62,7 @@ class Requests:
             messages.Extend.served_by(self._extend),
             messages.Prepare.served_by(self._prepare),
             messages.Upload.served_by(plans.upload),
+            messages.TakeLease.served_by(leases.grant),
             messages.Describe.served_by(self._describe),
             messages.Explain.served_by(self._explain),
             messages.Clocks.served_by(self._clocks),
@@ -158,9 +162,12 @@ class Requests:
             return self._devices
         return self._session(request.session).planner.devices.names
 
-    def _open_steps(self, client: Link, request: messages.OpenSteps) -> Sequence[messages.StepId]:
+    def _open_steps(
+        self, client: Link, request: messages.OpenSteps
+    ) -> Coroutine[Sequence[messages.StepId]]:
         session = self._session(request.session)
-        return [step.id for step in self._steps.open.values() if step.plan.session is session]
+        leased = yield from self._leases.running_steps(session)
+        return leased + [s.id for s in self._steps.open.values() if s.plan.session is session]
 
     def _reset(self, client: Link, request: messages.Reset) -> Coroutine[None]:
         resets = [task.reset(request.containers) for task in self._tasks.values()]
@@ -182,6 +189,7 @@ class Requests:
             "sessions": len(self._sessions),
             "plans": len(self._plans.registered),
             "steps": len(self._steps.open),
+            "leased_plans": len(self._steps.leases),
             "leases": sum(task.link.lease_count for task in self._tasks.values() if task.link),
         }
         return [process._replace(counts=counts.get(process.name, {})) for process in processes]
@@ -194,9 +202,13 @@ class Requests:
         by_task = yield from self._answers(request)
         return [variable for own in by_task.values() for variable in own]
 
-    def _free_arrays(self, client: Link, request: messages.FreeArrays) -> None:
-        for task in self._tasks.values():
-            task.tell(request)
+    def _free_arrays(self, client: Link, request: messages.FreeArrays) -> Coroutine[None]:
+        """The next step may reach a task by another way, and must find room under its limit."""
+        holders = [task for task in self._tasks.values() if request.session in task.sessions]
+        for task, answer in [(task, task.ask(request)) for task in holders]:
+            if task.traits.memory_limit or task.traits.device_memory:
+                with contextlib.suppress(errors.UnavailableError):
+                    yield answer
 
     def _answers(self, request: Request[R]) -> Coroutine[dict[str, R]]:
         """The answer of each task that is up, and stays up until it has answered."""

@@ -1,7 +1,7 @@
 """The steps in flight. This is the master's share of the fast path."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
@@ -9,7 +9,8 @@ from graphspan import errors
 from graphspan.master.planning.locks import VariableLocks
 from graphspan.master.plans import RegisteredPlan
 from graphspan.master.tasks import RemoteTask
-from graphspan.protocol.messages import OK, START, Abort, Ok, Start
+from graphspan.protocol.messages import OK, SPREAD, START, Abort, Ok, Revoke, Revoked, Spread, Start
+from graphspan.protocol.relays import FIRST_LEASED_STEP, can_relay, lease_of
 from graphspan.protocol.requests import Answer, ErrorRecord
 from graphspan.protocol.trace import MasterTimes
 from graphspan.wire import limits
@@ -21,7 +22,7 @@ _ABORT_WAIT_S = 1.0
 
 
 class Step:
-    """One run of a plan."""
+    """One run of a plan. Or a lease, which stands for whichever of its steps may be running."""
 
     __slots__ = ("client", "id", "plan", "results", "timer", "times", "unreported")
 
@@ -43,12 +44,23 @@ class Steps:
 
     def __init__(self, loop: Loop) -> None:
         self.open: dict[int, Step] = {}
+        self.leases: dict[int, Step] = {}
         # Above every id that a master before this one gave out.
         self.next_id = time.time_ns() // 1000
         # Told before the client when a step of a plan with `initializers` has succeeded.
         self.on_initialized: Callable[[Step], None] = lambda step: None
         self._loop = loop
         self._locks = VariableLocks()
+
+    def in_flight(self) -> list[Step]:
+        """The open steps and the leases."""
+        return [*self.open.values(), *self.leases.values()]
+
+    def find(self, step_id: int) -> Step | None:
+        """The open step with this id, or the lease that it belongs to."""
+        if step_id < FIRST_LEASED_STEP:
+            return self.open.get(step_id)
+        return self.leases.get(lease_of(step_id))
 
     def start(
         self, plan: RegisteredPlan, client: Link, timeout_s: float | None, feeds: list[Any]
@@ -68,7 +80,7 @@ class Steps:
             self._finish(step)
         elif timeout_s is not None:
             delay_s = timeout_s if timeout_s > 0 else 0  # NaN would jam the loop.
-            step.timer = self._loop.call_later(delay_s, lambda: self._time_out(step))
+            step.timer = self._loop.call_later(delay_s, lambda: self.time_out(step))
         if plan.window is None or plan.window.enter(step_id, feeds):
             self._send_starts(plan, step_id, feeds)
 
@@ -81,8 +93,11 @@ class Steps:
             self._start_tasks(self.open[step_id].plan, step_id, feeds)
 
     def _start_tasks(self, plan: RegisteredPlan, step_id: int, feeds: list[Any]) -> None:
-        message: Start = START, plan.id, step_id
-        for task, indices in plan.starts:
+        message: Start | Spread = START, plan.id, step_id
+        starts: Sequence[tuple[RemoteTask, Sequence[int]]] = plan.starts
+        if plan.roots and all(can_relay([feed]) for feed in feeds):
+            message, starts = (SPREAD, plan.id, step_id), plan.roots
+        for task, indices in starts:
             assert task.link is not None
             task.link.send(message, [feeds[index] for index in indices], plan.share)
 
@@ -94,13 +109,21 @@ class Steps:
     def take_report(self, step_id: int, task: RemoteTask, fetches: list[Any]) -> None:
         """A task has finished its part."""
         step = self.open.get(step_id)
+        if step is not None:
+            if step.times is not None:
+                step.times[1][task.name] = time.perf_counter()
+            self.take_reports(step_id, 1, step.plan.reports[task], fetches)
+
+    def take_reports(
+        self, step_id: int, count: int, results: Sequence[int], arrays: list[Any]
+    ) -> None:
+        """`count` tasks have finished their parts, with these of the step's results."""
+        step = self.open.get(step_id)
         if step is None:
             return
-        for position, index in enumerate(step.plan.reports[task]):
-            step.results[index] = fetches[position]
-        step.unreported -= 1
-        if step.times is not None:
-            step.times[1][task.name] = time.perf_counter()
+        for position, index in enumerate(results):
+            step.results[index] = arrays[position]
+        step.unreported -= count
         if not step.unreported:
             self._finish(step)
 
@@ -113,8 +136,13 @@ class Steps:
 
     def abort(self, step: Step, error: errors.OpError) -> None:
         """End a step on every task. The client hears once none of its updates can still begin."""
-        self._close(step)
-        request = Abort(step.id, self.next_id, tuple(self.open))
+        request: Abort | Revoke
+        if self.leases.pop(step.id, None) is None:
+            self._close(step)
+            request = Abort(step.id, self.next_id, tuple(self.open))
+        else:
+            Revoked().send(step.client)
+            request = Revoke(step.plan.id, step.id)
         stopping = {task.ask(request): task for task in step.plan.tasks}
 
         def reply() -> None:
@@ -134,11 +162,12 @@ class Steps:
             answer.add_done_callback(confirm)
 
     def abort_where(self, doomed: Callable[[Step], bool], error: errors.OpError) -> None:
-        """Abort every open step that matches."""
-        for step in list(filter(doomed, self.open.values())):
+        """Abort every open step and lease that matches."""
+        for step in list(filter(doomed, self.in_flight())):
             self.abort(step, error)
 
-    def _time_out(self, step: Step) -> None:
+    def time_out(self, step: Step) -> None:
+        """Abort a step whose deadline has passed."""
         tasks = ", ".join(task.name for task in step.plan.tasks)
         error = errors.DeadlineExceededError(
             message=f"the step did not finish within its timeout, and was stopped on {tasks}.",

@@ -1,7 +1,7 @@
 """The connections over which a worker sends tensors to other tasks."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from graphspan import errors
 from graphspan.wire.address import Address
@@ -36,8 +36,17 @@ class Peers:
         """How many of this task's tensors its peers hold in shared memory."""
         return sum(link.lease_count for link in self._links.values())
 
-    def link_to(self, peer: str, address: Address, share: bool) -> Coroutine[Link]:
-        """Return the link to a task. Raises what `connection_error` gives."""
+    def links_to(
+        self, peers: Mapping[str, tuple[str, int] | None], share: bool
+    ) -> Coroutine[dict[str, Link]]:
+        """Return the link to each of these tasks. Raises what `connection_error` gives."""
+        links = {}
+        for peer, address in peers.items():
+            assert address is not None
+            links[peer] = yield from self._link_to(peer, Address(*address), share)
+        return links
+
+    def _link_to(self, peer: str, address: Address, share: bool) -> Coroutine[Link]:
         assert self._connect is not None
         key = peer, address, share
         if key not in self._links:

@@ -13,14 +13,15 @@ from graphspan.protocol import messages
 from graphspan.protocol.codec import decode_task_plan
 from graphspan.protocol.collector import collector_paused
 from graphspan.protocol.locations import Copies
-from graphspan.protocol.messages import START, TENSOR, HeldVariable
+from graphspan.protocol.messages import SPREAD, START, HeldVariable
 from graphspan.protocol.one_shots import one_shot_iterators
 from graphspan.protocol.placement import TaskTraits
-from graphspan.protocol.requests import Server
+from graphspan.protocol.relays import STEPS_IN_A_LEASE
+from graphspan.protocol.requests import Answer, Server
 from graphspan.protocol.typed import decode, unknown
 from graphspan.wire.address import Address
-from graphspan.wire.framing.frames import Arrays, Message
-from graphspan.wire.framing.link import Link, Offer
+from graphspan.wire.framing.frames import Message
+from graphspan.wire.framing.link import Link
 from graphspan.wire.loop.event_loop import Coroutine, Loop
 from graphspan.wire.loop.threads import WorkThread
 from graphspan.wire.memory.pool import BufferPool
@@ -35,8 +36,9 @@ from graphspan.worker.peers import Connect, Peers
 from graphspan.worker.runtime.hosted import TaskServices
 from graphspan.worker.runtime.intake import Intake
 from graphspan.worker.runtime.plan import Binding, CompiledPlan, Constant, TaskResources
-from graphspan.worker.runtime.run import TaskStep
+from graphspan.worker.runtime.relay import Master, Relay
 from graphspan.worker.runtime.sessions import Sessions
+from graphspan.worker.runtime.steps import TaskSteps
 
 
 class Worker:
@@ -66,18 +68,20 @@ class Worker:
         device_threads = {device: WorkThread(f"graphspan-{device}") for device in devices}
         constants: weakref.WeakValueDictionary[bytes, Constant] = weakref.WeakValueDictionary()
         budget = None if memory_limit is None else Budget(task, memory_limit)
+        self._intake = Intake(loop, memory_limit)
+        self._plans: dict[messages.PlanId, CompiledPlan] = {}
+        self._steps = steps = TaskSteps(loop, self._plans, self._intake)
         self._task = TaskResources(
             task,
             pool,
             device_threads,
             constants,
-            self._send_locally,
+            steps.send_locally,
             Gpus(task, gpus),
             budget=budget,
         )
         self._traits = TaskTraits("", threads, memory_limit, self._task.gpus.memory_limits)
         self._incarnation = secrets.randbits(63)
-        self._intake = Intake(loop, memory_limit)
         self._uploads = Uploads(pool, budget)
         self._peers = Peers(task, connect, self._on_peer_lost)
         self._exports = Exports(loop, task)
@@ -87,17 +91,16 @@ class Worker:
         self._master: Link | None = None
         self._sessions = Sessions(task, pool, host, budget, int(restarted))
         self._heard_of = Copies()
-        self._plans: dict[messages.PlanId, CompiledPlan] = {}
-        self._steps: dict[int, TaskStep] = {}
-        # From the latest abort: every step below the horizon has ended, except those listed.
-        self._horizon = 0
-        self._open_below_horizon: frozenset[int] = frozenset()
         self._server = Server(
             loop,
             messages.Register.served_by(self._register),
             messages.Upload.served_by(self._upload),
             messages.Variables.served_by(self._variables),
-            messages.Abort.served_by(self._abort),
+            messages.Abort.served_by(steps.abort),
+            messages.Grant.served_by(self._grant),
+            messages.Revoke.served_by(steps.revoke),
+            messages.Progress.served_by(steps.progress),
+            messages.FreeArrays.served_by(self._free_arrays),
             messages.Reset.served_by(self._reset),
             messages.Count.served_by(self._count),
             messages.Clock.served_by(lambda master, request: time.perf_counter()),
@@ -117,23 +120,35 @@ class Worker:
     def leave(self) -> None:
         """Drop the master's steps and plans. On joining again, it hears which sessions to keep."""
         self._master = self._task.pool.on_shortage = None
-        while self._steps:
-            self._steps.popitem()[1].abort()
+        self._steps.clear()
         self._plans.clear()
-        self._horizon = 0
 
     def accept_peer(self, link: Link) -> None:
-        """Take tensors from another task, or the requests of its pipelines."""
+        """Take tensors from another task, the requests of its pipelines, or a client's steps."""
         link.on_message = functools.partial(self._on_first_message, link)
-        link.on_offer = functools.partial(self._on_offer, link)
+        link.on_offer = functools.partial(self._steps.on_offer, link)
 
-    def _on_first_message(self, link: Link, message: Message, arrays: Arrays) -> None:
+    def _on_first_message(self, link: Link, message: Message, arrays: list[Any]) -> None:
+        if message[0] == messages.Attach.kind:
+            self._attach(link, message)
+            return
         link.patience_s = None  # A kernel may hold the peer's GIL in the middle of a message.
         if message[0] == messages.Streams.kind:
             self._exports.accept(link)
         else:
-            link.on_message = self._on_tensor
-            self._on_tensor(message, arrays)
+            link.on_message = self._steps.on_message
+            link.on_message(message, arrays)
+
+    def _attach(self, client: Link, message: Message) -> None:
+        request = decode(message)
+        assert isinstance(request, messages.Attach)
+        plan = self._plans.get(request.plan)
+        if plan is None or plan.lease is None or request.lease not in plan.leased_steps:
+            client.close()
+        else:
+            plan.lease.attach(client)
+            client.on_message = self._steps.on_message
+            Answer().send(client)
 
     def stop(self) -> None:
         """Leave, free the variables, and end the threads."""
@@ -150,56 +165,9 @@ class Worker:
         self._task.pool.trim()
         self._task.gpus.trim()
 
-    # Steps
-
-    def _on_tensor(self, message: messages.Tensor, arrays: Arrays) -> None:
-        kind, plan_id, step_id, key = message
-        if kind != TENSOR:
-            raise unknown(message)
-        plan = self._plans.get(plan_id)
-        if plan is None:
-            return
-        value = arrays[0] if arrays else None
-        step = self._steps.get(step_id)
-        if step is not None:
-            step.inbox[key] = value
-            if step.intake is not None:
-                step.intake.note_arrival(step, key)
-            run = step.waiting.pop(key, None)
-            if run is not None:
-                run.advance(True)
-        elif step_id >= self._horizon or step_id in self._open_below_horizon:
-            step = plan.new_step(step_id, plan, self._steps)
-            step.inbox[key] = value
-            if plan.starts_on_tensor:
-                step.start([])
-
-    def _on_offer(self, link: Link, offer: Offer) -> None:
-        link.patience_s = None
-        tensor: messages.Tensor = offer.message
-        _, plan_id, step_id, key = tensor
-        plan, step = self._plans.get(plan_id), self._steps.get(step_id)
-        is_open = step_id >= self._horizon or step_id in self._open_below_horizon
-        if step is None and plan is not None and is_open:
-            step = plan.new_step(step_id, plan, self._steps)
-            if plan.starts_on_tensor:
-                step.start([])
-        if step is not None and step.alive:
-            self._intake.consider(step, key, offer)
-        else:
-            offer.decline()
-
-    def _send_locally(self, message: Message, arrays: Arrays, share: bool, more: bool) -> None:
-        self._loop.call_soon(self._on_tensor, message, arrays)
-
     def _on_master_message(self, message: Message, arrays: list[Any]) -> None:
-        if message[0] == START:
-            start: messages.Start = message
-            _, plan_id, step_id = start
-            if step_id >= self._horizon or step_id in self._open_below_horizon:
-                plan = self._plans[plan_id]
-                step = self._steps.get(step_id) or plan.new_step(step_id, plan, self._steps)
-                step.start(arrays)
+        if message[0] == START or message[0] == SPREAD:
+            self._steps.on_message(message, arrays)
             return
         assert self._master is not None
         if self._server.serve(self._master, message, arrays):
@@ -209,11 +177,6 @@ class Worker:
                 self._plans.pop(plan_id, None)
             case messages.DropSession(session=session_id):
                 if self._sessions.drop(session_id):
-                    self._trim()
-            case messages.FreeArrays() as request:
-                if (session := self._sessions.states.get(request.session)) is not None:
-                    session.arrays.free(request.keys, request.abandoned)
-                if request.trims:
                     self._trim()
             case messages.Assigned(locations=locations):
                 news = list(filter(self._heard_of.add, locations))
@@ -233,10 +196,7 @@ class Worker:
     def _register(self, master: Link, request: messages.Register) -> Coroutine[Sequence[bytes]]:
         task, settings, share = self._task, request.settings, request.settings.share_memory
         session = self._sessions.open(request.session, settings.isolate)
-        links = {}
-        for peer, address in request.peers.items():
-            assert address is not None
-            links[peer] = yield from self._peers.link_to(peer, Address(*address), share)
+        links = yield from self._peers.links_to(request.peers, share)
         binding = Binding(
             request.plan,
             request.planned_ns,
@@ -255,6 +215,9 @@ class Worker:
             return compiled, list(one_shot_iterators(task_plan))
 
         plan, one_shots = yield self._compiling.submit(compile_plan)
+        if request.branch is not None:
+            plan.relay = Relay(request.plan, request.branch, Master(master, share))
+            plan.relay.connect(links)
         if master is self._master:
             self._sessions.admit(request.session, one_shots)
             self._plans[request.plan] = plan
@@ -278,10 +241,18 @@ class Worker:
         listed = self._compiling.submit(list_variables, store, request.names, request.free)
         return list((yield listed))
 
-    def _abort(self, master: Link, request: messages.Abort) -> None:
-        self._horizon, self._open_below_horizon = request.horizon, frozenset(request.still_open)
-        if (step := self._steps.pop(request.step, None)) is not None:
-            step.abort()
+    def _grant(self, master: Link, request: messages.Grant) -> Coroutine[None]:
+        # Before any wait, so that a `Revoke` cannot overtake it.
+        plan, relay = self._plans[request.plan], Relay(request.plan, request.branch)
+        plan.lease = relay
+        plan.leased_steps = range(request.lease, request.lease + STEPS_IN_A_LEASE)
+        relay.connect((yield from self._peers.links_to(request.peers, plan.share)))
+
+    def _free_arrays(self, master: Link, request: messages.FreeArrays) -> None:
+        if (session := self._sessions.states.get(request.session)) is not None:
+            session.arrays.free(request.keys, request.abandoned)
+        if request.trims:
+            self._trim()
 
     def _reset(self, master: Link, request: messages.Reset) -> Coroutine[None]:
         self._heard_of.forget(request.containers)
@@ -299,7 +270,7 @@ class Worker:
             "unasked_bytes": self._intake.unasked_bytes,
             "sessions": len(sessions),
             "plans": len(self._plans),
-            "steps": len(self._steps),
+            "steps": len(self._steps.open),
             "constants": len(self._task.constants),
             "iterators": sum(session.hosted.iterator_count for session in sessions),
             "streams": self._exports.stream_count,

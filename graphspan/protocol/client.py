@@ -14,16 +14,19 @@ from graphspan.protocol.messages import Printed, Warned
 from graphspan.protocol.requests import Answer, R, Request
 from graphspan.protocol.settings import task_name
 from graphspan.protocol.typed import decode, unknown
-from graphspan.wire.address import Address
+from graphspan.wire.address import Address, limit_silence
 from graphspan.wire.auth import handshake
 from graphspan.wire.framing.frames import Arrays, Message
 from graphspan.wire.framing.link import Channel
 from graphspan.wire.limits import descriptor_shortage
 from graphspan.wire.memory.pool import BufferPool
+from graphspan.wire.transports import heartbeat
 from graphspan.wire.transports.dial import dial
 from graphspan.wire.transports.socket_channel import SocketChannel
 
 _MAX_IDLE_CHANNELS = 32
+# The master stops a step at its deadline. The client gives up this much later, if it hears nothing.
+GRACE_S = 2.0
 
 
 class Connector(Protocol):
@@ -52,6 +55,12 @@ class ClusterConnector:
     def open_channel(self, timeout_s: float | None) -> Channel:
         timeout_s = min(max(timeout_s or handshake.TIMEOUT_S, 1.0), handshake.TIMEOUT_S)
         sock = dial(self._address, prefer_local=self._pool.shares, timeout_s=timeout_s)
+        return SocketChannel(sock, self._pool)
+
+    def open_task_channel(self, address: Address, timeout_s: float) -> SocketChannel:
+        """Raises what `dial` does. No heartbeats tell if it is cut, so TCP has to."""
+        sock = dial(address, prefer_local=self._pool.shares, timeout_s=timeout_s)
+        limit_silence(sock, sock.heartbeat_timeout_s * heartbeat.BY_CLIENT / heartbeat.SLICES)
         return SocketChannel(sock, self._pool)
 
     def close(self) -> None:
@@ -122,7 +131,7 @@ class MasterClient:
         except BaseException as error:
             self.discard(channel)
             if isinstance(error, OSError):
-                raise self._explain(error, deadline) from None
+                raise self.explain(error, deadline) from None
             raise
         (self._idle if keep is None else keep).append(channel)
         if self.closed or len(self._idle) > _MAX_IDLE_CHANNELS:
@@ -149,7 +158,19 @@ class MasterClient:
         self.check_open()
         return channel
 
-    def _explain(self, error: OSError, deadline: float | None) -> errors.OpError:
+    def open_task_channel(
+        self, address: Address, timeout_s: float, keep: list[Channel]
+    ) -> SocketChannel:
+        """Connect to a task of the cluster. The channel is put in `keep`, to be `discard`ed."""
+        assert isinstance(self._connector, ClusterConnector)
+        channel = self._connector.open_task_channel(address, timeout_s)
+        keep.append(channel)
+        self._channels.add(channel)
+        self.check_open()
+        return channel
+
+    def explain(self, error: OSError, deadline: float | None) -> errors.OpError:
+        """The error for a failure of a channel to the master."""
         self.check_open()
         if isinstance(error, TimeoutError) and deadline is not None:
             return errors.DeadlineExceededError(

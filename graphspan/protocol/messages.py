@@ -7,6 +7,7 @@ from graphspan import errors
 from graphspan.protocol import placement
 from graphspan.protocol.locations import VariableLocation
 from graphspan.protocol.parts import StepParts, StoredFeed
+from graphspan.protocol.relays import Branch
 from graphspan.protocol.requests import ErrorRecord, Request
 from graphspan.protocol.settings import PlanKey, SessionSettings, Signature
 from graphspan.protocol.trace import MasterTimes
@@ -19,7 +20,7 @@ StepId = int
 TimeoutSeconds = float | None
 TransferKey = Any  # An edge, with the iteration of each loop around it.
 
-# The five messages of a small step are bare tuples, since making an object at both ends would add
+# The messages of a small step are bare tuples, since making an object at both ends would add
 # to every hop. Both ends annotate them, so mypy checks their fields at no cost.
 RUN: Final = 0
 Run = tuple[Literal[0], PlanId, TimeoutSeconds]  # Client to master, with the feeds.
@@ -31,6 +32,12 @@ DONE: Final = 21
 Done = tuple[Literal[21], StepId]  # Worker to master, with its fetches.
 OK: Final = 17
 Ok = tuple[Literal[17], MasterTimes | None]  # With the fetches, and then any traces.
+# In place of `Start`, from anyone to a worker, which passes it on. See `Branch`.
+SPREAD: Final = 34
+Spread = tuple[Literal[34], PlanId, StepId]
+# In place of `Done`: how many tasks have finished, and which results its arrays are.
+GATHERED: Final = 26
+Gathered = tuple[Literal[26], PlanId, StepId, int, Sequence[int]]
 
 
 class Stale(TypedMessage, kind=19):
@@ -111,6 +118,44 @@ class OpenSteps(Request[Sequence[StepId]], kind=14):
     session: int
 
 
+class LeaseTerms(NamedTuple):
+    """A client starts each step at the entry task, and hears of its end from the exit task."""
+
+    first_step: StepId
+    entry: str
+    entry_address: Address
+    exit: str
+    exit_address: Address
+    feeds: Sequence[int]  # The step's feeds that go with its start.
+
+
+class TakeLease(Request[LeaseTerms | None], kind=16):
+    """Ask to run the plan's steps without the master. The lease ends with this connection.
+
+    If the master ends it, `Revoked` comes, and then the error once every task has stopped.
+    """
+
+    plan: PlanId
+
+
+class EndLease(TypedMessage, kind=18):
+    """Its step has timed out, or else the client has lost its connection to a task."""
+
+    lease: StepId
+    lost: tuple[str, str] | None = None  # (task, cause)
+
+
+class Revoked(TypedMessage, kind=27):
+    """Master to client: start no more steps under this connection's lease."""
+
+
+class Attach(TypedMessage, kind=45):
+    """The first message from a client to a task. It gets an `Answer`, or the task hangs up."""
+
+    plan: PlanId
+    lease: StepId
+
+
 class Process(NamedTuple):
     """The master or a task. One that is down has the address and pid that it last had."""
 
@@ -160,7 +205,6 @@ class Variables(Request[Sequence[HeldVariable]], kind=13):
     free: bool = False
 
 
-# The master passes it on to the tasks, which do not answer.
 class FreeArrays(Request[None], kind=15):
     session: int
     keys: Sequence[int]
@@ -235,6 +279,29 @@ class Register(Request[Sequence[bytes]], kind=33):
     settings: SessionSettings
     peers: Mapping[str, tuple[str, int] | None]
     traced: bool
+    branch: Branch | None = None  # If the plan has too many tasks for the master to start.
+
+
+class Grant(Request[None], kind=38):
+    """Serve the steps of a lease."""
+
+    plan: PlanId
+    lease: StepId
+    branch: Branch
+    peers: Mapping[str, tuple[str, int] | None]
+
+
+class Revoke(Request[None], kind=39):
+    """Abort the steps of a lease, and start no more."""
+
+    plan: PlanId
+    lease: StepId
+
+
+class Progress(Request[tuple[StepId, StepId]], kind=46):
+    """Get the last step of the plan's lease that the task began, and the last that it reported."""
+
+    plan: PlanId
 
 
 class Abort(Request[None], kind=35):

@@ -54,3 +54,12 @@ def tune(sock: socket.socket, timeout_s: float) -> None:
         if hasattr(socket, name):
             option = getattr(socket, name)
             sock.setsockopt(socket.IPPROTO_TCP, option, min(value, _LONGEST_KEEPALIVE_S))
+
+
+def limit_silence(sock: socket.socket, timeout_s: float) -> None:
+    """Make a TCP socket fail once what it has sent stays unacknowledged for this long.
+
+    Keepalive does not cover that. Only for a socket that never fills its peer's buffer.
+    """
+    if sock.family != socket.AF_UNIX and hasattr(socket, "TCP_USER_TIMEOUT"):
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, math.ceil(1000 * timeout_s))

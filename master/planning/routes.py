@@ -19,6 +19,8 @@ class Route(NamedTuple):
     fetches: tuple[int, ...]
     # The other tasks that it sends to.
     peers: tuple[str, ...]
+    # What Python prints has to reach the master before the step ends, and its report ensures that.
+    prints: bool = False
     # How many of the plan's steps fit in memory at once, if that has a limit.
     max_steps: int | None = None
     # For a sharded plan: the arrays that `feeds` and `fetches` count.
@@ -59,12 +61,11 @@ def _route(task: str, partitions: list[Partition]) -> Route:
         if node.region is None and not (node.op.is_constant or node.op.is_variable)
     ]
     simple = len(own) == 1 and bool(work)
-    # What Python prints has to reach the master before the step ends, and a report ensures that.
-    prints = simple and any(node.op.may_wait for node in own[0].nodes)
+    prints = any(node.op.may_wait for _, nodes in own for node in nodes)
     plan = TaskPlan(
         own,
         starts_on_tensor=simple and not feeds and isinstance(work[0], Recv),
         ends_silently=simple and not (fetches or prints) and isinstance(work[-1], Send),
     )
     peers = dict.fromkeys(peer for peer in map(task_of, destinations) if peer != task)
-    return Route(plan, tuple(feeds), tuple(fetches), tuple(peers))
+    return Route(plan, tuple(feeds), tuple(fetches), tuple(peers), prints)

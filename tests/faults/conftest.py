@@ -1,7 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.faults import HEARTBEAT_TIMEOUT_S, wait_until_whole
+from support.faults import HEARTBEAT_TIMEOUT_S, use_route, wait_until_whole
 
 import graphspan as gs
 
@@ -12,8 +12,14 @@ def _breakable():
         yield made
 
 
+@pytest.fixture(params=["master", pytest.param("leased", marks=pytest.mark.slow)])
+def route(request, monkeypatch):
+    """Every step goes through the master, or every step that can is leased."""
+    use_route(monkeypatch, request.param)
+
+
 @pytest.fixture
-def breakable(_breakable, fresh_graph):
+def breakable(_breakable, fresh_graph, route):
     """A cluster whose processes a test may kill or freeze. It is whole, and has no variables."""
     wait_until_whole(_breakable.target)
     gs.Session.reset(_breakable.target)

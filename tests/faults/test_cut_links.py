@@ -19,7 +19,7 @@ def hosts(request):
 
 
 @pytest.fixture
-def session(hosts, fresh_graph):
+def session(hosts, fresh_graph, route):
     wait_until_whole(hosts.target)
     with gs.Session(hosts.target, config=gs.ConfigProto(isolate_session_state=True)) as opened:
         yield opened

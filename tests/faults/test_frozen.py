@@ -25,7 +25,7 @@ def default_cluster():
 
 
 @pytest.fixture(params=["short", pytest.param("default", marks=pytest.mark.slow)])
-def timed(request, fresh_graph):
+def timed(request, fresh_graph, route):
     """A cluster and its heartbeat timeout."""
     if request.param == "short":
         return request.getfixturevalue("breakable"), HEARTBEAT_TIMEOUT_S
@@ -111,7 +111,7 @@ def test_frozen_master_is_given_up_by_its_clients(timed, background):
         assert session.run(passes) == session.run(passes) > 0
 
 
-def test_timeout_holds_while_a_worker_is_frozen(cluster, fresh_graph):
+def test_timeout_holds_while_a_worker_is_frozen(cluster, fresh_graph, route):
     x = gs.placeholder(gs.int32, [])
     with gs.device(WORKER1):
         y = x + 1

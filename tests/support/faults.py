@@ -1,6 +1,7 @@
 """Breaking the processes of a cluster, and holding its steps at a known point."""
 
 import contextlib
+import math
 import os
 import signal
 import time
@@ -13,6 +14,7 @@ from support.clusters import wait_until
 import graphspan as gs
 from graphspan.protocol import messages
 from graphspan.protocol.client import ask_once
+from graphspan.session.steps import leases
 
 # Short, so that the tests are; the slow ones use the default.
 HEARTBEAT_TIMEOUT_S = 3.0
@@ -39,6 +41,11 @@ def wait_until_whole(target, without=None):
             return master != without and all(up and pid != without for _, pid, up in tasks.values())
 
     wait_until(whole)
+
+
+def use_route(monkeypatch, route):
+    """Have this process's sessions take no lease ("master"), or take each at once ("leased")."""
+    monkeypatch.setattr(leases, "STEPS_BEFORE_LEASE", {"master": math.inf, "leased": 0}[route])
 
 
 def warm_up(session, fetches, feed_dict=None):

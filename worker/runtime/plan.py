@@ -28,6 +28,7 @@ from graphspan.worker.memory.budget import Budget
 from graphspan.worker.memory.stored import ArrayStore
 from graphspan.worker.memory.variables import Variable, VariableStore
 from graphspan.worker.runtime.hosted import HostedNodes
+from graphspan.worker.runtime.relay import Relay
 from graphspan.worker.runtime.run import TaskStep
 from graphspan.worker.runtime.tracing import TracedStep, with_stamp
 
@@ -139,6 +140,11 @@ class CompiledPlan:
         self.new_step = TracedStep if traced else TaskStep
         self.master = binding.master
         self.share = binding.share
+        # For the steps that the master starts, if they have too many tasks for it to hear from.
+        self.relay: Relay | None = None
+        # The steps that a client may start itself, and their relay.
+        self.leased_steps = range(0)
+        self.lease: Relay | None = None
         self.starts_on_tensor = plan.starts_on_tensor
         self.reports = not plan.ends_silently
         self.fetch_count = sum(

@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 from graphspan import errors
 from graphspan.protocol.messages import DONE, Done, StepFailed
+from graphspan.protocol.relays import FIRST_LEASED_STEP
 from graphspan.protocol.requests import ErrorRecord
 from graphspan.wire.loop.threads import WorkThread
 from graphspan.worker.codegen.emitter import Program
 from graphspan.worker.codegen.kernels import explain
+from graphspan.worker.runtime.relay import Report
 
 if TYPE_CHECKING:
     from graphspan.worker.runtime.intake import Intake
@@ -28,6 +30,7 @@ class TaskStep:
 
     __slots__ = (
         "_finished",
+        "_reports",
         "_steps",
         "alive",
         "feeds",
@@ -36,6 +39,7 @@ class TaskStep:
         "inbox",
         "intake",
         "plan",
+        "relay",
         "waiting",
     )
 
@@ -48,6 +52,8 @@ class TaskStep:
         self.waiting: dict[Any, Run] = {}
         # Set once a large tensor has been offered to it.
         self.intake: Intake | None = None
+        self.relay = plan.relay if step_id < FIRST_LEASED_STEP else plan.lease
+        self._reports: list[Report] = []
         self._steps = steps
         steps[step_id] = self
 
@@ -60,15 +66,28 @@ class TaskStep:
             Run(self, program, thread).advance(True)
 
     def finish_partition(self) -> None:
-        """Report to the master if this was the last one."""
+        """Report if this was the last one."""
         plan = self.plan
         if next(self._finished) == len(plan.programs):
-            self._steps.pop(self.id, None)
             if self.intake is not None:
                 self.intake.wake(self)
-            if plan.reports:
+            if not plan.reports:
+                self._steps.pop(self.id, None)
+            elif self.relay is not None:
+                self.gather(self.relay.own_report(self.id, self.fetches))
+            else:
+                self._steps.pop(self.id, None)
                 done: Done = DONE, self.id
                 plan.master.send(done, self.fetches, plan.share)
+
+    def gather(self, report: Report) -> None:
+        """Take this task's report or a child's, and pass them all on with the last."""
+        assert self.relay is not None
+        self._reports.append(report)
+        # Two threads may both find them complete. Whoever pops us goes on.
+        is_complete = len(self._reports) == self.relay.awaited_reports
+        if is_complete and self._steps.pop(self.id, None) is not None:
+            self.relay.report(self.id, self._reports)
 
     def fail(self, error: errors.OpError) -> None:
         """Stop, and tell the master. The step stays listed until the master aborts it."""

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from graphspan import errors
 from graphspan.graph.graph import Graph
 from graphspan.protocol import messages
-from graphspan.protocol.client import Connector, MasterClient, Watch
+from graphspan.protocol.client import GRACE_S, ClusterConnector, Connector, MasterClient, Watch
 from graphspan.protocol.codec import encode_nodes
 from graphspan.protocol.collector import collector_paused
 from graphspan.protocol.messages import OK, RUN, Ok, PlanId, Run
@@ -26,6 +26,7 @@ from graphspan.protocol.settings import SessionSettings
 from graphspan.protocol.trace import MasterTimes
 from graphspan.protocol.typed import decode
 from graphspan.session.steps.constants import HeldConstant, for_master, held_as
+from graphspan.session.steps.leases import Leases
 from graphspan.session.steps.probe import Probe, refresh
 from graphspan.session.steps.progress import upload_progress
 from graphspan.session.steps.signature import Variant
@@ -38,8 +39,6 @@ logger = logging.getLogger(__name__)
 _T = TypeVar("_T")
 
 _NODES_IN_ONE_MESSAGE = 4096
-# The master enforces a step's deadline. The client gives up this much later, if it hears nothing.
-_GRACE_S = 2.0
 _CLOSE_TIMEOUT_S = 5.0
 _PREPARE_ATTEMPTS = 4
 # A handler of SIGTERM has little time, and the step that it interrupted may never end.
@@ -83,6 +82,7 @@ class RemoteSession:
 
     def __init__(self, connector: Connector, graph: Graph, settings: SessionSettings) -> None:
         self._client = MasterClient(connector)
+        self._leases = Leases(self._client) if isinstance(connector, ClusterConnector) else None
         self._graph = graph
         self._settings = settings
         rewrites = settings.optimizations
@@ -116,7 +116,8 @@ class RemoteSession:
                 plan_id, parts = variant.sharded.get(shapes) or self._in_session(prepare, deadline)
                 sent = feeds if parts is None else parts.cut(feeds)
             if probe is None:
-                reply, arrays = self._start(plan_id, sent, deadline, watch)
+                leases = self._leases if watch is None else None
+                reply, arrays = self._start(plan_id, sent, deadline, watch, leases)
             else:
                 reply, arrays = self._trace(variant, plan_id, sent, deadline, probe, watch)
             if reply[0] == OK:
@@ -130,13 +131,28 @@ class RemoteSession:
         )
 
     def _start(
-        self, plan_id: PlanId, feeds: list[Any], deadline: float | None, watch: Watch | None
+        self,
+        plan_id: PlanId,
+        feeds: list[Any],
+        deadline: float | None,
+        watch: Watch | None,
+        leases: Leases | None = None,
     ) -> tuple[Message, list[Any]]:
-        message: Run = RUN, plan_id, None
-        if deadline is None:
-            return self._client.call(message, feeds, watch=watch)
-        message = RUN, plan_id, deadline - time.monotonic()
-        return self._client.call(message, feeds, deadline + _GRACE_S, watch=watch)
+        try:
+            if leases is not None and (results := leases.run(plan_id, feeds, deadline)) is not None:
+                return (OK, None), results
+            message: Run = RUN, plan_id, None
+            if deadline is not None:
+                message, deadline = (RUN, plan_id, deadline - time.monotonic()), deadline + GRACE_S
+            reply = self._client.call(message, feeds, deadline, watch=watch)
+        except BaseException as error:
+            if self._leases is not None and not isinstance(error, errors.OpError):
+                # Ctrl-C. A step under another lease could overtake the master's abort of this one.
+                self._leases.close()
+            raise
+        if leases is not None:
+            leases.note_results(plan_id, reply[1])
+        return reply
 
     def _trace(
         self,
@@ -301,4 +317,6 @@ class RemoteSession:
         """End the session without waiting, as a finaliser must."""
         if not self._client.closed:
             self._client.close()
+            if self._leases is not None:
+                self._leases.close()
             self._cut_lifeline(self._opening)

@@ -23,13 +23,13 @@ class SocketChannel:
     """See `Channel`. A call that has to wait for long listens for the master's heartbeats."""
 
     def __init__(self, sock: DialledSocket, pool: BufferPool) -> None:
-        self._socket = sock
+        self.socket = sock
         self._pool = pool
-        self._writer = Writer(sock, pool, self._note_notice)
-        self._reader = Reader(sock, self._writer, self, pool)
-        self._reply: tuple[Message, list[Any]] | None = None
+        self.writer = Writer(sock, pool, self._note_notice)
+        self.reader = Reader(sock, self.writer, self, pool)
+        self.reply: tuple[Message, list[Any]] | None = None
         self._has_notices = False
-        self._pulse: heartbeat.Pulse | None = None
+        self.pulse: heartbeat.Pulse | None = None
         self._slice_s = sock.heartbeat_timeout_s / heartbeat.SLICES
         self._readable, self._writable = select.poll(), select.poll()
         self._readable.register(sock, select.POLLIN)
@@ -45,40 +45,52 @@ class SocketChannel:
         self, message: Message, arrays: Arrays = (), timeout_s: float | None = None
     ) -> tuple[Message, list[Any]]:
         deadline = None if timeout_s is None else time.monotonic() + max(timeout_s, 1e-3)
-        reader = self._reader
+        reader = self.reader
         if not (reader.mailbox_open or reader.mailbox is None or self._spinner.waits_to_skip):
             reader.open_mailbox()
-        if not self._writer.write(message, arrays, True, True):
-            self._flush(deadline)
+        self.send(message, arrays, deadline)
         if self.on_sent is not None:
             self.on_sent()
         if not self._spinner.spin():
             self._wait_for_input(deadline)
+        return self._read_reply(deadline)
+
+    def send(self, message: Message, arrays: Arrays, deadline: float | None) -> None:
+        """Write a message. Raises what `call` does."""
+        if not self.writer.write(message, arrays, True, True):
+            self._flush(deadline)
+
+    def receive(self, deadline: float | None) -> tuple[Message, list[Any]]:
+        """Return the `reply` that has come, or else wait for one. Raises what `call` does."""
+        reply, self.reply = self.reply, None
+        return reply or self._read_reply(deadline)
+
+    def _read_reply(self, deadline: float | None) -> tuple[Message, list[Any]]:
         while True:
             try:  # noqa: SIM105 - `suppress` takes as long as the read.
-                reader.read()
+                self.reader.read()
             except BlockingIOError:
                 pass
-            if (reply := self._reply) is not None:
+            if (reply := self.reply) is not None:
                 break
             self._wait_for_input(deadline)
-        self._reply = None
+        self.reply = None
         if self._has_notices:
             # Ends the leases on what was copied out, so a variable can be updated in place again.
             self._has_notices = False
             self._flush(deadline)
-        if self._pulse is not None:
-            self._end_pulse()
+        if self.pulse is not None:
+            self.end_pulse()
         return reply
 
     def _has_input(self) -> object:
-        box = self._reader.mailbox
+        box = self.reader.mailbox
         has_mail = box is not None and box.counts[POSTED] > box.counts[TAKEN]
         return has_mail or self._readable.poll(0)
 
     def _wait_for_input(self, deadline: float | None) -> None:
-        if not (self._reader.mailbox_open and self._reader.shut_mailbox()):
-            self._wait(self._readable, deadline)
+        if not (self.reader.mailbox_open and self.reader.shut_mailbox()):
+            self.wait(self._readable, deadline)
 
     def note_progress(self) -> None:
         """See `Receiver`. Heartbeats tell whether the rest will come."""
@@ -90,40 +102,42 @@ class SocketChannel:
         if message[0] < 0:
             self.on_notice(message)
         else:
-            self._reply = message, [a if a.flags.writeable else self._pool.copy(a) for a in arrays]
+            self.reply = message, [a if a.flags.writeable else self._pool.copy(a) for a in arrays]
 
     def _flush(self, deadline: float | None) -> None:
-        while not self._writer.flush():
-            self._wait(self._writable, deadline)
+        while not self.writer.flush():
+            self.wait(self._writable, deadline)
 
-    def _wait(self, ready: "select.poll", deadline: float | None) -> None:
+    def wait(self, ready: "select.poll", deadline: float | None) -> None:
+        """Until `ready` has an event. Raises what `call` does."""
         if deadline is None:
             if ready.poll(1000 * self._slice_s):
                 return
         elif ready.poll(1000 * min(self._slice_s, _time_left_s(deadline))):
             return
-        if self._pulse is None:
-            sock = self._socket
-            self._pulse = heartbeat.Pulse(
+        if self.pulse is None:
+            sock = self.socket
+            self.pulse = heartbeat.Pulse(
                 sock.address, sock.token, sock.heartbeat_timeout_s, heartbeat.BY_CLIENT
             )
-        while not self._pulse.wait(ready, _time_left_s(deadline)):
+        while not self.pulse.wait(ready, _time_left_s(deadline)):
             pass
 
-    def _end_pulse(self) -> None:
-        pulse, self._pulse = self._pulse, None
+    def end_pulse(self) -> None:
+        """Stop listening for the heartbeats that a long `wait` has asked for."""
+        pulse, self.pulse = self.pulse, None
         if pulse is not None:
             pulse.close()
 
     def interrupt(self) -> None:
         with contextlib.suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
+            self.socket.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
-        self._socket.close()
-        self._end_pulse()
-        self._writer.close()
-        self._reader.close()
+        self.socket.close()
+        self.end_pulse()
+        self.writer.close()
+        self.reader.close()
         # Both refer to us, and a cycle would keep the buffers.
         self.on_message, self._spinner = ignore, Spinner(ignore)
 

@@ -1,0 +1,99 @@
+"""Leases, under which a client starts a plan's steps itself, one at a time.
+
+The master hears of none of those steps, unless one fails. It then aborts the whole lease.
+"""
+
+import itertools
+from collections.abc import Mapping
+
+from graphspan import errors
+from graphspan.master.plans import MasterSession, RegisteredPlan
+from graphspan.master.steps import Step, Steps
+from graphspan.master.tasks import RemoteTask
+from graphspan.protocol import messages
+from graphspan.protocol.relays import FIRST_LEASED_STEP, LEASE_NUMBERS, STEPS_IN_A_LEASE
+from graphspan.wire.framing.link import Link
+from graphspan.wire.loop.event_loop import Coroutine, wait_for
+
+
+class Leases:
+    """Used only on the loop. A plan has one lease at most."""
+
+    def __init__(
+        self,
+        tasks: Mapping[str, RemoteTask],
+        steps: Steps,
+        plans: Mapping[messages.PlanId, RegisteredPlan],
+    ) -> None:
+        self._tasks = tasks
+        self._steps = steps
+        self._plans = plans
+        self._numbers = itertools.count()
+
+    def grant(
+        self, client: Link, request: messages.TakeLease
+    ) -> Coroutine[messages.LeaseTerms | None]:
+        """Return None if the plan's steps have to go through the master."""
+        plan, leases = self._plans.get(request.plan), self._steps.leases
+        if plan is None or plan.leased_trees is None or plan.missing:
+            return None
+        if any(lease.plan is plan for lease in leases.values()):
+            return None
+        first = FIRST_LEASED_STEP + next(self._numbers) % LEASE_NUMBERS * STEPS_IN_A_LEASE
+        leases[first] = Step(first, plan, client)
+        [(entry, feeds)], [exit], branches = plan.leased_trees
+        answers = []
+        for task in plan.tasks:
+            branch = branches[task.name]
+            peers = {name: self._tasks[name].address for name in branch.peers}
+            answers.append(task.ask(messages.Grant(plan.id, first, branch, peers)))
+        try:
+            yield from wait_for(answers)
+        except errors.OpError:
+            return None  # The client then hangs up, which ends the lease.
+        entry_address, exit_address = self._tasks[entry].address, self._tasks[exit].address
+        if first not in leases or entry_address is None or exit_address is None:
+            return None
+        return messages.LeaseTerms(first, entry, entry_address, exit, exit_address, feeds)
+
+    def end(self, request: messages.EndLease) -> None:
+        """Abort a lease for its client, unless that is already under way."""
+        if (lease := self._steps.leases.get(request.lease)) is None:
+            return
+        if request.lost is None:
+            self._steps.time_out(lease)
+        else:
+            self._steps.abort(lease, lost_link("the client", *request.lost))
+
+    def end_between(self, task: str, peer: str, error: errors.OpError) -> None:
+        """Abort the leases whose starts or reports go from `task` to `peer`."""
+        for lease in list(self._steps.leases.values()):
+            assert lease.plan.leased_trees is not None
+            branch = lease.plan.leased_trees.branches.get(task)
+            if branch is not None and peer in branch.peers:
+                self._steps.abort(lease, error)
+
+    def running_steps(self, session: MasterSession) -> Coroutine[list[messages.StepId]]:
+        """The steps that have begun at the entry of a lease, and have not left its exit."""
+        running = []
+        for lease in [own for own in self._steps.leases.values() if own.plan.session is session]:
+            assert lease.plan.leased_trees is not None
+            [(entry, _)], [exit], _ = lease.plan.leased_trees
+            progress = messages.Progress(lease.plan.id)
+            try:
+                begun, _ = yield self._tasks[entry].ask(progress)
+                _, reported = yield self._tasks[exit].ask(progress)
+            except errors.UnavailableError:
+                continue
+            if begun > reported and lease.id in self._steps.leases:
+                running.append(begun)
+        return running
+
+
+def lost_link(observer: str, task: str, cause: str | None) -> errors.OpError:
+    """The error for a step that needs a connection which has ended."""
+    return errors.UnavailableError(
+        message=f"{task} is down or cut off: {observer} lost its connection to it"
+        f"{f' ({cause})' if cause else ''}.",
+        remedy="run the step again once the task is back.",
+    )
