@@ -16,6 +16,7 @@ def _breakable():
 def route(request, monkeypatch):
     """Every step goes through the master, or every step that can is leased."""
     use_route(monkeypatch, request.param)
+    return request.param
 
 
 @pytest.fixture

@@ -5,9 +5,10 @@ import contextlib
 import pytest
 from support.clusters import PS, WORKER0, WORKER1, endless_loop, held, wait_until
 from support.cut_network import network
-from support.faults import HEARTBEAT_TIMEOUT_S, unavailable, wait_until_whole
+from support.faults import HEARTBEAT_TIMEOUT_S, unavailable, use_route, wait_until_whole
 
 import graphspan as gs
+from graphspan.session.steps import leases
 
 
 @pytest.fixture(
@@ -57,6 +58,22 @@ def test_a_worker_is_cut_off(hosts, session, background, others):
     assert run_once_mended(session, across) == 5
     assert session.run(passes) == count
     wait_until(lambda: held(hosts, "steps") == 0)
+
+
+def test_a_client_that_is_cut_off_from_a_task_goes_on_through_the_master(
+    hosts, session, monkeypatch
+):
+    use_route(monkeypatch, "leased")
+    x = gs.placeholder(gs.int32, [])
+    with gs.device(PS):
+        y = x + 1
+    with monkeypatch.context() as patient:
+        patient.setattr(leases, "PATIENCE_S", 30)
+        assert session.run(y, {x: 1}) == 2
+    with hosts.cut_client(PS):
+        with unavailable(PS, within_s=hosts.heartbeat_timeout_s + 1):
+            session.run(y, {x: 2})
+        assert [session.run(y, {x: n}) for n in range(20)] == list(range(1, 21))
 
 
 def test_a_client_is_cut_off(hosts, session, background):

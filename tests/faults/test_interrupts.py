@@ -78,9 +78,10 @@ def test_ctrl_c_that_lands_in_a_finaliser_is_not_lost():
 
 
 @pytest.mark.parametrize("remote", [False, True])
-def test_a_session_works_after_ctrl_c_at_any_place(request, remote):
+def test_a_session_works_after_ctrl_c_at_any_place(request, remote, route):
     target = request.getfixturevalue("breakable").target if remote else ""
     program = Path(__file__).parents[1] / "support" / "interrupted.py"
-    result = subprocess.run([sys.executable, program, target], capture_output=True, text=True)
+    command = [sys.executable, program, target, route]
+    result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert int(result.stdout) > 150

@@ -78,14 +78,14 @@ class Network:
             _ip(*(f"rule del {rule}" for rule in rules))
 
     @contextlib.contextmanager
-    def cut_client(self):
-        """Drop every packet from the master to the test."""
-        rule = "to 10.77.0.1 blackhole"
-        _ip(f"rule add {rule}", host=self._hosts["master"])
+    def cut_client(self, name="master"):
+        """Drop every packet from one host to the test."""
+        rule = f"to 10.77.{_HOSTS.index(name)}.1 blackhole"
+        _ip(f"rule add {rule}", host=self._hosts[name])
         try:
             yield
         finally:
-            _ip(f"rule del {rule}", host=self._hosts["master"])
+            _ip(f"rule del {rule}", host=self._hosts[name])
 
 
 @contextlib.contextmanager

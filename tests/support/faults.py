@@ -46,6 +46,7 @@ def wait_until_whole(target, without=None):
 def use_route(monkeypatch, route):
     """Have this process's sessions take no lease ("master"), or take each at once ("leased")."""
     monkeypatch.setattr(leases, "STEPS_BEFORE_LEASE", {"master": math.inf, "leased": 0}[route])
+    monkeypatch.setattr(leases, "_MAX_COUNTED_PLANS", 0)  # Every step counts as the first.
 
 
 def warm_up(session, fetches, feed_dict=None):

@@ -1,9 +1,11 @@
-"""Presses Ctrl-C at each place where it can land in a session's calls. Takes the target.
+"""Presses Ctrl-C at each place where it can land in a session's calls.
 
+It takes the target, and the route as in `faults.use_route`.
 Python looks for signals when a function begins, and when a built-in one returns.
 """
 
 import faulthandler
+import math
 import signal
 import sys
 import time
@@ -11,6 +13,7 @@ import time
 import numpy as np
 
 import graphspan as gs
+from graphspan.session.steps import leases
 
 x = gs.placeholder(gs.uint8)
 y = x + 1
@@ -20,6 +23,11 @@ ACTIONS = {
     "submit": lambda session: session.submit(y, FEEDS).result(),
     "map": lambda session: sum(session.map(y, [FEEDS] * 2)) // 2,
 }
+
+
+def run_under_a_new_lease(session):
+    session._remote._leases.close()
+    return session.run(y, FEEDS)
 
 
 def interrupt(action, session, tried):
@@ -71,4 +79,8 @@ def main(target):
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    leases.STEPS_BEFORE_LEASE = 0 if sys.argv[2] == "leased" else math.inf
+    leases._MAX_COUNTED_PLANS = 0
+    if sys.argv[2] == "leased" and sys.argv[1]:
+        ACTIONS["take a lease"] = run_under_a_new_lease
     main(sys.argv[1])

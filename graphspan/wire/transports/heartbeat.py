@@ -41,8 +41,11 @@ def check_timeout(heartbeat_timeout_s: float) -> float:
 class Pulse:
     """One thread's view of one process's heartbeats. It connects at the first `wait`."""
 
-    def __init__(self, address: Address, token: str, timeout_s: float, patience: int) -> None:
-        """`patience` is in slices of `timeout_s`."""
+    def __init__(
+        self, address: Address, token: str, timeout_s: float, patience: int, link: int = -1
+    ) -> None:
+        """`patience` is in slices of `timeout_s`. An event on the descriptor `link` is a beat."""
+        self._link = link
         self._address = address
         self._token = token
         self._slice_s = timeout_s / SLICES
@@ -66,7 +69,8 @@ class Pulse:
         finally:
             ready.unregister(sock)
         if any(descriptor != sock.fileno() for descriptor, _ in events):
-            self._silent = 0
+            if any(descriptor == self._link for descriptor, _ in events):
+                self._silent = 0
             return True
         if events and not sock.recv(4096):
             raise ConnectionResetError("its heartbeats have ended")

@@ -118,7 +118,11 @@ class SocketChannel:
         if self.pulse is None:
             sock = self.socket
             self.pulse = heartbeat.Pulse(
-                sock.address, sock.token, sock.heartbeat_timeout_s, heartbeat.BY_CLIENT
+                sock.address,
+                sock.token,
+                sock.heartbeat_timeout_s,
+                heartbeat.BY_CLIENT,
+                sock.fileno(),
             )
         while not self.pulse.wait(ready, _time_left_s(deadline)):
             pass
