@@ -54,7 +54,9 @@ class Leases:
         entry_address, exit_address = self._tasks[entry].address, self._tasks[exit].address
         if first not in leases or entry_address is None or exit_address is None:
             return None
-        return messages.LeaseTerms(first, entry, entry_address, exit, exit_address, feeds)
+        return messages.LeaseTerms(
+            first, entry, entry_address, exit, exit_address, feeds, client.origin
+        )
 
     def end(self, request: messages.EndLease) -> None:
         """Abort a lease for its client, unless that is already under way."""

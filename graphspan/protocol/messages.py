@@ -127,6 +127,7 @@ class LeaseTerms(NamedTuple):
     exit: str
     exit_address: Address
     feeds: Sequence[int]  # The step's feeds that go with its start.
+    origin: tuple[str, int] | None  # Where the master sees the client's connection come from.
 
 
 class TakeLease(Request[LeaseTerms | None], kind=16):

@@ -1,5 +1,6 @@
 """Running a plan's steps on its tasks directly, under a lease from the master."""
 
+import socket
 import time
 from typing import Any
 
@@ -52,6 +53,9 @@ class Lease:
         """Raises OpError or OSError if one of its two tasks cannot be reached."""
         terms, [master] = self._terms, self._channels
         assert isinstance(master, SocketChannel)
+        sock = master.socket
+        if sock.family != socket.AF_UNIX and sock.getsockname()[:2] != terms.origin:
+            raise ConnectionError("the master is behind a tunnel, which steps must not bypass")
         self._master = master
         self._entry = exit = self._attach(terms.entry_address)
         if terms.exit != terms.entry:

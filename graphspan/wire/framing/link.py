@@ -32,6 +32,8 @@ class Link(Protocol):
     patience_s: float | None
     # Why it closed, if this end gave up on the other.
     failure: str | None
+    # The other end's host and port, if it is a TCP link.
+    origin: tuple[str, int] | None
 
     @property
     def transport(self) -> str:

@@ -34,6 +34,10 @@ class Connection:
         self.on_offer: Callable[[Offer], None] = accept_offer
         self.patience_s: float | None = None
         self.failure: str | None = None
+        self.origin: tuple[str, int] | None = None
+        if sock.family != socket.AF_UNIX:
+            with contextlib.suppress(OSError):  # It has hung up already.
+                self.origin = sock.getpeername()[:2]
         # Ends the watch on the other end's heartbeats.
         self.stop_watching: Callable[[], None] = ignore
         self._progress_at = 0.0

@@ -22,6 +22,7 @@ class MemoryLink:
     lease_count = 0
     patience_s: float | None = None
     failure: str | None = None
+    origin: tuple[str, int] | None = None
 
     def __init__(self, loop: Loop, peer: "MemoryLink | None" = None) -> None:
         """Make one end, and the other as `peer`."""
