@@ -1,7 +1,11 @@
 """Steps that a client starts on the tasks itself keep every promise of the others."""
 
+import contextlib
 import os
+import select
 import signal
+import socket
+import socketserver
 import subprocess
 import sys
 import threading
@@ -25,6 +29,7 @@ from graphspan.protocol import messages
 from graphspan.protocol.client import ClusterConnector, MasterClient
 from graphspan.protocol.relays import MAX_RELAYED_BYTES
 from graphspan.session.steps import leases
+from graphspan.wire.address import Address
 
 
 @pytest.fixture
@@ -122,6 +127,28 @@ def test_a_client_that_reaches_only_the_master_goes_through_it(
     assert [session.run(z, {x: [n]}) for n in range(150)] == list(range(2, 302, 2))
     assert (len(through_master), len(attempts)) == (150, 1)
     wait_until(lambda: held(breakable, "leased_plans") == 0)
+
+
+def test_steps_never_bypass_a_tunnel_to_the_master(breakable, through_master):
+    master = Address.from_target(breakable.target)
+
+    class Forward(socketserver.BaseRequestHandler):
+        def handle(self):
+            with socket.create_connection(master) as far, contextlib.suppress(OSError):
+                other = {self.request: far, far: self.request}
+                while data := (source := select.select(other, [], [])[0][0]).recv(1 << 16):
+                    other[source].sendall(data)
+
+    x, z = relay()
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Forward) as tunnel:
+        threading.Thread(target=tunnel.serve_forever, args=[0.01]).start()
+        target, config = str(Address(*tunnel.server_address)), gs.ConfigProto(transport="tcp")
+        try:
+            with gs.Session(target, config=config) as session:
+                warm_up(session, z, {x: [1]})
+        finally:
+            tunnel.shutdown()
+    assert len(through_master) == 50
 
 
 def test_large_feeds_and_fetches_go_through_the_master(session, through_master):
