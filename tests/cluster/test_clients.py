@@ -65,6 +65,19 @@ def test_everything_fits_through_one_forwarded_port(cluster, fresh_graph):
     assert sum(passed) > 3 * constant.nbytes
 
 
+def test_repeated_steps_never_bypass_a_forwarded_port(cluster, fresh_graph):
+    x = gs.placeholder(gs.uint8, [10_000])
+    with gs.device(WORKER1):
+        y = x + 1
+    with (
+        forwarding(Address.from_target(cluster.target).port) as (port, passed),
+        gs.Session(f"graphspan://localhost:{port}", config=gs.ConfigProto(transport="tcp")) as far,
+    ):
+        for _ in range(100):
+            assert far.run(y, {x: np.zeros(10_000, np.uint8)}).all()
+    assert sum(passed) > 100 * 2 * 10_000
+
+
 def test_the_ports_and_addresses_are_settings(fresh_graph):
     with contextlib.ExitStack() as stack:
         # Bound but not listening, so that they are ours, and free for the cluster.

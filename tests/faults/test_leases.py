@@ -1,11 +1,7 @@
 """Steps that a client starts on the tasks itself keep every promise of the others."""
 
-import contextlib
 import os
-import select
 import signal
-import socket
-import socketserver
 import subprocess
 import sys
 import threading
@@ -20,6 +16,7 @@ from support.faults import (
     pid_of,
     restart,
     unavailable,
+    use_route,
     wait_until_whole,
     warm_up,
 )
@@ -29,7 +26,6 @@ from graphspan.protocol import messages
 from graphspan.protocol.client import ClusterConnector, MasterClient
 from graphspan.protocol.relays import MAX_RELAYED_BYTES
 from graphspan.session.steps import leases
-from graphspan.wire.address import Address
 
 
 @pytest.fixture
@@ -127,28 +123,6 @@ def test_a_client_that_reaches_only_the_master_goes_through_it(
     assert [session.run(z, {x: [n]}) for n in range(150)] == list(range(2, 302, 2))
     assert (len(through_master), len(attempts)) == (150, 1)
     wait_until(lambda: held(breakable, "leased_plans") == 0)
-
-
-def test_steps_never_bypass_a_tunnel_to_the_master(breakable, through_master):
-    master = Address.from_target(breakable.target)
-
-    class Forward(socketserver.BaseRequestHandler):
-        def handle(self):
-            with socket.create_connection(master) as far, contextlib.suppress(OSError):
-                other = {self.request: far, far: self.request}
-                while data := (source := select.select(other, [], [])[0][0]).recv(1 << 16):
-                    other[source].sendall(data)
-
-    x, z = relay()
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Forward) as tunnel:
-        threading.Thread(target=tunnel.serve_forever, args=[0.01]).start()
-        target, config = str(Address(*tunnel.server_address)), gs.ConfigProto(transport="tcp")
-        try:
-            with gs.Session(target, config=config) as session:
-                warm_up(session, z, {x: [1]})
-        finally:
-            tunnel.shutdown()
-    assert len(through_master) == 50
 
 
 def test_large_feeds_and_fetches_go_through_the_master(session, through_master):
@@ -260,6 +234,51 @@ def test_a_task_that_restarts_between_two_steps_fails_neither(breakable, session
     warm_up(session, z, {x: [1]})
     restart(breakable, WORKER1)
     assert session.run(z, {x: [2]}) == 7
+
+
+def test_arrays_run_under_a_lease_and_are_freed(breakable, session, through_master):
+    array = session.put(np.zeros((4, 3)), gs.Mesh({"rows": 2}).split("rows"))
+    for count in range(1, 100):
+        array = array + 1
+        assert float(array.sum()) == 12 * count
+    assert len(through_master) < 50
+    del array
+    wait_until(lambda: held(breakable, "array_bytes") == 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["master", "leased"])
+def test_a_task_that_dies_inside_a_tree_is_named(fresh_graph, monkeypatch, background, way):
+    use_route(monkeypatch, way)
+    tasks, x = [f"/job:worker/task:{n}" for n in range(12)], gs.placeholder(gs.int32, [None])
+    fetches = []
+    for n, task in enumerate(tasks):
+        with gs.device(task):
+            fetches.append(x + n)
+    with (
+        gs.LocalCluster({"worker": len(tasks)}) as cluster,
+        gs.Session(cluster.target) as session,
+    ):
+
+        def check():
+            for length in (1, 10_000, 100_000, 1):
+                results = session.run(fetches, {x: np.ones(length, np.int32)})
+                assert [own.sum() / length for own in results] == list(range(1, 13))
+
+        def repeat():
+            while True:
+                check()
+
+        for victim in tasks[1:3]:
+            check()
+            pid = pid_of(cluster, victim)
+            running = background(repeat)
+            with unavailable(victim, within_s=2):
+                os.kill(pid, signal.SIGKILL)
+                running.result()
+            wait_until_whole(cluster.target, without=pid)
+        check()
+        assert held(cluster, "steps") == 0
 
 
 CLIENT = """

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from graphspan.master.planning.trees import FAN_OUT
 from graphspan.protocol import messages
 from graphspan.protocol.relays import MAX_RELAYED_BYTES
 from graphspan.session import session as session_module
+from graphspan.worker.worker import Worker
 
 
 @pytest.fixture
@@ -19,8 +21,8 @@ def simulate(monkeypatch, fresh_graph):
     """Gives a cluster of so many tasks, and a session on it."""
     with contextlib.ExitStack() as stack:
 
-        def start(count):
-            cluster = SimulatedCluster(count)
+        def start(count, **settings):
+            cluster = SimulatedCluster(count, **settings)
             monkeypatch.setattr(session_module, "connector", lambda target, config: cluster)
             return cluster, stack.enter_context(gs.Session())
 
@@ -41,7 +43,7 @@ def open_steps(session):
 
 
 @pytest.mark.parametrize("count", [64, 1024])
-def test_the_longest_path_of_a_step_is_logarithmic(simulate, count, record_property):
+def test_the_longest_path_of_a_step_is_logarithmic(simulate, count):
     cluster, session = simulate(count)
     x = gs.placeholder(gs.int32, [])
     feeds = on_each(cluster, lambda index: gs.placeholder(gs.int32, []))
@@ -54,7 +56,6 @@ def test_the_longest_path_of_a_step_is_logarithmic(simulate, count, record_prope
         cluster.count_from_here()
         assert run() == expected
         starts, whole = max(cluster.started.values()), cluster.clocks[starter]
-        record_property(starter, (starts, whole))
         assert len(cluster.started) == count
         assert starts <= most and whole - starts <= most
 
@@ -102,3 +103,24 @@ def test_a_failure_in_a_tree_stops_the_step_on_every_task(simulate):
             session.run(fetches, {lengths: fed})
         assert caught.value.op.name == f"reshape_{culprit}"
         assert open_steps(session) == 0
+
+
+def test_no_start_can_overtake_the_freeing_of_arrays_under_a_limit(simulate, monkeypatch):
+    reached, freed = Future(), Future()
+
+    def free_slowly(worker, master, request):
+        reached.set_result(None)
+        yield freed
+
+    monkeypatch.setattr(Worker, "_free_arrays", free_slowly)
+    _, session = simulate(1, memory_limit=1 << 20)
+    assert session.run(gs.constant(1)) == 1
+    with ThreadPoolExecutor(1) as pool:
+        freeing = pool.submit(
+            session._remote.ask, lambda id: messages.FreeArrays(id, [], [], False)
+        )
+        reached.result(60)
+        assert open_steps(session) == 0
+        was_answered = freeing.done()
+        freed.set_result(None)
+    assert not was_answered and freeing.result() is None

@@ -37,7 +37,7 @@ class _CountingLink(MemoryLink):
 class SimulatedCluster:
     """Also a session's `Connector`."""
 
-    def __init__(self, count):
+    def __init__(self, count, **settings):
         self.loop, self._pool = Loop("simulation"), BufferPool(share=False)
         self.tasks = [task_name("worker", index) for index in range(count)]
         # The messages on the longest path to each process, and to the start of each task.
@@ -45,7 +45,9 @@ class SimulatedCluster:
         devices = {task: [device_name(task, "CPU", 0)] for task in self.tasks}
         self._master = Master(self.loop, self._pool, devices)
         self._workers = {
-            task: Worker(self.loop, self._pool, task, devices[task], self._connect_from(task))
+            task: Worker(
+                self.loop, self._pool, task, devices[task], self._connect_from(task), **settings
+            )
             for task in self.tasks
         }
         for task, worker in self._workers.items():
