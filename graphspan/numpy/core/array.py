@@ -317,7 +317,11 @@ class Array(hooks.RemoteArray):
         return self.tobytes()
 
     def __round__(self, ndigits: int | None = None) -> Any:
-        return round(self._fetch("round()").item()) if ndigits is None else self.round(ndigits)
+        if ndigits is None:
+            return round(self._fetch("round()").item())
+        rounded = self.copy().round(ndigits)
+        rounded._python_type = self._python_type
+        return rounded
 
     def __len__(self) -> int:
         if not self._shape:
@@ -524,7 +528,7 @@ class Array(hooks.RemoteArray):
         """For a scalar, as `float.is_integer`."""
         if not self._is_scalar:
             raise AttributeError("only a scalar has is_integer")
-        return bool(self._fetch("is_integer()")[()].is_integer())
+        return float(self._fetch("is_integer()")).is_integer()
 
     def sort(self, axis: int = -1, *args: Any, **kwargs: Any) -> None:
         """As `numpy.ndarray.sort`, in place."""

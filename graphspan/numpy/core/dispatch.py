@@ -103,10 +103,10 @@ def deliver(result: Array, out: Any, where: Any = True, casting: Any = "same_kin
         mask = where if where is True else np.asarray(where)
         np.copyto(out, result._export("writing into a NumPy array"), "unsafe", mask)
     elif where is not True:
-        mask = broadcast_to(as_array(where), out.shape)
+        picks = broadcast_to(as_array(where), out.shape)
         chosen = result.astype(out.dtype)
         is_large = out.nbytes >= options.split_bytes
-        out._update(lambda: apply(SelectV2(), mask, chosen, out)._read(), is_large or not out.ndim)
+        out._update(lambda: apply(SelectV2(), picks, chosen, out)._read(), is_large or not out.ndim)
     elif result.dtype == out.dtype:
         out._write(result._read(), replaces=True)
     else:

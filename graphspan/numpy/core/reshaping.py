@@ -12,6 +12,7 @@ from graphspan.numpy.core import memory_order
 from graphspan.numpy.core.array import Array
 from graphspan.numpy.core.operands import UnsupportedError, as_array, checked_dtype
 from graphspan.numpy.core.views import Component, Reinterpreted, Reshaped, ghost_of
+from graphspan.numpy.core.windows import Window
 from graphspan.numpy.deferred.values import Dims
 
 
@@ -41,6 +42,10 @@ def reshape(array: Array, shape: Any, order: str = "C", copy: bool | None = None
         squeezed = array._window.indexed([0 if n == 1 else slice(None) for n in array.shape])
         return array._through(squeezed.indexed([None if n == 1 else slice(None) for n in dims]))
     view = array._view
+    # So that a loop which reshapes back and forth does not pile up steps.
+    if [*map(type, view[-2:])] == [Reshaped, Window]:
+        steps: Any = view[-2:]
+        view = view[:-1] if steps[1].keeps_order(steps[0].shape) else view
     if view and type(view[-1]) is Reshaped:
         view = view[:-1]
     return array._viewed((*view, Reshaped(dims)), dims)

@@ -105,7 +105,7 @@ def _with_traced_starts(array: Array, items: list[Any]) -> tuple[Array, bool]:
             starts.append(item)
             items[at] = 0
         elif type(item) is slice and (length := _traced_length(item)) is not None:
-            moving.append(Moving(axis, length, array.shape[axis]))
+            moving.append(Moving(axis, length, array.shape[axis], is_slice=True))
             starts.append(cast(item.start, _INDEX))
             items[at] = slice(None, None, item.step)
         axis += item is not None

@@ -76,6 +76,12 @@ class Window(NamedTuple):
                 entries[axis], axes[at] = entries[axis][0], NEW
         return Window(tuple(entries), tuple(axes), shape)
 
+    def keeps_order(self, shape: Dims) -> bool:
+        """Whether it shows all the elements of a base of this shape once, in row-major order."""
+        own = [(axis, n) for axis, n in zip(self.axes, self.shape, strict=True) if n != 1]
+        is_whole = own == [(axis, n) for axis, n in enumerate(shape) if n != 1]
+        return is_whole and all(self.entries[axis].step == 1 for axis, _ in own)
+
     def read(self, base: Value) -> Value:
         dtype, shape = base.kind
         if self == whole(shape):

@@ -92,7 +92,7 @@ class Traced:
             # It has set the shape or the flags of an argument.
             if trace.outer is None and [*map(Form.of, arguments)] != [*forms]:
                 raise NeedsValues
-            leaves = [_detached(leaf) for leaf in nest.flatten(returned)]
+            leaves = _detached(trace, nest.flatten(returned), own)
             used = [current(leaf._buffer) for leaf in leaves if type(leaf) is Array]
         self.buffers = [source for source in trace.captured if isinstance(source, Buffer)]
         known, written = [*own, *map(trace.stand_in, self.buffers)], trace.written()
@@ -135,11 +135,22 @@ class Traced:
         return nest.pack_as(self.returned, map(rebuilt, self._leaves))
 
 
-def _detached(leaf: Any) -> Any:
-    """A view that begins at a traced index means nothing after the trace, so it is copied."""
-    if type(leaf) is Array and any(_holds_values(step) for step in leaf._view):
+def _detached(trace: Trace, leaves: Sequence[Any], arguments: Sequence[Buffer]) -> list[Any]:
+    """A view that begins at a traced index means nothing after the trace, so it is copied.
+
+    Raises NeedsValues if the caller could tell.
+    """
+    seen = [*arguments, *[leaf._buffer for leaf in leaves if type(leaf) is Array]]
+
+    def detached(leaf: Any) -> Any:
+        if type(leaf) is not Array or not any(map(_holds_values, leaf._view)):
+            return leaf
+        is_shared = leaf._buffer.mark is not trace.mark or seen.count(leaf._buffer) > 1
+        if is_shared and trace.outer is None:
+            raise NeedsValues
         return leaf.copy()
-    return leaf
+
+    return [*map(detached, leaves)]
 
 
 def _holds_values(step: Any) -> bool:

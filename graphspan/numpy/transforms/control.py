@@ -273,7 +273,8 @@ def _next_form(form: Form, result: Array) -> Form:
 
 
 def _wider(*python_types: type | None) -> type | None:
-    return max(python_types, key=[bool, *PYTHON_NUMBERS, None].index)
+    order: list[type | None] = [bool, *PYTHON_NUMBERS, None]
+    return max(python_types, key=order.index)
 
 
 hooks.arrays.update(cond=cond, while_loop=while_loop, is_tracing=lambda: context.trace is not None)

@@ -139,10 +139,8 @@ class _Arguments:
         remaining = iter(traced)
         leaves = [next(remaining) if _is_traced(leaf) else leaf for leaf in self._leaves]
         dynamic = nest.pack_as(self._dynamic, leaves)
-        values = dynamic | self._static
-        positional = [values.pop(position) for position in range(self._count)]
         with without_draws(function, [*leaves, *self._static.values()]), unchanged(dynamic):
-            return function(*positional, **values)
+            return self._apply(function, dynamic | self._static)
 
     def call_untraced(self, function: Callable[..., Any], arrays: Sequence[Array]) -> Any:
         """It may change a list or a dict, so it gets the caller's, with all that they hold."""
@@ -151,15 +149,18 @@ class _Arguments:
         for leaf in nest.flatten([x for x in self._dynamic.values() if not _is_traced(x)]):
             own.pop(id(leaf), None)
         values = {key: own.get(id(x), x) for key, x in self._dynamic.items()} | self._static
-        return function(*[values.pop(position) for position in range(self._count)], **values)
+        return self._apply(function, values)
+
+    def _apply(self, function: Callable[..., Any], values: dict[Any, Any]) -> Any:
+        positional = [values.pop(position) for position in range(self._count)]
+        return function(*positional, **values)
 
 
 def _is_traced(leaf: Any) -> bool:
     if type(leaf) is int:
         return -(1 << 63) <= leaf < 1 << 63
-    # Such as a bool or a member of an IntEnum.
-    is_named = isinstance(leaf, int)
-    return isinstance(leaf, TRACEABLE) and not is_named
+    # A bool and a member of an IntEnum are ints, and one of NumPy's strings is a scalar.
+    return isinstance(leaf, TRACEABLE) and not isinstance(leaf, int | str)
 
 
 def _overlap(leaves: Sequence[Any]) -> bool:
@@ -220,6 +221,8 @@ def _as_key(value: Any, static: Any) -> Any:
     """1, 1.0 and True are equal, but may give other results."""
     if isinstance(value, tuple):
         return type(value), *[_as_key(item, static) for item in value]
+    if type(value) is slice:
+        return slice, _as_key((value.start, value.stop, value.step), static)
     if sparse.is_sparse(value):
         return sparse_copies.as_key(value)
     try:

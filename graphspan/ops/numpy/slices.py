@@ -30,6 +30,8 @@ class Moving(NamedTuple):
     # The length of the whole axis, and where the op's input begins along it.
     whole: int
     origin: int = 0
+    # The user wrote `i : i + length`, which in NumPy is empty if it ends at 0.
+    is_slice: bool = False
 
 
 def span_of(taken: range) -> Span:
@@ -57,10 +59,12 @@ def if_static(inputs: Specs, rule: Rule) -> Rule | None:
 def _overlaps(moving: Sequence[Any], starts: Array, shape: Ints) -> dict[int, tuple[Range, Range]]:
     """By axis: what the input has of the slice, and where that lies in the slice."""
     found = {}
-    for (axis, length, whole, origin), index in zip(moving, starts.tolist(), strict=True):
+    for along, index in zip(moving, starts.tolist(), strict=True):
+        axis, length, whole, origin, is_slice = along
         start = index + whole * (index < 0)
-        if not 0 <= start <= whole - length:
-            what = f"index {index}" if length == 1 else f"the slice {index}:{index + length}"
+        if not 0 <= start <= whole - length or (is_slice and index == -length):
+            is_index = length == 1 and not is_slice
+            what = f"index {index}" if is_index else f"the slice {index}:{index + length}"
             raise IndexError(f"{what} is out of bounds for axis {axis} with size {whole}")
         own, wanted = (origin, origin + shape[axis]), (start, start + length)
         found[axis] = clipped(wanted, *own), clipped(own, *wanted)

@@ -79,3 +79,18 @@ def test_threads_that_write_to_other_elements_lose_nothing(monkeypatch, key):
     monkeypatch.setattr(array_module, "written_through", overtaken)
     a[:4][key] = 5
     assert_same(a, np.array([0.0, 5, 0, 7, 0]))
+
+
+@pytest.mark.parametrize(
+    "again", [lambda v: v.reshape(3, 4)[:].ravel(), lambda v: v.reshape(3, 4).ravel()[:, None]]
+)
+def test_reshaping_back_and_forth_does_not_lengthen_a_view(again):
+    view = a = gnp.arange(12)
+    for _ in range(20):
+        view = again(view)
+    view[1] = 0
+    assert len(view._view) <= 2 and a.tolist() == [0, 0, *range(2, 12)]
+
+
+def test_a_reshape_of_a_reversed_reshape_keeps_its_order():
+    check(lambda a: a.reshape(-1)[::-1].reshape(2, 6), normal(4, 3), layouts=1)

@@ -57,6 +57,18 @@ def test_numpy_arguments_may_overlap():
     assert np.array_equal(given, expected)
 
 
+@pytest.mark.parametrize(
+    "function", [lambda x, i: [x[i]], lambda x, i: [(y := x * 2)[i : i + 2], y]]
+)
+def test_a_view_at_a_traced_index_writes_through(function):
+    def program(x):
+        results = (function if type(x) is np.ndarray else gs.jit(function))(x, 1)
+        results[0][...] = 0
+        return results
+
+    check(program, normal(4, 3), layouts=1)
+
+
 def test_ravel_copies_a_strided_argument():
     def clear(x):
         x.ravel()[:] = 0

@@ -161,6 +161,19 @@ def test_a_traced_index_reads_and_writes():
         float(gs.jit(lambda x, i: x[i])(gnp.ones(5), 7))
 
 
+def test_a_traced_slice_that_numpy_would_leave_empty_is_an_error():
+    f, x = gs.jit(lambda x, i: x[i : i + 2] + 0), gnp.arange(5)
+    assert f(x, -3).tolist() == [2, 3]
+    with pytest.raises(IndexError, match="the slice -2:0"):
+        f(x, -2).tolist()
+
+
+def test_slices_and_numpys_strings_are_part_of_the_signature():
+    f = gs.jit(lambda x, part, name: x[part] * len(name))
+    results = [f(gnp.arange(4), slice(start, 3), np.str_("ab")).tolist() for start in (1, 2)]
+    assert results == [[2, 4], [4]]
+
+
 @pytest.mark.parametrize(
     "function", [lambda x: x if x.sum() > 0 else -x, lambda x: float(x[0]), lambda x: np.asarray(x)]
 )
