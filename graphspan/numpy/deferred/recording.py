@@ -55,7 +55,11 @@ def _site() -> tuple[Origin, int]:
     frame = sys._getframe(3)  # Only graphspan's own functions record.
     while frame.f_globals.get("__name__", "").startswith(_NOT_THE_USERS) and frame.f_back:
         frame = frame.f_back
-    return (frame.f_code.co_filename, frame.f_lineno), frame.f_lasti
+    code, place = frame.f_code, frame.f_lasti
+    # While Python 3.11 has a subscript specialised, it points past that, into its inline cache.
+    while not code.co_code[place]:
+        place -= 2
+    return (code.co_filename, frame.f_lineno), place
 
 
 def record(
