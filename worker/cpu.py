@@ -11,10 +11,11 @@ from graphspan.protocol.partition import Partition
 from graphspan.wire.memory.buffers import ONLY_LOCAL, owns_its_memory, shareable_segment
 from graphspan.wire.memory.pool import SMALL_BYTES, BufferPool
 from graphspan.worker.codegen import transfers
-from graphspan.worker.codegen.emitter import Environment, Instrument, Program, emit
+from graphspan.worker.codegen.emitter import Environment, Instrument, LoopRunner, Program, emit
 from graphspan.worker.codegen.instructions import Group, Instruction, Opcode, opcode_of, specs_of
 from graphspan.worker.codegen.kernels import SMALL_WORK, Hosted, with_string_arrays
 from graphspan.worker.codegen.source import LEAVE_LOOP, Names
+from graphspan.worker.executor.loops import loop_runner
 from graphspan.worker.fusion import choosing
 from graphspan.worker.fusion.fused import Choose
 from graphspan.worker.fusion.groups import Jit, fuse
@@ -42,7 +43,7 @@ def compile_for_cpu(
     nodes = with_own_functions(partition.nodes) if jit.level else partition.nodes
     specs = specs_of(nodes)
     code = fuse(nodes, specs, jit, lambda part: choosing.pays(part, specs))
-    backend = _CpuBackend(nodes, specs, environment, jit.level, budget)
+    backend = _CpuBackend(nodes, specs, code.statics, environment, jit, budget)
     instruments = [budget.instrument, *instruments] if budget else instruments
     return emit(partition.device, code, environment, backend, instruments)
 
@@ -54,11 +55,13 @@ class _CpuBackend:
         self,
         nodes: Sequence[Node],
         specs: dict[Ref, Spec],
+        statics: dict[Ref, Node],
         environment: Environment,
-        level: int,
+        jit: Jit,
         budget: Budget | None,
     ) -> None:
-        self._specs, self._level, self._budget = specs, level, budget
+        self._specs, self._statics, self._budget = specs, statics, budget
+        self._level, self._traced = jit
         self._environment, self._pool = environment, environment.pool
         exits = [node for node in nodes if not node.outputs and opcode_of(node.op) is Opcode.SEND]
         # These are best made in shared memory.
@@ -68,7 +71,7 @@ class _CpuBackend:
         if self._pool.shares:
             self._shared |= stored_buffers(nodes, specs)
         self._given = given_values(nodes)
-        self._margins = find_margins(nodes, specs) if level else {}
+        self._margins = find_margins(nodes, specs) if jit.level else {}
         self._surrounds = dict(self._margins.values())
 
     def call(self, instruction: Instruction, names: Names) -> Iterator[str]:
@@ -133,6 +136,12 @@ class _CpuBackend:
         margins = {value: self._margins[ref][1] for value, ref in refs if ref in self._margins}
         shared = {value for value, ref in refs if ref in self._shared}
         return choosing.chooser(group, self._pool, shared, margins, self._level == 1, self._budget)
+
+    def loop_runner(self, loop: Instruction) -> LoopRunner | None:
+        if not self._level or self._traced:
+            return None
+        # The budget counts each node's results, which a native loop does not have.
+        return loop_runner(loop, self._specs, self._statics, self._environment, not self._budget)
 
     def hosted(self, node: Node, hosted: Hosted) -> Hosted:
         return hosted

@@ -152,6 +152,8 @@ class Op:
     kernel_ufunc: ClassVar[str | None] = None
     # The kernel is the "sum", "mean", "max" or "min" of its input along `mixed_axes`.
     kernel_reduction: ClassVar[str | None] = None
+    # The kernel only indexes, joins and computes with arrays of `xp`. See `is_traceable`.
+    traces_kernel: ClassVar[bool] = False
     # The op has `decompose`. See `Composite`.
     is_composite: ClassVar[bool] = False
     # The output is the one input. The optimiser drops such a node if it is also pure.
@@ -185,6 +187,12 @@ class Op:
         kind = type(self)
         has_kernel = kind.kernel is not Op.kernel or kind.bind is not Op.bind
         return has_kernel and not self.stateful and not self.variable_inputs
+
+    @property
+    def is_traceable(self) -> bool:
+        """Whether a native `while_loop` may run `kernel` once, on symbols, and replay its steps."""
+        copies = type(self).copied_boxes is not Op.copied_boxes
+        return self.traces_kernel or self.is_elementwise or self.constant_time or copies
 
     @property
     def steps_awaited(self) -> int:

@@ -38,6 +38,9 @@ _ENDINGS = Opcode.RETURN, Opcode.BREAK, Opcode.CONTINUE
 
 # Given an instruction's lines, it yields them with more of its own.
 Instrument = Callable[[Instruction, Names, Iterable[str]], Iterable[str]]
+# (run, step, the loop's own generator function, the counters around it, a list of its inputs) -> a
+# generator that takes the inputs out of the list, and returns the loop's results.
+LoopRunner = Callable[..., Generator[Any, None, Sequence[Array]]]
 
 
 class Environment(Protocol):
@@ -75,6 +78,9 @@ class Backend(Protocol):
 
     def chooser(self, group: Group) -> Callable[..., Any]:
         """A function from the group's inputs to its `Fused`, or to None for the plain nodes."""
+
+    def loop_runner(self, loop: Instruction) -> LoopRunner | None:
+        """What runs the loop, if that is not just its own lines."""
 
     def hosted(self, node: Node, hosted: Hosted) -> Hosted:
         """`hosted`, for this device's arrays."""
@@ -208,8 +214,7 @@ class _Emitter:
                 carried = tuple_of([f"l{index}" for index in range(len(inputs))])
                 return f"{carried} = {tuple_of(inputs)}", f"{names.counters[-1]} += 1"
             case Opcode.LOOP:
-                name = self.define(instruction.blocks[0], names.counters, repeats=True)
-                return _hand_over(_call_of(name, [*names.counters, *inputs]), names)
+                return _hand_over(self._loop_call(instruction, names), names)
             case Opcode.BRANCH:
                 yes, no = self._block_calls(instruction, names)
                 return _hand_over(f"{yes} if {inputs[0]} else {no}", names)
@@ -217,6 +222,13 @@ class _Emitter:
                 return self._fused(instruction, names)
             case Opcode.FOLDED:
                 return self._folded(instruction, names)
+
+    def _loop_call(self, instruction: Instruction, names: Names) -> str:
+        name = self.define(instruction.blocks[0], names.counters, repeats=True)
+        if (runner := self._backend.loop_runner(instruction)) is None:
+            return _call_of(name, [*names.counters, *names.inputs])
+        arguments = f"{name}, {tuple_of(names.counters)}, [{', '.join(names.inputs)}]"
+        return f"{names.refer('n', runner)}(run, step, {arguments})"
 
     def _block_calls(self, instruction: Instruction, names: Names) -> Iterator[str]:
         known, counters = dict(zip(instruction.inputs, names.inputs, strict=True)), names.counters

@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -42,7 +42,30 @@ ret void
 }}"""
 
 
+class InnerLoop(NamedTuple):
+    """The addresses of a strided loop, and of the two arguments that it is always given."""
+
+    function: int
+    context: int
+    auxiliary: int
+
+
 @functools.cache
+def numpy_loop(
+    ufunc: Any, dtypes: tuple[np.dtype[Any] | None, ...], reduces: bool = False
+) -> InnerLoop:
+    """For the dtypes of the inputs and the output. Raises if this NumPy does not offer the loop."""
+    resolved, capsule = ufunc._resolve_dtypes_and_context(dtypes, reduction=reduces)
+    ufunc._get_strided_loop(capsule)
+    info = _CallInfo.from_address(_capsule_pointer(capsule, _CAPSULE_NAME))
+    casts = any(a is not None and a != b for a, b in zip(dtypes, resolved, strict=True))
+    if info.needs_gil or casts:
+        raise RuntimeError(f"NumPy's loop for {ufunc.__name__} needs the GIL, or a cast")
+    # It must outlive the interpreter: at exit, a device's thread may still be in a loop.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(capsule))
+    return InnerLoop(info.function, info.context, info.auxiliary)
+
+
 def caller_source(name: str, dtype: np.dtype[Any]) -> str:
     """LLVM's text for `@numpy.<name>`. Raises if this NumPy does not offer the loop.
 
@@ -52,12 +75,5 @@ def caller_source(name: str, dtype: np.dtype[Any]) -> str:
     ufunc = getattr(np, name)
     reduces = ufunc.nin == 2
     dtypes = (None, dtype, None) if reduces else (dtype, None)
-    _, capsule = ufunc._resolve_dtypes_and_context(dtypes, reduction=reduces)
-    ufunc._get_strided_loop(capsule)
-    info = _CallInfo.from_address(_capsule_pointer(capsule, _CAPSULE_NAME))
-    if info.needs_gil:
-        raise RuntimeError(f"NumPy's loop for {name} needs the GIL")
-    # It must outlive the interpreter: at exit, a device's thread may still be in a loop.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(capsule))
-    first = 0 if reduces else dtype.itemsize
-    return _CALLER.format(name=name, first=first, second=dtype.itemsize, loop=info)
+    first, loop = 0 if reduces else dtype.itemsize, numpy_loop(ufunc, dtypes, reduces)
+    return _CALLER.format(name=name, first=first, second=dtype.itemsize, loop=loop)

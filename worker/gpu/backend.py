@@ -99,6 +99,9 @@ class _GpuBackend:
     def chooser(self, group: Group) -> Choose:
         return fused.chooser(group, [self._bind(node) for node in group.nodes], self._gpu)
 
+    def loop_runner(self, loop: Instruction) -> None:
+        return None
+
     def hosted(self, node: Node, hosted: Hosted) -> Hosted:
         specs = [self._specs[ref] for ref in node.inputs]
         on_numpy = isinstance(node.op, InputOp) or kernels.needs_numpy(node, specs)

@@ -114,6 +114,8 @@ class Unbroadcast(Op):
 
     shape: Ints | None
 
+    traces_kernel = True
+
     def infer(self, dy: Spec, like: Spec | None = None) -> Spec:
         return Spec(dy.dtype, self.shape if like is None else like.shape)
 

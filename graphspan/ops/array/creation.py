@@ -36,6 +36,7 @@ class Fill(Op):
 
     host_inputs = (1,)
     certain_shape = True
+    traces_kernel = True
 
     def infer(self, value: Spec, dims: Spec | None = None) -> Spec:
         shape = static_ints(self.dims, dims, "dims")
@@ -116,6 +117,7 @@ class FillLike(Op):
 
     in_place = True
     certain_shape = True
+    traces_kernel = True
 
     def infer(self, x: Spec) -> Spec:
         _scalar(self.number, self.dtype)

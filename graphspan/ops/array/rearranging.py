@@ -158,6 +158,7 @@ class Roll(Op):
     axis: Ints | None
 
     host_inputs = (1, 2)
+    traces_kernel = True
 
     def infer(self, x: Spec, shift: Spec | None = None, axis: Spec | None = None) -> Spec:
         shifts, axes = static_ints(self.shift, shift, "shift"), static_ints(self.axis, axis, "axis")

@@ -71,6 +71,7 @@ class Reshaper(Op):
 
     certain_shape = True
     shape_only = True
+    traces_kernel = True
 
     def simplify(self, x: Operand, *arguments: Operand) -> Rewrite:
         given = x.spec

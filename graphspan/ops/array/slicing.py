@@ -234,6 +234,7 @@ class StridedSliceGrad(Embed):
     index: Index
 
     host_inputs = inputs_from(1)
+    traces_kernel = True
 
     def kernel(self, xp: ArrayModule, dy: Array, shape: Array, *scalars: Array) -> Array:
         dx = xp.zeros(read_ints(None, shape, "shape"), dy.dtype)
@@ -517,6 +518,7 @@ def _box(starts: Ints, shape: tuple[Any, ...]) -> Index:
 @register_op("_SliceGrad")
 class SliceGrad(Embed):
     host_inputs = (1, 2)
+    traces_kernel = True
 
     def kernel(self, xp: ArrayModule, dy: Array, shape: Array, begin: Array) -> Array:
         dx = xp.zeros(read_ints(None, shape, "shape"), dy.dtype)

@@ -34,7 +34,7 @@ MAX_CHAIN = 1024
 # How many terms a node of a tree takes.
 _FAN_IN = 256
 # BLAS spreads a sum over several accumulators, so its chains may be longer.
-_MAX_BLAS_CHAIN, _BLAS_RUN = 1 << 16, 1 << 13
+MAX_BLAS_CHAIN, _BLAS_RUN = 1 << 16, 1 << 13
 
 
 def accumulator(dtype: np.dtype[Any], chain: int = 1) -> np.dtype[Any]:
@@ -139,7 +139,7 @@ def dot_products(xp: ArrayModule, a: Array, b: Array, out: Array = None) -> Arra
     is a few chains as long as the inner axis, so that is cut up here.
     """
     terms = a.shape[-1]
-    is_long = terms > _MAX_BLAS_CHAIN and terms == b.shape[-2] and 1 in (a.shape[-2], b.shape[-1])
+    is_long = terms > MAX_BLAS_CHAIN and terms == b.shape[-2] and 1 in (a.shape[-2], b.shape[-1])
     if not is_long or xp is not np or a.dtype not in _DOUBLED:
         return xp.matmul(a, b, out=out)
     runs = terms // _BLAS_RUN

@@ -150,6 +150,7 @@ class Pack(Op):
     axis: int
 
     certain_shape = True
+    traces_kernel = True
 
     def infer(self, *parts: Spec) -> Spec:
         shape = parts[0].shape

@@ -42,6 +42,7 @@ class ShareOut(Op):
 
     output_count_attr = "count"
     prepares_transfer = True
+    traces_kernel = True
 
     def infer(self, x: Spec) -> list[Spec]:
         if x.size is None:
@@ -120,6 +121,8 @@ class Joining(Collective):
     """Puts together the tensor whose pieces are the inputs."""
 
     grid: Grid
+
+    traces_kernel = True
 
     def infer(self, *parts: Spec) -> Spec:
         shapes = [part.shape for part in parts if part.shape is not None]

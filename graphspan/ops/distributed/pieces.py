@@ -78,6 +78,8 @@ class PartShape(Op):
 class Bundle(Op):
     """All the inputs' elements in one vector, so that one collective serves them all."""
 
+    traces_kernel = True
+
     def infer(self, *parts: Spec) -> Spec:
         return Spec(parts[0].dtype, (sum(part.size or 0 for part in parts),))
 

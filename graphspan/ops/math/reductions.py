@@ -60,6 +60,7 @@ class Reduction(Op):
 
     host_inputs = (1,)
     certain_shape = True
+    traces_kernel = True
 
     def infer(self, x: Spec, axis: Spec | None = None) -> Spec:
         dtype = check_kind(self.kinds, x.dtype)
@@ -175,6 +176,7 @@ class Spread(Op):
     shape: Ints | None
 
     host_inputs = (2,)
+    traces_kernel = True
 
     def infer(self, dy: Spec, like: Spec | None = None, axis: Spec | None = None) -> Spec:
         return Spec(dy.dtype, self.shape if like is None else like.shape)

@@ -212,6 +212,7 @@ class BiasAdd(Op):
 
     in_place = True
     certain_shape = True
+    traces_kernel = True
 
     def infer(self, x: Spec, bias: Spec) -> Spec:
         return Spec(common_dtype(NUMBER, x, bias), self._biased_shape(x.shape, bias.shape))

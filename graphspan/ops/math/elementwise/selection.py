@@ -27,6 +27,8 @@ from graphspan.sharding.rules import Rule, Specs, numbered
 
 @register_op("Select")
 class Select(Op):
+    traces_kernel = True
+
     def infer(self, condition: Spec, x: Spec, y: Spec) -> Spec:
         check_kind(BOOL, condition.dtype, "the condition")
         return Spec(common_dtype(ANY, x, y), _selected_shape(condition.shape, x.shape, y.shape))

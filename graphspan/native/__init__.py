@@ -1,0 +1,1 @@
+"""The small compiled core, which is optional, and its loader."""

@@ -1,0 +1,134 @@
+/* What the native core's files share. `library.py` has the same layouts and numbers. */
+#ifndef GRAPHSPAN_CORE_H
+#define GRAPHSPAN_CORE_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Raised with every change to a layout or a number here, so that an old build is not used. */
+#define LAYOUT_VERSION 1
+
+#define EXPORT __attribute__((visibility("default")))
+
+/* Inner loops */
+
+/* As NumPy's strided loops: the operands are the inputs and then the output. */
+typedef int (*inner_loop)(void *context, char *const *operands, const int64_t *lengths,
+                          const int64_t *strides, void *auxiliary);
+
+/* A total has this many running results. Element i of a row goes to number i % LANES. */
+#define LANES 16
+
+/* Rings */
+
+#define RING_DEPTH 2
+
+/* One end of an edge, in memory that only this end writes. */
+struct port {
+    /* How many messages it has sent, or if it receives, how many it is done with. */
+    _Alignas(64) _Atomic int64_t count;
+    /* Where the latest messages lie in the sender's memory. */
+    int64_t offsets[RING_DEPTH];
+    /* It sleeps until the other end's count is this. Rarely written, so cheap to look at. */
+    _Alignas(64) _Atomic int64_t awaited;
+    int64_t edge;
+};
+
+/* An edge as one process sees it. Without a `peer`, it goes by ordinary messages. */
+struct ring {
+    struct port *own;
+    struct port *peer;
+    char *senders_memory;
+    int64_t received;
+};
+
+/* How well polling has gone. */
+struct spinner {
+    int64_t backoff;
+    int64_t waits_to_skip;
+};
+
+enum status {
+    RUNNING,
+    FINISHED,
+    PAUSED,    /* Its time is up. */
+    CALLING,   /* The caller has to carry out the last instruction. */
+    WAKING,    /* The caller has to wake the other end of the last instruction's ring. */
+    SLEEPING,  /* It can go on once it has been woken. */
+};
+
+int64_t now_ns(void);
+enum status ring_send(struct ring *ring, struct spinner *spinner, const char *message);
+enum status ring_receive(struct ring *ring, struct spinner *spinner, char **message);
+enum status ring_release(struct ring *ring);
+enum status ring_reclaim(struct ring *ring, struct spinner *spinner, const char *block,
+                         int64_t size);
+
+/* Programs */
+
+enum opcode {
+    NEST,         /* a: where its `struct nest` begins among the words; b: its work */
+    PRODUCT,      /* a: where its `struct product` begins; b: its work */
+    JUMP,         /* to a */
+    JUMP_UNLESS,  /* to a, unless the bool at offset c of slot b is true */
+    JUMP_BETWEEN, /* to a, except in every b-th iteration */
+    REPEAT,       /* Begin the next iteration. */
+    SWAP,         /* slots a and b */
+    SEND,         /* on ring a, what lies at offset c of slot b */
+    RECEIVE,      /* from ring a, and point slot b at it */
+    RELEASE,      /* what has been received from ring a */
+    RECLAIM,      /* Wait until ring a's receiver reads none of the c bytes of slot b. */
+    CALL,
+    FINISH,
+};
+
+struct instruction {
+    int64_t opcode, a, b, c;
+};
+
+#define MAX_RANK 8
+
+struct step {
+    inner_loop function;
+    void *context, *auxiliary;
+    int64_t operand_count;
+};
+
+/* Loops over tiles of a box, and the steps that run on each tile. */
+struct nest {
+    /* If set, machine code that does it all and gives the same bits. It can be set at any time. */
+    void (*_Atomic compiled)(char *const *operands);
+    int64_t rank, counts[MAX_RANK];
+    /* Along this one of the loops, rows of `length` are cut into tiles of `width`. */
+    int64_t tile_axis, length, width;
+    int64_t step_count, operand_count;
+    /* Then the steps. Then rows with a word for each operand of each step: its slot, its offset,
+       its stride within a tile, and how far it moves when each of the loops advances. */
+    struct step steps[];
+};
+
+/* A call of NumPy's loop for matmul. */
+struct product {
+    struct step step;
+    int64_t slots[3], offsets[3], lengths[4], strides[9];
+};
+
+/* One run of a program. */
+struct machine {
+    const struct instruction *instructions;
+    int64_t *words;
+    /* The address of each buffer. */
+    char **slots;
+    struct ring *rings;
+    int64_t next, iteration;
+    struct spinner spinner;
+};
+
+EXPORT int64_t gs_layout_version(void);
+/* Go on for about `slice_ns` at most. Never sleeps. */
+EXPORT int gs_run(struct machine *machine, int64_t slice_ns);
+/* One of the loops that NumPy does not offer, or NULL. */
+EXPORT inner_loop gs_inner_loop(const char *name);
+
+#endif

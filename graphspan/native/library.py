@@ -1,0 +1,86 @@
+"""Loading the compiled core. The layouts and numbers here are those of `core.h`."""
+
+import ctypes
+import enum
+import functools
+import importlib.util
+import logging
+
+logger = logging.getLogger(__name__)
+
+LAYOUT_VERSION = 1
+LANES = 16
+MAX_RANK = 8
+# A `struct port` and a `struct ring` in words, and the word of a port that names its edge.
+PORT_WORDS, PORT_EDGE, RING_WORDS = 16, 9, 4
+
+
+class Status(enum.IntEnum):
+    """Why `gs_run` has returned."""
+
+    FINISHED = 1
+    PAUSED = enum.auto()
+    CALLING = enum.auto()
+    WAKING = enum.auto()
+    SLEEPING = enum.auto()
+
+
+class Opcode(enum.IntEnum):
+    """What a `struct instruction` does."""
+
+    NEST = 0
+    PRODUCT = enum.auto()
+    JUMP = enum.auto()
+    JUMP_UNLESS = enum.auto()
+    JUMP_BETWEEN = enum.auto()
+    REPEAT = enum.auto()
+    SWAP = enum.auto()
+    SEND = enum.auto()
+    RECEIVE = enum.auto()
+    RELEASE = enum.auto()
+    RECLAIM = enum.auto()
+    CALL = enum.auto()
+    FINISH = enum.auto()
+
+
+class Machine(ctypes.Structure):
+    """One run of a program."""
+
+    _fields_ = (
+        ("instructions", ctypes.c_void_p),
+        ("words", ctypes.c_void_p),
+        ("slots", ctypes.c_void_p),
+        ("rings", ctypes.c_void_p),
+        ("next", ctypes.c_int64),
+        ("iteration", ctypes.c_int64),
+        ("spinner", ctypes.c_int64 * 2),
+    )
+
+
+def load(path: str) -> ctypes.CDLL:
+    """Its functions release the GIL. Raises OSError."""
+    library = ctypes.CDLL(path)
+    library.gs_layout_version.restype = ctypes.c_int64
+    if library.gs_layout_version() != LAYOUT_VERSION or ctypes.sizeof(ctypes.c_void_p) != 8:
+        raise OSError("it was built from other source, or not for 64 bits")
+    library.gs_run.argtypes = ctypes.c_void_p, ctypes.c_int64
+    library.gs_inner_loop.argtypes = (ctypes.c_char_p,)
+    library.gs_inner_loop.restype = ctypes.c_void_p
+    return library
+
+
+@functools.cache
+def core() -> ctypes.CDLL | None:
+    """The core that was built with the package. If there is none, this warns, once."""
+    try:
+        spec = importlib.util.find_spec("graphspan.native._core")
+        if spec is None or spec.origin is None:
+            raise OSError("it was not built")
+        return load(spec.origin)
+    except OSError as error:
+        logger.warning(
+            "each while_loop runs in Python, several times slower, since graphspan's native core "
+            "cannot be used: %s. Install a C compiler, and then graphspan again.",
+            error,
+        )
+        return None

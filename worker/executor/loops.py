@@ -1,0 +1,127 @@
+"""What a partition calls in the place of a loop: its native program, or else its Python."""
+
+import ctypes
+import logging
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from graphspan.graph.node import Node, Ref
+from graphspan.graph.op import Array
+from graphspan.graph.types.spec import Spec
+from graphspan.native import library
+from graphspan.ops.base.waiting import Waiting
+from graphspan.protocol.partition import LargeConst, Send
+from graphspan.wire.memory.buffers import ONLY_LOCAL, owns_its_memory
+from graphspan.worker.codegen.emitter import Environment, LoopRunner
+from graphspan.worker.codegen.instructions import Instruction, Opcode
+from graphspan.worker.codegen.kernels import SMALL_WORK
+from graphspan.worker.executor import peers
+from graphspan.worker.executor.lowering import Lowered, lower
+from graphspan.worker.executor.nests import place_of
+from graphspan.worker.executor.passes import Operand, schedule
+from graphspan.worker.executor.peers import GREETING, Peer
+from graphspan.worker.executor.program import Program
+from graphspan.worker.executor.running import LoopRun, address_of
+from graphspan.worker.fusion.symbols import UnsuitableError
+
+if TYPE_CHECKING:
+    from graphspan.worker.runtime.run import Run, TaskStep
+
+logger = logging.getLogger(__name__)
+
+
+class NativeLoop:
+    """A program, and what it is bound to. Making one raises UnsuitableError if it cannot be."""
+
+    def __init__(
+        self, core: ctypes.CDLL, lowered: Lowered, environment: Environment, others: Sequence[Peer]
+    ) -> None:
+        self.core, self.pool, self.peers = core, environment.pool, others
+        planned = schedule(lowered)
+        self.program = program = Program(planned)
+        self.results = lowered.results
+        given = [*lowered.arguments, *lowered.constants], [*planned.arguments, *planned.constants]
+        self.inputs = [Operand(x.shape, place_of(x, {x: own})) for x, own in zip(*given, strict=True)]
+        large = [node.op for node in lowered.constants.values()]
+        self.constants = [environment.constant(op.digest) for op in large if isinstance(op, LargeConst)]
+        self.kernels, self.outlets = {}, {}
+        for action in program.calls.values():
+            node = action.node
+            assert node is not None
+            if isinstance(node.op, Send):
+                self.outlets[node.id] = environment.outlet(node)
+            elif action.opcode is Opcode.CALL:
+                self.kernels[node.id] = node.op.bind(environment.context(node))
+        for action in planned.actions:
+            for buffer in action.reads():
+                program.memory.slot_of(buffer)
+        for _, place in self.inputs:
+            program.memory.slot_of(place.buffer)
+        self.constant_addresses = [0] * len(program.memory.blocks)
+        for buffer, slot in program.memory.slots.items():
+            if buffer.constant is not None:
+                self.constant_addresses[slot] = address_of(buffer.constant)
+        self.addresses = address_of(program.instructions), address_of(program.words)
+        self.ports = peers.ports_for(program.edges)
+        self.is_large = sum(x.size for x in given[0]) >= SMALL_WORK
+
+    def fits(self, inputs: Sequence[Array]) -> bool:
+        """Whether these are what it was planned for. Static shapes can be wrong."""
+        pairs = zip(inputs, self.inputs, strict=False)
+        return all(x.shape == shape and x.dtype == place.dtype for x, (shape, place) in pairs)
+
+    def note_iterations(self, count: int) -> None:
+        """A run has made so many more."""
+
+
+def loop_runner(
+    loop: Instruction,
+    specs: Mapping[Ref, Spec],
+    statics: Mapping[Ref, Node],
+    environment: Environment,
+    may_be_native: bool,
+) -> LoopRunner | None:
+    """None if the loop's Python is all that has to run."""
+    others, native = peers.peers_of(loop.blocks[0], environment.outlet), None
+    if may_be_native and (core := library.core()) is not None:
+        try:
+            lowered = lower(loop, specs, statics, environment.hosted)
+            native = NativeLoop(core, lowered, environment, others)
+        except (UnsuitableError, RecursionError) as error:
+            logger.info("%s runs in Python: %s", loop.node.label, error)
+    if native is None and not others:
+        return None
+
+    def run_loop(
+        run: "Run",
+        step: "TaskStep",
+        in_python: Callable[..., Waiting[Any]],
+        counters: Sequence[int],
+        inputs: list[Array],
+    ) -> Waiting[Sequence[Array]]:
+        if native is not None and native.fits(inputs):
+            if native.is_large and run.on_loop:
+                yield None
+            started = LoopRun(native, step, counters)
+            started.greet()
+            spare = [_is_spare(inputs, position) for position in range(len(inputs))]
+            inputs += [constant.value for constant in native.constants]
+            started.set_inputs(inputs, spare)
+            return (yield from started.finish(run))
+        for peer in others:
+            peer.tell(step.id, counters, GREETING)
+        block = in_python(run, step, step.inbox, *counters, *inputs)
+        inputs.clear()
+        results: Sequence[Array] = yield from block
+        for peer in others:
+            yield from peers.take(step.inbox, peer.key(counters, GREETING))
+        return results
+
+    return run_loop
+
+
+def _is_spare(inputs: list[Array], position: int) -> bool:
+    """Whether only the list holds it, and nothing else its memory."""
+    value = inputs[position]
+    return sys.getrefcount(value) == ONLY_LOCAL + 1 and owns_its_memory(value)

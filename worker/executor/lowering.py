@@ -1,0 +1,230 @@
+"""A loop's instructions as `Value`s, and the effects that need those in memory, in their order."""
+
+import logging
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphspan.graph.node import Node, Ref
+from graphspan.graph.types.spec import Spec
+from graphspan.ops.base.core import Const
+from graphspan.protocol.partition import Recv, Send
+from graphspan.wire.memory.pool import SMALL_BYTES
+from graphspan.worker.codegen.instructions import Block, Instruction, Opcode
+from graphspan.worker.executor import functions, values
+from graphspan.worker.executor.arrays import XP, Lazy, Product, value_of
+from graphspan.worker.executor.values import Constant, Given, Value
+from graphspan.worker.fusion.groups import mixed_axes
+from graphspan.worker.fusion.symbols import UnsuitableError
+
+logger = logging.getLogger(__name__)
+
+# These bound the time that lowering takes, and how deep it recurses.
+_MAX_NODES, _MAX_DEPTH = 2048, 64
+
+# What a node saves by not being Python, and what a call back into Python adds to it.
+_NODE_S, _TRANSFER_S, _CALL_S = 8e-7, 4e-6, 4e-6
+# What it takes to copy a byte, which is about what a node saves on each byte of its result.
+_BYTE_S = 1e-10
+
+
+class Effect(NamedTuple):
+    """It reads `inputs` from memory, and fills `outputs`.
+
+    Without a node, it only has its inputs computed. A CALL with a `Product` is made by the core.
+    """
+
+    opcode: Opcode
+    node: Node | None = None
+    inputs: Sequence[Value] = ()
+    outputs: Sequence[Value] = ()
+    # For a branch: each one's effects, of which the last is a RETURN.
+    blocks: Sequence[Sequence["Effect"]] = ()
+
+
+class Lowered(NamedTuple):
+    """A whole loop. Its effects end with a CONTINUE."""
+
+    # What its LOOP instruction takes, which begins with the carried values.
+    arguments: Sequence[Value]
+    # The large constants that it uses.
+    constants: Mapping[Value, Node]
+    effects: Sequence[Effect]
+    # Which of the carried values it gives.
+    results: Sequence[int]
+
+
+def lower(
+    loop: Instruction,
+    specs: Mapping[Ref, Spec],
+    statics: Mapping[Ref, Node],
+    is_hosted: Callable[[Node], object],
+) -> Lowered:
+    """Raises UnsuitableError if the loop cannot run natively, or would be no faster."""
+    [block], lowering = loop.blocks, _Lowering(statics, is_hosted)
+    arguments = [_given(specs[ref]) for ref in loop.inputs]
+    lowering.known.update(zip([*block.carried, *block.captured], arguments, strict=True))
+    effects = lowering.block(block)
+    for carried, following in zip(arguments, effects[-1].inputs, strict=False):
+        if (carried.shape, carried.dtype) != (following.shape, following.dtype):
+            raise UnsuitableError("a loop variable changes its shape")
+    if lowering.gain_s <= 0:
+        raise UnsuitableError("too much of it would call back into Python")
+    [finals] = [own.results for own in block.instructions if own.opcode is Opcode.BREAK]
+    return Lowered(arguments, lowering.constants, effects, [*map(block.carried.index, finals)])
+
+
+def _given(spec: Spec) -> Given:
+    shape: Any = spec.shape
+    if spec.size is None or not functions.is_numeric(spec.dtype.numpy):
+        raise UnsuitableError("a tensor's shape is not known, or it does not hold numbers")
+    return Given(shape, spec.dtype.numpy, ())
+
+
+class _Lowering:
+    def __init__(self, statics: Mapping[Ref, Node], is_hosted: Callable[[Node], object]) -> None:
+        self.known: dict[Ref, Value] = {}
+        self.constants: dict[Value, Node] = {}
+        # For each iteration, against the Python path.
+        self.gain_s = 0.0
+        self._statics, self._is_hosted = statics, is_hosted
+        self._seen: set[Value] = set()
+        self._count = 0
+
+    def block(self, block: Block) -> list[Effect]:
+        effects: list[Effect] = []
+        for instruction in block.instructions:
+            self._add(instruction, effects)
+        return effects
+
+    def _value(self, ref: Ref) -> Value:
+        if ref not in self.known:
+            node = self._statics[ref]
+            if isinstance(node.op, Const) and functions.is_numeric(node.op.value.dtype):
+                self.known[ref] = values.constant(node.op.value)
+            elif node.op.is_constant:
+                self.known[ref] = _given(node.outputs[0])
+                self.constants[self.known[ref]] = node
+            else:
+                raise UnsuitableError("it uses a variable")
+        return self.known[ref]
+
+    def _add(self, instruction: Instruction, effects: list[Effect]) -> None:
+        opcode, node = instruction.opcode, instruction.node
+        inputs = [self._value(ref) for ref in instruction.inputs]
+        outputs: Sequence[Value] = ()
+        self._count += 1
+        if self._count > _MAX_NODES:
+            raise UnsuitableError("it is too long")
+        match opcode:
+            case Opcode.ALIAS:
+                outputs = inputs
+            case Opcode.CALL:
+                outputs = self._call(node, inputs, effects)
+            case Opcode.FUSED | Opcode.FOLDED:
+                *inner, end = self.block(instruction.blocks[0])
+                effects += inner
+                outputs = end.inputs
+            case Opcode.SEND:
+                # A copy leaves the original free to be overwritten.
+                sent = [values.copy_of(x) if x.nbytes <= SMALL_BYTES else x for x in inputs]
+                effects += [self._transfer(opcode, own, sent, ()) for own, _ in instruction.exits]
+            case Opcode.RECV:
+                outputs = [_given(spec) for spec in node.outputs]
+                effects.append(self._transfer(opcode, node, (), outputs))
+            case Opcode.BRANCH:
+                outputs = self._branch(instruction, inputs, effects)
+            case Opcode.BREAK | Opcode.RETURN | Opcode.CONTINUE:
+                if opcode is Opcode.BREAK:
+                    _check_predicate(inputs[0])
+                effects.append(Effect(opcode, node, inputs))
+            case _:
+                raise UnsuitableError(f"it has to {opcode.value}")
+        self.known.update(zip(instruction.outputs, outputs, strict=True))
+
+    def _transfer(
+        self, opcode: Opcode, node: Node, inputs: Sequence[Value], outputs: Sequence[Value]
+    ) -> Effect:
+        if not isinstance(node.op, Send | Recv) or node.op.bfloat16:
+            raise UnsuitableError("a transfer is narrowed")
+        self.gain_s += _TRANSFER_S / node.op.every
+        return Effect(opcode, node, inputs, outputs)
+
+    def _branch(
+        self, instruction: Instruction, inputs: Sequence[Value], effects: list[Effect]
+    ) -> Sequence[Value]:
+        _check_predicate(inputs[0])
+        blocks = [self.block(block) for block in instruction.blocks]
+        yes, no = ([(x.shape, x.dtype) for x in block[-1].inputs] for block in blocks)
+        if yes != no:
+            raise UnsuitableError("its branches give different shapes")
+        for block in blocks:
+            block[-1] = block[-1]._replace(inputs=[*map(values.copy_of, block[-1].inputs)])
+        outputs = [Given(shape, dtype, ()) for shape, dtype in yes]
+        self.gain_s += _NODE_S - _BYTE_S * sum(value.nbytes for value in outputs)
+        effects.append(Effect(Opcode.BRANCH, instruction.node, inputs, outputs, blocks))
+        return outputs
+
+    def _call(self, node: Node, inputs: Sequence[Value], effects: list[Effect]) -> Sequence[Value]:
+        op = node.op
+        if (traced := _traced(node, inputs)) is not None:
+            for value in traced:
+                self._add_products(value, effects)
+                self.gain_s += _NODE_S + _BYTE_S * value.nbytes * op.is_elementwise
+                if value.depth > _MAX_DEPTH:
+                    effects.append(Effect(Opcode.CALL, None, [value]))
+                    value.depth = 0
+            return traced
+        if op.may_wait or self._is_hosted(node):
+            raise UnsuitableError(f"{op.type} may wait")
+        outputs = [_given(spec) for spec in node.outputs]
+        self.gain_s -= _CALL_S + _BYTE_S * sum(value.nbytes for value in outputs)
+        effects.append(Effect(Opcode.CALL, node, inputs, outputs))
+        return outputs
+
+    def _add_products(self, value: Value, effects: list[Effect]) -> None:
+        """Give each new `Product` among its sources an effect."""
+        if value not in self._seen:
+            self._seen.add(value)
+            for operand in value.operands:
+                self._add_products(operand, effects)
+            if isinstance(value, Product):
+                effects.append(Effect(Opcode.CALL, None, value.operands, [value]))
+
+
+def _check_predicate(value: Value) -> None:
+    if value.shape or value.dtype != bool:
+        raise UnsuitableError("a predicate is not one bool")
+
+
+def _traced(node: Node, inputs: Sequence[Value]) -> list[Value] | None:
+    """The node's outputs as expressions, if its kernel can be followed."""
+    op = node.op
+    if not op.is_pure or not (op.is_traceable or op.kernel_reduction):
+        return None
+    arrays = [x.array if isinstance(x, Constant) else Lazy(x) for x in inputs]
+    try:
+        if op.kernel_reduction and inputs[0].dtype.kind == "f" and len(inputs) == 1:
+            returned = _reduction(node, Lazy(inputs[0]))
+        else:
+            returned = op.kernel(XP, *arrays)
+        outputs = [*map(value_of, [returned] if len(node.outputs) == 1 else returned)]
+        dtypes = [value.dtype for value in outputs]
+        if dtypes != [spec.dtype.numpy for spec in node.outputs]:
+            raise UnsuitableError("it gives other dtypes than it declares")
+    except Exception as error:  # A kernel is free to do what no symbol can.
+        logger.info("a native loop has to call the kernel of %s: %r", op.type, error)
+        return None
+    return outputs if all(map(functions.is_numeric, dtypes)) else None
+
+
+def _reduction(node: Node, x: Lazy) -> Any:
+    kind, axes = str(node.op.kernel_reduction), mixed_axes(node.op, x.ndim)
+    total = getattr(x, "sum" if kind == "mean" else kind)(axis=axes)
+    if kind == "mean":
+        total = total / math.prod(x.shape[axis] for axis in axes)
+    if node.outputs[0].rank is None:
+        raise UnsuitableError("its rank is not known")
+    return total if node.outputs[0].rank == total.ndim else np.expand_dims(total, axes)

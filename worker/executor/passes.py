@@ -1,0 +1,259 @@
+"""Deciding which values are stored, and which share a pass.
+
+A value is computed as late as it can be: when an effect needs it, or something that follows from
+it. All that is then owed at the same shape goes into one pass, and so does every total that is ready.
+"""
+
+import collections
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from graphspan.graph.node import Node
+from graphspan.worker.codegen.instructions import Opcode
+from graphspan.worker.executor import values
+from graphspan.worker.executor.arrays import Product
+from graphspan.worker.executor.lowering import Effect, Lowered
+from graphspan.worker.executor.nests import Buffer, Nest, Place, nests_of, place_of
+from graphspan.worker.executor.values import (
+    Constant,
+    Dims,
+    Given,
+    Indexed,
+    Mapped,
+    Patched,
+    Reduced,
+    Reshaped,
+    Undefined,
+    Value,
+)
+
+# A part of a buffer is sent from where it lies if the buffer is at most so many times its size.
+_MAX_LENT_RATIO = 8
+
+
+class Operand(NamedTuple):
+    """A whole value in memory."""
+
+    shape: Dims
+    place: Place
+
+
+class Action(NamedTuple):
+    """An `Effect` on operands, or without an opcode, a pass.
+
+    A BRANCH is followed by its two blocks, each of which ends with a RETURN.
+    """
+
+    opcode: Opcode | None
+    node: Node | None = None
+    inputs: Sequence[Operand] = ()
+    outputs: Sequence[Operand] = ()
+    nests: Sequence[Nest] = ()
+
+    def reads(self) -> list[Buffer]:
+        """The buffers that it needs."""
+        places = [x.place for x in self.inputs] + [x for nest in self.nests for x in nest.reads()]
+        return [place.buffer for place in places]
+
+    def writes(self) -> list[Buffer]:
+        """The buffers that it fills."""
+        targets = [store.target for nest in self.nests for store in nest.stores]
+        return [place.buffer for place in (*(x.place for x in self.outputs), *targets)]
+
+
+class Schedule(NamedTuple):
+    """One iteration."""
+
+    actions: Sequence[Action]
+    # The buffers of `Lowered.arguments` and `Lowered.constants`.
+    arguments: Sequence[Buffer]
+    constants: Sequence[Buffer]
+    # For each carried value: where its next one is. That is the same buffer if it never changes.
+    following: Sequence[Buffer]
+
+
+def schedule(loop: Lowered) -> Schedule:
+    """Order the loop's work."""
+    *effects, end = loop.effects
+    count = len(end.inputs)
+    received = {x for effect in _flat(effects) if effect.opcode is Opcode.RECV for x in effect.outputs}
+    taken, following = {*loop.arguments, *loop.constants, *received}, []
+    for carried, given in zip(loop.arguments, end.inputs, strict=False):
+        value = values.unshaped(given)
+        is_view = isinstance(value, Indexed | Reshaped | Constant | Undefined)
+        if value is not carried and (is_view or value in taken):
+            value = values.copy_of(given)
+        taken.add(value)
+        following.append(value)
+    effects.append(end._replace(inputs=following))
+    planner = _Planner(effects)
+    for position, value in enumerate([*loop.arguments, *loop.constants]):
+        planner.stored[value] = Buffer(value.nbytes, is_foreign=position >= count)
+    planner.add(effects)
+    groups = loop.arguments, loop.constants, following
+    return Schedule(planner.actions, *([planner.stored[x] for x in own] for own in groups))
+
+
+def _flat(effects: Sequence[Effect]) -> Iterable[Effect]:
+    for effect in effects:
+        yield effect
+        for block in effect.blocks:
+            yield from _flat(block)
+
+
+def _underlying(value: Value) -> Value:
+    """What has to be stored for the value to be a view of memory."""
+    while isinstance(value, Indexed | Reshaped):
+        if isinstance(value, Reshaped):
+            return value.operands[0]
+        value = value.operands[0]
+    return value
+
+
+def _domain(value: Value) -> Dims:
+    return value.operands[0].shape if isinstance(value, Reduced) else value.shape
+
+
+class _Gathered(NamedTuple):
+    """What a pass would be."""
+
+    # What it computes at the shape of its domain, in order, and so could store.
+    members: dict[Value, None]
+    # Those, and what it computes or sees through on the way.
+    inside: set[Value]
+    # What has to be stored before it.
+    needed: dict[Value, None]
+
+
+class _Planner:
+    def __init__(self, effects: Sequence[Effect]) -> None:
+        self.actions: list[Action] = []
+        self.stored: dict[Value, Buffer] = {}
+        # Those that have to be stored.
+        self._kept: set[Value] = set()
+        self._users: dict[Value, set[Value]] = collections.defaultdict(set)
+        self._totals: list[Value] = []
+        self._branches = 0
+        seen: set[Value] = set()
+        for effect in _flat(effects):
+            self._kept.update(map(_underlying, effect.inputs))
+            for value in effect.inputs:
+                self._note(value, seen)
+
+    def _note(self, value: Value, seen: set[Value]) -> None:
+        if value in seen:
+            return
+        seen.add(value)
+        for operand in value.operands:
+            self._users[operand].add(value)
+            self._note(operand, seen)
+        if isinstance(value, Constant):
+            self.stored[value] = Buffer(value.nbytes, True, value.array)
+        elif isinstance(value, Reshaped):
+            self._kept.add(value.operands[0])
+        elif isinstance(value, Reduced):
+            self._totals.append(value)
+
+    def add(self, effects: Sequence[Effect], results: Sequence[Value] = ()) -> None:
+        """`results` are the outputs of the branch whose block this is."""
+        for effect in effects:
+            opcode, inputs = effect.opcode, effect.inputs
+            if opcode is Opcode.RETURN:
+                self._store(inputs, dict(zip(inputs, map(self.stored.get, results), strict=True)))
+                self.actions.append(Action(opcode))
+                continue
+            self._store([*map(_underlying, inputs)])
+            if opcode is Opcode.SEND:
+                inputs = [*map(self._lendable, inputs)]
+            for value in effect.outputs:
+                self.stored[value] = Buffer(value.nbytes, is_foreign=opcode is Opcode.RECV)
+            if opcode is Opcode.BRANCH:
+                self.actions.append(Action(opcode, effect.node, [self._operand(inputs[0])]))
+                self._branches += 1
+                for block in effect.blocks:
+                    self.add(block, effect.outputs)
+                self._branches -= 1
+            elif effect.node is not None or effect.outputs:
+                operands = ([*map(self._operand, own)] for own in (inputs, effect.outputs))
+                self.actions.append(Action(opcode, effect.node, *operands))
+
+    def _operand(self, value: Value) -> Operand:
+        return Operand(value.shape, place_of(value, self.stored))
+
+    def _lendable(self, value: Value) -> Value:
+        """The value in one piece of a buffer of our own, from which a peer can read it."""
+        buffer, _, strides, dtype = place_of(value, self.stored)
+        is_dense = values.is_dense(value.shape, strides, dtype.itemsize)
+        if buffer.is_foreign or not is_dense or buffer.nbytes > _MAX_LENT_RATIO * value.nbytes:
+            value = values.copy_of(value)
+            self._store([value])
+        return value
+
+    def _store(self, wanted: Sequence[Value], into: dict[Value, Buffer | None] | None = None) -> None:
+        while owed := [value for value in wanted if value not in self.stored]:
+            shape = _domain(owed[0])
+            roots = [value for value in owed if _domain(value) == shape]
+            if needed := self._gather(roots).needed:
+                self._store([*needed])
+                continue
+            # A branch may not run, and so must compute nothing for what follows it.
+            for total in () if self._branches else self._totals:
+                is_owed = total not in self.stored and _domain(total) == shape
+                if is_owed and not self._gather([*roots, total]).needed:
+                    roots.append(total)
+            self._add_pass(shape, roots, into or {})
+
+    def _add_pass(self, shape: Dims, roots: list[Value], into: dict[Value, Buffer | None]) -> None:
+        members, inside, _ = self._gather(roots)
+        targets = {
+            value: into.get(value) or Buffer(value.nbytes)
+            for value in members
+            if value in roots or value in self._kept or not self._users[value] <= inside
+        }
+        for value, buffer in targets.items():
+            if isinstance(value, Reduced):
+                initial = values.constant(np.array(value.initial, value.dtype))
+                start = {values.broadcast(initial, value.shape): buffer}
+                given: dict[Value, Buffer] = {initial: Buffer(initial.nbytes, True, initial.array)}
+                self.actions.append(Action(None, nests=nests_of(value.shape, start, given)))
+        self.actions.append(Action(None, nests=nests_of(shape, targets, self.stored)))
+        self.stored.update(targets)
+
+    def _gather(self, roots: Sequence[Value]) -> _Gathered:
+        found = _Gathered({}, set(), {})
+        seen: set[tuple[Value, bool, bool]] = set()
+
+        def visit(value: Value, aligned: bool, only_way: bool, is_root: bool = False) -> None:
+            """It is read at its own positions if `aligned`, and only from here if `only_way`."""
+            if value in self.stored or ((value, aligned, only_way) in seen and not is_root):
+                return
+            seen.add((value, aligned, only_way))
+            is_kept = is_root or value in self._kept
+            is_member = aligned and (is_kept or isinstance(value, Mapped))
+            only_way = is_member or (only_way and len(self._users[value]) == 1)
+            if (
+                isinstance(value, Given | Product)
+                or (isinstance(value, Reduced) and not is_root)
+                or (not is_member and (is_kept or (isinstance(value, Mapped) and not only_way)))
+            ):
+                found.needed[value] = None
+                return
+            found.inside.add(value)
+            if isinstance(value, Reshaped):
+                visit(value.operands[0], False, False)
+            elif isinstance(value, Indexed):
+                visit(value.operands[0], False, only_way and not value.repeats)
+            elif isinstance(value, Patched):
+                visit(value.operands[0], aligned and only_way, only_way)
+                visit(value.operands[1], False, only_way)
+            else:
+                for operand in value.operands:
+                    visit(operand, aligned, only_way)
+            if is_member:
+                found.members[value] = None
+
+        for root in roots:
+            visit(root, True, True, is_root=True)
+        return found

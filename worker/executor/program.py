@@ -1,0 +1,135 @@
+"""A scheduled loop as the instructions and words that the core runs."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graphspan.native.library import PORT_WORDS
+from graphspan.native.library import Opcode as Native
+from graphspan.protocol.partition import Recv, Send
+from graphspan.worker.codegen.instructions import Opcode
+from graphspan.worker.executor import functions, tiles
+from graphspan.worker.executor.memory import Area, Memory
+from graphspan.worker.executor.nests import Buffer, Nest
+from graphspan.worker.executor.passes import Action, Schedule
+
+
+class Program:
+    """It does not change as it runs, so steps can share it."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        transfers = [a for a in schedule.actions if a.opcode in (Opcode.SEND, Opcode.RECV)]
+        # The Send or Recv of each ring.
+        self.edges = [_transfer_of(action) for action in transfers]
+        self.memory = memory = Memory(schedule, len(transfers) * PORT_WORDS * 8)
+        # What the caller has to do for an instruction, by its position.
+        self.calls: dict[int, Action] = {}
+        # Each nest, by where its words begin.
+        self.nests: dict[int, Nest] = {}
+        # About how many elements an iteration touches.
+        self.work = 0
+        self._rows: list[list[int]] = []
+        self._words: list[int] = []
+        self._rings = {op.edge: ring for ring, op in enumerate(self.edges)}
+        self._scratch, self._scratch_bytes = memory.new_slot(Area.PRIVATE, 0), 0
+        self._open_jumps: list[list[int]] = []
+
+        for ring, action in enumerate(transfers):
+            for operand in action.inputs:
+                if (slot := memory.written.get(operand.place.buffer)) is not None:
+                    self._emit(Native.RECLAIM, ring, slot, operand.place.buffer.nbytes)
+        for action in schedule.actions:
+            self._add(action)
+        self._open_jumps.pop()[1] = len(self._rows)
+        self._emit(Native.FINISH)
+        # It was the last block to be made, so it can grow.
+        memory.sizes[Area.PRIVATE] += self._scratch_bytes
+        self.instructions = np.array(self._rows, np.int64)
+        self.words = np.array(self._words, np.int64)
+
+    def _emit(self, opcode: Native, a: int = 0, b: int = 0, c: int = 0) -> list[int]:
+        self._rows.append([opcode, a, b, c])
+        return self._rows[-1]
+
+    def _add(self, action: Action) -> None:
+        slot_of = self.memory.slot_of
+        match action.opcode:
+            case None:
+                for nest in action.nests:
+                    self._add_nest(tiles.simplified(nest, slot_of))
+            case Opcode.CALL if action.node is None:
+                self._add_product(action)
+            case Opcode.CALL:
+                self.calls[len(self._rows)] = action
+                self.work += sum(math.prod(x.shape) for x in (*action.inputs, *action.outputs))
+                self._emit(Native.CALL)
+            case Opcode.SEND | Opcode.RECV:
+                self._add_transfer(action)
+            case Opcode.BREAK | Opcode.BRANCH:
+                test = action.inputs[0].place
+                jump = self._emit(Native.JUMP_UNLESS, 0, slot_of(test.buffer), test.offset)
+                self._open_jumps.append(jump)
+            case Opcode.RETURN:
+                jump = self._open_jumps.pop()
+                if jump[0] == Native.JUMP_UNLESS:
+                    self._open_jumps.append(self._emit(Native.JUMP))
+                jump[1] = len(self._rows)
+            case Opcode.CONTINUE:
+                for ring, op in enumerate(self.edges):
+                    if isinstance(op, Recv):
+                        self._emit(Native.RELEASE, ring)
+                for first, second in self.memory.swaps:
+                    self._emit(Native.SWAP, first, second)
+                self._emit(Native.REPEAT)
+
+    def _add_nest(self, nest: Nest) -> None:
+        if nest.stores:
+            words, scratch_bytes = tiles.encode(nest, self.memory.slot_of, self._scratch)
+            self._scratch_bytes = max(self._scratch_bytes, scratch_bytes)
+            self.nests[len(self._words)] = nest
+            self._add_work(Native.NEST, words, math.prod(nest.shape) * len(nest.steps))
+
+    def _add_product(self, action: Action) -> None:
+        operands = [*action.inputs, *action.outputs]
+        places = [operand.place for operand in operands]
+        *batch, rows, terms = operands[0].shape
+        lengths = [math.prod(batch), rows, terms, operands[1].shape[-1]]
+        words = [*functions.inner_loop(np.matmul, [place.dtype for place in places]), 3]
+        words += [self.memory.slot_of(place.buffer) for place in places]
+        words += [*(place.offset for place in places), *lengths]
+        words += [place.strides[0] if batch else 0 for place in places]
+        for shape, place in operands:
+            words += _matrix_strides(shape[-2:], place.strides[-2:], place.dtype.itemsize)
+        self._add_work(Native.PRODUCT, words, math.prod(lengths) // 4)
+
+    def _add_work(self, opcode: Native, words: Sequence[int], work: int) -> None:
+        self._emit(opcode, len(self._words), work)
+        self._words += words
+        self.work += work
+
+    def _add_transfer(self, action: Action) -> None:
+        op = _transfer_of(action)
+        if op.every > 1:
+            self._emit(Native.JUMP_BETWEEN, len(self._rows) + 2, op.every)
+        # A control edge gets a slot that nothing reads, and that points into no block.
+        slot, offset = self.memory.slot_of(Buffer(0, is_foreign=True)), 0
+        for _, place in (*action.inputs, *action.outputs):
+            slot, offset = self.memory.slot_of(place.buffer), place.offset
+        self.calls[len(self._rows)] = action
+        opcode = Native.SEND if isinstance(op, Send) else Native.RECEIVE
+        self._emit(opcode, self._rings[op.edge], slot, offset)
+
+
+def _transfer_of(action: Action) -> Send | Recv:
+    op: Any = action.node and action.node.op
+    assert isinstance(op, Send | Recv)
+    return op
+
+
+def _matrix_strides(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> list[int]:
+    """NumPy calls BLAS only if the strides suit it, even those along an axis of length 1."""
+    (rows, columns), (down, across) = shape, strides
+    across = across if columns > 1 else itemsize
+    return [down if rows > 1 else columns * across, across]

@@ -1,0 +1,165 @@
+"""A `Nest` as the core runs it: loops over tiles, and an inner loop for each step on each tile."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphspan.native.library import MAX_RANK
+from graphspan.worker.executor import functions
+from graphspan.worker.executor.memory import padded
+from graphspan.worker.executor.nests import Buffer, Nest, Place, Step
+from graphspan.worker.executor.values import Dims, Function
+from graphspan.worker.fusion.symbols import UnsuitableError
+
+# A tile has so many elements, which is a multiple of LANES. A row that NumPy sums is one tile.
+_WIDTH, _ROW_WIDTH = 256, functions.SHORT_TOTAL
+# Along a shorter last axis, the core would spend its time on calls.
+_MIN_ROW = 16
+
+SlotOf = Callable[[Buffer], int]
+
+
+def simplified(nest: Nest, slot_of: SlotOf) -> Nest:
+    """With every two axes joined that can be, and without the stores that change nothing."""
+
+    def address(x: Place | int) -> object:
+        return x if isinstance(x, int) else (slot_of(x.buffer), x.offset, x.strides)
+
+    stores = [
+        store
+        for store in nest.stores
+        if store.function
+        or nest.steps[store.step].function != "copy"
+        or address(nest.steps[store.step].inputs[0]) != address(store.target)
+    ]
+    used = {store.step for store in stores}
+    for position in reversed(range(len(nest.steps))):
+        if position in used:
+            used.update(x for x in nest.steps[position].inputs if isinstance(x, int))
+    renumbered = {old: new for new, old in enumerate(sorted(used))}
+    places = [*nest.reads(), *(store.target for store in nest.stores)]
+    shape, axes = _joined_axes(nest.shape, [place.strides for place in places])
+
+    def moved(x: Any) -> Any:
+        if isinstance(x, int):
+            return renumbered[x]
+        return x._replace(strides=tuple([x.strides[axis] for axis in axes]) or (0,))
+
+    steps = [nest.steps[old] for old in renumbered]
+    return Nest(
+        shape or (1,),
+        [step._replace(inputs=tuple(map(moved, step.inputs))) for step in steps],
+        [store._replace(step=moved(store.step), target=moved(store.target)) for store in stores],
+    )
+
+
+def _joined_axes(shape: Dims, strides: Sequence[Dims]) -> tuple[Dims, list[int]]:
+    """The new lengths, and for each the old axis whose strides it has."""
+    lengths: list[int] = []
+    axes: list[int] = []
+    for axis, length in enumerate(shape):
+        if length == 1:
+            continue
+        if axes and all(own[axes[-1]] == own[axis] * length for own in strides):
+            lengths[-1], axes[-1] = lengths[-1] * length, axis
+        else:
+            lengths.append(length)
+            axes.append(axis)
+    return tuple(lengths), axes
+
+
+def tile_axis(shape: Dims) -> int:
+    """The axis along which the inner loops go."""
+    if shape[-1] >= _MIN_ROW or math.prod(shape) <= functions.SHORT_TOTAL:
+        return len(shape) - 1
+    return max(reversed(range(len(shape))), key=shape.__getitem__)
+
+
+class _Register(NamedTuple):
+    """A tile of scratch."""
+
+    number: int
+    dtype: np.dtype[Any]
+
+
+_Operand = Place | _Register
+_Call = tuple[Function, Sequence[_Operand]]
+
+
+def encode(nest: Nest, slot_of: SlotOf, scratch: int) -> tuple[list[int], int]:
+    """The words of a `struct nest`, and the bytes that it needs at the slot `scratch`."""
+    shape, axis, calls = nest.shape, tile_axis(nest.shape), _calls(nest, slot_of)
+    if len(shape) > MAX_RANK:
+        raise UnsuitableError("a pass has too many axes")
+    by_rows = any(isinstance(store.function, np.ufunc) for store in nest.stores)
+    width = min(shape[axis], _ROW_WIDTH if by_rows else _WIDTH)
+    counts = [-(-n // width) if own == axis else n for own, n in enumerate(shape)]
+    operands = [x for _, own in calls for x in own]
+    registers = [x for x in operands if isinstance(x, _Register)]
+    pitch = padded(width * max([x.dtype.itemsize for x in registers], default=0))
+    words = [0, len(shape), *counts, *[1] * (MAX_RANK - len(shape))]
+    words += axis, shape[axis], width, len(calls), len(operands)
+    for function, own in calls:
+        words += *functions.inner_loop(function, [x.dtype for x in own]), len(own)
+    columns = [
+        [scratch, x.number * pitch, x.dtype.itemsize, *[0] * len(shape)]
+        if isinstance(x, _Register)
+        else [slot_of(x.buffer), x.offset, x.strides[axis], *_moves(x.strides, counts, axis, width)]
+        for x in operands
+    ]
+    words += [word for row in zip(*columns, strict=True) for word in row]
+    return words, pitch * max([x.number + 1 for x in registers], default=0)
+
+
+def places_of(nest: Nest, slot_of: SlotOf) -> list[Place | None]:
+    """What each of the operands that `encode` lists points to. None for scratch."""
+    operands = [x for _, own in _calls(nest, slot_of) for x in own]
+    return [x if isinstance(x, Place) else None for x in operands]
+
+
+def _moves(strides: Dims, counts: Sequence[int], axis: int, width: int) -> list[int]:
+    """How far a pointer moves when a loop advances, and those inside it begin again."""
+    steps = [stride * width if own == axis else stride for own, stride in enumerate(strides)]
+    spans = [step * (count - 1) for step, count in zip(steps, counts, strict=True)]
+    return [step - sum(spans[own + 1 :]) for own, step in enumerate(steps)]
+
+
+def _calls(nest: Nest, slot_of: SlotOf) -> list[_Call]:
+    """A step writes straight to its target, unless a later one still reads what is there."""
+    steps, calls = nest.steps, list[_Call]()
+    last_use = {x: at for at, step in enumerate(steps) for x in step.inputs if isinstance(x, int)}
+    last_read = {slot_of(x.buffer): at for at, step in enumerate(steps) for x in _places(step)}
+    direct = {
+        store.step: store
+        for store in nest.stores
+        if not store.function and last_read.get(slot_of(store.target.buffer), -1) <= store.step
+    }
+    late = [store for store in nest.stores if direct.get(store.step) is not store]
+    last_use |= {store.step: len(steps) for store in late}
+    written = {slot_of(store.target.buffer) for store in nest.stores}
+    results: list[_Operand] = []
+    free: list[int] = []
+    count = 0
+    for at, (function, inputs, dtype) in enumerate(steps):
+        operands = [results[x] if isinstance(x, int) else x for x in inputs]
+        [first, *_] = operands
+        if at in direct:
+            results.append(direct[at].target)
+        elif function == "copy" and isinstance(first, Place) and slot_of(first.buffer) not in written:
+            results.append(first)
+            continue
+        else:
+            count += not free
+            results.append(_Register(free.pop() if free else count - 1, dtype))
+        calls.append((function, [*operands, results[at]]))
+        ended = {results[x] for x in inputs if isinstance(x, int) and last_use[x] == at}
+        free += sorted(x.number for x in ended if isinstance(x, _Register))
+    for step, target, joins in late:
+        calls.append((joins, [target, results[step], target]) if joins else ("copy", [results[step], target]))
+    return calls
+
+
+def _places(step: Step) -> list[Place]:
+    return [x for x in step.inputs if isinstance(x, Place)]
