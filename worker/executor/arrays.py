@@ -132,7 +132,10 @@ def _box_of(view: Value, whole: Value) -> tuple[tuple[int, int], ...]:
     if values.unshaped(view) is whole:
         return tuple([(0, n) for n in whole.shape])
     moving = [own for own in values.same_place(view.shape) if own.step]
-    if not isinstance(view, Indexed) or [i._replace(start=0) for i in view.index if i.step] != moving:
+    if (
+        not isinstance(view, Indexed)
+        or [i._replace(start=0) for i in view.index if i.step] != moving
+    ):
         raise UnsuitableError("a pass can only write to a box")
     return tuple([(at, at + (view.shape[axis] if step else 1)) for at, step, axis in view.index])
 

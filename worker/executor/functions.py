@@ -88,7 +88,9 @@ def reduced(function: np.ufunc, value: Value, axes: Dims) -> Value:
 
 def _initial(function: np.ufunc, dtype: np.dtype[Any]) -> Any:
     if function in (np.maximum, np.minimum) and dtype.kind in "fiu":
-        ends = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        ends = (
+            (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        )
         return ends[function is np.minimum]
     if function not in (np.add, np.logical_or, np.logical_and):
         raise UnsuitableError(f"a pass cannot reduce with {function.__name__}")

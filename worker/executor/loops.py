@@ -17,6 +17,7 @@ from graphspan.worker.codegen.emitter import Environment, LoopRunner
 from graphspan.worker.codegen.instructions import Instruction, Opcode
 from graphspan.worker.codegen.kernels import SMALL_WORK
 from graphspan.worker.executor import peers
+from graphspan.worker.executor.compiling import candidate_for
 from graphspan.worker.executor.lowering import Lowered, lower
 from graphspan.worker.executor.nests import place_of
 from graphspan.worker.executor.passes import Operand, schedule
@@ -42,9 +43,13 @@ class NativeLoop:
         self.program = program = Program(planned)
         self.results = lowered.results
         given = [*lowered.arguments, *lowered.constants], [*planned.arguments, *planned.constants]
-        self.inputs = [Operand(x.shape, place_of(x, {x: own})) for x, own in zip(*given, strict=True)]
+        self.inputs = [
+            Operand(x.shape, place_of(x, {x: own})) for x, own in zip(*given, strict=True)
+        ]
         large = [node.op for node in lowered.constants.values()]
-        self.constants = [environment.constant(op.digest) for op in large if isinstance(op, LargeConst)]
+        self.constants = [
+            environment.constant(op.digest) for op in large if isinstance(op, LargeConst)
+        ]
         self.kernels, self.outlets = {}, {}
         for action in program.calls.values():
             node = action.node
@@ -64,6 +69,7 @@ class NativeLoop:
                 self.constant_addresses[slot] = address_of(buffer.constant)
         self.addresses = address_of(program.instructions), address_of(program.words)
         self.ports = peers.ports_for(program.edges)
+        self.candidate = candidate_for(program)
         self.is_large = sum(x.size for x in given[0]) >= SMALL_WORK
 
     def fits(self, inputs: Sequence[Array]) -> bool:
@@ -72,7 +78,9 @@ class NativeLoop:
         return all(x.shape == shape and x.dtype == place.dtype for x, (shape, place) in pairs)
 
     def note_iterations(self, count: int) -> None:
-        """A run has made so many more."""
+        """A run has made so many more. Once that would have paid, its passes are compiled."""
+        if self.candidate.wants_loop:
+            self.candidate.miss_many(count)
 
 
 def loop_runner(

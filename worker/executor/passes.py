@@ -78,7 +78,9 @@ def schedule(loop: Lowered) -> Schedule:
     """Order the loop's work."""
     *effects, end = loop.effects
     count = len(end.inputs)
-    received = {x for effect in _flat(effects) if effect.opcode is Opcode.RECV for x in effect.outputs}
+    received = {
+        x for effect in _flat(effects) if effect.opcode is Opcode.RECV for x in effect.outputs
+    }
     taken, following = {*loop.arguments, *loop.constants, *received}, []
     for carried, given in zip(loop.arguments, end.inputs, strict=False):
         value = values.unshaped(given)
@@ -191,7 +193,9 @@ class _Planner:
             self._store([value])
         return value
 
-    def _store(self, wanted: Sequence[Value], into: dict[Value, Buffer | None] | None = None) -> None:
+    def _store(
+        self, wanted: Sequence[Value], into: dict[Value, Buffer | None] | None = None
+    ) -> None:
         while owed := [value for value in wanted if value not in self.stored]:
             shape = _domain(owed[0])
             roots = [value for value in owed if _domain(value) == shape]

@@ -202,7 +202,11 @@ class LoopRun:
             raise explain(error, node, node.device) from None
 
     def _call(
-        self, node: Node, inputs: list[Array], outputs: Sequence[Operand], kernels: Mapping[int, Any]
+        self,
+        node: Node,
+        inputs: list[Array],
+        outputs: Sequence[Operand],
+        kernels: Mapping[int, Any],
     ) -> None:
         op, kernel = node.op, kernels[node.id]
         if op.stateful:  # It may keep them.
@@ -212,7 +216,9 @@ class LoopRun:
             if op.result_shape(*inputs) == targets[0].shape:
                 kernel(*inputs, out=targets[0])
                 return
-        for value, operand, target in zip(outputs_of(node, kernel(*inputs)), outputs, targets, strict=True):
+        for value, operand, target in zip(
+            outputs_of(node, kernel(*inputs)), outputs, targets, strict=True
+        ):
             _check(value, operand)
             target[...] = value
 

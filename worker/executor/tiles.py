@@ -147,7 +147,9 @@ def _calls(nest: Nest, slot_of: SlotOf) -> list[_Call]:
         [first, *_] = operands
         if at in direct:
             results.append(direct[at].target)
-        elif function == "copy" and isinstance(first, Place) and slot_of(first.buffer) not in written:
+        elif (
+            function == "copy" and isinstance(first, Place) and slot_of(first.buffer) not in written
+        ):
             results.append(first)
             continue
         else:
@@ -157,7 +159,9 @@ def _calls(nest: Nest, slot_of: SlotOf) -> list[_Call]:
         ended = {results[x] for x in inputs if isinstance(x, int) and last_use[x] == at}
         free += sorted(x.number for x in ended if isinstance(x, _Register))
     for step, target, joins in late:
-        calls.append((joins, [target, results[step], target]) if joins else ("copy", [results[step], target]))
+        calls.append(
+            (joins, [target, results[step], target]) if joins else ("copy", [results[step], target])
+        )
     return calls
 
 

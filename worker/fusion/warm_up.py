@@ -58,6 +58,13 @@ class Candidate(Generic[_T]):
             self.miss()
         return self.loop
 
+    def miss_many(self, runs: int) -> None:
+        """Like so many calls of `miss`."""
+        if runs:
+            self._missed_s += self._gain_s * (runs - 1)
+            _account.missed_s += self._gain_s * (runs - 1)
+            self.miss()
+
     def miss(self) -> None:
         """Note a run without the loop. Compiling has a thread of its own, so no step waits."""
         self._missed_s += self._gain_s

@@ -1,0 +1,136 @@
+"""A native loop gives what the Python path does, and the same bits on every run."""
+
+import math
+
+import numpy as np
+import pytest
+from support import meshes
+from support.fusion import OFF, ON_1, assert_same_bits, awkward, config_at
+from support.loops import SOLVERS, assert_close, random_loop, solve
+
+import graphspan as gs
+
+CPUS = [f"/cpu:{index}" for index in range(3)]
+
+
+def seeds(default, slow):
+    more = [pytest.param(seed, marks=pytest.mark.slow) for seed in range(default, slow)]
+    return pytest.mark.parametrize("seed", [*range(default), *more])
+
+
+def session_at(level):
+    config = config_at(level)
+    config.device_count["CPU"] = len(CPUS)
+    return gs.Session(config=config)
+
+
+def run_in_python(fetches, feeds):
+    with session_at(OFF) as session:
+        return session.run(fetches, feeds)
+
+
+def compile_all(ran):
+    for loop in ran:
+        loop.candidate.compile()
+
+
+@seeds(60, 2000)
+def test_generated_loops_agree_with_python_on_any_devices(seed, ran):
+    fetches, feeds = random_loop(seed, CPUS[: 1 + seed % 3])
+    kept = [value.copy() for value in feeds.values()]
+    with session_at(ON_1) as session:
+        first = session.run(fetches, feeds)
+        if seed % 4 == 0:
+            compile_all(ran)
+        assert_same_bits(session.run(fetches, feeds), first)
+    assert_close(first, run_in_python(fetches, feeds))
+    assert_same_bits(list(feeds.values()), kept)
+
+
+def test_nearly_all_generated_loops_are_native(ran):
+    for seed in range(20):
+        with gs.Graph().as_default(), session_at(ON_1) as session:
+            session.run(*random_loop(seed))
+    assert len(ran) >= 17
+
+
+@pytest.mark.parametrize("devices", [1, 3])
+@pytest.mark.parametrize("name", SOLVERS)
+def test_solvers_give_numpys_answer_with_no_python_in_an_iteration(name, devices, ran):
+    data = np.random.default_rng(0).random((70, 70))
+    with meshes.session() as session:
+        results = solve(name, session.put(data, meshes.mesh_of(rows=devices).split("rows")), 12)
+    assert_close(results, [np.asarray(x) for x in solve(name, data, 12)])
+    assert len(ran) == devices
+    assert not any(loop.kernels for loop in ran)
+
+
+@pytest.mark.parametrize(("name", "passes", "grids"), [("cg", 3, 4), ("jacobi", 1, 2)])
+def test_an_iteration_is_few_passes_over_few_grids(name, passes, grids, ran):
+    with meshes.session() as session:
+        solve(name, session.put(np.eye(128), meshes.mesh_of(rows=2).split("rows")), 2)
+    for program in (ran[0].program, ran[1].program):
+        assert sum(math.prod(nest.shape) > 128 for nest in program.nests.values()) == passes
+        assert sum(b is not None and b.nbytes > 128 * 8 for b in program.memory.blocks) == grids
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("columns", [16, 47, 301])
+def test_machine_code_gives_the_bits_of_the_tiles(dtype, columns, ran):
+    x, y = gs.placeholder(dtype, [70, columns]), gs.placeholder(dtype, [70, columns])
+
+    def body(i, a, *totals):
+        b = gs.pad(a, [[0, 0], [1, 0]])[:, :-1] * y[:, :1] - gs.sqrt(gs.abs(a)) / y
+        b = gs.where_v2(b > a, -b, gs.square(a))
+        return i + 1, b, gs.reduce_sum(b * y), gs.reduce_max(b), gs.reduce_min(b)
+
+    results = gs.while_loop(lambda i, *_: i < 2, body, (0, x, *[dtype(0)] * 3))[1:]
+    rng, shape = np.random.default_rng(0), x.shape.as_list()
+    cases = [{x: awkward(shape, dtype), y: awkward(shape, dtype, 1)}]
+    cases += [{x: rng.normal(size=shape), y: rng.normal(size=shape)}]
+    with session_at(ON_1) as session:
+        on_tiles = [session.run(results, feeds) for feeds in cases]
+        compile_all(ran[:1])
+        assert ran[0].candidate.loop
+        for feeds, expected in zip(cases, on_tiles, strict=True):
+            assert_same_bits(session.run(results, feeds), expected)
+            assert_same_bits(run_in_python(results[:1], feeds), expected[:1])
+
+
+@pytest.mark.parametrize("axis", [None, 0])
+def test_a_long_float32_sum_is_accurate(axis, ran):
+    x = gs.placeholder(gs.float32, [1 << 20, 2])
+    start = gs.zeros([] if axis is None else [2])
+    total = gs.while_loop(
+        lambda t: gs.reduce_all(t <= 0), lambda t: gs.reduce_sum(x + t, axis), [start]
+    )
+    with session_at(ON_1) as session:
+        result = session.run(total, {x: np.full(x.shape, 0.1)})
+    np.testing.assert_allclose(result, 0.1 * 2**20 * (2 if axis is None else 1), 1e-6)
+    assert ran
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.uint64, np.float16, np.complex64])
+def test_other_dtypes_have_numpys_bits(dtype, ran):
+    x = gs.placeholder(dtype, [5, 40])
+
+    def body(i, a, b):
+        return i + 1, b, gs.where_v2(gs.equal(a, b), a, gs.roll(a, 1, 1) * b + a)
+
+    results = gs.while_loop(lambda i, *_: i < 3, body, (0, x, x[::-1]))
+    feeds = {x: np.random.default_rng(0).uniform(0, 3, x.shape).astype(dtype)}
+    with session_at(ON_1) as session:
+        np.testing.assert_equal(session.run(results, feeds), run_in_python(results, feeds))
+    assert ran
+
+
+def test_a_long_chain_is_cut_into_passes(ran):
+    def body(i, x):
+        for step in range(300):
+            x = gs.roll(x, 1, 0) if step % 50 == 0 else x * 0.99 + 0.5
+        return i + 1, x
+
+    results = gs.while_loop(lambda i, x: i < 3, body, (0, gs.range(40.0)))[1:]
+    with session_at(ON_1) as session:
+        assert_same_bits(session.run(results), run_in_python(results, {}))
+    assert ran

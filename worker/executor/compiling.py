@@ -1,0 +1,42 @@
+"""Swapping a program's larger nests for machine code, while it may be running."""
+
+import ctypes
+import math
+from typing import Any
+
+from graphspan.worker.executor import llvm_nest, tiles
+from graphspan.worker.executor.program import Program
+from graphspan.worker.fusion import machine_code
+from graphspan.worker.fusion.warm_up import Candidate
+
+# What machine code saves on each step, for each element, and for each row or tile.
+_ELEMENT_S, _CALL_S = 1e-10, 1e-8
+# A nest is worth compiling if it saves this much, and this share of what the best one does.
+_MIN_GAIN_S, _MIN_SHARE = 1e-7, 0.01
+# Compiling a step takes about as long as writing the text for so many nodes of a group.
+_NODES_FOR_A_STEP = 30
+
+
+def candidate_for(program: Program) -> Candidate[list[Any]]:
+    """Its `loop` is the machine code, which must be kept for as long as the program runs."""
+    gains = {
+        start: (len(nest.steps) + len(nest.stores) - 2)
+        * (math.prod(nest.shape) * _ELEMENT_S + math.prod(nest.shape[:-1]) * _CALL_S)
+        for start, nest in program.nests.items()
+        if llvm_nest.can_compile(nest)
+    }
+    least = max(_MIN_GAIN_S, _MIN_SHARE * max(gains.values(), default=0))
+    chosen = [start for start, gain in gains.items() if gain >= least]
+
+    def build() -> list[Any]:
+        functions = []
+        for start in chosen:
+            nest = program.nests[start]
+            operands = tiles.places_of(nest, program.memory.slot_of)
+            functions.append(machine_code.compiled(llvm_nest.source_of(nest, operands)))
+        for start, function in zip(chosen, functions, strict=True):
+            program.words[start] = ctypes.cast(function, ctypes.c_void_p).value
+        return functions
+
+    steps = sum(len(program.nests[start].steps) for start in chosen)
+    return Candidate(None, build, steps * _NODES_FOR_A_STEP, sum(gains[own] for own in chosen))

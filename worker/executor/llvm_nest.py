@@ -1,0 +1,235 @@
+"""LLVM's text for a `Nest`: one loop that keeps each element in a register.
+
+It takes only steps that IEEE 754 defines to the bit, and joins each element into the same one of a
+total's running results as the tiles do. So it can take over from them at any time.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphspan.native.library import LANES
+from graphspan.worker.executor.nests import Nest, Place, Step
+from graphspan.worker.executor.tiles import tile_axis
+
+_TYPES = {"f": "float", "d": "double", "?": "i8"}
+_ARITHMETIC = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv"}
+_INTRINSICS = {"sqrt": "sqrt", "absolute": "fabs"}
+_COMPARISONS = {
+    **{"less": "olt", "less_equal": "ole", "greater": "ogt", "greater_equal": "oge"},
+    **{"equal": "oeq", "not_equal": "une"},
+}
+_ON_FLOATS = {*_ARITHMETIC, *_INTRINSICS, *_COMPARISONS, "negative", "square", "cast"}
+# What changes no running result, as the bits of a double.
+_NEUTRAL = {
+    "total_add": "0x8000000000000000",
+    "total_maximum": "0xFFF0000000000000",
+    "total_minimum": "0x7FF0000000000000",
+}
+_TOTAL = f"<{LANES} x double>"
+_MAX_STEPS = 128
+
+# The names that the totals' running results have now.
+_Totals = list[str]
+
+
+def _name(step: Step) -> str:
+    return step.function if isinstance(step.function, str) else step.function.__name__
+
+
+def _dtype(nest: Nest, x: Place | int) -> np.dtype[Any]:
+    return nest.steps[x].dtype if isinstance(x, int) else x.dtype
+
+
+def can_compile(nest: Nest) -> bool:
+    """Whether its steps have a form here, and its rows lie in one piece."""
+    for step in nest.steps:
+        kinds = {_dtype(nest, x).char for x in step.inputs}
+        known = _name(step) in ("copy", "where") or (
+            _name(step) in _ON_FLOATS
+            and "?" not in kinds
+            and (_name(step), step.dtype) != ("cast", bool)
+        )
+        if not known or not {*kinds, step.dtype.char} <= _TYPES.keys():
+            return False
+    plain = [store.target for store in nest.stores if store.function not in _NEUTRAL]
+    return (
+        len(nest.steps) <= _MAX_STEPS
+        and tile_axis(nest.shape) == len(nest.shape) - 1
+        and not any(isinstance(store.function, np.ufunc) for store in nest.stores)
+        and all(x.strides[-1] in (0, x.dtype.itemsize) for x in nest.reads())
+        and all(x.strides[-1] == x.dtype.itemsize for x in plain)
+    )
+
+
+def source_of(nest: Nest, operands: Sequence[Place | None]) -> str:
+    """Its function `run` takes a pointer to each of `operands`."""
+    return _Writer(nest, operands).text
+
+
+class _Writer:
+    def __init__(self, nest: Nest, operands: Sequence[Place | None]) -> None:
+        self._nest, self._numbers = nest, itertools.count()
+        self._lines, self._label = ["entry:"], "entry"
+        self._declared: set[str] = set()
+        self._totals = [store for store in nest.stores if store.function]
+        pointers = {}
+        for place in dict.fromkeys([*nest.reads(), *(store.target for store in nest.stores)]):
+            slot = self._let(f"getelementptr ptr, ptr %operands, i64 {operands.index(place)}")
+            pointers[place] = self._let(f"load ptr, ptr {slot}")
+        homes = [pointers[store.target] for store in self._totals]
+        totals = self._axis(
+            0, pointers, [self._let(f"load {_TOTAL}, ptr {x}, align 8") for x in homes]
+        )
+        for total, home in zip(totals, homes, strict=True):
+            self._lines.append(f"store {_TOTAL} {total}, ptr {home}, align 8")
+        head = "define void @run(ptr %operands) nounwind {"
+        self.text = "\n".join([*sorted(self._declared), head, *self._lines, "ret void", "}"])
+
+    def _let(self, expression: str) -> str:
+        name = f"%v{next(self._numbers)}"
+        self._lines.append(f"{name} = {expression}")
+        return name
+
+    def _repeat(
+        self, count: int, totals: _Totals, body: Callable[[str, _Totals], _Totals]
+    ) -> _Totals:
+        if count < 2:
+            return body("0", totals) if count else totals
+        before, label = self._label, f"loop{next(self._numbers)}"
+        self._lines += f"br label %{label}", f"{label}:"
+        self._label, head = label, len(self._lines)
+        index, *inner = names = [f"%v{next(self._numbers)}" for _ in range(len(totals) + 1)]
+        after = body(index, inner)
+        following = self._let(f"add nuw nsw i64 {index}, 1")
+        phis = zip(
+            names,
+            ["i64", *[_TOTAL] * len(totals)],
+            ["0", *totals],
+            [following, *after],
+            strict=True,
+        )
+        self._lines[head:head] = [
+            f"{name} = phi {kind} [{first}, %{before}], [{later}, %{self._label}]"
+            for name, kind, first, later in phis
+        ]
+        more, self._label = self._let(f"icmp ult i64 {following}, {count}"), f"after{label}"
+        self._lines += f"br i1 {more}, label %{label}, label %{self._label}", f"{self._label}:"
+        return after
+
+    def _moved(
+        self, pointers: dict[Place, str], axis: int, index: str, scale: int
+    ) -> dict[Place, str]:
+        moved = dict(pointers)
+        for place, pointer in pointers.items():
+            if stride := place.strides[axis] * scale:
+                offset = self._let(f"mul nsw i64 {index}, {stride}")
+                moved[place] = self._let(f"getelementptr i8, ptr {pointer}, i64 {offset}")
+        return moved
+
+    def _axis(self, axis: int, pointers: dict[Place, str], totals: _Totals) -> _Totals:
+        if axis == len(self._nest.shape) - 1:
+            return self._row(pointers, totals)
+
+        def body(index: str, inner: _Totals) -> _Totals:
+            return self._axis(axis + 1, self._moved(pointers, axis, index, 1), inner)
+
+        return self._repeat(self._nest.shape[axis], totals, body)
+
+    def _row(self, pointers: dict[Place, str], totals: _Totals) -> _Totals:
+        """Whole vectors, and then ever shorter ones for the rest."""
+        length = self._nest.shape[-1]
+        scalars = {
+            place: self._let(f"load {_TYPES[place.dtype.char]}, ptr {pointers[place]}")
+            for place in dict.fromkeys(self._nest.reads())
+            if not place.strides[-1]
+        }
+
+        def body(index: str, inner: _Totals) -> _Totals:
+            return self._vector(self._moved(pointers, -1, index, LANES), scalars, LANES, 0, inner)
+
+        totals = self._repeat(length // LANES, totals, body)
+        done = length // LANES * LANES
+        while done < length:
+            width = 1 << ((length - done).bit_length() - 1)
+            moved = self._moved(pointers, -1, str(done), 1)
+            totals = self._vector(moved, scalars, width, done % LANES, totals)
+            done += width
+        return totals
+
+    def _vector(
+        self,
+        pointers: dict[Place, str],
+        scalars: dict[Place, str],
+        width: int,
+        lane: int,
+        totals: _Totals,
+    ) -> _Totals:
+        nest, results = self._nest, list[str]()
+
+        def kind(dtype: np.dtype[Any]) -> str:
+            return f"<{width} x {_TYPES[dtype.char]}>"
+
+        @functools.cache
+        def load(place: Place) -> str:
+            own = kind(place.dtype)
+            if place not in scalars:
+                return self._let(f"load {own}, ptr {pointers[place]}, align 1")
+            scalar = f"{_TYPES[place.dtype.char]} {scalars[place]}"
+            first = self._let(f"insertelement {own} poison, {scalar}, i64 0")
+            return self._shuffle(own, first, "poison", [0] * width)
+
+        for step in nest.steps:
+            inputs = [results[x] if isinstance(x, int) else load(x) for x in step.inputs]
+            given = kind(_dtype(nest, step.inputs[0]))
+            results.append(self._step(_name(step), inputs, given, kind(step.dtype), width))
+        for step_at, target, function in nest.stores:
+            if not function:
+                value = f"{kind(target.dtype)} {results[step_at]}"
+                self._lines.append(f"store {value}, ptr {pointers[target]}, align 1")
+        joined, wide = [], f"<{width} x double>"
+        for total, (step_at, _, function) in zip(totals, self._totals, strict=True):
+            x = self._step("cast", [results[step_at]], kind(nest.steps[step_at].dtype), wide, width)
+            if width < LANES:
+                neutral = f"<{', '.join([f'double {_NEUTRAL[str(function)]}'] * width)}>"
+                order = [at - lane if 0 <= at - lane < width else width for at in range(LANES)]
+                x = self._shuffle(wide, x, neutral, order)
+            joined.append(self._join(str(function), total, x))
+        return joined
+
+    def _shuffle(self, kind: str, first: str, second: str, order: Sequence[int]) -> str:
+        mask = f"<{len(order)} x i32> <{', '.join([f'i32 {at}' for at in order])}>"
+        return self._let(f"shufflevector {kind} {first}, {kind} {second}, {mask}")
+
+    def _step(self, name: str, inputs: Sequence[str], given: str, kind: str, width: int) -> str:
+        x, y = inputs[0], inputs[-1]
+        if name == "copy" or (name == "cast" and given == kind):
+            return x
+        if name == "cast":
+            return self._let(f"{'fpext' if 'double' in kind else 'fptrunc'} {given} {x} to {kind}")
+        if name == "where":
+            test = self._let(f"icmp ne {given} {x}, zeroinitializer")
+            return self._let(f"select <{width} x i1> {test}, {kind} {inputs[1]}, {kind} {y}")
+        if name == "negative":
+            return self._let(f"fneg {kind} {x}")
+        if name in _COMPARISONS:
+            test = self._let(f"fcmp {_COMPARISONS[name]} {given} {x}, {y}")
+            return self._let(f"zext <{width} x i1> {test} to {kind}")
+        if name in _INTRINSICS:
+            function = f"@llvm.{_INTRINSICS[name]}.v{width}f{64 if 'double' in kind else 32}"
+            self._declared.add(f"declare {kind} {function}({kind})")
+            return self._let(f"call {kind} {function}({kind} {x})")
+        return self._let(f"{_ARITHMETIC['multiply' if name == 'square' else name]} {kind} {x}, {y}")
+
+    def _join(self, function: str, total: str, x: str) -> str:
+        """As the core's `total_` loops do."""
+        if function == "total_add":
+            return self._let(f"fadd {_TOTAL} {total}, {x}")
+        test = "ogt" if function == "total_maximum" else "olt"
+        wins = self._let(f"fcmp {test} {_TOTAL} {x}, {total}")
+        is_nan = self._let(f"fcmp uno {_TOTAL} {x}, {x}")
+        either = self._let(f"or <{LANES} x i1> {wins}, {is_nan}")
+        return self._let(f"select <{LANES} x i1> {either}, {_TOTAL} {x}, {_TOTAL} {total}")
