@@ -154,6 +154,8 @@ class Op:
     kernel_reduction: ClassVar[str | None] = None
     # The kernel only indexes, joins and computes with arrays of `xp`. See `is_traceable`.
     traces_kernel: ClassVar[bool] = False
+    # An input or output is a Python object, which only passes for an array.
+    handles_objects: ClassVar[bool] = False
     # The op has `decompose`. See `Composite`.
     is_composite: ClassVar[bool] = False
     # The output is the one input. The optimiser drops such a node if it is also pure.

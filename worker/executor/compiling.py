@@ -35,7 +35,7 @@ def candidate_for(program: Program) -> Candidate[list[Any]]:
             operands = tiles.places_of(nest, program.memory.slot_of)
             functions.append(machine_code.compiled(llvm_nest.source_of(nest, operands)))
         for start, function in zip(chosen, functions, strict=True):
-            program.words[start] = ctypes.cast(function, ctypes.c_void_p).value
+            program.words[start] = ctypes.cast(function, ctypes.c_void_p).value or 0
         return functions
 
     steps = sum(len(program.nests[start].steps) for start in chosen)

@@ -47,12 +47,9 @@ def _dtype(nest: Nest, x: Place | int) -> np.dtype[Any]:
 def can_compile(nest: Nest) -> bool:
     """Whether its steps have a form here, and its rows lie in one piece."""
     for step in nest.steps:
-        kinds = {_dtype(nest, x).char for x in step.inputs}
-        known = _name(step) in ("copy", "where") or (
-            _name(step) in _ON_FLOATS
-            and "?" not in kinds
-            and (_name(step), step.dtype) != ("cast", bool)
-        )
+        name, kinds = _name(step), {_dtype(nest, x).char for x in step.inputs}
+        on_floats = "?" not in kinds and (name != "cast" or step.dtype.kind == "f")
+        known = name in ("copy", "where") or (name in _ON_FLOATS and on_floats)
         if not known or not {*kinds, step.dtype.char} <= _TYPES.keys():
             return False
     plain = [store.target for store in nest.stores if store.function not in _NEUTRAL]

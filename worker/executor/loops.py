@@ -6,6 +6,8 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from graphspan.graph.node import Node, Ref
 from graphspan.graph.op import Array
 from graphspan.graph.types.spec import Spec
@@ -74,8 +76,10 @@ class NativeLoop:
 
     def fits(self, inputs: Sequence[Array]) -> bool:
         """Whether these are what it was planned for. Static shapes can be wrong."""
-        pairs = zip(inputs, self.inputs, strict=False)
-        return all(x.shape == shape and x.dtype == place.dtype for x, (shape, place) in pairs)
+        return all(
+            isinstance(x, np.ndarray | np.generic) and x.shape == shape and x.dtype == place.dtype
+            for x, (shape, place) in zip(inputs, self.inputs, strict=False)
+        )
 
     def note_iterations(self, count: int) -> None:
         """A run has made so many more. Once that would have paid, its passes are compiled."""

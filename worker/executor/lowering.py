@@ -169,6 +169,8 @@ class _Lowering:
 
     def _call(self, node: Node, inputs: Sequence[Value], effects: list[Effect]) -> Sequence[Value]:
         op = node.op
+        if op.handles_objects:
+            raise UnsuitableError(f"{op.type} works on Python objects")
         if (traced := _traced(node, inputs)) is not None:
             for value in traced:
                 self._add_products(value, effects)

@@ -132,7 +132,8 @@ class _Tracer:
     def operand(self, value: Value, index: tuple[Index, ...]) -> Place | int:
         while value not in self._stored and isinstance(value, Indexed | Patched):
             if isinstance(value, Indexed):
-                value, index = value.operands[0], tuple([i.through(index) for i in value.index])
+                index = tuple([own.through(index) for own in value.index])
+                value = value.operands[0]
             elif self._lies_in(value.box, index):
                 moved = zip(index, value.box, strict=True)
                 index = tuple([own._replace(start=own.start - start) for own, (start, _) in moved])

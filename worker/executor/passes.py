@@ -1,7 +1,7 @@
 """Deciding which values are stored, and which share a pass.
 
 A value is computed as late as it can be: when an effect needs it, or something that follows from
-it. All that is then owed at the same shape goes into one pass, and so does every total that is ready.
+it. All that is then owed at the same shape goes into one pass, as does each total that is ready.
 """
 
 import collections
@@ -114,6 +114,13 @@ def _underlying(value: Value) -> Value:
     return value
 
 
+def _views(value: Value) -> Iterable[Value]:
+    """The views that lead from it down to what underlies it."""
+    while isinstance(value, Indexed | Reshaped):
+        yield value
+        value = value.operands[0]
+
+
 def _domain(value: Value) -> Dims:
     return value.operands[0].shape if isinstance(value, Reduced) else value.shape
 
@@ -172,14 +179,15 @@ class _Planner:
             for value in effect.outputs:
                 self.stored[value] = Buffer(value.nbytes, is_foreign=opcode is Opcode.RECV)
             if opcode is Opcode.BRANCH:
+                self._store([x for value in inputs for x in _views(value) if x in self._kept])
                 self.actions.append(Action(opcode, effect.node, [self._operand(inputs[0])]))
                 self._branches += 1
                 for block in effect.blocks:
                     self.add(block, effect.outputs)
                 self._branches -= 1
             elif effect.node is not None or effect.outputs:
-                operands = ([*map(self._operand, own)] for own in (inputs, effect.outputs))
-                self.actions.append(Action(opcode, effect.node, *operands))
+                read, made = ([*map(self._operand, own)] for own in (inputs, effect.outputs))
+                self.actions.append(Action(opcode, effect.node, read, made))
 
     def _operand(self, value: Value) -> Operand:
         return Operand(value.shape, place_of(value, self.stored))

@@ -212,10 +212,10 @@ class LoopRun:
         if op.stateful:  # It may keep them.
             inputs = [value.copy() for value in inputs]
         targets = [*map(self._view, outputs)]
-        if type(op).result_shape is not Op.result_shape and targets[0].nbytes > SMALL_BYTES:
-            if op.result_shape(*inputs) == targets[0].shape:
-                kernel(*inputs, out=targets[0])
-                return
+        fills = type(op).result_shape is not Op.result_shape and targets[0].nbytes > SMALL_BYTES
+        if fills and op.result_shape(*inputs) == targets[0].shape:
+            kernel(*inputs, out=targets[0])
+            return
         for value, operand, target in zip(
             outputs_of(node, kernel(*inputs)), outputs, targets, strict=True
         ):

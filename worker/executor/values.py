@@ -17,7 +17,7 @@ Function = np.ufunc | str
 
 
 class Index(NamedTuple):
-    """A position along one axis: `start + step * i`, for the position `i` along another's `axis`."""
+    """A position along one axis: `start + step * i`, where another's is `i` along `axis`."""
 
     start: int
     step: int = 0
@@ -115,7 +115,7 @@ class Reduced(Value):
 
 def constant(array: Array) -> Constant:
     """The array must not change."""
-    array = np.require(array, requirements="CA")
+    array = np.require(array, requirements=["C", "A"])
     return Constant(array.shape, array.dtype, (), array)
 
 

@@ -36,6 +36,7 @@ _EMPTY = _Cell(None, None)
 class EmptyStack(Op):
     stateful = True  # Or it would be folded into a constant.
     constant_time = True
+    handles_objects = True
 
     def infer(self) -> Spec:
         return _STACK
@@ -47,6 +48,7 @@ class EmptyStack(Op):
 @register_op("_StackPush")
 class Push(Op):
     constant_time = True
+    handles_objects = True
 
     def infer(self, stack: Spec, value: Spec) -> Spec:
         return _STACK
@@ -77,6 +79,7 @@ class Pop(FromStack):
     shape: Shape
 
     constant_time = True
+    handles_objects = True
 
     def infer(self, stack: Spec) -> list[Spec]:
         return [Spec(self.dtype, self.shape), _STACK]
@@ -88,6 +91,8 @@ class Pop(FromStack):
 @register_op("_StackConcat")
 class ConcatStack(FromStack):
     """Joins `start` and all values along axis 0."""
+
+    handles_objects = True
 
     def infer(self, stack: Spec, start: Spec) -> Spec:
         return Spec(start.dtype, start.shape and (None, *start.shape[1:]))

@@ -35,7 +35,8 @@ def smoothed(x, edge):
     return (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]) * 0.125 + x * 0.5
 
 
-def test_only_a_loops_first_iteration_copies(either_path, claimed):
+def test_only_a_python_loops_first_iteration_copies(either_path, claimed, monkeypatch):
+    monkeypatch.setattr("graphspan.native.library.core", lambda: None)
     x = gs.placeholder(gs.float64, PLATE.shape)
     _, y = gs.while_loop(lambda i, _: i < 3, lambda i, u: (i + 1, smoothed(u, 2)), (0, x))
     same_as_unfused([y], {x: PLATE})
