@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow test-array-api lint docs wheel-demo bench bench-gpu fuzz soak clean
+.PHONY: demo test test-aarch64 test-slow test-array-api lint docs wheel-demo bench bench-gpu fuzz soak clean
 
 demo: .venv/.examples
 	$(BIN)/python examples/shallow_water.py
@@ -20,6 +20,10 @@ test-array-api: .venv/.dev
 	cd "$(SUITE)" && PYTHONPATH="$(CURDIR)/tests" ARRAY_API_TESTS_MODULE=support.split_namespace \
 		"$(CURDIR)/$(BIN)/python" -m pytest -q array_api_tests --disable-deadline --derandomize \
 		--max-examples 20 --numprocesses auto --xfails-file "$(CURDIR)/tests/numpy/array_api_failures.txt" $(ARGS)
+
+# Needs micromamba, and Debian's gcc-aarch64-linux-gnu and qemu-user.
+test-aarch64: .venv/.dev
+	tests/native/on_aarch64.sh $(BIN)/python build/aarch64 $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -64,7 +68,7 @@ soak: .venv/.dev
 	$(BIN)/python -m benchmarks.soak $(ARGS)
 
 clean:
-	rm -rf .venv build dist graphspan.egg-info docs/reference/generated
+	rm -rf .venv build dist graphspan.egg-info graphspan/native/*.so docs/reference/generated
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
@@ -74,7 +78,7 @@ $(BIN)/python:
 
 # Marks that the extra of this name is installed. Compiling every module would take most of the time,
 # and Python keeps the bytecode of those that are used, unless it has been told not to.
-.venv/.%: pyproject.toml | $(BIN)/python
+.venv/.%: pyproject.toml setup.py $(wildcard graphspan/native/*.[ch]) | $(BIN)/python
 	@echo "Installing graphspan[$*] into .venv, which can download a few hundred MB ..."
 	@$(BIN)/python -m pip install --quiet $(if $(PYTHONDONTWRITEBYTECODE),,--no-compile) --editable ".[$*]"
 	@touch $@

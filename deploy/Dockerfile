@@ -4,8 +4,9 @@
 #
 # For NVIDIA GPUs, add: --build-arg PACKAGES='cupy-cuda12x[ctk]>=14.2'
 FROM python:3.11-slim AS wheel
+RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev
 WORKDIR /source
-COPY pyproject.toml README.md ./
+COPY pyproject.toml setup.py MANIFEST.in README.md ./
 COPY graphspan graphspan
 COPY cluster cluster
 COPY master master

@@ -104,4 +104,5 @@ def test_the_manifest_joins_service_secret_and_cluster_file(tmp_path):
 def test_the_dockerfile_copies_every_folder_of_the_package():
     lines = re.findall(r"^COPY (?!--)(.*) \S+$", (DEPLOY / "Dockerfile").read_text(), re.MULTILINE)
     linked = {path.name for path in (ROOT / "graphspan").iterdir() if path.is_symlink()}
-    assert set(" ".join(lines).split()) == {"pyproject.toml", "README.md", "graphspan", *linked}
+    files = {"pyproject.toml", "setup.py", "MANIFEST.in", "README.md"}
+    assert set(" ".join(lines).split()) == {*files, "graphspan", *linked}

@@ -176,10 +176,11 @@ class _Planner:
             self._store([*map(_underlying, inputs)])
             if opcode is Opcode.SEND:
                 inputs = [*map(self._lendable, inputs)]
+            elif opcode is Opcode.BRANCH:
+                self._store([x for value in inputs for x in _views(value) if x in self._kept])
             for value in effect.outputs:
                 self.stored[value] = Buffer(value.nbytes, is_foreign=opcode is Opcode.RECV)
             if opcode is Opcode.BRANCH:
-                self._store([x for value in inputs for x in _views(value) if x in self._kept])
                 self.actions.append(Action(opcode, effect.node, [self._operand(inputs[0])]))
                 self._branches += 1
                 for block in effect.blocks:

@@ -47,6 +47,11 @@ def test_generated_loops_agree_with_python_on_any_devices(seed, ran):
     assert_same_bits(list(feeds.values()), kept)
 
 
+@pytest.mark.parametrize("seed", [501, 816])
+def test_a_view_that_a_branch_reads_is_stored_before_it(seed, ran):
+    test_generated_loops_agree_with_python_on_any_devices(seed, ran)
+
+
 def test_nearly_all_generated_loops_are_native(ran):
     for seed in range(20):
         with gs.Graph().as_default(), session_at(ON_1) as session:
