@@ -186,12 +186,15 @@ class Array(hooks.RemoteArray):
         value = self._read()
         return fetch(untraced(value, asked_by), keeps=value is base)
 
-    def _export(self, asked_by: str) -> NDArray[Any]:
-        """`_fetch`, of numbers that the user's code may go on to compute with."""
+    def _export(self, asked_by: str = "") -> NDArray[Any]:
+        """`_fetch`, of numbers that the user's code may go on to compute with.
+
+        Without `asked_by`, they are on their way into one of its NumPy arrays.
+        """
         if context.trace is not None and current(self._buffer).value.has_gradient:
             raise TypeError(
-                f"{asked_by} would take numbers out of the function that gs.grad differentiates, "
-                "and their part of the gradient would be lost.\n"
+                f"{asked_by or 'a NumPy array'} would take numbers out of the function that "
+                "gs.grad differentiates, and their part of the gradient would be lost.\n"
                 "  fix:        compute with Arrays: np.sqrt and not math.sqrt, and "
                 "np.zeros(n, like=x) and not np.zeros(n). To look at a value, print it, or return "
                 "it with has_aux=True."

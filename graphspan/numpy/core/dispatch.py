@@ -101,7 +101,7 @@ def deliver(result: Array, out: Any, where: Any = True, casting: Any = "same_kin
     if isinstance(out, np.ndarray):
         warn_of_fetch(result.nbytes, "writing an Array's result into")
         mask = where if where is True else np.asarray(where)
-        np.copyto(out, result._export("writing into a NumPy array"), "unsafe", mask)
+        np.copyto(out, result._export(), "unsafe", mask)
     elif where is not True:
         picks = broadcast_to(as_array(where), out.shape)
         chosen = result.astype(out.dtype)

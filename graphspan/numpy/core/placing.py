@@ -119,14 +119,15 @@ def to_numpy(array: Array, dtype: Any, copy: bool | None) -> NDArray[Any]:
             "as_strided needs the memory of an Array, which is on the workers; use "
             "sliding_window_view, or for a copy, pass np.asarray(array) and its strides"
         )
+    is_subscript = dis.opname[caller.f_code.co_code[caller.f_lasti]] in _SUBSCRIPTS
     if array.nbytes >= options.warn_bytes:
         module = caller.f_globals.get("__name__", "").partition(".")[0]
-        if dis.opname[caller.f_code.co_code[caller.f_lasti]] in _SUBSCRIPTS:
+        if is_subscript:
             warn_of_fetch(array.nbytes, "assigning an Array to, or using it to index,")
         elif module in ("numpy", "scipy"):
             text = f"{module} does not take an Array here, so it fetches {size(array.nbytes)}"
             warn(text, TransferWarning)
-    fetched = array._export("converting to a NumPy array")
+    fetched = array._export("" if is_subscript else "converting to a NumPy array")
     return fetched if dtype is None else fetched.astype(dtype, copy=False)
 
 

@@ -49,9 +49,11 @@ class Runtime:
         self._mesh: Mesh | None = None
         self._queue: list[Pending] = []
         self._calls = self._bytes = 0
-        # The place in the user's code and the primitive of the first call, and the last place.
+        # The place in the user's code and the primitive, of the first call and of the last.
         self._first: tuple[Any, Any] = None, None
-        self._last: Any = None
+        self._last: tuple[Any, Any] = None, None
+        # The first call's place has come up again, so the batch is part of a loop.
+        self._repeats = False
         self._is_alone = False
 
     @property
@@ -87,7 +89,8 @@ class Runtime:
                 self._first, self._calls, self._bytes = (site, call.primitive), 0, 0
                 # A large function has its own plan, whatever comes before and after it.
                 self._is_alone = weight >= BATCH_WEIGHT // 2
-            self._last = site
+            self._repeats = bool(self._queue) and (self._repeats or self._is_start(site, call))
+            self._last = site, call.primitive
             self._calls += weight
             for value in results:
                 self._bytes += nbytes_of(value.kind)
@@ -98,10 +101,16 @@ class Runtime:
         fill = (self._calls + self._bytes // _BYTES_PER_WEIGHT) // BATCH_WEIGHT
         if not fill:
             return weight >= BATCH_WEIGHT // 2
-        if site == self._first[0] and (site != self._last or call.primitive == self._first[1]):
-            return True
-        begins_statement = site[0] != self._last[0] or site[1] < self._last[1]
-        return (fill > 1 and begins_statement) or self._calls >= 3 * BATCH_WEIGHT
+        last = self._last[0]
+        begins_statement = (
+            site[0] != last[0] or site[1] < last[1] or (site, call.primitive) == self._last
+        )
+        is_overdue = fill > self._repeats and begins_statement
+        return self._is_start(site, call) or is_overdue or self._calls >= 3 * BATCH_WEIGHT
+
+    def _is_start(self, site: Any, call: Call) -> bool:
+        first, primitive = self._first
+        return bool(site == first and (site != self._last[0] or call.primitive == primitive))
 
     def _flush(self) -> None:
         queue, self._queue = self._queue, []

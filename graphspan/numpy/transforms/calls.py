@@ -191,4 +191,4 @@ def write_back(
     """Let the NumPy arrays among the arguments see what was written to their Arrays."""
     for leaf, array, value in zip(leaves, arguments, before, strict=True):
         if isinstance(leaf, np.ndarray) and array._read() is not value:
-            leaf[...] = array._export("writing into a NumPy array")
+            leaf[...] = array._export()

@@ -47,7 +47,10 @@ def test_dtypes_are_promoted_as_in_numpy_2(function):
 
 
 def test_a_python_integer_beyond_the_dtype_compares_but_does_not_add():
-    check(lambda x: [x < 300, x > -1, -1 == x, 2**70 >= x], np.arange(5, dtype=np.uint8))
+    check(
+        lambda x: [x < 300, x > -1, np.equal(-1, x), np.greater_equal(2**70, x)],
+        np.arange(5, dtype=np.uint8),
+    )
     with pytest.raises(OverflowError):
         gnp.asarray(np.arange(5, dtype=np.uint8)) + 300
 

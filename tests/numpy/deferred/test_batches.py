@@ -48,7 +48,9 @@ def until_small(u, i):
         u *= 0.99
 
 
-@pytest.mark.parametrize("step", [stencil, changing_scalars, elements, minibatches, rotation, until_small])
+@pytest.mark.parametrize(
+    "step", [stencil, changing_scalars, elements, minibatches, rotation, until_small]
+)
 def test_a_python_loop_plans_once_and_then_replays(plans, step):
     u, expected = gnp.asarray(normal(40, 30)), normal(40, 30)
     for i in range(600):

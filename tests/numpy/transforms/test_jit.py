@@ -197,3 +197,13 @@ def test_an_error_names_the_line_inside_the_function():
 
     with pytest.raises(IndexError, match="# Inside"):
         np.asarray(f(gnp.ones(3), np.array([5])))
+
+
+def test_a_function_may_write_into_a_numpy_array_of_its_own():
+    def f(a):
+        t, other = np.zeros(len(a)), np.ones(len(a))
+        t[1:] += a[:-1]
+        other[:2] = a[-2:]
+        return a + t * other
+
+    check_jitted(f, normal(5))
