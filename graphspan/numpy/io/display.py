@@ -20,7 +20,6 @@ from graphspan.ops.array.joining import concat
 from graphspan.session.steps.stored import Stored
 from graphspan.sharding.layout import Layout
 from graphspan.tracing.plan import TensorLayout
-from graphspan.tracing.report.layouts import array_card
 
 __all__ = ["array2string", "array_repr", "array_str"]
 
@@ -136,6 +135,8 @@ def _html(array: Array) -> str | None:
     drawn = TensorLayout(
         name, layout.sharding(), dtype.name, shape, ranges, (), seen.value.data.place.devices, ""
     )
+    from graphspan.tracing.report.layouts import array_card
+
     with seen.print_options():
         return array_card(drawn, str(seen.corners))
 
