@@ -14,7 +14,8 @@ def drawing(method, names):
     def build(*parameters):
         op = Draw(("PCG64", False), method, names, (), gs.float64, (2, 3), ((0, 2), (0, 3)))
         state = gs.constant(state_of(np.random.default_rng(0)))
-        return add_node(op, [state, *map(gs.square, parameters)]).outputs[0]
+        drawn = add_node(op, [state, *map(gs.square, parameters)]).outputs[0]
+        return gs.cast(drawn, parameters[0].dtype)
 
     given = sample(2, 1, low=1, high=2), sample(3, low=3, high=4)
     case(f"numpy-draw-{method}", build, *given[: len(names)], knowledge=("static",))

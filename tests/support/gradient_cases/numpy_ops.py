@@ -44,10 +44,12 @@ def masked(x, values):
 
 
 case("numpy-masks", masked, TABLE, sample(3, 3), **STATIC)
-case(
-    "numpy-ufunc",
-    lambda x, y: emit(Ufunc("hypot", x.dtype), x, emit(SpecialUfunc("expit", y.dtype), y)),
-    sample(2, 3, low=1, high=2),
-    sample(3),
-    **STATIC,
-)
+
+
+def ufuncs(x, y):
+    # SciPy has no loop for float16.
+    squashed = emit(SpecialUfunc("expit", gs.float64), gs.cast(y, gs.float64))
+    return emit(Ufunc("hypot", x.dtype), x, gs.cast(squashed, x.dtype))
+
+
+case("numpy-ufunc", ufuncs, sample(2, 3, low=1, high=2), sample(3), **STATIC)
