@@ -45,5 +45,8 @@ def can_relay(arrays: Arrays) -> bool:
     """Whether these feeds or fetches are small enough. They may be packed: see `unpacked`."""
     nbytes = 0
     for array in arrays:
-        nbytes += len(array[2]) if type(array) is tuple else bytes_held(array)
+        if type(array) is tuple:
+            nbytes += len(array[2])
+        else:
+            nbytes += bytes_held(array) if array.dtype.hasobject else array.nbytes
     return nbytes <= MAX_RELAYED_BYTES

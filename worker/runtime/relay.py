@@ -12,6 +12,18 @@ from graphspan.wire.framing.link import Link
 Report = tuple[int, Sequence[int], Arrays]
 
 
+def merged(reports: Sequence[Report]) -> Report:
+    """Several reports as one."""
+    total = 0
+    all_results: list[int] = []
+    all_arrays: list[Any] = []
+    for count, results, arrays in reports:
+        total += count
+        all_results += results
+        all_arrays += arrays
+    return total, all_results, all_arrays
+
+
 class Master(NamedTuple):
     """Where fetches go that are too large to relay."""
 
@@ -52,6 +64,8 @@ class Relay:
     def spread(self, start: Spread, arrays: list[Any]) -> list[Any]:
         """Pass a start on, and return this task's feeds."""
         self.last_begun = start[2]
+        if not self._starts:
+            return arrays
         for link, positions in self._starts:
             link.send(start, [arrays[at] for at in positions], False)
         return arrays[: self._branch.feed_count]
@@ -64,12 +78,8 @@ class Relay:
         self._master.link.send(done, fetches, self._master.share)
         return 0, (), ()
 
-    def report(self, step_id: int, reports: Sequence[Report]) -> None:
-        """Send them on as one."""
-        count, results, arrays = reports[0]
-        for more, own_results, own_arrays in reports[1:]:
-            count += more
-            results, arrays = [*results, *own_results], [*arrays, *own_arrays]
+    def report(self, step_id: int, count: int, results: Sequence[int], arrays: Arrays) -> None:
+        """Send the `Report` of this task and of all below it."""
         assert self._parent is not None
         self.last_reported = step_id
         gathered: Gathered = GATHERED, self._plan_id, step_id, count, results

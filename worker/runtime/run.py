@@ -11,7 +11,7 @@ from graphspan.protocol.requests import ErrorRecord
 from graphspan.wire.loop.threads import WorkThread
 from graphspan.worker.codegen.emitter import Program
 from graphspan.worker.codegen.kernels import explain
-from graphspan.worker.runtime.relay import Report
+from graphspan.worker.runtime.relay import Report, merged
 
 if TYPE_CHECKING:
     from graphspan.worker.runtime.intake import Intake
@@ -73,12 +73,15 @@ class TaskStep:
                 self.intake.wake(self)
             if not plan.reports:
                 self._steps.pop(self.id, None)
-            elif self.relay is not None:
-                self.gather(self.relay.own_report(self.id, self.fetches))
-            else:
+            elif (relay := self.relay) is None:
                 self._steps.pop(self.id, None)
                 done: Done = DONE, self.id
                 plan.master.send(done, self.fetches, plan.share)
+            elif relay.awaited_reports > 1:
+                self.gather(relay.own_report(self.id, self.fetches))
+            else:
+                self._steps.pop(self.id, None)
+                relay.report(self.id, *relay.own_report(self.id, self.fetches))
 
     def gather(self, report: Report) -> None:
         """Take this task's report or a child's, and pass them all on with the last."""
@@ -87,7 +90,7 @@ class TaskStep:
         # Two threads may both find them complete. Whoever pops us goes on.
         is_complete = len(self._reports) == self.relay.awaited_reports
         if is_complete and self._steps.pop(self.id, None) is not None:
-            self.relay.report(self.id, self._reports)
+            self.relay.report(self.id, *merged(self._reports))
 
     def fail(self, error: errors.OpError) -> None:
         """Stop, and tell the master. The step stays listed until the master aborts it."""

@@ -49,7 +49,7 @@ def feeds_of(feed_dict: Mapping[Any, Any] | None) -> Mapping[Any, Any]:
 
 def feed_array(tensor: Tensor, value: Any) -> NDArray[Any]:
     """Return `value` in the tensor's dtype, without a copy if it has that already."""
-    dtype, shape, known = tensor.spec
+    dtype, shape, known = tensor._spec
     array: NDArray[Any] = value
     if type(value) is not np.ndarray or value.dtype != dtype.numpy or dtype is dtypes.string:
         array = _convert(tensor, value)

@@ -37,7 +37,7 @@ class Lease:
         # The master's first. It ends the lease, on every task, when that one closes.
         self._channels: list[Channel] = []
 
-    def take(self) -> bool:
+    def take(self, feed_count: int) -> bool:
         """Return whether the master grants it. Raises OpError if the master is lost."""
         request, deadline = messages.TakeLease(self._plan_id), time.monotonic() + PATIENCE_S
         try:
@@ -46,6 +46,7 @@ class Lease:
             return False
         if terms is not None:
             self._terms = terms
+            self._reorders_feeds = terms.feeds != tuple(range(feed_count))
             self._steps = iter(range(terms.first_step, terms.first_step + STEPS_IN_A_LEASE))
         return terms is not None
 
@@ -70,13 +71,15 @@ class Lease:
 
     def run(self, feeds: list[Any], deadline: float | None) -> list[Any] | None:
         """Return the step's results, or None if the lease has ended and the step did not start."""
-        step_id, terms = next(self._steps, None), self._terms
+        step_id = next(self._steps, None)
         if step_id is None or not self._split.is_intact():
             return None
         start: Spread = SPREAD, self._plan_id, step_id
+        if self._reorders_feeds:
+            feeds = [feeds[index] for index in self._terms.feeds]
         try:
             try:
-                reply = self._split.call(start, [feeds[index] for index in terms.feeds], deadline)
+                reply = self._split.call(start, feeds, deadline)
             except TimeoutError:
                 if deadline is None:
                     raise
@@ -85,10 +88,13 @@ class Lease:
                 raise self._failure(deadline)
         except OSError as error:
             raise self._client.explain(error, deadline) from None
-        gathered: Gathered = reply[0]
-        results: list[Any] = [None] * len(gathered[4])
-        for index, array in zip(gathered[4], reply[1], strict=True):
-            results[index] = array
+        gathered: Gathered
+        gathered, arrays = reply
+        if len(arrays) < 2:
+            return arrays
+        results = arrays.copy()
+        for position, index in enumerate(gathered[4]):
+            results[index] = arrays[position]
         return results
 
     def _failure(self, deadline: float | None) -> errors.OpError:
@@ -137,7 +143,7 @@ class Leases:
         try:
             if lease is None:
                 lease = Lease(self._client, plan_id)
-                if not self._take(plan_id, lease):
+                if not self._take(plan_id, lease, len(feeds)):
                     return None
             results = lease.run(feeds, deadline)
             keep = results is not None and can_relay(results)
@@ -168,9 +174,9 @@ class Leases:
         self._counts[plan_id] = count + 1
         return is_due and time.monotonic() >= self._unreachable_until
 
-    def _take(self, plan_id: PlanId, lease: Lease) -> bool:
+    def _take(self, plan_id: PlanId, lease: Lease, feed_count: int) -> bool:
         self._held.add(plan_id)
-        if not lease.take():
+        if not lease.take(feed_count):
             return False
         try:
             lease.connect()

@@ -114,10 +114,10 @@ class ResolvedSignature:
         """A value for each fetch: an array, a scalar for rank 0, or None for an operation."""
         for index in self._echoed:
             arrays.append(np.array(feeds[index], order="C"))
-        values = [
-            None if slot is None else arrays[slot] if arrays[slot].ndim else arrays[slot][()]
-            for slot in self._slots
-        ]
+        values = []
+        for slot in self._slots:
+            array = None if slot is None else arrays[slot]
+            values.append(array if array is None or array.ndim else array[()])
         for parts in self._sparse:
             values[parts] = [IndexedSlicesValue(*[*values[parts], None][:3])]
         return values

@@ -169,12 +169,13 @@ class Reader:
 
     def _take_mail(self, box: Mailbox, later_bytes: int) -> None:
         """`later_bytes` have come from the socket since."""
-        mail = box.mail(self._taken)
-        self._taken += len(mail)
+        posted = box.counts[POSTED]
+        length = posted - self._taken
+        mail = box.slot[:length].tobytes()
         if self.mailbox_open:
-            box.counts[TAKEN] = self._taken  # Before a handler answers, and that is answered.
-        self._taken += later_bytes
-        if self.mid_message or self._take_frames(mail, len(mail))[0] != len(mail):
+            box.counts[TAKEN] = posted  # Before a handler answers, and that is answered.
+        self._taken = posted + later_bytes
+        if self._filled or self._unfilled or self._take_frames(mail, len(mail))[0] != length:
             raise ProtocolError("a mailbox holds part of a message")
 
     def _take_frames(self, buffer: bytes | memoryview, end: int) -> tuple[int, int]:

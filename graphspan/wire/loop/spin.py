@@ -31,12 +31,14 @@ class Spinner:
             self.waits_to_skip -= 1
             return None
         until = time.perf_counter() + _SPIN_S
-        while not (ready := self._poll()):
-            os.sched_yield()
+        while True:
+            os.sched_yield()  # Before the first poll: whoever was just sent to may need this core.
             if (late_s := time.perf_counter() - until) > 0:
                 # Far too late means that we gave way to long work, and only got in its way.
                 penalty = 4 if late_s < _FAR_TOO_LATE_S else 64
                 self.waits_to_skip = self._backoff = min(2 * self._backoff + penalty, _MAX_BACKOFF)
                 return None
-        self._backoff = self._backoff * 3 // 4
-        return ready
+            if ready := self._poll():
+                if self._backoff:
+                    self._backoff = self._backoff * 3 // 4
+                return ready

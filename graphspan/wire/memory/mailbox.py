@@ -32,7 +32,7 @@ CAPACITY = _SIZE - _START
 class Mailbox:
     """One direction of one connection. The writer makes it, and passes its segment on."""
 
-    __slots__ = ("_fence", "_slot", "counts", "segment")
+    __slots__ = ("_fence", "counts", "segment", "slot")
 
     def __init__(self, segment: Segment) -> None:
         """Raises ValueError if the segment is no mailbox."""
@@ -44,7 +44,7 @@ class Mailbox:
         whole = memoryview(memory).cast("B")
         # There is mail to take when POSTED is above TAKEN.
         self.counts = whole[:_START].cast("q")
-        self._slot = whole[_START:]
+        self.slot = whole[_START:]
         # Taking a lock keeps a later load from passing an earlier store.
         self._fence = threading.Lock()
 
@@ -60,15 +60,11 @@ class Mailbox:
 
         Return False if the reader has to be woken.
         """
-        self._slot[: len(data)] = data
+        self.slot[: len(data)] = data
         counts = self.counts
         counts[POSTED] = sent
         with self._fence:
             return counts[TAKEN] != SHUT
-
-    def mail(self, taken: int) -> bytes:
-        """A copy of what has been posted beyond the reader's count."""
-        return self._slot[: self.counts[POSTED] - taken].tobytes()
 
     def shut(self, taken: int) -> bool:
         """Tell the writer to use the socket. Return whether there is still mail to take."""

@@ -101,8 +101,13 @@ class SocketChannel:
     def _take_reply(self, message: Message, arrays: list[Any]) -> None:
         if message[0] < 0:
             self.on_notice(message)
-        else:
-            self.reply = message, [a if a.flags.writeable else self._pool.copy(a) for a in arrays]
+            return
+        for index, array in enumerate(arrays):
+            if type(array.base) is bytes:  # It came inside its message.
+                arrays[index] = array.copy()
+            elif not array.flags.writeable:
+                arrays[index] = self._pool.copy(array)
+        self.reply = message, arrays
 
     def _flush(self, deadline: float | None) -> None:
         while not self.writer.flush():
