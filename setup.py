@@ -9,6 +9,7 @@ core = Extension(
     sources=sorted(glob("graphspan/native/*.c")),
     depends=["graphspan/native/core.h"],
     extra_compile_args=["-std=c11", "-O3", "-g0", "-fno-strict-aliasing", "-fvisibility=hidden"],
+    extra_link_args=["-pthread"],
     optional=True,
     # It is loaded with ctypes, and uses nothing of Python's.
     py_limited_api=True,

@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 /* Raised with every change to a layout or a number here, so that an old build is not used. */
-#define LAYOUT_VERSION 1
+#define LAYOUT_VERSION 2
 
 #define EXPORT __attribute__((visibility("default")))
 
@@ -65,6 +65,11 @@ enum status ring_release(struct ring *ring);
 enum status ring_reclaim(struct ring *ring, struct spinner *spinner, const char *block,
                          int64_t size);
 
+/* Threads */
+
+/* Call `run` for each part, from the last to the first, on up to so many threads. */
+void run_parts(void (*run)(void *job, int64_t part), void *job, int64_t parts, int64_t threads);
+
 /* Programs */
 
 enum opcode {
@@ -99,12 +104,15 @@ struct step {
 struct nest {
     /* If set, machine code that does it all and gives the same bits. It can be set at any time. */
     void (*_Atomic compiled)(char *const *operands);
+    /* It is done for so many boxes of one shape, in any order. */
+    int64_t parts;
     int64_t rank, counts[MAX_RANK];
     /* Along this one of the loops, rows of `length` are cut into tiles of `width`. */
     int64_t tile_axis, length, width;
     int64_t step_count, operand_count;
     /* Then the steps. Then rows with a word for each operand of each step: its slot, its offset,
-       its stride within a tile, and how far it moves when each of the loops advances. */
+       how far it moves for each part, its stride within a tile, and how far it moves when each of
+       the loops advances. */
     struct step steps[];
 };
 
@@ -121,7 +129,9 @@ struct machine {
     /* The address of each buffer. */
     char **slots;
     struct ring *rings;
-    int64_t next, iteration;
+    int64_t threads, next, iteration;
+    /* Large nests go forwards and backwards in turn: each begins with what is still in the cache. */
+    int64_t goes_backwards;
     struct spinner spinner;
 };
 

@@ -18,13 +18,23 @@ static void run_tile(const struct nest *nest, char *const *operands, const int64
     }
 }
 
-static void run_nest(struct nest *nest, char *const *slots) {
+struct job {
+    struct nest *nest;
+    char *const *slots;
+    bool goes_backwards;
+};
+
+static void run_part(void *argument, int64_t number) {
+    const struct job *job = argument;
+    struct nest *nest = job->nest;
     const int64_t count = nest->operand_count;
-    const int64_t *own_slots = (const int64_t *)(nest->steps + nest->step_count);
-    const int64_t *offsets = own_slots + count, *strides = offsets + count;
-    const int64_t *moves = strides + count;
+    const int64_t part = job->goes_backwards ? number : nest->parts - 1 - number;
+    const int64_t *slots = (const int64_t *)(nest->steps + nest->step_count);
+    const int64_t *offsets = slots + count, *part_moves = offsets + count;
+    const int64_t *strides = part_moves + count, *moves = strides + count;
     char *operands[count], *given[count];
-    for (int64_t i = 0; i < count; i++) operands[i] = slots[own_slots[i]] + offsets[i];
+    for (int64_t i = 0; i < count; i++)
+        operands[i] = job->slots[slots[i]] + offsets[i] + part * part_moves[i];
 
     void (*compiled)(char *const *) = atomic_load_explicit(&nest->compiled, memory_order_acquire);
     if (compiled) {
@@ -42,6 +52,16 @@ static void run_nest(struct nest *nest, char *const *slots) {
             index[axis--] = 0;
         }
         for (int64_t i = 0; i < count; i++) operands[i] += moves[axis * count + i];
+    }
+}
+
+static void run_nest(struct machine *machine, struct nest *nest) {
+    struct job job = {nest, machine->slots, machine->goes_backwards};
+    if (nest->parts == 1) {
+        run_part(&job, 0);
+    } else {
+        run_parts(run_part, &job, nest->parts, machine->threads);
+        machine->goes_backwards = !machine->goes_backwards;
     }
 }
 
@@ -75,7 +95,7 @@ int gs_run(struct machine *machine, int64_t slice_ns) {
         const struct instruction at = machine->instructions[machine->next++];
         switch ((enum opcode)at.opcode) {
         case NEST:
-            run_nest((struct nest *)(machine->words + at.a), slots);
+            run_nest(machine, (struct nest *)(machine->words + at.a));
             work += at.b;
             break;
         case PRODUCT:

@@ -8,7 +8,7 @@ import logging
 
 logger = logging.getLogger(__name__)
 
-LAYOUT_VERSION = 1
+LAYOUT_VERSION = 2
 LANES = 16
 MAX_RANK = 8
 # A `struct port` and a `struct ring` in words, and the word of a port that names its edge.
@@ -51,8 +51,10 @@ class Machine(ctypes.Structure):
         ("words", ctypes.c_void_p),
         ("slots", ctypes.c_void_p),
         ("rings", ctypes.c_void_p),
+        ("threads", ctypes.c_int64),
         ("next", ctypes.c_int64),
         ("iteration", ctypes.c_int64),
+        ("goes_backwards", ctypes.c_int64),
         ("spinner", ctypes.c_int64 * 2),
     )
 

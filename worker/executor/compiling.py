@@ -1,7 +1,6 @@
 """Swapping a program's larger nests for machine code, while it may be running."""
 
 import ctypes
-import math
 from typing import Any
 
 from graphspan.worker.executor import llvm_nest, tiles
@@ -21,7 +20,7 @@ def candidate_for(program: Program) -> Candidate[list[Any]]:
     """Its `loop` is the machine code, which must be kept for as long as the program runs."""
     gains = {
         start: (len(nest.steps) + len(nest.stores) - 2)
-        * (math.prod(nest.shape) * _ELEMENT_S + math.prod(nest.shape[:-1]) * _CALL_S)
+        * nest.size * (_ELEMENT_S + _CALL_S / nest.shape[-1])
         for start, nest in program.nests.items()
         if llvm_nest.can_compile(nest)
     }

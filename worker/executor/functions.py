@@ -1,6 +1,6 @@
 """The values that the core can compute, and the inner loops with which it does."""
 
-import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,7 +25,15 @@ DOUBLE = np.dtype(np.float64)
 # A total of no more elements is left to NumPy's own loop.
 SHORT_TOTAL = MAX_CHAIN
 
+# A large pass is cut into parts, by its size alone, so that threads change no bit.
+_PART_SIZE, _MAX_PARTS = 1 << 15, 32
+
 _TOTALS = np.add, np.maximum, np.minimum
+
+
+def count_parts(size: int) -> int:
+    """For a pass over so many elements."""
+    return max(1, min(size // _PART_SIZE, _MAX_PARTS))
 
 
 def is_numeric(dtype: np.dtype[Any]) -> bool:
@@ -74,12 +82,13 @@ def reduced(function: np.ufunc, value: Value, axes: Dims) -> Value:
     if not value.size or (dtype.kind not in "biu" and dtype.char not in "fd"):
         raise UnsuitableError("it is empty, or needs a wider accumulator")
     inner_loop(function, [dtype] * 3)
-    count = functools.reduce(int.__mul__, [value.shape[axis] for axis in axes], 1)
+    count = math.prod(value.shape[axis] for axis in axes)
     if count == 1:
         return value
     if dtype.kind == "f" and count > SHORT_TOTAL:
         if count == value.size and function in _TOTALS:
-            lanes = Reduced((library.LANES,), DOUBLE, (unshaped(value),), function, initial, True)
+            width = library.LANES * count_parts(count)
+            lanes = Reduced((width,), DOUBLE, (unshaped(value),), function, initial, True)
             return viewed(cast(reduced(function, lanes, (0,)), dtype), lambda x: x.reshape(shape))
         if function is np.add:
             value = cast(value, DOUBLE)

@@ -71,6 +71,10 @@ class NativeLoop:
                 self.constant_addresses[slot] = address_of(buffer.constant)
         self.addresses = address_of(program.instructions), address_of(program.words)
         self.ports = peers.ports_for(program.edges)
+        self.threads = 1
+        if any(nest.parts > 1 for nest in program.nests.values()):
+            neighbours = sum(not peer.outlet.remote for peer in others)
+            self.threads = _kernel_threads() // (1 + neighbours)
         self.candidate = candidate_for(program)
         self.is_large = sum(x.size for x in given[0]) >= SMALL_WORK
 
@@ -131,6 +135,14 @@ def loop_runner(
         return results
 
     return run_loop
+
+
+def _kernel_threads() -> int:
+    """A task sets its BLAS to the threads that its kernels may use, and so does a session."""
+    import threadpoolctl
+
+    counts = [own["num_threads"] for own in threadpoolctl.threadpool_info()]
+    return int(min(counts, default=1))
 
 
 def _is_spare(inputs: list[Array], position: int) -> bool:

@@ -69,6 +69,13 @@ class Nest(NamedTuple):
     shape: Dims
     steps: Sequence[Step]
     stores: Sequence[Store]
+    # So many such boxes follow each other along the first axis. Each has its own totals.
+    parts: int = 1
+
+    @property
+    def size(self) -> int:
+        """The elements of all its parts."""
+        return self.parts * math.prod(self.shape)
 
     def reads(self) -> Iterator[Place]:
         """Where its steps' inputs lie."""

@@ -58,7 +58,8 @@ class Program:
         match action.opcode:
             case None:
                 for nest in action.nests:
-                    self._add_nest(tiles.simplified(nest, slot_of))
+                    for own in tiles.in_parts(tiles.simplified(nest, slot_of)):
+                        self._add_nest(own)
             case Opcode.CALL if action.node is None:
                 self._add_product(action)
             case Opcode.CALL:
@@ -89,7 +90,7 @@ class Program:
             words, scratch_bytes = tiles.encode(nest, self.memory.slot_of, self._scratch)
             self._scratch_bytes = max(self._scratch_bytes, scratch_bytes)
             self.nests[len(self._words)] = nest
-            self._add_work(Native.NEST, words, math.prod(nest.shape) * len(nest.steps))
+            self._add_work(Native.NEST, words, nest.size * len(nest.steps))
 
     def _add_product(self, action: Action) -> None:
         operands = [*action.inputs, *action.outputs]

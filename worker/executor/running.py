@@ -68,7 +68,7 @@ class LoopRun:
                 self._slots[slot] = starts[block.area] + block.offset
         self._rings = array.array("q", bytes(8 * RING_WORDS * len(program.edges)))
         addresses = self._slots.buffer_info()[0], self._rings.buffer_info()[0]
-        self._machine = Machine(*loop.addresses, *addresses)
+        self._machine = Machine(*loop.addresses, *addresses, loop.threads)
 
     def greet(self) -> None:
         """Offer rings to each peer that can read this memory."""

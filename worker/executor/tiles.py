@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphspan.native.library import MAX_RANK
+from graphspan.native.library import LANES, MAX_RANK
 from graphspan.worker.executor import functions
 from graphspan.worker.executor.memory import padded
 from graphspan.worker.executor.nests import Buffer, Nest, Place, Step
@@ -70,6 +70,27 @@ def _joined_axes(shape: Dims, strides: Sequence[Dims]) -> tuple[Dims, list[int]]
     return tuple(lengths), axes
 
 
+def in_parts(nest: Nest) -> list[Nest]:
+    """A large nest as equal parts, and what is left over."""
+    length, *rest = nest.shape
+    parts = functions.count_parts(nest.size)
+    if parts == 1 or any(isinstance(f, np.ufunc) and not x.strides[0] for _, x, f in nest.stores):
+        return [nest]
+    unit = 1 if rest else _WIDTH
+    each = -(-length // (parts * unit)) * unit
+    parts, left = divmod(length, each)
+
+    def last(x: Any) -> Any:
+        if isinstance(x, int):
+            return x
+        return x._replace(offset=x.offset + x.strides[0] * each * parts)
+
+    steps = [step._replace(inputs=tuple(map(last, step.inputs))) for step in nest.steps]
+    stores = [store._replace(target=last(store.target)) for store in nest.stores]
+    even = nest._replace(shape=(each, *rest), parts=parts)
+    return [even, Nest((left, *rest), steps, stores)] if left else [even]
+
+
 def tile_axis(shape: Dims) -> int:
     """The axis along which the inner loops go."""
     if shape[-1] >= _MIN_ROW or math.prod(shape) <= functions.SHORT_TOTAL:
@@ -99,18 +120,22 @@ def encode(nest: Nest, slot_of: SlotOf, scratch: int) -> tuple[list[int], int]:
     operands = [x for _, own in calls for x in own]
     registers = [x for x in operands if isinstance(x, _Register)]
     pitch = padded(width * max([x.dtype.itemsize for x in registers], default=0))
-    words = [0, len(shape), *counts, *[1] * (MAX_RANK - len(shape))]
+    needed = pitch * max([x.number + 1 for x in registers], default=0)
+    totals = {store.target for store in nest.stores if isinstance(store.function, str)}
+
+    def column(x: _Operand) -> list[int]:
+        if isinstance(x, _Register):
+            return [scratch, x.number * pitch, needed, x.dtype.itemsize, *[0] * len(shape)]
+        to_next_part = LANES * x.dtype.itemsize if x in totals else x.strides[0] * shape[0]
+        moves = _moves(x.strides, counts, axis, width)
+        return [slot_of(x.buffer), x.offset, to_next_part, x.strides[axis], *moves]
+
+    words = [0, nest.parts, len(shape), *counts, *[1] * (MAX_RANK - len(shape))]
     words += axis, shape[axis], width, len(calls), len(operands)
     for function, own in calls:
         words += *functions.inner_loop(function, [x.dtype for x in own]), len(own)
-    columns = [
-        [scratch, x.number * pitch, x.dtype.itemsize, *[0] * len(shape)]
-        if isinstance(x, _Register)
-        else [slot_of(x.buffer), x.offset, x.strides[axis], *_moves(x.strides, counts, axis, width)]
-        for x in operands
-    ]
-    words += [word for row in zip(*columns, strict=True) for word in row]
-    return words, pitch * max([x.number + 1 for x in registers], default=0)
+    words += [word for row in zip(*map(column, operands), strict=True) for word in row]
+    return words, needed * nest.parts
 
 
 def places_of(nest: Nest, slot_of: SlotOf) -> list[Place | None]:
