@@ -4,6 +4,7 @@ import ctypes
 from typing import Any
 
 from graphspan.worker.executor import llvm_nest, tiles
+from graphspan.worker.executor.memory import Area
 from graphspan.worker.executor.program import Program
 from graphspan.worker.fusion import machine_code
 from graphspan.worker.fusion.warm_up import Candidate
@@ -14,25 +15,31 @@ _ELEMENT_S, _CALL_S = 1e-10, 1e-8
 _MIN_GAIN_S, _MIN_SHARE = 1e-7, 0.01
 # Compiling a step takes about as long as writing the text for so many nodes of a group.
 _NODES_FOR_A_STEP = 30
+# A peer reads a buffer this large sooner from memory than from what is left of it in our cache.
+_MIN_STREAMED_BYTES = 8 << 20
 
 
 def candidate_for(program: Program) -> Candidate[list[Any]]:
     """Its `loop` is the machine code, which must be kept for as long as the program runs."""
     gains = {
-        start: (len(nest.steps) + len(nest.stores) - 2)
-        * nest.size * (_ELEMENT_S + _CALL_S / nest.shape[-1])
+        start: (len(nest.steps) + len(nest.stores) - 1)
+        * nest.size
+        * (_ELEMENT_S + _CALL_S / nest.shape[-1])
         for start, nest in program.nests.items()
         if llvm_nest.can_compile(nest)
     }
     least = max(_MIN_GAIN_S, _MIN_SHARE * max(gains.values(), default=0))
     chosen = [start for start, gain in gains.items() if gain >= least]
+    streamed = {own for own in program.memory.written if own.nbytes >= _MIN_STREAMED_BYTES}
+    streamed = {own for own in streamed if program.memory.area_of(own) is Area.SHARED}
 
     def build() -> list[Any]:
         functions = []
         for start in chosen:
             nest = program.nests[start]
             operands = tiles.places_of(nest, program.memory.slot_of)
-            functions.append(machine_code.compiled(llvm_nest.source_of(nest, operands)))
+            source = llvm_nest.source_of(nest, operands, streamed)
+            functions.append(machine_code.compiled(source))
         for start, function in zip(chosen, functions, strict=True):
             program.words[start] = ctypes.cast(function, ctypes.c_void_p).value or 0
         return functions

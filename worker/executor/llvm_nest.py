@@ -6,14 +6,15 @@ total's running results as the tiles do. So it can take over from them at any ti
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import numpy as np
 
 from graphspan.native.library import LANES
-from graphspan.worker.executor.nests import Nest, Place, Step
+from graphspan.worker.executor.nests import Buffer, Nest, Place, Step
 from graphspan.worker.executor.tiles import tile_axis
+from graphspan.worker.fusion.loop import CACHE_LINE
 
 _TYPES = {"f": "float", "d": "double", "?": "i8"}
 _ARITHMETIC = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv"}
@@ -62,19 +63,33 @@ def can_compile(nest: Nest) -> bool:
     )
 
 
-def source_of(nest: Nest, operands: Sequence[Place | None]) -> str:
-    """Its function `run` takes a pointer to each of `operands`."""
-    return _Writer(nest, operands).text
+def source_of(nest: Nest, operands: Sequence[Place | None], streamed: Container[Buffer]) -> str:
+    """Its function `run` takes a pointer to each of `operands`.
+
+    The `streamed` buffers begin at cache lines, and are best written past the cache.
+    """
+    return _Writer(nest, operands, streamed).text
+
+
+def _has_whole_lines(nest: Nest, place: Place) -> bool:
+    """Whether each whole vector of it begins at a cache line."""
+    to_next_part = place.strides[0] * nest.shape[0] * (nest.parts > 1)
+    moves = place.offset, to_next_part, *place.strides[:-1], place.strides[-1] * LANES
+    return not any(move % CACHE_LINE for move in moves)
 
 
 class _Writer:
-    def __init__(self, nest: Nest, operands: Sequence[Place | None]) -> None:
+    def __init__(
+        self, nest: Nest, operands: Sequence[Place | None], streamed: Container[Buffer]
+    ) -> None:
+        targets = [store.target for store in nest.stores]
+        self._streamed = {x for x in targets if x.buffer in streamed and _has_whole_lines(nest, x)}
         self._nest, self._numbers = nest, itertools.count()
         self._lines, self._label = ["entry:"], "entry"
         self._declared: set[str] = set()
         self._totals = [store for store in nest.stores if store.function]
         pointers = {}
-        for place in dict.fromkeys([*nest.reads(), *(store.target for store in nest.stores)]):
+        for place in dict.fromkeys([*nest.reads(), *targets]):
             slot = self._let(f"getelementptr ptr, ptr %operands, i64 {operands.index(place)}")
             pointers[place] = self._let(f"load ptr, ptr {slot}")
         homes = [pointers[store.target] for store in self._totals]
@@ -83,6 +98,9 @@ class _Writer:
         )
         for total, home in zip(totals, homes, strict=True):
             self._lines.append(f"store {_TOTAL} {total}, ptr {home}, align 8")
+        # Nothing else orders such stores before the message that announces them.
+        self._lines += ["fence seq_cst"] * bool(self._streamed)
+        self._declared.add("!0 = !{i32 1}")
         head = "define void @run(ptr %operands) nounwind {"
         self.text = "\n".join([*sorted(self._declared), head, *self._lines, "ret void", "}"])
 
@@ -186,7 +204,9 @@ class _Writer:
         for step_at, target, function in nest.stores:
             if not function:
                 value = f"{kind(target.dtype)} {results[step_at]}"
-                self._lines.append(f"store {value}, ptr {pointers[target]}, align 1")
+                streams = width == LANES and target in self._streamed
+                how = f"{CACHE_LINE}, !nontemporal !0" if streams else "1"
+                self._lines.append(f"store {value}, ptr {pointers[target]}, align {how}")
         joined, wide = [], f"<{width} x double>"
         for total, (step_at, _, function) in zip(totals, self._totals, strict=True):
             x = self._step("cast", [results[step_at]], kind(nest.steps[step_at].dtype), wide, width)

@@ -60,6 +60,11 @@ class Memory:
             self.blocks.append(None)
         return self.slots[buffer]
 
+    def area_of(self, buffer: Buffer) -> Area | None:
+        """None for a foreign buffer."""
+        block = self.blocks[self.slot_of(buffer)]
+        return block and block.area
+
     def new_slot(self, area: Area, nbytes: int) -> int:
         """With a block that no other slot has."""
         offset = self.sizes.get(area, 0)

@@ -15,6 +15,8 @@ from graphspan.worker.fusion.symbols import UnsuitableError
 
 # A tile has so many elements, which is a multiple of LANES. A row that NumPy sums is one tile.
 _WIDTH, _ROW_WIDTH = 256, functions.SHORT_TOTAL
+# A lone step passes nothing on through the cache.
+_LONE_WIDTH = 1 << 16
 # Along a shorter last axis, the core would spend its time on calls.
 _MIN_ROW = 16
 
@@ -116,6 +118,8 @@ def encode(nest: Nest, slot_of: SlotOf, scratch: int) -> tuple[list[int], int]:
         raise UnsuitableError("a pass has too many axes")
     by_rows = any(isinstance(store.function, np.ufunc) for store in nest.stores)
     width = min(shape[axis], _ROW_WIDTH if by_rows else _WIDTH)
+    if len(calls) == 1 and not by_rows and axis == len(shape) - 1:
+        width = min(shape[axis], _LONE_WIDTH)
     counts = [-(-n // width) if own == axis else n for own, n in enumerate(shape)]
     operands = [x for _, own in calls for x in own]
     registers = [x for x in operands if isinstance(x, _Register)]

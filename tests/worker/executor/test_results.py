@@ -1,7 +1,5 @@
 """A native loop gives what the Python path does, and the same bits on every run."""
 
-import math
-
 import numpy as np
 import pytest
 from support import meshes
@@ -9,6 +7,7 @@ from support.fusion import OFF, ON_1, assert_same_bits, awkward, config_at
 from support.loops import SOLVERS, assert_close, random_loop, solve
 
 import graphspan as gs
+from graphspan.worker.executor import compiling, functions, lowering
 
 CPUS = [f"/cpu:{index}" for index in range(3)]
 
@@ -52,6 +51,30 @@ def test_a_view_that_a_branch_reads_is_stored_before_it(seed, ran):
     test_generated_loops_agree_with_python_on_any_devices(seed, ran)
 
 
+@seeds(12, 300)
+def test_parts_threads_and_streaming_change_no_bit(seed, ran, monkeypatch):
+    monkeypatch.setattr(functions, "_PART_SIZE", 500)
+    monkeypatch.setattr(compiling, "_MIN_STREAMED_BYTES", 0)
+    monkeypatch.setattr(lowering, "SMALL_BYTES", 64)
+    fetches, feeds = random_loop(seed, CPUS[: 1 + seed % 2], [(67, 48), (3, 2001), (900, 3)])
+    with session_at(ON_1) as session:
+        first = session.run(fetches, feeds)
+        for loop in ran:
+            loop.threads = 3
+        assert_same_bits(session.run(fetches, feeds), first)
+        compile_all(ran)
+        assert_same_bits(session.run(fetches, feeds), first)
+    assert_close(first, run_in_python(fetches, feeds))
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_large_pass_gets_the_threads_of_its_session(threads, ran):
+    results = gs.while_loop(lambda x: x[0] < 3, lambda x: x + 1, [gs.zeros([1 << 18])])
+    with gs.Session(config=gs.ConfigProto(intra_op_parallelism_threads=threads)) as session:
+        assert set(session.run(results)) == {3}
+    assert [loop.threads for loop in ran] == [threads]
+
+
 def test_nearly_all_generated_loops_are_native(ran):
     for seed in range(20):
         with gs.Graph().as_default(), session_at(ON_1) as session:
@@ -75,7 +98,7 @@ def test_an_iteration_is_few_passes_over_few_grids(name, passes, grids, ran):
     with meshes.session() as session:
         solve(name, session.put(np.eye(128), meshes.mesh_of(rows=2).split("rows")), 2)
     for program in (ran[0].program, ran[1].program):
-        assert sum(math.prod(nest.shape) > 128 for nest in program.nests.values()) == passes
+        assert sum(nest.size > 128 for nest in program.nests.values()) == passes
         assert sum(b is not None and b.nbytes > 128 * 8 for b in program.memory.blocks) == grids
 
 
