@@ -72,35 +72,44 @@ CASTS(int64, int64_t, x)
 CASTS(float32, float, x)
 CASTS(float64, double, x)
 
+/* Two lanes of a total. The compiler would not vectorise a maximum that passes NaN on. */
+typedef double doubles __attribute__((vector_size(16)));
+typedef int64_t masks __attribute__((vector_size(16)));
+
+static doubles chosen(masks test, doubles yes, doubles no) {
+    return (doubles)((test & (masks)yes) | (~test & (masks)no));
+}
+
 /* The operands are the running results, the input, and the running results again. */
-#define TOTAL(name, Type, joined)                                              \
-    LOOP(name) {                                                               \
-        const char *in = operands[1];                                          \
-        const int64_t n = lengths[0], stride = strides[1];                     \
-        double *lanes = (double *)operands[0];                                 \
-        int64_t i = 0;                                                         \
-        if (stride == sizeof(Type)) {                                          \
-            double own[LANES];                                                 \
-            memcpy(own, lanes, sizeof own);                                    \
-            for (; i + LANES <= n; i += LANES)                                 \
-                for (int lane = 0; lane < LANES; lane++) {                     \
-                    double total = own[lane], x = ((const Type *)in)[i + lane];\
-                    own[lane] = joined;                                        \
-                }                                                              \
-            memcpy(lanes, own, sizeof own);                                    \
-        }                                                                      \
-        for (; i < n; i++) {                                                   \
-            double total = lanes[i % LANES], x = *(const Type *)(in + i * stride); \
-            lanes[i % LANES] = joined;                                         \
-        }                                                                      \
-        return 0;                                                              \
+#define TOTAL(name, Type, joined)                                                \
+    LOOP(name) {                                                                 \
+        const char *in = operands[1];                                            \
+        const int64_t n = lengths[0], stride = strides[1];                       \
+        double *lanes = (double *)operands[0];                                   \
+        int64_t i = 0;                                                           \
+        if (stride == sizeof(Type)) {                                            \
+            doubles own[LANES / 2];                                              \
+            memcpy(own, lanes, sizeof own);                                      \
+            for (; i + LANES <= n; i += LANES)                                   \
+                for (int at = 0; at < LANES / 2; at++) {                         \
+                    const Type *two = (const Type *)in + i + 2 * at;             \
+                    doubles total = own[at], x = {two[0], two[1]};               \
+                    own[at] = joined;                                            \
+                }                                                                \
+            memcpy(lanes, own, sizeof own);                                      \
+        }                                                                        \
+        for (; i < n; i++) {                                                     \
+            doubles total = {lanes[i % LANES]};                                  \
+            doubles x = {*(const Type *)(in + i * stride)};                      \
+            lanes[i % LANES] = (joined)[0];                                      \
+        }                                                                        \
+        return 0;                                                                \
     }
 
-/* Maxima and minima pass NaN on. */
-#define TOTALS(name, Type)                                                      \
-    TOTAL(total_add_##name, Type, total + x)                                    \
-    TOTAL(total_maximum_##name, Type, (x > total) | (x != x) ? x : total)       \
-    TOTAL(total_minimum_##name, Type, (x < total) | (x != x) ? x : total)
+#define TOTALS(name, Type)                                                       \
+    TOTAL(total_add_##name, Type, total + x)                                     \
+    TOTAL(total_maximum_##name, Type, chosen((x > total) | (x != x), x, total))  \
+    TOTAL(total_minimum_##name, Type, chosen((x < total) | (x != x), x, total))
 
 TOTALS(float32, float)
 TOTALS(float64, double)

@@ -19,5 +19,5 @@ fi
 aarch64-linux-gnu-gcc -shared -fPIC -std=c11 -O3 -fno-strict-aliasing graphspan/native/*.c \
     -o "$folder/core.so"
 LD_LIBRARY_PATH="$folder/python/lib" PYTHONPATH="$PWD:$folder/packages" \
-    qemu-aarch64 -L /usr/aarch64-linux-gnu "$folder/python/bin/python3.11" \
+    qemu-aarch64 -cpu neoverse-n1 -L /usr/aarch64-linux-gnu "$folder/python/bin/python3.11" \
     tests/native/with_core.py "$folder/core.so" "$@"

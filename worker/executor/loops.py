@@ -1,8 +1,8 @@
 """What a partition calls in the place of a loop: its native program, or else its Python."""
 
+import collections
 import ctypes
 import logging
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -14,18 +14,18 @@ from graphspan.graph.types.spec import Spec
 from graphspan.native import library
 from graphspan.ops.base.waiting import Waiting
 from graphspan.protocol.partition import LargeConst, Send
-from graphspan.wire.memory.buffers import ONLY_LOCAL, owns_its_memory
 from graphspan.worker.codegen.emitter import Environment, LoopRunner
 from graphspan.worker.codegen.instructions import Instruction, Opcode
 from graphspan.worker.codegen.kernels import SMALL_WORK
 from graphspan.worker.executor import peers
 from graphspan.worker.executor.compiling import candidate_for
+from graphspan.worker.executor.frames import Frame
 from graphspan.worker.executor.lowering import Lowered, lower
 from graphspan.worker.executor.nests import place_of
 from graphspan.worker.executor.passes import Operand, schedule
 from graphspan.worker.executor.peers import GREETING, Peer
 from graphspan.worker.executor.program import Program
-from graphspan.worker.executor.running import LoopRun, address_of
+from graphspan.worker.executor.running import LoopRun
 from graphspan.worker.fusion.symbols import UnsuitableError
 
 if TYPE_CHECKING:
@@ -60,17 +60,8 @@ class NativeLoop:
                 self.outlets[node.id] = environment.outlet(node)
             elif action.opcode is Opcode.CALL:
                 self.kernels[node.id] = node.op.bind(environment.context(node))
-        for action in planned.actions:
-            for buffer in action.reads():
-                program.memory.slot_of(buffer)
-        for _, place in self.inputs:
-            program.memory.slot_of(place.buffer)
-        self.constant_addresses = [0] * len(program.memory.blocks)
-        for buffer, slot in program.memory.slots.items():
-            if buffer.constant is not None:
-                self.constant_addresses[slot] = address_of(buffer.constant)
-        self.addresses = address_of(program.instructions), address_of(program.words)
-        self.ports = peers.ports_for(program.edges)
+        # Setting a frame up can take longer than a short inner loop does.
+        self.idle_frames: collections.deque[Frame] = collections.deque(maxlen=1)
         self.threads = 1
         if any(nest.parts > 1 for nest in program.nests.values()):
             neighbours = sum(not peer.outlet.remote for peer in others)
@@ -84,6 +75,14 @@ class NativeLoop:
             isinstance(x, np.ndarray | np.generic) and x.shape == shape and x.dtype == place.dtype
             for x, (shape, place) in zip(inputs, self.inputs, strict=False)
         )
+
+    def take_frame(self) -> Frame:
+        """One that no other run has. Safe on any thread."""
+        try:
+            return self.idle_frames.pop()
+        except IndexError:
+            shares = any(peer.outlet.shares_memory for peer in self.peers)
+            return Frame(self.program, self.pool, shares, self.threads)
 
     def note_iterations(self, count: int) -> None:
         """A run has made so many more. Once that would have paid, its passes are compiled."""
@@ -120,10 +119,8 @@ def loop_runner(
             if native.is_large and run.on_loop:
                 yield None
             started = LoopRun(native, step, counters)
-            started.greet()
-            spare = [_is_spare(inputs, position) for position in range(len(inputs))]
             inputs += [constant.value for constant in native.constants]
-            started.set_inputs(inputs, spare)
+            started.set_inputs(inputs)
             return (yield from started.finish(run))
         for peer in others:
             peer.tell(step.id, counters, GREETING)
@@ -143,9 +140,3 @@ def _kernel_threads() -> int:
 
     counts = [own["num_threads"] for own in threadpoolctl.threadpool_info()]
     return int(min(counts, default=1))
-
-
-def _is_spare(inputs: list[Array], position: int) -> bool:
-    """Whether only the list holds it, and nothing else its memory."""
-    value = inputs[position]
-    return sys.getrefcount(value) == ONLY_LOCAL + 1 and owns_its_memory(value)

@@ -10,11 +10,7 @@ import collections
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from graphspan.graph.node import Node
-from graphspan.graph.op import Array
-from graphspan.native.library import PORT_EDGE, PORT_WORDS
 from graphspan.ops.base.waiting import Waiting
 from graphspan.protocol.partition import Recv, Send
 from graphspan.wire.framing.frames import Arrays
@@ -80,21 +76,3 @@ def take(inbox: dict[Any, Any], key: Any) -> Waiting[Any]:
     if key not in inbox:
         yield key
     return inbox.pop(key)
-
-
-def ports_for(edges: Sequence[Send | Recv]) -> Array:
-    """What shared memory begins with: a `struct port` for each edge."""
-    ports = np.zeros((len(edges), PORT_WORDS), np.int64)
-    ports[:, PORT_EDGE] = [op.edge for op in edges]
-    return ports.reshape(-1).view(np.uint8)
-
-
-def port_offsets(memory: Array, edges: Sequence[int]) -> dict[int, int]:
-    """Where the ports of these edges lie in a peer's shared memory."""
-    words, found = memory.view(np.int64), dict[int, int]()
-    for start in range(0, len(words), PORT_WORDS):
-        if (edge := words.item(start + PORT_EDGE)) in edges:
-            found[edge] = start * 8
-            if len(found) == len(edges):
-                break
-    return found

@@ -48,6 +48,16 @@ class Program:
         memory.sizes[Area.PRIVATE] += self._scratch_bytes
         self.instructions = np.array(self._rows, np.int64)
         self.words = np.array(self._words, np.int64)
+        self.addresses = self.instructions.ctypes.data, self.words.ctypes.data
+        read = [buffer for action in schedule.actions for buffer in action.reads()]
+        for buffer in (*read, *schedule.arguments, *schedule.constants):
+            memory.slot_of(buffer)
+        # The address of each small constant, by its slot.
+        self.constants = {
+            slot: buffer.constant.ctypes.data
+            for buffer, slot in memory.slots.items()
+            if buffer.constant is not None
+        }
 
     def _emit(self, opcode: Native, a: int = 0, b: int = 0, c: int = 0) -> list[int]:
         self._rows.append([opcode, a, b, c])

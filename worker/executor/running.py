@@ -1,157 +1,73 @@
-"""One run of a program: its memory, and all that the core leaves to Python."""
+"""One run of a program: all that the core leaves to Python."""
 
-import array
-import ctypes
+import sys
 import time
-import types
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from graphspan.graph.node import Node
 from graphspan.graph.op import Array, Op
 from graphspan.graph.types.spec import format_shape
-from graphspan.native.library import PORT_WORDS, RING_WORDS, Machine, Status
+from graphspan.native.library import Status
 from graphspan.ops.base.waiting import Waiting
 from graphspan.protocol.partition import Recv, Send
-from graphspan.wire.memory.buffers import shareable_segment
+from graphspan.wire.memory.buffers import ONLY_LOCAL, owns_its_memory, shareable_segment
 from graphspan.wire.memory.pool import SMALL_BYTES
 from graphspan.worker.codegen.kernels import SMALL_WORK, explain, outputs_of
 from graphspan.worker.executor import peers
-from graphspan.worker.executor.memory import Area
 from graphspan.worker.executor.passes import Action, Operand
 from graphspan.worker.executor.peers import FAREWELL, GREETING, WAKE_UP, Peer
-from graphspan.worker.fusion.loop import CACHE_LINE
 
 if TYPE_CHECKING:
     from graphspan.worker.executor.loops import NativeLoop
     from graphspan.worker.runtime.run import Run, TaskStep
 
-_BYTE = np.dtype(np.uint8)
-_MAX_VIEWS = 256
-
-
-def address_of(value: Array) -> int:
-    """Of its first element."""
-    return int(value.__array_interface__["data"][0])
-
-
-def _aligned(memory: Array) -> Array:
-    start = -address_of(memory) % CACHE_LINE
-    return memory[start : start + len(memory) - CACHE_LINE]
-
 
 class LoopRun:
-    """It holds every array that a slot points into."""
+    """Making one greets the loop's peers."""
 
     def __init__(self, loop: "NativeLoop", step: "TaskStep", counters: Sequence[int]) -> None:
         self._loop, self._step, self._counters = loop, step, counters
-        self._program = program = loop.program
-        self._views: dict[tuple[int, int], Array] = {}
-        # By the slot that points to each, or for a loop variable's own array, by its address.
-        self._held: dict[int, Array] = {}
-        self._own: dict[int, Array] = {}
-        # The peers with rings, each with its memory.
+        self._program, self._frame = loop.program, loop.take_frame()
+        self._machine = self._frame.machine
+        # The peers that were offered rings, and then those that have them, with their memory.
         self._peers: dict[str, tuple[Peer, Array]] = {}
-        sizes, empty = program.memory.sizes, loop.pool.empty
-        self._private = _aligned(empty((sizes[Area.PRIVATE] + CACHE_LINE,), _BYTE))
-        shares = any(peer.outlet.shares_memory for peer in loop.peers)
-        # A smaller array would travel as a copy.
-        size = max(sizes[Area.SHARED], (SMALL_BYTES + CACHE_LINE) * shares)
-        self._shared = _aligned(empty((size + CACHE_LINE,), _BYTE, shared=shares))
-        self._shared[: len(loop.ports)] = loop.ports
-        starts = {Area.PRIVATE: address_of(self._private), Area.SHARED: address_of(self._shared)}
-        self._slots = array.array("q", loop.constant_addresses)
-        for slot, block in enumerate(program.memory.blocks):
-            if block is not None and block.area in starts:
-                self._slots[slot] = starts[block.area] + block.offset
-        self._rings = array.array("q", bytes(8 * RING_WORDS * len(program.edges)))
-        addresses = self._slots.buffer_info()[0], self._rings.buffer_info()[0]
-        self._machine = Machine(*loop.addresses, *addresses, loop.threads)
-
-    def greet(self) -> None:
-        """Offer rings to each peer that can read this memory."""
-        is_shared = shareable_segment(self._shared) is not None
-        for peer in self._loop.peers:
-            if offers := not peer.outlet.remote or (peer.outlet.shares_memory and is_shared):
+        shared = self._frame.shared
+        for peer in loop.peers:
+            can_read = peer.outlet.shares_memory and shareable_segment(shared) is not None
+            if offers := can_read or not peer.outlet.remote:
                 self._peers[peer.device] = peer, None
-            peer.tell(self._step.id, self._counters, GREETING, (self._shared,) * offers)
+            peer.tell(step.id, counters, GREETING, (shared,) * offers)
 
-    def set_inputs(self, inputs: list[Array], may_overwrite: Sequence[bool]) -> None:
+    def set_inputs(self, inputs: list[Array]) -> None:
         """Take the arguments and then the large constants out of the list."""
-        loop, memory = self._loop, self._program.memory
-        for position, operand in enumerate(loop.inputs):
+        for position, operand in enumerate(self._loop.inputs):
             value, inputs[position] = inputs[position], None
-            slot = memory.slot_of(operand.place.buffer)
-            if (block := memory.blocks[slot]) is None:
-                self._point(slot, value)
-            elif block.area is not Area.OWN:
-                self._view(operand)[...] = value
-            else:
-                self._add_own(slot, value if may_overwrite[position] else loop.pool.copy(value))
-                for first, second in memory.swaps:
-                    if first == slot:
-                        self._add_own(second, loop.pool.empty(value.shape, value.dtype))
-
-    def _add_own(self, slot: int, value: Array) -> None:
-        self._slots[slot] = address_of(value)
-        self._own[self._slots[slot]] = value
-
-    def _point(self, slot: int, value: Array) -> None:
-        value = np.asarray(value)
-        if not (value.flags.c_contiguous and value.flags.aligned):
-            value = self._loop.pool.copy(value)
-        self._held[slot], self._slots[slot] = value, address_of(value)
-
-    def _view(self, operand: Operand) -> Array:
-        """It does not keep its memory alive, and the next instruction may overwrite that."""
-        shape, (buffer, offset, strides, dtype) = operand
-        address = self._slots[self._program.memory.slots[buffer]] + offset
-        if (view := self._views.get((id(operand), address))) is None:
-            if len(self._views) >= _MAX_VIEWS:
-                self._views.clear()
-            steps = [s if n > 1 else dtype.itemsize for n, s in zip(shape, strides, strict=True)]
-            layout = {"shape": shape, "typestr": dtype.str, "strides": tuple(steps), "version": 3}
-            layout["data"] = address, False
-            view = np.asarray(types.SimpleNamespace(__array_interface__=layout))
-            self._views[id(operand), address] = view
-        return view
+            is_spare = sys.getrefcount(value) == ONLY_LOCAL and owns_its_memory(value)
+            self._frame.set(operand, value, is_spare and value.flags.aligned)
 
     def finish(self, run: "Run") -> Waiting[list[Array]]:
         """Run the loop, and return its results."""
-        step, counters, loop = self._step, self._counters, self._loop
+        step, counters, loop, frame = self._step, self._counters, self._loop, self._frame
         for peer in loop.peers:
             theirs = yield from peers.take(step.inbox, peer.key(counters, GREETING))
             if self._peers.pop(peer.device, None) and theirs is not None:
-                self._connect(peer, theirs)
+                self._peers[peer.device] = peer, theirs
+                frame.connect(peer.device, theirs)
         yield from self._iterate(run)
         for peer, _ in self._peers.values():
             peer.tell(step.id, counters, FAREWELL)
-        results = [self._result(loop.inputs[position]) for position in loop.results]
+        results = [frame.result(loop.inputs[position]) for position in loop.results]
         for peer, _ in self._peers.values():
             yield from peers.take(step.inbox, peer.key(counters, FAREWELL))
             step.inbox.pop(peer.key(counters, WAKE_UP), None)
+        if not loop.peers and frame.reset():
+            loop.idle_frames.append(frame)
         return results
-
-    def _result(self, operand: Operand) -> Array:
-        own = self._own.get(self._slots[self._program.memory.slots[operand.place.buffer]])
-        return self._loop.pool.copy(self._view(operand)) if own is None else own
-
-    def _connect(self, peer: Peer, theirs: Array) -> None:
-        self._peers[peer.device] = peer, theirs
-        edges = self._program.edges
-        rings = {op.edge: at for at, op in enumerate(edges) if peers.other_end(op) == peer.device}
-        own, other = address_of(self._shared), address_of(theirs)
-        for edge, offset in peers.port_offsets(theirs, [*rings]).items():
-            ring = rings[edge]
-            senders = own if isinstance(edges[ring], Send) else other
-            fields = own + ring * PORT_WORDS * 8, other + offset, senders
-            self._rings[ring * RING_WORDS : ring * RING_WORDS + 3] = array.array("q", fields)
 
     def _iterate(self, run: "Run") -> Waiting[None]:
         step, machine, program, loop = self._step, self._machine, self._program, self._loop
-        go_on, pointer = loop.core.gs_run, ctypes.addressof(machine)
+        go_on, pointer = loop.core.gs_run, self._frame.pointer
         # Polling for a ring would keep the event loop from everything else.
         needs_thread = bool(self._peers) or program.work >= SMALL_WORK
         noted = 0
@@ -181,14 +97,14 @@ class LoopRun:
     def _carry_out(self, action: Action, run: "Run") -> Waiting[None]:
         node, loop = action.node, self._loop
         assert node is not None
-        op, inputs = node.op, [*map(self._view, action.inputs)]
+        op, inputs = node.op, [*map(self._frame.view, action.inputs)]
         try:
             if isinstance(op, Recv):
                 key = op.edge, *self._counters, self._machine.iteration
                 value = yield from peers.take(self._step.inbox, key)
                 for operand in action.outputs:
                     _check(value, operand)
-                    self._point(self._program.memory.slots[operand.place.buffer], value)
+                    self._frame.set(operand, value)
             elif isinstance(op, Send):
                 _, shares, send, _ = loop.outlets[node.id]
                 assert send is not None
@@ -211,7 +127,7 @@ class LoopRun:
         op, kernel = node.op, kernels[node.id]
         if op.stateful:  # It may keep them.
             inputs = [value.copy() for value in inputs]
-        targets = [*map(self._view, outputs)]
+        targets = [*map(self._frame.view, outputs)]
         fills = type(op).result_shape is not Op.result_shape and targets[0].nbytes > SMALL_BYTES
         if fills and op.result_shape(*inputs) == targets[0].shape:
             kernel(*inputs, out=targets[0])

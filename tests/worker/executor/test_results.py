@@ -61,6 +61,7 @@ def test_parts_threads_and_streaming_change_no_bit(seed, ran, monkeypatch):
         first = session.run(fetches, feeds)
         for loop in ran:
             loop.threads = 3
+            loop.idle_frames.clear()
         assert_same_bits(session.run(fetches, feeds), first)
         compile_all(ran)
         assert_same_bits(session.run(fetches, feeds), first)

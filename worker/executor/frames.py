@@ -1,0 +1,115 @@
+"""The memory of one run of a program, and its state in the core."""
+
+import array
+import ctypes
+import types
+
+import numpy as np
+
+from graphspan.graph.op import Array
+from graphspan.native.library import PORT_EDGE, PORT_WORDS, RING_WORDS, Machine
+from graphspan.protocol.partition import Send
+from graphspan.wire.memory.pool import SMALL_BYTES, BufferPool
+from graphspan.worker.executor.memory import Area
+from graphspan.worker.executor.passes import Operand
+from graphspan.worker.executor.peers import other_end
+from graphspan.worker.executor.program import Program
+from graphspan.worker.fusion.loop import CACHE_LINE
+
+_MAX_VIEWS = 256
+
+
+def _address(value: Array) -> int:
+    return int(value.__array_interface__["data"][0])
+
+
+class Frame:
+    """It holds every array that a slot points into."""
+
+    def __init__(self, program: Program, pool: BufferPool, shares: bool, threads: int) -> None:
+        """If it `shares`, other processes may be given `shared`, which begins with the ports."""
+        self._program, self._pool, self._memory = program, pool, program.memory
+        self._views: dict[tuple[int, int], Array] = {}
+        # By the slot that points to each, or for a loop variable's own array, by its address.
+        self._held: dict[int, Array] = {}
+        self._own: dict[int, Array] = {}
+        sizes = program.memory.sizes
+        self._private = self._allocate(sizes[Area.PRIVATE], False)
+        # A smaller array would travel as a copy.
+        self.shared = self._allocate(max(sizes[Area.SHARED], (SMALL_BYTES + 8) * shares), shares)
+        ports = self.shared.view(np.int64)[: len(program.edges) * PORT_WORDS]
+        ports.fill(0)
+        ports[PORT_EDGE::PORT_WORDS] = [op.edge for op in program.edges]
+        starts = {Area.PRIVATE: _address(self._private), Area.SHARED: _address(self.shared)}
+        self._slots = array.array("q", bytes(8 * len(program.memory.blocks)))
+        for slot, block in enumerate(program.memory.blocks):
+            if block is not None and block.area in starts:
+                self._slots[slot] = starts[block.area] + block.offset
+        for slot, address in program.constants.items():
+            self._slots[slot] = address
+        self._rings = array.array("q", bytes(8 * RING_WORDS * len(program.edges)))
+        tables = self._slots.buffer_info()[0], self._rings.buffer_info()[0]
+        self.machine = Machine(*program.addresses, *tables, threads)
+        self.pointer = ctypes.addressof(self.machine)
+
+    def _allocate(self, nbytes: int, shared: bool) -> Array:
+        whole = self._pool.empty((nbytes + CACHE_LINE,), np.dtype(np.uint8), shared=shared)
+        start = -_address(whole) % CACHE_LINE
+        return whole[start : start + nbytes]
+
+    def reset(self) -> bool:
+        """After a run without rings. Return whether it is small enough to keep for another."""
+        self._held.clear()
+        self.machine.next = self.machine.iteration = 0
+        return not self._own and self._private.size + self.shared.size <= 2 * SMALL_BYTES
+
+    def set(self, operand: Operand, value: Array, may_overwrite: bool = False) -> None:
+        """Give the loop an input, or what a Recv got."""
+        slot, pool = self._memory.slots[operand.place.buffer], self._pool
+        if (block := self._memory.blocks[slot]) is None:
+            value = np.asarray(value)
+            if not (value.flags.c_contiguous and value.flags.aligned):
+                value = pool.copy(value)
+            self._held[slot], self._slots[slot] = value, _address(value)
+        elif block.area is not Area.OWN:
+            self.view(operand)[...] = value
+        else:
+            self._add_own(slot, value if may_overwrite else pool.copy(value))
+            for first, second in self._memory.swaps:
+                if first == slot:
+                    self._add_own(second, pool.empty(value.shape, value.dtype))
+
+    def _add_own(self, slot: int, value: Array) -> None:
+        self._slots[slot] = _address(value)
+        self._own[self._slots[slot]] = value
+
+    def result(self, operand: Operand) -> Array:
+        """A loop variable's last value, in an array that outlives the frame."""
+        own = self._own.get(self._slots[self._memory.slots[operand.place.buffer]])
+        return self._pool.copy(self.view(operand)) if own is None else own
+
+    def view(self, operand: Operand) -> Array:
+        """It does not keep its memory alive, and the next instruction may overwrite that."""
+        shape, (buffer, offset, strides, dtype) = operand
+        address = self._slots[self._memory.slots[buffer]] + offset
+        if (view := self._views.get((id(operand), address))) is None:
+            if len(self._views) >= _MAX_VIEWS:
+                self._views.clear()
+            steps = [s if n > 1 else dtype.itemsize for n, s in zip(shape, strides, strict=True)]
+            layout = {"shape": shape, "typestr": dtype.str, "strides": tuple(steps), "version": 3}
+            layout["data"] = address, False
+            view = np.asarray(types.SimpleNamespace(__array_interface__=layout))
+            self._views[id(operand), address] = view
+        return view
+
+    def connect(self, device: str, theirs: Array) -> None:
+        """Make rings of the edges to and from a device, whose `shared` the caller keeps alive."""
+        edges, words = self._program.edges, theirs.view(np.int64)
+        rings = {op.edge: ring for ring, op in enumerate(edges) if other_end(op) == device}
+        own, other, port = _address(self.shared), _address(theirs), 0
+        while rings:
+            if (ring := rings.pop(words.item(port + PORT_EDGE), None)) is not None:
+                senders = own if isinstance(edges[ring], Send) else other
+                fields = array.array("q", [own + ring * PORT_WORDS * 8, other + port * 8, senders])
+                self._rings[ring * RING_WORDS : ring * RING_WORDS + len(fields)] = fields
+            port += PORT_WORDS
