@@ -23,7 +23,11 @@ _COMPARISONS = {
     **{"less": "olt", "less_equal": "ole", "greater": "ogt", "greater_equal": "oge"},
     **{"equal": "oeq", "not_equal": "une"},
 }
-_ON_FLOATS = {*_ARITHMETIC, *_INTRINSICS, *_COMPARISONS, "negative", "square", "cast"}
+_ON_FLOATS = {*_ARITHMETIC, *_INTRINSICS, *_COMPARISONS, "negative", "square"}
+_EXTREMES = {"maximum": "ogt", "minimum": "olt"}
+_LOGIC = {
+    f"{kind}_{name}": name for kind in ("logical", "bitwise") for name in ("and", "or", "xor")
+}
 # What changes no running result, as the bits of a double.
 _NEUTRAL = {
     "total_add": "0x8000000000000000",
@@ -45,14 +49,33 @@ def _dtype(nest: Nest, x: Place | int) -> np.dtype[Any]:
     return nest.steps[x].dtype if isinstance(x, int) else x.dtype
 
 
+@functools.cache
+def _gives_second_zero(name: str, dtype: np.dtype[Any]) -> bool:
+    """Whether NumPy's maximum or minimum of two zeros is the second here, as ours is."""
+    ufunc, shapes = getattr(np, name), [(n, m) for n in range(1, 2 * LANES + 9) for m in (n, ())]
+    return all(
+        (np.signbit(ufunc(first, second)) == np.signbit(second)).all()
+        for (n, m), zero in itertools.product(shapes, (0.0, -0.0))
+        for first, second in itertools.permutations(
+            [np.full(n, zero, dtype), np.full(m, -zero, dtype)]
+        )
+    )
+
+
+def _has_form(name: str, given: np.dtype[Any], result: np.dtype[Any]) -> bool:
+    if not {given.char, result.char} <= _TYPES.keys():
+        return False
+    if name in ("copy", "where", "cast"):
+        return name != "cast" or result.kind == "f"
+    if given.kind == "b":
+        return name in _LOGIC
+    return _gives_second_zero(name, given) if name in _EXTREMES else name in _ON_FLOATS
+
+
 def can_compile(nest: Nest) -> bool:
     """Whether its steps have a form here, and its rows lie in one piece."""
-    for step in nest.steps:
-        name, kinds = _name(step), {_dtype(nest, x).char for x in step.inputs}
-        on_floats = "?" not in kinds and (name != "cast" or step.dtype.kind == "f")
-        known = name in ("copy", "where") or (name in _ON_FLOATS and on_floats)
-        if not known or not {*kinds, step.dtype.char} <= _TYPES.keys():
-            return False
+    if not all(_has_form(_name(s), _dtype(nest, s.inputs[0]), s.dtype) for s in nest.steps):
+        return False
     plain = [store.target for store in nest.stores if store.function not in _NEUTRAL]
     return (
         len(nest.steps) <= _MAX_STEPS
@@ -225,11 +248,12 @@ class _Writer:
         x, y = inputs[0], inputs[-1]
         if name == "copy" or (name == "cast" and given == kind):
             return x
+        if "i8" in given:
+            return self._from_bools(name, inputs, given, kind, width)
+        if name in _EXTREMES:
+            return self._extreme(name, kind, width, x, y)
         if name == "cast":
             return self._let(f"{'fpext' if 'double' in kind else 'fptrunc'} {given} {x} to {kind}")
-        if name == "where":
-            test = self._let(f"icmp ne {given} {x}, zeroinitializer")
-            return self._let(f"select <{width} x i1> {test}, {kind} {inputs[1]}, {kind} {y}")
         if name == "negative":
             return self._let(f"fneg {kind} {x}")
         if name in _COMPARISONS:
@@ -241,12 +265,28 @@ class _Writer:
             return self._let(f"call {kind} {function}({kind} {x})")
         return self._let(f"{_ARITHMETIC['multiply' if name == 'square' else name]} {kind} {x}, {y}")
 
+    def _from_bools(
+        self, name: str, inputs: Sequence[str], given: str, kind: str, width: int
+    ) -> str:
+        bits = f"<{width} x i1>"
+        test = self._let(f"icmp ne {given} {inputs[0]}, zeroinitializer")
+        if name == "where":
+            return self._let(f"select {bits} {test}, {kind} {inputs[1]}, {kind} {inputs[2]}")
+        if name == "cast":
+            return self._let(f"uitofp {bits} {test} to {kind}")
+        other = self._let(f"icmp ne {given} {inputs[1]}, zeroinitializer")
+        joined = self._let(f"{_LOGIC[name]} {bits} {test}, {other}")
+        return self._let(f"zext {bits} {joined} to {kind}")
+
+    def _extreme(self, name: str, kind: str, width: int, x: str, y: str) -> str:
+        """It passes NaN on, and of two zeros gives the second."""
+        wins = self._let(f"fcmp {_EXTREMES[name]} {kind} {x}, {y}")
+        is_nan = self._let(f"fcmp uno {kind} {x}, {x}")
+        either = self._let(f"or <{width} x i1> {wins}, {is_nan}")
+        return self._let(f"select <{width} x i1> {either}, {kind} {x}, {kind} {y}")
+
     def _join(self, function: str, total: str, x: str) -> str:
         """As the core's `total_` loops do."""
         if function == "total_add":
             return self._let(f"fadd {_TOTAL} {total}, {x}")
-        test = "ogt" if function == "total_maximum" else "olt"
-        wins = self._let(f"fcmp {test} {_TOTAL} {x}, {total}")
-        is_nan = self._let(f"fcmp uno {_TOTAL} {x}, {x}")
-        either = self._let(f"or <{LANES} x i1> {wins}, {is_nan}")
-        return self._let(f"select <{LANES} x i1> {either}, {_TOTAL} {x}, {_TOTAL} {total}")
+        return self._extreme(function.removeprefix("total_"), _TOTAL, LANES, x, total)

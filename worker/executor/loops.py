@@ -19,8 +19,8 @@ from graphspan.worker.codegen.instructions import Instruction, Opcode
 from graphspan.worker.codegen.kernels import SMALL_WORK
 from graphspan.worker.executor import peers
 from graphspan.worker.executor.compiling import candidate_for
+from graphspan.worker.executor.expressions.lowering import Lowered, lower
 from graphspan.worker.executor.frames import Frame
-from graphspan.worker.executor.lowering import Lowered, lower
 from graphspan.worker.executor.nests import place_of
 from graphspan.worker.executor.passes import Operand, schedule
 from graphspan.worker.executor.peers import GREETING, Peer

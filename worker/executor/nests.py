@@ -9,7 +9,7 @@ import numpy as np
 
 from graphspan.graph.op import Array
 from graphspan.sharding.boxes import Box, shape_of, whole_box
-from graphspan.worker.executor.values import (
+from graphspan.worker.executor.expressions.values import (
     Dims,
     Function,
     Index,

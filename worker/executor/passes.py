@@ -12,11 +12,10 @@ import numpy as np
 
 from graphspan.graph.node import Node
 from graphspan.worker.codegen.instructions import Opcode
-from graphspan.worker.executor import values
-from graphspan.worker.executor.arrays import Product
-from graphspan.worker.executor.lowering import Effect, Lowered
-from graphspan.worker.executor.nests import Buffer, Nest, Place, nests_of, place_of
-from graphspan.worker.executor.values import (
+from graphspan.worker.executor.expressions import values
+from graphspan.worker.executor.expressions.arrays import Product
+from graphspan.worker.executor.expressions.lowering import Effect, Lowered
+from graphspan.worker.executor.expressions.values import (
     Constant,
     Dims,
     Given,
@@ -28,6 +27,7 @@ from graphspan.worker.executor.values import (
     Undefined,
     Value,
 )
+from graphspan.worker.executor.nests import Buffer, Nest, Place, nests_of, place_of
 
 # A part of a buffer is sent from where it lies if the buffer is at most so many times its size.
 _MAX_LENT_RATIO = 8

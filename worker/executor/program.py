@@ -10,7 +10,8 @@ from graphspan.native.library import PORT_WORDS
 from graphspan.native.library import Opcode as Native
 from graphspan.protocol.partition import Recv, Send
 from graphspan.worker.codegen.instructions import Opcode
-from graphspan.worker.executor import functions, tiles
+from graphspan.worker.executor import tiles
+from graphspan.worker.executor.expressions import functions
 from graphspan.worker.executor.memory import Area, Memory
 from graphspan.worker.executor.nests import Buffer, Nest
 from graphspan.worker.executor.passes import Action, Schedule

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphspan.native.library import LANES, MAX_RANK
-from graphspan.worker.executor import functions
+from graphspan.worker.executor.expressions import functions
+from graphspan.worker.executor.expressions.values import Dims, Function
 from graphspan.worker.executor.memory import padded
 from graphspan.worker.executor.nests import Buffer, Nest, Place, Step
-from graphspan.worker.executor.values import Dims, Function
 from graphspan.worker.fusion.symbols import UnsuitableError
 
 # A tile has so many elements, which is a multiple of LANES. A row that NumPy sums is one tile.

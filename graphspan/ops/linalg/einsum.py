@@ -158,6 +158,8 @@ class Contraction(Op):
 
 @register_op("Einsum")
 class Einsum(Contraction):
+    traces_kernel = True
+
     def infer(self, *inputs: Spec) -> Spec:
         dtype, shapes = common_dtype(NUMBER + COMPLEX, *inputs), self._ranked(inputs)
         if None in shapes:

@@ -7,7 +7,8 @@ from support.fusion import OFF, ON_1, assert_same_bits, awkward, config_at
 from support.loops import SOLVERS, assert_close, random_loop, solve
 
 import graphspan as gs
-from graphspan.worker.executor import compiling, functions, lowering
+from graphspan.worker.executor import compiling
+from graphspan.worker.executor.expressions import functions, lowering
 
 CPUS = [f"/cpu:{index}" for index in range(3)]
 
@@ -110,7 +111,8 @@ def test_machine_code_gives_the_bits_of_the_tiles(dtype, columns, ran):
 
     def body(i, a, *totals):
         b = gs.pad(a, [[0, 0], [1, 0]])[:, :-1] * y[:, :1] - gs.sqrt(gs.abs(a)) / y
-        b = gs.where_v2(b > a, -b, gs.square(a))
+        b = gs.where_v2((b > a) & (a <= y), -b, gs.square(a)) + gs.cast(a >= y, dtype)
+        b = gs.minimum(gs.maximum(b, a), y)
         return i + 1, b, gs.reduce_sum(b * y), gs.reduce_max(b), gs.reduce_min(b)
 
     results = gs.while_loop(lambda i, *_: i < 2, body, (0, x, *[dtype(0)] * 3))[1:]
@@ -151,6 +153,17 @@ def test_other_dtypes_have_numpys_bits(dtype, ran):
     with session_at(ON_1) as session:
         np.testing.assert_equal(session.run(results, feeds), run_in_python(results, feeds))
     assert ran
+
+
+def test_einsum_and_any_need_no_python(ran):
+    def body(u):
+        return u / gs.einsum("ij,ij->", u, u) + gs.einsum("ij,kj->ik", u, u) * 1e-3
+
+    start = np.random.default_rng(0).random((40, 40))
+    results = [gs.while_loop(lambda u: gs.reduce_any(u > 0.1), body, [start])]
+    with session_at(ON_1) as session:
+        assert_close(session.run(results), run_in_python(results, {}))
+    assert [loop.kernels for loop in ran] == [{}]
 
 
 def test_a_long_chain_is_cut_into_passes(ran):

@@ -4,7 +4,6 @@ Whatever they cannot do raises, and the loop then calls that kernel instead.
 """
 
 import dataclasses
-import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,8 +14,8 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from graphspan.graph.op import Array
 from graphspan.ops.base.accumulation import MAX_BLAS_CHAIN
 from graphspan.sharding.boxes import shape_of
-from graphspan.worker.executor import functions, values
-from graphspan.worker.executor.values import Dims, Indexed, Undefined, Value
+from graphspan.worker.executor.expressions import functions, values
+from graphspan.worker.executor.expressions.values import Dims, Indexed, Undefined, Value
 from graphspan.worker.fusion.symbols import UnsuitableError
 
 _Take = Callable[[Array], Array]
@@ -96,7 +95,8 @@ class Lazy(NDArrayOperatorsMixin):
         if name in ("reshape", "squeeze", "swapaxes", "transpose"):
             return lambda *args, **named: self._view(operator.methodcaller(name, *args, **named))
         if name in _REDUCTIONS:
-            return functools.partial(_REDUCTIONS[name].reduce, self, axis=None)
+            reduce = _REDUCTIONS[name].reduce
+            return lambda axis=None, **named: reduce(self, axis, **named)
         raise AttributeError(name)
 
     @property

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphspan.native import library
 from graphspan.ops.base.accumulation import MAX_CHAIN
-from graphspan.worker.executor.values import (
+from graphspan.worker.executor.expressions.values import (
     Dims,
     Function,
     Mapped,

@@ -13,9 +13,9 @@ from graphspan.ops.base.core import Const
 from graphspan.protocol.partition import Recv, Send
 from graphspan.wire.memory.pool import SMALL_BYTES
 from graphspan.worker.codegen.instructions import Block, Instruction, Opcode
-from graphspan.worker.executor import functions, values
-from graphspan.worker.executor.arrays import XP, Lazy, Product, value_of
-from graphspan.worker.executor.values import Constant, Given, Value
+from graphspan.worker.executor.expressions import functions, values
+from graphspan.worker.executor.expressions.arrays import XP, Lazy, Product, value_of
+from graphspan.worker.executor.expressions.values import Constant, Given, Value
 from graphspan.worker.fusion.groups import mixed_axes
 from graphspan.worker.fusion.symbols import UnsuitableError
 
