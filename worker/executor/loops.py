@@ -105,6 +105,8 @@ def loop_runner(
             native = NativeLoop(core, lowered, environment, others)
         except (UnsuitableError, RecursionError) as error:
             logger.info("%s runs in Python: %s", loop.node.label, error)
+        except Exception as error:  # It only costs speed.
+            logger.warning("%s runs in Python, since lowering failed: %r", loop.node.label, error)
     if native is None and not others:
         return None
 

@@ -13,7 +13,7 @@ def _has_core():
 
 
 @pytest.fixture
-def ran(monkeypatch, fresh_graph):
+def ran(monkeypatch, fresh_graph, caplog):
     """The native loop of each run in this process. None is compiled, unless a test asks."""
     found, finish = [], running.LoopRun.finish
 
@@ -27,3 +27,4 @@ def ran(monkeypatch, fresh_graph):
     monkeypatch.setattr(warm_up, "_account", warm_up._Account())
     yield found
     assert not warm_up._account.is_broken
+    assert not [own for own in caplog.get_records("call") if "lowering failed" in own.message]

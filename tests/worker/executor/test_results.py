@@ -95,6 +95,15 @@ def test_solvers_give_numpys_answer_with_no_python_in_an_iteration(name, devices
     assert not any(loop.kernels for loop in ran)
 
 
+@pytest.mark.parametrize("name", SOLVERS)
+def test_a_device_may_have_no_rows(name, ran):
+    data = np.random.default_rng(0).random((3, 3))
+    with meshes.session() as session:
+        results = solve(name, session.put(data, meshes.mesh_of(rows=5).split("rows")), 2)
+    assert_close(results, [np.asarray(x) for x in solve(name, data, 2)])
+    assert ran
+
+
 @pytest.mark.parametrize(("name", "passes", "grids"), [("cg", 3, 4), ("jacobi", 1, 2)])
 def test_an_iteration_is_few_passes_over_few_grids(name, passes, grids, ran):
     with meshes.session() as session:
