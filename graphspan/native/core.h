@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 /* Raised with every change to a layout or a number here, so that an old build is not used. */
-#define LAYOUT_VERSION 2
+#define LAYOUT_VERSION 3
 
 #define EXPORT __attribute__((visibility("default")))
 
@@ -23,6 +23,8 @@ typedef int (*inner_loop)(void *context, char *const *operands, const int64_t *l
 /* Rings */
 
 #define RING_DEPTH 2
+/* Without a ring, the caller sends a block this large from where it lies, and reclaims it. */
+#define LENT_BYTES 262144
 
 /* One end of an edge, in memory that only this end writes. */
 struct port {

@@ -75,7 +75,10 @@ static void run_product(const struct product *product, char *const *slots) {
 static enum status transfer(struct machine *machine, struct instruction at) {
     struct ring *ring = &machine->rings[at.a];
     struct spinner *spinner = &machine->spinner;
-    if (!ring->peer) return at.opcode == SEND || at.opcode == RECEIVE ? CALLING : RUNNING;
+    if (!ring->peer) {
+        bool is_needless = at.opcode == RELEASE || (at.opcode == RECLAIM && at.c < LENT_BYTES);
+        return is_needless ? RUNNING : CALLING;
+    }
     switch (at.opcode) {
     case SEND: return ring_send(ring, spinner, machine->slots[at.b] + at.c);
     case RECEIVE: return ring_receive(ring, spinner, &machine->slots[at.b]);

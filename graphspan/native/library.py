@@ -8,9 +8,10 @@ import logging
 
 logger = logging.getLogger(__name__)
 
-LAYOUT_VERSION = 2
+LAYOUT_VERSION = 3
 LANES = 16
 MAX_RANK = 8
+LENT_BYTES = 1 << 18
 # A `struct port` and a `struct ring` in words, and the word of a port that names its edge.
 PORT_WORDS, PORT_EDGE, RING_WORDS = 16, 9, 4
 

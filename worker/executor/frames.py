@@ -2,7 +2,8 @@
 
 import array
 import ctypes
-import types
+import weakref
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,19 @@ def _address(value: Array) -> int:
     return int(value.__array_interface__["data"][0])
 
 
+class _Window:
+    """The base of an array that shows an operand. It lives as long as any view of that does."""
+
+    def __init__(self, operand: Operand, address: int, owner: Array = None) -> None:
+        shape, (_, _, strides, dtype) = operand
+        steps = [s if n > 1 else dtype.itemsize for n, s in zip(shape, strides, strict=True)]
+        self.owner = owner
+        self.__array_interface__: dict[str, Any] = {
+            **{"shape": shape, "typestr": dtype.str, "strides": tuple(steps), "version": 3},
+            "data": (address, False),
+        }
+
+
 class Frame:
     """It holds every array that a slot points into."""
 
@@ -33,6 +47,11 @@ class Frame:
         # By the slot that points to each, or for a loop variable's own array, by its address.
         self._held: dict[int, Array] = {}
         self._own: dict[int, Array] = {}
+        # By address: what has been lent from each block, and the blocks that replace lent ones.
+        self._lent: dict[int, weakref.WeakSet[_Window]] = {}
+        self._replacements: dict[int, Array] = {}
+        # By slot: where a small tensor that comes in a message is copied to.
+        self._landings: dict[int, Array] = {}
         sizes = program.memory.sizes
         self._private = self._allocate(sizes[Area.PRIVATE], False)
         # A smaller array would travel as a copy.
@@ -64,7 +83,7 @@ class Frame:
         return not self._own and self._private.size + self.shared.size <= 2 * SMALL_BYTES
 
     def set(self, operand: Operand, value: Array, may_overwrite: bool = False) -> None:
-        """Give the loop an input, or what a Recv got."""
+        """Give the loop an input."""
         slot, pool = self._memory.slots[operand.place.buffer], self._pool
         if (block := self._memory.blocks[slot]) is None:
             value = np.asarray(value)
@@ -79,6 +98,33 @@ class Frame:
                 if first == slot:
                     self._add_own(second, pool.empty(value.shape, value.dtype))
 
+    def receive(self, operand: Operand, value: Array) -> None:
+        """Copying a small tensor is quicker than finding its address."""
+        slot = self._memory.slots[operand.place.buffer]
+        if (landing := self._landings.get(slot)) is not None:
+            landing[...] = value
+        elif value.nbytes <= SMALL_BYTES:
+            landing = self._landings[slot] = np.array(value, order="C")
+            self._slots[slot] = _address(landing)
+        else:
+            self.set(operand, value)
+
+    def lend(self, operand: Operand) -> Array:
+        """What is sent, without a copy. It stays as it is if each write follows a `reclaim`."""
+        block = self._slots[self._memory.slots[operand.place.buffer]]
+        owner = self._replacements.get(block, self.shared)
+        window = _Window(operand, block + operand.place.offset, owner)
+        self._lent.setdefault(block, weakref.WeakSet()).add(window)
+        return np.asarray(window)
+
+    def reclaim(self, slot: int, nbytes: int) -> None:
+        """Give the slot a new block, if what was lent from its own is still on its way."""
+        if self._lent.pop(self._slots[slot], None):
+            self._replacements.pop(self._slots[slot], None)
+            block = self._allocate(nbytes, False)
+            self._slots[slot] = _address(block)
+            self._replacements[self._slots[slot]] = block
+
     def _add_own(self, slot: int, value: Array) -> None:
         self._slots[slot] = _address(value)
         self._own[self._slots[slot]] = value
@@ -90,16 +136,11 @@ class Frame:
 
     def view(self, operand: Operand) -> Array:
         """It does not keep its memory alive, and the next instruction may overwrite that."""
-        shape, (buffer, offset, strides, dtype) = operand
-        address = self._slots[self._memory.slots[buffer]] + offset
+        address = self._slots[self._memory.slots[operand.place.buffer]] + operand.place.offset
         if (view := self._views.get((id(operand), address))) is None:
             if len(self._views) >= _MAX_VIEWS:
                 self._views.clear()
-            steps = [s if n > 1 else dtype.itemsize for n, s in zip(shape, strides, strict=True)]
-            layout = {"shape": shape, "typestr": dtype.str, "strides": tuple(steps), "version": 3}
-            layout["data"] = address, False
-            view = np.asarray(types.SimpleNamespace(__array_interface__=layout))
-            self._views[id(operand), address] = view
+            view = self._views[id(operand), address] = np.asarray(_Window(operand, address))
         return view
 
     def connect(self, device: str, theirs: Array) -> None:

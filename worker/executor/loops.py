@@ -33,6 +33,9 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+# So much native work takes about as long as a handover to the device's thread.
+_SMALL_STRETCH = 4 * SMALL_WORK
+
 
 class NativeLoop:
     """A program, and what it is bound to. Making one raises UnsuitableError if it cannot be."""
@@ -67,6 +70,9 @@ class NativeLoop:
             neighbours = sum(not peer.outlet.remote for peer in others)
             self.threads = _kernel_threads() // (1 + neighbours)
         self.candidate = candidate_for(program)
+        first, *others_work = program.stretches
+        longest = max([*others_work[:-1], first + sum(others_work[-1:])])
+        self.has_long_stretch = longest >= _SMALL_STRETCH
         self.is_large = sum(x.size for x in given[0]) >= SMALL_WORK
 
     def fits(self, inputs: Sequence[Array]) -> bool:

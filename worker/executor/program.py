@@ -29,8 +29,8 @@ class Program:
         self.calls: dict[int, Action] = {}
         # Each nest, by where its words begin.
         self.nests: dict[int, Nest] = {}
-        # About how many elements an iteration touches.
-        self.work = 0
+        # About how many elements it touches from each Recv to the next.
+        self.stretches = [0]
         self._rows: list[list[int]] = []
         self._words: list[int] = []
         self._rings = {op.edge: ring for ring, op in enumerate(self.edges)}
@@ -75,7 +75,9 @@ class Program:
                 self._add_product(action)
             case Opcode.CALL:
                 self.calls[len(self._rows)] = action
-                self.work += sum(math.prod(x.shape) for x in (*action.inputs, *action.outputs))
+                self.stretches[-1] += sum(
+                    math.prod(x.shape) for x in (*action.inputs, *action.outputs)
+                )
                 self._emit(Native.CALL)
             case Opcode.SEND | Opcode.RECV:
                 self._add_transfer(action)
@@ -119,7 +121,7 @@ class Program:
     def _add_work(self, opcode: Native, words: Sequence[int], work: int) -> None:
         self._emit(opcode, len(self._words), work)
         self._words += words
-        self.work += work
+        self.stretches[-1] += work
 
     def _add_transfer(self, action: Action) -> None:
         op = _transfer_of(action)
@@ -130,6 +132,7 @@ class Program:
         for _, place in (*action.inputs, *action.outputs):
             slot, offset = self.memory.slot_of(place.buffer), place.offset
         self.calls[len(self._rows)] = action
+        self.stretches += [0] * bool(action.outputs)
         opcode = Native.SEND if isinstance(op, Send) else Native.RECEIVE
         self._emit(opcode, self._rings[op.edge], slot, offset)
 

@@ -2,18 +2,19 @@
 
 import sys
 import time
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from graphspan.graph.node import Node
 from graphspan.graph.op import Array, Op
 from graphspan.graph.types.spec import format_shape
-from graphspan.native.library import Status
+from graphspan.native.library import LENT_BYTES, Status
 from graphspan.ops.base.waiting import Waiting
 from graphspan.protocol.partition import Recv, Send
 from graphspan.wire.memory.buffers import ONLY_LOCAL, owns_its_memory, shareable_segment
 from graphspan.wire.memory.pool import SMALL_BYTES
 from graphspan.worker.codegen.kernels import SMALL_WORK, explain, outputs_of
+from graphspan.worker.codegen.transfers import Outlet
 from graphspan.worker.executor import peers
 from graphspan.worker.executor.passes import Action, Operand
 from graphspan.worker.executor.peers import FAREWELL, GREETING, WAKE_UP, Peer
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
     from graphspan.worker.executor.loops import NativeLoop
     from graphspan.worker.runtime.run import Run, TaskStep
 
+# Each message takes this path, and looking up a member of an enum is slow.
+_CALLING = int(Status.CALLING)
+
 
 class LoopRun:
     """Making one greets the loop's peers."""
@@ -29,7 +33,7 @@ class LoopRun:
     def __init__(self, loop: "NativeLoop", step: "TaskStep", counters: Sequence[int]) -> None:
         self._loop, self._step, self._counters = loop, step, counters
         self._program, self._frame = loop.program, loop.take_frame()
-        self._machine = self._frame.machine
+        self._machine, self._noted = self._frame.machine, 0
         # The peers that were offered rings, and then those that have them, with their memory.
         self._peers: dict[str, tuple[Peer, Array]] = {}
         shared = self._frame.shared
@@ -66,65 +70,76 @@ class LoopRun:
         return results
 
     def _iterate(self, run: "Run") -> Waiting[None]:
-        step, machine, program, loop = self._step, self._machine, self._program, self._loop
-        go_on, pointer = loop.core.gs_run, self._frame.pointer
+        step, machine, loop, frame = self._step, self._machine, self._loop, self._frame
+        go_on, calls, inbox = loop.core.gs_run, self._program.calls, step.inbox
         # Polling for a ring would keep the event loop from everything else.
-        needs_thread = bool(self._peers) or program.work >= SMALL_WORK
-        noted = 0
+        needs_thread = bool(self._peers) or loop.has_long_stretch
         while True:
             left_s = run.slice_end - time.perf_counter()
             if not step.alive or left_s <= 0 or (needs_thread and run.on_loop):
-                loop.note_iterations(machine.iteration - noted)
-                noted = machine.iteration
+                self._note_iterations()
                 yield None
                 continue
-            status = go_on(pointer, int(left_s * 1e9))
-            if status == Status.CALLING:
-                yield from self._carry_out(program.calls[machine.next - 1], run)
-            elif status == Status.WAKING:
-                self._peer_at(machine.next - 1).tell(step.id, self._counters, WAKE_UP)
-            elif status == Status.SLEEPING:
-                key = self._peer_at(machine.next).key(self._counters, WAKE_UP)
-                yield from peers.take(step.inbox, key)
-            elif status == Status.FINISHED:
-                loop.note_iterations(machine.iteration - noted)
-                return
+            status = go_on(frame.pointer, int(left_s * 1e9))
+            if status != _CALLING:
+                if status == Status.WAKING:
+                    self._peer_at(machine.next - 1).tell(step.id, self._counters, WAKE_UP)
+                elif status == Status.SLEEPING:
+                    key = self._peer_at(machine.next).key(self._counters, WAKE_UP)
+                    yield from peers.take(inbox, key)
+                elif status == Status.FINISHED:
+                    self._note_iterations()
+                    return
+                continue
+            if (action := calls.get(machine.next - 1)) is None:
+                frame.reclaim(*self._program.instructions[machine.next - 1, 2:].tolist())
+                continue
+            node = action.node
+            assert node is not None
+            try:
+                if type(op := node.op) is Recv:
+                    key = op.edge, *self._counters, machine.iteration
+                    if key not in inbox:
+                        yield key
+                    self._receive(action, inbox.pop(key))
+                elif type(op) is Send:
+                    self._send(action, op, loop.outlets[node.id])
+                else:
+                    inputs = [*map(frame.view, action.inputs)]
+                    if not step.alive or (run.on_loop and op.work(*inputs) >= SMALL_WORK):
+                        yield None
+                    self._call(node, inputs, action.outputs)
+            except Exception as error:
+                raise explain(error, node, node.device) from None
+
+    def _note_iterations(self) -> None:
+        self._loop.note_iterations(self._machine.iteration - self._noted)
+        self._noted = self._machine.iteration
 
     def _peer_at(self, position: int) -> Peer:
         edge = self._program.edges[self._program.instructions.item(position, 1)]
         return self._peers[peers.other_end(edge)][0]
 
-    def _carry_out(self, action: Action, run: "Run") -> Waiting[None]:
-        node, loop = action.node, self._loop
-        assert node is not None
-        op, inputs = node.op, [*map(self._frame.view, action.inputs)]
-        try:
-            if isinstance(op, Recv):
-                key = op.edge, *self._counters, self._machine.iteration
-                value = yield from peers.take(self._step.inbox, key)
-                for operand in action.outputs:
-                    _check(value, operand)
-                    self._frame.set(operand, value)
-            elif isinstance(op, Send):
-                _, shares, send, _ = loop.outlets[node.id]
-                assert send is not None
-                key = op.edge, *self._counters, self._machine.iteration
-                send(self._step.id, key, [loop.pool.copy(x, shared=shares) for x in inputs], False)
-            else:
-                if not self._step.alive or (run.on_loop and op.work(*inputs) >= SMALL_WORK):
-                    yield None
-                self._call(node, inputs, action.outputs, loop.kernels)
-        except Exception as error:
-            raise explain(error, node, node.device) from None
+    def _receive(self, action: Action, value: Array) -> None:
+        for operand in action.outputs:
+            _check(value, operand)
+            self._frame.receive(operand, value)
 
-    def _call(
-        self,
-        node: Node,
-        inputs: list[Array],
-        outputs: Sequence[Operand],
-        kernels: Mapping[int, Any],
-    ) -> None:
-        op, kernel = node.op, kernels[node.id]
+    def _send(self, action: Action, op: Send, outlet: Outlet) -> None:
+        remote, shares, send, _ = outlet
+        assert send is not None
+        arrays = []
+        for operand in action.inputs:
+            # A ring needs each block to stay where it is.
+            lends = remote and not shares and not self._peers
+            if lends and operand.place.buffer.nbytes >= LENT_BYTES:
+                arrays.append(self._frame.lend(operand))
+            else:
+                arrays.append(self._loop.pool.copy(self._frame.view(operand), shared=shares))
+        send(self._step.id, (op.edge, *self._counters, self._machine.iteration), arrays, False)
+
+    def _call(self, node: Node, inputs: list[Array], outputs: Sequence[Operand]) -> None:
+        op, kernel = node.op, self._loop.kernels[node.id]
         if op.stateful:  # It may keep them.
             inputs = [value.copy() for value in inputs]
         targets = [*map(self._frame.view, outputs)]

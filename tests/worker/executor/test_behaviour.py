@@ -136,6 +136,25 @@ def test_a_kernel_that_breaks_its_static_shape_is_named(ran):
         session.run(counted(3, body, 0.0))
 
 
+def test_a_lent_tensor_stays_as_it_is_until_its_link_drops_it(ran, monkeypatch):
+    sent, send = [], running.LoopRun._send
+
+    def keeping(self, action, op, outlet):
+        def keep(step_id, key, arrays, more):
+            sent.extend(array[:] for array in arrays if array.size > 1)
+            outlet.send(step_id, key, arrays, more)
+
+        send(self, action, op, outlet._replace(remote=True, send=keep))
+
+    monkeypatch.setattr(running.LoopRun, "_send", keeping)
+    monkeypatch.setattr(peers, "peers_of", lambda block, outlet: [])
+    count, result = relay(["/cpu:0", "/cpu:1"], size=1 << 16)
+    with meshes.session() as session:
+        assert set(session.run(result, {count: 6})) == {12}
+    assert {own for array in sent for own in set(array)} >= set(range(1, 12))
+    assert not any(array.base.base is None or len(set(array)) > 1 for array in sent)
+
+
 def test_without_the_core_it_warns_once_and_gives_the_same(ran, monkeypatch, caplog):
     def refuse(path):
         raise OSError("no such file")
