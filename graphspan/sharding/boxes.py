@@ -24,6 +24,11 @@ def even_range(length: int, index: int, count: int) -> Range:
     return index * each + min(index, longer), (index + 1) * each + min(index + 1, longer)
 
 
+def even_bounds(length: int, count: int) -> tuple[int, ...]:
+    """Where an axis is cut when it is split over so many devices."""
+    return 0, *[even_range(length, index, count)[1] for index in range(count)]
+
+
 def selected(selection: Selection, shape: Sequence[int | None]) -> list[Range | None]:
     """The range of each axis of an array of this shape, or None where that is not known."""
     box: list[Range | None] = []
@@ -49,6 +54,11 @@ def clipped(wanted: Range, start: int, stop: int) -> Range:
 def shape_of(box: Box) -> tuple[int, ...]:
     """The length of each range."""
     return tuple(stop - start for start, stop in box)
+
+
+def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    """In elements, for C order."""
+    return tuple([math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
 
 
 def whole_box(shape: Sequence[int]) -> Box:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphspan.graph.op import Array
-from graphspan.sharding.boxes import Box, shape_of, whole_box
+from graphspan.sharding.boxes import Box, dense_strides, shape_of, whole_box
 from graphspan.worker.executor.expressions.values import (
     Dims,
     Function,
@@ -20,7 +20,6 @@ from graphspan.worker.executor.expressions.values import (
     Reshaped,
     Undefined,
     Value,
-    dense_strides,
     same_place,
 )
 from graphspan.worker.fusion.symbols import UnsuitableError

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import math
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from graphspan.ops.base.core import Pack, emit
 from graphspan.ops.numpy.masks import TakeMasked
 from graphspan.ops.numpy.ufuncs import UfuncReduce
 from graphspan.session.steps.stored import Stored
+from graphspan.sharding.boxes import dense_strides
 
 
 def counted(mask: Array, beside: Array, axis: int) -> tuple[Dims, Dims]:
@@ -60,5 +60,5 @@ def nonzero(array: Array) -> tuple[Array, ...]:
     flat = take_masked(reshape(iota(0, array.size), shape), cast(array, np.dtype(bool)), 0)
     if len(shape) == 1:
         return (flat,)
-    steps = [math.prod(shape[axis + 1 :]) or 1 for axis in range(len(shape))]
+    steps = [step or 1 for step in dense_strides(shape)]
     return tuple(flat // step % (length or 1) for step, length in zip(steps, shape, strict=True))

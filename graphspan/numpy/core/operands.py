@@ -27,7 +27,7 @@ from graphspan.ops.numpy.iota import Iota
 from graphspan.ops.numpy.ufuncs import FitInteger
 from graphspan.session.session import Session
 from graphspan.session.steps.stored import Stored
-from graphspan.sharding.layout import even_ranges
+from graphspan.sharding.boxes import even_bounds
 from graphspan.sharding.mesh import Sharding, as_sharding
 
 PYTHON_NUMBERS = int, float, complex
@@ -167,7 +167,8 @@ def astype(array: Array, dtype: Any, order: str, casting: Any, copy: bool) -> Ar
 def promoted(*operands: Any) -> list[Array]:
     """Arrays of the one dtype that NumPy gives these together. Python's numbers only follow."""
     given = [x if type(x) in PYTHON_NUMBERS else as_array(x) for x in operands]
-    return [as_array(x, result_type(*given)) for x in given]
+    dtype = result_type(*given)
+    return [as_array(x, dtype) for x in given]
 
 
 def result_type(*operands: Any) -> np.dtype[Any]:
@@ -212,7 +213,7 @@ def block_bounds(array: Array, axis: int) -> Dims:
             ends = [stop for _, stop in cut.ranges or ()]
             if cut.axis == source and window.entries[source] == range(ends[-1]):
                 return 0, *ends
-    return 0, *[stop for _, stop in even_ranges(length, count) or ()]
+    return even_bounds(length, count)
 
 
 hooks.arrays["astype"] = astype

@@ -12,7 +12,7 @@ from graphspan.numpy.core.views import Shifted
 from graphspan.numpy.deferred.traces import Mark, NeedsValues, context
 from graphspan.ops.base.core import Pack
 from graphspan.ops.numpy.index_arrays import check_bounds
-from graphspan.ops.numpy.slices import Moving
+from graphspan.ops.numpy.slices import Moving, slice_shape
 
 _ALL, _INDEX = slice(None), np.dtype(np.int64)
 _INVALID = (
@@ -111,7 +111,7 @@ def _with_traced_starts(array: Array, items: list[Any]) -> tuple[Array, bool]:
         axis += item is not None
     if moving:
         step = Shifted(tuple(moving), apply(Pack(0), *starts)._read())
-        array = array._then(step, step._shape(array.shape))
+        array = array._then(step, slice_shape(moving, array.shape))
     return array, not any(type(item) is Array for item in items)
 
 

@@ -19,7 +19,7 @@ from graphspan.ops.base.core import emit
 from graphspan.ops.math.elementwise.bits import Bitcast
 from graphspan.ops.math.elementwise.complex_numbers import Complex, Imag, Real
 from graphspan.ops.numpy.index_arrays import Put, Take
-from graphspan.ops.numpy.slices import Moving, SetSlice, SliceAt
+from graphspan.ops.numpy.slices import Moving, SetSlice, SliceAt, slice_shape
 
 # An array of elements without bytes. It has a shape and strides, and takes no memory.
 Ghost = NDArray[Any]
@@ -133,19 +133,15 @@ class Shifted(NamedTuple):
     moving: tuple[Moving, ...]
     starts: Value
 
-    def _shape(self, shape: Dims) -> Dims:
-        lengths = {own.axis: own.length for own in self.moving}
-        return tuple(lengths.get(axis, length) for axis, length in enumerate(shape))
-
     def read(self, base: Value) -> Value:
         return _one(SliceAt(self.moving), base, self.starts)
 
     def write(self, base: Value, new: Value) -> Value:
-        spans = tuple((0, length, 1) for length in self._shape(base.kind[1]))
+        spans = tuple((0, length, 1) for length in slice_shape(self.moving, base.kind[1]))
         return _one(SetSlice(spans, self.moving), base, with_rank(new, len(spans)), self.starts)
 
     def follow(self, ghost: Ghost) -> Ghost:
-        return ghost_of(self._shape(ghost.shape), ghost.strides)
+        return ghost_of(slice_shape(self.moving, ghost.shape), ghost.strides)
 
 
 class Picked(NamedTuple):

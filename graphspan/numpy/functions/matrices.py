@@ -1,7 +1,6 @@
 """Diagonals and triangles."""
 
 import functools
-import math
 import operator
 from typing import Any
 
@@ -31,6 +30,7 @@ from graphspan.ops.base.core import emit
 from graphspan.ops.math.elementwise.selection import SelectV2
 from graphspan.ops.numpy.iota import Iota
 from graphspan.ops.numpy.ufuncs import Ufunc
+from graphspan.sharding.boxes import dense_strides
 
 __all__ = [
     "diag",
@@ -141,7 +141,7 @@ def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
     x = writable(a)
     if x.ndim != 2:
         _check_cube(x)
-    step = sum(math.prod(x.shape[axis + 1 :]) for axis in range(x.ndim))
+    step = sum(dense_strides(x.shape))
     x.flat[: x.shape[1] ** 2 if x.ndim == 2 and not wrap else None : step] = val
 
 

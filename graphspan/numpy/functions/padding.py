@@ -9,7 +9,7 @@ from graphspan.graph import nest
 from graphspan.numpy.core.array import Array
 from graphspan.numpy.core.dispatch import implements
 from graphspan.numpy.core.operands import UnsupportedError, apply, as_array
-from graphspan.numpy.functions.arguments import along, known, ordered_as, xp
+from graphspan.numpy.functions.arguments import along, known, ordered_as, with_length, xp
 from graphspan.numpy.functions.axes import broadcast_to, flip
 from graphspan.numpy.functions.joining import concatenate
 from graphspan.numpy.functions.ranges import linspace
@@ -90,7 +90,7 @@ def _padded(x: Array, axis: int, widths: tuple[int, int], mode: Any, options: An
     for is_after, width in enumerate(widths):
         if width:
             margin = _margin(x, axis, width, bool(is_after), mode, options[is_after])
-            shape = *x.shape[:axis], width, *x.shape[axis + 1 :]
+            shape = with_length(x.shape, axis, width)
             parts.insert(len(parts) * is_after, broadcast_to(as_array(margin, x.dtype), shape))
     joined: Array = concatenate(parts, axis)
     return joined

@@ -16,6 +16,7 @@ from graphspan.numpy.core.operands import (
     cast,
     checked_now,
 )
+from graphspan.numpy.functions.arguments import NOT_GIVEN
 from graphspan.numpy.linalg.decompositions import warn_if_barely_tall
 from graphspan.numpy.linalg.matrices import (
     detached,
@@ -31,7 +32,6 @@ from graphspan.ops.numpy.algebra.least_squares import LeastSquares, PseudoInvers
 __all__ = ["det", "inv", "lstsq", "pinv", "slogdet", "solve", "tensorinv", "tensorsolve"]
 
 _SlogdetResult = result_class(np.linalg.slogdet)
-_NONE: Any = np._NoValue
 _EPSILON = float(np.finfo(np.float64).eps)
 
 
@@ -63,16 +63,16 @@ def slogdet(a: Any) -> Any:
 
 
 @implements(np.linalg.pinv)
-def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _NONE) -> Array:
+def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = NOT_GIVEN) -> Array:
     """As `numpy.linalg.pinv`. A tall or a wide matrix stays split."""
-    if rcond is not None and rtol is not _NONE:
+    if rcond is not None and rtol is not NOT_GIVEN:
         raise ValueError("`rtol` and `rcond` can't be both set.")
     if not (given := stacked(a)).size:
         return given.mT.copy()
     [x] = inexact(mirrored(given) if hermitian else given)
     if rcond is None:
         rcond = max(x.shape[-2:]) * np.finfo(x.dtype).eps if rtol is None else rtol
-    cutoff = as_array(1e-15 if rcond is _NONE else rcond, np.float64)
+    cutoff = as_array(1e-15 if rcond is NOT_GIVEN else rcond, np.float64)
     if np.broadcast_shapes(cutoff.shape, x.shape[:-2]) != x.shape[:-2]:
         raise UnsupportedError("there are more tolerances than matrices")
     warn_if_barely_tall(x if x.shape[-2] > x.shape[-1] else x.mT)

@@ -14,8 +14,9 @@ from graphspan.numpy.deferred.options import options
 from graphspan.numpy.deferred.runtime import runtime_of
 from graphspan.numpy.deferred.traces import using, working_in
 from graphspan.numpy.deferred.values import Dims
-from graphspan.ops.numpy.algebra.sparse import SPARSE_MODULE, SparseProduct, even_bounds
+from graphspan.ops.numpy.algebra.sparse import SPARSE_MODULE, SparseProduct
 from graphspan.session.session import Session
+from graphspan.sharding.boxes import even_bounds
 from graphspan.sharding.mesh import Mesh, Sharding
 
 

@@ -11,6 +11,7 @@ from graphspan.numpy.core.array import Array
 from graphspan.numpy.core.dispatch import implements
 from graphspan.numpy.core.operands import UnsupportedError, as_array
 from graphspan.numpy.core.reshaping import ravel, reshape
+from graphspan.numpy.functions.arguments import along
 from graphspan.numpy.products.contractions import LETTERS, contract
 from graphspan.numpy.products.matrices import factors, into, product
 
@@ -106,7 +107,7 @@ def _components(x: Array, axis: int) -> list[Array]:
     axis = normalize_axis_index(axis, x.ndim)
     if x.shape[axis] not in (2, 3):
         raise ValueError("incompatible dimensions for cross product (dimension must be 2 or 3)")
-    return [x[(*[slice(None)] * axis, index)] for index in range(x.shape[axis])]
+    return [x[along(axis, index)] for index in range(x.shape[axis])]
 
 
 @implements(np.trace)

@@ -12,7 +12,7 @@ from graphspan.numpy.core.array import Array
 from graphspan.numpy.core.operands import UnsupportedError, as_array
 from graphspan.numpy.deferred.options import warn_of_fetch
 from graphspan.numpy.deferred.traces import context, leave_replays
-from graphspan.numpy.functions.arguments import known, new_shape
+from graphspan.numpy.functions.arguments import along, known, new_shape
 from graphspan.numpy.random.drawing import draw, in_numpy, is_for_workers
 from graphspan.numpy.random.state import State
 
@@ -64,7 +64,7 @@ class _Drawing:
 
 
 def _taken(items: Array, picks: Any, axis: int) -> Array:
-    return items[(*[slice(None)] * (axis % items.ndim), picks)]
+    return items[along(axis % items.ndim, picks)]
 
 
 class Generator(_Drawing, np.random.Generator):

@@ -16,7 +16,7 @@ from graphspan.numpy.core.operands import (
     laid_out,
 )
 from graphspan.numpy.core.reshaping import broadcast_to, reshape
-from graphspan.numpy.functions.arguments import NOT_GIVEN, xp
+from graphspan.numpy.functions.arguments import NOT_GIVEN, along, xp
 from graphspan.numpy.statistics.results import axes_of, kept_shape
 from graphspan.ops.numpy.signals import Correlate
 
@@ -26,7 +26,7 @@ _DOUBLE = np.dtype(np.float64)
 
 
 def _rows(x: Array, axis: int, start: int | None, stop: int | None) -> Array:
-    return x[(*[slice(None)] * axis, slice(start, stop))]
+    return x[along(axis, slice(start, stop))]
 
 
 def _lying_along(vector: Array, axis: int, rank: int) -> Array:

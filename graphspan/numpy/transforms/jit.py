@@ -172,13 +172,9 @@ def _overlap(leaves: Sequence[Any]) -> bool:
 
 def _arrays_for(leaves: Sequence[Any]) -> list[Array]:
     """A NumPy array that is given twice is one Array."""
-    made: dict[int, Array] = {}
-    return [
-        made.setdefault(id(leaf), argument(leaf))
-        if isinstance(leaf, np.ndarray)
-        else argument(leaf)
-        for leaf in leaves
-    ]
+    distinct = {id(leaf): leaf for leaf in leaves if isinstance(leaf, np.ndarray)}
+    made = {key: argument(leaf) for key, leaf in distinct.items()}
+    return [made[id(leaf)] if id(leaf) in made else argument(leaf) for leaf in leaves]
 
 
 def _static_keys(fun: Any, numbers: Any, names: Any) -> set[Any]:

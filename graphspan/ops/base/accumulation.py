@@ -37,6 +37,11 @@ _FAN_IN = 256
 MAX_BLAS_CHAIN, _BLAS_RUN = 1 << 16, 1 << 13
 
 
+def additive_zero(dtype: np.dtype[Any]) -> Any:
+    """What changes no number when it is added, not even the sign of a zero."""
+    return np.negative(np.zeros((), dtype)) if dtype.kind in "fc" else dtype.type(0)
+
+
 def accumulator(dtype: np.dtype[Any], chain: int = 1) -> np.dtype[Any]:
     """The dtype in which to add up `chain` numbers of `dtype`, one after another."""
     wide = _WIDER.get(dtype, dtype)

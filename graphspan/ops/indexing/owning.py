@@ -11,6 +11,7 @@ from graphspan.ops.array.creation import Fill, zeros_part
 from graphspan.ops.array.excerpts import is_split
 from graphspan.ops.array.slicing import first_rows
 from graphspan.ops.array.spans import NotEmpty, span_of
+from graphspan.ops.base.accumulation import additive_zero
 from graphspan.ops.indexing.row_kernels import check_indices
 from graphspan.ops.math.elementwise.arithmetic import Maximum
 from graphspan.sharding.rules import Part, Shard, numbered
@@ -64,8 +65,7 @@ class ZeroOthers(Op):
     def kernel(self, xp: ArrayModule, x: Array, mask: Array) -> Array:
         batch, rest = mask.shape[: self.batch_dims], mask.shape[self.batch_dims :]
         shape = *batch, *[1] * (self.axis - len(batch)), *rest
-        # Adding -0.0 changes no number, not even the sign of a zero. A sum of bools is an `or`.
-        zero = np.array(complex(-0.0, -0.0) if x.dtype.kind == "c" else -0.0).astype(x.dtype)[()]
+        zero = additive_zero(x.dtype)  # A sum of bools is an `or`.
         return xp.where(mask.reshape(shape + (1,) * (x.ndim - len(shape))), x, zero)
 
 

@@ -17,7 +17,7 @@ from graphspan.graph.op import Array
 from graphspan.graph.types import dtypes
 from graphspan.ops.base.arguments import Ints
 from graphspan.ops.io.npy import file_error, map_npy
-from graphspan.sharding.boxes import Box, blocks, clipped, key_of, shape_of
+from graphspan.sharding.boxes import Box, blocks, clipped, dense_strides, key_of, shape_of
 
 BLOCK_BYTES = 16 << 20
 DTYPES = tuple(dtype.numpy for dtype in dtypes.ALL if dtype.numpy.kind in "biufc")
@@ -99,7 +99,7 @@ class Npy:
 def _runs(shape: Ints, box: Box, part: Array) -> Iterator[tuple[int, Array]]:
     """The pieces of a part that are contiguous in the whole, each with its flat index there."""
     last = max((axis for axis, n in enumerate(shape) if part.shape[axis] < n), default=0)
-    steps = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    steps = dense_strides(shape)
     corner = sum(start * step for (start, _), step in zip(box, steps, strict=True))
     for index in np.ndindex(part.shape[:last]):
         offset = sum(at * step for at, step in zip(index, steps, strict=False))

@@ -12,6 +12,7 @@ from graphspan.graph.types.spec import Spec
 from graphspan.ops.array.broadcast import broadcast_to, unbroadcast
 from graphspan.ops.array.creation import fill, zeros, zeros_like
 from graphspan.ops.array.shapes import reshape
+from graphspan.ops.base.accumulation import additive_zero
 from graphspan.ops.base.arguments import Gradients, Ints
 from graphspan.ops.base.core import constant, emit
 from graphspan.ops.base.rules import broadcast_shape
@@ -19,7 +20,7 @@ from graphspan.ops.math.elementwise.base import broadcast_size
 from graphspan.ops.math.elementwise.logic import equal
 from graphspan.ops.math.elementwise.selection import where_v2
 from graphspan.ops.numpy.iota import Iota
-from graphspan.ops.numpy.slices import additive_zero, if_static
+from graphspan.ops.numpy.slices import if_static
 from graphspan.ops.numpy.ufuncs import ufunc_in
 from graphspan.sharding.rules import Part, Rule, Shard, Specs, broadcasting, numbered
 

@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from graphspan.graph.op import Array, ArrayModule, Cost, Op, register_op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types.spec import Spec
@@ -13,6 +11,7 @@ from graphspan.ops.array.broadcast import unbroadcast
 from graphspan.ops.array.creation import zeros, zeros_like
 from graphspan.ops.array.slice_parts import positions_in, slice_axis
 from graphspan.ops.array.slicing import StridedSlice
+from graphspan.ops.base.accumulation import additive_zero
 from graphspan.ops.base.arguments import Gradients, Ints, leading
 from graphspan.ops.base.core import emit
 from graphspan.sharding.boxes import BoxCopy, Range, clipped, key_of, whole_box
@@ -34,6 +33,12 @@ class Moving(NamedTuple):
     is_slice: bool = False
 
 
+def slice_shape(moving: Sequence[Any], shape: Sequence[Any]) -> Ints:
+    """That of the slice with these `Moving` axes, of a tensor of this shape."""
+    lengths = {own[0]: own[1] for own in moving}
+    return tuple(lengths.get(axis, length) for axis, length in enumerate(shape))
+
+
 def span_of(taken: range) -> Span:
     """With the same numbers for all ranges that are equal."""
     if len(taken) < 2:
@@ -44,11 +49,6 @@ def span_of(taken: range) -> Span:
 def bounds_of(span: Span) -> tuple[int, int | None, int]:
     """The arguments of `slice`."""
     return span[0], None if span[1] < 0 else span[1], span[2]
-
-
-def additive_zero(dtype: np.dtype[Any]) -> Any:
-    """What changes no number when it is added, not even the sign of a zero."""
-    return np.negative(np.zeros((), dtype)) if dtype.kind in "fc" else dtype.type(0)
 
 
 def if_static(inputs: Specs, rule: Rule) -> Rule | None:
@@ -88,14 +88,10 @@ class SliceAt(Op):
     certain_shape = True
 
     def infer(self, x: Spec, starts: Spec) -> Spec:
-        return Spec(x.dtype, self._shape(x.shape or ()))
-
-    def _shape(self, shape: Sequence[Any]) -> Ints:
-        lengths = {own[0]: own[1] for own in self.moving}
-        return tuple(lengths.get(axis, length) for axis, length in enumerate(shape))
+        return Spec(x.dtype, slice_shape(self.moving, x.shape or ()))
 
     def work(self, x: Array, starts: Array) -> int:
-        return math.prod(self._shape(x.shape))
+        return math.prod(slice_shape(self.moving, x.shape))
 
     def cost(self, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> Cost:
         return super().cost(outputs, outputs)
@@ -107,7 +103,7 @@ class SliceAt(Op):
             key_of([found[axis][side] if axis in found else None for axis in range(x.ndim)])
             for side in (0, 1)
         )
-        if (part := x[source]).shape == (shape := self._shape(x.shape)):
+        if (part := x[source]).shape == (shape := slice_shape(self.moving, x.shape)):
             return part.copy()
         result = xp.full(shape, additive_zero(x.dtype), x.dtype)
         result[target] = part

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphspan.graph.op import Array
-from graphspan.sharding.boxes import Box, whole_box
+from graphspan.sharding.boxes import Box, dense_strides, whole_box
 from graphspan.worker.fusion.symbols import UnsuitableError
 
 Dims = tuple[int, ...]
@@ -129,11 +129,6 @@ def patched(base: Value, box: Box, part: Value) -> Value:
     if box == whole_box(base.shape):
         return part
     return Patched(base.shape, base.dtype, (base, part), box) if part.size else base
-
-
-def dense_strides(shape: Dims) -> Dims:
-    """In elements, for C order."""
-    return tuple([math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
 
 
 def is_dense(shape: Dims, strides: Dims, itemsize: int = 1) -> bool:

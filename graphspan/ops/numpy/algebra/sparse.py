@@ -17,8 +17,7 @@ from graphspan.ops.base.arguments import Gradients, Ints
 from graphspan.ops.base.core import emit
 from graphspan.ops.numpy.masks import in_blocks
 from graphspan.ops.numpy.slices import bounds_of, span_of
-from graphspan.sharding.boxes import Range
-from graphspan.sharding.layout import even_ranges
+from graphspan.sharding.boxes import Range, even_bounds
 from graphspan.sharding.rules import Part, Rule, Shard, Specs, Via
 
 SPARSE_MODULE = "scipy.sparse"
@@ -139,8 +138,3 @@ class SparseProduct(Op):
             return shard.emit(Overlay(stop - start, tuple(starts)), *pieces)
 
         return Rule([*blocks, rows], [[in_blocks(_BLOCK, cuts), *rest]], local=local)
-
-
-def even_bounds(length: int, count: int) -> Ints:
-    """Where an axis is cut when it is split over so many devices."""
-    return 0, *[stop for _, stop in even_ranges(length, count) or ()]
