@@ -94,6 +94,7 @@ from .graph.device_spec import DeviceSpec as DeviceSpec
 from .graph.types.dtypes import (
     DType as DType,
     as_dtype as as_dtype,
+    bfloat16 as bfloat16,
     bool as bool,
     complex64 as complex64,
     complex128 as complex128,

@@ -7,6 +7,7 @@ from graphspan.compat.spellings import double, half
 from graphspan.graph.types.dtypes import (
     DType,
     as_dtype,
+    bfloat16,
     bool,
     complex64,
     complex128,
@@ -28,6 +29,7 @@ from graphspan.ops.array.casting import cast
 __all__ = [
     "DType",
     "as_dtype",
+    "bfloat16",
     "bool",
     "cast",
     "complex64",

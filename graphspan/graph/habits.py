@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from graphspan._bfloat16 import kind_of
 from graphspan.graph.user_code import is_own_code, warn
 
 _LIST_SEARCHES = frozenset({"index", "count", "remove"})
@@ -25,7 +26,7 @@ def _is_numbers(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return bool(value) and all(map(_is_numbers, value))
     if isinstance(value, np.ndarray | np.generic):
-        return value.dtype.kind in "biufc"
+        return kind_of(value.dtype) in "biufc"
     return isinstance(value, numbers.Number)
 
 

@@ -126,7 +126,7 @@ def test_a_short_device_name_can_have_any_case():
     assert gs.DeviceSpec.from_string("/Gpu:1").to_string() == "/device:GPU:1"
 
 
-@pytest.mark.parametrize("name", ["bfloat16", "clongdouble", "f4,,(", "(2,f4"])
+@pytest.mark.parametrize("name", ["float8_e4m3fn", "clongdouble", "f4,,(", "(2,f4"])
 def test_an_unknown_dtype_is_refused_with_the_known_ones(name):
     with pytest.raises(TypeError, match=r"is not a graphspan dtype; use one of .*float32"):
         gs.as_dtype(name)

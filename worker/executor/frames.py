@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from graphspan._bfloat16 import interface_type
 from graphspan.graph.op import Array
 from graphspan.native.library import PORT_EDGE, PORT_WORDS, RING_WORDS, Machine
 from graphspan.protocol.partition import Send
@@ -32,7 +33,8 @@ class _Window:
         steps = [s if n > 1 else dtype.itemsize for n, s in zip(shape, strides, strict=True)]
         self.owner = owner
         self.__array_interface__: dict[str, Any] = {
-            **{"shape": shape, "typestr": dtype.str, "strides": tuple(steps), "version": 3},
+            **{"shape": shape, "strides": tuple(steps), "version": 3},
+            **interface_type(dtype),
             "data": (address, False),
         }
 

@@ -169,12 +169,12 @@ def _can_fuse(node: Node, specs: Specs) -> bool:
         return False
     if op.host_inputs and any(op.reads_on_host(index, count) for index in range(count)):
         return False
-    result = node.outputs[0].dtype.numpy
+    result = node.outputs[0].dtype
     # Arithmetic on integers can fail on a value, as in a division by zero.
     kinds = "fbiu" if result.kind == "f" else "fb"
-    if result.kind in "cO" or any(specs[ref].dtype.numpy.kind not in kinds for ref in node.inputs):
+    if result.kind in "cO" or any(specs[ref].dtype.kind not in kinds for ref in node.inputs):
         return False
-    if op.kernel_reduction and result.char not in "fd":
+    if op.kernel_reduction and result.numpy.char not in "fd":
         return False
     return rank < 2 or is_total(op, rank) or 0 not in mixed_axes(op, rank)
 
@@ -203,11 +203,6 @@ def _shape_arithmetic(nodes: Sequence[Node]) -> set[int]:
         elif found and len(node.outputs) == 1 and op.is_pure and not op.is_identity:
             sources = {source for source, _ in node.inputs} - constants
             spec = node.outputs[0]
-            if (
-                sources
-                and sources <= found
-                and spec.dtype.numpy.kind in "iub"
-                and spec.rank in (0, 1)
-            ):
+            if sources and sources <= found and spec.dtype.kind in "iub" and spec.rank in (0, 1):
                 found.add(node.id)
     return found

@@ -85,7 +85,7 @@ def bind(
                 raise
         return outputs_of(node, kernel(*operands))
 
-    light_results = all(s.shape == () or s.dtype.numpy.kind in "iub" for s in node.outputs)
+    light_results = all(s.shape == () or s.dtype.kind in "iub" for s in node.outputs)
     if on_numpy or op.stateful or op.variable_inputs or not light_results:
         return call
     return functools.partial(_where_cheaper, node, op.bind(NodeContext(np, {}, node.id)), call)

@@ -2,28 +2,34 @@
 
 import builtins
 import contextlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from graphspan._bfloat16 import bfloat16_dtype, float_info, is_bfloat16
 
 _BY_NAME: dict[str, "DType"] = {}
 _BY_NUMPY: dict[np.dtype[Any], "DType"] = {}
 
 
 class DType:
-    """An element type, with its `name` and its `numpy` dtype. `as_dtype` finds the one instance."""
+    """An element type, with its `name` and its `numpy` dtype. `as_dtype` finds the one instance.
 
-    __slots__ = ("name", "numpy")
+    `kind` is NumPy's letter for the sort of type, and is "f" for bfloat16 too.
+    """
+
+    __slots__ = ("kind", "name", "numpy")
 
     def __init__(self, name: str, numpy: Any) -> None:
         self.name = name
         self.numpy: np.dtype[Any] = np.dtype(numpy)
+        self.kind: str = self.numpy.kind
         _BY_NAME[name] = _BY_NUMPY[self.numpy] = self
 
     @property
     def as_numpy_dtype(self) -> type[Any]:
         """The NumPy scalar type, or `object` for strings."""
-        return object if self.numpy.kind == "O" else self.numpy.type
+        return object if self.kind == "O" else self.numpy.type
 
     @property
     def base_dtype(self) -> "DType":
@@ -38,17 +44,17 @@ class DType:
     @property
     def is_bool(self) -> builtins.bool:
         """Whether this is `bool`."""
-        return self.numpy.kind == "b"
+        return self.kind == "b"
 
     @property
     def is_floating(self) -> builtins.bool:
         """Whether this is a real floating-point type."""
-        return self.numpy.kind == "f"
+        return self.kind == "f"
 
     @property
     def is_complex(self) -> builtins.bool:
         """Whether this is `complex64` or `complex128`."""
-        return self.numpy.kind == "c"
+        return self.kind == "c"
 
     @property
     def is_inexact(self) -> builtins.bool:
@@ -63,12 +69,12 @@ class DType:
     @property
     def is_integer(self) -> builtins.bool:
         """Whether this is a signed or unsigned integer type."""
-        return self.numpy.kind in "iu"
+        return self.kind in "iu"
 
     @property
     def is_unsigned(self) -> builtins.bool:
         """Whether this is an unsigned integer type."""
-        return self.numpy.kind == "u"
+        return self.kind == "u"
 
     @property
     def min(self) -> Any:
@@ -82,7 +88,7 @@ class DType:
 
     def _limits(self) -> Any:
         if self.is_floating:
-            return np.finfo(self.numpy)
+            return float_info(self.numpy)
         if self.is_integer:
             return np.iinfo(self.numpy)
         raise TypeError(f"{self.name} has no lowest or highest value")
@@ -110,6 +116,23 @@ class DType:
         return self.name
 
 
+class _Bfloat16(DType):
+    """It has its `numpy` dtype only from the first use, which imports ml_dtypes."""
+
+    __slots__ = ()
+
+    def __init__(self) -> None:
+        self.name, self.kind = "bfloat16", "f"
+        _BY_NAME[self.name] = self
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            if name == "numpy":
+                self.numpy = bfloat16_dtype()
+            return object.__getattribute__(self, name)
+
+
 bool = DType("bool", np.bool_)
 int8 = DType("int8", np.int8)
 int16 = DType("int16", np.int16)
@@ -119,6 +142,7 @@ uint8 = DType("uint8", np.uint8)
 uint16 = DType("uint16", np.uint16)
 uint32 = DType("uint32", np.uint32)
 uint64 = DType("uint64", np.uint64)
+bfloat16: DType = _Bfloat16()
 float16 = DType("float16", np.float16)
 float32 = DType("float32", np.float32)
 float64 = DType("float64", np.float64)
@@ -127,6 +151,8 @@ complex128 = DType("complex128", np.complex128)
 string = DType("string", object)  # An object array of `bytes`.
 
 ALL = tuple(_BY_NAME.values())
+# The types of bools and numbers that NumPy has by itself.
+NUMPY_NUMBERS = tuple(dtype for dtype in ALL if dtype is not string and dtype is not bfloat16)
 
 # TensorFlow reads these as 32 bits where NumPy reads them as 64.
 _ALIASES: dict[Any, DType] = {"float": float32, "half": float16, "double": float64, float: float32}
@@ -146,5 +172,7 @@ def as_dtype(type_value: Any) -> DType:
         # NumPy has three ways to refuse a name, and knows more than we do.
         with contextlib.suppress(TypeError, ValueError, SyntaxError, KeyError):
             numpy = np.dtype(type_value)
+            if is_bfloat16(numpy):
+                return bfloat16
             return string if numpy.kind in "SUT" else _BY_NUMPY[numpy.newbyteorder("=")]
     raise TypeError(f"{type_value!r} is not a graphspan dtype; use one of {', '.join(_BY_NAME)}")

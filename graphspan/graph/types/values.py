@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from graphspan._bfloat16 import kind_of
 from graphspan._wording import clipped
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.dtypes import DType
@@ -43,7 +44,7 @@ def constant_array(value: Any, dtype: DType | None = None) -> NDArray[Any]:
         dtype = dtypes.as_dtype(array.dtype) if typed else _default_dtype(array)
     elif not typed and array.size:
         allowed = "b" if dtype.is_bool else "biu" if dtype.is_integer else "biuf"
-        if array.dtype.kind not in allowed and not dtype.is_complex:
+        if kind_of(array.dtype) not in allowed and not dtype.is_complex:
             raise TypeError(f"expected {dtype.name} values; got {_brief(value)}")
         if dtype.is_integer and not _fits(array, dtype):
             raise TypeError(f"{_brief(value)} is out of range for {dtype.name}")

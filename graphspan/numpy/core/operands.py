@@ -31,7 +31,7 @@ from graphspan.sharding.boxes import even_bounds
 from graphspan.sharding.mesh import Sharding, as_sharding
 
 PYTHON_NUMBERS = int, float, complex
-DTYPES = frozenset(dtype.numpy for dtype in dtypes.ALL if dtype.numpy.kind in "biufc")
+DTYPES = frozenset(dtype.numpy for dtype in dtypes.NUMPY_NUMBERS)
 # A NumPy array up to this size is copied, and goes with the step that needs it.
 _MAX_FED_BYTES = 256 << 10
 

@@ -10,7 +10,7 @@ from graphspan.graph.types import dtypes
 _DTYPES: dict[int, dtypes.DType] = {
     onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype
     for dtype in dtypes.ALL
-    if not dtype.is_complex
+    if not dtype.is_complex and dtype is not dtypes.bfloat16
 }
 
 

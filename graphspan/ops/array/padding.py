@@ -157,7 +157,7 @@ class Pad(Padding):
     host_inputs = (2,)
 
     def infer(self, x: Spec, value: Spec, paddings: Spec | None = None) -> Spec:
-        dtype = common_dtype(x.dtype.numpy.kind, x, value)
+        dtype = common_dtype(x.dtype.kind, x, value)
         check_rank(value.shape, 0, "constant_values")
         if paddings is None:
             return Spec(dtype, self._padded(x.shape, self.paddings))
@@ -435,7 +435,7 @@ def pad_or_crop(
     with name_scope(name, "Pad", [tensor, paddings, value]) as scope:
         x = convert_to_tensor(tensor, name="input")
         if type(value) is int and value == 0:
-            value = b"" if x.dtype.numpy.kind == STRING else np.zeros((), x.dtype.numpy)
+            value = b"" if x.dtype.kind == STRING else np.zeros((), x.dtype.numpy)
         inputs, amounts = [x, convert_to_tensor(value, x.dtype, "constant_values")], None
         if holds_tensor(paddings):
             inputs.append(convert_to_tensor(paddings, name="paddings"))

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from graphspan._bfloat16 import kind_of
 from graphspan.graph.op import Array, ArrayModule
 from graphspan.ops.base.arguments import Ints
 from graphspan.ops.base.rules import normalize_axes
@@ -26,8 +27,6 @@ _DOUBLED: dict[np.dtype[Any], np.dtype[Any]] = {
     _SINGLE: np.dtype(np.float64),
     np.dtype(np.complex64): np.dtype(np.complex128),
 }
-# The dtypes that are not their own accumulator.
-_WIDER: dict[np.dtype[Any], np.dtype[Any]] = {np.dtype(np.float16): _SINGLE}
 
 # A chain of this many terms is off by about 1e-5 of their magnitudes at worst.
 MAX_CHAIN = 1024
@@ -39,12 +38,17 @@ MAX_BLAS_CHAIN, _BLAS_RUN = 1 << 16, 1 << 13
 
 def additive_zero(dtype: np.dtype[Any]) -> Any:
     """What changes no number when it is added, not even the sign of a zero."""
-    return np.negative(np.zeros((), dtype)) if dtype.kind in "fc" else dtype.type(0)
+    return np.negative(np.zeros((), dtype)) if kind_of(dtype) in "fc" else dtype.type(0)
+
+
+def is_narrow_float(dtype: np.dtype[Any]) -> bool:
+    """Whether `dtype` is float16 or bfloat16, which are not their own accumulator."""
+    return dtype.itemsize == 2 and kind_of(dtype) == "f"
 
 
 def accumulator(dtype: np.dtype[Any], chain: int = 1) -> np.dtype[Any]:
     """The dtype in which to add up `chain` numbers of `dtype`, one after another."""
-    wide = _WIDER.get(dtype, dtype)
+    wide = _SINGLE if is_narrow_float(dtype) else dtype
     return _DOUBLED.get(wide, wide) if chain > MAX_CHAIN else wide
 
 
@@ -65,7 +69,7 @@ def narrowed(wide: Array, dtype: np.dtype[Any], out: Array = None) -> Array:
 
 def wide_sum(xp: ArrayModule, x: Array, axes: Ints | None, keepdims: bool = False) -> Array:
     """The sum along `axes`, or all of them, in the accumulator's dtype."""
-    wide = _WIDER.get(x.dtype, x.dtype)
+    wide = accumulator(x.dtype)
     if x.size > MAX_CHAIN and wide in _DOUBLED:
         while chained := _long_chain(x.shape, x.strides, axes):
             x = _partial_sums(xp, x, chained)
@@ -123,7 +127,7 @@ def sum_terms(xp: ArrayModule, terms: Sequence[Array], out: Array = None) -> Arr
     if len(terms) == 2:
         return xp.add(terms[0], terms[1], out=out)
     dtype = terms[0].dtype
-    if len(terms) <= MAX_CHAIN and dtype not in _WIDER:
+    if len(terms) <= MAX_CHAIN and not is_narrow_float(dtype):
         return _chain(xp, terms[0], terms[1:], out)
     runs = (terms[start : start + _FAN_IN] for start in range(0, len(terms), _FAN_IN))
     sums = (_chain(xp, widened(run[0]), run[1:], None) for run in runs)

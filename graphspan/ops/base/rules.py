@@ -32,7 +32,7 @@ _KIND_NAMES = {
 
 def check_kind(kinds: str, dtype: DType, what: str = "the input") -> DType:
     """Return `dtype`, or raise TypeError if it is not one of `kinds`."""
-    if dtype.numpy.kind not in kinds:
+    if dtype.kind not in kinds:
         wanted = _KIND_NAMES[kinds.replace(COMPLEX, "") or COMPLEX]
         if dtype.is_complex and FLOAT in kinds:
             wanted = f"real {wanted}"
@@ -146,7 +146,7 @@ def with_value(
     if moved and all(spec.value is None for spec in moved):
         return result
     sizes = [spec.size for spec in (result, *moved)]
-    if result.dtype.numpy.kind == STRING or any(n is None or n > MAX_VALUE_SIZE for n in sizes):
+    if result.dtype.kind == STRING or any(n is None or n > MAX_VALUE_SIZE for n in sizes):
         return result
     values = [_partial_value(spec) for spec in moved] + [spec.value for spec in read]
     if (value := evaluate(op, values)) is not None and np.shape(value) == result.shape:

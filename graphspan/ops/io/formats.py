@@ -20,7 +20,7 @@ from graphspan.ops.io.npy import file_error, map_npy
 from graphspan.sharding.boxes import Box, blocks, clipped, dense_strides, key_of, shape_of
 
 BLOCK_BYTES = 16 << 20
-DTYPES = tuple(dtype.numpy for dtype in dtypes.ALL if dtype.numpy.kind in "biufc")
+DTYPES = tuple(dtype.numpy for dtype in dtypes.NUMPY_NUMBERS)
 _ZARR_METADATA = "zarr.json", ".zarray"
 
 

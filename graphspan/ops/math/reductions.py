@@ -290,7 +290,7 @@ class Mean(Reduction):
 
     def from_parts(self, x: Spec, axes: Ints) -> Callable[..., Tensor] | None:
         def divided_sum(x: Tensor, *rest: Tensor) -> Tensor:
-            wide = widen(x) if x.dtype.is_inexact else cast(x, _ACCUMULATORS[x.dtype.numpy.kind])
+            wide = widen(x) if x.dtype.is_inexact else cast(x, _ACCUMULATORS[x.dtype.kind])
             total, count = emit(Sum(axes, self.keep_dims), wide), _count(x, axes, wide.dtype)
             if x.dtype.is_inexact:
                 return cast(total / count, x.dtype)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from graphspan._bfloat16 import float_info
 from graphspan.graph.defaults import get_default_graph, name_scope
 from graphspan.graph.op import Array, ArrayModule, op_base, register_op
 from graphspan.graph.tensor import Tensor
@@ -102,7 +103,7 @@ class _StandardFloats(RandomOp):
             return values.astype(self.dtype.numpy, copy=False).reshape(dims)
         if dtype == out.dtype:
             self.draw(xp, stream, count, dtype, out=out.reshape(-1))
-        else:  # Generators have no float16.
+        else:  # Generators have no floats of 16 bits.
             out[...] = self.draw(xp, stream, count, dtype).reshape(dims)
         return out
 
@@ -115,8 +116,9 @@ class _StandardFloats(RandomOp):
 class RandomUniform(_StandardFloats):
     def draw(self, xp: ArrayModule, stream: Stream, count: int, dtype: Any, **out: Array) -> Array:
         values = stream.random(count, dtype, **out)
-        if self.dtype is dtypes.float16:  # Rounding to the nearest would sometimes give 1.
-            return xp.floor(values * 2048) / 2048
+        if self.dtype.size == 2:  # Rounding to the nearest would sometimes give 1.
+            steps = 2 << int(float_info(self.dtype.numpy).nmant)
+            return xp.floor(values * steps) / steps
         return values
 
 

@@ -119,7 +119,7 @@ def _in_memory(op: Const) -> HeldConstant:
     assert op.dtype is not None
     flat, strings = op.value.reshape(-1), _strings(op.value)
     hasher = hashlib.sha256(repr((op.dtype.name, op.value.shape, [*map(len, strings)])).encode())
-    hasher.update(b"".join(strings) if strings else flat.data)
+    hasher.update(b"".join(strings) if strings else flat.view(np.uint8).data)
     reference = LargeConst(hasher.digest(), op.dtype, op.value.shape)
     return HeldConstant(reference, lambda start, stop: flat[start:stop], bytes_held(op.value))
 

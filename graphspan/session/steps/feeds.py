@@ -7,6 +7,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from graphspan._bfloat16 import kind_of
 from graphspan.graph import hooks
 from graphspan.graph.indexed_slices import IndexedSlices
 from graphspan.graph.inference import infer_outputs
@@ -98,7 +99,7 @@ def _convert(tensor: Tensor, value: Any) -> NDArray[Any]:
         given = np.asarray(value)
         if given.dtype.hasobject and all(isinstance(item, numbers.Real) for item in given.flat):
             given = given.astype(np.float64)
-        if given.dtype.kind not in ("biufc" if tensor.dtype.is_complex else "biuf"):
+        if kind_of(given.dtype) not in ("biufc" if tensor.dtype.is_complex else "biuf"):
             raise ValueError(f"it holds {given.dtype} values")
         with np.errstate(all="ignore"):
             array = np.asarray(value, tensor.dtype.numpy)

@@ -26,6 +26,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from graphspan._bfloat16 import bfloat16_dtype, is_bfloat16
 from graphspan.wire.memory.pool import SMALL_BYTES
 
 Message = tuple[Any, ...]
@@ -41,11 +42,29 @@ MAX_INLINE_BYTES = 32 * SMALL_BYTES
 # On a link that asks first, this many bytes in chunks are worth the round trip of an offer.
 OFFERED_BYTES = 512 << 10
 
-# The position is the dtype code, so new ones go at the end.
+# The position is the dtype code, so new ones go at the end, after bfloat16's.
 _NAMES = "O", "?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16"
-DTYPES: dict[int, np.dtype[Any]] = dict(enumerate(map(np.dtype, _NAMES)))
-CODES = {dtype: code for code, dtype in DTYPES.items()}
 STRINGS = 0
+# It joins the tables below when it is first sent or received.
+_BFLOAT16 = 15
+
+
+class _Dtypes(dict[int, np.dtype[Any]]):
+    def __missing__(self, code: int) -> np.dtype[Any]:
+        if code != _BFLOAT16:
+            raise KeyError(code)
+        return self.setdefault(code, bfloat16_dtype())
+
+
+class _Codes(dict[np.dtype[Any], int]):
+    def __missing__(self, dtype: np.dtype[Any]) -> int:
+        if not is_bfloat16(dtype):
+            raise KeyError(dtype)
+        return self.setdefault(dtype, _BFLOAT16)
+
+
+DTYPES = _Dtypes(enumerate(map(np.dtype, _NAMES)))
+CODES = _Codes({dtype: code for code, dtype in DTYPES.items()})
 
 
 def unpacked(tensor: Any) -> NDArray[Any]:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from graphspan._bfloat16 import interface_type
 from graphspan.wire.memory import mapping, memfd
 
 CAN_SHARE = memfd.AVAILABLE
@@ -121,7 +122,7 @@ def leased_array(
     That can be in the middle of any code on any thread, so `end` must never wait for a lock.
     """
     data = (buffer.address + offset, not writable)
-    layout = {"version": 3, "shape": shape, "typestr": dtype.str, "data": data}
+    layout = {"version": 3, "shape": shape, "data": data, **interface_type(dtype)}
     return np.asarray(Lease(buffer, layout, end, ticket))
 
 
