@@ -1,0 +1,1 @@
+"""Decoder language models from Hugging Face folders, written with the public API alone."""
