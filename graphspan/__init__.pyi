@@ -267,6 +267,10 @@ from .ops.linalg.matrices import (
 from .ops.math.elementwise.no_nan import div_no_nan as div_no_nan
 from .ops.linalg.norms import norm as norm
 from .ops.io.npy import load_npy as load_npy
+from .ops.io.safetensors import (
+    list_safetensors as list_safetensors,
+    load_safetensor as load_safetensor,
+)
 from .ops.array.padding import pad as pad
 from .ops.variables.partitioned import (
     fixed_size_partitioner as fixed_size_partitioner,
@@ -338,6 +342,7 @@ from .ops.variables.shared_variables import (
 from .ops.array.slicing import newaxis as newaxis, slice as slice, strided_slice as strided_slice
 from .ops.math.sorting import argsort as argsort, sort as sort
 from .ops.state.variable_ops import (
+    SESSION_CONTAINER as SESSION_CONTAINER,
     assign as assign,
     assign_add as assign_add,
     assign_sub as assign_sub,

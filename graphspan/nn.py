@@ -27,12 +27,15 @@ from graphspan.ops.nn.helpers import (
     xw_plus_b,
     zero_fraction,
 )
+from graphspan.ops.nn.key_value_cache import KeyValueCache
 from graphspan.ops.nn.normalization import (
     batch_normalization,
     fused_batch_norm,
     local_response_normalization,
+    rms_norm,
 )
 from graphspan.ops.nn.normalization import local_response_normalization as lrn
+from graphspan.ops.nn.rotary import rotary_embedding
 from graphspan.ops.nn.sampled_losses import nce_loss, sampled_softmax_loss
 from graphspan.ops.nn.softmax import (
     log_softmax,
@@ -68,6 +71,7 @@ from graphspan.ops.random.sampling import (
 )
 
 __all__ = [
+    "KeyValueCache",
     "atrous_conv2d",
     "avg_pool",
     "avg_pool1d",
@@ -102,6 +106,8 @@ __all__ = [
     "relu",
     "relu6",
     "relu_layer",
+    "rms_norm",
+    "rotary_embedding",
     "sampled_softmax_loss",
     "selu",
     "separable_conv2d",

@@ -15,7 +15,7 @@ from graphspan.master.planning.planner import Planner
 from graphspan.master.planning.routes import Route
 from graphspan.master.planning.trees import FAN_OUT, Trees, arrange
 from graphspan.master.tasks import RemoteTask
-from graphspan.ops.state.variable_ops import Assign
+from graphspan.ops.state.variable_ops import Assign, is_private
 from graphspan.protocol.messages import PlanId, Printed
 from graphspan.protocol.one_shots import one_shot_iterators
 from graphspan.protocol.partition import LargeConst
@@ -44,7 +44,9 @@ def _assigned_variables(routes: Iterable[Route]) -> list[Node]:
     for route in routes:
         for _, nodes in route.plan.partitions:
             if assigned := {node.inputs[0][0] for node in nodes if isinstance(node.op, Assign)}:
-                variables += [node for node in nodes if node.id in assigned]
+                variables += [
+                    node for node in nodes if node.id in assigned and not is_private(node.op)
+                ]
     return variables
 
 
@@ -126,7 +128,7 @@ class RegisteredPlan:
         self.locations = _variable_devices(routes.values()) if chosen else []
         self.assigned = [] if session.settings.isolate else _assigned_variables(routes.values())
         self.initializers = _initializers_with_constants(routes.values())
-        self.claims = claims_of(routes.values(), session.id if session.settings.isolate else None)
+        self.claims = claims_of(routes.values(), session.id, session.settings.isolate)
         self.last_step = -1
         self.window = window_for(routes.values())
         # For a client that starts the steps itself, unless each needs something of the master.

@@ -197,8 +197,8 @@ class Requests:
     def _variables(
         self, client: Link, request: messages.Variables
     ) -> Coroutine[Sequence[messages.HeldVariable]]:
-        if request.session is not None and not self._session(request.session).settings.isolate:
-            request = dataclasses.replace(request, session=None)
+        if request.session is not None and self._session(request.session).settings.isolate:
+            request = dataclasses.replace(request, shared=False)
         by_task = yield from self._answers(request)
         return [variable for own in by_task.values() for variable in own]
 

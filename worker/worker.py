@@ -232,14 +232,13 @@ class Worker:
     def _variables(
         self, master: Link, request: messages.Variables
     ) -> Coroutine[Sequence[HeldVariable]]:
-        if request.session is None:
-            store = self._sessions.shared_variables
-        elif request.session in self._sessions.states:
-            store = self._sessions.states[request.session].variables
-        else:
-            return []
-        listed = self._compiling.submit(list_variables, store, request.names, request.free)
-        return list((yield listed))
+        stores = [self._sessions.shared_variables] * request.shared
+        if request.session in self._sessions.states:
+            stores.append(self._sessions.states[request.session].private)
+        held: list[HeldVariable] = []
+        for store in stores:
+            held += yield self._compiling.submit(list_variables, store, request.names, request.free)
+        return held
 
     def _grant(self, master: Link, request: messages.Grant) -> Coroutine[None]:
         # Before any wait, so that a `Revoke` cannot overtake it.

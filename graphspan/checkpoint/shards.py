@@ -45,7 +45,11 @@ def write_shard(
     described, end = {}, 0
     for key, value in stored.items():
         span = end, (end := end + value.nbytes)
-        described[key] = {"dtype": _code(value.dtype), "shape": value.shape, "data_offsets": span}
+        described[key] = {
+            "dtype": dtype_code(value.dtype),
+            "shape": value.shape,
+            "data_offsets": span,
+        }
     text = json.dumps(described).encode()
     text += b" " * (-len(text) % 8)
     header = np.frombuffer(len(text).to_bytes(8, "little") + text, np.uint8)
@@ -75,7 +79,8 @@ def _storable(value: NDArray[Any]) -> NDArray[Any]:
     return np.frombuffer(b"".join([lengths.tobytes(), *items]), np.uint8)
 
 
-def _code(dtype: np.dtype[Any]) -> str:
+def dtype_code(dtype: np.dtype[Any]) -> str:
+    """What a safetensors header calls it."""
     if dtype.name == "bfloat16":
         return "BF16"
     return "BOOL" if dtype.kind == "b" else f"{dtype.kind.upper()}{8 * dtype.itemsize}"

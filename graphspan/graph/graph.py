@@ -286,7 +286,10 @@ class Graph:
 
     @contextlib.contextmanager
     def container(self, container_name: str) -> Iterator[str]:
-        """Put new variables in a named container, which `Session.reset` can clear on its own."""
+        """Put new variables in a named container, which `Session.reset` can clear on its own.
+
+        Those in `gs.SESSION_CONTAINER` belong to the session that uses them, and go with it.
+        """
         with self._scopes.set(container=container_name):
             yield container_name
 

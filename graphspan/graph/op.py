@@ -53,7 +53,13 @@ class VariableRef(Protocol):
         """The value's shape, or None if it has none or another thread is using it. Never waits."""
 
     def attached(self, key: Hashable, create: Callable[[], _T]) -> _T:
-        """State that lives beside the variable, shared as it is, made on first use. No lock."""
+        """State that lives beside the variable, shared as it is, made on first use. No lock.
+
+        If it has `nbytes`, those are listed as the variable's.
+        """
+
+    def allocate(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        """Zeros on the variable's device, for attached state. They count against its limit."""
 
     def inspect(self, compute: Callable[[Array], _T]) -> _T:
         """Return `compute(value)` while no update can begin. The result must not be a view."""

@@ -201,9 +201,10 @@ class HeldVariable(NamedTuple):
 
 
 class Variables(Request[Sequence[HeldVariable]], kind=13):
-    session: int | None  # None for the shared ones.
+    session: int | None  # Whose own variables count too.
     names: Sequence[str] | None = None
     free: bool = False
+    shared: bool = True  # The master clears it for an isolated session.
 
 
 class FreeArrays(Request[None], kind=15):

@@ -64,7 +64,7 @@ class Session:
         config = config or default_config()
         target = target or runtime.default_target
         self._graph = graph or get_default_graph()
-        self._target = target
+        self._target, self._config = target, copy.deepcopy(config)
         self._signatures: dict[Any, ResolvedSignature] = {}
         self._closed = False
         self._scopes = contextlib.ExitStack()
@@ -89,6 +89,11 @@ class Session:
     def graph_def(self) -> GraphDef:
         """A description of the graph's nodes, with their shapes under `infer_shapes`."""
         return self._graph.as_graph_def(add_shapes=self._infer_shapes)
+
+    @property
+    def config(self) -> ConfigProto:
+        """A copy of the options that it was made with."""
+        return copy.deepcopy(self._config)
 
     @property
     def sess_str(self) -> str:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Container, Hashable, Iterable,
 from typing import NamedTuple
 
 from graphspan.graph.node import Node
-from graphspan.ops.state.variable_ops import ShardedVariable, VariableOp
+from graphspan.ops.state.variable_ops import ShardedVariable, VariableOp, is_private
 from graphspan.placement.rules.placer import Choice
 from graphspan.protocol.locations import MAX_LOCATIONS, Copies, Identity, VariableLocation
 from graphspan.protocol.placement import TaskTraits
@@ -85,12 +85,14 @@ class VariableLocator:
     ) -> None:
         """Record where a step of `session` uses variables."""
         for node in needed:
-            if is_whole_variable(node):
+            if is_whole_variable(node) and not is_private(node.op):
                 use = _Use(node.id, placed[node.id].device, choices(node))
                 self._used.setdefault(session, {})[_identity(node)] = use
 
     def note_sharding(self, variable: Node, sharding: Sharding) -> None:
         """Record that automatic placement has split a variable."""
+        if is_private(variable.op):
+            return
         self._shardings[_identity(variable)] = sharding
         if len(self._shardings) > MAX_LOCATIONS:
             del self._shardings[next(iter(self._shardings))]

@@ -8,7 +8,7 @@ from collections.abc import Collection, Hashable, Iterator
 from typing import Any, NamedTuple
 
 from graphspan.master.planning.routes import Route
-from graphspan.ops.state.variable_ops import VariablePart
+from graphspan.ops.state.variable_ops import VariablePart, is_private
 
 
 class Claims(NamedTuple):
@@ -22,13 +22,17 @@ class Claims(NamedTuple):
         return not (self.updates.isdisjoint(other.uses) and other.updates.isdisjoint(self.uses))
 
 
-def claims_of(routes: Collection[Route], owner: int | None) -> Claims | None:
-    """None if it has none. `owner` is the session, if its variables are its own."""
+def claims_of(routes: Collection[Route], session: int, is_isolated: bool) -> Claims | None:
+    """None if it has none."""
     if not any(route.parts for route in routes):
         return None
     nodes = [node for route in routes for own in route.plan.partitions for node in own.nodes]
     names = {
-        node.id: (owner, node.op.container, node.op.whole)
+        node.id: (
+            session if is_isolated or is_private(node.op) else None,
+            node.op.container,
+            node.op.whole,
+        )
         for node in nodes
         if isinstance(node.op, VariablePart)
     }

@@ -99,6 +99,12 @@ CASES = {
         X,
         [0, 1],
     ),
+    "rms-norm": (with_gradient(lambda x: gs.nn.rms_norm(x, constant(70))), X, [0, 1]),
+    "rotary": (
+        with_gradient(lambda x: gs.nn.rotary_embedding(x, constant(20, 4), -constant(20, 4))),
+        HEADS,
+        [0, 1, 2],
+    ),
     "moments": (
         lambda x: gs.nn.batch_normalization(x, *gs.nn.moments(x, [0]), None, None, 0.1),
         X,

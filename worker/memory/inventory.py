@@ -25,6 +25,7 @@ def list_variables(
             name = op.whole
         if value is not None and (names is None or name in names):
             nbytes = sum(map(len, value.flat)) if value.dtype.hasobject else value.nbytes
+            nbytes += sum(getattr(own, "nbytes", 0) for own in list(cell.attached.values()))
             dtype = dtypes.as_dtype(value.dtype).name
             rows.append(HeldVariable(name, store.task, container, dtype, value.shape, nbytes))
             del value

@@ -1,5 +1,6 @@
 """The values of variables."""
 
+import math
 import sys
 import threading
 import weakref
@@ -126,6 +127,13 @@ class Variable:
         found = self._cell.attached
         state: _T = found[key] if key in found else found.setdefault(key, create())
         return state
+
+    def allocate(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        if self._budget is None:
+            return self._xp.zeros(shape, dtype)
+        self._budget.admit(math.prod(shape) * np.dtype(dtype).itemsize)
+        self._budget.hold(None, False, made := self._xp.zeros(shape, dtype))
+        return made
 
     def inspect(self, compute: Callable[[Array], _T]) -> _T:
         with self._cell.lock:

@@ -8,6 +8,7 @@ import numpy as np
 
 from graphspan.graph.node import Node
 from graphspan.graph.op import Array
+from graphspan.ops.state.variable_ops import is_private
 from graphspan.protocol.messages import TENSOR, PlanId, Tensor
 from graphspan.protocol.partition import Fetch, Partition, Send, TaskPlan
 from graphspan.protocol.settings import task_of
@@ -42,7 +43,9 @@ class Constant:
 class SessionState(NamedTuple):
     """What a session has on one task."""
 
+    # Where its variables are: the task's shared store, unless it is isolated.
     variables: VariableStore
+    private: VariableStore
     # Random streams and the like, by node id; on a GPU, by that and the device.
     node_states: dict[Any, Any]
     hosted: HostedNodes
@@ -100,8 +103,8 @@ class Binding:
         return self.task.gpus.get(device)
 
     def variable(self, node: Node) -> Variable:
-        store, gpu = self._session.variables, self.gpu(node.device)
-        if gpu is None:
+        store = self._session.private if is_private(node.op) else self._session.variables
+        if (gpu := self.gpu(node.device)) is None:
             return Variable(store, node, self._planned_ns, self.task.budget)
         return GpuVariable(store, node, self._planned_ns, gpu)
 

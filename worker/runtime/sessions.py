@@ -82,7 +82,7 @@ class Sessions:
                 private.loss = hosted.loss = self._describe(loss.cause)
                 arrays.loss = loss.cause
             variables = private if isolate else self.shared_variables
-            self.states[session_id] = SessionState(variables, {}, hosted, arrays)
+            self.states[session_id] = SessionState(variables, private, {}, hosted, arrays)
             self._hold(session_id, frozenset() if loss is None else loss.one_shots)
         return self.states[session_id]
 
@@ -118,4 +118,4 @@ class Sessions:
 
     def stores(self) -> set[VariableStore]:
         """Every store of variables on the task."""
-        return {self.shared_variables, *(state.variables for state in self.states.values())}
+        return {self.shared_variables, *(state.private for state in self.states.values())}

@@ -1,6 +1,8 @@
-"""Batch, layer and local response normalisation."""
+"""Batch, layer, RMS and local response normalisation."""
 
 from typing import Any
+
+import numpy as np
 
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Op, register_op
@@ -8,11 +10,19 @@ from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types.spec import Spec
 from graphspan.ops.array import shapes
 from graphspan.ops.array.casting import cast, narrow, widen
-from graphspan.ops.base.accumulation import accumulator, narrowed
+from graphspan.ops.base.accumulation import accumulator, narrowed, widened
 from graphspan.ops.base.arguments import Gradients
 from graphspan.ops.base.composite import Composite
 from graphspan.ops.base.core import convert_to_tensor, emit, identity
-from graphspan.ops.base.rules import FLOAT, check_kind, check_rank, normalize_axis
+from graphspan.ops.base.rules import (
+    FLOAT,
+    broadcast_shape,
+    check_kind,
+    check_min_rank,
+    check_rank,
+    common_dtype,
+    normalize_axis,
+)
 from graphspan.ops.math.elementwise.arithmetic import add, maximum, multiply, square
 from graphspan.ops.math.elementwise.transcendental import rsqrt, sqrt
 from graphspan.ops.math.reductions import reduce_mean
@@ -42,6 +52,44 @@ class LayerNorm(Composite):
     def decompose(self, x: Tensor, scale: Tensor, bias: Tensor | None = None) -> Tensor:
         y = standardized(x, list(self.axes), self.epsilon)[0] * scale
         return y if bias is None else y + bias
+
+
+@register_op("gs.RmsNorm")
+class RmsNorm(Composite):
+    """Its kernel sums in float64, so that the order of the terms hardly ever shows."""
+
+    epsilon: float
+
+    traces_kernel = True
+
+    def infer(self, x: Spec, scale: Spec) -> Spec:
+        check_min_rank(x.shape, 1, "x")
+        return Spec(common_dtype(FLOAT, x, scale), broadcast_shape(x.shape, scale.shape))
+
+    def decompose(self, x: Tensor, scale: Tensor) -> Tensor:
+        wide = widen(x)
+        factor = rsqrt(reduce_mean(square(wide), -1, True) + self.epsilon)
+        return cast(wide * factor, x.dtype) * scale
+
+    def kernel(self, xp: ArrayModule, x: Array, scale: Array) -> Array:
+        check_min_rank(x.shape, 1, "x")
+        wide = widened(x)
+        power = (wide * wide).sum(-1, dtype=np.float64, keepdims=True) / max(x.shape[-1], 1)
+        factor = (1 / xp.sqrt(power + self.epsilon)).astype(wide.dtype)
+        return narrowed(wide * factor, x.dtype) * scale
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule:
+        return Rule(
+            [*map(rules.broadcasting, inputs)], [rules.broadcasting(outputs[0])], whole=[-1]
+        )
+
+
+def rms_norm(x: Any, scale: Any, epsilon: float = 1e-6, name: str | None = None) -> Tensor:
+    """`scale * x / sqrt(mean(x ** 2) + epsilon)`, with the mean along the last axis."""
+    with name_scope(name, "RmsNorm", [x, scale]) as scope:
+        x = convert_to_tensor(x, name="x")
+        scale = convert_to_tensor(scale, name="scale", dtype_hint=x.dtype)
+        return emit(RmsNorm(float(epsilon)), x, scale, name=scope)
 
 
 def batch_normalization(

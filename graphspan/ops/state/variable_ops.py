@@ -22,6 +22,9 @@ from graphspan.sharding.boxes import Box, key_of
 from graphspan.sharding.mesh import Encoded, Sharding, decode_sharding
 from graphspan.sharding.rules import BY_LOCAL, Part, Rule, Shard, Specs, numbered
 
+SESSION_CONTAINER = "<session>"
+"""The container whose variables no session shares with another. They go when it closes."""
+
 
 @register_op("VariableV2")
 class VariableOp(Op):
@@ -40,6 +43,11 @@ class VariableOp(Op):
 
     def infer(self) -> Spec:
         return Spec(self.dtype, self.shape)
+
+
+def is_private(variable: Op) -> bool:
+    """Whether it belongs to its session, even if that shares its other variables."""
+    return isinstance(variable, VariableOp) and variable.container == SESSION_CONTAINER
 
 
 @register_op("gs.ShardedVariable")

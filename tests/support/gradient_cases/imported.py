@@ -3,6 +3,7 @@
 from support.op_checks import ints, sample
 from support.op_gradient_cases import case
 
+import graphspan as gs
 from graphspan.ops.array.keeping_reshape import keeping_reshape
 from graphspan.ops.base.core import emit
 from graphspan.ops.control.function_boundary import function_boundary
@@ -33,6 +34,13 @@ case(
     *(sample(1, heads, 2, 2, seed=seed) for seed, heads in enumerate([2, 1, 1])),
     ints(0),
     sample(2, 2),
+)
+case("RmsNorm", lambda *given: gs.nn.rms_norm(*given, 0.1), X, sample(3))
+case("RotaryEmbedding", gs.nn.rotary_embedding, sample(2, 5), sample(2), sample(2, seed=1))
+case(
+    "RotaryEmbedding-interleaved",
+    lambda *given: gs.nn.rotary_embedding(*given, interleaved=True),
+    *(sample(2, 5), sample(2, 2), sample(2, 2, seed=1)),
 )
 case("fourier", fourier, sample(2, 3, 2))
 case(
