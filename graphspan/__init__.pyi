@@ -12,6 +12,7 @@ from . import (
     linalg as linalg,
     losses as losses,
     math as math,
+    models as models,
     nn as nn,
     numpy as numpy,
     random as random,

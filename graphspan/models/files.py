@@ -2,12 +2,12 @@
 
 import errno
 import importlib
-import json
 import os
 import re
 from pathlib import Path, PurePosixPath
 from types import ModuleType
 
+import graphspan as gs
 from graphspan.models.config import read_config
 from graphspan.models.settings import read_json
 
@@ -87,11 +87,11 @@ def weight_files(folder: str | os.PathLike[str]) -> dict[str, Path]:
     """The safetensors file that holds each of a model's tensors, by the tensor's name."""
     folder = Path(folder)
     if (folder / _SINGLE).exists():
-        return dict.fromkeys(_tensor_names(folder / _SINGLE), folder / _SINGLE)
+        return dict.fromkeys(gs.list_safetensors(folder / _SINGLE), folder / _SINGLE)
     if not (folder / _INDEX).exists():
         raise _missing(folder, f"it has neither {_SINGLE} nor {_INDEX}")
     files = {name: folder / file for name, file in _indexed(folder).items()}
-    held = {path: set(_tensor_names(path)) for path in sorted(set(files.values()))}
+    held = {path: set(gs.list_safetensors(path)) for path in sorted(set(files.values()))}
     for name, path in files.items():
         if name not in held[path]:
             raise ValueError(f"{folder / _INDEX} puts {name!r} in {path.name}, which lacks it")
@@ -111,21 +111,6 @@ def _indexed(folder: Path) -> dict[str, str]:
                 f"{index} puts {name!r} in {file!r}, which is no safetensors file in its folder"
             )
     return files
-
-
-def _tensor_names(path: Path) -> list[str]:
-    with path.open("rb") as file:
-        start = file.read(8)
-        if start == b"version ":
-            raise ValueError(f"{path} is a Git LFS pointer; fetch the file with `git lfs pull`")
-        length = int.from_bytes(start, "little")
-        try:
-            header = json.loads(file.read(length)) if length <= path.stat().st_size else None
-        except (ValueError, RecursionError):
-            header = None
-    if not isinstance(header, dict):
-        raise ValueError(f"{path} is not a safetensors file, or is cut short")
-    return [name for name in header if name != "__metadata__"]
 
 
 def _missing(folder: Path, problem: str) -> FileNotFoundError:
