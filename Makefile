@@ -78,7 +78,7 @@ $(BIN)/python:
 
 # Marks that the extra of this name is installed. Compiling every module would take most of the time,
 # and Python keeps the bytecode of those that are used, unless it has been told not to.
-.venv/.%: pyproject.toml setup.py $(wildcard graphspan/native/*.[ch]) | $(BIN)/python
+.venv/.%: pyproject.toml setup.py $(wildcard graphspan/native/*.[ch] graphspan/native/*/*.[ch]) | $(BIN)/python
 	@echo "Installing graphspan[$*] into .venv, which can download a few hundred MB ..."
 	@$(BIN)/python -m pip install --quiet $(if $(PYTHONDONTWRITEBYTECODE),,--no-compile) --editable ".[$*]"
 	@touch $@

@@ -6,8 +6,8 @@ from setuptools import Extension, setup
 
 core = Extension(
     "graphspan.native._core",
-    sources=sorted(glob("graphspan/native/*.c")),
-    depends=["graphspan/native/core.h"],
+    sources=sorted(glob("graphspan/native/**/*.c", recursive=True)),
+    depends=sorted(glob("graphspan/native/**/*.h", recursive=True)),
     extra_compile_args=["-std=c11", "-O3", "-g0", "-fno-strict-aliasing", "-fvisibility=hidden"],
     extra_link_args=["-pthread"],
     optional=True,

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from graphspan._absent import explainer
+from graphspan.ops.linalg.blocks import dequantize_blocks, quantize_blocks
 from graphspan.ops.linalg.decompositions import cholesky, eigh, eigvalsh, logdet, qr, svd
 from graphspan.ops.linalg.einsum import einsum
 from graphspan.ops.linalg.matmul import matmul, tensordot
@@ -11,6 +12,7 @@ from graphspan.ops.linalg.matrices import matrix_diag as diag
 from graphspan.ops.linalg.matrices import matrix_diag_part as diag_part
 from graphspan.ops.linalg.matrices import matrix_transpose as transpose
 from graphspan.ops.linalg.norms import norm
+from graphspan.ops.linalg.quantized_matmul import quantized_matmul
 from graphspan.ops.linalg.solvers import (
     cholesky_solve,
     det,
@@ -28,6 +30,7 @@ __all__ = [
     "band_part",
     "cholesky",
     "cholesky_solve",
+    "dequantize_blocks",
     "det",
     "diag",
     "diag_part",
@@ -45,6 +48,8 @@ __all__ = [
     "matvec",
     "norm",
     "qr",
+    "quantize_blocks",
+    "quantized_matmul",
     "slogdet",
     "solve",
     "svd",

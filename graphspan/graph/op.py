@@ -166,6 +166,8 @@ class Op:
     is_composite: ClassVar[bool] = False
     # The output is the one input. The optimiser drops such a node if it is also pure.
     is_identity: ClassVar[bool] = False
+    # The output is the one input, as the output's dtype.
+    is_cast: ClassVar[bool] = False
     # The node has no inputs, and each device that uses its value keeps that from step to step.
     is_constant: ClassVar[bool] = False
     # It is elementwise and linear in all its inputs together, so it can run on terms of a sum.
@@ -308,6 +310,10 @@ class Op:
 
     def on_variable(self) -> "Op | None":
         """An op that does the same, but takes as its first input a variable, not its value."""
+        return None
+
+    def on_narrow_input(self, stored: Spec) -> "Op | None":
+        """An op that does the same, but takes as its last input 16-bit floats, not their cast."""
         return None
 
     def is_view_of(self, source: "Op") -> bool:

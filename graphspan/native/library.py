@@ -8,7 +8,7 @@ import logging
 
 logger = logging.getLogger(__name__)
 
-LAYOUT_VERSION = 3
+LAYOUT_VERSION = 4
 LANES = 16
 MAX_RANK = 8
 LENT_BYTES = 1 << 18
@@ -69,6 +69,9 @@ def load(path: str) -> ctypes.CDLL:
     library.gs_run.argtypes = ctypes.c_void_p, ctypes.c_int64
     library.gs_inner_loop.argtypes = (ctypes.c_char_p,)
     library.gs_inner_loop.restype = ctypes.c_void_p
+    library.gs_instruction_set.restype = ctypes.c_int64
+    for kernel in library.gs_multiply, library.gs_quantize, library.gs_convert:
+        kernel.restype = ctypes.c_bool
     return library
 
 
@@ -82,8 +85,9 @@ def core() -> ctypes.CDLL | None:
         return load(spec.origin)
     except OSError as error:
         logger.warning(
-            "each while_loop runs in Python, several times slower, since graphspan's native core "
-            "cannot be used: %s. Install a C compiler, and then graphspan again.",
+            "each while_loop runs in Python, and products of narrow types in NumPy, several times "
+            "slower, since graphspan's native core cannot be used: %s. Install a C compiler, and "
+            "then graphspan again.",
             error,
         )
         return None

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the executor's tests on an emulated aarch64: on_aarch64.sh PYTHON FOLDER [pytest's arguments]
+# Runs the native core's tests on an emulated aarch64: on_aarch64.sh PYTHON FOLDER [pytest's arguments]
 set -euo pipefail
 python=$1 folder=$(realpath -m "$2")
 shift 2
@@ -17,7 +17,7 @@ if [ ! -e "$folder/ready" ]; then
 fi
 
 aarch64-linux-gnu-gcc -shared -fPIC -std=c11 -O3 -fno-strict-aliasing graphspan/native/*.c \
-    -o "$folder/core.so"
+    graphspan/native/*/*.c -o "$folder/core.so"
 LD_LIBRARY_PATH="$folder/python/lib" PYTHONPATH="$PWD:$folder/packages" \
     qemu-aarch64 -cpu neoverse-n1 -L /usr/aarch64-linux-gnu "$folder/python/bin/python3.11" \
     tests/native/with_core.py "$folder/core.so" "$@"

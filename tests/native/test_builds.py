@@ -15,10 +15,10 @@ ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.parametrize(("checks", "runtime"), [("address,undefined", "asan"), ("thread", "tsan")])
-def test_the_executors_tests_pass_under_the_sanitizers(checks, runtime, tmp_path):
+def test_the_cores_tests_pass_under_the_sanitizers(checks, runtime, tmp_path):
     core = tmp_path / "core.so"
     options = ["-std=c11", "-O1", "-g", "-fno-strict-aliasing", "-fno-sanitize-recover=all"]
-    sources = sorted(ROOT.glob("graphspan/native/*.c"))
+    sources = sorted(ROOT.glob("graphspan/native/**/*.c"))
     build = ["gcc", "-shared", "-fPIC", *options, f"-fsanitize={checks}", *sources, "-o", core]
     subprocess.run(build, check=True)
     preloaded = [

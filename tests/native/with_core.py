@@ -1,4 +1,4 @@
-"""Runs the executor's tests on another build of the core: with_core.py LIBRARY [arguments]"""
+"""Runs the core's tests on another build of it: with_core.py LIBRARY [arguments]"""
 
 import functools
 import sys
@@ -7,6 +7,8 @@ import pytest
 
 from graphspan.native import library
 
+TESTS = "tests/worker/executor", "tests/native/test_narrow.py"
+
 if __name__ == "__main__":
     library.load = functools.partial(lambda load, path: load(sys.argv[1]), library.load)
-    sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", "tests/worker/executor", *sys.argv[2:]]))
+    sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", *TESTS, *sys.argv[2:]]))

@@ -29,7 +29,7 @@ from graphspan.ops.array.joining import concat
 from graphspan.ops.base.core import emit
 from graphspan.ops.indexing.gathering import gather
 from graphspan.ops.linalg.blas import EXACT_FLOAT32
-from graphspan.ops.linalg.quantized_matmul import QuantizedMatMul
+from graphspan.ops.linalg.integer_matmul import QuantizedMatMul
 from graphspan.ops.math.elementwise import arithmetic
 from graphspan.ops.math.elementwise.logic import equal
 from graphspan.ops.math.elementwise.selection import where_v2

@@ -21,6 +21,7 @@ from graphspan.ops.base.rules import with_value
 class Cast(Op):
     dtype: dtypes.DType
 
+    is_cast = True
     is_elementwise = True
     certain_shape = True
 

@@ -1,11 +1,13 @@
-"""Matrix products of arrays of every dtype through BLAS, which has no integers and no float16."""
+"""Matrix products of arrays of every dtype through BLAS, which has no narrow types or integers."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from graphspan.graph.op import Array, ArrayModule
-from graphspan.ops.base.accumulation import accumulator, dot_products, widened
+from graphspan.native.narrow.calls import PORTABLE, Kernels, kernels
+from graphspan.ops.base.accumulation import accumulator, dot_products, narrowed, widened
 
 # As NumPy's character codes.
 BLAS_DTYPES = "fdFD"
@@ -15,6 +17,10 @@ EXACT_FLOAT32, _EXACT_FLOAT64 = 2**24, 2**53
 _SHORTEST_RUN = 128
 # Below this many multiply-adds, NumPy's own loop beats converting.
 _FEW_MULTIPLY_ADDS = 20_000
+# With more rows, BLAS on widened slabs beats kernels that have no vector instructions of their own.
+_PORTABLE_ROWS = 4
+# The weights of one slab. Few rows want it in the cache, and many rows want a long call of BLAS.
+_SHORT_SLAB, _LONG_SLAB = 1 << 16, 1 << 20
 
 
 def product(xp: ArrayModule, a: Array, b: Array, out: Array = None) -> Array:
@@ -28,7 +34,7 @@ def product(xp: ArrayModule, a: Array, b: Array, out: Array = None) -> Array:
     if accumulator(a.dtype) != a.dtype:
         if xp is not np:  # CuPy's own product widens.
             return _float_product(xp, a, b, out)
-        wide = _float_product(xp, widened(a), widened(b))
+        return narrowed(widening_product(widened(a), b), a.dtype, out)
     elif max(a.size * b.shape[-1], b.size * a.shape[-2]) < _FEW_MULTIPLY_ADDS or not (
         a.size and b.size
     ):
@@ -42,6 +48,36 @@ def product(xp: ArrayModule, a: Array, b: Array, out: Array = None) -> Array:
     if out is None:
         return wide.astype(a.dtype, copy=False)
     xp.copyto(out, wide, casting="unsafe")
+    return out
+
+
+def kernels_for(x: Array) -> Kernels | None:
+    """The native kernels, unless there are none or BLAS multiplies the rows of `x` faster."""
+    native = kernels()
+    if native and native.instruction_set == PORTABLE and x.size > _PORTABLE_ROWS * x.shape[-1]:
+        return None
+    return native
+
+
+def widening_product(a: Array, b: Array, out: Array = None) -> Array:
+    """`np.matmul` of float32 and 16-bit floats. If `b` is one matrix, it is never widened whole."""
+    if math.prod(b.shape[:-2]) != 1:
+        return _float_product(np, a, widened(b), out)
+    if out is None:
+        out = np.empty((1,) * (b.ndim - a.ndim) + a.shape[:-1] + b.shape[-1:], np.float32)
+    matrix = b if b.ndim == 2 else b.reshape(b.shape[-2:])
+    if native := kernels_for(a):
+        return native.floats(a, matrix, out)
+    return by_slabs(a, lambda columns: widened(matrix[:, columns]), out)
+
+
+def by_slabs(x: Array, widen: Callable[[slice], Array], out: Array) -> Array:
+    """Fill `out` with `x` times a matrix, of which `widen` gives some columns as float32."""
+    rows, depth, columns = math.prod(x.shape[:-1]), x.shape[-1], out.shape[-1]
+    x, results = x.reshape(rows, depth), out.reshape(rows, columns)
+    step = max((_LONG_SLAB if rows > _PORTABLE_ROWS else _SHORT_SLAB) // max(depth, 1), 16)
+    for part in (slice(start, start + step) for start in range(0, columns, step)):
+        results[:, part] = dot_products(np, x, widen(part))
     return out
 
 

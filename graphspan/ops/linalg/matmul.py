@@ -18,6 +18,7 @@ from graphspan.graph.op import (
     register_op,
 )
 from graphspan.graph.tensor import Operation, Tensor
+from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Shape, Spec, compatible, format_shape
 from graphspan.graph.user_code import warn
 from graphspan.ops.array import shapes
@@ -34,7 +35,7 @@ from graphspan.ops.base.rules import (
     common_dtype,
     normalize_axes,
 )
-from graphspan.ops.linalg.blas import BLAS_DTYPES, product
+from graphspan.ops.linalg.blas import BLAS_DTYPES, product, widening_product
 from graphspan.ops.math.elementwise.complex_numbers import conjugate_if
 from graphspan.sharding.rules import Rule, Specs
 
@@ -118,6 +119,9 @@ class MatMul(Op):
         op = type(self)(self.transpose_a != flip_a, self.transpose_b != flip_b)
         return op, [a.input if flip_a else a, b.input if flip_b else b]
 
+    def on_narrow_input(self, stored: Spec) -> Op | None:
+        return WideningMatMul(self.transpose_a, self.transpose_b)
+
     def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | str | None:
         a, b = "j i" if self.transpose_a else "i j", "k j" if self.transpose_b else "j k"
         return f"... {a}, ... {b} -> ... i k; sum"
@@ -144,6 +148,32 @@ def batch_shape(x: Tensor) -> Shape:
 @register_op("BatchMatMulV2")
 class BatchMatMul(MatMul):
     """The same op, under TensorFlow's name for inputs that may have batch dimensions."""
+
+
+@register_op("gs.WideningMatMul")
+class WideningMatMul(MatMul):
+    """float32 times float16 or bfloat16. The optimiser makes it from a product with a cast."""
+
+    cpu_only = True
+    traces_kernel = False
+
+    def infer(self, a: Spec, b: Spec) -> Spec:
+        if a.dtype is not dtypes.float32 or b.dtype not in (dtypes.float16, dtypes.bfloat16):
+            raise TypeError(f"needs float32 and 16-bit floats; got {a.dtype} and {b.dtype}")
+        return Spec(a.dtype, self._product_shape(a.shape, b.shape))
+
+    def result_shape(self, a: Array, b: Array) -> Ints:
+        if b.ndim == 2 <= a.ndim and not self.transpose_a:
+            inner, columns = b.shape[::-1] if self.transpose_b else b.shape
+            if inner == a.shape[-1]:
+                return (*a.shape[:-1], columns)
+        return super().result_shape(a, b)
+
+    def kernel(self, xp: ArrayModule, a: Array, b: Array, *, out: Array = None) -> Array:
+        self.result_shape(a, b)
+        return widening_product(
+            a.mT if self.transpose_a else a, b.mT if self.transpose_b else b, out
+        )
 
 
 @register_op("gs.RowsMatMul")

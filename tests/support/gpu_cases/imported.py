@@ -9,7 +9,7 @@ from support.op_checks import ints, sample
 import graphspan as gs
 from graphspan.ops.base.core import add_node, emit
 from graphspan.ops.indexing.rows import DistinctRows, put_rows
-from graphspan.ops.linalg.quantized_matmul import QuantizedMatMul
+from graphspan.ops.linalg.integer_matmul import QuantizedMatMul
 from graphspan.ops.math.elementwise import bits
 from graphspan.ops.math.elementwise.division import truncatediv, truncatemod
 

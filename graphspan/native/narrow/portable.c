@@ -1,0 +1,157 @@
+/* The products in plain C, in loops that a compiler can vectorise. */
+#include "narrow.h"
+
+/* How many columns share one pass over the weights, if those are not transposed. */
+#define STRIP 512
+
+INLINE float zero_point(const struct job *job, int64_t block) {
+    return job->zeros.data ? value_at(job->zeros, block) : default_zero(job->weights.type);
+}
+
+/* Up to CHAIN of one column's weights, as floats. No block straddles two chains. */
+static void widen_chain(const struct job *job, int64_t column, int64_t first, int64_t count,
+                        float *weights) {
+    widen(*job->weights.data + column * column_bytes(job), job->weights.type, first, count, weights);
+    for (int64_t at = 0; job->block_size && at < count; at += job->block_size) {
+        int64_t block = column * block_count(job) + (first + at) / job->block_size;
+        float scale = value_at(job->scales, block), zero = zero_point(job, block);
+        for (int64_t k = at; k < least(at + job->block_size, count); k++)
+            weights[k] = (weights[k] - zero) * scale;
+    }
+}
+
+static float dot(const float *x, const float *weights, int64_t count) {
+    float sums[LANES] = {0}, total = 0;
+    int64_t k = 0;
+    for (; k + LANES <= count; k += LANES)
+        for (int lane = 0; lane < LANES; lane++) sums[lane] += x[k + lane] * weights[k + lane];
+    for (; k < count; k++) total += x[k] * weights[k];
+    for (int lane = 0; lane < LANES; lane++) total += sums[lane];
+    return total;
+}
+
+static void clear_results(const struct tile *tile) {
+    for (int64_t row = 0; row < tile->rows; row++)
+        memset(result_at(tile, row, tile->column), 0, (tile->end_column - tile->column) * 4);
+}
+
+static void floats_by_rows(const struct tile *tile, const float *x) {
+    const struct job *job = tile->job;
+    for (int64_t column = tile->column; column < tile->end_column; column += STRIP)
+        for (int64_t row = 0; row < tile->rows; row++)
+            for (int64_t first = 0; first < job->depth; first += CHAIN) {
+                int64_t count = least(STRIP, tile->end_column - column);
+                float weights[STRIP], sums[STRIP] = {0}, *out = result_at(tile, row, column);
+                for (int64_t k = first; k < least(first + CHAIN, job->depth); k++) {
+                    float factor = x[row * job->depth + k];
+                    widen(*job->weights.data, job->weights.type, k * job->columns + column, count,
+                          weights);
+                    for (int64_t i = 0; i < count; i++) sums[i] += factor * weights[i];
+                }
+                for (int64_t i = 0; i < count; i++) out[i] += sums[i];
+            }
+}
+
+void portable_floats(const struct tile *tile) {
+    const struct job *job = tile->job;
+    const float *x = (const float *)*job->x.data + tile->row * job->depth;
+    clear_results(tile);
+    if (!job->transposed) {
+        floats_by_rows(tile, x);
+        return;
+    }
+    for (int64_t column = tile->column; column < tile->end_column; column++)
+        for (int64_t first = 0; first < job->depth; first += CHAIN) {
+            int64_t count = least(CHAIN, job->depth - first);
+            float weights[CHAIN];
+            widen_chain(job, column, first, count, weights);
+            for (int64_t row = 0; row < tile->rows; row++)
+                *result_at(tile, row, column) += dot(x + row * job->depth + first, weights, count);
+        }
+}
+
+/* Beside 4-bit codes, the values for the low halves of bytes come first. */
+static void round_group(const float *x, enum element type, struct group *group) {
+    uint32_t largest = 0;
+    for (int k = 0; k < GROUP; k++) {
+        uint32_t magnitude = as_bits(x[k]) & 0x7fffffff;
+        largest = magnitude > largest ? magnitude : largest;
+    }
+    float factor;
+    group->scale = group_scale(largest, type == UINT4 ? NARROW_LIMIT : WIDE_LIMIT, &factor);
+    int32_t sum = 0;
+    for (int k = 0; k < GROUP; k++) {
+        int16_t value = factor ? (int16_t)nearest(x[k] * factor) : 0;
+        group->wide[type == UINT4 ? k / 2 + k % 2 * GROUP / 2 : k] = value;
+        sum += value;
+    }
+    group->sum = group->scale * sum;
+    group->offset = -default_zero(type) * sum;
+}
+
+INLINE int32_t dot_with_codes(const struct group *group, const uint8_t *codes, enum element type) {
+    int32_t total = group->offset;
+    int16_t values[GROUP];
+    for (int k = 0; k < GROUP / 2; k++) {
+        values[k] = type == UINT4 ? codes[k] & 15 : codes[k];
+        values[k + GROUP / 2] = type == UINT4 ? codes[k] >> 4 : codes[k + GROUP / 2];
+    }
+    /* Unrolled, it is no longer seen as a dot product. */
+#pragma GCC unroll 1
+    for (int k = 0; k < GROUP; k++) total += values[k] * group->wide[k];
+    return total;
+}
+
+INLINE void multiply_groups(const struct tile *tile, enum element type) {
+    const struct job *job = tile->job;
+    int64_t groups = how_many(job->depth, GROUP), blocks = block_count(job);
+    int64_t stride = column_bytes(job), shift = __builtin_ctzll(job->block_size / GROUP);
+    for (int64_t column = tile->column; column < tile->end_column; column++) {
+        const uint8_t *codes = (const uint8_t *)*job->weights.data + column * stride;
+        for (int64_t row = 0; row < tile->rows; row++) {
+            const struct group *own = (const struct group *)tile->scratch + row * groups;
+            float total = 0;
+            for (int64_t g = 0; g < groups; g++) {
+                int64_t block = column * blocks + (g >> shift);
+                const uint8_t *at = codes + g * (type == UINT4 ? GROUP / 2 : GROUP);
+                float term = own[g].scale * dot_with_codes(own + g, at, type);
+                if (job->zeros.data)
+                    term += own[g].sum * (default_zero(type) - value_at(job->zeros, block));
+                total += term * value_at(job->scales, block);
+            }
+            *result_at(tile, row, column) = total;
+        }
+    }
+}
+
+void portable_blocks(const struct tile *tile) {
+    enum element type = tile->job->weights.type;
+    struct group *group = tile->scratch;
+    float padded[GROUP];
+    for (int64_t row = 0; row < tile->rows; row++)
+        for (int64_t g = 0; g * GROUP < tile->job->depth; g++)
+            round_group(group_values(tile, row, g, padded), type, group++);
+    if (type == UINT4)
+        multiply_groups(tile, UINT4);
+    else
+        multiply_groups(tile, UINT8);
+}
+
+void portable_integers(const struct tile *tile) {
+    const struct job *job = tile->job;
+    /* With this bit flipped, signed bytes are unsigned ones that differ by as much. */
+    uint8_t flip = job->weights.type == INT8 ? 128 : 0;
+    int64_t count = tile->end_column - tile->column;
+    const uint8_t *zeros = (const uint8_t *)*job->zeros.data + tile->column;
+    clear_results(tile);
+    for (int64_t k = 0; k < job->depth; k++) {
+        const uint8_t *weights = (uint8_t *)*job->weights.data + k * job->columns + tile->column;
+        for (int64_t row = 0; row < tile->rows; row++) {
+            int64_t own = tile->row + row;
+            int16_t x = value_at(job->x, own * job->depth + k) - value_at(job->x_zeros, own);
+            uint32_t *restrict out = (uint32_t *)result_at(tile, row, tile->column);
+            for (int64_t i = 0; i < count; i++)
+                out[i] += x * (int16_t)((weights[i] ^ flip) - (zeros[i] ^ flip));
+        }
+    }
+}
