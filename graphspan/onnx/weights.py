@@ -62,7 +62,7 @@ def stored_constant(tensor: TensorProto, file: Path | None, name: str) -> Tensor
         if not is_narrow(tensor):
             return external_constant(path, offset, dtype_of(tensor.data_type), tensor.dims, name)
         # A model that is one file is small enough to be widened once, here.
-        if path != file and length > SMALL_BYTES and bits(tensor) in (2, 4, 8, 16):
+        if path != file and length > SMALL_BYTES and bits(tensor) in (2, 4, 8):
             return _widened_by_each_step(tensor, path, offset, length, name)
     return constant(stored_array(tensor, file), name=name)
 
@@ -70,12 +70,10 @@ def stored_constant(tensor: TensorProto, file: Path | None, name: str) -> Tensor
 def _widened_by_each_step(
     tensor: TensorProto, path: Path, offset: int, length: int, name: str
 ) -> Tensor:
-    """The stored words go to the task as they are, and index a table of what each one means."""
-    word = dtypes.uint16 if bits(tensor) == 16 else dtypes.uint8
-    every_word = np.arange(word.max + 1).astype(word.numpy.newbyteorder("<"))
-    dims = len(every_word), 8 * word.size // bits(tensor)
-    meanings = TensorProto(dims=dims, data_type=tensor.data_type, raw_data=every_word.tobytes())
+    """The stored bytes go to the task as they are, and index a table of what each one means."""
+    dims = 256, 8 // bits(tensor)
+    meanings = TensorProto(dims=dims, data_type=tensor.data_type, raw_data=bytes(range(256)))
     with name_scope(name) as scope:
-        words = external_constant(path, offset, word, [length // word.size], "packed")
-        elements = gather(constant(stored_array(meanings, None)), cast(words, dtypes.int32))
+        packed = external_constant(path, offset, dtypes.uint8, [length], "packed")
+        elements = gather(constant(stored_array(meanings, None)), cast(packed, dtypes.int32))
         return reshape(reshape(elements, [-1])[: math.prod(tensor.dims)], list(tensor.dims), scope)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 
+from graphspan._bfloat16 import kind_of
 from graphspan.graph.node import Node, Ref
 from graphspan.graph.types.spec import Spec
 from graphspan.ops.control.control_flow import LoopCond, While, loop_updates
@@ -83,6 +84,6 @@ class _Loops:
 
     def _number(self, ref: Ref) -> float | None:
         value = self._specs[ref].value
-        if value is None or value.size != 1 or value.dtype.kind not in "iuf":
+        if value is None or value.size != 1 or kind_of(value.dtype) not in "iuf":
             return None
         return float(value.item()) if abs(value.item()) < 2**63 else None

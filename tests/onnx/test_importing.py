@@ -132,7 +132,7 @@ def test_all_unsupported_ops_are_reported_at_once_and_nothing_is_added(write, fr
     path = write("""g (float[N] x, bool c) => (y) {
         [one] a = own.Magic(x)
         [two] b = own.Magic(a)
-        [narrow] h = Cast<to = 16>(b)
+        [narrow] h = Cast<to = 17>(b)
         [early] e = Gelu(b)
         f = own.Known(b)
         y = If(c) <then_branch = t () => (r) { [deep] r = own.Other(f) },
@@ -143,7 +143,7 @@ def test_all_unsupported_ops_are_reported_at_once_and_nothing_is_added(write, fr
     with pytest.raises(ValueError, match="unsupported ops") as caught:
         gs.import_onnx(path)
     assert str(caught.value).splitlines()[1:-1] == [
-        "  Cast (to bfloat16): 1 node, 'narrow'",
+        "  Cast (to float8e4m3fn): 1 node, 'narrow'",
         "  Gelu (not in opset 18): 1 node, 'early'",
         "  NoSuchOp: 1 node, 'inner' in function Known",
         "  own.Magic: 2 nodes, such as 'one'",
@@ -183,11 +183,12 @@ def test_nodes_out_of_order_and_stale_shapes_are_tolerated(write):
 
 
 def test_narrow_weights_can_be_widened_but_not_computed_with(write):
-    weights = {"h": np.array([1.5, 2], ml_dtypes.bfloat16), "q": np.array([-8, 7], ml_dtypes.int4)}
+    floats = np.array([1.5, 2], ml_dtypes.float8_e4m3fn)
+    weights = {"h": floats, "q": np.array([-8, 7], ml_dtypes.int4)}
     text = "g (float s) => (y, z) { y = Cast<to = 1>(h) z = DequantizeLinear(q, s) }"
     [[y, z]] = run(write(text, 21, **weights), {"s": 0.5})
     assert (y.tolist(), z.tolist()) == ([1.5, 2], [-4, 3.5])
-    with pytest.raises(ValueError, match="cannot compute with bfloat16"):
+    with pytest.raises(ValueError, match="cannot compute with float8e4m3fn"):
         gs.import_onnx(write("g () => (y) { y = Add(h, h) }", **weights))
 
 

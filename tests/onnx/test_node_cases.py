@@ -15,8 +15,9 @@ from support.onnx_models import build
 from graphspan.onnx import backend
 
 NUMERIC = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "?bhiqBHIQefd"}
+NUMERIC.add(onnx.TensorProto.BFLOAT16)
 # How many cases pass, by the first letter of their op.
-PASSING = {"a": 270, "bcd": 272, "efghijkl": 538, "mnopq": 228, "r": 269, "stuvwxyz": 320}
+PASSING = {"a": 280, "bcd": 282, "efghijkl": 552, "mnopq": 229, "r": 272, "stuvwxyz": 321}
 _LINES = Path(__file__).with_name("known_failures.txt").read_text().splitlines()
 KNOWN = [line for line in _LINES if line and not line.startswith("#")]
 
@@ -36,7 +37,11 @@ def failure(case):
         for inputs, outputs in case.data_sets:
             results = backend.run_model(case.model, list(map(as_array, inputs)))
             for actual, expected in zip(results, map(as_array, outputs), strict=True):
-                np.testing.assert_allclose(actual, expected, case.rtol, case.atol, strict=True)
+                assert actual.dtype == expected.dtype
+                rtol = case.rtol
+                if expected.dtype.name == "bfloat16":  # As in onnx's own runner.
+                    actual, expected, rtol = actual.astype("f4"), expected.astype("f4"), 2**-6
+                np.testing.assert_allclose(actual, expected, rtol, case.atol, strict=True)
     except Exception as error:
         return f"{case.name}: {error}"
     return None

@@ -4,6 +4,7 @@ import types
 
 import numpy as np
 import pytest
+from support.bfloat16 import BFLOAT16
 from support.op_checks import fed, ints, run, sample
 from support.op_gradient_cases import CASES, derivatives, with_weights
 
@@ -60,7 +61,9 @@ def check_node(node, inputs):
     return outputs
 
 
-@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize(
+    "dtype", [np.float16, np.float32, pytest.param(BFLOAT16, marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize("name", CASES)
 def test_kernels_keep_dtype_fill_out_work_in_place_and_copy_only_if_they_say_so(name, dtype):
     example = CASES[name]

@@ -4,6 +4,7 @@ import numpy as np
 from support.op_checks import as_list, fed
 
 import graphspan as gs
+from graphspan._bfloat16 import float_info
 from graphspan.ops.base.core import add_node
 from graphspan.ops.distributed import accumulators
 
@@ -39,13 +40,15 @@ def results(example, dtype, wide=False, device="/device:CPU:0", level=None):
 
 
 def check(name, dtype, **options):
-    example = (FLOAT16 if dtype is np.float16 else FLOAT32)[name]
-    tolerance = 2e-3 if dtype is np.float16 else 3e-5
+    example = (FLOAT32 if dtype is np.float32 else FLOAT16)[name]
+    limits = float_info(np.dtype(dtype))
+    tolerance = {32: 3e-5, 16: 2e-3 * 2 ** (10 - limits.nmant)}[limits.bits]
     exact = results(example, dtype, wide=True)
     for actual, expected in zip(results(example, dtype, **options), exact, strict=True):
         assert (actual.dtype, actual.shape) == (dtype, expected.shape)
         assert np.isfinite(expected).all() and expected.any()
-        np.testing.assert_allclose(actual, expected, tolerance, np.finfo(dtype).smallest_subnormal)
+        least = float(limits.smallest_subnormal)
+        np.testing.assert_allclose(actual.astype(np.float64), expected, tolerance, least)
 
 
 def gradient(function, **options):

@@ -74,6 +74,8 @@ def bind(
     op, on_numpy = node.op, needs_numpy(node, specs)
     convert = converters(node, gpu, pool, on_numpy)
     kernel = bfloat16.widen if isinstance(op, FromBfloat16) else op.bind(context)
+    if len(node.outputs) == 1 and node.outputs[0].dtype is dtypes.bfloat16:
+        kernel = functools.partial(_as_bfloat16, kernel)
 
     def call(*inputs: Array) -> tuple[Array, ...]:
         operands = [f(x) for f, x in zip(convert, inputs, strict=True)]
@@ -89,6 +91,13 @@ def bind(
     if on_numpy or op.stateful or op.variable_inputs or not light_results:
         return call
     return functools.partial(_where_cheaper, node, op.bind(NodeContext(np, {}, node.id)), call)
+
+
+def _as_bfloat16(kernel: Kernel, *inputs: Any) -> Any:
+    """Some of CuPy's functions, such as `where`, have no loop for bfloat16, and give float32."""
+    result = kernel(*inputs)
+    is_wide = getattr(result, "dtype", None) == np.float32
+    return result.astype(dtypes.bfloat16.numpy) if is_wide else result
 
 
 def _where_cheaper(node: Node, on_host: Kernel, on_device: Kernel, *inputs: Array) -> Any:

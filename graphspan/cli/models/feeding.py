@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from graphspan._bfloat16 import kind_of
 from graphspan.cli.models.signature import Model, Port
 from graphspan.cli.output import warn
 from graphspan.graph.op import Array
@@ -15,12 +16,18 @@ from graphspan.graph.types.spec import format_shape
 _CHUNK_ITEMS = 1 << 20
 
 
+def as_meant(port: Port, array: Array) -> Array:
+    """The array of a file, which for bfloat16 can say only that each element has two bytes."""
+    is_bfloat16 = port.tensor.dtype is dtypes.bfloat16 and array.dtype == "V2"
+    return array.view(dtypes.bfloat16.numpy) if is_bfloat16 else array
+
+
 def check_dtype(model: Model, port: Port, array: Array) -> None:
     """Raise ValueError unless the cast keeps every value, apart from the rounding of floats."""
     wanted = port.tensor.dtype
     problem = f"the input {port.name!r} is {array.dtype.name}, but must be {wanted.name}"
     kinds = "SU" if wanted is dtypes.string else "biuf" if wanted.is_floating else "biu"
-    if array.dtype.kind not in kinds:
+    if kind_of(array.dtype) not in kinds:
         raise model.mismatch(f"{problem}; convert it, and save it again")
     # NumPy calls int64 to float64 safe, though it rounds.
     rounds = wanted.is_floating and array.dtype.kind in "iu" and array.itemsize == 8

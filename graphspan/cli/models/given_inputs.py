@@ -4,7 +4,7 @@ from pathlib import Path
 
 from graphspan._wording import quoted
 from graphspan.cli.models.array_files import Contents, open_arrays
-from graphspan.cli.models.feeding import check_dtype
+from graphspan.cli.models.feeding import as_meant, check_dtype
 from graphspan.cli.models.signature import Model
 from graphspan.cli.output import warn
 from graphspan.graph.op import Array
@@ -66,7 +66,9 @@ def read_inputs(model: Model, arguments: list[str], *, complete: bool) -> dict[s
         raise model.mismatch(
             f"nothing is given for {quoted(missing)}; add --input {missing[0]}=FILE.npy"
         )
-    needed = {name: arrays[name] for name in model.inputs if name in arrays}
+    needed = {
+        name: as_meant(port, arrays[name]) for name, port in model.inputs.items() if name in arrays
+    }
     for name, array in needed.items():
         check_dtype(model, model.inputs[name], array)
     return needed

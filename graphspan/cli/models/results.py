@@ -7,6 +7,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from graphspan._bfloat16 import is_bfloat16
 from graphspan.cli.models.destination import Destination
 from graphspan.graph.op import Array
 from graphspan.graph.types.spec import format_shape
@@ -33,6 +34,7 @@ class Joined:
                 f"{format_shape(self._row_shape)} in one batch and {format_shape(rows.shape[1:])} "
                 "in another, so they cannot be joined; leave out --batch-size"
             )
+        rows = _storable(rows)
         self._row_shape, self.dtype = rows.shape[1:], rows.dtype
         self._count += len(rows)
         if rows.dtype.hasobject:
@@ -85,8 +87,13 @@ def _write_array(file: IO[bytes], result: Array | Joined) -> None:
     if isinstance(result, Joined):
         result.write(file)
     else:
-        array = _plain_text(result) if result.dtype.kind in "OS" else result
+        array = _plain_text(result) if result.dtype.kind in "OS" else _storable(result)
         np.lib.format.write_array(file, array, allow_pickle=False)
+
+
+def _storable(array: Array) -> Array:
+    """A file cannot say that it holds bfloat16, and float32 holds each of its values exactly."""
+    return array.astype(np.float32) if is_bfloat16(array.dtype) else array
 
 
 def _plain_text(strings: Array) -> Array:

@@ -13,7 +13,7 @@ from graphspan.graph.user_code import warn
 from graphspan.numpy.core import memory_order
 from graphspan.numpy.core.array import Array
 from graphspan.numpy.core.indexing import assign
-from graphspan.numpy.core.operands import DTYPES, as_array
+from graphspan.numpy.core.operands import as_array, is_held
 from graphspan.numpy.core.views import Picked
 from graphspan.numpy.deferred.options import TransferWarning, options
 from graphspan.numpy.deferred.recording import default_session
@@ -51,7 +51,7 @@ def run_in_numpy(name: str, function: Callable[..., Any], args: Any, kwargs: Any
     own = {id(leaf) for leaf in nest.flatten([args, kwargs])}
 
     def returned(leaf: Any) -> Any:
-        if type(leaf) is not np.ndarray or leaf.dtype not in DTYPES:
+        if type(leaf) is not np.ndarray or not is_held(leaf.dtype):
             return leaf
         for key, array in fetched.items():
             if np.may_share_memory(leaf, array) or leaf is array:

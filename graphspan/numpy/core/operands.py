@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from graphspan._bfloat16 import is_bfloat16
 from graphspan.graph import hooks
 from graphspan.graph.op import Op
 from graphspan.graph.types import dtypes
@@ -31,7 +32,7 @@ from graphspan.sharding.boxes import even_bounds
 from graphspan.sharding.mesh import Sharding, as_sharding
 
 PYTHON_NUMBERS = int, float, complex
-DTYPES = frozenset(dtype.numpy for dtype in dtypes.NUMPY_NUMBERS)
+_DTYPES = frozenset(dtype.numpy for dtype in dtypes.NUMPY_NUMBERS)
 # A NumPy array up to this size is copied, and goes with the step that needs it.
 _MAX_FED_BYTES = 256 << 10
 
@@ -40,10 +41,15 @@ class UnsupportedError(TypeError):
     """Arrays cannot do this. A NumPy function that raises it is run by NumPy instead."""
 
 
+def is_held(dtype: np.dtype[Any]) -> bool:
+    """Whether an Array can have this dtype."""
+    return dtype in _DTYPES or is_bfloat16(dtype)
+
+
 def checked_dtype(dtype: Any) -> np.dtype[Any]:
     """NumPy's reading of it. Raises UnsupportedError unless an Array can have it."""
     found: np.dtype[Any] = np.dtype(getattr(dtype, "numpy", dtype))
-    if (native := found if found.isnative else found.newbyteorder("=")) not in DTYPES:
+    if not is_held(native := found if found.isnative else found.newbyteorder("=")):
         raise UnsupportedError(f"an Array holds numbers or bools of up to 128 bits, not {found}")
     return dtypes.as_dtype(native).numpy
 

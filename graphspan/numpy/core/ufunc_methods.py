@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from graphspan._bfloat16 import kind_of
 from graphspan.graph import hooks
 from graphspan.graph.types.dtypes import as_dtype
 from graphspan.numpy.core import memory_order, python_numbers, ufuncs
@@ -98,7 +99,11 @@ def _reduced(
 ) -> Array:
     op = _REDUCTIONS.get(ufunc)
     # A cast of integers would be a whole copy, which NumPy's own kernel does without.
-    if op is not None and dtype.kind in op.kinds and (dtype.kind in "bfc" or dtype == x.dtype):
+    if (
+        op is not None
+        and kind_of(dtype) in op.kinds
+        and (kind_of(dtype) in "bfc" or dtype == x.dtype)
+    ):
         result = apply(op(axes, keep_dims), cast(x, dtype))
     else:
         result = apply(UfuncReduce(ufunc.__name__, as_dtype(dtype), axes, keep_dims), x)
@@ -150,7 +155,7 @@ def at(ufunc: np.ufunc, array: Any, indices: Any, *operands: Any) -> None:
     given = array.dtype, *[value.dtype for value in values], None
     loop = ufunc.resolve_dtypes(given, casting="unsafe")
     # The values are cast to the Array's dtype first, which must change no more than rounding.
-    kinds = {own.kind for own in (*loop, array.dtype)}
+    kinds = {kind_of(own) for own in (*loop, array.dtype)}
     wraps_alike = kinds <= {"i", "u"} and ufunc in (np.add, np.subtract, np.multiply)
     if not (set(loop) == {array.dtype} or kinds in ({"f"}, {"c"}) or wraps_alike):
         raise UnsupportedError(f"{ufunc.__name__}.at would need another dtype")

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from graphspan._bfloat16 import kind_of
 from graphspan.graph.op import OPS
 from graphspan.graph.types.dtypes import as_dtype
 from graphspan.numpy.core import memory_order
@@ -65,7 +66,7 @@ def _resolve(
     if any(dtype.kind == "O" for dtype in loop) and ufunc in _COMPARISONS:
         loop = ufunc.resolve_dtypes((np.dtype(int),) * 2 + (None,))  # Two Python integers.
     loop = tuple(map(checked_dtype, loop))
-    if len(set(loop[: ufunc.nin])) == 1 and (op := _own_ops().get((ufunc, loop[0].kind))):
+    if len(set(loop[: ufunc.nin])) == 1 and (op := _own_ops().get((ufunc, kind_of(loop[0])))):
         return loop, [(op, ())]
     results = enumerate(loop[ufunc.nin :])
     return loop, [(generic, (ufunc.__name__, as_dtype(dtype), at)) for at, dtype in results]
@@ -98,7 +99,7 @@ def call(
     outs = out or (None,) * ufunc.nout
     wanted = [getattr(own, "dtype", None) for own in outs]
     loop, primitives = _resolve(ufunc, signature, casting, *map(_type_of, given), *wanted)
-    is_power = ufunc is np.power and type(given[1]) in (int, float) and loop[0].kind in "fc"
+    is_power = ufunc is np.power and type(given[1]) in (int, float) and kind_of(loop[0]) in "fc"
     if is_power and given[1] in _POWERS:
         ufunc, given, loop = _POWERS[given[1]], given[:1], loop[1:]
         primitives = _resolve(ufunc, None, casting, loop[0], None)[1]

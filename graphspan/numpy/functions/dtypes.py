@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from graphspan._bfloat16 import float_info
 from graphspan.numpy.core import operands
 from graphspan.numpy.core.array import Array
 from graphspan.numpy.core.dispatch import implements
@@ -62,7 +63,7 @@ def common_type(*arrays: Any) -> Any:
 
 def finfo(dtype: Any) -> Any:
     """As `numpy.finfo`. It also takes an array."""
-    return np.finfo(_dtype_of(dtype))
+    return float_info(_dtype_of(dtype))
 
 
 def iinfo(int_type: Any) -> Any:

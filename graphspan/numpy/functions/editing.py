@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from graphspan._bfloat16 import kind_of
 from graphspan.graph.tensor import Tensor
 from graphspan.numpy.core.array import Array
 from graphspan.numpy.core.dispatch import implements
@@ -148,7 +149,11 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Array:
     x, axis = with_axis(arr, axis, takes_scalar=False)
     length = x.shape[axis]
     places = np.arange(*obj.indices(length)) if isinstance(obj, slice) else np.array(known(obj))
-    if places.dtype.kind == "b" or places.ndim > 1 or (places.size and places.dtype.kind == "f"):
+    if (
+        places.dtype.kind == "b"
+        or places.ndim > 1
+        or (places.size and kind_of(places.dtype) == "f")
+    ):
         raise UnsupportedError("the workers insert at an integer, a slice or a vector of integers")
     places = places.astype(np.intp)
     if places.size and not -length <= places.min() <= places.max() <= length:

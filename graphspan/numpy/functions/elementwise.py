@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from graphspan._bfloat16 import float_info, kind_of
 from graphspan.numpy.core.array import Array
 from graphspan.numpy.core.dispatch import deliver, implements
 from graphspan.numpy.core.operands import (
@@ -131,7 +132,7 @@ def nan_to_num(
         raise UnsupportedError("only an Array can be changed on the workers")
 
     def finite(y: Array) -> Array:
-        limits, result = np.finfo(y.dtype), y
+        limits, result = float_info(y.dtype), y
         for mask, value, default in [
             (xp.isnan(y), nan, 0),
             (y == np.inf, posinf, limits.max),
@@ -141,7 +142,7 @@ def nan_to_num(
         return result
 
     given = as_array(x)
-    result = _by_parts(finite, given) if given.dtype.kind in "fc" else given.copy("K")
+    result = _by_parts(finite, given) if kind_of(given.dtype) in "fc" else given.copy("K")
     if not copy and not given._is_scalar:
         result = deliver(result, given)
     return result if result.ndim else result[()]
@@ -229,7 +230,7 @@ def real_if_close(a: Any, tol: Any = 100) -> Array:
     """As `numpy.real_if_close`."""
     if (z := any_array(a)).dtype.kind != "c":
         return z
-    limit = np.finfo(z.dtype).eps * tol if known(tol) > 1 else tol
+    limit = float_info(z.dtype).eps * tol if known(tol) > 1 else tol
     return z.real if known(_all(abs(z.imag) < limit)) else z
 
 
@@ -246,7 +247,7 @@ def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.
     """As `numpy.unwrap`."""
     x = as_array(p)
     axis, dtype = normalize_axis_index(axis, x.ndim), result_type(x, period)
-    if x.dtype.kind not in "if":
+    if kind_of(x.dtype) not in "if":
         raise UnsupportedError("the workers unwrap only signed real numbers")
     later = along(axis, slice(1, None))
     jumps = x[later] - x[along(axis, slice(-1))]
@@ -264,7 +265,7 @@ def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.
 def sinc(x: Any) -> Any:
     """As `numpy.sinc`."""
     y = np.pi * _strong(x)
-    y = where(y == 0, np.finfo(y.dtype).eps, y)
+    y = where(y == 0, float_info(y.dtype).eps, y)
     return xp.sin(y) / y
 
 

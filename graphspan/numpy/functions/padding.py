@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from graphspan._bfloat16 import kind_of
 from graphspan.graph import nest
 from graphspan.numpy.core.array import Array
 from graphspan.numpy.core.dispatch import implements
@@ -119,6 +120,6 @@ def _margin(x: Array, axis: int, width: int, is_after: bool, mode: str, option: 
             raise ValueError("index can't contain negative values")
         statistic: Any = _STATISTICS[mode]
         value = statistic(near(count), axis=axis, keepdims=True)
-        return xp.rint(value) if x.dtype.kind in "iu" and value.dtype.kind == "f" else value
+        return xp.rint(value) if x.dtype.kind in "iu" and kind_of(value.dtype) == "f" else value
     mirrored = flip(near(width, int(mode == "reflect")), axis)
     return 2 * near(1) - mirrored if option == "odd" else mirrored

@@ -26,6 +26,7 @@ from graphspan.numpy.functions.arguments import known, made_on, shaped, xp
 from graphspan.numpy.functions.axes import broadcast_arrays, moveaxis
 from graphspan.ops.array.casting import Cast
 from graphspan.ops.array.shapes import ExpandDims
+from graphspan.ops.base.accumulation import is_narrow_float
 from graphspan.ops.base.core import emit
 from graphspan.ops.numpy.formulas import Ramp
 from graphspan.ops.numpy.slices import SetSlice
@@ -74,8 +75,10 @@ def _arange(start: Any, stop: Any, step: Any, dtype: Any) -> Array:
     if dtype == np.int64 and first == 0 and stride == 1:
         return iota(0, count)
     # As in NumPy, the first two elements decide the rest, once they have the dtype.
-    ends = [start, start + step] if dtype.kind in "fc" else [int(first), int(first + stride)]
-    wide = np.float32 if dtype == np.float16 else dtype
+    ends = (
+        [start, start + step] if as_dtype(dtype).is_inexact else [int(first), int(first + stride)]
+    )
+    wide = np.float32 if is_narrow_float(dtype) else dtype
     head = [as_array(as_array(end, dtype), wide) for end in ends[:count]]
     exact = {} if dtype.kind in "iu" else dict(enumerate(head))
     return ramp(count, head[0], head[-1] - head[0], exact, dtype)

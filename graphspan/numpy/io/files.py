@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from graphspan import errors
+from graphspan._bfloat16 import is_bfloat16
 from graphspan.graph import hooks
 from graphspan.graph.op import Op
 from graphspan.graph.tensor import Tensor
@@ -216,6 +217,11 @@ def _write(
 
 
 def _save(name: str, header: Header, chunks: Dims, array: Array) -> None:
+    if is_bfloat16(header.dtype):
+        raise TypeError(
+            "a .npy or Zarr file cannot say that it holds bfloat16; save astype(float32), or "
+            "view(uint16)"
+        )
     is_zarr, token = header.is_zarr, secrets.token_hex(8)
     begin = BeginFile(is_zarr, as_dtype(header.dtype), header.is_fortran, header.shape, chunks)
     boxes = _boxes(array, chunks)

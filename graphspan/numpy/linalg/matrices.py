@@ -7,13 +7,15 @@ from numpy.linalg import LinAlgError
 
 from graphspan.numpy.core.array import Array
 from graphspan.numpy.core.operands import as_array, cast, iota
+from graphspan.ops.base.accumulation import is_narrow_float
 
 
 def inexact(*operands: Any) -> list[Array]:
     """Arrays of the dtype that NumPy's results have. Integers count as float64."""
     arrays = [as_array(operand) for operand in operands]
-    if any(array.dtype == np.float16 for array in arrays):
-        raise TypeError("array type float16 is unsupported in linalg")
+    for array in arrays:
+        if is_narrow_float(array.dtype):
+            raise TypeError(f"array type {array.dtype} is unsupported in linalg")
     common = np.result_type(*[x.dtype if x.dtype.kind in "fc" else np.float64 for x in arrays])
     return [cast(array, common) for array in arrays]
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.linalg import LinAlgError
 
+from graphspan._bfloat16 import float_info, kind_of
 from graphspan.numpy.core.array import Array
 from graphspan.numpy.core.dispatch import implements
 from graphspan.numpy.core.operands import as_array, cast
@@ -21,7 +22,7 @@ __all__ = ["cond", "matrix_norm", "matrix_rank", "norm", "vector_norm"]
 
 def _floating(x: Any) -> Array:
     array = as_array(x)
-    return array if array.dtype.kind in "fc" else cast(array, np.float64)
+    return array if kind_of(array.dtype) in "fc" else cast(array, np.float64)
 
 
 def _largest(x: Array, axis: Any) -> Any:
@@ -31,17 +32,17 @@ def _largest(x: Array, axis: Any) -> Any:
 
 def _of_vectors(x: Array, order: Any, axes: Dims) -> Any:
     if order is None or order == 2:
-        if x.ndim == len(axes) == 1 and x.dtype.kind == "f":
+        if x.ndim == len(axes) == 1 and kind_of(x.dtype) == "f":
             return np.sqrt(x @ x)
         first = x.ndim - len(axes)
-        if x.dtype.kind == "f" and not x._is_permuted and axes and min(axes) == first:
+        if kind_of(x.dtype) == "f" and not x._is_permuted and axes and min(axes) == first:
             term = LETTERS[: x.ndim]
             return np.sqrt(contract([x, x], [term, term], term[:first]))
-        return np.sqrt((x * x if x.dtype.kind == "f" else x.real**2 + x.imag**2).sum(axes))
+        return np.sqrt((x * x if kind_of(x.dtype) == "f" else x.real**2 + x.imag**2).sum(axes))
     if isinstance(order, str):
         raise ValueError(f"Invalid norm order '{order}' for vectors")
     if order == 0:
-        return cast(x != 0, np.finfo(x.dtype).dtype).sum(axes)
+        return cast(x != 0, float_info(x.dtype).dtype).sum(axes)
     if order in (np.inf, -np.inf):
         return _largest(abs(x), axes) if order > 0 else abs(x).min(axes)
     if order == 1:
@@ -128,6 +129,6 @@ def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any =
         return cast((x != 0).any(), np.int64)
     s = svd(x, compute_uv=False, hermitian=hermitian)
     if tol is None:
-        rtol = max(x.shape[-2:]) * np.finfo(s.dtype).eps if rtol is None else rtol
+        rtol = max(x.shape[-2:]) * float_info(s.dtype).eps if rtol is None else rtol
         return (s > s[..., :1] * as_array(rtol)[..., None]).sum(-1)
     return (s > as_array(tol)[..., None]).sum(-1)

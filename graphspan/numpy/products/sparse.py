@@ -14,6 +14,7 @@ from graphspan.numpy.deferred.options import options
 from graphspan.numpy.deferred.runtime import runtime_of
 from graphspan.numpy.deferred.traces import using, working_in
 from graphspan.numpy.deferred.values import Dims
+from graphspan.ops.base.accumulation import is_narrow_float
 from graphspan.ops.numpy.algebra.sparse import SPARSE_MODULE, SparseProduct
 from graphspan.session.session import Session
 from graphspan.sharding.boxes import even_bounds
@@ -74,7 +75,7 @@ class SparseMatrix:
             if x.ndim not in (1, 2) or x.shape[0] != self.shape[1]:
                 raise ValueError(f"matmul: dimension mismatch between {self.shape} and {x.shape}")
             dtype = np.promote_types(self.dtype, x.dtype)
-            x = cast(x, np.float32 if dtype == np.float16 else dtype)  # As in SciPy.
+            x = cast(x, np.float32 if is_narrow_float(dtype) else dtype)  # As in SciPy.
             return apply(self._product, *self._arrays, x)
 
     def __rmatmul__(self, other: Any) -> Array:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from graphspan.graph import hooks
 from graphspan.numpy.core.array import Array
-from graphspan.numpy.core.operands import DTYPES
+from graphspan.numpy.core.operands import is_held
 from graphspan.numpy.deferred.recording import default_session
 from graphspan.numpy.deferred.runtime import runtime_of
 from graphspan.numpy.deferred.traces import assume, working_in
@@ -104,7 +104,7 @@ def remote(matrix: Any, beside: Array | None = None) -> SparseMatrix:
 def is_product(ufunc: np.ufunc, a: Any, b: Any) -> bool:
     """Whether an operator of two operands is a matrix product that the workers can compute."""
     matrix, x = (b, a) if type(a) is Array else (a, b)
-    if not is_sparse(matrix) or x.ndim not in (1, 2) or matrix.dtype not in DTYPES:
+    if not is_sparse(matrix) or x.ndim not in (1, 2) or not is_held(matrix.dtype):
         return False
     is_old = isinstance(matrix, sys.modules[SPARSE_MODULE].spmatrix)
     return ufunc is np.matmul or (ufunc is np.multiply and is_old)

@@ -12,11 +12,11 @@ from graphspan.numpy.core.array import Array
 from graphspan.numpy.core.dispatch import deliver
 from graphspan.numpy.core.fallback import run_in_numpy
 from graphspan.numpy.core.operands import (
-    DTYPES,
     PYTHON_NUMBERS,
     UnsupportedError,
     apply_all,
     as_array,
+    is_held,
 )
 from graphspan.numpy.deferred.options import options
 from graphspan.numpy.deferred.traces import current
@@ -56,7 +56,7 @@ def in_numpy(state: State, method: str, /, *args: Any, **kwargs: Any) -> Any:
             return run_in_numpy(name, getattr(source, method), args, kwargs)
         result = getattr(source, method)(*args, **kwargs)
     is_new = type(result) is np.ndarray and not any(result is own for own in given)
-    return as_array(result) if is_new and result.dtype in DTYPES else result
+    return as_array(result) if is_new and is_held(result.dtype) else result
 
 
 def _on_workers(state: State, method: str, given: Mapping[str, Any], device: Any) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from graphspan._bfloat16 import kind_of
 from graphspan.numpy.core.array import Array
 from graphspan.numpy.core.dispatch import implements
 from graphspan.numpy.core.operands import (
@@ -82,7 +83,7 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
         raise ValueError("'edge_order' greater than 2 not supported")
     if edge_order < 1 or y.dtype == bool:
         raise UnsupportedError("a gradient of bools, or of no order")
-    y = y if y.dtype.kind in "fc" else cast(y, _DOUBLE)
+    y = y if kind_of(y.dtype) in "fc" else cast(y, _DOUBLE)
     slopes = [_slope(y, at, own, edge_order) for at, own in zip(axes, spacings, strict=True)]
     return slopes[0] if len(slopes) == 1 else tuple(slopes)
 
@@ -111,7 +112,7 @@ def _by_coordinates(y: Array, axis: int, x: Array, edge_order: int) -> tuple[Arr
     """As `_by_step`, from the parabola through each three samples."""
     if x.shape != (y.shape[axis],):
         raise ValueError(f"distances must be a scalar, or have the length of axis {axis}")
-    steps = _lying_along(diff(x if x.dtype.kind in "fc" else cast(x, _DOUBLE)), axis, y.ndim)
+    steps = _lying_along(diff(x if kind_of(x.dtype) in "fc" else cast(x, _DOUBLE)), axis, y.ndim)
     before, after = _rows(steps, axis, None, -1), _rows(steps, axis, 1, None)
     trios = [before, after, *[_rows(y, axis, at, at - 2 or None) for at in range(3)]]
     # As in NumPy, a sample has no effect on its own slope if all steps are equal, even as NaN.

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from graphspan._bfloat16 import float_info
 from graphspan.graph.user_code import warn
 from graphspan.numpy.core.array import Array
 from graphspan.numpy.core.dispatch import implements
@@ -69,7 +70,7 @@ def polyfit(x: Any, y: Any, deg: Any, rcond: Any = None, *, w: Any = None) -> An
     fits = x.ndim == 1 and y.ndim in (1, 2) and len(x) == len(y) > 0
     if count < 1 or not fits or (w is not None and w.shape != x.shape):
         raise UnsupportedError("NumPy says what is wrong with these")
-    rcond = len(x) * np.finfo(x.dtype).eps if rcond is None else rcond
+    rcond = len(x) * float_info(x.dtype).eps if rcond is None else rcond
     basis = cast(x, np.result_type(x.dtype, int))[:, None] ** np.arange(count)[::-1]
     if w is not None:
         basis, y = basis * w[:, None], (y.T * w).T

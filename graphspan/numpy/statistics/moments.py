@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from graphspan._bfloat16 import kind_of
 from graphspan.graph.user_code import warn
 from graphspan.numpy.core.array import Array
 from graphspan.numpy.core.dispatch import implements
@@ -20,6 +21,7 @@ from graphspan.numpy.core.ufunc_methods import reduce
 from graphspan.numpy.deferred.values import Dims
 from graphspan.numpy.functions.arguments import NOT_GIVEN, xp
 from graphspan.numpy.statistics.results import axes_of, finished, given_or, unless
+from graphspan.ops.base.accumulation import is_narrow_float
 
 __all__ = ["average", "corrcoef", "cov", "mean", "std", "var"]
 
@@ -35,13 +37,13 @@ def _count(x: Array, axes: Dims, keepdims: bool, where: Any) -> Any:
 
 def _divided(total: Array, count: Any) -> Array:
     """In the dtype of the total, which might not hold the count."""
-    is_narrow = total.dtype == np.float16
+    is_narrow = is_narrow_float(total.dtype)
     return cast((cast(total, _DOUBLE) if is_narrow else total) / count, total.dtype)
 
 
 def _summed_as(x: Array, dtype: Any) -> np.dtype[Any]:
     if dtype is None:
-        return x.dtype if x.dtype.kind in "fc" else _DOUBLE
+        return x.dtype if kind_of(x.dtype) in "fc" else _DOUBLE
     return checked_dtype(dtype)
 
 
@@ -61,7 +63,7 @@ def mean(
     count = _count(x, axes, keepdims, where)
     if where is True and not count:
         warn("Mean of empty slice", RuntimeWarning)
-    wide = np.float32 if dtype is None and own == np.float16 else own
+    wide = np.float32 if dtype is None and is_narrow_float(own) else own
     total = reduce(np.add, x, axes, wide, None, keepdims, where=where)
     return finished(cast(_divided(total, count), own), out)
 
@@ -84,7 +86,7 @@ def var(
     if correction is not NOT_GIVEN and ddof != 0:
         raise ValueError("ddof and correction can't be provided simultaneously.")
     axes, own = axes_of(x, axis), _summed_as(x, dtype)
-    if own.kind not in "fc":
+    if kind_of(own) not in "fc":
         raise UnsupportedError("a variance in integers")
     if mean is NOT_GIVEN or mean is None:
         total = reduce(np.add, x, axes, own, None, True, where=where)
@@ -92,7 +94,7 @@ def var(
     # A masked NaN would reach the gradient through its square.
     gaps = x - mean if where is True else xp.where(where, x - mean, 0)
     squares = gaps.real**2 + gaps.imag**2 if gaps.dtype.kind == "c" else gaps**2
-    summed_as = None if dtype is None and x.dtype.kind in "fc" else own
+    summed_as = None if dtype is None and kind_of(x.dtype) in "fc" else own
     total = reduce(np.add, squares, axes, summed_as, None, keepdims)
     freedom = _clamped(_count(x, axes, keepdims, where) - given_or(correction, ddof))
     return finished(_divided(total, freedom), out)
@@ -200,7 +202,7 @@ def cov(
     ddof = int(not bias) if ddof is None else ddof
     parts = [_variables(m, rowvar, "m")] + ([] if y is None else [_variables(y, rowvar, "y")])
     dtype = result_type(*parts, _DOUBLE) if dtype is None else checked_dtype(dtype)
-    if not len(parts[0]) or dtype.kind not in "fc":
+    if not len(parts[0]) or kind_of(dtype) not in "fc":
         raise UnsupportedError("no variables, or a covariance in integers")
     parts = [cast(part, dtype) for part in parts]
     x = parts[0] if y is None else xp.concatenate(parts)

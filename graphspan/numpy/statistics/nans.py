@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from graphspan._bfloat16 import kind_of
 from graphspan.numpy.core.array import Array
 from graphspan.numpy.core.dispatch import implements
 from graphspan.numpy.core.operands import UnsupportedError, as_array
@@ -30,15 +31,15 @@ __all__ = [
 
 def _filled(a: Any, value: Any) -> Any:
     x = as_array(a)
-    return xp.where(np.isnan(x), value, x) if x.dtype.kind in "fc" else x
+    return xp.where(np.isnan(x), value, x) if kind_of(x.dtype) in "fc" else x
 
 
 def _counted(x: Array, where: Any, dtype: Any = None) -> Any:
     """The mask of the elements that count."""
     where = given_or(where, True)
-    if x.dtype.kind not in "fc":
+    if kind_of(x.dtype) not in "fc":
         return where
-    if dtype is not None and np.dtype(dtype).kind not in "fc":
+    if dtype is not None and kind_of(np.dtype(dtype)) not in "fc":
         raise TypeError("If a is inexact, then dtype must be inexact")
     return ~np.isnan(x) if where is True else ~np.isnan(x) & where
 
@@ -118,7 +119,7 @@ def _extreme(
     has_initial = initial is not NOT_GIVEN and initial is not None
     start = _filled(as_array(initial, x.dtype), worst) if has_initial else initial
     found = best(_filled(x, worst), axis, None, keep, start, where)
-    if x.dtype.kind != "f":
+    if kind_of(x.dtype) != "f":
         return found
     has_number = reductions.any(_counted(x, where), axis, None, keep)
     return xp.where(has_number, found, as_array(initial if has_initial else math.nan, x.dtype))
@@ -140,7 +141,7 @@ def nanargmin(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = Fal
 
 def _has_numbers(a: Any, axis: Any) -> Array:
     x = as_array(a)
-    if x.dtype.kind not in "fc" or not x.size:
+    if kind_of(x.dtype) not in "fc" or not x.size:
         return x
     return unless(xp.isnan(x).all(axis), ValueError("All-NaN slice encountered"), x)
 
@@ -179,7 +180,7 @@ def nanvar(
     found = moments.var(
         x, axis, dtype, None, ddof, keepdims, where=mask, mean=mean, correction=correction
     )
-    if x.dtype.kind in "fc":
+    if kind_of(x.dtype) in "fc":
         count = reductions.sum(mask, axis, keepdims=keepdims)
         found = xp.where(count > given_or(correction, ddof), found, math.nan)
     return finished(as_array(found), out)

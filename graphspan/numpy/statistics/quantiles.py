@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from graphspan._bfloat16 import kind_of
 from graphspan.numpy.core.array import Array
 from graphspan.numpy.core.dispatch import implements
 from graphspan.numpy.core.operands import UnsupportedError, as_array, cast, iota
@@ -68,8 +69,8 @@ class _Ranked:
         order = [at for at in range(x.ndim) if at not in axes] + [*axes]
         self.count: Any = math.prod(x.shape[at] for at in axes)
         self._rows = sort(reshape(x._transposed(order), (*self._lanes, self.count)))
-        self._spoils = x.dtype.kind in "fc" and not skips_nan
-        if x.dtype.kind in "fc" and skips_nan:
+        self._spoils = kind_of(x.dtype) in "fc" and not skips_nan
+        if kind_of(x.dtype) in "fc" and skips_nan:
             # Where all are NaN, the first stands for them.
             self.count = np.maximum((~np.isnan(self._rows)).sum(-1, keepdims=True), 1)
 
@@ -114,7 +115,9 @@ def _quantile(
     original = np.percentile if whole > 1 else np.quantile
     dtype = original(np.ones(2, x.dtype), seen.item() if is_weak else seen, method=method).dtype  # type: ignore[call-overload]
     shares: Any = (given if is_traced else seen).reshape(-1)
-    picks = method in _PICKING or (method == "linear" and whole == 1 and shares.dtype.kind != "f")
+    picks = method in _PICKING or (
+        method == "linear" and whole == 1 and kind_of(shares.dtype) != "f"
+    )
     shares = shares / whole
     if is_traced:
         problem = ValueError(f"q must be in the range [0, {whole}]")

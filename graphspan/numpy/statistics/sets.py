@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphspan._bfloat16 import kind_of
 from graphspan.numpy.core.array import Array
 from graphspan.numpy.core.dispatch import implements
 from graphspan.numpy.core.operands import UnsupportedError, as_array, iota
@@ -56,7 +57,7 @@ def _flat(value: Any) -> Array:
 def _is_first(ordered: Array, equal_nan: bool) -> Array:
     """Whether each element differs from the one before it."""
     differs = ordered[1:] != ordered[:-1]
-    if equal_nan and ordered.dtype.kind in "fc":
+    if equal_nan and kind_of(ordered.dtype) in "fc":
         differs &= ~np.isnan(ordered[:-1])
     first: Array = xp.concatenate([broadcast_to(as_array(True), min(ordered.size, 1)), differs])
     return first

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from graphspan._bfloat16 import kind_of
 from graphspan.numpy.core.array import Array
 from graphspan.numpy.core.dispatch import implements
 from graphspan.numpy.core.operands import (
@@ -53,7 +54,7 @@ def _along(a: Any, axis: Any) -> tuple[Array, int]:
 
 def _opposite(x: Array) -> Array:
     """It reverses the order of all but NaN, and undoes itself."""
-    return -x if x.dtype.kind in "fc" else ~x
+    return -x if kind_of(x.dtype) in "fc" else ~x
 
 
 def _is_stable(kind: Any, order: Any, stable: Any) -> bool:
@@ -73,7 +74,7 @@ def sort(
 ) -> Array:
     """As `numpy.sort`. NaN comes last, also if `descending`."""
     x, axis = _along(a, axis)
-    op = SortAlong(axis, _is_stable(kind, order, stable) and x.dtype.kind in "fc")
+    op = SortAlong(axis, _is_stable(kind, order, stable) and kind_of(x.dtype) in "fc")
     return laid_out(_opposite(apply(op, _opposite(x))) if descending else apply(op, x), x)
 
 

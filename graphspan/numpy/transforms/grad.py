@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from graphspan._bfloat16 import kind_of
 from graphspan.autodiff.backprop import gradients
 from graphspan.graph import nest
 from graphspan.graph.tensor import Tensor
@@ -47,7 +48,7 @@ class _GradTrace(Trace):
         results = super().add(primitive, inputs, origin, kinds)
         if any(value.has_gradient for value in inputs):
             for result in results:
-                result.facts = {"has_gradient": True} if result.kind[0].kind in "fc" else None
+                result.facts = {"has_gradient": True} if kind_of(result.kind[0]) in "fc" else None
         return results
 
 
@@ -142,7 +143,7 @@ def grad(
 
 def _checked_argument(leaf: Any) -> Array:
     array = argument(leaf) if isinstance(leaf, TRACEABLE) else None
-    if array is None or array.dtype.kind not in "fc":
+    if array is None or kind_of(array.dtype) not in "fc":
         given = type(leaf).__name__ if array is None else array.dtype
         raise TypeError(f"grad needs floating-point or complex arguments; got {given}")
     if isinstance(leaf, np.ndarray):
@@ -155,7 +156,7 @@ def _checked_loss(result: Any, has_aux: bool) -> Array:
         raise TypeError("with has_aux, the function must return a scalar and one more value")
     loss = result[0] if has_aux else result
     array = as_array(loss) if isinstance(loss, TRACEABLE) else None
-    if array is None or array.shape or array.dtype.kind != "f":
+    if array is None or array.shape or kind_of(array.dtype) != "f":
         given = type(loss).__name__ if array is None else f"{array.dtype}{list(array.shape)}"
         raise TypeError(
             f"grad needs a function that returns a real scalar, such as a sum; got {given}"

@@ -10,7 +10,7 @@ from graphspan.graph.types import dtypes
 _DTYPES: dict[int, dtypes.DType] = {
     onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype
     for dtype in dtypes.ALL
-    if not dtype.is_complex and dtype is not dtypes.bfloat16
+    if not dtype.is_complex
 }
 
 
@@ -30,13 +30,13 @@ def dtype_of(element_type: int) -> dtypes.DType:
     if not has_dtype(element_type):
         raise ValueError(
             f"graphspan has no {type_name(element_type)} tensors; "
-            "export the model with float32, float16 or 8-bit integers"
+            "export the model with float32, float16, bfloat16 or 8-bit integers"
         )
     return _DTYPES[element_type]
 
 
 def is_narrow(tensor: TensorProto) -> bool:
-    """Whether the elements have a type that graphspan lacks, such as bfloat16 or int4."""
+    """Whether the elements have a type that graphspan lacks, such as float8 or int4."""
     return not has_dtype(tensor.data_type)
 
 
@@ -44,5 +44,5 @@ def bits(tensor: TensorProto) -> int:
     """The width of an element. Those of the narrow types are packed."""
     if not is_narrow(tensor):
         return 8 * dtype_of(tensor.data_type).size
-    match = re.match(r"(?:b?float|u?int)(\d+)", type_name(tensor.data_type))
+    match = re.match(r"(?:float|u?int)(\d+)", type_name(tensor.data_type))
     return int(match[1]) if match else dtype_of(tensor.data_type).size

@@ -85,6 +85,14 @@ def wide_dtype(dtype: dtypes.DType) -> dtypes.DType:
     return dtypes.as_dtype(accumulator(dtype.numpy))
 
 
+def fine_dtype(dtype: dtypes.DType) -> dtypes.DType:
+    """The dtype of the rates and running means that go with a tensor of `dtype`.
+
+    In bfloat16, a decay of 0.999 would be 1, and a mean that moves by a thousandth would not move.
+    """
+    return dtypes.float32 if dtype is dtypes.bfloat16 else dtype
+
+
 def narrow(build: Callable[[str | None], Tensor], dtype: dtypes.DType, name: str | None) -> Tensor:
     """The result of `build(name)` on widened tensors, as `dtype`. The last node gets the name."""
     return build(name) if wide_dtype(dtype) is dtype else cast(build(None), dtype, name)

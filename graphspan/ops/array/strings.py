@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from graphspan._bfloat16 import kind_of
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Op, register_op
 from graphspan.graph.tensor import Tensor
@@ -95,7 +96,7 @@ class AsString(StringOp):
         if x.dtype.kind == "b":
             return _array([b"true" if v else b"false" for v in _items(x)], dtypes.string, x.shape)
         real = "e" if self.scientific else "g" if self.shortest else "f"
-        code = {"f": real, "O": "s"}.get(x.dtype.kind, "d")
+        code = {"f": real, "O": "s"}.get(kind_of(x.dtype), "d")
         width = str(self.width) if self.width >= 0 else ""
         precision = f".{self.precision}" if self.precision >= 0 else ""
         template = f"%{self.fill}{width}{precision}{code}".encode()

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from graphspan._bfloat16 import kind_of
+from graphspan._bfloat16 import is_bfloat16, kind_of
 from graphspan.graph.op import Array, ArrayModule
 from graphspan.ops.base.arguments import Ints
 from graphspan.ops.base.rules import normalize_axes
@@ -56,6 +56,11 @@ def widened(x: Array, chain: int = 1) -> Array:
     """`x` in its `accumulator`: a new array, or `x` itself."""
     wide = accumulator(x.dtype, chain)
     return x if wide is x.dtype else x.astype(wide, copy=False)
+
+
+def sortable(x: Array) -> Array:
+    """`x`, or if it is bfloat16, which CuPy cannot sort, the same numbers as float32."""
+    return widened(x) if is_bfloat16(x.dtype) else x
 
 
 def narrowed(wide: Array, dtype: np.dtype[Any], out: Array = None) -> Array:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from graphspan._bfloat16 import kind_of
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, Op
 from graphspan.graph.tensor import Operation, Tensor
@@ -70,7 +71,7 @@ def ints_argument(value: Any, name: str) -> tuple[Ints | None, list[Tensor]]:
         return None, [convert_to_tensor(value, name=name)]
     if (
         isinstance(value, np.ndarray)
-        and value.dtype.kind == "f"
+        and kind_of(value.dtype) == "f"
         and all(item.is_integer() for item in value.flat)
     ):
         value = value.astype(np.int64)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from graphspan._bfloat16 import kind_of
 from graphspan.graph.op import Op, Operand, Rewrite
 
 
@@ -18,7 +19,7 @@ def drops_neutral(neutral: float) -> Callable[..., Rewrite]:
         value = operand.constant
         if value is None or value.ndim or operand.dtype.is_complex or value.item() != neutral:
             return False
-        return bool(value.dtype.kind != "f" or np.signbit(value) == np.signbit(neutral))
+        return bool(kind_of(value.dtype) != "f" or np.signbit(value) == np.signbit(neutral))
 
     def simplify(op: Op, x: Operand, y: Operand) -> Rewrite:
         if is_neutral(y):

@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Protocol
 
-import numpy as np
-
+from graphspan._bfloat16 import float_info
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Op, register_op
 from graphspan.graph.tensor import Operation, Tensor
@@ -185,7 +184,7 @@ def assert_near(
     """
 
     def near(x: Tensor, y: Tensor) -> Tensor:
-        default = 10 * float(np.finfo(check_kind(FLOAT, x.dtype, "x").numpy).eps)
+        default = 10 * float(float_info(check_kind(FLOAT, x.dtype, "x").numpy).eps)
         relative, absolute = (default if given is None else given for given in (rtol, atol))
         return abs(x - y) < abs(y) * relative + absolute
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from graphspan._bfloat16 import kind_of
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Op, register_op
 from graphspan.graph.tensor import Operation, Tensor
@@ -60,7 +61,7 @@ class Bincount(Op):
             arr, weights = arr[kept], None if weights is None else weights.reshape(-1)[kept]
         if not arr.size:
             return xp.zeros(length, self.dtype.numpy)
-        if weights is not None and weights.dtype.kind != "f":  # `bincount` sums in float64.
+        if weights is not None and kind_of(weights.dtype) != "f":  # `bincount` sums in float64.
             return add_rows(xp, (length,), 1, arr, weights)
         weights = None if weights is None else weights.reshape(-1)
         return xp.bincount(arr, weights, length).astype(self.dtype.numpy, copy=False)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from graphspan._bfloat16 import kind_of
 from graphspan.graph.op import Array, ArrayModule, Kernel, KernelContext, Op, register_op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types import dtypes
@@ -13,6 +14,7 @@ from graphspan.graph.types.spec import Spec, format_shape
 from graphspan.ops.array import shapes
 from graphspan.ops.array.casting import cast
 from graphspan.ops.array.creation import zeros_like
+from graphspan.ops.base.accumulation import sortable
 from graphspan.ops.base.arguments import Gradients
 from graphspan.ops.base.core import emit
 from graphspan.ops.base.rules import ANY, INDEX, check_kind, check_rank, common_dtype
@@ -153,10 +155,10 @@ class DistinctRows(Op):
     def kernel(self, xp: ArrayModule, x: Array) -> list[Array]:
         matrix = x.reshape(len(x), math.prod(x.shape[1:]))
         # Given an axis, CuPy's `unique` sorts in Python, and waits for each comparison.
-        places = xp.lexsort(matrix.T[::-1]) if matrix.size else xp.arange(len(x))
+        places = xp.lexsort(sortable(matrix).T[::-1]) if matrix.size else xp.arange(len(x))
         ordered = matrix[places]
         differs = ordered[1:] != ordered[:-1]
-        if matrix.shape[1] == 1 and x.dtype.kind == "f":
+        if matrix.shape[1] == 1 and kind_of(x.dtype) == "f":
             differs &= ~xp.isnan(ordered[:-1])  # As in NumPy, lone NaNs are one value.
         is_new = xp.ones(len(x), np.bool_)
         is_new[1:] = differs.any(1)

@@ -6,6 +6,7 @@ from graphspan.graph.op import Array, ArrayModule, Op, register_op
 from graphspan.graph.tensor import Tensor
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Spec
+from graphspan.ops.base.accumulation import sortable
 from graphspan.ops.base.arguments import apply_for_all
 from graphspan.ops.base.rules import INDEX, check_kind, check_rank
 
@@ -21,7 +22,9 @@ class UniqueOp(Op):
 
     def kernel(self, xp: ArrayModule, x: Array) -> tuple[Array, Array]:
         check_rank(x.shape, 1, "the input")
-        _, first, inverse = xp.unique(x, return_index=True, return_inverse=True, equal_nan=False)
+        _, first, inverse = xp.unique(
+            sortable(x), return_index=True, return_inverse=True, equal_nan=False
+        )
         order = first.argsort()  # From sorted order to that of appearance.
         return x[first[order]], order.argsort().astype(self.out_idx.numpy)[inverse]
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from graphspan._bfloat16 import is_bfloat16
 from graphspan.graph.op import Array, ArrayModule
 from graphspan.native.narrow.calls import PORTABLE, Kernels, kernels
 from graphspan.ops.base.accumulation import accumulator, dot_products, narrowed, widened
@@ -32,7 +33,7 @@ def product(xp: ArrayModule, a: Array, b: Array, out: Array = None) -> Array:
     if a.dtype.char in BLAS_DTYPES:
         return _float_product(xp, a, b, out)
     if accumulator(a.dtype) != a.dtype:
-        if xp is not np:  # CuPy's own product widens.
+        if xp is not np and not is_bfloat16(a.dtype):  # CuPy's own product widens float16.
             return _float_product(xp, a, b, out)
         return narrowed(widening_product(widened(a), b), a.dtype, out)
     elif max(a.size * b.shape[-1], b.size * a.shape[-2]) < _FEW_MULTIPLY_ADDS or not (

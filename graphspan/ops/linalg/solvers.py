@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphspan._bfloat16 import float_info
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, register_op
 from graphspan.graph.tensor import Operation, Tensor
@@ -140,7 +141,8 @@ class LeastSquares(MatrixOp):
         u, s, vt = np.linalg.svd(a.astype(np.float64), full_matrices=False)
         # Smaller singular values are rounding errors: those of the elements, and of the SVD.
         shorter, longer = sorted(a.shape[-2:])
-        noise = s[..., :1] * (np.finfo(a.dtype).eps * shorter**0.5 + np.finfo(s.dtype).eps * longer)
+        given = float(float_info(a.dtype).eps)
+        noise = s[..., :1] * (given * shorter**0.5 + np.finfo(s.dtype).eps * longer)
         kept = s > (0 if regularizer else noise)
         if self.fast and not regularizer and not kept.all():
             raise ValueError(

@@ -17,6 +17,7 @@ from graphspan.ops.array.casting import Cast, cast
 from graphspan.ops.array.creation import ones, zeros
 from graphspan.ops.array.joining import concat
 from graphspan.ops.array.shapes import expand_dims, shape_of
+from graphspan.ops.base.accumulation import accumulator, narrowed
 from graphspan.ops.base.arguments import (
     Gradients,
     convert_indices,
@@ -63,7 +64,8 @@ class Range(Op):
         return _range_length(*bounds)
 
     def kernel(self, xp: ArrayModule, start: Array, limit: Array, delta: Array) -> Array:
-        return xp.arange(_range_length(start, limit, delta), dtype=start.dtype) * delta + start
+        counts = xp.arange(_range_length(start, limit, delta), dtype=accumulator(start.dtype))
+        return narrowed(counts * delta + start, start.dtype)
 
     def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
         def local(shard: Shard) -> Part:
@@ -85,7 +87,9 @@ def _range_length(*bounds: Array) -> int:
         return int(-((start - limit) // delta))
     # Divide in the tensor's own precision, in which 0.3 / 0.1 is 3.
     number = bounds[0].dtype.type
-    return math.ceil(float(number(limit - start) / number(delta)))
+    rounded, exact = float(number(limit - start) / number(delta)), (limit - start) / delta
+    # That precision may be too low to count the steps.
+    return math.ceil(rounded if abs(rounded - exact) < 0.5 else exact)
 
 
 def range(

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from graphspan._bfloat16 import kind_of
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Op, op_base, register_op
 from graphspan.graph.tensor import Operation, Tensor
@@ -351,7 +352,7 @@ class Extreme(Reduction):
 
     def identity(self, xp: ArrayModule, x: Array, axes: Ints | None, highest: bool) -> Array:
         """The result for an input with no elements: the highest value there is, or the lowest."""
-        if x.dtype.kind == "f":
+        if kind_of(x.dtype) == "f":
             value = math.inf if highest else -math.inf
         else:
             value = np.iinfo(x.dtype).max if highest else np.iinfo(x.dtype).min

@@ -16,6 +16,7 @@ from graphspan.ops.array.casting import Cast
 from graphspan.ops.array.excerpts import is_split
 from graphspan.ops.array.slicing import Embed
 from graphspan.ops.array.spans import span_of
+from graphspan.ops.base.accumulation import narrowed, sortable
 from graphspan.ops.base.arguments import (
     Gradients,
     int_argument,
@@ -35,6 +36,7 @@ _SELECT_RATIO = 8
 
 
 def _order(xp: ArrayModule, x: Array, axis: int, descending: bool) -> Array:
+    x = sortable(x)
     if not descending:
         return xp.argsort(x, axis, kind="stable")
     return x.shape[axis] - 1 - xp.flip(xp.argsort(xp.flip(x, axis), axis, kind="stable"), axis)
@@ -62,7 +64,7 @@ class Sort(Ordering):
         return Spec(x.dtype, self._check(x))
 
     def kernel(self, xp: ArrayModule, x: Array) -> Array:
-        ascending = xp.sort(x, normalize_axis(self.axis, x.ndim))
+        ascending = narrowed(xp.sort(sortable(x), normalize_axis(self.axis, x.ndim)), x.dtype)
         return xp.flip(ascending, self.axis).copy() if self.descending else ascending
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
@@ -134,7 +136,7 @@ class TopK(Ordering):
     def kernel(self, xp: ArrayModule, x: Array, k: Array = None) -> tuple[Array, Array]:
         count = read_int(self.k, k, "k")
         self._kept(x.shape, count)
-        rows = xp.moveaxis(x, self.axis, -1)
+        rows = xp.moveaxis(sortable(x), self.axis, -1)
         picks = self._select(xp, rows, count)
         if picks is None:
             picks = _order(xp, rows, -1, self.descending)[..., :count]

@@ -65,7 +65,8 @@ class Relu6(Unary):
     kinds = NUMBER
 
     def kernel(self, xp: ArrayModule, x: Array, *, out: Array = None) -> Array:
-        return x.clip(0, 6, out=out)
+        # NumPy clips bfloat16 as float32.
+        return x.clip(0, 6, out=out).astype(x.dtype, copy=False)
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         return [emit(Relu6Grad(), dy, node.outputs[0])]

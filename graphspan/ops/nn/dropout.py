@@ -6,6 +6,7 @@ from typing import Any
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.tensor import Tensor
 from graphspan.graph.types.spec import compatible, format_shape
+from graphspan.ops.array.casting import cast, fine_dtype
 from graphspan.ops.array.shapes import shape, shape_of
 from graphspan.ops.base.core import convert_to_tensor
 from graphspan.ops.base.rules import check_rank
@@ -39,10 +40,13 @@ def dropout(
                 raise ValueError(f"rate must be in [0, 1), and keep_prob in (0, 1]; got {given}")
             if keep == 1:
                 return tensor
-        keep = convert_to_tensor(keep, tensor.dtype, "keep_prob")
+        fine = fine_dtype(tensor.dtype)
+        keep = convert_to_tensor(keep, name="keep_prob", dtype_hint=fine)
+        if keep.dtype is not fine:
+            keep = cast(convert_to_tensor(keep, tensor.dtype), fine)
         check_rank(keep.spec.shape, 0, "keep_prob" if rate is None else "rate")
-        noise = random_uniform(_noise_shape(tensor, noise_shape), dtype=tensor.dtype, seed=seed)
-        result = where_v2(noise < keep, tensor / keep, 0, scope)
+        noise = random_uniform(_noise_shape(tensor, noise_shape), dtype=fine, seed=seed)
+        result = where_v2(noise < keep, cast(cast(tensor, fine) / keep, tensor.dtype), 0, scope)
         if not compatible(result.spec.shape, tensor.spec.shape):
             raise ValueError(
                 f"noise_shape {format_shape(noise.spec.shape)} must broadcast to {tensor.spec}"

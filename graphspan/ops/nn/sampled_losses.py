@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.tensor import Tensor
 from graphspan.graph.types import dtypes
@@ -61,7 +59,7 @@ def _logits(
     )
     if remove_accidental_hits:
         hits = reduce_any(equal(shapes.reshape(labels, [-1, num_true, 1]), sampled), 1)
-        others = where_v2(hits, np.finfo(x.dtype.numpy).min / 2, others)
+        others = where_v2(hits, x.dtype.min / 2, others)
     return true - cast(log(true_count), x.dtype), others
 
 

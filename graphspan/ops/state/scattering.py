@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from graphspan._bfloat16 import kind_of
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, Cost, VariableRef, register_op
 from graphspan.graph.tensor import Tensor
@@ -144,7 +145,7 @@ class ScatterDiv(_Scatter):
     ufunc = "divide"
 
     def _combine(self, xp: ArrayModule, table: Array, rows: Array, values: Array) -> None:
-        if table.dtype.kind in FLOAT + COMPLEX:
+        if kind_of(table.dtype) in FLOAT + COMPLEX:
             super()._combine(xp, table, rows, values)
         elif not values.all():
             raise ZeroDivisionError("the updates of an integer variable must not hold 0")
@@ -152,7 +153,7 @@ class ScatterDiv(_Scatter):
             combine_in_rounds(xp, functools.partial(self._pair, xp), table, rows, values)
 
     def _pair(self, xp: ArrayModule, old: Array, values: Array) -> Array:
-        if old.dtype.kind in FLOAT + COMPLEX:
+        if kind_of(old.dtype) in FLOAT + COMPLEX:
             return old / values
         return (old - xp.fmod(old, values)) // values
 

@@ -54,7 +54,7 @@ class _SparseApply(updates.Apply):
             for slot in buffers[2::2]:
                 check_shape(shape, slot.shape, "slot")
             flat = values.reshape(indices.size, *shape[1:])
-            rows, gradient = _summed(xp, indices.reshape(-1), flat)
+            rows, gradient = _summed(xp, indices.reshape(-1), updates.finer(flat))
             parts = [old.take(rows, 0) for old in buffers[::2]]
             in_place = (array for part in parts for array in (part, part))
             self.step(xp, factors, xp.empty_like(gradient), gradient, *in_place)

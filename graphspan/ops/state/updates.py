@@ -13,7 +13,9 @@ from graphspan.graph.op import (
     estimated_size,
     register_op,
 )
+from graphspan.graph.types.dtypes import as_dtype
 from graphspan.graph.types.spec import Spec, compatible, format_shape
+from graphspan.ops.array.casting import fine_dtype
 from graphspan.ops.state.variable_ops import Update, check_dtype, check_shape
 from graphspan.sharding.rules import Rule, Specs, numbered
 
@@ -74,11 +76,11 @@ class Apply(Update):
     ) -> None:
         """Update all of each variable, given its `old, out`. The gradient may be a scalar."""
         if gradient.ndim:
-            for tile in _tiles(xp, [gradient, *buffers]):
-                self.step(xp, factors, *tile)
+            for scratch, part, *tile in _tiles(xp, [gradient, *buffers]):
+                self.step(xp, factors, scratch, finer(part), *tile)
         else:
             for scratch, *tile in _tiles(xp, list(buffers)):
-                self.step(xp, factors, scratch, gradient, *tile)
+                self.step(xp, factors, scratch, finer(gradient), *tile)
 
     def step(self, xp: ArrayModule, factors: Sequence[Array], *arrays: Any, **unused: Any) -> None:
         """Update one tile, given scratch space, the gradient, and `old, out` for each variable.
@@ -113,9 +115,18 @@ def update_together(
     )
 
 
+def _fine(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return fine_dtype(as_dtype(dtype)).numpy
+
+
+def finer(gradient: Array) -> Array:
+    """A gradient in the dtype of the slots, in which a step is worked out."""
+    return gradient.astype(_fine(gradient.dtype), copy=False)
+
+
 def _tiles(xp: ArrayModule, arrays: list[Array]) -> Iterator[list[Array]]:
     """Yield a scratch array and matching views of `arrays`, until those are covered."""
-    size, dtype = arrays[0].size, arrays[0].dtype
+    size, dtype = arrays[0].size, _fine(arrays[0].dtype)
     if size <= _TILE_SIZE or xp is not np or not all(a.flags.c_contiguous for a in arrays):
         yield [xp.empty(arrays[0].shape, dtype), *arrays]
         return
@@ -314,7 +325,7 @@ class ApplyDebiasedAverage(Apply):
         def compute(*buffers: Array) -> None:
             _, out, old_biased, biased, old_count, count = buffers
             check_shape(out.shape, value.shape, "value")
-            _follow(xp, xp.array(value), decay, old_biased, biased)
+            _follow(xp, value.astype(biased.dtype), decay, old_biased, biased)
             xp.add(old_count, 1, out=count)
             xp.divide(biased, 1 - decay**count, out=out)
 

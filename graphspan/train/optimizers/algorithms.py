@@ -11,7 +11,7 @@ from graphspan.graph.graph import Graph
 from graphspan.graph.indexed_slices import IndexedSlices
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types import dtypes
-from graphspan.ops.array.casting import cast
+from graphspan.ops.array.casting import cast, fine_dtype
 from graphspan.ops.base.core import add_node, constant, convert_to_tensor, emit, group, is_tensor
 from graphspan.ops.state import updates
 from graphspan.ops.state.sparse_updates import sparse_form
@@ -55,7 +55,8 @@ class _BuiltInOptimizer(Optimizer):
     def _create_slots(self, var_list: list[Variable]) -> None:
         for var in var_list:
             for slot, value in self._slot_values.items():
-                self._filled_slot(var, value, slot, self._slot_names.get(slot) or self._name)
+                name = self._slot_names.get(slot) or self._name
+                self._filled_slot(var, value, slot, name, fine_dtype(var.dtype))
 
     def _state(self, var: Variable) -> list[Variable]:
         """The inputs of the op between the variable and the hyperparameters."""
@@ -70,7 +71,8 @@ class _BuiltInOptimizer(Optimizer):
     def _apply(self, op: updates.Apply, var: Variable, *gradient: Tensor) -> Operation:
         if not var.dtype.is_floating:
             raise ValueError(f"only floating-point variables can be trained; got {var!r}")
-        scalars = [_scalar(value, var.dtype, name) for name, value in self._prepared.items()]
+        dtype = fine_dtype(var.dtype)
+        scalars = [_scalar(value, dtype, name) for name, value in self._prepared.items()]
         return add_node(
             op, [*map(convert_to_tensor, (var, *self._state(var))), *scalars, *gradient]
         )

@@ -6,7 +6,7 @@ from typing import Any
 
 from graphspan.graph.defaults import GraphKeys, get_collection, init_scope, name_scope
 from graphspan.graph.tensor import Operation, Tensor
-from graphspan.ops.array.casting import cast, wide_dtype
+from graphspan.ops.array.casting import cast, fine_dtype, wide_dtype
 from graphspan.ops.array.creation import zeros
 from graphspan.ops.base.core import add_node, convert_to_tensor, group, is_tensor
 from graphspan.ops.math.elementwise.arithmetic import minimum
@@ -82,13 +82,13 @@ class ExponentialMovingAverage:
                 raise ValueError(
                     f"{value.name!r} needs a known shape to be averaged; use set_shape"
                 )
-            start = functools.partial(zeros, value.shape, value.dtype)
+            start, fine = functools.partial(zeros, value.shape), fine_dtype(value.dtype)
             with graph.name_scope(None):
-                state = [make(start, name=name)]
+                state = [make(lambda: start(value.dtype), name=name)]
                 if self._zero_debias:
                     with graph.colocate_with(state[0], ignore_existing=True):
-                        state.append(make(start, name=f"{name}/biased"))
-                        state.append(make(0, dtype=value.dtype, name=f"{name}/local_step"))
+                        state.append(make(lambda: start(fine), name=f"{name}/biased"))
+                        state.append(make(0, dtype=fine, name=f"{name}/local_step"))
             return state
 
     def _update(self, value: Any) -> Operation:

@@ -7,6 +7,7 @@ from graphspan.autodiff import gradients
 from graphspan.graph.defaults import GraphKeys, get_default_graph, name_scope
 from graphspan.graph.indexed_slices import IndexedSlices, map_values
 from graphspan.graph.tensor import Operation, Tensor
+from graphspan.graph.types.dtypes import DType
 from graphspan.ops.array.creation import fill, zeros_like
 from graphspan.ops.array.shapes import shape_of
 from graphspan.ops.base.core import constant, convert_to_tensor, group, identity, is_tensor
@@ -222,15 +223,17 @@ class Optimizer:
 
     def _zeros_slot(self, var: Variable, slot_name: str, op_name: str) -> Variable:
         """Return the slot `slot_name` of `var`, made on first use as zeros named `op_name`."""
-        return self._filled_slot(var, 0, slot_name, op_name)
+        return self._filled_slot(var, 0, slot_name, op_name, var.dtype)
 
-    def _filled_slot(self, var: Variable, number: float, slot_name: str, op_name: str) -> Variable:
-        """`_zeros_slot`, for a slot that starts as `number` everywhere."""
+    def _filled_slot(
+        self, var: Variable, number: float, slot_name: str, op_name: str, dtype: DType
+    ) -> Variable:
+        """`_zeros_slot`, for a slot of `dtype` that starts as `number` everywhere."""
 
         def filled() -> Tensor:
             if not number:
-                return zeros_like(var)
-            return fill(shape_of(var.value()), constant(number, var.dtype))
+                return zeros_like(var, dtype)
+            return fill(shape_of(var.value()), constant(number, dtype))
 
         slots = self._slots.setdefault(slot_name, {})
         if var not in slots:

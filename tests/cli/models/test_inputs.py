@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from support.bfloat16 import BFLOAT16
 from support.memory import traced_memory
 from support.onnx_models import normal
 
@@ -190,3 +191,9 @@ def test_neither_inputs_nor_outputs_are_held_in_memory(model, command, file):
         command(f"run m.onnx -i {file} -o y.npy --batch-size 32")
     assert np.array_equal(np.load("y.npy"), -x)
     assert traced.peak < Path("y.npy").stat().st_size / 2
+
+
+@pytest.mark.parametrize("flags", ["-i wide.npy", "-i narrow.npy", "-i narrow.npy --batch-size 2"])
+def test_bfloat16_is_read_from_floats_or_its_own_bytes_and_written_as_float32(model, run, flags):
+    model(NEGATE.replace("float", "bfloat16"), wide=X, narrow=X.astype(BFLOAT16))
+    assert_array_equal(run(flags)["y"], -X.astype(BFLOAT16).astype(np.float32), strict=True)

@@ -1,5 +1,6 @@
 """bfloat16 tensors are made, stored and moved as any others are."""
 
+import json
 import pickle
 import subprocess
 import sys
@@ -8,14 +9,11 @@ import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from support.bfloat16 import BFLOAT16, numbers
 
 import graphspan as gs
 
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
-
-
-def numbers(*shape):
-    return np.random.default_rng(0).standard_normal(shape).astype(BFLOAT16)
+pytestmark = pytest.mark.usefixtures("fresh_graph")
 
 
 @pytest.mark.parametrize("name", ["bfloat16", ml_dtypes.bfloat16, BFLOAT16, gs.dtypes.bfloat16])
@@ -69,3 +67,26 @@ def test_a_variable_of_it_is_saved_and_restored(tmp_path):
     saver.restore(other, saver.save(session, tmp_path / "model"))
     assert session.run(weights).dtype == BFLOAT16
     assert_array_equal(other.run(weights), session.run(weights), strict=True)
+
+
+def test_it_travels_as_it_is_where_float32_is_narrowed(cluster):
+    config = gs.ConfigProto(graph_options=gs.GraphOptions(enable_bfloat16_sendrecv=True))
+    with gs.device("/job:worker/task:0"):
+        x = gs.placeholder(gs.bfloat16, [300, 200])
+        sent = -x
+    with gs.device("/job:worker/task:1"):
+        y = gs.abs(sent)
+    metadata, options = gs.RunMetadata(), gs.RunOptions(trace_level=gs.RunOptions.FULL_TRACE)
+    with gs.Session(cluster.target, config=config) as session:
+        found = session.run(y, {x: numbers(300, 200)}, options, metadata)
+    assert_array_equal(found, abs(numbers(300, 200)), strict=True)
+    events = json.loads(gs.timeline.Timeline(metadata.step_stats).generate_chrome_trace_format())
+    moved = [e["args"] for e in events["traceEvents"] if e.get("args", {}).get("wire_dtype")]
+    assert {(each["wire_dtype"], each["wire_bytes"]) for each in moved} == {("bfloat16", 120_000)}
+
+
+def test_a_product_over_a_split_axis_is_rounded_once(cluster_session):
+    x = np.array([[256, 1, -256, 1]], BFLOAT16)
+    parts = gs.shard(gs.constant(x), gs.Mesh({"inner": 2}).split(None, "inner"))
+    found = cluster_session.run(parts @ gs.ones([4, 1], gs.bfloat16))
+    assert_array_equal(found, np.array([[2]], BFLOAT16), strict=True)

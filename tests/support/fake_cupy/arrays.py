@@ -14,7 +14,7 @@ class ndarray:
     __hash__ = None
 
     def __init__(self, host, parent=None):
-        if host.dtype.kind not in "biufc":
+        if host.dtype.kind not in "biufc" and host.dtype.name != "bfloat16":
             raise ValueError(f"Unsupported dtype {host.dtype}")
         self._host = host
         self.base = parent if parent is None or parent.base is None else parent.base

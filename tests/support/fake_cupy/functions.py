@@ -21,6 +21,8 @@ _PLAIN_NUMBERS |= {"shift", "pad_width", "step", "window_shape", "kth", "offset"
 _STALLS = {"nonzero", "flatnonzero", "argwhere", "unique", "bincount", "compress", "extract"}
 _CHANGE_FIRST_ARGUMENT = {"copyto", "put", "put_along_axis", "putmask", "place", "fill_diagonal"}
 _CHANGE_FIRST_ARGUMENT |= {"ndarray.put", "ndarray.sort", "ndarray.partition"}
+# What CuPy cannot do with bfloat16, or only for some shapes.
+_NO_BFLOAT16 = {"sort", "argsort", "lexsort", "partition", "argpartition", "unique", "matmul"}
 # The dtypes for which `ufunc.at` has an atomic operation.
 _ATOMIC = {"add": "iIlLefd", "subtract": "iI", "maximum": "iIlLfd", "minimum": "iIlLfd"}
 _ATOMIC |= dict.fromkeys(["bitwise_and", "bitwise_or", "bitwise_xor"], "iIlL")
@@ -31,7 +33,7 @@ def _is_before(*release):
 
 
 def _floor_divide(x, y):
-    return np.floor(np.true_divide(x, y)) if np.result_type(x, y).kind == "f" else x // y
+    return np.floor(np.true_divide(x, y)) if np.result_type(x, y).kind in "fV" else x // y
 
 
 def _power(x, y):
@@ -41,7 +43,7 @@ def _power(x, y):
 
 
 def _fmod(x, y):
-    if (dtype := np.result_type(x, y)).kind == "f":
+    if (dtype := np.result_type(x, y)).kind in "fV":
         return np.fmod(x, y)
     return np.where(y == 0, 0, np.fmod(x, y, dtype=np.float64)).astype(dtype)
 
@@ -142,7 +144,19 @@ def _bincount(x, weights=None, minlength=None):
     return np.bincount(x, weights, minlength or 0)
 
 
+def _check_bfloat16(name, args):
+    if name in _NO_BFLOAT16 and args[0].dtype.name == "bfloat16":
+        raise TypeError(f"CuPy's {name} does not support bfloat16")
+
+
+def _where(*args):
+    """It has no loop for bfloat16."""
+    is_widened = any(np.asarray(arg).dtype.name == "bfloat16" for arg in args[1:])
+    return np.where(*args).astype(np.float32) if is_widened else np.where(*args)
+
+
 def _matmul(*args, **options):
+    _check_bfloat16("matmul", args)
     card.use("cublas")
     return np.matmul(*args, **options)
 
@@ -169,8 +183,8 @@ def _nan_on_failure(function):
     """CuPy's linear algebra does not look at the solver's status."""
 
     def call(*args, **kwargs):
-        if args[0].dtype == np.float16:
-            raise TypeError("float16 is unsupported in linalg")
+        if args[0].itemsize == 2 and args[0].dtype.kind in "fV":
+            raise TypeError(f"{args[0].dtype} is unsupported in linalg")
         try:
             return function(*args, **kwargs)
         except np.linalg.LinAlgError:
@@ -196,6 +210,7 @@ def _as_strided(x, shape=None, strides=None):
 
 _DIFFERENT = {
     "unique": _unique,
+    "where": _where,
     "take": _take,
     "take_along_axis": _take_along_axis,
     "argsort": _argsort,
@@ -232,6 +247,7 @@ def _function(name, numpys):
         numbers = named if bare == "arange" else _PLAIN_NUMBERS & set(named)
         if any(isinstance(named[parameter], ndarray) for parameter in numbers):
             raise TypeError(f"CuPy's {name} was given a device array for a plain number")
+        _check_bfloat16(bare, args)
         if name in _OWN:
             return _OWN[name](*args, **kwargs)
         if bare in _STALLS or bare.startswith("unique") or (bare == "where" and len(named) == 1):

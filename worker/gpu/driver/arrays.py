@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from graphspan._bfloat16 import kind_of
 from graphspan.graph.op import Array
 
 # CuPy would keep over 10 MB for each generator on a large card, and its values would depend on the
@@ -41,7 +42,7 @@ class DeviceArrays:
     def fmod(self, x: Array, y: Array, out: Array = None) -> Array:
         """CuPy takes integers through float64, which has too few bits for the widest."""
         cupy = self._cupy
-        if x.dtype.kind == "f" or x.itemsize < 8:
+        if kind_of(x.dtype) == "f" or x.itemsize < 8:
             return cupy.fmod(x, y, out=out)
         rest = cupy.remainder(x, y)
         too_far = (rest != 0) & ((x < 0) != (y < 0))
@@ -50,7 +51,7 @@ class DeviceArrays:
     def remainder(self, x: Array, y: Array, out: Array = None) -> Array:
         """CuPy takes `x - floor(x / y) * y`, which makes 1.0 % 0.1 zero."""
         cupy = self._cupy
-        if x.dtype.kind != "f":
+        if kind_of(x.dtype) != "f":
             return cupy.remainder(x, y, out=out)
         rest = cupy.fmod(x, y)
         rest = cupy.where((rest != 0) & ((rest < 0) != (y < 0)), rest + y, rest)
@@ -89,7 +90,7 @@ class _Scattering:
         if target.itemsize >= 4:
             self._ufunc.at(target, indices, values)
             return
-        wide = target.astype(np.float32 if target.dtype.kind == "f" else np.int32)
+        wide = target.astype(np.float32 if kind_of(target.dtype) == "f" else np.int32)
         self._ufunc.at(wide, indices, values)
         target[...] = wide.astype(target.dtype)
 
@@ -102,7 +103,7 @@ class _Extreme(_Scattering):
         self._cupy = cupy
 
     def at(self, target: Array, indices: Any, values: Array) -> None:
-        if target.dtype.kind != "f":
+        if kind_of(target.dtype) != "f":
             super().at(target, indices, values)
             return
         cupy = self._cupy

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from graphspan._bfloat16 import kind_of
 from graphspan.graph.defaults import name_scope
 from graphspan.graph.op import Array, ArrayModule, register_op
 from graphspan.graph.tensor import Operation, Tensor
@@ -64,7 +65,7 @@ class FloorDiv(Binary):
     kinds = NUMBER
 
     def kernel(self, xp: ArrayModule, x: Array, y: Array, *, out: Array = None) -> Array:
-        if x.dtype.kind == "f":
+        if kind_of(x.dtype) == "f":
             # As in TensorFlow, the rounded quotient is floored: 1.0 // 0.1 is 10, not 9.
             return xp.floor(xp.true_divide(x, y, out=out), out=out)
         _check_divisor(x, y)
@@ -84,7 +85,7 @@ class FloorMod(Binary):
     kinds = NUMBER
 
     def kernel(self, xp: ArrayModule, x: Array, y: Array, *, out: Array = None) -> Array:
-        if x.dtype.kind != "f":
+        if kind_of(x.dtype) != "f":
             _check_divisor(x, y)
         return xp.remainder(x, y, out=out)
 
@@ -126,7 +127,7 @@ class TruncateDiv(Binary):
     kinds = NUMBER
 
     def kernel(self, xp: ArrayModule, x: Array, y: Array, *, out: Array = None) -> Array:
-        if x.dtype.kind == "f":
+        if kind_of(x.dtype) == "f":
             return xp.trunc(xp.true_divide(x, y, out=out), out=out)
         _check_divisor(x, y)
         return xp.floor_divide(x - xp.fmod(x, y), y, out=out)
@@ -145,7 +146,7 @@ class TruncateMod(Binary):
     kinds = NUMBER
 
     def kernel(self, xp: ArrayModule, x: Array, y: Array, *, out: Array = None) -> Array:
-        if x.dtype.kind != "f":
+        if kind_of(x.dtype) != "f":
             _check_divisor(x, y)
         return xp.fmod(x, y, out=out)
 

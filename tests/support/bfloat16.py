@@ -1,0 +1,78 @@
+"""Running an expression in bfloat16, against the same numbers in float64."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from support import gpu_cases, op_gradient_cases
+from support.op_checks import as_list, fed
+
+import graphspan as gs
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+
+
+def numbers(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape).astype(BFLOAT16)
+
+
+def assert_close(actual, expected, tolerance=2**-7):
+    """`actual` is bfloat16, and is off by at most this share of the largest number."""
+    assert actual.dtype == BFLOAT16
+    largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    np.testing.assert_allclose(actual.astype(expected.dtype), expected, 0, tolerance * largest)
+
+
+def results(build, arrays, dtype, gpus=0):
+    arrays = [x.astype(BFLOAT16).astype(dtype) if x.dtype.kind == "f" else x for x in arrays]
+    with (
+        fed(arrays) as (inputs, feeds),
+        gs.Session(config=gs.ConfigProto(device_count={"GPU": gpus})) as session,
+    ):
+        outputs = as_list(build(inputs, feeds))
+        session.run(gs.variables_initializer(gs.global_variables() + gs.local_variables()), feeds)
+        tensors = [x for x in outputs if not isinstance(x, gs.Operation)]
+        values = list(map(np.asarray, session.run(outputs, feeds)[: len(tensors)]))
+    for tensor, value in zip(tensors, values, strict=True):
+        assert tensor.dtype is gs.string or value.dtype == tensor.dtype.numpy
+    return values
+
+
+def _with_gradients(example):
+    def build(inputs, feeds):
+        slopes = op_gradient_cases.derivatives(example, inputs, feeds)[2][0]
+        return [*as_list(example.build(*inputs[: len(example.arrays)])), *slopes]
+
+    return build, op_gradient_cases.with_weights(example)
+
+
+def check_case(name, gpus=0):
+    """A gradient case with its first derivatives, or a GPU case."""
+    if (example := gpu_cases.CASES.get(name.removeprefix("gpu-"))) and name.startswith("gpu-"):
+        build, arrays = lambda inputs, _: example.build(*inputs), example.arrays
+    else:
+        build, arrays = _with_gradients(op_gradient_cases.CASES[name])
+    exact = results(build, arrays, np.float64)
+    for actual, expected in zip(results(build, arrays, BFLOAT16, gpus), exact, strict=True):
+        assert actual.shape == expected.shape
+        if actual.dtype.kind in "fcV" and not (example and example.random):
+            wide = np.complex128
+            largest = np.abs(expected[np.isfinite(expected)]).max(initial=1)
+            np.testing.assert_allclose(actual.astype(wide), expected.astype(wide), 0, largest / 16)
+        elif not (example and example.random):
+            np.testing.assert_array_equal(actual, expected)
+
+
+def cases(step):
+    """Every case that is built on floats of any width. The default run takes one in `step`."""
+    names = [*{name.partition("-(")[0]: name for name in op_gradient_cases.CASES}.values()]
+    for name, example in gpu_cases.CASES.items():
+        if any(x.dtype.kind == "f" for x in example.arrays) and not name.startswith(_OWN_DTYPE):
+            names.append(f"gpu-{name}")
+    return [
+        pytest.param(name, marks=[pytest.mark.slow] * bool(index % step))
+        for index, name in enumerate(names)
+    ]
+
+
+# These make variables of a dtype of their own.
+_OWN_DTYPE = "assign", "scatter_", "sgd", "momentum", "adam", "mean_gradient", "mean_rows"
