@@ -5,7 +5,7 @@ import numpy as np
 import graphspan as gs
 from graphspan.graph.tensor import Tensor
 from graphspan.ops.base.core import emit
-from graphspan.ops.numpy.slices import SetSlice
+from graphspan.ops.numpy.slices import Moving, SetSlice, bounds_of, span_of
 
 _SHAPES = [(1, 5), (4, 4), (7, 3), (9, 21), (37, 45), (400, 3), (2, 1100), (5, 6, 7), (12, 11, 18)]
 
@@ -102,7 +102,34 @@ _STEPS = [
 ]
 
 
-def random_loop(seed, devices=("/cpu:0",), shapes=_SHAPES):
+def _interleaved(rng, x, y):
+    """Some of the elements, from others that lie between them."""
+    step = int(rng.integers(2, 4))
+    to, source = (
+        [range(int(rng.integers(min(n, step))), n, step)[: max(n // step, 1)] for n in x.shape]
+        for _ in range(2)
+    )
+    to = [own[::-1] if rng.random() < 0.2 else own for own in to]
+    part = (x, y)[rng.integers(2)][tuple(slice(*bounds_of(span_of(own))) for own in source)]
+    return emit(SetSlice(tuple(map(span_of, to))), x, gs.sin(part) if step > 2 else part * 0.5)
+
+
+def _flat_neighbours(rng, x, y):
+    size, flat = x.shape.num_elements(), gs.reshape(gs.concat([x, y * 0.9], 0), [-1])
+    first, second = (gs.reshape(flat[at : at + size], x.shape) for at in rng.integers(size, size=2))
+    return (first - second) * 0.5
+
+
+def _row_replaced(rng, x, y):
+    (rows, *rest), starts = x.shape.as_list(), gs.cast(y[(0,) * y.shape.rank] > 9, gs.int64)
+    op = SetSlice(tuple((0, n, 1) for n in (1, *rest)), (Moving(0, 1, rows),))
+    return emit(op, x, y[-1:] * 0.5, starts[None])
+
+
+INDEXING_STEPS = [*_STEPS, *[_interleaved] * 8, *[_flat_neighbours, _row_replaced, _centred] * 3]
+
+
+def random_loop(seed, devices=("/cpu:0",), shapes=_SHAPES, steps=_STEPS):
     """Return the results of a loop whose steps lie on these devices, and its feeds."""
     rng = np.random.default_rng(seed)
     shape, dtype = shapes[rng.integers(len(shapes))], rng.choice([np.float32, np.float64])
@@ -117,7 +144,7 @@ def random_loop(seed, devices=("/cpu:0",), shapes=_SHAPES):
                 if rng.random() < 0.08:
                     known.append(_branched(rng, x, y, count))
                 else:
-                    known.append(rng.choice(_STEPS)(rng, x, y))
+                    known.append(rng.choice(steps)(rng, x, y))
         picks = [len(known) - 1, *rng.integers(len(known), size=len(carried) - 1)]
         return count + 1, *[known[pick] for pick in rng.permutation(picks)]
 
@@ -151,6 +178,15 @@ def jacobi_step(u, change):
     return v, np.max(np.abs(v - u))
 
 
+def red_black_step(u):
+    u = u.copy()
+    for i, j in (1, 1), (2, 2), (1, 2), (2, 1):
+        rows, columns = slice(i, -1, 2), slice(j, -1, 2)
+        vertical = u[i - 1 : -2 : 2, columns] + u[i + 1 :: 2, columns]
+        u[rows, columns] = 0.25 * (vertical + u[rows, j - 1 : -2 : 2] + u[rows, j + 1 :: 2])
+    return (u,)
+
+
 def water_step(h, u, v):
     u = u - 0.1 * (np.roll(h, -1, 0) - h)
     v = v - 0.1 * (np.roll(h, -1, 1) - h)
@@ -166,6 +202,7 @@ def power_step(a, v):
 SOLVERS = {
     "cg": (cg_step, lambda b: (np.zeros_like(b), b, b, np.vdot(b, b))),
     "jacobi": (jacobi_step, lambda u: (u, np.max(u))),
+    "red-black": (red_black_step, lambda u: (u,)),
     "water": (water_step, lambda h: (h, np.zeros_like(h), np.zeros_like(h))),
     "power": (power_step, lambda a: (a, a[:, 0])),
 }

@@ -1,10 +1,12 @@
 """Swapping a program's larger nests for machine code, while it may be running."""
 
 import ctypes
+from collections.abc import Sequence
 from typing import Any
 
 from graphspan.worker.executor import llvm_nest, tiles
 from graphspan.worker.executor.memory import Area
+from graphspan.worker.executor.nests import Nest
 from graphspan.worker.executor.program import Program
 from graphspan.worker.fusion import machine_code
 from graphspan.worker.fusion.warm_up import Candidate
@@ -21,28 +23,27 @@ _MIN_STREAMED_BYTES = 8 << 20
 
 def candidate_for(program: Program) -> Candidate[list[Any]]:
     """Its `loop` is the machine code, which must be kept for as long as the program runs."""
-    gains = {
-        start: (len(nest.steps) + len(nest.stores) - 1)
-        * nest.size
-        * (_ELEMENT_S + _CALL_S / nest.shape[-1])
+    stages = {
+        start: llvm_nest.stages_of(nest, tiles.calls_of(nest, program.memory.slot_of))
         for start, nest in program.nests.items()
-        if llvm_nest.can_compile(nest)
     }
+    gains = {start: _gain_s(program.nests[start], own) for start, own in stages.items()}
     least = max(_MIN_GAIN_S, _MIN_SHARE * max(gains.values(), default=0))
-    chosen = [start for start, gain in gains.items() if gain >= least]
+    chosen = [start for start, gain in gains.items() if gain > least]
     streamed = {own for own in program.memory.written if own.nbytes >= _MIN_STREAMED_BYTES}
     streamed = {own for own in streamed if program.memory.area_of(own) is Area.SHARED}
 
     def build() -> list[Any]:
-        functions = []
-        for start in chosen:
-            nest = program.nests[start]
-            operands = tiles.places_of(nest, program.memory.slot_of)
-            source = llvm_nest.source_of(nest, operands, streamed)
-            functions.append(machine_code.compiled(source))
+        sources = [llvm_nest.source_of(program.nests[own], stages[own], streamed) for own in chosen]
+        functions = [*map(machine_code.compiled, sources)]
         for start, function in zip(chosen, functions, strict=True):
             program.words[start] = ctypes.cast(function, ctypes.c_void_p).value or 0
         return functions
 
     steps = sum(len(program.nests[start].steps) for start in chosen)
     return Candidate(None, build, steps * _NODES_FOR_A_STEP, sum(gains[own] for own in chosen))
+
+
+def _gain_s(nest: Nest, stages: Sequence[llvm_nest.Stage]) -> float:
+    saved = sum(len(calls) - (len(stages) > 1) for is_fused, calls in stages if is_fused)
+    return saved * nest.size * (_ELEMENT_S + _CALL_S / nest.shape[tiles.tile_axis(nest)])

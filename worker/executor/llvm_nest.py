@@ -1,292 +1,273 @@
-"""LLVM's text for a `Nest`: one loop that keeps each element in a register.
+"""LLVM's text for a `Nest`: loops that keep each element in a register from step to step.
 
-It takes only steps that IEEE 754 defines to the bit, and joins each element into the same one of a
-total's running results as the tiles do. So it can take over from them at any time.
+A step that has no form there is the same call, on the same tile, as without machine code. Each
+element joins the same one of a total's running results. So it can take over at any time.
 """
 
 import functools
 import itertools
 from collections.abc import Callable, Container, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from graphspan.native.library import LANES
-from graphspan.worker.executor.nests import Buffer, Nest, Place, Step
-from graphspan.worker.executor.tiles import tile_axis
+from graphspan.worker.executor.expressions import functions
+from graphspan.worker.executor.llvm_steps import Text, has_form, type_of
+from graphspan.worker.executor.nests import Buffer, Nest, Place
+from graphspan.worker.executor.tiles import Call, Register, tile_axis, tile_width
 from graphspan.worker.fusion.loop import CACHE_LINE
 
-_TYPES = {"f": "float", "d": "double", "?": "i8"}
-_ARITHMETIC = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv"}
-_INTRINSICS = {"sqrt": "sqrt", "absolute": "fabs"}
-_COMPARISONS = {
-    **{"less": "olt", "less_equal": "ole", "greater": "ogt", "greater_equal": "oge"},
-    **{"equal": "oeq", "not_equal": "une"},
-}
-_ON_FLOATS = {*_ARITHMETIC, *_INTRINSICS, *_COMPARISONS, "negative", "square"}
-_EXTREMES = {"maximum": "ogt", "minimum": "olt"}
-_LOGIC = {
-    f"{kind}_{name}": name for kind in ("logical", "bitwise") for name in ("and", "or", "xor")
-}
-# What changes no running result, as the bits of a double.
-_NEUTRAL = {
-    "total_add": "0x8000000000000000",
-    "total_maximum": "0xFFF0000000000000",
-    "total_minimum": "0x7FF0000000000000",
-}
 _TOTAL = f"<{LANES} x double>"
-_MAX_STEPS = 128
+_MAX_CALLS = 128
+# Elements that lie apart are loaded one by one, so a longer vector only makes more code.
+_STRIDED_WIDTH = 4
 
+_Operand = Place | Register
+_Pointers = dict[_Operand, str]
 # The names that the totals' running results have now.
-_Totals = list[str]
+_Totals = dict[_Operand, str]
+_Body = Callable[[_Pointers, _Totals], _Totals]
 
 
-def _name(step: Step) -> str:
-    return step.function if isinstance(step.function, str) else step.function.__name__
+class Stage(NamedTuple):
+    """Calls that follow each other. If they are fused, they are one loop."""
+
+    is_fused: bool
+    calls: Sequence[Call]
 
 
-def _dtype(nest: Nest, x: Place | int) -> np.dtype[Any]:
-    return nest.steps[x].dtype if isinstance(x, int) else x.dtype
+def stages_of(nest: Nest, calls: Sequence[Call]) -> list[Stage]:
+    """There are none if the calls are too many to compile."""
+    axis = tile_axis(nest)
+
+    def can_fuse(call: Call) -> bool:
+        function, operands = call
+        # NumPy's loop sums a tile in an order of its own.
+        is_sum = isinstance(function, np.ufunc) and not _stride(operands[-1], axis)
+        return not is_sum and has_form(function, [x.dtype for x in operands])
+
+    stages = [Stage(key, [*own]) for key, own in itertools.groupby(calls, can_fuse)]
+    return stages if len(calls) <= _MAX_CALLS else []
 
 
-@functools.cache
-def _gives_second_zero(name: str, dtype: np.dtype[Any]) -> bool:
-    """Whether NumPy's maximum or minimum of two zeros is the second here, as ours is."""
-    ufunc, shapes = getattr(np, name), [(n, m) for n in range(1, 2 * LANES + 9) for m in (n, ())]
-    return all(
-        (np.signbit(ufunc(first, second)) == np.signbit(second)).all()
-        for (n, m), zero in itertools.product(shapes, (0.0, -0.0))
-        for first, second in itertools.permutations(
-            [np.full(n, zero, dtype), np.full(m, -zero, dtype)]
-        )
-    )
-
-
-def _has_form(name: str, given: np.dtype[Any], result: np.dtype[Any]) -> bool:
-    if not {given.char, result.char} <= _TYPES.keys():
-        return False
-    if name in ("copy", "where", "cast"):
-        return name != "cast" or result.kind == "f"
-    if given.kind == "b":
-        return name in _LOGIC
-    return _gives_second_zero(name, given) if name in _EXTREMES else name in _ON_FLOATS
-
-
-def can_compile(nest: Nest) -> bool:
-    """Whether its steps have a form here, and its rows lie in one piece."""
-    if not all(_has_form(_name(s), _dtype(nest, s.inputs[0]), s.dtype) for s in nest.steps):
-        return False
-    plain = [store.target for store in nest.stores if store.function not in _NEUTRAL]
-    return (
-        len(nest.steps) <= _MAX_STEPS
-        and tile_axis(nest.shape) == len(nest.shape) - 1
-        and not any(isinstance(store.function, np.ufunc) for store in nest.stores)
-        and all(x.strides[-1] in (0, x.dtype.itemsize) for x in nest.reads())
-        and all(x.strides[-1] == x.dtype.itemsize for x in plain)
-    )
-
-
-def source_of(nest: Nest, operands: Sequence[Place | None], streamed: Container[Buffer]) -> str:
-    """Its function `run` takes a pointer to each of `operands`.
+def source_of(nest: Nest, stages: Sequence[Stage], streamed: Container[Buffer]) -> str:
+    """Its function `run` takes a pointer to each operand of each call.
 
     The `streamed` buffers begin at cache lines, and are best written past the cache.
     """
-    return _Writer(nest, operands, streamed).text
+    return _Writer(nest, stages, streamed).source
 
 
-def _has_whole_lines(nest: Nest, place: Place) -> bool:
+def _stride(x: _Operand, axis: int) -> int:
+    """Along the axis of a vector or a tile."""
+    return x.strides[axis] if isinstance(x, Place) else x.dtype.itemsize
+
+
+def _is_total(call: Call) -> bool:
+    return isinstance(call.function, str) and call.function.startswith("total_")
+
+
+def _has_whole_lines(nest: Nest, place: Place, axis: int) -> bool:
     """Whether each whole vector of it begins at a cache line."""
     to_next_part = place.strides[0] * nest.shape[0] * (nest.parts > 1)
-    moves = place.offset, to_next_part, *place.strides[:-1], place.strides[-1] * LANES
-    return not any(move % CACHE_LINE for move in moves)
+    moves = place.offset, to_next_part, *place.strides[:-1], place.strides[axis] * LANES
+    return axis == len(nest.shape) - 1 and not any(move % CACHE_LINE for move in moves)
 
 
-class _Writer:
-    def __init__(
-        self, nest: Nest, operands: Sequence[Place | None], streamed: Container[Buffer]
-    ) -> None:
-        targets = [store.target for store in nest.stores]
-        self._streamed = {x for x in targets if x.buffer in streamed and _has_whole_lines(nest, x)}
-        self._nest, self._numbers = nest, itertools.count()
-        self._lines, self._label = ["entry:"], "entry"
-        self._declared: set[str] = set()
-        self._totals = [store for store in nest.stores if store.function]
-        pointers = {}
-        for place in dict.fromkeys([*nest.reads(), *targets]):
-            slot = self._let(f"getelementptr ptr, ptr %operands, i64 {operands.index(place)}")
-            pointers[place] = self._let(f"load ptr, ptr {slot}")
-        homes = [pointers[store.target] for store in self._totals]
-        totals = self._axis(
-            0, pointers, [self._let(f"load {_TOTAL}, ptr {x}, align 8") for x in homes]
-        )
-        for total, home in zip(totals, homes, strict=True):
-            self._lines.append(f"store {_TOTAL} {total}, ptr {home}, align 8")
+def _passed_on(stages: Sequence[Stage]) -> set[Register]:
+    """The registers that these stages read before they write them."""
+    found: set[Register] = set()
+    for _, (*inputs, result) in reversed([call for stage in stages for call in stage.calls]):
+        found = found - {result} | {x for x in inputs if isinstance(x, Register)}
+    return found
+
+
+class _Writer(Text):
+    def __init__(self, nest: Nest, stages: Sequence[Stage], streamed: Container[Buffer]) -> None:
+        super().__init__()
+        self._shape, self._stages, self._label = nest.shape, stages, "entry"
+        calls = [call for stage in stages for call in stage.calls]
+        operands = [x for call in calls for x in call.operands]
+        pointers: _Pointers = {}
+        for x in dict.fromkeys(operands):
+            slot = self.let(f"getelementptr ptr, ptr %operands, i64 {operands.index(x)}")
+            pointers[x] = self.let(f"load ptr, ptr {slot}")
+        homes = {call.operands[0]: pointers[call.operands[0]] for call in calls if _is_total(call)}
+        totals = {x: self.let(f"load {_TOTAL}, ptr {home}, align 8") for x, home in homes.items()}
+        # The axis of its vectors. A total goes in the order of the tiles.
+        self._along, last = tile_axis(nest), len(nest.shape) - 1
+        is_one_loop = [stage.is_fused for stage in stages] == [True]
+        is_one_loop &= self._along == last or not totals
+        if is_one_loop and all(_stride(call.operands[-1], last) for call in calls):
+            self._along = last
+        self._joined = {target for _, target, joins in nest.stores if joins}
+        plain = {store.target for store in nest.stores} - self._joined
+        self._streamed = {
+            x for x in plain if x.buffer in streamed and _has_whole_lines(nest, x, self._along)
+        }
+        row = functools.partial(self._row, 0, nest.shape[self._along], self._along + 1)
+        tiles = functools.partial(self._tiles, tile_width(nest, calls))
+        totals = self._axes(range(self._along), row if is_one_loop else tiles, pointers, totals)
+        self.lines += [f"store {_TOTAL} {totals[x]}, ptr {homes[x]}, align 8" for x in homes]
         # Nothing else orders such stores before the message that announces them.
-        self._lines += ["fence seq_cst"] * bool(self._streamed)
-        self._declared.add("!0 = !{i32 1}")
-        head = "define void @run(ptr %operands) nounwind {"
-        self.text = "\n".join([*sorted(self._declared), head, *self._lines, "ret void", "}"])
-
-    def _let(self, expression: str) -> str:
-        name = f"%v{next(self._numbers)}"
-        self._lines.append(f"{name} = {expression}")
-        return name
+        self.lines += ["fence seq_cst"] * bool(self._streamed)
+        head = ["!0 = !{i32 1}", "define void @run(ptr %operands) nounwind {", "entry:"]
+        head += "%arguments = alloca [4 x ptr]", "%length = alloca i64"
+        self.source = "\n".join([*sorted(self.declared), *head, *self.lines, "ret void", "}"])
 
     def _repeat(
-        self, count: int, totals: _Totals, body: Callable[[str, _Totals], _Totals]
+        self, axis: int, count: int, step: int, body: _Body, pointers: _Pointers, totals: _Totals
     ) -> _Totals:
+        """Run the body so many times, moving along the axis by `step` elements."""
         if count < 2:
-            return body("0", totals) if count else totals
-        before, label = self._label, f"loop{next(self._numbers)}"
-        self._lines += f"br label %{label}", f"{label}:"
-        self._label, head = label, len(self._lines)
-        index, *inner = names = [f"%v{next(self._numbers)}" for _ in range(len(totals) + 1)]
-        after = body(index, inner)
-        following = self._let(f"add nuw nsw i64 {index}, 1")
-        phis = zip(
-            names,
-            ["i64", *[_TOTAL] * len(totals)],
-            ["0", *totals],
-            [following, *after],
-            strict=True,
-        )
-        self._lines[head:head] = [
+            return body(pointers, totals) if count else totals
+        before, label = self._label, self.new_name()
+        self.lines += f"br label %{label}", f"{label}:"
+        self._label, head = label, len(self.lines)
+        index, inner = f"%{self.new_name()}", {x: f"%{self.new_name()}" for x in totals}
+        after = body(self._moved(pointers, axis, index, step), inner)
+        following = self.let(f"add nuw nsw i64 {index}, 1")
+        phis = [(index, "i64", "0", following)]
+        phis += [(inner[x], _TOTAL, totals[x], after[x]) for x in totals]
+        self.lines[head:head] = [
             f"{name} = phi {kind} [{first}, %{before}], [{later}, %{self._label}]"
             for name, kind, first, later in phis
         ]
-        more, self._label = self._let(f"icmp ult i64 {following}, {count}"), f"after{label}"
-        self._lines += f"br i1 {more}, label %{label}, label %{self._label}", f"{self._label}:"
+        more, self._label = self.let(f"icmp ult i64 {following}, {count}"), f"after{label}"
+        self.lines += f"br i1 {more}, label %{label}, label %{self._label}", f"{self._label}:"
         return after
 
-    def _moved(
-        self, pointers: dict[Place, str], axis: int, index: str, scale: int
-    ) -> dict[Place, str]:
+    def _moved(self, pointers: _Pointers, axis: int, index: str, step: int) -> _Pointers:
+        """The axis -1 is that of a tile, along which registers move too."""
         moved = dict(pointers)
-        for place, pointer in pointers.items():
-            if stride := place.strides[axis] * scale:
-                offset = self._let(f"mul nsw i64 {index}, {stride}")
-                moved[place] = self._let(f"getelementptr i8, ptr {pointer}, i64 {offset}")
+        for x, pointer in pointers.items():
+            stride = _stride(x, self._along if axis < 0 else axis) * step
+            if stride and (axis < 0 or isinstance(x, Place)):
+                offset = self.let(f"mul nsw i64 {index}, {stride}")
+                moved[x] = self.let(f"getelementptr i8, ptr {pointer}, i64 {offset}")
         return moved
 
-    def _axis(self, axis: int, pointers: dict[Place, str], totals: _Totals) -> _Totals:
-        if axis == len(self._nest.shape) - 1:
-            return self._row(pointers, totals)
+    def _axes(self, axes: range, body: _Body, pointers: _Pointers, totals: _Totals) -> _Totals:
+        if not axes:
+            return body(pointers, totals)
+        inner = functools.partial(self._axes, axes[1:], body)
+        return self._repeat(axes[0], self._shape[axes[0]], 1, inner, pointers, totals)
 
-        def body(index: str, inner: _Totals) -> _Totals:
-            return self._axis(axis + 1, self._moved(pointers, axis, index, 1), inner)
+    def _tiles(self, width: int, pointers: _Pointers, totals: _Totals) -> _Totals:
+        axis, rest = self._along, range(self._along + 1, len(self._shape))
+        count, left = divmod(self._shape[axis], width)
+        whole = functools.partial(self._axes, rest, functools.partial(self._tile, width))
+        totals = self._repeat(axis, count, width, whole, pointers, totals)
+        if not left:
+            return totals
+        moved = self._moved(pointers, axis, str(count), width)
+        return self._axes(rest, functools.partial(self._tile, left), moved, totals)
 
-        return self._repeat(self._nest.shape[axis], totals, body)
+    def _tile(self, length: int, pointers: _Pointers, totals: _Totals) -> _Totals:
+        for position, stage in enumerate(self._stages):
+            if stage.is_fused:
+                totals = self._row(position, length, len(self._shape), pointers, totals)
+            for call in () if stage.is_fused else stage.calls:
+                self._call(call, length, pointers)
+        return totals
 
-    def _row(self, pointers: dict[Place, str], totals: _Totals) -> _Totals:
-        """Whole vectors, and then ever shorter ones for the rest."""
-        length = self._nest.shape[-1]
+    def _call(self, call: Call, length: int, pointers: _Pointers) -> None:
+        strides = [_stride(x, self._along) for x in call.operands]
+        table, words = f'@"{strides}"', ", ".join([f"i64 {own}" for own in strides])
+        self.declared.add(f"{table} = private constant [{len(strides)} x i64] [{words}]")
+        for position, x in enumerate(call.operands):
+            slot = self.let(f"getelementptr ptr, ptr %arguments, i64 {position}")
+            self.lines.append(f"store ptr {pointers[x]}, ptr {slot}")
+        loop = functions.inner_loop(call.function, [x.dtype for x in call.operands])
+        function, context, auxiliary = (f"inttoptr (i64 {own} to ptr)" for own in loop)
+        arguments = f"ptr {context}, ptr %arguments, ptr %length, ptr {table}, ptr {auxiliary}"
+        self.lines += f"store i64 {length}, ptr %length", f"call i32 {function}({arguments})"
+
+    def _row(
+        self, position: int, length: int, inner_axis: int, pointers: _Pointers, totals: _Totals
+    ) -> _Totals:
+        """A stage on whole vectors, and then on ever shorter ones, around the inner axes."""
+        calls, kept = self._stages[position].calls, _passed_on(self._stages[position + 1 :])
+        stored = kept | _passed_on(self._stages[position : position + 1])
+        used = dict.fromkeys([x for call in calls for x in call.operands if x not in totals])
+        pointers = {x: pointers[x] for x in used if isinstance(x, Place) or x in stored}
         scalars = {
-            place: self._let(f"load {_TYPES[place.dtype.char]}, ptr {pointers[place]}")
-            for place in dict.fromkeys(self._nest.reads())
-            if not place.strides[-1]
+            x: self.let(f"load {type_of(x.dtype)}, ptr {pointers[x]}, align 1")
+            for x in used
+            if isinstance(x, Place) and not any(x.strides[self._along :])
         }
+        most, rest = LANES, range(inner_axis, len(self._shape))
+        # Each join waits for the last, which a long vector makes up for.
+        joins = any(call.operands[-1] in self._joined for call in calls)
+        if not joins and any(_stride(x, self._along) not in (0, x.dtype.itemsize) for x in used):
+            most = _STRIDED_WIDTH
 
-        def body(index: str, inner: _Totals) -> _Totals:
-            return self._vector(self._moved(pointers, -1, index, LANES), scalars, LANES, 0, inner)
+        def vectors(width: int, lane: int) -> _Body:
+            body = functools.partial(self._vector, calls, kept, scalars, width, lane)
+            return functools.partial(self._axes, rest, body)
 
-        totals = self._repeat(length // LANES, totals, body)
-        done = length // LANES * LANES
+        totals = self._repeat(-1, length // most, most, vectors(most, 0), pointers, totals)
+        done = length // most * most
         while done < length:
             width = 1 << ((length - done).bit_length() - 1)
-            moved = self._moved(pointers, -1, str(done), 1)
-            totals = self._vector(moved, scalars, width, done % LANES, totals)
+            totals = vectors(width, done % LANES)(self._moved(pointers, -1, str(done), 1), totals)
             done += width
         return totals
 
     def _vector(
         self,
-        pointers: dict[Place, str],
+        calls: Sequence[Call],
+        kept: set[Register],
         scalars: dict[Place, str],
         width: int,
         lane: int,
+        pointers: _Pointers,
         totals: _Totals,
     ) -> _Totals:
-        nest, results = self._nest, list[str]()
+        known: dict[_Operand, str] = {}
+        results: dict[_Operand, str] = {}
+        totals = dict(totals)
 
-        def kind(dtype: np.dtype[Any]) -> str:
-            return f"<{width} x {_TYPES[dtype.char]}>"
+        def read(x: _Operand) -> str:
+            if x not in known and isinstance(x, Place) and x in scalars:
+                known[x] = self.repeated(scalars[x], x.dtype, width)
+            elif x not in known:
+                known[x] = self._load(x, pointers[x], width)
+            return known[x]
 
-        @functools.cache
-        def load(place: Place) -> str:
-            own = kind(place.dtype)
-            if place not in scalars:
-                return self._let(f"load {own}, ptr {pointers[place]}, align 1")
-            scalar = f"{_TYPES[place.dtype.char]} {scalars[place]}"
-            first = self._let(f"insertelement {own} poison, {scalar}, i64 0")
-            return self._shuffle(own, first, "poison", [0] * width)
+        for call in calls:
+            function, (*inputs, to) = call
+            if _is_total(call):
+                x = inputs[1]
+                totals[to] = self.join(str(function), totals[to], read(x), x.dtype, width, lane)
+            else:
+                vectors = [*map(read, inputs)]
+                known[to] = self.step(function, vectors, inputs[0].dtype, to.dtype, width)
+                results[to] = known[to]
+        for x, vector in results.items():
+            if isinstance(x, Place) or x in kept:
+                self._store(x, pointers[x], width, vector)
+        return totals
 
-        for step in nest.steps:
-            inputs = [results[x] if isinstance(x, int) else load(x) for x in step.inputs]
-            given = kind(_dtype(nest, step.inputs[0]))
-            results.append(self._step(_name(step), inputs, given, kind(step.dtype), width))
-        for step_at, target, function in nest.stores:
-            if not function:
-                value = f"{kind(target.dtype)} {results[step_at]}"
-                streams = width == LANES and target in self._streamed
-                how = f"{CACHE_LINE}, !nontemporal !0" if streams else "1"
-                self._lines.append(f"store {value}, ptr {pointers[target]}, align {how}")
-        joined, wide = [], f"<{width} x double>"
-        for total, (step_at, _, function) in zip(totals, self._totals, strict=True):
-            x = self._step("cast", [results[step_at]], kind(nest.steps[step_at].dtype), wide, width)
-            if width < LANES:
-                neutral = f"<{', '.join([f'double {_NEUTRAL[str(function)]}'] * width)}>"
-                order = [at - lane if 0 <= at - lane < width else width for at in range(LANES)]
-                x = self._shuffle(wide, x, neutral, order)
-            joined.append(self._join(str(function), total, x))
-        return joined
+    def _load(self, x: _Operand, pointer: str, width: int) -> str:
+        element, kind, vector = type_of(x.dtype), type_of(x.dtype, width), "poison"
+        if (stride := _stride(x, self._along)) == x.dtype.itemsize:
+            return self.let(f"load {kind}, ptr {pointer}, align 1")
+        for lane in range(width):
+            at = self.let(f"getelementptr i8, ptr {pointer}, i64 {lane * stride}")
+            own = self.let(f"load {element}, ptr {at}, align 1")
+            vector = self.let(f"insertelement {kind} {vector}, {element} {own}, i64 {lane}")
+        return vector
 
-    def _shuffle(self, kind: str, first: str, second: str, order: Sequence[int]) -> str:
-        mask = f"<{len(order)} x i32> <{', '.join([f'i32 {at}' for at in order])}>"
-        return self._let(f"shufflevector {kind} {first}, {kind} {second}, {mask}")
-
-    def _step(self, name: str, inputs: Sequence[str], given: str, kind: str, width: int) -> str:
-        x, y = inputs[0], inputs[-1]
-        if name == "copy" or (name == "cast" and given == kind):
-            return x
-        if "i8" in given:
-            return self._from_bools(name, inputs, given, kind, width)
-        if name in _EXTREMES:
-            return self._extreme(name, kind, width, x, y)
-        if name == "cast":
-            return self._let(f"{'fpext' if 'double' in kind else 'fptrunc'} {given} {x} to {kind}")
-        if name == "negative":
-            return self._let(f"fneg {kind} {x}")
-        if name in _COMPARISONS:
-            test = self._let(f"fcmp {_COMPARISONS[name]} {given} {x}, {y}")
-            return self._let(f"zext <{width} x i1> {test} to {kind}")
-        if name in _INTRINSICS:
-            function = f"@llvm.{_INTRINSICS[name]}.v{width}f{64 if 'double' in kind else 32}"
-            self._declared.add(f"declare {kind} {function}({kind})")
-            return self._let(f"call {kind} {function}({kind} {x})")
-        return self._let(f"{_ARITHMETIC['multiply' if name == 'square' else name]} {kind} {x}, {y}")
-
-    def _from_bools(
-        self, name: str, inputs: Sequence[str], given: str, kind: str, width: int
-    ) -> str:
-        bits = f"<{width} x i1>"
-        test = self._let(f"icmp ne {given} {inputs[0]}, zeroinitializer")
-        if name == "where":
-            return self._let(f"select {bits} {test}, {kind} {inputs[1]}, {kind} {inputs[2]}")
-        if name == "cast":
-            return self._let(f"uitofp {bits} {test} to {kind}")
-        other = self._let(f"icmp ne {given} {inputs[1]}, zeroinitializer")
-        joined = self._let(f"{_LOGIC[name]} {bits} {test}, {other}")
-        return self._let(f"zext {bits} {joined} to {kind}")
-
-    def _extreme(self, name: str, kind: str, width: int, x: str, y: str) -> str:
-        """It passes NaN on, and of two zeros gives the second."""
-        wins = self._let(f"fcmp {_EXTREMES[name]} {kind} {x}, {y}")
-        is_nan = self._let(f"fcmp uno {kind} {x}, {x}")
-        either = self._let(f"or <{width} x i1> {wins}, {is_nan}")
-        return self._let(f"select <{width} x i1> {either}, {kind} {x}, {kind} {y}")
-
-    def _join(self, function: str, total: str, x: str) -> str:
-        """As the core's `total_` loops do."""
-        if function == "total_add":
-            return self._let(f"fadd {_TOTAL} {total}, {x}")
-        return self._extreme(function.removeprefix("total_"), _TOTAL, LANES, x, total)
+    def _store(self, x: _Operand, pointer: str, width: int, vector: str) -> None:
+        value = f"{type_of(x.dtype, width)} {vector}"
+        if (stride := _stride(x, self._along)) == x.dtype.itemsize:
+            streams = width == LANES and x in self._streamed
+            how = f"{CACHE_LINE}, !nontemporal !0" if streams else "1"
+            self.lines.append(f"store {value}, ptr {pointer}, align {how}")
+            return
+        for lane in range(width):
+            at = self.let(f"getelementptr i8, ptr {pointer}, i64 {lane * stride}")
+            own = self.let(f"extractelement {value}, i64 {lane}")
+            self.lines.append(f"store {type_of(x.dtype)} {own}, ptr {at}, align 1")

@@ -21,6 +21,7 @@ from graphspan.worker.executor import peers
 from graphspan.worker.executor.compiling import candidate_for
 from graphspan.worker.executor.expressions.lowering import Lowered, lower
 from graphspan.worker.executor.frames import Frame
+from graphspan.worker.executor.gain import check_gain
 from graphspan.worker.executor.nests import place_of
 from graphspan.worker.executor.passes import Operand, schedule
 from graphspan.worker.executor.peers import GREETING, Peer
@@ -46,6 +47,7 @@ class NativeLoop:
         self.core, self.pool, self.peers = core, environment.pool, others
         planned = schedule(lowered)
         self.program = program = Program(planned)
+        check_gain(lowered.savings, program)
         self.results = lowered.results
         given = [*lowered.arguments, *lowered.constants], [*planned.arguments, *planned.constants]
         self.inputs = [

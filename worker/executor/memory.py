@@ -3,15 +3,21 @@
 import collections
 import enum
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from graphspan.graph.op import Array
 from graphspan.worker.codegen.instructions import Opcode
-from graphspan.worker.executor.nests import Buffer
+from graphspan.worker.executor.expressions.positions import Dims, is_dense
+from graphspan.worker.executor.nests import Buffer, Nest, Place, Step
 from graphspan.worker.executor.passes import Action, Schedule
 from graphspan.worker.fusion.loop import CACHE_LINE
 
 # A larger loop variable is an array of its own, so that the loop can give it without a copy.
 _MAX_COPIED_BYTES = 1 << 20
+# Bounds the search for an element that two views share.
+_MAX_OVERLAP_WORK: Any = 1000
 
 
 class Area(enum.Enum):
@@ -73,6 +79,14 @@ class Memory:
         self.blocks.append(Block(area, offset, nbytes))
         return len(self.blocks) - 1
 
+    def in_place(self, call: Action) -> Action:
+        """If a kernel's result replaces its first input, it is given one array for both."""
+        if call.inputs and call.outputs:
+            first, result = (self.slot_of(x[0].place.buffer) for x in (call.inputs, call.outputs))
+            if first == result:
+                return call._replace(outputs=call.inputs[:1])
+        return call
+
     def _add_variable(
         self, current: Buffer, following: Buffer, actions: Sequence[Action], sent: Sequence[Buffer]
     ) -> None:
@@ -118,9 +132,41 @@ def _can_replace(current: Buffer, following: Buffer, actions: Sequence[Action]) 
     first = actions[writes[0]]
     if any(current in action.reads() for action in actions[writes[0] + 1 :]):
         return False
-    for nest in first.nests:
-        [target] = [store.target for store in nest.stores if store.target.buffer is following]
+    if first.nests:
+        return _reads_before_writing(current, following, first.nests)
+    return current not in first.reads() or _overwrites(first, current)
+
+
+def _overwrites(call: Action, buffer: Buffer) -> bool:
+    """Whether the kernel's result can take the place of its first input, which is the buffer."""
+    if call.node is None or not call.node.op.in_place or call.reads().count(buffer) > 1:
+        return False
+    (shape, place), result = call.inputs[0], call.outputs[0]
+    is_whole = is_dense(shape, place.strides, place.dtype.itemsize) and place.buffer is buffer
+    return is_whole and (shape, place.dtype) == (result.shape, result.place.dtype)
+
+
+def _reads_before_writing(current: Buffer, following: Buffer, nests: Sequence[Nest]) -> bool:
+    """Whether a nest reads only what it is about to replace, and what none has changed yet."""
+    memory = np.empty(current.nbytes, np.uint8)
+
+    def elements(shape: Dims, place: Place) -> Array:
+        return np.ndarray(shape, place.dtype, memory, place.offset, place.strides)
+
+    changed: list[Array] = []
+    for nest in nests:
+        [(step, target, _)] = [store for store in nest.stores if store.target.buffer is following]
         own = target._replace(buffer=current)
-        if any(place.buffer is current and place != own for place in nest.reads()):
+        if nest.steps[step] != Step("copy", (own,), own.dtype):
+            changed.append(elements(nest.shape, own))
+        others = {place for place in nest.reads() if place.buffer is current} - {own}
+        if any(_overlap(elements(nest.shape, x), written) for x in others for written in changed):
             return False
-    return bool(first.nests) or current not in first.reads()
+    return True
+
+
+def _overlap(first: Array, second: Array) -> bool:
+    try:
+        return bool(np.shares_memory(first, second, max_work=_MAX_OVERLAP_WORK))
+    except np.exceptions.TooHardError:
+        return True

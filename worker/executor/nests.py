@@ -8,11 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphspan.graph.op import Array
-from graphspan.sharding.boxes import Box, dense_strides, shape_of, whole_box
-from graphspan.worker.executor.expressions.values import (
+from graphspan.sharding.boxes import dense_strides
+from graphspan.worker.executor.expressions import positions
+from graphspan.worker.executor.expressions.positions import (
+    Cut,
     Dims,
-    Function,
     Index,
+    Indices,
+    Ranges,
+    same_place,
+)
+from graphspan.worker.executor.expressions.values import (
+    Function,
     Indexed,
     Mapped,
     Patched,
@@ -20,7 +27,6 @@ from graphspan.worker.executor.expressions.values import (
     Reshaped,
     Undefined,
     Value,
-    same_place,
 )
 from graphspan.worker.fusion.symbols import UnsuitableError
 
@@ -82,10 +88,10 @@ class Nest(NamedTuple):
 
 
 class _StraddlesError(Exception):
-    """An operand changes its source within the box, at this position along this axis."""
+    """An operand changes its source within the box."""
 
-    def __init__(self, axis: int, position: int) -> None:
-        self.axis, self.position = axis, position
+    def __init__(self, cut: Cut) -> None:
+        self.cut = cut
 
 
 def nests_of(
@@ -93,15 +99,15 @@ def nests_of(
 ) -> list[Nest]:
     """What fills the `targets`, which have this shape or reduce it, from what is `stored`."""
     nests: list[Nest] = []
-    boxes = [whole_box(shape)] if math.prod(shape) else []
+    boxes = [tuple(map(range, shape))] if math.prod(shape) else []
     while boxes:
         box = boxes.pop()
         try:
-            nests.append(_Tracer(box, stored).nest(shape, targets))
-        except _StraddlesError as cut:
-            start, stop = box[cut.axis]
-            for span in (cut.position, stop), (start, cut.position):
-                boxes.append((*box[: cut.axis], span, *box[cut.axis + 1 :]))
+            nests.append(_Tracer(box, stored).nest(targets))
+        except _StraddlesError as error:
+            axis, pieces = error.cut
+            parts = [box[axis][own.start : own.stop : own.step] for own in reversed(pieces) if own]
+            boxes += [(*box[:axis], part, *box[axis + 1 :]) for part in parts]
         if len(nests) > _MAX_BOXES:
             raise UnsuitableError("a pass has too many pieces")
     return nests
@@ -109,7 +115,7 @@ def nests_of(
 
 def place_of(value: Value, stored: Mapping[Value, Buffer]) -> Place:
     """For a value that is stored, or is a view of one."""
-    place = _Tracer(whole_box(value.shape), stored).operand(value, same_place(value.shape))
+    place = _Tracer(tuple(map(range, value.shape)), stored).operand(value, same_place(value.shape))
     assert isinstance(place, Place)
     return place
 
@@ -117,47 +123,49 @@ def place_of(value: Value, stored: Mapping[Value, Buffer]) -> Place:
 class _Tracer:
     """Follows values down to memory. An index says where a value is read, for each of the box."""
 
-    def __init__(self, box: Box, stored: Mapping[Value, Buffer]) -> None:
-        self._box, self._stored = box, stored
+    def __init__(self, box: Ranges, stored: Mapping[Value, Buffer]) -> None:
+        self._shape, self._index = tuple(map(len, box)), positions.positions_of(box)
+        self._stored = stored
         self._steps: list[Step] = []
-        self._found: dict[tuple[Value, tuple[Index, ...]], Place | int] = {}
+        self._found: dict[tuple[Value, Indices], Place | int] = {}
 
-    def nest(self, shape: Dims, targets: Mapping[Value, Buffer]) -> Nest:
-        stores, index = [], same_place(shape)
+    def nest(self, targets: Mapping[Value, Buffer]) -> Nest:
+        stores = []
         for value, buffer in targets.items():
             source, function = value, None
             if isinstance(value, Reduced):
                 [source], name = value.operands, value.function.__name__
                 function = f"total_{name}" if value.in_lanes else value.function
-            at = (Index(0),) if isinstance(function, str) else same_place(value.shape)
-            if isinstance(step := self.operand(source, index), Place):
+            own = (Index(0),) if isinstance(function, str) else same_place(value.shape)
+            if isinstance(step := self.operand(source, self._index), Place):
                 step = self._add(Step("copy", (step,), source.dtype))
+            at = tuple([along.through(self._index) for along in own])
             stores.append(Store(step, self._place(buffer, value, at), function))
-        return Nest(shape_of(self._box), self._steps, stores)
+        return Nest(self._shape, self._steps, stores)
 
-    def operand(self, value: Value, index: tuple[Index, ...]) -> Place | int:
+    def operand(self, value: Value, index: Indices) -> Place | int:
         while value not in self._stored and isinstance(value, Indexed | Patched):
             if isinstance(value, Indexed):
                 index = tuple([own.through(index) for own in value.index])
                 value = value.operands[0]
-            elif self._lies_in(value.box, index):
-                moved = zip(index, value.box, strict=True)
-                index = tuple([own._replace(start=own.start - start) for own, (start, _) in moved])
-                value = value.operands[1]
-            else:
+            elif (inner := positions.in_patch(value.ranges, index, self._shape)) is None:
                 value = value.operands[0]
+            elif isinstance(inner, Cut):
+                raise _StraddlesError(inner)
+            else:
+                index, value = inner, value.operands[1]
         if (value, index) not in self._found:
             self._found[value, index] = self._compute(value, index)
         return self._found[value, index]
 
-    def _compute(self, value: Value, index: tuple[Index, ...]) -> Place | int:
+    def _compute(self, value: Value, index: Indices) -> Place | int:
         if value in self._stored:
             return self._place(self._stored[value], value, index)
         if isinstance(value, Reshaped):
             return self._place(self._stored[value.operands[0]], value, index, value)
         if isinstance(value, Undefined):
             zero = Buffer(value.dtype.itemsize, True, np.zeros((), value.dtype))
-            return Place(zero, 0, (0,) * len(self._box), value.dtype)
+            return Place(zero, 0, (0,) * len(self._shape), value.dtype)
         assert isinstance(value, Mapped)
         inputs = tuple([self.operand(operand, index) for operand in value.operands])
         if value.function == "copy" and isinstance(inputs[0], int):
@@ -169,33 +177,9 @@ class _Tracer:
         return len(self._steps) - 1
 
     def _place(
-        self, buffer: Buffer, value: Value, index: Sequence[Index], view: Reshaped | None = None
+        self, buffer: Buffer, value: Value, index: Indices, view: Reshaped | None = None
     ) -> Place:
         offset, own = (view.offset, view.strides) if view else (0, dense_strides(value.shape))
-        strides, size = [0] * len(self._box), value.dtype.itemsize
-        for (start, step, axis), stride in zip(index, own, strict=True):
-            offset += stride * start
-            if step:
-                first, stop = self._box[axis]
-                offset += stride * step * first
-                strides[axis] += stride * step * size * (stop - first > 1)
-        return Place(buffer, offset * size, tuple(strides), value.dtype)
-
-    def _lies_in(self, patch: Box, index: Sequence[Index]) -> bool:
-        """Whether all that is read is in the patch, or else none. Raises if neither."""
-        cut = None
-        for (start, step, axis), (low, high) in zip(index, patch, strict=True):
-            if not step:
-                if not low <= start < high:
-                    return False
-                continue
-            near, far = (low, high - 1) if step > 0 else (high - 1, low)
-            begin, end = self._box[axis]
-            first, stop = max(-((start - near) // step), begin), min((far - start) // step + 1, end)
-            if first >= stop:
-                return False
-            if cut is None and (first, stop) != (begin, end):
-                cut = axis, first if first > begin else stop
-        if cut is not None:
-            raise _StraddlesError(*cut)
-        return True
+        offset, strides = positions.through_memory(index, offset, own, len(self._shape))
+        size = value.dtype.itemsize
+        return Place(buffer, offset * size, tuple([n * size for n in strides]), value.dtype)

@@ -12,12 +12,12 @@ import numpy as np
 
 from graphspan.graph.node import Node
 from graphspan.worker.codegen.instructions import Opcode
-from graphspan.worker.executor.expressions import values
+from graphspan.worker.executor.expressions import positions, values, views
 from graphspan.worker.executor.expressions.arrays import Product
 from graphspan.worker.executor.expressions.lowering import Effect, Lowered
+from graphspan.worker.executor.expressions.positions import Dims
 from graphspan.worker.executor.expressions.values import (
     Constant,
-    Dims,
     Given,
     Indexed,
     Mapped,
@@ -28,9 +28,6 @@ from graphspan.worker.executor.expressions.values import (
     Value,
 )
 from graphspan.worker.executor.nests import Buffer, Nest, Place, nests_of, place_of
-
-# A part of a buffer is sent from where it lies if the buffer is at most so many times its size.
-_MAX_LENT_RATIO = 8
 
 
 class Operand(NamedTuple):
@@ -83,7 +80,7 @@ def schedule(loop: Lowered) -> Schedule:
     }
     taken, following = {*loop.arguments, *loop.constants, *received}, []
     for carried, given in zip(loop.arguments, end.inputs, strict=False):
-        value = values.unshaped(given)
+        value = views.unshaped(given)
         is_view = isinstance(value, Indexed | Reshaped | Constant | Undefined)
         if value is not carried and (is_view or value in taken):
             value = values.copy_of(given)
@@ -103,15 +100,6 @@ def _flat(effects: Sequence[Effect]) -> Iterable[Effect]:
         yield effect
         for block in effect.blocks:
             yield from _flat(block)
-
-
-def _underlying(value: Value) -> Value:
-    """What has to be stored for the value to be a view of memory."""
-    while isinstance(value, Indexed | Reshaped):
-        if isinstance(value, Reshaped):
-            return value.operands[0]
-        value = value.operands[0]
-    return value
 
 
 def _views(value: Value) -> Iterable[Value]:
@@ -147,7 +135,7 @@ class _Planner:
         self._branches = 0
         seen: set[Value] = set()
         for effect in _flat(effects):
-            self._kept.update(map(_underlying, effect.inputs))
+            self._kept.update(map(views.underlying, effect.inputs))
             for value in effect.inputs:
                 self._note(value, seen)
 
@@ -173,7 +161,7 @@ class _Planner:
                 self._store(inputs, dict(zip(inputs, map(self.stored.get, results), strict=True)))
                 self.actions.append(Action(opcode))
                 continue
-            self._store([*map(_underlying, inputs)])
+            self._store([*map(views.underlying, inputs)])
             if opcode is Opcode.SEND:
                 inputs = [*map(self._lendable, inputs)]
             elif opcode is Opcode.BRANCH:
@@ -196,8 +184,8 @@ class _Planner:
     def _lendable(self, value: Value) -> Value:
         """The value in one piece of a buffer of our own, from which a peer can read it."""
         buffer, _, strides, dtype = place_of(value, self.stored)
-        is_dense = values.is_dense(value.shape, strides, dtype.itemsize)
-        if buffer.is_foreign or not is_dense or buffer.nbytes > _MAX_LENT_RATIO * value.nbytes:
+        is_dense = positions.is_dense(value.shape, strides, dtype.itemsize)
+        if buffer.is_foreign or not is_dense:
             value = values.copy_of(value)
             self._store([value])
         return value
@@ -228,7 +216,7 @@ class _Planner:
         for value, buffer in targets.items():
             if isinstance(value, Reduced):
                 initial = values.constant(np.array(value.initial, value.dtype))
-                start = {values.broadcast(initial, value.shape): buffer}
+                start = {views.broadcast(initial, value.shape): buffer}
                 given: dict[Value, Buffer] = {initial: Buffer(initial.nbytes, True, initial.array)}
                 self.actions.append(Action(None, nests=nests_of(value.shape, start, given)))
         self.actions.append(Action(None, nests=nests_of(shape, targets, self.stored)))

@@ -74,6 +74,7 @@ class Program:
             case Opcode.CALL if action.node is None:
                 self._add_product(action)
             case Opcode.CALL:
+                action = self.memory.in_place(action)
                 self.calls[len(self._rows)] = action
                 self.stretches[-1] += sum(
                     math.prod(x.shape) for x in (*action.inputs, *action.outputs)

@@ -1,5 +1,6 @@
 """A `Nest` as the core runs it: loops over tiles, and an inner loop for each step on each tile."""
 
+import collections
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -8,7 +9,8 @@ import numpy as np
 
 from graphspan.native.library import LANES, MAX_RANK
 from graphspan.worker.executor.expressions import functions
-from graphspan.worker.executor.expressions.values import Dims, Function
+from graphspan.worker.executor.expressions.positions import Dims
+from graphspan.worker.executor.expressions.values import Function
 from graphspan.worker.executor.memory import padded
 from graphspan.worker.executor.nests import Buffer, Nest, Place, Step
 from graphspan.worker.fusion.symbols import UnsuitableError
@@ -18,7 +20,7 @@ _WIDTH, _ROW_WIDTH = 256, functions.SHORT_TOTAL
 # A lone step passes nothing on through the cache.
 _LONE_WIDTH = 1 << 16
 # Along a shorter last axis, the core would spend its time on calls.
-_MIN_ROW = 16
+_MIN_ROW, _MIN_SUMMED_ROW = 16, 32
 
 SlotOf = Callable[[Buffer], int]
 
@@ -93,42 +95,57 @@ def in_parts(nest: Nest) -> list[Nest]:
     return [even, Nest((left, *rest), steps, stores)] if left else [even]
 
 
-def tile_axis(shape: Dims) -> int:
+def tile_axis(nest: Nest) -> int:
     """The axis along which the inner loops go."""
-    if shape[-1] >= _MIN_ROW or math.prod(shape) <= functions.SHORT_TOTAL:
+    shape = nest.shape
+    sums_rows = any(isinstance(f, np.ufunc) and not x.strides[-1] for _, x, f in nest.stores)
+    shortest = _MIN_SUMMED_ROW if sums_rows else _MIN_ROW
+    if shape[-1] >= shortest or math.prod(shape) <= functions.SHORT_TOTAL:
         return len(shape) - 1
     return max(reversed(range(len(shape))), key=shape.__getitem__)
 
 
-class _Register(NamedTuple):
+class Register(NamedTuple):
     """A tile of scratch."""
 
     number: int
     dtype: np.dtype[Any]
 
 
-_Operand = Place | _Register
-_Call = tuple[Function, Sequence[_Operand]]
+_Operand = Place | Register
+
+
+class Call(NamedTuple):
+    """An inner loop on one tile. Its operands are its inputs and then its output."""
+
+    function: Function
+    operands: Sequence[_Operand]
+
+
+def tile_width(nest: Nest, calls: Sequence[Call]) -> int:
+    """The elements of a whole tile."""
+    axis = tile_axis(nest)
+    if any(isinstance(store.function, np.ufunc) for store in nest.stores):
+        return min(nest.shape[axis], _ROW_WIDTH)
+    is_lone = len(calls) == 1 and axis == len(nest.shape) - 1
+    return min(nest.shape[axis], _LONE_WIDTH if is_lone else _WIDTH)
 
 
 def encode(nest: Nest, slot_of: SlotOf, scratch: int) -> tuple[list[int], int]:
     """The words of a `struct nest`, and the bytes that it needs at the slot `scratch`."""
-    shape, axis, calls = nest.shape, tile_axis(nest.shape), _calls(nest, slot_of)
+    shape, axis, calls = nest.shape, tile_axis(nest), calls_of(nest, slot_of)
     if len(shape) > MAX_RANK:
         raise UnsuitableError("a pass has too many axes")
-    by_rows = any(isinstance(store.function, np.ufunc) for store in nest.stores)
-    width = min(shape[axis], _ROW_WIDTH if by_rows else _WIDTH)
-    if len(calls) == 1 and not by_rows and axis == len(shape) - 1:
-        width = min(shape[axis], _LONE_WIDTH)
+    width = tile_width(nest, calls)
     counts = [-(-n // width) if own == axis else n for own, n in enumerate(shape)]
     operands = [x for _, own in calls for x in own]
-    registers = [x for x in operands if isinstance(x, _Register)]
+    registers = [x for x in operands if isinstance(x, Register)]
     pitch = padded(width * max([x.dtype.itemsize for x in registers], default=0))
     needed = pitch * max([x.number + 1 for x in registers], default=0)
     totals = {store.target for store in nest.stores if isinstance(store.function, str)}
 
     def column(x: _Operand) -> list[int]:
-        if isinstance(x, _Register):
+        if isinstance(x, Register):
             return [scratch, x.number * pitch, needed, x.dtype.itemsize, *[0] * len(shape)]
         to_next_part = LANES * x.dtype.itemsize if x in totals else x.strides[0] * shape[0]
         moves = _moves(x.strides, counts, axis, width)
@@ -142,12 +159,6 @@ def encode(nest: Nest, slot_of: SlotOf, scratch: int) -> tuple[list[int], int]:
     return words, needed * nest.parts
 
 
-def places_of(nest: Nest, slot_of: SlotOf) -> list[Place | None]:
-    """What each of the operands that `encode` lists points to. None for scratch."""
-    operands = [x for _, own in _calls(nest, slot_of) for x in own]
-    return [x if isinstance(x, Place) else None for x in operands]
-
-
 def _moves(strides: Dims, counts: Sequence[int], axis: int, width: int) -> list[int]:
     """How far a pointer moves when a loop advances, and those inside it begin again."""
     steps = [stride * width if own == axis else stride for own, stride in enumerate(strides)]
@@ -155,21 +166,24 @@ def _moves(strides: Dims, counts: Sequence[int], axis: int, width: int) -> list[
     return [step - sum(spans[own + 1 :]) for own, step in enumerate(steps)]
 
 
-def _calls(nest: Nest, slot_of: SlotOf) -> list[_Call]:
+def calls_of(nest: Nest, slot_of: SlotOf) -> list[Call]:
     """A step writes straight to its target, unless a later one still reads what is there."""
-    steps, calls = nest.steps, list[_Call]()
+    steps, calls = nest.steps, list[Call]()
     last_use = {x: at for at, step in enumerate(steps) for x in step.inputs if isinstance(x, int)}
     last_read = {slot_of(x.buffer): at for at, step in enumerate(steps) for x in _places(step)}
     direct = {
         store.step: store
         for store in nest.stores
-        if not store.function and last_read.get(slot_of(store.target.buffer), -1) <= store.step
+        if not store.function
+        and last_read.get(slot_of(store.target.buffer), -1) <= store.step
+        and not _interleaves(steps[store.step], store.target, slot_of)
     }
     late = [store for store in nest.stores if direct.get(store.step) is not store]
     last_use |= {store.step: len(steps) for store in late}
     written = {slot_of(store.target.buffer) for store in nest.stores}
     results: list[_Operand] = []
-    free: list[int] = []
+    # Machine code goes through a tile once for many calls, so elements must not change size.
+    free: dict[np.dtype[Any], list[int]] = collections.defaultdict(list)
     count = 0
     for at, (function, inputs, dtype) in enumerate(steps):
         operands = [results[x] if isinstance(x, int) else x for x in inputs]
@@ -182,16 +196,22 @@ def _calls(nest: Nest, slot_of: SlotOf) -> list[_Call]:
             results.append(first)
             continue
         else:
-            count += not free
-            results.append(_Register(free.pop() if free else count - 1, dtype))
-        calls.append((function, [*operands, results[at]]))
+            count += not (own := free[dtype])
+            results.append(Register(own.pop() if own else count - 1, dtype))
+        calls.append(Call(function, [*operands, results[at]]))
         ended = {results[x] for x in inputs if isinstance(x, int) and last_use[x] == at}
-        free += sorted(x.number for x in ended if isinstance(x, _Register))
+        for register in sorted(x for x in ended if isinstance(x, Register)):
+            free[register.dtype].append(register.number)
     for step, target, joins in late:
-        calls.append(
-            (joins, [target, results[step], target]) if joins else ("copy", [results[step], target])
-        )
+        given = [target, results[step]] if joins else [results[step]]
+        calls.append(Call(joins or "copy", [*given, target]))
     return calls
+
+
+def _interleaves(step: Step, target: Place, slot_of: SlotOf) -> bool:
+    """Some of NumPy's loops round otherwise if their output lies among their input."""
+    beside = [x for x in _places(step) if slot_of(x.buffer) == slot_of(target.buffer)]
+    return step.function != "copy" and any(x[1:] != target[1:] for x in beside)
 
 
 def _places(step: Step) -> list[Place]:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import meshes
 from support.fusion import OFF, ON_1, assert_same_bits, awkward, config_at
-from support.loops import SOLVERS, assert_close, random_loop, solve
+from support.loops import INDEXING_STEPS, SOLVERS, assert_close, random_loop, solve
 
 import graphspan as gs
 from graphspan.worker.executor import compiling
@@ -36,11 +36,20 @@ def compile_all(ran):
 
 @seeds(60, 2000)
 def test_generated_loops_agree_with_python_on_any_devices(seed, ran):
-    fetches, feeds = random_loop(seed, CPUS[: 1 + seed % 3])
+    check_against_python(*random_loop(seed, CPUS[: 1 + seed % 3]), ran, seed % 4 == 0)
+
+
+@seeds(30, 1000)
+def test_strided_updates_and_flat_views_agree_with_python(seed, ran):
+    fetches, feeds = random_loop(seed, CPUS[: 1 + seed % 2], steps=INDEXING_STEPS)
+    check_against_python(fetches, feeds, ran, seed % 3 == 0)
+
+
+def check_against_python(fetches, feeds, ran, compiles):
     kept = [value.copy() for value in feeds.values()]
     with session_at(ON_1) as session:
         first = session.run(fetches, feeds)
-        if seed % 4 == 0:
+        if compiles:
             compile_all(ran)
         assert_same_bits(session.run(fetches, feeds), first)
     assert_close(first, run_in_python(fetches, feeds))
@@ -113,6 +122,48 @@ def test_an_iteration_is_few_passes_over_few_grids(name, passes, grids, ran):
         assert sum(b is not None and b.nbytes > 128 * 8 for b in program.memory.blocks) == grids
 
 
+def grids_of(loop, nbytes):
+    return sum(own is not None and own.nbytes >= nbytes for own in loop.program.memory.blocks)
+
+
+def test_a_stencil_on_the_flattened_grid_is_one_pass(ran):
+    def body(i, u):
+        flat = gs.reshape(gs.concat([u[:1], u, u[-1:]], 0), [-1])
+        parts = [gs.reshape(flat[at : at + 2000], [50, 40]) for at in (0, 39, 41, 80)]
+        return i + 1, sum(parts) * np.full(40, 0.25)
+
+    results = gs.while_loop(lambda i, u: i < 3, body, (0, gs.random_uniform([50, 40], seed=1)))
+    with session_at(ON_1) as session:
+        np.testing.assert_equal(session.run(results), run_in_python(results, {}))
+    assert sum(nest.size > 50 for nest in ran[0].program.nests.values()) == 1
+    assert grids_of(ran[0], 8000) == 2
+
+
+def test_updates_of_a_few_elements_are_made_in_place(ran):
+    @gs.jit
+    def run(u, history):
+        def body(i, u, history):
+            u[1::2] = u[::2] * 0.5 + u[1::2] * u[1::2] * 0.25
+            history[i] = u.max() + u.min() * 2 - u.mean()
+            return i + 1, u, history
+
+        return gs.while_loop(lambda i, *_: i < 3, body, (0, u, history))
+
+    with meshes.session() as session:
+        _, u, history = run(session.put(np.ones(9000)), session.put(np.zeros(9000)))
+        assert np.asarray(u)[:2].tolist() == [1, 0.5 + (0.5 + 0.75**2 / 4) ** 2 / 4]
+        assert np.asarray(history)[[0, 3]].tolist() == [1.625, 0]
+    assert grids_of(ran[0], 9000 * 8) == 2
+
+
+def test_a_loop_that_would_only_add_copies_stays_in_python(ran):
+    x = gs.placeholder(gs.float32, [300, 300])
+    results = gs.while_loop(lambda i, x: i < 3, lambda i, x: (i + 1, gs.transpose(x)), (0, x))
+    with session_at(ON_1) as session:
+        assert session.run(results, {x: np.tri(300)})[1][0, 1] == 1
+    assert not ran
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("columns", [16, 47, 301])
 def test_machine_code_gives_the_bits_of_the_tiles(dtype, columns, ran):
@@ -135,6 +186,30 @@ def test_machine_code_gives_the_bits_of_the_tiles(dtype, columns, ran):
         for feeds, expected in zip(cases, on_tiles, strict=True):
             assert_same_bits(session.run(results, feeds), expected)
             assert_same_bits(run_in_python(results[:1], feeds), expected[:1])
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64, np.float32, np.complex128])
+@pytest.mark.parametrize("shape", [(3, 601), (601, 3)])
+def test_machine_code_calls_numpy_for_the_steps_that_it_lacks(dtype, shape, ran):
+    def step(i, a, *totals):
+        b = np.where(a != a[::-1], a * a - a[:, ::-1], -a) + (a == 3)
+        if a.dtype.kind == "i":
+            b = np.maximum(b // 3, a ^ b) & np.minimum(a, 77) | (b > a)
+        wide = np.copysign(np.reciprocal(np.exp(np.abs(b) * np.float32(-1e-3)) + 1), a.real)
+        return i + 1, b, wide.sum(0), wide.max(1), wide.sum(1), wide.sum()
+
+    @gs.jit
+    def run(a):
+        return gs.while_loop(lambda i, *_: i < 2, step, step(0, a))[1:]
+
+    data = np.random.default_rng(0).uniform(-9, 9, shape).astype(dtype)
+    with meshes.session() as session:
+        on_tiles = [*map(np.asarray, run(session.put(data)))]
+        compile_all(ran)
+        assert ran[0].candidate.loop
+        compiled = [*map(np.asarray, run(session.put(data)))]
+    assert [x.tobytes() for x in compiled] == [x.tobytes() for x in on_tiles]
+    assert_close(compiled, step(*step(0, data))[1:])
 
 
 @pytest.mark.parametrize("axis", [None, 0])

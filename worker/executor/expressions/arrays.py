@@ -13,12 +13,14 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from graphspan.graph.op import Array
 from graphspan.ops.base.accumulation import MAX_BLAS_CHAIN
-from graphspan.sharding.boxes import shape_of
-from graphspan.worker.executor.expressions import functions, values
-from graphspan.worker.executor.expressions.values import Dims, Indexed, Undefined, Value
+from graphspan.worker.executor.expressions import functions, values, views
+from graphspan.worker.executor.expressions.positions import Dims, Ranges
+from graphspan.worker.executor.expressions.values import Indexed, Undefined, Value
+from graphspan.worker.executor.expressions.views import Take
 from graphspan.worker.fusion.symbols import UnsuitableError
 
-_Take = Callable[[Array], Array]
+# Between the elements of a longer step, a pass would have too many pieces.
+_MAX_STEP = 8
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -29,7 +31,7 @@ class Product(Value):
 class Lazy(NDArrayOperatorsMixin):
     """Like an ndarray, it can be written to, and then its views and its base see that."""
 
-    def __init__(self, value: Value, base: "Lazy | None" = None, take: _Take | None = None) -> None:
+    def __init__(self, value: Value, base: "Lazy | None" = None, take: Take | None = None) -> None:
         self.shape, self.dtype, self.size = value.shape, value.dtype, value.size
         self.ndim, self.nbytes, self.itemsize = len(value.shape), value.nbytes, value.dtype.itemsize
         self._value, self._base, self._take = value, base, take
@@ -39,11 +41,11 @@ class Lazy(NDArrayOperatorsMixin):
     def value(self) -> Value:
         """What it holds now."""
         if self._base is not None and self._take and (of := self._base.value) is not self._of:
-            self._value, self._of = values.viewed(of, self._take), of
+            self._value, self._of = views.viewed(of, self._take), of
         return self._value
 
-    def _view(self, take: _Take) -> "Lazy":
-        return Lazy(values.viewed(self.value, take), self, take)
+    def _view(self, take: Take) -> "Lazy":
+        return Lazy(views.viewed(self.value, take), self, take)
 
     def __getitem__(self, key: Any) -> "Lazy":
         key = key if isinstance(key, tuple) else (key,)
@@ -57,14 +59,15 @@ class Lazy(NDArrayOperatorsMixin):
         target._assign(functions.cast(value_of(given, self.dtype), self.dtype))
 
     def _assign(self, value: Value) -> "Lazy":
-        value = values.broadcast(value, self.shape)
+        value = views.broadcast(value, self.shape)
         if self._base is None or self._take is None:
             self._value = value
         elif self.size:
             whole = Undefined(self._base.shape, self.dtype, ())
-            box = _box_of(values.viewed(whole, self._take), whole)
-            part = values.viewed(value, lambda x: x.reshape(shape_of(box)))
-            self._base._assign(values.patched(self._base.value, box, part))
+            ranges, order = _ranges_of(views.viewed(whole, self._take), whole)
+            shape = tuple(map(len, ranges))
+            part = views.viewed(value, lambda x: x.reshape(shape)[(*order, ...)])
+            self._base._assign(views.patched(self._base.value, ranges, part))
         return self
 
     def __array_ufunc__(self, ufunc: np.ufunc, how: str, *inputs: Any, **options: Any) -> "Lazy":
@@ -127,17 +130,21 @@ def _promoted(inputs: Sequence[Any]) -> np.dtype[Any]:
     return np.result_type(*[getattr(own, "dtype", own) for own in inputs])
 
 
-def _box_of(view: Value, whole: Value) -> tuple[tuple[int, int], ...]:
-    """The box of `whole` whose elements the view has, in their order."""
-    if values.unshaped(view) is whole:
-        return tuple([(0, n) for n in whole.shape])
-    moving = [own for own in values.same_place(view.shape) if own.step]
-    if (
-        not isinstance(view, Indexed)
-        or [i._replace(start=0) for i in view.index if i.step] != moving
-    ):
-        raise UnsuitableError("a pass can only write to a box")
-    return tuple([(at, at + (view.shape[axis] if step else 1)) for at, step, axis in view.index])
+def _ranges_of(view: Value, whole: Value) -> tuple[Ranges, list[slice]]:
+    """The elements of `whole` that the view has, and which way it goes along each axis."""
+    if views.unshaped(view) is whole:
+        return tuple(map(range, whole.shape)), []
+    moving = [axis for axis, n in enumerate(view.shape) if n > 1]
+    if not isinstance(view, Indexed) or [own.axis for own in view.index if own.step] != moving:
+        raise UnsuitableError("a pass can only write to a slice")
+    if any(abs(own.step) > _MAX_STEP for own in view.index):
+        raise UnsuitableError("it writes to a slice with a long step")
+    taken = [
+        range(at, at + step * view.shape[axis], step) if step else range(at, at + 1)
+        for at, step, axis in view.index
+    ]
+    order = [slice(None, None, 1 if own.step > 0 else -1) for own in taken]
+    return tuple([own[way] for own, way in zip(taken, order, strict=True)]), order
 
 
 def _call(ufunc: np.ufunc, inputs: Sequence[Any]) -> Value:
@@ -157,7 +164,7 @@ def _product(a: Value, b: Value) -> Value:
         raise UnsuitableError("it is broadcast, or empty")
     shape = *batch, rows, columns
     if a.size == terms == b.size > functions.SHORT_TOTAL and a.dtype.kind == "f":
-        return values.viewed(functions.dot(a, b), lambda x: x.reshape(shape))
+        return views.viewed(functions.dot(a, b), lambda x: x.reshape(shape))
     if a.dtype.char not in "dD" and terms > MAX_BLAS_CHAIN:
         raise UnsuitableError("it needs a wider accumulator")
     functions.inner_loop(np.matmul, [a.dtype] * 3)
@@ -172,7 +179,7 @@ def _reduce(
         axes = np.lib.array_utils.normalize_axis_tuple(axis, x.ndim)
     wide = ufunc.reduce(np.zeros(1, x.dtype), dtype=dtype).dtype
     result = functions.reduced(ufunc, functions.cast(x.value, wide), axes)
-    return result if keepdims else values.viewed(result, lambda own: own.squeeze(axes))
+    return result if keepdims else views.viewed(result, lambda own: own.squeeze(axes))
 
 
 def _where(test: Any, *choices: Any) -> Lazy:

@@ -8,16 +8,9 @@ import numpy as np
 
 from graphspan.native import library
 from graphspan.ops.base.accumulation import MAX_CHAIN
-from graphspan.worker.executor.expressions.values import (
-    Dims,
-    Function,
-    Mapped,
-    Reduced,
-    Value,
-    broadcast,
-    unshaped,
-    viewed,
-)
+from graphspan.worker.executor.expressions.positions import Dims
+from graphspan.worker.executor.expressions.values import Function, Mapped, Reduced, Value
+from graphspan.worker.executor.expressions.views import broadcast, unshaped, viewed
 from graphspan.worker.fusion.numpy_loops import InnerLoop, numpy_loop
 from graphspan.worker.fusion.symbols import UnsuitableError
 

@@ -1,5 +1,6 @@
 """A loop's instructions as `Value`s, and the effects that need those in memory, in their order."""
 
+import dataclasses
 import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -8,14 +9,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphspan.graph.node import Node, Ref
+from graphspan.graph.op import Op
 from graphspan.graph.types.spec import Spec
 from graphspan.ops.base.core import Const
 from graphspan.protocol.partition import Recv, Send
 from graphspan.wire.memory.pool import SMALL_BYTES
 from graphspan.worker.codegen.instructions import Block, Instruction, Opcode
-from graphspan.worker.executor.expressions import functions, values
+from graphspan.worker.executor.expressions import functions, values, views
 from graphspan.worker.executor.expressions.arrays import XP, Lazy, Product, value_of
-from graphspan.worker.executor.expressions.values import Constant, Given, Value
+from graphspan.worker.executor.expressions.values import (
+    Constant,
+    Given,
+    Indexed,
+    Patched,
+    Reshaped,
+    Value,
+)
 from graphspan.worker.fusion.groups import mixed_axes
 from graphspan.worker.fusion.symbols import UnsuitableError
 
@@ -24,10 +33,29 @@ logger = logging.getLogger(__name__)
 # These bound the time that lowering takes, and how deep it recurses.
 _MAX_NODES, _MAX_DEPTH = 2048, 64
 
-# What a node saves by not being Python, and what a call back into Python adds to it.
-_NODE_S, _TRANSFER_S, _CALL_S = 8e-7, 4e-6, 4e-6
-# What it takes to copy a byte, which is about what a node saves on each byte of its result.
-_BYTE_S = 1e-10
+# A part of a tensor is sent from where it lies if that is at most so many times its size.
+_MAX_LENT_RATIO = 8
+
+
+@dataclasses.dataclass
+class Savings:
+    """What the Python path does in each iteration, and a native loop leaves to its passes."""
+
+    nodes: int = 0
+    transfers: float = 0
+    # The results of arithmetic that it stores, and those of pads, concats and the like.
+    computed_bytes: int = 0
+    copied_bytes: int = 0
+
+    def add(self, op: Op, inputs: Sequence[Value], result: Value, is_fused: bool) -> None:
+        """Count a node's result."""
+        self.nodes += 1
+        if op.is_elementwise:
+            self.computed_bytes += 0 if is_fused else result.nbytes
+        elif isinstance(result, Patched):
+            self.copied_bytes += inputs[1].nbytes if op.in_place else result.nbytes
+        elif not op.constant_time and isinstance(result, Indexed | Reshaped):
+            self.copied_bytes += result.nbytes
 
 
 class Effect(NamedTuple):
@@ -54,6 +82,7 @@ class Lowered(NamedTuple):
     effects: Sequence[Effect]
     # Which of the carried values it gives.
     results: Sequence[int]
+    savings: Savings
 
 
 def lower(
@@ -62,7 +91,7 @@ def lower(
     statics: Mapping[Ref, Node],
     is_hosted: Callable[[Node], object],
 ) -> Lowered:
-    """Raises UnsuitableError if the loop cannot run natively, or would be no faster."""
+    """Raises UnsuitableError if the loop cannot run natively."""
     [block], lowering = loop.blocks, _Lowering(statics, is_hosted)
     arguments = [_given(specs[ref]) for ref in loop.inputs]
     lowering.known.update(zip([*block.carried, *block.captured], arguments, strict=True))
@@ -70,10 +99,9 @@ def lower(
     for carried, following in zip(arguments, effects[-1].inputs, strict=False):
         if (carried.shape, carried.dtype) != (following.shape, following.dtype):
             raise UnsuitableError("a loop variable changes its shape")
-    if lowering.gain_s <= 0:
-        raise UnsuitableError("too much of it would call back into Python")
     [finals] = [own.results for own in block.instructions if own.opcode is Opcode.BREAK]
-    return Lowered(arguments, lowering.constants, effects, [*map(block.carried.index, finals)])
+    results = [*map(block.carried.index, finals)]
+    return Lowered(arguments, lowering.constants, effects, results, lowering.savings)
 
 
 def _given(spec: Spec) -> Given:
@@ -87,11 +115,10 @@ class _Lowering:
     def __init__(self, statics: Mapping[Ref, Node], is_hosted: Callable[[Node], object]) -> None:
         self.known: dict[Ref, Value] = {}
         self.constants: dict[Value, Node] = {}
-        # For each iteration, against the Python path.
-        self.gain_s = 0.0
+        self.savings = Savings()
         self._statics, self._is_hosted = statics, is_hosted
         self._seen: set[Value] = set()
-        self._count = 0
+        self._count, self._is_fused = 0, False
 
     def block(self, block: Block) -> list[Effect]:
         effects: list[Effect] = []
@@ -124,12 +151,14 @@ class _Lowering:
             case Opcode.CALL:
                 outputs = self._call(node, inputs, effects)
             case Opcode.FUSED | Opcode.FOLDED:
+                self._is_fused = True
                 *inner, end = self.block(instruction.blocks[0])
                 effects += inner
-                outputs = end.inputs
+                outputs, self._is_fused = end.inputs, False
+                self.savings.computed_bytes += sum(value.nbytes for value in outputs)
             case Opcode.SEND:
-                # A copy leaves the original free to be overwritten.
-                sent = [values.copy_of(x) if x.nbytes <= SMALL_BYTES else x for x in inputs]
+                sent = [*map(_to_send, inputs)]
+                self.savings.copied_bytes += sum(value.nbytes for value in sent)
                 effects += [self._transfer(opcode, own, sent, ()) for own, _ in instruction.exits]
             case Opcode.RECV:
                 outputs = [_given(spec) for spec in node.outputs]
@@ -149,7 +178,7 @@ class _Lowering:
     ) -> Effect:
         if not isinstance(node.op, Send | Recv) or node.op.bfloat16:
             raise UnsuitableError("a transfer is narrowed")
-        self.gain_s += _TRANSFER_S / node.op.every
+        self.savings.transfers += 1 / node.op.every
         return Effect(opcode, node, inputs, outputs)
 
     def _branch(
@@ -163,7 +192,7 @@ class _Lowering:
         for block in blocks:
             block[-1] = block[-1]._replace(inputs=[*map(values.copy_of, block[-1].inputs)])
         outputs = [Given(shape, dtype, ()) for shape, dtype in yes]
-        self.gain_s += _NODE_S - _BYTE_S * sum(value.nbytes for value in outputs)
+        self.savings.nodes += 1
         effects.append(Effect(Opcode.BRANCH, instruction.node, inputs, outputs, blocks))
         return outputs
 
@@ -174,7 +203,7 @@ class _Lowering:
         if (traced := _traced(node, inputs)) is not None:
             for value in traced:
                 self._add_products(value, effects)
-                self.gain_s += _NODE_S + _BYTE_S * value.nbytes * op.is_elementwise
+                self.savings.add(op, inputs, value, self._is_fused)
                 if value.depth > _MAX_DEPTH:
                     effects.append(Effect(Opcode.CALL, None, [value]))
                     value.depth = 0
@@ -182,7 +211,6 @@ class _Lowering:
         if op.may_wait or self._is_hosted(node):
             raise UnsuitableError(f"{op.type} may wait")
         outputs = [_given(spec) for spec in node.outputs]
-        self.gain_s -= _CALL_S + _BYTE_S * sum(value.nbytes for value in outputs)
         effects.append(Effect(Opcode.CALL, node, inputs, outputs))
         return outputs
 
@@ -194,6 +222,12 @@ class _Lowering:
                 self._add_products(operand, effects)
             if isinstance(value, Product):
                 effects.append(Effect(Opcode.CALL, None, value.operands, [value]))
+
+
+def _to_send(value: Value) -> Value:
+    """A copy leaves the original free to be overwritten, or not to be stored at all."""
+    is_part = views.underlying(value).size > _MAX_LENT_RATIO * value.size
+    return values.copy_of(value) if is_part or value.nbytes <= SMALL_BYTES else value
 
 
 def _check_predicate(value: Value) -> None:
