@@ -70,7 +70,7 @@ def load(path: str) -> ctypes.CDLL:
     library.gs_inner_loop.argtypes = (ctypes.c_char_p,)
     library.gs_inner_loop.restype = ctypes.c_void_p
     library.gs_instruction_set.restype = ctypes.c_int64
-    for kernel in library.gs_multiply, library.gs_quantize, library.gs_convert:
+    for kernel in library.gs_multiply, library.gs_attend, library.gs_quantize, library.gs_convert:
         kernel.restype = ctypes.c_bool
     return library
 

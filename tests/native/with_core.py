@@ -7,7 +7,7 @@ import pytest
 
 from graphspan.native import library
 
-TESTS = "tests/worker/executor", "tests/native/test_narrow.py"
+TESTS = "tests/ops/nn/test_decoder_ops.py", "tests/worker/executor", "tests/native/test_narrow.py"
 
 if __name__ == "__main__":
     library.load = functools.partial(lambda load, path: load(sys.argv[1]), library.load)

@@ -6,6 +6,7 @@ The callers check that shapes and dtypes agree. A call costs a few microseconds.
 import ctypes
 import functools
 import struct
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ _FLOATS, _BLOCKS, _INTEGERS = range(3)
 _TYPES = {char: number for number, char in enumerate("feEBb")}
 _CODES = {8: _TYPES["B"], 4: len(_TYPES)}
 _JOB = struct.Struct("20q").pack
+_ATTENTION = struct.Struct("9qd5q").pack
 # An array's first field is the address of its data, and `ndarray.ctypes` takes a microsecond.
 _DATA = object.__basicsize__
 _NONE = 0, 0
@@ -40,7 +42,7 @@ class Kernels:
 
     def __init__(self, core: ctypes.CDLL, instruction_set: int) -> None:
         self.instruction_set = instruction_set
-        self._multiply = core.gs_multiply
+        self._multiply, self._attend = core.gs_multiply, core.gs_attend
         self._quantize, self._convert = core.gs_quantize, core.gs_convert
 
     def _product(
@@ -87,6 +89,27 @@ class Kernels:
             *(_INTEGERS, x, out, False, 0, id(weights) + _DATA, _TYPES[weights.dtype.char], *_NONE),
             *(id(zeros) + _DATA, 0, id(x_zeros) + _DATA, _TYPES[x_zeros.dtype.char]),
         )
+
+    def attend(
+        self, given: Sequence[Array], room: Array, out: Array, scale: float, *places: int
+    ) -> None:
+        """See `attention.c`. `given` has the queries, keys and values, and `places` the fields
+        `first`, `position` and `row`.
+        """
+        arrays = *map(_dense, given), room, out
+        job = _ATTENTION(
+            *(
+                self.instruction_set,
+                kernel_threads(),
+                *out.shape[1:],
+                room.shape[2],
+                *places,
+                scale,
+            ),
+            *[id(x) + _DATA for x in arrays],
+        )
+        if not self._attend(job):
+            raise MemoryError("attention found no memory for its scores")
 
     def quantize(self, weights: Array, bits: int, codes: Array, scales: Array) -> bool:
         """Fill `codes` and `scales` from a matrix. False if some block has no finite scale."""

@@ -1,5 +1,6 @@
 """The keys and values of the tokens that one layer of a language model has read."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from graphspan.graph.op import Array, ArrayModule, Cost, VariableRef, estimated_
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Shape, Spec, compatible, format_shape
+from graphspan.native.narrow.calls import kernels
 from graphspan.ops.array.creation import zeros
 from graphspan.ops.base.core import convert_to_tensor, emit
 from graphspan.ops.base.rules import INDEX, check_kind, check_rank
@@ -83,23 +85,11 @@ class Attend(Update):
         for spec, name in zip(places, ("sequences", "positions"), strict=True):
             check_kind(INDEX, spec.dtype, name)
         count = (heads.shape or (None,))[0]
-        self._check_shapes(count, *(spec.shape for spec in (query, key, value, *places)))
+        _check_shapes(count, self.depth, *(spec.shape for spec in (query, key, value, *places)))
         return Spec(query.dtype, query.shape)
 
-    def _check_shapes(self, heads: int | None, query: Shape, *others: Shape) -> None:
-        key, value, sequences, positions = others
-        _check_vectors(sequences, positions, "positions")
-        tokens = (sequences or (None,))[0]
-        wanted = tokens, heads, self.depth
-        for name, shape in ("query", query), ("key", key), ("value", value):
-            own = (*wanted[:2], None, self.depth) if name == "query" else wanted
-            if not compatible(shape, own):
-                raise ValueError(
-                    f"{name} must have the shape {format_shape(own)}; got {format_shape(shape)}"
-                )
-
     def work(self, heads: VariableRef, query: Array, *others: Array) -> int:
-        return int(query.size * (others[-1].max(initial=0) + 1))
+        return int(query.size * (max(others[-1].ravel().tolist(), default=0) + 1))
 
     def cost(self, inputs: Specs, outputs: Specs) -> Cost:
         queries, keys = (estimated_size(spec) * _ASSUMED_KEYS for spec in inputs[1:3])
@@ -116,14 +106,20 @@ class Attend(Update):
         positions: Array,
     ) -> Array:
         given = query, key, value, sequences, positions
-        self._check_shapes(len(heads.read()), *(own.shape for own in given))
+        _check_shapes(len(heads.read()), self.depth, *[own.shape for own in given])
+        native = xp is np and kernels()
         held, out = heads.attached(_Sequences, _Sequences), xp.empty(query.shape, query.dtype)
         for rows, sequence, start in _runs(sequences.tolist(), positions.tolist()):
             stop = start + rows.stop - rows.start
-            room = _room_for(held, sequence, start, stop)
-            room[0, :, start:stop] = key[rows].swapaxes(0, 1)
-            room[1, :, start:stop] = value[rows].swapaxes(0, 1)
-            self._attend(xp, query[rows], room, start, out[rows])
+            room = _room_for(held, sequence, start, stop, key.shape[1:])
+            if native and stop - start < _MIN_TILE_QUERIES:
+                for row, at in enumerate(range(start, stop), rows.start):
+                    first = max(at + 1 - self.window, 0) if self.window else 0
+                    native.attend(given[:3], room, out, self.scale, first, at, row)
+            else:
+                room[0, :, start:stop] = key[rows].swapaxes(0, 1)
+                room[1, :, start:stop] = value[rows].swapaxes(0, 1)
+                self._attend(xp, query[rows], room, start, out[rows])
         return out
 
     def _attend(self, xp: ArrayModule, query: Array, room: Array, start: int, out: Array) -> None:
@@ -150,6 +146,19 @@ class Attend(Update):
         return Rule([["head"], queries, keys, keys], [queries])
 
 
+@functools.lru_cache(256)
+def _check_shapes(heads: int | None, depth: int, query: Shape, *others: Shape) -> None:
+    key, value, sequences, positions = others
+    _check_vectors(sequences, positions, "positions")
+    wanted = (sequences or (None,))[0], heads, depth
+    for name, shape in ("query", query), ("key", key), ("value", value):
+        own = (*wanted[:2], None, depth) if name == "query" else wanted
+        if not compatible(shape, own):
+            raise ValueError(
+                f"{name} must have the shape {format_shape(own)}; got {format_shape(shape)}"
+            )
+
+
 def _check_vectors(sequences: Shape, other: Shape, name: str) -> None:
     check_rank(sequences, 1, "sequences")
     if not compatible(sequences, other):
@@ -167,8 +176,9 @@ def _runs(sequences: list[int], positions: list[int]) -> Iterator[tuple[slice, i
             first = row
 
 
-def _room_for(held: _Sequences, sequence: int, start: int, stop: int) -> Array:
-    if (room := held.get(sequence)) is None:
+def _room_for(held: _Sequences, sequence: int, start: int, stop: int, token: Shape) -> Array:
+    # Another graph may have used the same name for a cache of another size.
+    if (room := held.get(sequence)) is None or room.shape[1::2] != token:
         raise errors.FailedPreconditionError(
             message=f"the cache has no room for the sequence {sequence}.",
             remedy="run its reserve first.",
