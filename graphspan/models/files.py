@@ -1,11 +1,14 @@
 """Finding a model's folder, on this machine or on the Hugging Face Hub, and its weights in it."""
 
+import contextlib
 import errno
 import importlib
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from types import ModuleType
+from typing import Any
 
 import graphspan as gs
 from graphspan.models.config import read_config
@@ -63,24 +66,36 @@ def model_folder(model: str | os.PathLike[str]) -> Path:
 
 
 def _download(name: str) -> Path:
-    hub = from_extra("huggingface_hub")
+    hub, bar = from_extra("huggingface_hub"), from_extra("huggingface_hub.utils").tqdm
 
-    def fetch(files: list[str]) -> Path:
-        try:
-            return Path(hub.snapshot_download(name, allow_patterns=files))
-        except Exception as error:  # Each of the Hub's HTTP clients has classes of its own.
-            if isinstance(error, OSError) and error.filename is not None:
-                raise
-            cause = " ".join(str(error).split())
-            problem = f"no such folder, and the Hugging Face Hub did not give it: {cause}"
-            raise FileNotFoundError(errno.ENOENT, problem, name) from error
+    class NoBar(bar):  # type: ignore[misc,valid-type]
+        """A snapshot would draw its bar even if every file is here already."""
 
-    folder = fetch(_SMALL_FILES)
+        def __init__(self, *args: Any, **options: Any) -> None:
+            super().__init__(*args, **options | {"disable": True})
+
+    with _asking_the_hub(name):
+        folder = Path(hub.snapshot_download(name, allow_patterns=_SMALL_FILES, tqdm_class=NoBar))
     if not (folder / "config.json").exists():
         raise _missing(Path(name), "it has no config.json")
     read_config(folder)
-    shards = sorted(set(_indexed(folder).values())) if (folder / _INDEX).exists() else [_SINGLE]
-    return folder if all((folder / shard).exists() for shard in shards) else fetch(shards)
+    shards = set(_indexed(folder).values()) if (folder / _INDEX).exists() else {_SINGLE}
+    for shard in sorted(shards):
+        with _asking_the_hub(name, shard):
+            hub.hf_hub_download(name, shard, revision=folder.name)
+    return folder
+
+
+@contextlib.contextmanager
+def _asking_the_hub(name: str, what: str = "it") -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Each of the Hub's HTTP clients has classes of its own.
+        if isinstance(error, OSError) and error.filename is not None:
+            raise
+        cause = " ".join(str(error).split())
+        problem = f"no such folder, and the Hugging Face Hub did not give {what}: {cause}"
+        raise FileNotFoundError(errno.ENOENT, problem, name) from error
 
 
 def weight_files(folder: str | os.PathLike[str]) -> dict[str, Path]:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 import sys
 
 import huggingface_hub
@@ -81,7 +82,7 @@ def hub(tmp_path, monkeypatch):
     """The folder whose files the Hub gives for any name. Without it, the Hub knows no model."""
     remote, cache = tmp_path / "remote", tmp_path / "cache"
 
-    def download(name, allow_patterns):
+    def download(name, allow_patterns, tqdm_class):
         if not remote.exists():
             raise OSError("404 Client Error.\n\nRepository Not Found")
         cache.mkdir(exist_ok=True)
@@ -90,7 +91,14 @@ def hub(tmp_path, monkeypatch):
                 shutil.copy(remote / file, cache)
         return str(cache)
 
+    def download_one(name, file, revision):
+        assert revision == cache.name
+        if not (remote / file).exists():
+            raise OSError("Entry Not Found")
+        shutil.copy(remote / file, cache)
+
     monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download_one)
     return remote
 
 
@@ -112,9 +120,16 @@ def test_an_unsupported_model_is_refused_before_its_weights_are_downloaded(hub, 
 def test_a_name_that_is_found_nowhere_gives_both_reasons(hub):
     with pytest.raises(FileNotFoundError, match=r"no such folder, .*Hub.*Not Found: 'my/modle'"):
         model_folder("my/modle")
+    write_config(hub)
+    with pytest.raises(FileNotFoundError, match=r"did not give model\.safetensors"):
+        model_folder("my/pickles")
 
 
-def test_a_real_name_is_downloaded():
+def test_a_real_name_is_downloaded_once():
     folder = model_folder(SMOLLM)
+    code = f"from graphspan.models.files import model_folder; print(model_folder({SMOLLM!r}))"
+    again = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert again.stdout == f"{folder}\n"
+    assert "%|" not in again.stderr
     assert weight_files(folder)["model.norm.weight"] == folder / "model.safetensors"
     assert (folder / "tokenizer.json").exists()

@@ -3,9 +3,11 @@
 import json
 
 import numpy as np
+import tokenizers
 from safetensors.numpy import save_file
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+WORD, START, END = 256, 257, 258  # The ids of `write_tokenizer` that are no bytes.
 TINY = {
     "model_type": "llama",
     "vocab_size": 101,
@@ -84,3 +86,22 @@ def write_model(folder, stored=np.float32, shards=1, **changes):
 
 def random_tokens(count, seed=0, vocab_size=TINY["vocab_size"]):
     return np.random.default_rng(seed).integers(vocab_size, size=count).tolist()
+
+
+def write_tokenizer(folder, **settings):
+    """A token for each byte, in the style of SentencePiece, and then "▁a", "<s>" and "</s>"."""
+    vocabulary = {f"<0x{byte:02X}>": byte for byte in range(256)} | {"▁a": 256}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [], byte_fallback=True))
+    tokenizer.add_special_tokens(["<s>", "</s>"])
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+        single="<s> $A", special_tokens=[("<s>", START)]
+    )
+    steps = tokenizers.decoders
+    tokenizer.decoder = steps.Sequence(
+        [steps.Replace("▁", " "), steps.ByteFallback(), steps.Fuse(), steps.Strip(" ", 1, 0)]
+    )
+    tokenizer.enable_truncation(4)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    special = {"bos_token": "<s>", "eos_token": {"content": "</s>"}}
+    (folder / "tokenizer_config.json").write_text(json.dumps(special | settings))
+    return folder
