@@ -1,4 +1,4 @@
-"""Declaring flags, and the ones that `run`, `explain` and `profile` share."""
+"""Declaring flags, and the ones that the commands on models share."""
 
 from pathlib import Path
 from typing import Annotated, Any

@@ -1,16 +1,16 @@
 """`run`, `explain` and `profile`."""
 
 import contextlib
-import signal
-import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import typer
 
 from graphspan._wording import duration, quoted
+from graphspan.cli.destination import Destination
+from graphspan.cli.failures import ending_in_order
 from graphspan.cli.flags import (
     Batched,
     BatchSize,
@@ -27,15 +27,14 @@ from graphspan.cli.flags import (
     option,
 )
 from graphspan.cli.models.batches import Batches
-from graphspan.cli.models.destination import Destination
 from graphspan.cli.models.feeding import feeds_for
 from graphspan.cli.models.given_inputs import read_inputs, split_input
 from graphspan.cli.models.made_up_inputs import fill_in
 from graphspan.cli.models.model_session import JitLevel, Runner, plan_of
-from graphspan.cli.models.progress import row_progress
 from graphspan.cli.models.results import Joined, holds_one_array, write_results
 from graphspan.cli.models.signature import Model, load_model
 from graphspan.cli.output import warn
+from graphspan.cli.progress import row_progress
 from graphspan.graph.op import Array
 from graphspan.graph.types.spec import format_shape
 from graphspan.session.options.config import RunMetadata, RunOptions
@@ -75,7 +74,7 @@ def run(
         warn(
             "without --batch-size there is one step, so the workers take turns unless it is sharded"
         )
-    with _ending_in_order(), contextlib.ExitStack() as scratch:
+    with ending_in_order(), contextlib.ExitStack() as scratch:
         results: Mapping[str, Array | Joined]
         if batches.in_one_piece:
             with runner.session(loaded) as session:
@@ -144,7 +143,7 @@ def explain(
     given = read_inputs(loaded, inputs or [], complete=False)
     arrays = fill_in(loaded, given, shapes or [], batch_size, with_values=False)
     batch = Batches(loaded, arrays, batch_size, batched).first()
-    with _ending_in_order():
+    with ending_in_order():
         with runner.session(loaded) as session:
             plan = plan_of(session, loaded, batch)
         if page is not None:
@@ -189,7 +188,7 @@ def profile(
     cost_steps = _COST_STEPS if costs_file else 0
     runner.config.graph_options.build_cost_model = cost_steps
     runner.config.graph_options.build_cost_model_after = _WARM_UP_STEPS if costs_file else 0
-    with _ending_in_order():
+    with ending_in_order():
         with runner.session(loaded) as session:
             # Traced steps have a plan of their own, so those that warm up are traced too.
             traced = RunOptions(trace_level=RunOptions.FULL_TRACE)
@@ -224,20 +223,3 @@ def _step_inputs(model: Model, batch: Mapping[str, Array]) -> str:
         for name, array in batch.items()
     )
     return f"Inputs of one step: {', '.join(listed) or 'none'}"
-
-
-@contextlib.contextmanager
-def _ending_in_order() -> Iterator[None]:
-    """Let `kill` and `timeout` remove a half-written file and local workers, as Ctrl-C does."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-
-    def end(number: int, frame: Any) -> None:
-        raise SystemExit(128 + number)
-
-    previous = signal.signal(signal.SIGTERM, end)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)

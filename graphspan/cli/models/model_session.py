@@ -1,4 +1,4 @@
-"""Where a model runs: in this process, on local workers or on a running cluster."""
+"""The session that runs an ONNX model, and what it says of the split."""
 
 import contextlib
 import enum
@@ -7,21 +7,17 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from graphspan import errors
+from graphspan.cli.failures import without_source
 from graphspan.cli.models.signature import Model
 from graphspan.cli.output import warn
-from graphspan.cluster import status
-from graphspan.cluster.clusters import LocalCluster
-from graphspan.cluster.launch import detached, records
-from graphspan.cluster.spec.jobs import JobSpec, checked_field
+from graphspan.cli.workers import WorkerChoice
 from graphspan.graph.op import Array
 from graphspan.graph.types.spec import format_shape
-from graphspan.protocol.client import split_target
 from graphspan.session.options.auto_placement import AutoPlacement
 from graphspan.session.options.config import ConfigProto, OptimizerOptions
 from graphspan.session.session import Session
 from graphspan.tracing.cost_model import CostModel
 from graphspan.tracing.plan import Plan
-from graphspan.wire.address import Address
 
 _SOURCES = ("Const", "ExternalConst", "Placeholder")
 _MAX_LISTED = 5
@@ -47,38 +43,26 @@ class Runner:
         jit_level: JitLevel,
         cost_model: Path | None,
     ) -> None:
-        try:
-            self._limit: int | None = checked_field("memory_limit", memory_limit)
-        except ValueError as error:
-            raise ValueError(f"--memory-limit:{str(error).partition(':')[2]}") from None
-        self._target = target if not target or "://" in target else _target_of(target)
-        # Only a worker process can be held to a limit.
-        self._workers = workers or (1 if self._limit and not target else None)
+        self._workers = chosen = WorkerChoice(target, workers, memory_limit)
         self.config = config = ConfigProto(allow_soft_placement=True)
         level = getattr(OptimizerOptions, jit_level.name)
         config.graph_options.optimizer_options.global_jit_level = level
         config.graph_options.enable_bfloat16_sendrecv = bfloat16
-        if bfloat16 and (self._workers == 1 or not self.distributed):
+        if bfloat16 and (chosen.count == 1 or not chosen.distributed):
             warn("--bfloat16 has no effect: it applies between workers, and there is only one")
         self._split_flags = ["--workers"] if (workers or 1) > 1 else []
-        if bfloat16 and self.distributed and self._workers != 1:
+        if bfloat16 and chosen.distributed and chosen.count != 1:
             self._split_flags.append("--bfloat16")
-        if self.distributed or cost_model:
+        if chosen.distributed or cost_model:
             costs = None if cost_model is None else CostModel.load(cost_model)
             config.auto_placement = AutoPlacement("throughput", costs)
-            if self._target and self._limit:
-                config.auto_placement.memory_limit = self._limit
-        if self._target and workers:
-            config.device_filters = _first_tasks(self._target, workers)
-
-    @property
-    def distributed(self) -> bool:
-        """Whether the model runs outside this process."""
-        return bool(self._target or self._workers)
+            if chosen.target and chosen.limit:
+                config.auto_placement.memory_limit = chosen.limit
+        config.device_filters = chosen.tasks
 
     def report_split(self, session: Session, model: Model, batch: Mapping[str, Array]) -> None:
         """Say what was sharded, or which flags did nothing because there was one device."""
-        if not self.distributed or self._workers == 1:
+        if not self._workers.distributed or self._workers.count == 1:
             return
         plan = plan_of(session, model, batch)
         for line in _sharded_lines(plan):
@@ -93,18 +77,15 @@ class Runner:
     def session(self, model: Model) -> Iterator[Session]:
         """A step that rejects its inputs is answered with what the model expects."""
         with contextlib.ExitStack() as stack:
-            target = self._target or ""
-            if self._workers and not target:
-                jobs = {"worker": JobSpec(self._workers, memory_limit=self._limit)}
-                target = stack.enter_context(LocalCluster(jobs, allow_py_func=False)).target
+            target = stack.enter_context(self._workers.started())
             try:
                 yield stack.enter_context(Session(target, model.graph, self.config))
             except errors.InvalidArgumentError as error:
-                problem = f"the model cannot take these inputs: {_in_model_terms(error.message)}"
+                problem = f"the model cannot take these inputs: {without_source(error.message)}"
                 raise model.mismatch(problem) from None
             except errors.ResourceExhaustedError as error:
                 raise errors.ResourceExhaustedError(
-                    message=_in_model_terms(error._problem),
+                    message=without_source(error._problem),
                     remedy="raise --memory-limit or --workers, or lower --batch-size.",
                 ) from None
 
@@ -128,28 +109,3 @@ def _sharded_lines(plan: Plan) -> list[str]:
     ]
     rest = len(shown) - _MAX_LISTED
     return lines + [f"Sharded {rest:,} more"] * (rest > 0)
-
-
-def _in_model_terms(message: str) -> str:
-    """The message without its line of Python, which here is never the user's."""
-    lines = message.splitlines()
-    return "\n".join(x for x in lines if not x.lstrip().startswith("created at:"))
-
-
-def _target_of(name: str) -> str:
-    if name not in records.names():
-        raise ValueError(
-            f"--target {name} is neither a cluster that `graphspan up` started from this account, "
-            "nor a target such as graphspan://host:7470"
-        )
-    return detached.find(name, None).target
-
-
-def _first_tasks(target: str, count: int) -> list[str]:
-    """The default task is always among a session's, so it comes first; then other workers."""
-    master, default = split_target(target)
-    tasks = [task.name for task in status.list_tasks(Address.from_target(master))]
-    if count > len(tasks):
-        raise ValueError(f"--workers is {count}, but the cluster has only {', '.join(tasks)}")
-    tasks.sort(key=lambda name: (name != default, not name.startswith("/job:worker/")))
-    return tasks[:count]

@@ -8,7 +8,7 @@ from typing import IO, Any
 import numpy as np
 
 from graphspan._bfloat16 import is_bfloat16
-from graphspan.cli.models.destination import Destination
+from graphspan.cli.destination import Destination
 from graphspan.graph.op import Array
 from graphspan.graph.types.spec import format_shape
 

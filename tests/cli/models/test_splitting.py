@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 from support.onnx_models import build, normal, save
 
+from graphspan.cli import workers
 from graphspan.cli.models import model_session
 
 # The four weights need 4.2 MB, so this takes two workers.
@@ -46,8 +47,8 @@ def test_workers_counts_the_tasks_of_a_running_cluster(layers, run, cluster):
 
 
 def test_a_target_can_be_a_name(layers, run, cluster, monkeypatch):
-    monkeypatch.setattr(model_session.records, "names", lambda: ["mine"])
-    monkeypatch.setattr(model_session.detached, "find", lambda name, ray: {"mine": cluster}[name])
+    monkeypatch.setattr(workers.records, "names", lambda: ["mine"])
+    monkeypatch.setattr(workers.detached, "find", lambda name, ray: {"mine": cluster}[name])
     assert_allclose(run("-i x.npy --target mine")["h4"], layers, atol=1e-5)
 
 
@@ -82,7 +83,7 @@ def test_jit_level_reaches_the_session(layers, run, monkeypatch, flag, level):
 
 def test_a_model_that_stays_whole_says_which_flags_did_nothing(layers, run, monkeypatch):
     one_device = contextlib.nullcontext(types.SimpleNamespace(target=""))
-    monkeypatch.setattr(model_session, "LocalCluster", lambda *args, **kwargs: one_device)
+    monkeypatch.setattr(workers, "LocalCluster", lambda *args, **kwargs: one_device)
     for batches in ("", "--batch-size 16"):
         assert_allclose(run(f"-i x.npy --workers 2 --bfloat16 {batches}")["h4"], layers, atol=1e-5)
         assert "--workers and --bfloat16 had no effect" in run.stderr
