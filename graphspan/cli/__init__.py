@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from graphspan._version import VERSION
-from graphspan.cli import clusters
+from graphspan.cli import clusters, generating
 from graphspan.cli.failures import reporting_failures
 from graphspan.cli.models import commands as models
 
@@ -19,6 +19,7 @@ _COMMANDS: list[Callable[..., None]] = [
     models.run,
     models.explain,
     models.profile,
+    generating.generate,
 ]
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
