@@ -1,0 +1,1 @@
+"""A language model on two workers, against llama.cpp: decoding, prefill and perplexity."""
