@@ -20,7 +20,7 @@ def read(tmp_path):
 def test_absent_keys_have_the_defaults_of_transformers(read):
     config = read(num_key_value_heads=..., max_position_embeddings=..., eos_token_id=...)
     assert {key: value for key, value in vars(config).items() if key != "rotary"} == {
-        **{"vocab_size": 101, "hidden_size": 64, "intermediate_size": 100, "num_layers": 2},
+        **{"vocab_size": 101, "hidden_size": 64, "intermediate_size": 160, "num_layers": 2},
         **{"num_heads": 4, "num_kv_heads": 4, "head_dim": 16, "context_length": 2048},
         **dict.fromkeys(["tied_embeddings", "qkv_bias", "output_bias", "mlp_bias"], False),
         **{"qk_norm": False, "norm_epsilon": 1e-6, "windows": (None, None), "stop_tokens": (2,)},

@@ -12,7 +12,7 @@ TINY = {
     "model_type": "llama",
     "vocab_size": 101,
     "hidden_size": 64,
-    "intermediate_size": 100,
+    "intermediate_size": 160,
     "num_hidden_layers": 2,
     "num_attention_heads": 4,
     "num_key_value_heads": 2,
