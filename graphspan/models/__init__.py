@@ -3,5 +3,6 @@
 from graphspan.models.config import DecoderConfig
 from graphspan.models.decoder import Decoder
 from graphspan.models.loading import load_decoder
+from graphspan.models.text import Tokenizer
 
-__all__ = ["Decoder", "DecoderConfig", "load_decoder"]
+__all__ = ["Decoder", "DecoderConfig", "Tokenizer", "load_decoder"]

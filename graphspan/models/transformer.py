@@ -43,8 +43,9 @@ class Layer:
         self._output = self._joining("self_attn.o_proj", heads, group * depth, config.output_bias)
 
         self._mlp_scale = self._vector("post_attention_layernorm.weight", hidden)
-        width = BLOCK if config.intermediate_size % BLOCK == 0 else config.intermediate_size
-        blocks = config.intermediate_size // width
+        columns = config.intermediate_size
+        width = next(n for n in range(min(BLOCK, columns), columns + 1) if columns % n == 0)
+        blocks = columns // width
         self._gate = self._spreading("mlp", {"gate_proj": width}, blocks, config.mlp_bias)
         self._up = self._spreading("mlp", {"up_proj": width}, blocks, config.mlp_bias)
         self._down = self._joining("mlp.down_proj", blocks, width, config.mlp_bias)

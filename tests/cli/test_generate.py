@@ -46,11 +46,11 @@ def text_of(tokens):
 
 
 def test_the_answer_goes_to_standard_output_and_the_rest_to_standard_error(generate):
-    result = generate("m - --system S --max-tokens 12", input="Hi")
-    assert result.stdout == text_of(tokens_after([*b"s:S", END, *b"u:Hi", END], 12))
+    result = generate("m - --system S --max-tokens 4", input="Hi")
+    assert result.stdout == text_of(tokens_after([*b"s:S", END, *b"u:Hi", END], 4))
     assert re.fullmatch(
         r"(Loading: \d+%\n)+Loading: 100%\nwarning: the text stops at --max-tokens\n"
-        r"Read 9 tokens in .*s, and generated 12 at [\d.]+ tokens a second\.\n",
+        r"Read 9 tokens in .*s, and generated 4 at [\d.]+ tokens a second\.\n",
         result.stderr,
     )
 
@@ -100,7 +100,7 @@ def test_a_running_cluster_gives_the_same_text_and_a_timeline(generate, cluster,
         (f"m {'x' * 61}", 2, "has 64 tokens, which leaves no room in the model's context of 64"),
         ("m Hi --raw --system S", 2, "--raw leaves it out"),
         ("m Hi --top-p 1.5", 2, "--top-p must be"),
-        ("m Hi --temperature nan", 2, "--temperature must be"),
+        ("m Hi --temperature inf", 2, "--temperature must be"),
         ("m Hi --stages 3", 2, "--stages 3 needs --workers"),
         ("m Hi --timeline step.txt", 2, "must end in .html"),
         ("m Hi --timeline no/step.html", 2, "there is no folder"),

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 import typer
-from support.manual import PAGES, ROOT, blocks
+from support.manual import FENCED, PAGES, ROOT, blocks
 from typer.testing import CliRunner
 
 from graphspan.cli import app
@@ -43,8 +43,8 @@ def test_a_command_on_a_model_runs(line, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("line", [line for line in COMMANDS if "model.onnx" not in line])
-def test_a_command_for_an_operators_ray_is_well_formed(line):
-    """tests/cluster/ runs the like, with ports and a Ray of its own."""
+def test_any_other_command_is_well_formed(line):
+    """tests/cluster/ and tests/cli/ run the like, with ports and a Ray of their own."""
     name, *arguments = shlex.split(line)
     context = typer.main.get_command(app).commands[name].make_context(name, arguments)
     assert any(context.params.values())
@@ -56,6 +56,13 @@ def test_every_flag_on_the_page_exists(name):
     flags = {flag for command in commands for option in command.params for flag in option.opts}
     named = set(re.findall(r"(?<![\w-])--[a-z][\w-]+", PAGES[name].read_text()))
     assert named and named <= flags
+
+
+def test_the_page_on_language_models_has_each_flag_of_generate_and_no_other():
+    options = typer.main.get_command(app).commands["generate"].params
+    flags = {flag for option in options for flag in option.opts if flag.startswith("--")}
+    page = FENCED.sub("", PAGES["guides/language-models.md"].read_text())
+    assert set(re.findall(r"(?<![\w-])--[a-z][\w-]+", page)) == flags
 
 
 def test_the_cluster_file_is_read(tmp_path):

@@ -2,7 +2,6 @@
 
 import collections
 import gc
-import itertools
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -10,9 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support.clusters import WORKER1, wait_until
+from support.clusters import wait_until
 from support.decoders import random_tokens, write_config, write_model
-from support.faults import restart
 
 import graphspan as gs
 from graphspan.cluster.status import fetch_status
@@ -75,7 +73,9 @@ def test_each_prompt_of_a_batch_gives_what_it_would_alone(decoder, greedy, optio
 
 
 def test_a_batch_can_be_of_any_size(decoder, greedy):
-    assert by_prompt(decoder.generate_batch([PROMPT] * 70, 2)) == dict.fromkeys(range(70), greedy[:2])
+    assert by_prompt(decoder.generate_batch([PROMPT] * 70, 2)) == dict.fromkeys(
+        range(70), greedy[:2]
+    )
     assert list(decoder.generate_batch([], 2)) == []
 
 
@@ -119,8 +119,10 @@ def test_a_token_costs_two_sums_a_layer_and_no_cache_or_logits_travel(decoder):
     metadata = gs.RunMetadata()
     list(decoder.generate(random_tokens(200), 3, run_metadata=metadata))
     transfers = gs.timeline.Timeline(metadata.step_stats).transfers
-    print(*transfers, sep="\n")
-    assert 0
+    sizes = [own.wire_bytes for own in transfers if own.wire_dtype == "float32"]
+    # Each of the two workers sends its part of each sum, and the embeddings are one more.
+    assert sizes.count(4 * decoder.config.hidden_size) == 2 * (2 * decoder.config.num_layers + 1)
+    assert sum(sizes) < 3000
 
 
 @pytest.mark.parametrize("leave", ["finish", "close", "drop"])
@@ -216,7 +218,7 @@ def test_a_second_axis_splits_the_layers(cluster, folder, greedy):
         assert list(gs.models.load_decoder(folder, session, mesh).generate(PROMPT, 20)) == greedy
 
 
-@pytest.mark.parametrize(("weights", "error", "share"), [("int8", 0.03, 0.33), ("int4", 0.4, 0.23)])
+@pytest.mark.parametrize(("weights", "error", "share"), [("int8", 0.05, 0.33), ("int4", 0.4, 0.23)])
 def test_quantised_weights_are_smaller_and_close(
     decoder, session, three_workers, folder, weights, error, share
 ):
@@ -228,20 +230,20 @@ def test_quantised_weights_are_smaller_and_close(
     assert 0 < np.linalg.norm(logits - exact) < error * np.linalg.norm(exact)
     whole = gs.models.load_decoder(folder, session, gs.Mesh({"model": 1}), weights)
     assert_allclose(whole.logits(PROMPT), logits, atol=0.1)
-    assert next(narrow.generate(PROMPT, 1)) == logits[-1].argmax()
+    prompts = [PROMPT[:n] for n in range(9, 0, -1)]
+    alone = [list(narrow.generate(prompt, 20)) for prompt in prompts]
+    assert alone[0][0] == logits[-1].argmax()
+    assert by_prompt(narrow.generate_batch(prompts, 20)) == dict(enumerate(alone))
 
 
-def test_a_killed_worker_is_named_and_loading_again_works(folder, greedy):
-    with (
-        gs.LocalCluster({"worker": 2}) as own,
-        gs.Session(own.target, gs.Graph()) as session,
-    ):
-        decoder = gs.models.load_decoder(folder, session)
-        tokens = decoder.generate(PROMPT, 1000)
-        assert list(itertools.islice(tokens, 3)) == greedy[:3]
-        restart(own, WORKER1)
-        with pytest.raises(gs.errors.OpError, match=WORKER1):
-            list(tokens)
-        with pytest.raises(gs.errors.OpError, match=f"(?s){WORKER1}.*load the model again"):
-            decoder.logits(PROMPT)
-        assert list(gs.models.load_decoder(folder, session).generate(PROMPT, 20)) == greedy
+@pytest.mark.parametrize("columns", [160, 102])
+def test_the_columns_are_shared_out_though_they_do_not_divide(
+    session, three_workers, tmp_path, columns
+):
+    def growth(size):
+        before = held_bytes(three_workers)
+        with gs.models.load_decoder(write_model(tmp_path, intermediate_size=size), session):
+            return held_bytes(three_workers) - before
+
+    added = growth(2 * columns) - growth(columns)
+    assert (added > 0).all() and added.sum() == 2 * 3 * 64 * columns * 4

@@ -125,7 +125,9 @@ def test_a_prompt_of_several_chunks_does_too(session, tmp_path):
 
 def test_a_folder_that_transformers_saved_does_too(session, tmp_path):
     old, new = write_model(tmp_path / "old", **FAMILIES["qwen3"]), tmp_path / "new"
-    transformers.AutoModelForCausalLM.from_pretrained(old).save_pretrained(new, max_shard_size="50KB")
+    transformers.AutoModelForCausalLM.from_pretrained(old).save_pretrained(
+        new, max_shard_size="50KB"
+    )
     assert len(list(new.glob("*.safetensors"))) > 1
     check(session, new, 2, PROMPT, reference(old, PROMPT, NEW_TOKENS))
 

@@ -1,7 +1,9 @@
-"""A model that fits no single worker."""
+"""A model that fits no single worker, and a worker that is killed."""
 
 import pytest
+from support.clusters import WORKER1
 from support.decoders import random_tokens, write_model
+from support.faults import restart
 
 import graphspan as gs
 
@@ -19,7 +21,7 @@ def small_workers():
 def folder(tmp_path_factory):
     sizes = {"hidden_size": 256, "intermediate_size": 1024, "num_hidden_layers": 8}
     made = write_model(tmp_path_factory.mktemp("model"), max_position_embeddings=4096, **sizes)
-    assert 1.3 * LIMIT < (made / "model.safetensors").stat().st_size
+    assert (made / "model.safetensors").stat().st_size > 1.3 * LIMIT
     return made
 
 
@@ -60,3 +62,17 @@ def test_a_long_prompt_needs_little_more_than_its_cache(small_workers, tmp_path)
         gs.models.load_decoder(tmp_path, session) as decoder,
     ):
         assert len(list(decoder.generate(random_tokens(4000), 2))) == 2
+
+
+def test_a_killed_worker_is_named_and_loading_again_works(small_workers, folder, expected):
+    with gs.Session(small_workers.target, gs.Graph()) as session:
+        decoder = gs.models.load_decoder(folder, session)
+        tokens = decoder.generate(PROMPT, 200)
+        assert next(tokens) == expected[0]
+        restart(small_workers, WORKER1)
+        with pytest.raises(gs.errors.OpError, match=WORKER1):
+            list(tokens)
+        with pytest.raises(gs.errors.OpError, match=f"(?s){WORKER1}.*load the model again"):
+            decoder.logits(PROMPT)
+        decoder.close()
+        assert list(gs.models.load_decoder(folder, session).generate(PROMPT, 8)) == expected
