@@ -11,6 +11,7 @@ from graphspan.graph.types.spec import Spec
 
 if TYPE_CHECKING:
     from graphspan.graph.tensor import Operation
+    from graphspan.native.library import Job
     from graphspan.sharding.boxes import BoxCopy
     from graphspan.sharding.rules import Rule
 
@@ -268,6 +269,13 @@ class Op:
         means that there is no loop. By default this is the kernel itself.
         """
         return self.kernel(xp, *inputs)
+
+    def native_job(self, *inputs: Any, **unused: Any) -> "Job | None":
+        """Given a `Spec` of known shape for each input, the call of the core that is the kernel.
+
+        A native loop then makes that call itself, and not through Python.
+        """
+        return None
 
     def decompose(self, *inputs: Any, **unused: Any) -> Any:
         """For a `Composite`: build the output, or a list of them, from the input tensors.

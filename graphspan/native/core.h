@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 /* Raised with every change to a layout or a number here, so that an old build is not used. */
-#define LAYOUT_VERSION 4
+#define LAYOUT_VERSION 5
 
 #define EXPORT __attribute__((visibility("default")))
 
@@ -86,6 +86,8 @@ enum opcode {
     RECEIVE,      /* from ring a, and point slot b at it */
     RELEASE,      /* what has been received from ring a */
     RECLAIM,      /* Wait until ring a's receiver reads none of the c bytes of slot b. */
+    JOB,          /* a: where its `struct kernel_call` begins; b: its work. Skips the next, a CALL,
+                     unless it fails. */
     CALL,
     FINISH,
 };
@@ -122,6 +124,15 @@ struct nest {
 struct product {
     struct step step;
     int64_t slots[3], offsets[3], lengths[4], strides[9];
+};
+
+/* A call of one of the core's own kernels, which takes a job of `word_count` words. */
+struct kernel_call {
+    bool (*function)(const void *job);
+    /* The word at `threads` gets their number. */
+    int64_t word_count, threads, operand_count;
+    /* For each operand: its slot, its offset, and which word points at its address. Then the job. */
+    int64_t rest[];
 };
 
 /* One run of a program. */

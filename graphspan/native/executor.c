@@ -72,6 +72,19 @@ static void run_product(const struct product *product, char *const *slots) {
     step->function(step->context, operands, product->lengths, product->strides, step->auxiliary);
 }
 
+static bool run_job(const struct kernel_call *call, const struct machine *machine) {
+    char *operands[call->operand_count];
+    int64_t job[call->word_count];
+    memcpy(job, call->rest + 3 * call->operand_count, sizeof job);
+    job[call->threads] = machine->threads;
+    for (int64_t i = 0; i < call->operand_count; i++) {
+        const int64_t *own = call->rest + 3 * i;
+        operands[i] = machine->slots[own[0]] + own[1];
+        job[own[2]] = (intptr_t)&operands[i];
+    }
+    return call->function(job);
+}
+
 static enum status transfer(struct machine *machine, struct instruction at) {
     struct ring *ring = &machine->rings[at.a];
     struct spinner *spinner = &machine->spinner;
@@ -103,6 +116,10 @@ int gs_run(struct machine *machine, int64_t slice_ns) {
             break;
         case PRODUCT:
             run_product((const struct product *)(machine->words + at.a), slots);
+            work += at.b;
+            break;
+        case JOB:
+            machine->next += run_job((const struct kernel_call *)(machine->words + at.a), machine);
             work += at.b;
             break;
         case JUMP:

@@ -5,10 +5,12 @@ import enum
 import functools
 import importlib.util
 import logging
+from collections.abc import Sequence
+from typing import NamedTuple
 
 logger = logging.getLogger(__name__)
 
-LAYOUT_VERSION = 4
+LAYOUT_VERSION = 5
 LANES = 16
 MAX_RANK = 8
 LENT_BYTES = 1 << 18
@@ -40,8 +42,20 @@ class Opcode(enum.IntEnum):
     RECEIVE = enum.auto()
     RELEASE = enum.auto()
     RECLAIM = enum.auto()
+    JOB = enum.auto()
     CALL = enum.auto()
     FINISH = enum.auto()
+
+
+class Job(NamedTuple):
+    """A call of one of the core's kernels, but for where its C-contiguous operands are."""
+
+    function: int
+    words: Sequence[int]
+    # Which word takes the number of threads.
+    threads: int
+    # For each input and then each output: which word points at its address.
+    operands: Sequence[int]
 
 
 class Machine(ctypes.Structure):

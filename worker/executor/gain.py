@@ -18,7 +18,8 @@ _BYTE_S = 1e-10
 
 def check_gain(saved: Savings, program: Program) -> None:
     """Raise UnsuitableError if the Python path would be as fast."""
-    calls = [action for action in program.calls.values() if action.opcode is Opcode.CALL]
+    in_python = [action for at, action in program.calls.items() if at not in program.jobs]
+    calls = [action for action in in_python if action.opcode is Opcode.CALL]
     computed, copied = 0, sum(map(_copied_by, calls))
     for nest in program.nests.values():
         for step, target, joins in nest.stores:
@@ -30,7 +31,11 @@ def check_gain(saved: Savings, program: Program) -> None:
                 computed += nbytes
     # A fused group stores more than its results where its shapes keep it from being one loop.
     nbytes = max(saved.computed_bytes - computed, 0) + saved.copied_bytes - copied
-    calls_s = _NODE_S * saved.nodes + _TRANSFER_S * saved.transfers - _CALL_S * len(calls)
+    calls_s = (
+        _NODE_S * (saved.nodes + len(program.jobs))
+        + _TRANSFER_S * saved.transfers
+        - _CALL_S * len(calls)
+    )
     if calls_s + _BYTE_S * nbytes <= 0:
         cause = "copy too much" if _BYTE_S * nbytes < calls_s else "call back into Python too often"
         raise UnsuitableError(f"it would {cause}")

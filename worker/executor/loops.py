@@ -68,7 +68,7 @@ class NativeLoop:
         # Setting a frame up can take longer than a short inner loop does.
         self.idle_frames: collections.deque[Frame] = collections.deque(maxlen=1)
         self.threads = 1
-        if any(nest.parts > 1 for nest in program.nests.values()):
+        if program.jobs or any(nest.parts > 1 for nest in program.nests.values()):
             neighbours = sum(not peer.outlet.remote for peer in others)
             self.threads = _kernel_threads() // (1 + neighbours)
         self.candidate = candidate_for(program)

@@ -6,12 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from graphspan.native.library import PORT_WORDS
+from graphspan.graph.inference import try_infer
+from graphspan.graph.op import Op
+from graphspan.graph.types.dtypes import as_dtype
+from graphspan.graph.types.spec import Spec
+from graphspan.native.library import PORT_WORDS, Job
 from graphspan.native.library import Opcode as Native
 from graphspan.protocol.partition import Recv, Send
 from graphspan.worker.codegen.instructions import Opcode
 from graphspan.worker.executor import tiles
 from graphspan.worker.executor.expressions import functions
+from graphspan.worker.executor.expressions.positions import is_dense
 from graphspan.worker.executor.memory import Area, Memory
 from graphspan.worker.executor.nests import Buffer, Nest
 from graphspan.worker.executor.passes import Action, Schedule
@@ -27,6 +32,8 @@ class Program:
         self.memory = memory = Memory(schedule, len(transfers) * PORT_WORDS * 8)
         # What the caller has to do for an instruction, by its position.
         self.calls: dict[int, Action] = {}
+        # The positions of those that are reached only if the core's own kernel has failed.
+        self.jobs: set[int] = set()
         # Each nest, by where its words begin.
         self.nests: dict[int, Nest] = {}
         # About how many elements it touches from each Recv to the next.
@@ -75,10 +82,12 @@ class Program:
                 self._add_product(action)
             case Opcode.CALL:
                 action = self.memory.in_place(action)
+                work = sum(math.prod(x.shape) for x in (*action.inputs, *action.outputs))
+                if (job := _job_of(action)) is not None:
+                    self._add_job(job, action, work)
+                else:
+                    self.stretches[-1] += work
                 self.calls[len(self._rows)] = action
-                self.stretches[-1] += sum(
-                    math.prod(x.shape) for x in (*action.inputs, *action.outputs)
-                )
                 self._emit(Native.CALL)
             case Opcode.SEND | Opcode.RECV:
                 self._add_transfer(action)
@@ -119,6 +128,13 @@ class Program:
             words += _matrix_strides(shape[-2:], place.strides[-2:], place.dtype.itemsize)
         self._add_work(Native.PRODUCT, words, math.prod(lengths) // 4)
 
+    def _add_job(self, job: Job, action: Action, work: int) -> None:
+        words = [job.function, len(job.words), job.threads, len(job.operands)]
+        for (_, place), word in zip([*action.inputs, *action.outputs], job.operands, strict=True):
+            words += self.memory.slot_of(place.buffer), place.offset, word
+        self._add_work(Native.JOB, [*words, *job.words], work)
+        self.jobs.add(len(self._rows))
+
     def _add_work(self, opcode: Native, words: Sequence[int], work: int) -> None:
         self._emit(opcode, len(self._words), work)
         self._words += words
@@ -136,6 +152,19 @@ class Program:
         self.stretches += [0] * bool(action.outputs)
         opcode = Native.SEND if isinstance(op, Send) else Native.RECEIVE
         self._emit(opcode, self._rings[op.edge], slot, offset)
+
+
+def _job_of(call: Action) -> Job | None:
+    """The core's kernels check nothing, so the op's shape rule has to agree with the operands."""
+    assert call.node is not None
+    op, operands = call.node.op, [*call.inputs, *call.outputs]
+    if type(op).native_job is Op.native_job:
+        return None
+    if not all(is_dense(shape, at.strides, at.dtype.itemsize) for shape, at in operands):
+        return None
+    specs, count = [Spec(as_dtype(at.dtype), shape) for shape, at in operands], len(call.inputs)
+    inferred = [own.shape for own in try_infer(op, specs[:count]) or ()]
+    return op.native_job(*specs[:count]) if inferred == [x.shape for x in call.outputs] else None
 
 
 def _transfer_of(action: Action) -> Send | Recv:

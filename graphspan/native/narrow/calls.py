@@ -82,6 +82,23 @@ class Kernels:
             *_NONE,
         )
 
+    def job(
+        self, shape: Sequence[int], block_size: int, bits: int, rounds: bool, *dtypes: np.dtype[Any]
+    ) -> library.Job:
+        """`blocks` for a native loop, or without a block size, `floats` of a transposed matrix.
+
+        `shape` has the rows, the depth and the columns, and `dtypes` are those of the inputs after
+        `x`. Without a block size, `bits` and `rounds` do not matter.
+        """
+        types = [_TYPES[own.char] for own in dtypes]
+        types[0] = _CODES[bits] if block_size else types[0]
+        method = _BLOCKS if rounds and block_size >= GROUP else _FLOATS
+        head = method, self.instruction_set, 0, *shape, True, block_size
+        operands = [word for own in (0, 0, *types, 0, 0, 0)[:6] for word in (0, own)]
+        x, out, *others = range(len(head), len(head) + 4 + 2 * len(types), 2)
+        address = ctypes.cast(self._multiply, ctypes.c_void_p).value or 0
+        return library.Job(address, [*head, *operands], 2, [x, *others, out])
+
     def integers(self, x: Array, weights: Array, x_zeros: Array, zeros: Array, out: Array) -> Array:
         """Fill the int32 `out`. Each row of `x` and column of `weights` has a zero point."""
         weights, x_zeros, zeros = _dense(weights), _dense(x_zeros), _dense(zeros)

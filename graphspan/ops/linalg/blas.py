@@ -54,8 +54,8 @@ def product(xp: ArrayModule, a: Array, b: Array, out: Array = None) -> Array:
 
 def kernels_for(x: Array) -> Kernels | None:
     """The native kernels, unless there are none or BLAS multiplies the rows of `x` faster."""
-    native = kernels()
-    if native and native.instruction_set == PORTABLE and x.size > _PORTABLE_ROWS * x.shape[-1]:
+    native, rows = kernels(), x.shape[:-1]
+    if native and native.instruction_set == PORTABLE and math.prod(rows) > _PORTABLE_ROWS:
         return None
     return native
 

@@ -21,6 +21,7 @@ from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Shape, Spec, compatible, format_shape
 from graphspan.graph.user_code import warn
+from graphspan.native.library import Job
 from graphspan.ops.array import shapes
 from graphspan.ops.array.broadcast import unbroadcast
 from graphspan.ops.base.accumulation import dot_products
@@ -35,7 +36,7 @@ from graphspan.ops.base.rules import (
     common_dtype,
     normalize_axes,
 )
-from graphspan.ops.linalg.blas import BLAS_DTYPES, product, widening_product
+from graphspan.ops.linalg.blas import BLAS_DTYPES, kernels_for, product, widening_product
 from graphspan.ops.math.elementwise.complex_numbers import conjugate_if
 from graphspan.sharding.rules import Rule, Specs
 
@@ -174,6 +175,17 @@ class WideningMatMul(MatMul):
         return widening_product(
             a.mT if self.transpose_a else a, b.mT if self.transpose_b else b, out
         )
+
+    def native_job(self, a: Any, b: Any) -> Job | None:
+        if (
+            self.transpose_a
+            or not self.transpose_b
+            or b.rank != 2
+            or not (native := kernels_for(a))
+        ):
+            return None
+        shape = math.prod(a.shape[:-1]), a.shape[-1], b.shape[0]
+        return native.job(shape, 0, 0, False, b.dtype.numpy)
 
 
 @register_op("gs.RowsMatMul")

@@ -11,6 +11,7 @@ from graphspan.graph.op import Array, ArrayModule, Cost, Op, estimated_size, reg
 from graphspan.graph.tensor import Tensor
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Shape, Spec, format_shape
+from graphspan.native.library import Job
 from graphspan.ops.array import shapes
 from graphspan.ops.array.casting import cast, narrow
 from graphspan.ops.base.composite import Composite
@@ -84,6 +85,13 @@ class BlockMatMul(Composite):
             return blocks.DequantizeBlocks(bits).kernel(np, *own)[:, : x.shape[-1]].T
 
         return by_slabs(x, widen, np.empty((*x.shape[:-1], shape[0]), np.float32))
+
+    def native_job(self, x: Any, codes: Any, *parameters: Spec) -> Job | None:
+        if (native := kernels_for(x)) is None:
+            return None
+        shape = math.prod(x.shape[:-1]), x.shape[-1], codes.shape[0]
+        types = [own.dtype.numpy for own in (codes, *parameters)]
+        return native.job(shape, codes.shape[2] * 8 // self.bits, self.bits, self.round_x, *types)
 
     def cost(self, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> Cost:
         terms = estimated_size(inputs[0]._replace(shape=(inputs[0].shape or (None,))[-1:]))

@@ -30,8 +30,13 @@ def count_parts(size: int) -> int:
 
 
 def is_numeric(dtype: np.dtype[Any]) -> bool:
-    """Whether a buffer can hold such elements."""
+    """Whether a pass can compute such elements."""
     return dtype.kind in "biufc"
+
+
+def is_storable(dtype: np.dtype[Any]) -> bool:
+    """Whether a buffer can hold them, for a pass to copy or a kernel to read."""
+    return is_numeric(dtype) or dtype.name == "bfloat16"
 
 
 def inner_loop(function: Function, dtypes: Sequence[np.dtype[Any]]) -> InnerLoop:

@@ -106,7 +106,7 @@ def lower(
 
 def _given(spec: Spec) -> Given:
     shape: Any = spec.shape
-    if spec.size is None or not functions.is_numeric(spec.dtype.numpy):
+    if spec.size is None or not functions.is_storable(spec.dtype.numpy):
         raise UnsuitableError("a tensor's shape is not known, or it does not hold numbers")
     return Given(shape, spec.dtype.numpy, ())
 
@@ -253,7 +253,7 @@ def _traced(node: Node, inputs: Sequence[Value]) -> list[Value] | None:
     except Exception as error:  # A kernel is free to do what no symbol can.
         logger.info("a native loop has to call the kernel of %s: %r", op.type, error)
         return None
-    return outputs if all(map(functions.is_numeric, dtypes)) else None
+    return outputs if all(map(functions.is_storable, dtypes)) else None
 
 
 def _reduction(node: Node, x: Lazy) -> Any:
