@@ -235,11 +235,10 @@ class Decoder:
         options = None if metadata is None else gs.RunOptions(trace_level=gs.RunOptions.FULL_TRACE)
         try:
             return self._session.run(fetches, feeds, options, metadata)
-        except gs.errors.FailedPreconditionError as error:
+        except (gs.errors.FailedPreconditionError, gs.errors.UnavailableError) as error:
             problem = error.message.partition("\n")[0]
-            raise gs.errors.FailedPreconditionError(
-                error.node_def, error.op, problem, remedy="load the model again."
-            ) from None
+            remedy = "close the model, and load it again once every task is up."
+            raise type(error)(error.node_def, error.op, problem, remedy=remedy) from None
 
     def _check_open(self) -> None:
         if not self._is_open.alive:
