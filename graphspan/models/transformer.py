@@ -1,5 +1,6 @@
 """The network, written as for one machine. Only its variables say how they are split."""
 
+import contextlib
 from typing import NamedTuple
 
 import graphspan as gs
@@ -119,6 +120,7 @@ class Transformer:
     ) -> None:
         self.config, self.last_stage = config, stages[-1]
         self._layers, self._stages = [], []
+        self._anchors: dict[str | int, gs.Operation] = {}
         # The variables in groups, of which each is small enough to load in one step.
         self.loads: list[list[gs.Variable]] = []
 
@@ -129,7 +131,8 @@ class Transformer:
             stored = weights.read(f"{name}.weight", config.vocab_size, config.hidden_size)
             stored = gs.reshape(stored, [config.vocab_size, 1, config.hidden_size])
             # Four bits cost these tables more accuracy than any other matrix.
-            made = Matrix(weights, name, stored, mesh, 0, weights.bits and 8)
+            with self._together(name):
+                made = Matrix(weights, name, stored, mesh, 0, weights.bits and 8)
             end_load()
             return made
 
@@ -139,20 +142,33 @@ class Transformer:
         self._scale = weights.vector("model.norm.weight", config.hidden_size, stages[-1])
         for index in range(config.num_layers):
             self._stages.append(stages[index * len(stages) // config.num_layers])
-            with gs.name_scope(f"layer_{index}"):
+            with gs.name_scope(f"layer_{index}"), self._together(index):
                 self._layers.append(Layer(config, weights, index, self._stages[-1]))
             end_load()
         self.caches = [layer.cache for layer in self._layers]
 
     def __call__(self, tokens: gs.Tensor, places: Places) -> tuple[gs.Tensor, gs.Tensor]:
         """The logits after each token, and a tensor that needs only the caches to be filled."""
-        x = self._embeddings.rows(tokens)
+        with self._together("model.embed_tokens"):
+            x = self._embeddings.rows(tokens)
         places = places._replace(cos=places.cos[:, None], sin=places.sin[:, None])
         for index, (layer, stage) in enumerate(zip(self._layers, self._stages, strict=True)):
-            with gs.name_scope(f"layer_{index}"):
+            with gs.name_scope(f"layer_{index}"), self._together(index):
                 x, attended = layer(copied(x, stage), places)
         x = gs.nn.rms_norm(copied(x, self.last_stage), self._scale, self.config.norm_epsilon)
-        return gs.reshape(self._head(x), [-1, self.config.vocab_size]), attended
+        with self._together("model.embed_tokens" if self.config.tied_embeddings else "lm_head"):
+            return gs.reshape(self._head(x), [-1, self.config.vocab_size]), attended
+
+    def _together(self, part: str | int) -> contextlib.AbstractContextManager[object]:
+        """Where placement chooses, keep the work of a layer or a table beside its weights.
+
+        It plans one step at a time, and would otherwise fetch weights anew in every step.
+        """
+        if self.last_stage is not None:
+            return contextlib.nullcontext()
+        if part not in self._anchors:
+            self._anchors[part] = gs.no_op()
+        return gs.colocate_with(self._anchors[part])
 
 
 def copied(x: gs.Tensor, mesh: gs.Mesh | None) -> gs.Tensor:

@@ -1,9 +1,12 @@
 """A model that fits no single worker, and a worker that is killed."""
 
+import os
+import signal
+
 import pytest
 from support.clusters import WORKER1
 from support.decoders import random_tokens, write_model
-from support.faults import restart
+from support.faults import pid_of, wait_until_whole
 
 import graphspan as gs
 
@@ -32,17 +35,22 @@ def expected(folder):
 
 
 @pytest.mark.parametrize(
-    ("axes", "placement"),
-    [(None, None), ({"layers": 2, "model": 1}, None), (None, gs.AutoPlacement())],
+    ("axes", "placement", "crossings"),
+    [(None, None, 34), ({"layers": 2, "model": 1}, None, 3), (None, gs.AutoPlacement(), 12)],
     ids=["heads", "layers", "automatic"],
 )
-def test_it_runs_once_it_is_split(small_workers, folder, expected, axes, placement):
-    config = gs.ConfigProto(auto_placement=placement)
+def test_it_runs_once_it_is_split_and_no_weight_travels(
+    small_workers, folder, expected, axes, placement, crossings
+):
+    config, metadata = gs.ConfigProto(auto_placement=placement), gs.RunMetadata()
     with (
         gs.Session(small_workers.target, gs.Graph(), config) as session,
         gs.models.load_decoder(folder, session, axes and gs.Mesh(axes)) as decoder,
     ):
-        assert list(decoder.generate(PROMPT, 8)) == expected
+        assert list(decoder.generate(PROMPT, 8, run_metadata=metadata)) == expected
+    transfers = gs.timeline.Timeline(metadata.step_stats).transfers
+    large = [own.wire_bytes for own in transfers if own.transport and own.wire_bytes >= 1024]
+    assert set(large) == {1024} and len(large) <= crossings
 
 
 def test_one_worker_refuses_it_as_stored_and_then_has_room_for_it_quantised(small_workers, folder):
@@ -69,10 +77,12 @@ def test_a_killed_worker_is_named_and_loading_again_works(small_workers, folder,
         decoder = gs.models.load_decoder(folder, session)
         tokens = decoder.generate(PROMPT, 200)
         assert next(tokens) == expected[0]
-        restart(small_workers, WORKER1)
-        with pytest.raises(gs.errors.OpError, match=WORKER1):
+        pid, advice = pid_of(small_workers, WORKER1), f"(?s){WORKER1}.*close the model, and load"
+        os.kill(pid, signal.SIGKILL)
+        with pytest.raises(gs.errors.UnavailableError, match=advice):
             list(tokens)
-        with pytest.raises(gs.errors.OpError, match=f"(?s){WORKER1}.*load the model again"):
+        wait_until_whole(small_workers.target, without=pid)
+        with pytest.raises(gs.errors.FailedPreconditionError, match=advice):
             decoder.logits(PROMPT)
         decoder.close()
         assert list(gs.models.load_decoder(folder, session).generate(PROMPT, 8)) == expected
