@@ -59,7 +59,7 @@ def import_model(
         results = dict(zip([info.name for info in graph.output], computed, strict=True))
         outputs = interface.tensor_outputs(results)
         for key, value in outputs.items():
-            if not isinstance(value, Tensor) or value in source.narrow:
+            if not isinstance(value, Tensor) or source.narrow_type(value):
                 raise ValueError(f"the output {key!r} is not a tensor that graphspan can fetch")
         trusting = Scope(Source(file, functions, None, trusts_ranks=True), opsets)
         outputs |= _ranked_outputs(graph, trusting, values, results)

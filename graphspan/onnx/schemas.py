@@ -10,12 +10,12 @@ from onnx import AttributeProto, FunctionProto, NodeProto, defs
 
 from graphspan._wording import counted
 from graphspan.graph.tensor import Tensor
-from graphspan.onnx import converters, ml  # noqa: F401  (They fill the table.)
+from graphspan.onnx import contrib, converters, ml  # noqa: F401  (They fill the table.)
 from graphspan.onnx.converters.sequences import Listed, Packed
 from graphspan.onnx.converting import CONVERTERS
 from graphspan.onnx.reading.element_types import has_dtype, type_name
 from graphspan.onnx.values import rank
-from graphspan.onnx.vendor_ops import vendor_schema
+from graphspan.onnx.vendor_ops import unsupported_parts, vendor_schema
 
 Opsets = Mapping[str, int]
 Functions = Mapping[tuple[str, str, str], FunctionProto]
@@ -156,6 +156,8 @@ def _problem(node: NodeProto, opsets: Opsets) -> str | None:
     api: Any = schema
     if name not in CONVERTERS and not (api.has_function or api.has_context_dependent_function):
         return name
+    if parts := list(unsupported_parts(node, schema.domain)):
+        return f"{name} (with {', '.join(parts)})"
     for attribute in node.attribute:
         is_type = attribute.name in ("to", "dtype", "output_dtype") and attribute.i
         if is_type and not has_dtype(attribute.i):

@@ -27,7 +27,7 @@ from graphspan.ops.distributed.sharded import shard
 from graphspan.sharding.mesh import Sharding
 
 # The ops that may read a weight of a type that graphspan lacks, since they only widen it.
-_WIDENING_OPS = {"Cast", "DequantizeLinear"}
+_WIDENING_OPS = {"Cast", "DequantizeLinear", "GatherBlockQuantized"}
 
 
 class NodeError(ValueError):
@@ -43,10 +43,15 @@ class Source:
     trainer: Trainer | None
     # Whether declared ranks count. They may be stale, so only in a graph that never runs.
     trusts_ranks: bool = False
-    # The widened weights, with the names of their types.
-    narrow: dict[Tensor, str] = dataclasses.field(default_factory=dict)
+    # What each constant was made of. Those of a narrow type are widened.
+    stored: dict[Tensor, onnx.TensorProto] = dataclasses.field(default_factory=dict)
     # By the name of a weight.
     shardings: Mapping[str, Sharding] = dataclasses.field(default_factory=dict)
+
+    def narrow_type(self, value: Any) -> str | None:
+        """The name of its type, if the value is a weight that has been widened."""
+        stored = self.stored.get(value) if isinstance(value, Tensor) else None
+        return type_name(stored.data_type) if stored is not None and is_narrow(stored) else None
 
 
 @dataclasses.dataclass
@@ -67,9 +72,16 @@ class Scope:
             return self.values.get(name)
         if self.parent is None:
             raise ValueError(f"it reads {name!r}, which no input, weight or earlier node defines")
-        graph = get_default_graph()
-        value = self.parent.lookup(name)
-        return map_tensors(lambda t: t if t.graph is graph else stand_in(t), value)
+        return map_tensors(self._in_this_graph, self.parent.lookup(name))
+
+    def _in_this_graph(self, x: Tensor) -> Tensor:
+        return x if x.graph is get_default_graph() else self._for(x, stand_in(x))
+
+    def _for(self, original: Tensor, copy: Tensor) -> Tensor:
+        """`copy`, which is noted to be made of what `original` is."""
+        if original in self.source.stored:
+            self.source.stored[copy] = self.source.stored[original]
+        return copy
 
     def run_subgraph(self, graph: GraphProto, inputs: Sequence[Any]) -> list[Any]:
         """Convert a branch or a loop body, and return its outputs."""
@@ -93,7 +105,7 @@ class Scope:
                 name = sparse.values.name
                 with _blame(f"the weight {name!r}"):
                     dense = weights.sparse_array(sparse, self.source.file)
-                    self.values[name] = self._laid_out(name, constant(dense, name=node_name(name)))
+                    self.values[name] = self.laid_out(name, constant(dense, name=node_name(name)))
         self._run_nodes(graph.node, [*graph.value_info, *(graph.output if self.parent else ())])
         with _blame(f"the graph {graph.name!r}"):
             return [self.lookup(info.name) for info in graph.output]
@@ -101,27 +113,25 @@ class Scope:
     def stored(self, tensor: onnx.TensorProto, name: str = "Const") -> Tensor:
         """A constant for a stored tensor."""
         value = weights.stored_constant(tensor, self.source.file, name)
-        if is_narrow(tensor):
-            self.source.narrow[value] = type_name(tensor.data_type)
+        self.source.stored[value] = tensor
         return value
 
     def _weight(self, tensor: onnx.TensorProto) -> Tensor:
         trainer, name = self.source.trainer, node_name(tensor.name)
         if trainer is None or not trainer.is_weight(tensor):
-            return self._laid_out(tensor.name, self.stored(tensor, name))
+            return self.laid_out(tensor.name, self.stored(tensor, name))
         sharding = self.source.shardings.get(tensor.name)
         return trainer.variable(
             tensor, lambda: self.stored(tensor, "initial_value"), name, sharding
         )
 
-    def _laid_out(self, name: str, weight: Tensor) -> Tensor:
-        """A function's body has names of its own, which `shardings` does not mean."""
+    def laid_out(self, name: str, weight: Tensor) -> Tensor:
+        """The weight, with the sharding that its name was given."""
+        # A function's body has names of its own, which `shardings` does not mean.
         if self.callers or name not in self.source.shardings:
             return weight
-        result = shard(weight, self.source.shardings[name], f"{weight.op.name}/sharded/")
-        if weight in self.source.narrow:
-            self.source.narrow[result] = self.source.narrow[weight]
-        return result
+        sharding = self.source.shardings[name]
+        return self._for(weight, shard(weight, sharding, f"{weight.op.name}/sharded/"))
 
     def _run_nodes(self, nodes: Sequence[NodeProto], infos: Iterable[onnx.ValueInfoProto]) -> None:
         types = {info.name: info.type.tensor_type for info in infos if self.source.trusts_ranks}
@@ -129,7 +139,7 @@ class Scope:
             with _blame(f"{schemas.qualified_type(node)} node {schemas.label(node)!r}"):
                 results = self._run_node(node)
                 if node.op_type == "Constant":
-                    results = list(map(self._laid_out, node.output, results))
+                    results = list(map(self.laid_out, node.output, results))
             for name, value in zip(node.output, results, strict=False):
                 unranked = isinstance(value, Tensor) and value.spec.shape is None
                 if unranked and name in types and types[name].shape.dim:
@@ -141,8 +151,8 @@ class Scope:
         node = self._with_arguments(node)
         inputs = [self.lookup(name) for name in node.input]
         for value in inputs if node.op_type not in _WIDENING_OPS else ():
-            if isinstance(value, Tensor) and value in self.source.narrow:
-                raise ValueError(f"graphspan cannot compute with {self.source.narrow[value]}")
+            if kind := self.source.narrow_type(value):
+                raise ValueError(f"graphspan cannot compute with {kind}")
         graph = get_default_graph()
         start = graph.version
         with name_scope(node_name(node.name or node.op_type)) as scope:

@@ -16,13 +16,16 @@ from graphspan.ops.variables.variable import Variable
 from graphspan.ops.variables.variable_scope import get_variable_scope
 from graphspan.sharding.mesh import Sharding
 
-_FLOATS = (onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
+_FLOATS = [getattr(onnx.TensorProto, name) for name in ("BFLOAT16", "FLOAT16", "FLOAT", "DOUBLE")]
 
 # The inputs that configure an op, by position.
 _SETTINGS = {
     "Clip": (1, 2),
     "DequantizeLinear": (1,),
     "Dropout": (1,),
+    "GatherBlockQuantized": (2,),
+    "GroupQueryAttention": (7, 8),
+    "MatMulNBits": (2, 3),
     "NonMaxSuppression": (3, 4),
     "OneHot": (1, 2),
     "Pad": (2,),
@@ -31,6 +34,8 @@ _SETTINGS = {
     "QLinearMatMul": (1, 4, 6),
     "QuantizeLinear": (1,),
     "Resize": (1, 2),
+    # The tables of angles, which ONNX's op and onnxruntime's have at different places.
+    "RotaryEmbedding": (1, 2, 3),
     "Upsample": (1,),
 }
 # The inputs that hold running statistics, which no optimizer should change.

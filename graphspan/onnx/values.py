@@ -213,6 +213,11 @@ def floating(x: Tensor) -> Tensor:
     return widen(x) if x.dtype.is_floating else cast(x, dtypes.float64)
 
 
+def plus(x: Tensor, bias: Tensor | None) -> Tensor:
+    """The sum with an input that may be left out."""
+    return x if bias is None else x + bias
+
+
 def magnitude(x: Tensor) -> Tensor:
     """`abs`, also for unsigned integers."""
     return x if x.dtype.is_unsigned else arithmetic.abs(x)

@@ -4,6 +4,7 @@
 """
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,14 @@ def sparse_array(sparse: onnx.SparseTensorProto, file: Path | None) -> NDArray[A
     else:
         dense[tuple(indices.T)] = values
     return dense
+
+
+def restated(tensor: TensorProto, dims: Sequence[int], data_type: int) -> TensorProto:
+    """The same bytes, as a tensor of another shape and type."""
+    other = TensorProto()
+    other.CopyFrom(tensor)
+    other.dims[:], other.data_type = dims, data_type
+    return other
 
 
 def stored_constant(tensor: TensorProto, file: Path | None, name: str) -> Tensor:

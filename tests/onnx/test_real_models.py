@@ -29,6 +29,16 @@ def test_minilm_at_several_batch_sizes_and_lengths():
     assert_agrees(minilm(), tokens(1, 1), tokens(1, 12), tokens(5, 33), tokens(2, 128))
 
 
+@pytest.mark.slow
+def test_minilm_as_onnxruntimes_optimizer_fuses_it(tmp_path):
+    from onnxruntime.transformers import optimizer
+
+    fused = optimizer.optimize_model(minilm(), "bert", 12, 384, opt_level=0).model
+    wanted = {"Attention", "BiasGelu", "EmbedLayerNormalization", "SkipLayerNormalization"}
+    assert {node.op_type for node in fused.graph.node if node.domain} == wanted
+    assert_agrees(save(fused, tmp_path / "fused.onnx"), tokens(3, 12))
+
+
 def test_quantized_minilm_is_as_near_to_the_float_model_as_on_onnxruntime():
     # A last bit can round an activation to another integer, so elements cannot be compared.
     inputs, quantized = tokens(3, 20), minilm("model_quantized")

@@ -9,7 +9,7 @@ import graphspan as gs
 
 def build(text, opset=18, **weights):
     """The model for a graph, and any functions, in ONNX's text form. `own` is a domain."""
-    header = f'<ir_version: 10, opset_import: ["": {opset}, "own": 1]>'
+    header = f'<ir_version: 10, opset_import: ["": {opset}, "own": 1, "com.microsoft": 1]>'
     model = onnx.parser.parse_model(f"{header}\n{text}")
     for name, value in weights.items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(value), name))

@@ -258,7 +258,12 @@ def _parametric_relu(call: Call, x: Tensor, slope: Tensor) -> Tensor:
 
 @converts("Gelu")
 def _gelu(call: Call, x: Tensor) -> Tensor:
-    if call.choice("approximate", "none", "tanh") == "none":
+    return gelu(x, call.choice("approximate", "none", "tanh") == "tanh")
+
+
+def gelu(x: Tensor, approximate: bool) -> Tensor:
+    """By the error function, or if `approximate`, by tanh."""
+    if not approximate:
         gate = erf(x * math.sqrt(0.5))
     else:
         cubic = x + arithmetic.square(x) * x * 0.044715

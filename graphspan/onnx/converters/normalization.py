@@ -1,5 +1,7 @@
 """Normalisation, as plain reductions and arithmetic. Other kinds come from ONNX's own bodies."""
 
+from onnx import TensorProto
+
 from graphspan.graph.tensor import Tensor
 from graphspan.onnx.converting import Call, converts
 from graphspan.onnx.reading.element_types import dtype_of
@@ -12,25 +14,33 @@ from graphspan.ops.math.elementwise.logic import equal
 from graphspan.ops.math.elementwise.selection import where_v2
 from graphspan.ops.math.elementwise.transcendental import sqrt
 from graphspan.ops.math.reductions import reduce_mean, reduce_sum
-from graphspan.ops.nn.normalization import LayerNorm, local_response, standardized
+from graphspan.ops.nn.normalization import LayerNorm, local_response, rms_norm, standardized
 
 
 @converts("LayerNormalization")
 def _layer_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor | None = None) -> list[Tensor]:
-    axes, epsilon = axes_from(x, call["axis"]), call["epsilon"]
+    axes, epsilon = axes_from(x, call.get("axis", -1)), call.get("epsilon", 1e-5)
     if call.output_count == 1 and isinstance(axes, list):
         return [emit(LayerNorm(tuple(axes), epsilon), x, scale, *([] if bias is None else [bias]))]
     y, mean, deviation = standardized(x, axes, epsilon)
-    dtype = dtype_of(call["stash_type"])
+    dtype = dtype_of(call.get("stash_type", TensorProto.FLOAT))
     y = y * scale if bias is None else y * scale + bias
     return [y, cast(mean, dtype), cast(1 / deviation, dtype)]
 
 
 @converts("RMSNormalization")
 def _rms_norm(call: Call, x: Tensor, scale: Tensor) -> Tensor:
+    return rms_normalized(x, scale, call["axis"], call["epsilon"])
+
+
+def rms_normalized(x: Tensor, scale: Tensor, axis: int, epsilon: float) -> Tensor:
+    """Over the axes from `axis` on, and in the dtype of `scale`."""
+    axes = axes_from(x, axis)
+    if isinstance(axes, list) and axes == [-1] and x.dtype is scale.dtype:
+        return rms_norm(x, scale, epsilon)
     wide = widen(x)
-    power = reduce_mean(arithmetic.square(wide), axes_from(x, call["axis"]), True)
-    return cast(wide / sqrt(power + call["epsilon"]), scale.dtype) * scale
+    power = reduce_mean(arithmetic.square(wide), axes, True)
+    return cast(wide / sqrt(power + epsilon), scale.dtype) * scale
 
 
 @converts("InstanceNormalization")

@@ -14,6 +14,7 @@ from graphspan.ops.math.elementwise.division import truncatemod
 from graphspan.ops.math.fourier import fourier
 from graphspan.ops.nn.attention import Attention
 from graphspan.ops.nn.normalization import LayerNorm
+from graphspan.ops.nn.present import Present
 
 case("function_boundary", lambda x: function_boundary(x, "argument"), sample(2, 3))
 case("keeping_reshape", lambda x: keeping_reshape(x, [0, -1]), sample(2, 3, 2))
@@ -34,6 +35,11 @@ case(
     *(sample(1, heads, 2, 2, seed=seed) for seed, heads in enumerate([2, 1, 1])),
     ints(0),
     sample(2, 2),
+)
+case(
+    "Present",
+    lambda *given: emit(Present(), *given),
+    *(sample(2, 2, 3, 2), sample(2, 2, 1, 2), ints([3, 1]), ints(4)),
 )
 case("RmsNorm", lambda *given: gs.nn.rms_norm(*given, 0.1), X, sample(3))
 case("RotaryEmbedding", gs.nn.rotary_embedding, sample(2, 5), sample(2), sample(2, seed=1))
