@@ -12,6 +12,15 @@ def types_in(path):
     return [name for name in types if name not in ("Placeholder", "Const", "Identity")]
 
 
+def test_rms_normalization_and_rotary_embedding_are_the_decoders_ops(write, fresh_graph):
+    text = """g (float[N, 3, 8] x, float[8] scale, float[N, 3, 2] cos) => (y) {
+        [norm] z = RMSNormalization(x, scale)
+        y = RotaryEmbedding<num_heads = 2>(z, cos, cos)
+    }"""
+    gs.import_onnx(write(text, 23))
+    assert {"gs.RmsNorm", "gs.RotaryEmbedding"} <= {op.type for op in fresh_graph.get_operations()}
+
+
 def test_a_block_imports_as_two_nodes(write):
     path = write(
         """g (float[B, 4, T, 8] x, float[B, 2, T, 8] kv) => (float[B, 4, T, 8] y) {
