@@ -12,10 +12,20 @@ from graphspan.wire.memory.buffers import ONLY_LOCAL, owns_its_memory, shareable
 from graphspan.wire.memory.pool import SMALL_BYTES, BufferPool
 from graphspan.worker.codegen import transfers
 from graphspan.worker.codegen.emitter import Environment, Instrument, LoopRunner, Program, emit
-from graphspan.worker.codegen.instructions import Group, Instruction, Opcode, opcode_of, specs_of
+from graphspan.worker.codegen.instructions import (
+    Block,
+    Group,
+    Instruction,
+    Opcode,
+    opcode_of,
+    specs_of,
+)
 from graphspan.worker.codegen.kernels import SMALL_WORK, Hosted, with_string_arrays
 from graphspan.worker.codegen.source import LEAVE_LOOP, Names
+from graphspan.worker.executor.cutting import with_sections
+from graphspan.worker.executor.expressions.lowering import lower_section
 from graphspan.worker.executor.loops import loop_runner
+from graphspan.worker.executor.sections import Section
 from graphspan.worker.fusion import choosing
 from graphspan.worker.fusion.fused import Choose
 from graphspan.worker.fusion.groups import Jit, fuse
@@ -44,6 +54,8 @@ def compile_for_cpu(
     specs = specs_of(nodes)
     code = fuse(nodes, specs, jit, lambda part: choosing.pays(part, specs))
     backend = _CpuBackend(nodes, specs, code.statics, environment, jit, budget)
+    if jit.level and not (jit.traced or budget):
+        code = with_sections(code, specs, backend.section)
     instruments = [budget.instrument, *instruments] if budget else instruments
     return emit(partition.device, code, environment, backend, instruments)
 
@@ -142,6 +154,13 @@ class _CpuBackend:
             return None
         # The budget counts each node's results, which a native loop does not have.
         return loop_runner(loop, self._specs, self._statics, self._environment, not self._budget)
+
+    def section(self, block: Block, runs_to_repay: int) -> Section:
+        """What runs a section."""
+        specs = {ref: self._specs[ref] for ref in block.captured}
+        lower = functools.partial(lower_section, block, specs, self._statics)
+        shared = [ref in self._shared for ref in block.instructions[-1].inputs]
+        return Section(block, lower, shared, self._environment, runs_to_repay)
 
     def hosted(self, node: Node, hosted: Hosted) -> Hosted:
         return hosted

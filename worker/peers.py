@@ -7,6 +7,7 @@ from graphspan import errors
 from graphspan.wire.address import Address
 from graphspan.wire.framing.link import Link
 from graphspan.wire.loop.event_loop import Coroutine
+from graphspan.worker.fifos import Fifos
 
 # (address, whether it may use shared memory) -> the link, once it is open
 Connect = Callable[[Address, bool], Coroutine[Link]]
@@ -23,11 +24,16 @@ class Peers:
     """Opens each link when a plan first needs it. Used only on the loop."""
 
     def __init__(
-        self, task: str, connect: Connect | None, on_lost: Callable[[str, str | None], None]
+        self,
+        task: str,
+        connect: Connect | None,
+        fifos: Fifos,
+        on_lost: Callable[[str, str | None], None],
     ) -> None:
         """`on_lost` gets the peer, and the link's `failure`."""
         self._task = task
         self._connect = connect
+        self._fifos = fifos
         self._on_lost = on_lost
         self._links: dict[tuple[str, Address, bool], Link] = {}
 
@@ -57,9 +63,12 @@ class Peers:
             if self._links.setdefault(key, link) is link:
                 link.on_close = functools.partial(self._lose, key)
                 link.ask_first()
+                self._fifos.add(link, functools.partial(self._connect, address, share), share)
             else:
                 link.close()
         return self._links[key]
 
     def _lose(self, key: tuple[str, Address, bool]) -> None:
-        self._on_lost(key[0], self._links.pop(key).failure)
+        link = self._links.pop(key)
+        self._fifos.remove(link)
+        self._on_lost(key[0], link.failure)

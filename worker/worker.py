@@ -27,6 +27,7 @@ from graphspan.wire.loop.threads import WorkThread
 from graphspan.wire.memory.pool import BufferPool
 from graphspan.worker.data.exports import Exports
 from graphspan.worker.data.imports import Imports
+from graphspan.worker.fifos import Fifos
 from graphspan.worker.gpu.devices import Gpus
 from graphspan.worker.gpu.driver.spec import GpuSpec
 from graphspan.worker.memory.budget import Budget
@@ -71,6 +72,7 @@ class Worker:
         self._intake = Intake(loop, memory_limit)
         self._plans: dict[messages.PlanId, CompiledPlan] = {}
         self._steps = steps = TaskSteps(loop, self._plans, self._intake)
+        fifos = Fifos(task, loop, steps.open, steps.on_message)
         self._task = TaskResources(
             task,
             pool,
@@ -78,12 +80,13 @@ class Worker:
             constants,
             steps.send_locally,
             Gpus(task, gpus),
+            fifos,
             budget=budget,
         )
         self._traits = TaskTraits("", threads, memory_limit, self._task.gpus.memory_limits)
         self._incarnation = secrets.randbits(63)
         self._uploads = Uploads(pool, budget)
-        self._peers = Peers(task, connect, self._on_peer_lost)
+        self._peers = Peers(task, connect, fifos, self._on_peer_lost)
         self._exports = Exports(loop, task)
         host = TaskServices(
             loop, pool, self._exports, Imports(loop, self._exports, connect), allow_py_func
@@ -135,6 +138,10 @@ class Worker:
         link.patience_s = None  # A kernel may hold the peer's GIL in the middle of a message.
         if message[0] == messages.Streams.kind:
             self._exports.accept(link)
+        elif message[0] == messages.OpenFifo.kind:
+            request = decode(message)
+            assert isinstance(request, messages.OpenFifo)
+            self._task.fifos.accept(link, request)
         else:
             link.on_message = self._steps.on_message
             link.on_message(message, arrays)
@@ -206,6 +213,7 @@ class Worker:
             master,
             links,
             settings.jit_level,
+            request.traced,
         )
 
         @collector_paused()
@@ -272,6 +280,7 @@ class Worker:
             "steps": len(self._steps.open),
             "constants": len(self._task.constants),
             "iterators": sum(session.hosted.iterator_count for session in sessions),
+            "fifos": self._task.fifos.count,
             "streams": self._exports.stream_count,
             "leases": sum(own.lease_count for own in (self._peers, master, self._exports)),
         }

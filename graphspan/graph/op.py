@@ -161,6 +161,8 @@ class Op:
     kernel_reduction: ClassVar[str | None] = None
     # The kernel only indexes, joins and computes with arrays of `xp`. See `is_traceable`.
     traces_kernel: ClassVar[bool] = False
+    # Such a kernel adds many elements up, or joins them otherwise, so their order can matter.
+    accumulates: ClassVar[bool] = False
     # An input or output is a Python object, which only passes for an array.
     handles_objects: ClassVar[bool] = False
     # The op has `decompose`. See `Composite`.

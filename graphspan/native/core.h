@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 /* Raised with every change to a layout or a number here, so that an old build is not used. */
-#define LAYOUT_VERSION 5
+#define LAYOUT_VERSION 6
 
 #define EXPORT __attribute__((visibility("default")))
 
@@ -19,6 +19,61 @@ typedef int (*inner_loop)(void *context, char *const *operands, const int64_t *l
 
 /* A total has this many running results. Element i of a row goes to number i % LANES. */
 #define LANES 16
+
+/* Waiting */
+
+/* How well polling has gone. */
+struct spinner {
+    int64_t backoff;
+    int64_t waits_to_skip;
+};
+
+enum status {
+    RUNNING,
+    FINISHED,
+    PAUSED,    /* Its time is up. */
+    CALLING,   /* The caller has to carry out the last instruction. */
+    WAKING,    /* The caller has to wake the other end of the last instruction's ring, or flush. */
+    SLEEPING,  /* It can go on once it has been woken. */
+};
+
+int64_t now_ns(void);
+/* Returns whether `is_ready` came true in time. It `is_cheap` if it only reads memory. */
+bool spin(struct spinner *spinner, bool (*is_ready)(void *), void *argument, bool is_cheap,
+          int64_t patience_ns);
+
+/* FIFOs */
+
+/* One end, which any thread may use. Without `records` it is closed. */
+struct fifo {
+    _Atomic int64_t is_locked;
+    struct records *records;
+    int64_t socket, is_shared, known_tail;
+    struct spinner spinner;
+};
+
+/* What the tensors of one edge have in common. The label is the same bytes at both ends. */
+struct parcel {
+    struct fifo *fifo;
+    const char *label;
+    int64_t label_size, nbytes;
+};
+
+/* The size of a `struct records`, which begins as zeros. */
+EXPORT int64_t gs_fifo_bytes(void);
+EXPORT void gs_fifo_connect(struct fifo *fifo, struct records *records, int socket, bool is_shared);
+/* CALLING if it is refused, and WAKING if it needs a flush. With `more`, the caller owes one. */
+EXPORT int gs_post(const struct parcel *parcel, int64_t step, int64_t iteration,
+                   const char *elements, bool more);
+/* Returns whether the socket has taken everything. */
+EXPORT bool gs_fifo_flush(struct fifo *fifo);
+/* Returns whether the tensor came in time, and has been copied to `elements`. */
+EXPORT bool gs_take(const struct parcel *parcel, int64_t step, int64_t iteration, char *elements,
+                    int64_t patience_ns);
+/* Have the next record make the socket readable. Returns false if one is there already. */
+EXPORT bool gs_fifo_arm(struct fifo *fifo);
+/* Move the oldest record to `copy`, and return its size, or 0 if there is none. */
+EXPORT int64_t gs_fifo_pop(struct fifo *fifo, char *copy);
 
 /* Rings */
 
@@ -37,30 +92,16 @@ struct port {
     int64_t edge;
 };
 
-/* An edge as one process sees it. Without a `peer`, it goes by ordinary messages. */
+/* An edge as one process sees it. Without a `peer` it goes by a FIFO, if it has a `parcel`. */
 struct ring {
     struct port *own;
     struct port *peer;
     char *senders_memory;
     int64_t received;
+    const struct parcel *parcel;
+    int64_t more;
 };
 
-/* How well polling has gone. */
-struct spinner {
-    int64_t backoff;
-    int64_t waits_to_skip;
-};
-
-enum status {
-    RUNNING,
-    FINISHED,
-    PAUSED,    /* Its time is up. */
-    CALLING,   /* The caller has to carry out the last instruction. */
-    WAKING,    /* The caller has to wake the other end of the last instruction's ring. */
-    SLEEPING,  /* It can go on once it has been woken. */
-};
-
-int64_t now_ns(void);
 enum status ring_send(struct ring *ring, struct spinner *spinner, const char *message);
 enum status ring_receive(struct ring *ring, struct spinner *spinner, char **message);
 enum status ring_release(struct ring *ring);
@@ -146,6 +187,8 @@ struct machine {
     /* Large nests go forwards and backwards in turn: each begins with what is still in the cache. */
     int64_t goes_backwards;
     struct spinner spinner;
+    /* For FIFOs: the step's id, and how long a RECEIVE polls. */
+    int64_t step, patience_ns;
 };
 
 EXPORT int64_t gs_layout_version(void);

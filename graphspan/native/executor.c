@@ -89,6 +89,14 @@ static enum status transfer(struct machine *machine, struct instruction at) {
     struct ring *ring = &machine->rings[at.a];
     struct spinner *spinner = &machine->spinner;
     if (!ring->peer) {
+        const int64_t step = machine->step, iteration = machine->iteration;
+        if (ring->parcel && (at.opcode == SEND || at.opcode == RECEIVE)) {
+            char *elements = ring->parcel->nbytes ? machine->slots[at.b] + at.c : NULL;
+            if (at.opcode == SEND)
+                return gs_post(ring->parcel, step, iteration, elements, ring->more);
+            if (gs_take(ring->parcel, step, iteration, elements, machine->patience_ns))
+                return RUNNING;
+        }
         bool is_needless = at.opcode == RELEASE || (at.opcode == RECLAIM && at.c < LENT_BYTES);
         return is_needless ? RUNNING : CALLING;
     }

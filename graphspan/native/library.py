@@ -5,17 +5,23 @@ import enum
 import functools
 import importlib.util
 import logging
+import struct
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 logger = logging.getLogger(__name__)
 
-LAYOUT_VERSION = 5
+LAYOUT_VERSION = 6
 LANES = 16
 MAX_RANK = 8
 LENT_BYTES = 1 << 18
 # A `struct port` and a `struct ring` in words, and the word of a port that names its edge.
-PORT_WORDS, PORT_EDGE, RING_WORDS = 16, 9, 4
+PORT_WORDS, PORT_EDGE, RING_WORDS = 16, 9, 6
+# The word of a ring that points to its parcel, which `more` follows.
+RING_PARCEL = 4
+# A FIFO's `struct record`: the step, the iteration, and the sizes of its label and its elements.
+RECORD = struct.Struct("=qqHH4x")
+MAX_RECORD_BYTES = 36864
 
 
 class Status(enum.IntEnum):
@@ -58,6 +64,30 @@ class Job(NamedTuple):
     operands: Sequence[int]
 
 
+class Fifo(ctypes.Structure):
+    """One end of a FIFO."""
+
+    _fields_ = (
+        ("is_locked", ctypes.c_int64),
+        ("records", ctypes.c_void_p),
+        ("socket", ctypes.c_int64),
+        ("is_shared", ctypes.c_int64),
+        ("known_tail", ctypes.c_int64),
+        ("spinner", ctypes.c_int64 * 2),
+    )
+
+
+class Parcel(ctypes.Structure):
+    """What the tensors of one edge have in common. It keeps its FIFO and its label alive."""
+
+    _fields_ = (
+        ("fifo", ctypes.POINTER(Fifo)),
+        ("label", ctypes.c_char_p),
+        ("label_size", ctypes.c_int64),
+        ("nbytes", ctypes.c_int64),
+    )
+
+
 class Machine(ctypes.Structure):
     """One run of a program."""
 
@@ -71,6 +101,8 @@ class Machine(ctypes.Structure):
         ("iteration", ctypes.c_int64),
         ("goes_backwards", ctypes.c_int64),
         ("spinner", ctypes.c_int64 * 2),
+        ("step", ctypes.c_int64),
+        ("patience_ns", ctypes.c_int64),
     )
 
 
@@ -86,6 +118,18 @@ def load(path: str) -> ctypes.CDLL:
     library.gs_instruction_set.restype = ctypes.c_int64
     for kernel in library.gs_multiply, library.gs_attend, library.gs_quantize, library.gs_convert:
         kernel.restype = ctypes.c_bool
+    pointer, word, flag = ctypes.c_void_p, ctypes.c_int64, ctypes.c_bool
+    signatures: list[tuple[Any, ...]] = [
+        (library.gs_fifo_bytes, word),
+        (library.gs_fifo_connect, None, pointer, pointer, ctypes.c_int, flag),
+        (library.gs_post, ctypes.c_int, pointer, word, word, ctypes.c_char_p, flag),
+        (library.gs_fifo_flush, flag, pointer),
+        (library.gs_take, flag, pointer, word, word, pointer, word),
+        (library.gs_fifo_arm, flag, pointer),
+        (library.gs_fifo_pop, word, pointer, pointer),
+    ]
+    for function, result, *arguments in signatures:
+        function.restype, function.argtypes = result, arguments
     return library
 
 
@@ -99,7 +143,7 @@ def core() -> ctypes.CDLL | None:
         return load(spec.origin)
     except OSError as error:
         logger.warning(
-            "each while_loop runs in Python, and products of narrow types in NumPy, several times "
+            "loops and small transfers run in Python, and narrow products in NumPy, several times "
             "slower, since graphspan's native core cannot be used: %s. Install a C compiler, and "
             "then graphspan again.",
             error,

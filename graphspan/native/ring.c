@@ -3,70 +3,30 @@
    Each end writes only its own port. One that goes to sleep stores the count that it awaits and
    then looks at the other's count; one that counts stores that and then looks at what is awaited.
    All four accesses are sequentially consistent, so at least one end sees the other's store. */
-#define _POSIX_C_SOURCE 200809L
 #include "core.h"
 
-#include <sched.h>
-#include <time.h>
+#define PATIENCE_NS 500000
 
-/* A peer that is running answers within these polls. After them, others may have the core. */
-#define QUICK_POLLS 64
-#define SPIN_NS 500000
-#define FAR_TOO_LATE_NS 1000000
-#define MAX_BACKOFF 255
+struct goal {
+    struct port *port;
+    int64_t count;
+};
 
-int64_t now_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
-}
-
-static void relax(void) {
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    __asm__ volatile("isb");
-#endif
-}
-
-static bool has_reached(struct port *port, int64_t count) {
-    return atomic_load(&port->count) >= count;
+static bool is_reached(void *argument) {
+    const struct goal *goal = argument;
+    return atomic_load(&goal->port->count) >= goal->count;
 }
 
 static int64_t own_count(struct ring *ring) {
     return atomic_load_explicit(&ring->own->count, memory_order_relaxed);
 }
 
-/* Polls for as long as that keeps paying: long waits and a busy host soon turn it off. */
-static bool spin(struct spinner *spinner, struct port *peer, int64_t count) {
-    for (int poll = 0; poll < QUICK_POLLS; poll++) {
-        if (has_reached(peer, count)) return true;
-        relax();
-    }
-    if (spinner->waits_to_skip) {
-        spinner->waits_to_skip--;
-        return false;
-    }
-    for (int64_t until = now_ns() + SPIN_NS; !has_reached(peer, count);) {
-        sched_yield();
-        int64_t late_ns = now_ns() - until;
-        if (late_ns > 0) {
-            /* Far too late means that we gave way to long work, which a sleeper would preempt. */
-            int64_t backoff = 2 * spinner->backoff + (late_ns < FAR_TOO_LATE_NS ? 1 : 4);
-            spinner->waits_to_skip = spinner->backoff;
-            spinner->backoff = backoff < MAX_BACKOFF ? backoff : MAX_BACKOFF;
-            return false;
-        }
-    }
-    spinner->backoff = spinner->backoff * 3 / 4;
-    return true;
-}
-
 /* If this is false, the other end will ask for us to be woken. */
 static bool await_count(struct ring *ring, struct spinner *spinner, int64_t count) {
-    if (spin(spinner, ring->peer, count)) return true;
+    struct goal goal = {ring->peer, count};
+    if (is_reached(&goal) || spin(spinner, is_reached, &goal, true, PATIENCE_NS)) return true;
     atomic_store(&ring->own->awaited, count);
-    return has_reached(ring->peer, count);
+    return is_reached(&goal);
 }
 
 static enum status count_one(struct ring *ring) {

@@ -321,6 +321,13 @@ class Streams(TypedMessage, kind=41):
     """The first message of a link that serves input pipelines, in place of tensors."""
 
 
+class OpenFifo(TypedMessage, kind=47):
+    """The only message of a link whose socket then serves a FIFO from `task`."""
+
+    task: str
+    share: bool  # Whether it is for the sessions that may use shared memory.
+
+
 class Pull(Request[None], kind=42):
     export: int
     stream: int

@@ -17,13 +17,15 @@ _ADDED_SUFFIX = re.compile(r"(/_(send|recv|hold|read|copy)_\d+|/_widen)+$")
 class Send(Op):
     """Sends its input to the device `to`. Without an input it carries a control edge.
 
-    In a loop's body, `every` makes it act only in every so-many-th iteration.
+    In a loop's body, `every` makes it act only in every so-many-th iteration. If it is
+    `polled`, the tensor may travel by a FIFO.
     """
 
     edge: int
     to: str
     every: int = 1
     bfloat16: bool = False
+    polled: bool = False
 
 
 @register_op("_Recv")
@@ -34,6 +36,7 @@ class Recv(Op):
     source: str
     every: int = 1
     bfloat16: bool = False
+    polled: bool = False
 
 
 @register_op("_Hold")
@@ -88,6 +91,11 @@ class LargeConst(Op):
 def carried_name(node: Node) -> str:
     """The name of the user's node whose tensor a Send, Recv, Hold or read has."""
     return _ADDED_SUFFIX.sub("", node.name)
+
+
+def work_of(nodes: Sequence[Node]) -> list[Node]:
+    """The nodes of a partition that each step runs, outside its branches and loops."""
+    return [n for n in nodes if n.region is None and not (n.op.is_constant or n.op.is_variable)]
 
 
 def collective_users(nodes: Sequence[Node]) -> dict[int, Node]:

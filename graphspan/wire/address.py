@@ -1,5 +1,6 @@
 """TCP addresses, and the options of a socket to one."""
 
+import contextlib
 import math
 import socket
 import urllib.parse
@@ -63,3 +64,10 @@ def limit_silence(sock: socket.socket, timeout_s: float) -> None:
     """
     if sock.family != socket.AF_UNIX and hasattr(socket, "TCP_USER_TIMEOUT"):
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, math.ceil(1000 * timeout_s))
+
+
+def hang_up(sock: socket.socket) -> None:
+    """End a connection, even if a fork has its descriptor too."""
+    with contextlib.suppress(OSError):
+        sock.shutdown(socket.SHUT_RDWR)
+    sock.close()

@@ -9,6 +9,7 @@ from graphspan.master.passes.narrow import narrow_transfers
 from graphspan.master.passes.optimize import optimize
 from graphspan.master.passes.order import Blocks, as_run, order
 from graphspan.master.passes.partition import partition
+from graphspan.master.passes.polling import mark_polled
 from graphspan.master.passes.prune import new_node_ids, prune
 from graphspan.master.passes.reads import add_reads
 from graphspan.master.passes.schedule import mark_requests, schedule_recvs
@@ -163,7 +164,7 @@ class Planner:
             partitions = add_flow_control(partitions, new_ids)
         if settings.bfloat16:
             partitions = narrow_transfers(partitions, nodes, new_ids)
-        return _Partitioned(blocks, partitions, step, sharded)
+        return _Partitioned(blocks, mark_polled(partitions), step, sharded)
 
     def preview(
         self,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from graphspan.graph.node import Node
-from graphspan.protocol.partition import Feed, Fetch, Partition, Recv, Send, TaskPlan
+from graphspan.protocol.partition import Feed, Fetch, Partition, Recv, Send, TaskPlan, work_of
 from graphspan.protocol.parts import StepParts
 from graphspan.protocol.settings import task_of
 
@@ -55,11 +55,7 @@ def _route(task: str, partitions: list[Partition]) -> Route:
         return node
 
     own = tuple(Partition(device, tuple(map(renumber, nodes))) for device, nodes in partitions)
-    work = [
-        node.op
-        for node in own[0].nodes
-        if node.region is None and not (node.op.is_constant or node.op.is_variable)
-    ]
+    work = [node.op for node in work_of(own[0].nodes)]
     simple = len(own) == 1 and bool(work)
     prints = any(node.op.may_wait for _, nodes in own for node in nodes)
     plan = TaskPlan(

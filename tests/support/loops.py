@@ -153,6 +153,28 @@ def random_loop(seed, devices=("/cpu:0",), shapes=_SHAPES, steps=_STEPS):
     return list(results[1:]), dict(zip(fed, data, strict=True))
 
 
+def random_steps(seed, devices, shapes=_SHAPES):
+    """The same without a loop. The results include sums, which show the order in memory."""
+    rng = np.random.default_rng(seed)
+    shape, dtype = shapes[rng.integers(len(shapes))], rng.choice([np.float32, np.float64])
+    known = [gs.placeholder(dtype, shape) for _ in range(rng.integers(1, 4))]
+    feeds = {x: rng.uniform(-1, 1, shape).astype(dtype) for x in known}
+    for _ in range(rng.integers(8, 30)):
+        x, y = (known[-1 - int(rng.integers(min(len(known), 5)))] for _ in range(2))
+        with gs.device(rng.choice(devices)):
+            known.append(rng.choice(_STEPS)(rng, x, y))
+    picks = [known[-1], *(known[pick] for pick in rng.integers(len(known), size=2))]
+    return [*picks, gs.reduce_sum(picks[1], 0), gs.reduce_sum(picks[2], -1)], feeds
+
+
+def ping_pong(x, devices, hops):
+    """Each hop is on the next device, and adds its number."""
+    for hop in range(hops):
+        with gs.device(devices[hop % len(devices)]):
+            x = x + float(hop + 1)
+    return x
+
+
 def assert_close(actual, expected):
     for one, other in zip(actual, expected, strict=True):
         tolerance = 2e-4 if one.dtype == np.float32 else 1e-11

@@ -19,7 +19,7 @@ from graphspan.wire.memory.pool import BufferPool
 from graphspan.worker.codegen.instructions import Block, Code, Group, Instruction, Opcode
 from graphspan.worker.codegen.kernels import Hosted, NodeContext
 from graphspan.worker.codegen.source import CHECK_ALIVE, LEAVE_LOOP, Names, Source, tuple_of
-from graphspan.worker.codegen.transfers import Exits, Outlet, every, key_of
+from graphspan.worker.codegen.transfers import Exits, Inlet, Outlet, recv_lines
 
 if TYPE_CHECKING:
     from graphspan.worker.gpu.device import Gpu
@@ -59,6 +59,9 @@ class Environment(Protocol):
 
     def outlet(self, node: Node) -> Outlet:
         """Where a Send or Fetch node's tensor goes."""
+
+    def inlet(self, node: Node) -> Inlet | None:
+        """What a Recv may poll."""
 
     def hosted(self, node: Node) -> Hosted | None:
         """What runs the node in place of a kernel, if anything does."""
@@ -215,6 +218,10 @@ class _Emitter:
                 return f"{carried} = {tuple_of(inputs)}", f"{names.counters[-1]} += 1"
             case Opcode.LOOP:
                 return _hand_over(self._loop_call(instruction, names), names)
+            case Opcode.SECTION:
+                arguments = ", ".join([self.define(instruction.blocks[0], ()), *inputs])
+                runner = names.refer("n", instruction.runner)
+                return _hand_over(f"{runner}(run, step, {arguments})", names)
             case Opcode.BRANCH:
                 yes, no = self._block_calls(instruction, names)
                 return _hand_over(f"{yes} if {inputs[0]} else {no}", names)
@@ -239,9 +246,7 @@ class _Emitter:
     def _arrive(self, node: Node, names: Names) -> Iterator[str]:
         op, out = node.op, "".join(names.outputs)
         if isinstance(op, Recv):
-            key = key_of(op.edge, names.counters)
-            take = f"{out} = inbox.pop({key})" if out else f"del inbox[{key}]"
-            yield from every(op.every, names, [f"if {key} not in inbox: yield {key}", take])
+            yield from recv_lines(node, self._environment.inlet(node) if op.polled else None, names)
         else:
             assert isinstance(op, Feed)
             yield f"{out} = step.feeds[{int(op.index)}]"

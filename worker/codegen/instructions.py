@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import enum
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +33,7 @@ class Opcode(enum.Enum):
     FOLDED = "look up the results of `group` by the inputs' shapes, or else run its block"
     BRANCH = "run the first block if the first input is true, or else the second"
     LOOP = "repeat the block, whose carried values begin as the first inputs"
+    SECTION = "run the block, in Python or in the core"
     RETURN = "end the block, with the inputs as its results"
     BREAK = "unless the first input is true, end the loop with the values in `results`"
     CONTINUE = "begin the next iteration, with the inputs as the carried values"
@@ -90,6 +91,8 @@ class Instruction:
     results: Sequence[Ref] = ()
     # A ufunc whose result fits in the array that a ufunc has just made, and that nothing else has.
     overwrites: bool = False
+    # For a section: (run, step, the block's generator function, *inputs) -> a generator like that.
+    runner: object = None
 
 
 class Block(NamedTuple):
@@ -98,7 +101,7 @@ class Block(NamedTuple):
     instructions: Sequence[Instruction]
     # A loop's variables.
     carried: Sequence[Ref]
-    # The values that it gets from the block around it. Only a branch's frees them.
+    # The values that it gets from the block around it. A branch's or a section's frees them.
     captured: Sequence[Ref]
 
 
@@ -141,7 +144,27 @@ def by_region(nodes: Sequence[Node]) -> dict[RegionId | None, list[Node]]:
 def to_instructions(nodes: Sequence[Node]) -> Code:
     """For a partition's nodes, of which some may be `Grouped`."""
     builder = _Builder(nodes)
-    return Code(builder.statics, builder.block(builder.region(None)))
+    return Code(builder.statics, block_of(builder.region(None), builder.statics))
+
+
+def block_of(
+    instructions: Sequence[Instruction],
+    statics: Container[Ref],
+    carried: Sequence[Ref] = (),
+    owns_all: bool = False,
+) -> Block:
+    """Fill in what each instruction frees: with `owns_all`, what the block captures too."""
+    own = {*carried, *[ref for instruction in instructions for ref in instruction.outputs]}
+    outer = [ref for i in instructions for ref in i.inputs if ref not in own]
+    captured = [ref for ref in dict.fromkeys(outer) if ref not in statics]
+    unseen = own.union(captured) if owns_all else own
+    for instruction in reversed(instructions):
+        instruction.frees = frees = []
+        for ref in (*instruction.inputs, *instruction.outputs):
+            if ref in unseen:
+                unseen.remove(ref)
+                frees.append(ref)
+    return Block(instructions, carried, captured)
 
 
 class _Builder:
@@ -152,22 +175,6 @@ class _Builder:
         for node in nodes:
             if isinstance(node.op, (Merge, Exit)):
                 self._results[node.op.owner].append(node)
-
-    def block(
-        self, instructions: list[Instruction], carried: Sequence[Ref] = (), owns_all: bool = False
-    ) -> Block:
-        """Fill in what each instruction frees: with `owns_all`, what the block captures too."""
-        own = {*carried, *[ref for instruction in instructions for ref in instruction.outputs]}
-        outer = [ref for i in instructions for ref in i.inputs if ref not in own]
-        captured = [ref for ref in dict.fromkeys(outer) if ref not in self.statics]
-        unseen = own.union(captured) if owns_all else own
-        for instruction in reversed(instructions):
-            instruction.frees = frees = []
-            for ref in (*instruction.inputs, *instruction.outputs):
-                if ref in unseen:
-                    unseen.remove(ref)
-                    frees.append(ref)
-        return Block(instructions, carried, captured)
 
     def region(self, region: RegionId | None) -> list[Instruction]:
         return self._instructions(self._regions[region])
@@ -197,8 +204,9 @@ class _Builder:
 
     def _group(self, node: Node, op: Grouped) -> Instruction:
         group, outputs = op.group, op.group.output_refs
-        plain = self.block(
-            [*self._instructions(group.nodes), Instruction(Opcode.RETURN, node, outputs)]
+        plain = block_of(
+            [*self._instructions(group.nodes), Instruction(Opcode.RETURN, node, outputs)],
+            self.statics,
         )
         return Instruction(op.opcode, node, group.inputs, outputs, blocks=[plain], group=group)
 
@@ -206,7 +214,9 @@ class _Builder:
         merges, blocks = self._results[owner.id], []
         for index in (THEN, ELSE):
             finish = Instruction(Opcode.RETURN, owner, [self._merged(m, index) for m in merges])
-            blocks.append(self.block([*self.region((owner.id, index)), finish], owns_all=True))
+            blocks.append(
+                block_of([*self.region((owner.id, index)), finish], self.statics, owns_all=True)
+            )
         inputs = [*owner.inputs, *blocks[0].captured, *blocks[1].captured]
         return Instruction(Opcode.BRANCH, owner, inputs, _refs(merges), blocks=blocks)
 
@@ -230,7 +240,7 @@ class _Builder:
             *self._instructions(body),
             Instruction(Opcode.CONTINUE, owner, _refs([updates[node.id] for node in variables])),
         ]
-        block = self.block(instructions, carried)
+        block = block_of(instructions, self.statics, carried)
         inputs = [*(node.inputs[0] for node in variables), *block.captured]
         return Instruction(Opcode.LOOP, owner, inputs, _refs(exits), blocks=[block])
 

@@ -8,13 +8,15 @@ import numpy as np
 from graphspan.graph.node import Node
 from graphspan.graph.op import Array
 from graphspan.graph.types.spec import Spec
-from graphspan.protocol.partition import Fetch, Send
+from graphspan.protocol.partition import Fetch, Recv, Send
 from graphspan.wire.framing.bfloat16 import Narrowing, narrow
 from graphspan.wire.framing.frames import CHUNK_BYTES, Arrays
 from graphspan.wire.memory.buffers import shareable_segment
 from graphspan.wire.memory.pool import SMALL_BYTES, BufferPool
 from graphspan.worker.codegen.kernels import SMALL_WORK
+from graphspan.worker.codegen.polled import Key, PolledRecv, PolledSend
 from graphspan.worker.codegen.source import LEAVE_LOOP, Names, tuple_of
+from graphspan.worker.fifos import Receiver, Sender
 
 
 class Outlet(NamedTuple):
@@ -27,6 +29,16 @@ class Outlet(NamedTuple):
     send: Callable[[int, Any, Arrays, bool], None] | None = None
     # Another Send to the same device follows before the partition can wait. See `Link.send`.
     more: bool = False
+    # What a small tensor may take instead, and the plan that it then has to name.
+    fifo: Sender | None = None
+    plan_id: int = 0
+
+
+class Inlet(NamedTuple):
+    """The FIFO from another task, and the plan that the tensors in it name."""
+
+    fifo: Receiver
+    plan_id: int
 
 
 # The Send and Fetch nodes of one tensor.
@@ -42,7 +54,7 @@ def by_precision(exits: Exits) -> tuple[Exits, Exits]:
 def control_lines(node: Node, outlet: Outlet, names: Names) -> Iterator[str]:
     """For a Send without a tensor."""
     assert isinstance(node.op, Send)
-    return every(node.op.every, names, [_leave(node, outlet, names)])
+    return every(node.op.every, names, [_leave(node, outlet, None, names)])
 
 
 def tensor_lines(exits: Exits, spec: Spec, names: Names, pool: BufferPool) -> Iterator[str]:
@@ -54,7 +66,7 @@ def tensor_lines(exits: Exits, spec: Spec, names: Names, pool: BufferPool) -> It
             yield f"if {value}.size >= {SMALL_WORK}:"
             yield f"    {LEAVE_LOOP}"
         yield f"staged = {names.refer('n', Staging(narrowed, pool).narrow)}({value})"
-        yield from (_leave(node, outlet, names, "staged") for node, outlet in narrowed)
+        yield from (_leave(node, outlet, spec, names, "staged") for node, outlet in narrowed)
         yield "del staged"
     staged = not small and any(outlet.remote for _, outlet in exact)
     if staged:
@@ -66,17 +78,47 @@ def tensor_lines(exits: Exits, spec: Spec, names: Names, pool: BufferPool) -> It
         yield f"    staged = {staging}.copy(staged)"
     for node, outlet in exact:
         # A device of this process gets the tensor itself, whatever the others' transport.
-        yield _leave(node, outlet, names, "staged" if staged and outlet.remote else value)
+        yield _leave(node, outlet, spec, names, "staged" if staged and outlet.remote else value)
     if staged:
         yield "del staged"
 
 
-def _leave(node: Node, outlet: Outlet, names: Names, *value: str) -> str:
+def _leave(node: Node, outlet: Outlet, spec: Spec | None, names: Names, *value: str) -> str:
     if isinstance(node.op, Fetch):
         return f"step.fetches[{int(node.op.index)}] = {value[0]}"
     assert isinstance(node.op, Send)
+    if node.op.polled and outlet.fifo is not None and outlet.send is not None:
+        edge, iteration = _polled_key(node.op.edge, names)
+        send = PolledSend(outlet.fifo, outlet.plan_id, edge, spec, outlet.send).send
+        arguments = ", ".join([iteration, str(outlet.more), *value])
+        return f"{names.refer('s', send)}(run, step.id, {arguments})"
     key = key_of(node.op.edge, names.counters)
     return f"{names.refer('s', outlet.send)}(step.id, {key}, {tuple_of(value)}, {outlet.more})"
+
+
+def recv_lines(node: Node, inlet: Inlet | None, names: Names) -> Iterator[str]:
+    """With an `inlet`, they poll that before they wait."""
+    op, out = node.op, "".join(names.outputs)
+    assert isinstance(op, Recv)
+    if inlet is None:
+        key = key_of(op.edge, names.counters)
+        take = f"{out} = inbox.pop({key})" if out else f"del inbox[{key}]"
+        yield from every(op.every, names, [f"if {key} not in inbox: yield {key}", take])
+        return
+    edge, iteration = _polled_key(op.edge, names)
+    recv = names.refer("r", PolledRecv(*inlet, edge, node.outputs[0] if out else None))
+    poll = f"{recv}.poll(run, step, {iteration})"
+    wait = f"yield from {recv}.wait(step, {iteration})"
+    if out:
+        yield f"{out} = {poll}"
+        yield f"if {out} is None: {out} = {wait}"
+    else:
+        yield from every(op.every, names, [f"if not {poll}: {wait}"])
+
+
+def _polled_key(edge: int, names: Names) -> tuple[Key, str]:
+    """With the text of its iteration. A polled transfer is in one loop at most."""
+    return ((edge,), names.counters[0]) if names.counters else (edge, "0")
 
 
 class Staging:

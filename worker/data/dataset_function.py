@@ -57,6 +57,9 @@ class _FunctionEnvironment:
     def constant(self, digest: bytes) -> Any:
         return self._plan.constant(digest)
 
+    def inlet(self, node: Node) -> None:
+        return None
+
     def outlet(self, node: Node) -> Outlet:
         return Outlet(remote=False, shares_memory=False)
 

@@ -3,22 +3,25 @@
 import array
 import ctypes
 import weakref
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from graphspan._bfloat16 import interface_type
 from graphspan.graph.op import Array
-from graphspan.native.library import PORT_EDGE, PORT_WORDS, RING_WORDS, Machine
+from graphspan.native.library import PORT_EDGE, PORT_WORDS, RING_PARCEL, RING_WORDS, Machine
 from graphspan.protocol.partition import Send
 from graphspan.wire.memory.pool import SMALL_BYTES, BufferPool
 from graphspan.worker.executor.memory import Area
+from graphspan.worker.executor.parcels import Polled
 from graphspan.worker.executor.passes import Operand
 from graphspan.worker.executor.peers import other_end
 from graphspan.worker.executor.program import Program
 from graphspan.worker.fusion.loop import CACHE_LINE
 
 _MAX_VIEWS = 256
+_MAX_KEPT_BYTES = 8 * SMALL_BYTES
 
 
 def _address(value: Array) -> int:
@@ -42,7 +45,14 @@ class _Window:
 class Frame:
     """It holds every array that a slot points into."""
 
-    def __init__(self, program: Program, pool: BufferPool, shares: bool, threads: int) -> None:
+    def __init__(
+        self,
+        program: Program,
+        pool: BufferPool,
+        shares: bool,
+        threads: int,
+        polled: Mapping[int, Polled],
+    ) -> None:
         """If it `shares`, other processes may be given `shared`, which begins with the ports."""
         self._program, self._pool, self._memory = program, pool, program.memory
         self._views: dict[tuple[int, int], Array] = {}
@@ -69,6 +79,12 @@ class Frame:
         for slot, address in program.constants.items():
             self._slots[slot] = address
         self._rings = array.array("q", bytes(8 * RING_WORDS * len(program.edges)))
+        for ring, op in enumerate(program.edges):
+            if (edge := polled.get(op.edge)) is not None and edge.parcel is not None:
+                at = ring * RING_WORDS + RING_PARCEL
+                self._rings[at], self._rings[at + 1] = ctypes.addressof(edge.parcel), edge.more
+                for operand in edge.outputs:
+                    self.receive(operand, np.empty(operand.shape, operand.place.dtype))
         tables = self._slots.buffer_info()[0], self._rings.buffer_info()[0]
         self.machine = Machine(*program.addresses, *tables, threads)
         self.pointer = ctypes.addressof(self.machine)
@@ -81,8 +97,9 @@ class Frame:
     def reset(self) -> bool:
         """After a run without rings. Return whether it is small enough to keep for another."""
         self._held.clear()
+        self._own.clear()
         self.machine.next = self.machine.iteration = 0
-        return not self._own and self._private.size + self.shared.size <= 2 * SMALL_BYTES
+        return not self._lent and self._private.size + self.shared.size <= _MAX_KEPT_BYTES
 
     def set(self, operand: Operand, value: Array, may_overwrite: bool = False) -> None:
         """Give the loop an input."""
@@ -99,6 +116,15 @@ class Frame:
             for first, second in self._memory.swaps:
                 if first == slot:
                     self._add_own(second, pool.empty(value.shape, value.dtype))
+
+    def make_room(self, results: Sequence[Operand], shared: Sequence[bool]) -> None:
+        """Give each of a section's large results a new array."""
+        for (shape, place), is_shared in zip(results, shared, strict=True):
+            if self._memory.area_of(place.buffer) is Area.OWN:
+                self._add_own(
+                    self._memory.slots[place.buffer],
+                    self._pool.empty(shape, place.dtype, shared=is_shared),
+                )
 
     def receive(self, operand: Operand, value: Array) -> None:
         """Copying a small tensor is quicker than finding its address."""
@@ -131,10 +157,10 @@ class Frame:
         self._slots[slot] = _address(value)
         self._own[self._slots[slot]] = value
 
-    def result(self, operand: Operand) -> Array:
+    def result(self, operand: Operand, shared: bool = False) -> Array:
         """A loop variable's last value, in an array that outlives the frame."""
         own = self._own.get(self._slots[self._memory.slots[operand.place.buffer]])
-        return self._pool.copy(self.view(operand)) if own is None else own
+        return self._pool.copy(self.view(operand), shared=shared) if own is None else own
 
     def view(self, operand: Operand) -> Array:
         """It does not keep its memory alive, and the next instruction may overwrite that."""

@@ -2,6 +2,7 @@
 
 import collections
 import ctypes
+import functools
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -23,10 +24,12 @@ from graphspan.worker.executor.expressions.lowering import Lowered, lower
 from graphspan.worker.executor.frames import Frame
 from graphspan.worker.executor.gain import check_gain
 from graphspan.worker.executor.nests import place_of
+from graphspan.worker.executor.parcels import polled_edges
 from graphspan.worker.executor.passes import Operand, schedule
 from graphspan.worker.executor.peers import GREETING, Peer
 from graphspan.worker.executor.program import Program
 from graphspan.worker.executor.running import LoopRun
+from graphspan.worker.fifos import Receiver
 from graphspan.worker.fusion.symbols import UnsuitableError
 
 if TYPE_CHECKING:
@@ -49,9 +52,16 @@ class NativeLoop:
         self.program = program = Program(planned)
         check_gain(lowered.savings, program)
         self.results = lowered.results
+        self.polled = polled_edges(planned, environment)
+        self.receivers = [e.fifo for e in self.polled.values() if isinstance(e.fifo, Receiver)]
         given = [*lowered.arguments, *lowered.constants], [*planned.arguments, *planned.constants]
         self.inputs = [
             Operand(x.shape, place_of(x, {x: own})) for x, own in zip(*given, strict=True)
+        ]
+        # Where a section leaves its results.
+        self.outputs = [
+            Operand(shape, place._replace(buffer=own))
+            for (shape, place), own in zip(self.inputs, planned.following, strict=False)
         ]
         large = [node.op for node in lowered.constants.values()]
         self.constants = [
@@ -90,12 +100,26 @@ class NativeLoop:
             return self.idle_frames.pop()
         except IndexError:
             shares = any(peer.outlet.shares_memory for peer in self.peers)
-            return Frame(self.program, self.pool, shares, self.threads)
+            return Frame(self.program, self.pool, shares, self.threads, self.polled)
 
     def note_iterations(self, count: int) -> None:
         """A run has made so many more. Once that would have paid, its passes are compiled."""
         if self.candidate.wants_loop:
             self.candidate.miss_many(count)
+
+
+def native_form(
+    lowered: Callable[[], Lowered], environment: Environment, others: Sequence[Peer], label: str
+) -> NativeLoop | None:
+    """None if what has this label has to stay in Python. The log says why."""
+    try:
+        if (core := library.core()) is not None:
+            return NativeLoop(core, lowered(), environment, others)
+    except (UnsuitableError, RecursionError) as error:
+        logger.info("%s runs in Python: %s", label, error)
+    except Exception as error:  # It only costs speed.
+        logger.warning("%s runs in Python, since lowering failed: %r", label, error)
+    return None
 
 
 def loop_runner(
@@ -107,14 +131,9 @@ def loop_runner(
 ) -> LoopRunner | None:
     """None if the loop's Python is all that has to run."""
     others, native = peers.peers_of(loop.blocks[0], environment.outlet), None
-    if may_be_native and (core := library.core()) is not None:
-        try:
-            lowered = lower(loop, specs, statics, environment.hosted)
-            native = NativeLoop(core, lowered, environment, others)
-        except (UnsuitableError, RecursionError) as error:
-            logger.info("%s runs in Python: %s", loop.node.label, error)
-        except Exception as error:  # It only costs speed.
-            logger.warning("%s runs in Python, since lowering failed: %r", loop.node.label, error)
+    if may_be_native:
+        lowered = functools.partial(lower, loop, specs, statics, environment.hosted)
+        native = native_form(lowered, environment, others, loop.node.label)
     if native is None and not others:
         return None
 

@@ -70,6 +70,11 @@ class Schedule(NamedTuple):
     # For each carried value: where its next one is. That is the same buffer if it never changes.
     following: Sequence[Buffer]
 
+    @property
+    def repeats(self) -> bool:
+        """False for a section."""
+        return any(action.opcode is Opcode.BREAK for action in self.actions)
+
 
 def schedule(loop: Lowered) -> Schedule:
     """Order the loop's work."""

@@ -44,13 +44,16 @@ class Program:
         self._scratch, self._scratch_bytes = memory.new_slot(Area.PRIVATE, 0), 0
         self._open_jumps: list[list[int]] = []
 
-        for ring, action in enumerate(transfers):
+        repeats = schedule.repeats
+        for ring, action in enumerate(transfers if repeats else ()):
             for operand in action.inputs:
                 if (slot := memory.written.get(operand.place.buffer)) is not None:
                     self._emit(Native.RECLAIM, ring, slot, operand.place.buffer.nbytes)
         for action in schedule.actions:
-            self._add(action)
-        self._open_jumps.pop()[1] = len(self._rows)
+            if repeats or action.opcode is not Opcode.CONTINUE:
+                self._add(action)
+        if repeats:
+            self._open_jumps.pop()[1] = len(self._rows)
         self._emit(Native.FINISH)
         # It was the last block to be made, so it can grow.
         memory.sizes[Area.PRIVATE] += self._scratch_bytes

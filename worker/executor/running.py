@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from graphspan.graph.node import Node
 from graphspan.graph.op import Array, Op
@@ -18,6 +18,7 @@ from graphspan.worker.codegen.transfers import Outlet
 from graphspan.worker.executor import peers
 from graphspan.worker.executor.passes import Action, Operand
 from graphspan.worker.executor.peers import FAREWELL, GREETING, WAKE_UP, Peer
+from graphspan.worker.fifos import Receiver, Sender
 
 if TYPE_CHECKING:
     from graphspan.worker.executor.loops import NativeLoop
@@ -34,6 +35,7 @@ class LoopRun:
         self._loop, self._step, self._counters = loop, step, counters
         self._program, self._frame = loop.program, loop.take_frame()
         self._machine, self._noted = self._frame.machine, 0
+        self._machine.step = step.id
         # The peers that were offered rings, and then those that have them, with their memory.
         self._peers: dict[str, tuple[Peer, Array]] = {}
         shared = self._frame.shared
@@ -80,12 +82,14 @@ class LoopRun:
                 self._note_iterations()
                 yield None
                 continue
+            if loop.receivers:  # What it needs may be in the inbox already.
+                machine.patience_ns = 0 if inbox else loop.receivers[0].patience_ns(run.on_loop)
             status = go_on(frame.pointer, int(left_s * 1e9))
             if status != _CALLING:
                 if status == Status.WAKING:
-                    self._peer_at(machine.next - 1).tell(step.id, self._counters, WAKE_UP)
+                    self._wake(machine.next - 1)
                 elif status == Status.SLEEPING:
-                    key = self._peer_at(machine.next).key(self._counters, WAKE_UP)
+                    key = self._peers[self._device_at(machine.next)][0].key(self._counters, WAKE_UP)
                     yield from peers.take(inbox, key)
                 elif status == Status.FINISHED:
                     self._note_iterations()
@@ -98,10 +102,9 @@ class LoopRun:
             assert node is not None
             try:
                 if type(op := node.op) is Recv:
-                    key = op.edge, *self._counters, machine.iteration
-                    if key not in inbox:
-                        yield key
-                    self._receive(action, inbox.pop(key))
+                    fifo = loop.polled[op.edge].fifo if op.edge in loop.polled else None
+                    take = fifo.wait if isinstance(fifo, Receiver) else peers.take
+                    self._receive(action, (yield from take(inbox, self._key(op.edge))))
                 elif type(op) is Send:
                     self._send(action, op, loop.outlets[node.id])
                 else:
@@ -116,9 +119,20 @@ class LoopRun:
         self._loop.note_iterations(self._machine.iteration - self._noted)
         self._noted = self._machine.iteration
 
-    def _peer_at(self, position: int) -> Peer:
-        edge = self._program.edges[self._program.instructions.item(position, 1)]
-        return self._peers[peers.other_end(edge)][0]
+    def _key(self, edge: int) -> Any:
+        return edge, *self._counters, self._machine.iteration
+
+    def _edge_at(self, position: int) -> Send | Recv:
+        return self._program.edges[self._program.instructions.item(position, 1)]
+
+    def _device_at(self, position: int) -> str:
+        return peers.other_end(self._edge_at(position))
+
+    def _wake(self, position: int) -> None:
+        if (connected := self._peers.get(self._device_at(position))) is not None:
+            connected[0].tell(self._step.id, self._counters, WAKE_UP)
+        elif isinstance(fifo := self._loop.polled[self._edge_at(position).edge].fifo, Sender):
+            fifo.flush()
 
     def _receive(self, action: Action, value: Array) -> None:
         for operand in action.outputs:
@@ -126,7 +140,7 @@ class LoopRun:
             self._frame.receive(operand, value)
 
     def _send(self, action: Action, op: Send, outlet: Outlet) -> None:
-        remote, shares, send, _ = outlet
+        remote, shares, send = outlet[:3]
         assert send is not None
         arrays = []
         for operand in action.inputs:
@@ -136,7 +150,10 @@ class LoopRun:
                 arrays.append(self._frame.lend(operand))
             else:
                 arrays.append(self._loop.pool.copy(self._frame.view(operand), shared=shares))
-        send(self._step.id, (op.edge, *self._counters, self._machine.iteration), arrays, False)
+        if (edge := self._loop.polled.get(op.edge)) is not None and edge.parcel is not None:
+            assert isinstance(edge.fifo, Sender)
+            edge.fifo.note_refusal()
+        send(self._step.id, self._key(op.edge), arrays, False)
 
     def _call(self, node: Node, inputs: list[Array], outputs: Sequence[Operand]) -> None:
         op, kernel = node.op, self._loop.kernels[node.id]
@@ -154,8 +171,13 @@ class LoopRun:
             target[...] = value
 
 
+def is_as_planned(value: Array, operand: Operand) -> bool:
+    """Static shapes can be wrong."""
+    return bool(value.shape == operand.shape and value.dtype == operand.place.dtype)
+
+
 def _check(value: Array, operand: Operand) -> None:
-    if value.shape != operand.shape or value.dtype != operand.place.dtype:
+    if not is_as_planned(value, operand):
         raise ValueError(
             f"its loop was planned for {operand.place.dtype} of the static shape "
             f"{format_shape(operand.shape)}, but it gave {value.dtype} of the shape "

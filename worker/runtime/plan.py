@@ -10,7 +10,7 @@ from graphspan.graph.node import Node
 from graphspan.graph.op import Array
 from graphspan.ops.state.variable_ops import is_private
 from graphspan.protocol.messages import TENSOR, PlanId, Tensor
-from graphspan.protocol.partition import Fetch, Partition, Send, TaskPlan
+from graphspan.protocol.partition import Fetch, Partition, Recv, Send, TaskPlan
 from graphspan.protocol.settings import task_of
 from graphspan.wire.framing.frames import Arrays, Message
 from graphspan.wire.framing.link import Link
@@ -18,8 +18,9 @@ from graphspan.wire.loop.threads import WorkThread
 from graphspan.wire.memory.pool import BufferPool
 from graphspan.worker.codegen.emitter import Program
 from graphspan.worker.codegen.kernels import Hosted, NodeContext
-from graphspan.worker.codegen.transfers import Outlet
+from graphspan.worker.codegen.transfers import Inlet, Outlet
 from graphspan.worker.cpu import compile_for_cpu
+from graphspan.worker.fifos import Fifos
 from graphspan.worker.fusion.groups import Jit
 from graphspan.worker.gpu.backend import compile_for_gpu
 from graphspan.worker.gpu.device import Gpu
@@ -62,6 +63,7 @@ class TaskResources(NamedTuple):
     # Like `Link.send`, for a TENSOR message to another device of this task.
     send_locally: Callable[[Message, Arrays, bool, bool], None]
     gpus: Gpus
+    fifos: Fifos
     budget: Budget | None = None
 
 
@@ -78,6 +80,7 @@ class Binding:
         master: Link,
         peers: Mapping[str, Link],
         jit_level: int,
+        traced: bool,
     ) -> None:
         self.jit_level = jit_level
         self.plan_id = plan_id
@@ -88,6 +91,8 @@ class Binding:
         self.constants: dict[bytes, Constant] = {}
         # How each device that is sent to is reached.
         self.transports: dict[str, str] = {}
+        # A timeline has the time at which each tensor reached its task's event loop.
+        self._polls = not traced
         self._planned_ns = planned_ns
         self._session = session
         self._peers = peers
@@ -133,7 +138,19 @@ class Binding:
             message: Tensor = TENSOR, plan_id, step_id, key
             send(message, arrays, True, more)
 
-        return Outlet(remote, remote and self._peers[task].shares_memory, send_tensor)
+        if not remote:
+            return Outlet(False, False, send_tensor)
+        link = self._peers[task]
+        fifo = self.task.fifos.sender(link) if self._polls else None
+        return Outlet(True, link.shares_memory, send_tensor, fifo=fifo, plan_id=plan_id)
+
+    def inlet(self, node: Node) -> Inlet | None:
+        assert isinstance(node.op, Recv)
+        task = task_of(node.op.source)
+        if task == self.task.name or not self._polls:
+            return None
+        fifo = self.task.fifos.receiver(task, self.share)
+        return None if fifo is None else Inlet(fifo, self.plan_id)
 
 
 class CompiledPlan:

@@ -159,6 +159,7 @@ class Contraction(Op):
 @register_op("Einsum")
 class Einsum(Contraction):
     traces_kernel = True
+    accumulates = True
 
     def infer(self, *inputs: Spec) -> Spec:
         dtype, shapes = common_dtype(NUMBER + COMPLEX, *inputs), self._ranked(inputs)

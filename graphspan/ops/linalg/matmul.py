@@ -53,6 +53,7 @@ class MatMul(Op):
 
     certain_shape = True
     traces_kernel = True
+    accumulates = True
 
     def infer(self, a: Spec, b: Spec) -> Spec:
         return Spec(common_dtype(NUMBER + COMPLEX, a, b), self._product_shape(a.shape, b.shape))
@@ -193,6 +194,7 @@ class RowsMatMul(Composite):
     """`a` of any rank times the matrix `b`. A vector is one row, and gives a vector."""
 
     traces_kernel = True
+    accumulates = True
 
     def decompose(self, a: Tensor, b: Tensor) -> Tensor:
         return shapes.squeeze(matmul(shapes.expand_dims(a, 0), b), [0])

@@ -62,6 +62,7 @@ class Reduction(Op):
     host_inputs = (1,)
     certain_shape = True
     traces_kernel = True
+    accumulates = True
 
     def infer(self, x: Spec, axis: Spec | None = None) -> Spec:
         dtype = check_kind(self.kinds, x.dtype)

@@ -61,6 +61,7 @@ class RmsNorm(Composite):
     epsilon: float
 
     traces_kernel = True
+    accumulates = True
 
     def infer(self, x: Spec, scale: Spec) -> Spec:
         check_min_rank(x.shape, 1, "x")

@@ -154,6 +154,7 @@ class UfuncReduce(Op):
     cpu_only = True
     certain_shape = True
     traces_kernel = True
+    accumulates = True
 
     def infer(self, x: Spec) -> Spec:
         dims = [1 if axis in self.axes else n for axis, n in enumerate(x.shape or ())]

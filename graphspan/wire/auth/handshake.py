@@ -13,7 +13,7 @@ import hmac
 import struct
 
 MAGIC = b"graphspan"
-VERSION = 7
+VERSION = 8
 NONCE_BYTES = 32
 TIMEOUT_S = 5.0
 

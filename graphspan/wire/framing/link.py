@@ -1,5 +1,6 @@
 """What masters, workers and sessions need from a transport."""
 
+import socket
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
@@ -59,6 +60,12 @@ class Link(Protocol):
 
     def ask_first(self) -> None:
         """From now on, only offer a message that would take much of the receiver's memory."""
+
+    def detach(self) -> socket.socket | None:
+        """Stop serving its socket, and return that, unless it has none or is closed.
+
+        Only on the loop, and with nothing queued or unread. `on_close` is not called.
+        """
 
     def close(self) -> None:
         """Close both ends, and drop what is queued or unread. Only on the loop. Safe twice."""

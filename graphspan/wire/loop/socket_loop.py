@@ -40,9 +40,14 @@ class SocketLoop(Loop):
         self._handlers[descriptor] = handler
         self._epoll.register(descriptor, _INPUT)
 
-    def watch_writes(self, descriptor: int, enabled: bool) -> None:
-        """Also call its handler whenever it can be written, or stop that. Safe on any thread."""
-        self._epoll.modify(descriptor, _INPUT | WRITABLE if enabled else _INPUT)
+    def watch_for(self, descriptor: int, reads: bool, writes: bool) -> None:
+        """Say what its handler is called for, besides a hang-up. Safe on any thread."""
+        self._epoll.modify(descriptor, HUNG_UP | READABLE * reads | WRITABLE * writes)
+
+    @staticmethod
+    def has_hung_up(events: int) -> bool:
+        """Whether a handler's events say that its connection has ended."""
+        return bool(events & HUNG_UP)
 
     def unwatch(self, descriptor: int) -> None:
         """Stop calling its handler."""
@@ -86,7 +91,7 @@ class SocketLoop(Loop):
     def _wait(self, timeout_s: float | None) -> None:
         spin, handler_of = self._spinner.spin, self._handlers.get
         if self.unflushed:
-            self._flush()
+            self.flush()
         while not self._callbacks or timeout_s == 0:
             ready = self._look() if timeout_s == 0 else spin() or self._sleep(timeout_s)
             if len(ready) > 1:
@@ -94,7 +99,7 @@ class SocketLoop(Loop):
             for descriptor, events in ready:
                 handler_of(descriptor, ignore)(events)
                 if self.unflushed:
-                    self._flush()
+                    self.flush()
             if timeout_s is not None or self._deadlines:
                 return
 
@@ -109,7 +114,8 @@ class SocketLoop(Loop):
                 return sorted(ready, key=lambda entry: not entry[1] & HUNG_UP)
         return ready
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
+        """Write what is `unflushed`. Only on the loop."""
         while self.unflushed:
             flushes, self.unflushed = self.unflushed, {}
             for flush in flushes:

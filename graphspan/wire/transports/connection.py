@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from graphspan.wire.address import hang_up
 from graphspan.wire.framing.frames import CHUNK_BYTES, FULL, Arrays, Message
 from graphspan.wire.framing.link import Handler, Offer, accept_offer, ignore
 from graphspan.wire.framing.reader import Reader
@@ -109,7 +110,7 @@ class Connection:
 
     def _watch_writes(self, enabled: bool) -> None:
         self._waiting_to_write = enabled
-        self._loop.watch_writes(self._socket.fileno(), enabled)
+        self._loop.watch_for(self._socket.fileno(), True, enabled)
 
     def _on_ready(self, events: int) -> None:
         if events != READABLE:
@@ -180,18 +181,20 @@ class Connection:
         self.failure = cause
         self.close()
 
-    def close(self) -> None:
+    def detach(self) -> socket.socket | None:
         with self._lock:
             if self._closed:
-                return
+                return None
             self._closed = True
             self._loop.unwatch(self._socket.fileno())
-            with contextlib.suppress(OSError):
-                self._socket.shutdown(socket.SHUT_RDWR)  # A fork may have the descriptor too.
-            self._socket.close()
             self._writer.close()
         self._reader.close()
         self.stop_watching()
-        self.stop_watching = self.on_offer = ignore
-        on_close, self.on_close, self.on_message = self.on_close, ignore, ignore
-        on_close()
+        self.stop_watching = self.on_offer = self.on_close = self.on_message = ignore
+        return self._socket
+
+    def close(self) -> None:
+        on_close = self.on_close
+        if (sock := self.detach()) is not None:
+            hang_up(sock)
+            on_close()

@@ -44,6 +44,9 @@ class MemoryLink:
     def ask_first(self) -> None:
         """No message takes any memory of the receiver's."""
 
+    def detach(self) -> None:
+        """It has no socket."""
+
     def _deliver(self, message: Message, arrays: list[Any]) -> None:
         try:
             self.on_message(message, arrays)

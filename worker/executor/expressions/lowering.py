@@ -104,6 +104,18 @@ def lower(
     return Lowered(arguments, lowering.constants, effects, results, lowering.savings)
 
 
+def lower_section(block: Block, specs: Mapping[Ref, Spec], statics: Mapping[Ref, Node]) -> Lowered:
+    """As a loop with no BREAK, which stops after one iteration, and carries its results."""
+    lowering = _Lowering(statics, lambda node: None)
+    captured = [_given(specs[ref]) for ref in block.captured]
+    lowering.known.update(zip(block.captured, captured, strict=True))
+    *effects, end = lowering.block(block)
+    results = [Given(value.shape, value.dtype, ()) for value in end.inputs]
+    effects.append(end._replace(opcode=Opcode.CONTINUE))
+    arguments = [*results, *captured]
+    return Lowered(arguments, lowering.constants, effects, range(len(results)), lowering.savings)
+
+
 def _given(spec: Spec) -> Given:
     shape: Any = spec.shape
     if spec.size is None or not functions.is_storable(spec.dtype.numpy):
