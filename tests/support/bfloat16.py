@@ -76,3 +76,30 @@ def cases(step):
 
 # These make variables of a dtype of their own.
 _OWN_DTYPE = "assign", "scatter_", "sgd", "momentum", "adam", "mean_gradient", "mean_rows"
+
+OPTIMIZERS = [
+    lambda: gs.train.GradientDescentOptimizer(0.1),
+    lambda: gs.train.MomentumOptimizer(0.1, 0.9, use_nesterov=True),
+    lambda: gs.train.AdamOptimizer(0.1),
+    lambda: gs.train.AdagradOptimizer(0.1),
+    lambda: gs.train.RMSPropOptimizer(0.1, 0.999, centered=True),
+    lambda: gs.train.AdadeltaOptimizer(100.0, 0.999),
+    lambda: gs.train.FtrlOptimizer(0.1, l1_regularization_strength=0.01),
+]
+
+
+def check_optimizer(make, sparse, gpus=0):
+    """Four steps from the same weights, of which a sparse gradient has some rows twice."""
+
+    def trained(dtype, config):
+        with gs.Graph().as_default(), gs.Session(config=config) as session:
+            weights = gs.Variable(numbers(6, 4).astype(dtype) / 8)
+            used = gs.gather(weights, [0, 2, 2]) if sparse else weights
+            step = make().minimize(gs.reduce_sum(gs.sin(used)))
+            session.run(gs.global_variables_initializer())
+            for _ in range(4):
+                session.run(step)
+            return session.run(weights)
+
+    narrow = trained(BFLOAT16, gs.ConfigProto(device_count={"GPU": gpus}))
+    assert_close(narrow, trained(np.float64, None), 2**-6)

@@ -72,7 +72,7 @@ def ints_argument(value: Any, name: str) -> tuple[Ints | None, list[Tensor]]:
     if (
         isinstance(value, np.ndarray)
         and kind_of(value.dtype) == "f"
-        and all(item.is_integer() for item in value.flat)
+        and all(float(item).is_integer() for item in value.flat)
     ):
         value = value.astype(np.int64)
     items = list(value) if isinstance(value, TensorShape) or np.iterable(value) else [value]

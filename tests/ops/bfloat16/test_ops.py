@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from support import bfloat16, long_sums
+from support import bfloat16, long_sums, meshes
 from support.bfloat16 import BFLOAT16, assert_close, numbers
 from support.op_checks import evaluate
 
@@ -39,6 +39,10 @@ def test_a_scatter_changes_the_rows_that_it_changes_in_float64(kind):
 def test_a_range_is_rounded_once():
     found = evaluate(gs.range, *np.array([0, 3000, 3], BFLOAT16))
     assert_array_equal(found, np.arange(0, 3008, 3).astype(BFLOAT16), strict=True)
+
+
+def test_whole_numbers_of_it_are_a_shape():
+    assert gs.zeros(np.array([3, 2], BFLOAT16)).shape == [3, 2]
 
 
 def test_an_empty_maximum_is_the_lowest_value():
@@ -77,33 +81,30 @@ def test_an_initializer_has_the_spread_that_it_has_in_float32(make):
     assert narrow.astype(np.float32).std() == pytest.approx(wide.std(), 0.05)
 
 
-def _trained(make, dtype, sparse):
-    start = numbers(6, 4).astype(dtype) / 8
-    with gs.Graph().as_default(), gs.Session() as session:
-        weights = gs.Variable(start)
-        used = gs.gather(weights, [0, 2, 2]) if sparse else weights
-        step = make().minimize(gs.reduce_sum(gs.sin(used)))
-        session.run(gs.global_variables_initializer())
-        for _ in range(4):
-            session.run(step)
-        return session.run(weights)
-
-
 @pytest.mark.parametrize("sparse", [False, True])
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda: gs.train.GradientDescentOptimizer(0.1),
-        lambda: gs.train.MomentumOptimizer(0.1, 0.9, use_nesterov=True),
-        lambda: gs.train.AdamOptimizer(0.1),
-        lambda: gs.train.AdagradOptimizer(0.1),
-        lambda: gs.train.RMSPropOptimizer(0.1, 0.999, centered=True),
-        lambda: gs.train.AdadeltaOptimizer(100.0, 0.999),
-        lambda: gs.train.FtrlOptimizer(0.1, l1_regularization_strength=0.01),
-    ],
-)
+@pytest.mark.parametrize("make", bfloat16.OPTIMIZERS)
 def test_an_optimizer_takes_the_steps_that_it_takes_in_float64(make, sparse):
-    assert_close(_trained(make, BFLOAT16, sparse), _trained(make, np.float64, sparse), 2**-6)
+    bfloat16.check_optimizer(make, sparse)
+
+
+@pytest.mark.parametrize("sharded", [False, True])
+@pytest.mark.parametrize(
+    ("make", "rate"), [(gs.train.GradientDescentOptimizer, 0.01), (gs.train.AdamOptimizer, 0.001)]
+)
+def test_layers_are_trained_saved_and_restored(tmp_path, make, rate, sharded):
+    gs.set_random_seed(0)
+    x = gs.constant(numbers(64, 300))
+    layout = meshes.mesh_of(model=2).split(None, "model") if sharded else None
+    hidden = gs.layers.batch_normalization(
+        x @ gs.get_variable("w", [300, 400], gs.bfloat16, sharding=layout), training=True
+    )
+    loss = gs.reduce_mean(gs.square(gs.layers.dense(gs.nn.relu(hidden), 3) - x[:, :3]))
+    step, saver = make(rate).minimize(loss), gs.train.Saver()
+    with meshes.session() as session, meshes.session() as other:
+        session.run(gs.global_variables_initializer())
+        losses = [session.run([loss, step])[0] for _ in range(6)]
+        saver.restore(other, saver.save(session, tmp_path / "model"))
+        assert other.run(loss) == session.run(loss) < 0.75 * losses[0]
 
 
 def test_running_means_keep_moving_by_a_thousandth():

@@ -13,3 +13,9 @@ def test_results_and_gradients_are_those_of_float64(gpu, name):
 @pytest.mark.parametrize("name", long_sums.FLOAT16)
 def test_long_sums_are_close_to_float64(gpu, name):
     long_sums.check(name, bfloat16.BFLOAT16, device="/device:GPU:0")
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("make", bfloat16.OPTIMIZERS)
+def test_an_optimizer_takes_the_steps_that_it_takes_in_float64(gpu, make, sparse):
+    bfloat16.check_optimizer(make, sparse, gpus=1)
