@@ -158,6 +158,8 @@ class WideningMatMul(MatMul):
 
     cpu_only = True
     traces_kernel = False
+    # Gradients are taken before the optimiser runs, and `MatMul`'s would mix the two dtypes.
+    gradient = Op.gradient  # type: ignore[assignment]
 
     def infer(self, a: Spec, b: Spec) -> Spec:
         if a.dtype is not dtypes.float32 or b.dtype not in (dtypes.float16, dtypes.bfloat16):
