@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from graphspan._bfloat16 import float_info
+from graphspan._bfloat16 import float_info, is_bfloat16
 from graphspan.numpy.core import operands
 from graphspan.numpy.core.array import Array
 from graphspan.numpy.core.dispatch import implements
@@ -73,6 +73,11 @@ def iinfo(int_type: Any) -> Any:
 
 def isdtype(dtype: Any, kind: Any) -> bool:
     """As `numpy.isdtype`."""
+    if isinstance(dtype, np.dtype | type) and is_bfloat16(np.dtype(dtype)):
+        kinds = kind if isinstance(kind, tuple) else [kind]
+        return any(
+            np.isdtype(np.float16, k) if isinstance(k, str) else np.dtype(k) == dtype for k in kinds
+        )
     return np.isdtype(dtype, kind)
 
 

@@ -37,6 +37,9 @@ def test_it_has_gradients_and_limits():
         x = gnp.asarray(numbers(3), gs.bfloat16)
         slope = np.asarray(gs.grad(lambda x: (x * x).sum())(x))
         assert gnp.finfo(x).eps == 2**-7
+    assert gnp.isdtype(x.dtype, "real floating") and not gnp.isdtype(
+        x.dtype, ("integral", np.float16)
+    )
     assert_array_equal(slope, numbers(3) * 2, strict=True)
 
 
