@@ -42,6 +42,18 @@ def held_bytes(cluster):
     return np.array([task.variable_bytes for task in tasks])
 
 
+@pytest.fixture(scope="module", autouse=True)
+def at_rest(decoder, three_workers):
+    """What the tasks hold with `decoder` alone."""
+    return held_bytes(three_workers)
+
+
+@pytest.fixture(autouse=True)
+def _earlier_models_are_gone(at_rest, three_workers):
+    """The workers free those of a closed session in their own time."""
+    wait_until(lambda: (held_bytes(three_workers) == at_rest).all())
+
+
 def by_prompt(pairs):
     tokens = collections.defaultdict(list)
     for index, token in pairs:

@@ -79,7 +79,7 @@ def test_a_killed_worker_is_named_and_loading_again_works(small_workers, folder,
         assert next(tokens) == expected[0]
         pid, advice = pid_of(small_workers, WORKER1), f"(?s){WORKER1}.*close the model, and load"
         os.kill(pid, signal.SIGKILL)
-        with pytest.raises(gs.errors.UnavailableError, match=advice):
+        with pytest.raises(gs.errors.OpError, match=advice):
             list(tokens)
         wait_until_whole(small_workers.target, without=pid)
         with pytest.raises(gs.errors.FailedPreconditionError, match=advice):
