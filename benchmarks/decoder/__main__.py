@@ -37,7 +37,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--weights", nargs="+", choices=jobs.FORMATS, default=list(jobs.FORMATS))
     systems = [GRAPHSPAN, LLAMA_CPP]
     parser.add_argument("--systems", nargs="+", choices=systems, default=systems)
-    parser.add_argument("--rounds", type=int, choices=range(1, 10), default=3, metavar="N")
+    parser.add_argument("--rounds", type=int, choices=range(1, 10), default=2, metavar="N")
     parser.add_argument(
         "--llama-cpp",
         type=Path,

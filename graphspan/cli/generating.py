@@ -62,9 +62,7 @@ def generate(
     top_p: Annotated[
         float | None, option("P", "Sample from the likeliest tokens that add up to P.")
     ] = None,
-    seed: Annotated[
-        int | None, typer.Option(min=0, max=2**63 - 1, metavar="N", help="Repeat a sample.")
-    ] = None,
+    seed: Annotated[int | None, typer.Option(min=0, metavar="N", help="Repeat a sample.")] = None,
     weights: Annotated[
         Weights, typer.Option(case_sensitive=False, help="Keep the weights so on the workers.")
     ] = Weights.STORED,

@@ -15,7 +15,10 @@ _CONTEXT_TOKENS = 8
 
 
 class Tokenizer:
-    """The tokenizer in a model's folder, or of a Hub name. It needs the extra `models`."""
+    """The tokenizer in a model's folder. It needs the extra `models`.
+
+    A Hub name is downloaded as for `load_decoder`, weights included.
+    """
 
     def __init__(self, model: str | os.PathLike[str]) -> None:
         tokenizers = from_extra("tokenizers")
