@@ -55,6 +55,8 @@ def parse() -> argparse.Namespace:
     if LLAMA_CPP not in options.systems:
         options.llama_cpp = None
     elif options.llama_cpp is None:
+        if GRAPHSPAN not in options.systems:
+            parser.error("give the folder of llama.cpp's programs as --llama-cpp or $LLAMA_CPP")
         print(
             "llama.cpp is skipped: give the folder of its programs as --llama-cpp or $LLAMA_CPP. "
             "docs/guides/language-models.md says how to build them."
