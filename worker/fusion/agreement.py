@@ -8,6 +8,7 @@ import numpy as np
 
 from graphspan.graph.op import Array, Op
 from graphspan.graph.types.dtypes import DType
+from graphspan.ops.base.accumulation import widened
 from graphspan.wire.memory.pool import BufferPool
 from graphspan.worker.codegen.instructions import Group
 from graphspan.worker.fusion.layout import Dims, Layout
@@ -38,12 +39,13 @@ def check_agreement(group: Group, layout: Layout, exact: bool) -> None:
     for value, op, operands in layout.loop_members():
         if op.kernel_ufunc in _DEFINED:
             continue
-        dtype, patterns = group.dtypes[value], _patterns([layout.shapes[v] for v in operands])
-        key = op.type, repr(op.attrs()), dtype, patterns, exact
+        types = tuple(group.dtypes[v] for v in (*operands, value))
+        patterns = _patterns([layout.shapes[v] for v in operands])
+        key = op.type, repr(op.attrs()), types, patterns, exact
         if (verdict := _verdicts.get(key)) is None:
             if len(_verdicts) >= _MAX_VERDICTS:
                 _verdicts.clear()
-            verdict = _verdicts[key] = _agrees(op, dtype, patterns, exact)
+            verdict = _verdicts[key] = _agrees(op, types, patterns, exact)
         if not verdict:
             raise UnsuitableError
 
@@ -54,30 +56,34 @@ def _patterns(shapes: Sequence[Dims]) -> tuple[_Pattern, ...]:
     return tuple((len(s), math.prod(s[:-1]) == math.prod(outer), s[-1] == columns) for s in ranked)
 
 
-def _agrees(op: Op, dtype: DType, patterns: Sequence[_Pattern], exact: bool) -> bool:
+def _agrees(op: Op, types: Sequence[DType], patterns: Sequence[_Pattern], exact: bool) -> bool:
+    """`types` has the operands' dtypes, and then the result's."""
     try:
         for shape in _SHAPES:
             for edges in {False, exact}:
                 with np.errstate(all="ignore"):
-                    samples = [_sample(i, x, shape, edges, dtype) for i, x in enumerate(patterns)]
-                    (_compare_bits if exact else _compare_values)(op, dtype, samples)
+                    samples = [
+                        _sample(i, x, shape, edges, types[i]) for i, x in enumerate(patterns)
+                    ]
+                    (_compare_bits if exact else _compare_values)(op, types, samples)
     except Exception as error:  # Also whatever a user's kernel makes of these shapes.
-        logger.info("%s stays out of loops for %s: %r", op.type, dtype.name, error)
+        logger.info("%s stays out of loops for %s: %r", op.type, types[0].name, error)
         return False
     return True
 
 
-def _compare_values(op: Op, dtype: DType, samples: list[Array]) -> None:
+def _compare_values(op: Op, types: Sequence[DType], samples: list[Array]) -> None:
     expected = op.kernel(np, *samples)
-    actual = op.loop_form(XP, *samples).reshape(expected.shape)
+    actual = op.loop_form(XP, *map(widened, samples)).reshape(expected.shape)
+    actual, expected = widened(actual.astype(expected.dtype)), widened(expected)
     if not np.allclose(actual, expected, _TOLERANCE, _TOLERANCE, equal_nan=True):
         raise ValueError("its loop form gives other values than its kernel")
 
 
-def _compare_bits(op: Op, dtype: DType, samples: list[Array]) -> None:
+def _compare_bits(op: Op, types: Sequence[DType], samples: list[Array]) -> None:
     expected, count = np.asarray(op.kernel(np, *samples)), len(samples)
     shapes, strides = [x.shape for x in samples], [x.strides for x in samples]
-    group = Group((), (), (), (count,), (dtype,) * (count + 1))
+    group = Group((), (), (), (count,), tuple(types))
     full, member = np.broadcast_shapes(*shapes), (count, op, tuple(range(count)))
     layout = Layout([*shapes, expected.shape], full, 1, [], [member], frozenset())
     loop = Native(group, layout, BufferPool(share=False), (), strides, None, exact=True)

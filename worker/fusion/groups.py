@@ -8,6 +8,7 @@ from graphspan.graph.disjoint_sets import DisjointSets
 from graphspan.graph.inference import infer_outputs
 from graphspan.graph.node import Node, Ref
 from graphspan.graph.op import Op
+from graphspan.graph.types.dtypes import DType
 from graphspan.graph.types.spec import Spec
 from graphspan.worker.codegen.instructions import (
     Code,
@@ -48,7 +49,7 @@ def fuse(nodes: Sequence[Node], specs: Specs, jit: Jit, pays: Pays) -> Code:
         block: Sequence[Node], opcode: Opcode, joins: Container[int], pays: Pays
     ) -> Iterator[Node]:
         for part in _gather(block, joins, ending, ops):
-            group = _make_group(part, specs, uses) if len(part) > 1 and pays(part) else None
+            group = _make_group(part, specs, uses) if part[0].id in joins and pays(part) else None
             if group is None or not group.outputs:
                 yield from part
             else:
@@ -156,6 +157,11 @@ def is_total(op: Op, rank: int) -> bool:
     return op.kernel_reduction is not None and len(mixed_axes(op, rank)) == rank
 
 
+def is_slow_alone(op: Op, dtype: DType) -> bool:
+    """Whether even one such node gains by a loop. NumPy takes 16-bit floats one at a time."""
+    return dtype.is_floating and dtype.size == 2 and not (op.is_cast or op.is_identity)
+
+
 def _rank(node: Node, specs: Specs) -> int:
     ranks = [specs[ref].rank for ref in node.inputs]
     return max([_ANY_RANK if rank is None else rank for rank in ranks], default=0)
@@ -174,7 +180,9 @@ def _can_fuse(node: Node, specs: Specs) -> bool:
     kinds = "fbiu" if result.kind == "f" else "fb"
     if result.kind in "cO" or any(specs[ref].dtype.kind not in kinds for ref in node.inputs):
         return False
-    if op.kernel_reduction and result.numpy.char not in "fd":
+    # Rounded to 16 bits, the tiles' shares of a total would not add up to it.
+    is_narrow_row = result.is_floating and rank < _ANY_RANK and not is_total(op, rank)
+    if op.kernel_reduction and result.numpy.char not in "fd" and not is_narrow_row:
         return False
     return rank < 2 or is_total(op, rank) or 0 not in mixed_axes(op, rank)
 

@@ -11,7 +11,7 @@ from graphspan.graph.op import Op
 from graphspan.graph.types.spec import Spec
 from graphspan.ops.base.rules import broadcast_shape
 from graphspan.worker.codegen.instructions import Group
-from graphspan.worker.fusion.groups import is_total, mixed_axes
+from graphspan.worker.fusion.groups import is_slow_alone, is_total, mixed_axes
 from graphspan.worker.fusion.own_functions import StandIn
 from graphspan.worker.memory.margins import Margins
 
@@ -98,6 +98,6 @@ def lay_out(group: Group, input_shapes: Sequence[Dims]) -> Layout | None:
             return None
         fused.append(member)
         inner.add(value)
-    if len(fused) < 2:
+    if len(fused) < 2 and not any(is_slow_alone(op, group.dtypes[v]) for v, op, _ in fused):
         return None
     return Layout(shapes, full, free_axes, early, fused, frozenset(totals))

@@ -17,10 +17,13 @@ from typing import Any
 
 import numpy as np
 
+from graphspan.worker.fusion.llvm_types import NUMBERS, ROUNDINGS, STORAGES, Storage
 from graphspan.worker.fusion.numpy_loops import caller_source
 from graphspan.worker.fusion.symbols import Primitive
 
-_VECTOR_BYTES = 64
+# A long chain of arithmetic waits for its own results, unless more elements go through it at once.
+# But what is left of a block goes one element at a time, so only long blocks get the wider vector.
+_VECTOR_BYTES, _WIDE_VECTOR_BYTES = 64, 128
 # LLVM's time grows faster than the length of a stage, or of a run of calls.
 _MAX_STAGE = 96
 
@@ -37,6 +40,8 @@ _INLINE = {
     "negative": "{r} = fneg {t} {0}",
     "absolute": "{r} = call {t} @llvm.fabs.{suffix}({t} {0})",
     "sqrt": "{r} = call {t} @llvm.sqrt.{suffix}({t} {0})",
+    "rint": "{r} = call {t} @llvm.rint.{suffix}({t} {0})",
+    "copy": "{r} = bitcast {t} {0} to {t}",
     # Of two zeros, these give the second.
     "maximum": _EXTREME % "ogt",
     "minimum": _EXTREME % "olt",
@@ -48,18 +53,20 @@ _INLINE = {
 }
 _INTRINSICS = """
 declare {t} @llvm.fabs.{suffix}({t})
+declare {t} @llvm.rint.{suffix}({t})
 declare {t} @llvm.sqrt.{suffix}({t})"""
 
 _CALLED = {"exp", "log", "tanh", "sin", "cos"}
 _REDUCED = {"row_sum": "add", "row_mean": "add", "row_max": "maximum", "row_min": "minimum"}
-PRIMITIVES = frozenset({"fill", *_INLINE, *_CALLED, *_REDUCED})
+PRIMITIVES = frozenset({"fill", *_INLINE, *ROUNDINGS, *_CALLED, *_REDUCED})
 
 
 class LoopSource:
     """`text` is the module, and `buffers` says how many it needs, of one block each.
 
     `arrays` has the values that are loaded or stored, each with whether it varies along each axis.
-    Unless `exact`, a product and a sum may be rounded once.
+    `foreign` names the dtype of those that do not have the loop's. Unless `exact`, a product and a
+    sum may be rounded once.
     """
 
     def __init__(
@@ -69,11 +76,14 @@ class LoopSource:
         arrays: Mapping[int, Sequence[bool]],
         scalars: Sequence[int],
         exact: bool,
+        foreign: Mapping[int, str],
+        has_long_blocks: bool,
     ) -> None:
         self.buffers = 0
+        self._storages = {value: STORAGES[name] for value, name in foreign.items()}
         self._dtype, self._flags = dtype, "" if exact else "contract"
         self._type = "float" if dtype.itemsize == 4 else "double"
-        self._lanes = _VECTOR_BYTES // dtype.itemsize
+        self._lanes = (_WIDE_VECTOR_BYTES if has_long_blocks else _VECTOR_BYTES) // dtype.itemsize
         self._types = {lanes: self._spellings(lanes) for lanes in (1, self._lanes)}
         self._slots = {value: len(arrays) + 1 + index for index, value in enumerate(scalars)}
         self._last_use = {value: at for at, p in enumerate(primitives) for value in p.operands}
@@ -100,7 +110,41 @@ class LoopSource:
 
         suffix = f"v{lanes}" * (lanes > 1) + f"f{8 * self._dtype.itemsize}"
         types = {"t": of(self._type), "i": of("i32"), "b": of("i1"), "suffix": suffix}
-        return {**types, "flags": self._flags, "bias": whole(127), "shift": whole(23)}
+        numbers = {name: whole(n) for name, n in {"bias": 127, "shift": 23, **NUMBERS}.items()}
+        return {**types, **numbers, "flags": self._flags, "of": of("%s")}
+
+    def _converted(self, text: str, storage: Storage, operand: str, lanes: int) -> str:
+        """Add the lines of `storage.read` or `storage.write`, and return their result."""
+        name, types = self._new_name(), self._types[lanes]
+        self._lines.append(text.format(operand, r=name, s=types["of"] % storage.element, **types))
+        return name
+
+    def _computed(self, primitive: str, operands: Sequence[str], lanes: int) -> str:
+        if storage := ROUNDINGS.get(primitive):
+            stored = self._converted(storage.write, storage, operands[0], lanes)
+            return self._converted(storage.read, storage, stored, lanes)
+        name = self._new_name()
+        self._lines.append(_INLINE[primitive].format(*operands, r=name, **self._types[lanes]))
+        return name
+
+    def _place(self, value: int, home: str, index: str, lanes: int) -> tuple[str, str]:
+        """The type of so many of the value's elements in memory, and a pointer to them."""
+        element, size = self._storages.get(value, (self._type, self._dtype.itemsize))[:2]
+        name = self._new_name()
+        self._lines.append(f"{name} = getelementptr {element}, ptr {home}, i64 {index}")
+        return self._types[lanes]["of"] % element, f"ptr {name}, align {size}"
+
+    def _load(self, value: int, home: str, index: str, lanes: int) -> str:
+        (kind, pointer), name = self._place(value, home, index, lanes), self._new_name()
+        self._lines.append(f"{name} = load {kind}, {pointer}")
+        storage = self._storages.get(value)
+        return self._converted(storage.read, storage, name, lanes) if storage else name
+
+    def _store(self, value: int, name: str, home: str, index: str, lanes: int) -> None:
+        if storage := self._storages.get(value):
+            name = self._converted(storage.write, storage, name, lanes)
+        kind, pointer = self._place(value, home, index, lanes)
+        self._lines.append(f"store {kind} {name}, {pointer}")
 
     def _declarations(self) -> list[str]:
         lines = ["declare i64 @llvm.umin.i64(i64, i64)"]
@@ -163,7 +207,7 @@ class LoopSource:
             self._uniform[result] = f"0x{bits.hex()}"
         elif all(value in self._uniform for value in operands):
             self._compute_uniform(primitive)
-        elif name in _INLINE:
+        elif name in _INLINE or name in ROUNDINGS:
             self._stage[result] = primitive
             if len(self._stage) >= _MAX_STAGE:
                 self._end_stage(at + 1)
@@ -176,13 +220,12 @@ class LoopSource:
                 self._reduce(name, source, result)
             self._release(operands, at + 1)
         if result in self._uniform and result in self._places:
-            stored = f"{self._type} {self._uniform[result]}"
-            self._lines.append(f"store {stored}, ptr {self._places[result]}")
+            self._store(result, self._uniform[result], self._places[result], "0", 1)
 
     def _load_uniform(self, value: int) -> None:
         name = self._uniform[value] = self._new_name()
         if value in self._places:
-            self._lines.append(f"{name} = load {self._type}, ptr {self._places[value]}")
+            self._uniform[value] = self._load(value, self._places[value], "0", 1)
         elif self._type == "double":
             self._lines += _read(name, "double", "%arguments", self._slots[value])
         else:
@@ -192,8 +235,8 @@ class LoopSource:
     def _compute_uniform(self, primitive: Primitive) -> None:
         operands = [self._uniform[value] for value in primitive.operands]
         name = self._uniform[primitive.result] = self._new_name()
-        if primitive.name in _INLINE:
-            self._lines.append(_INLINE[primitive.name].format(*operands, r=name, **self._types[1]))
+        if primitive.name in _INLINE or primitive.name in ROUNDINGS:
+            self._uniform[primitive.result] = self._computed(primitive.name, operands, 1)
         else:
             self._lines.append(f"store {self._type} {operands[0]}, ptr %spare")
             self._call(primitive.name, "%spare", "%cell", "1")
@@ -276,20 +319,12 @@ class LoopSource:
         lines.append(f"{loop}.any = icmp ult i64 {start}, {stop}")
         lines += [f"br i1 {loop}.any, label {loop}.body, label {loop}.after", f"{label}.body:"]
         lines.append(f"{loop}.i = phi i64 [{start}, {loop}.before], [{loop}.next, {loop}.body]")
-
-        def element(home: str) -> str:
-            name = self._new_name()
-            lines.append(f"{name} = getelementptr {self._type}, ptr {home}, i64 {loop}.i")
-            return f"ptr {name}, align {self._dtype.itemsize}"
-
         for value, home in loaded.items():
-            pointer, names[value] = element(home), self._new_name()
-            lines.append(f"{names[value]} = load {kind}, {pointer}")
+            names[value] = self._load(value, home, f"{loop}.i", lanes)
         for name, result, operands, _ in self._stage.values():
-            names[result] = self._new_name()
-            lines.append(_INLINE[name].format(*map(names.get, operands), r=names[result], **types))
+            names[result] = self._computed(name, [names[value] for value in operands], lanes)
         for value, home in stored.items():
-            lines.append(f"store {kind} {names[value]}, {element(home)}")
+            self._store(value, names[value], home, f"{loop}.i", lanes)
         lines.append(f"{loop}.next = add i64 {loop}.i, {lanes}")
         lines.append(f"{loop}.more = icmp ult i64 {loop}.next, {stop}")
         lines += [f"br i1 {loop}.more, label {loop}.body, label {loop}.after", f"{label}.after:"]

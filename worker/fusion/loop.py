@@ -13,6 +13,8 @@ from graphspan.worker.fusion.symbols import Primitive, UnsuitableError
 CACHE_LINE = 64
 # This bounds the time and the memory that LLVM takes.
 _MAX_LINES = 50_000
+# The elements of a block, and the primitives, for which wider vectors pay.
+_LONG_BLOCK, _LONG_CHAINS = 512, range(24, 128)
 
 
 def is_readable(array: Array, dtype: np.dtype[Any]) -> bool:
@@ -36,9 +38,13 @@ class Loop:
         steps: Mapping[int, Sequence[int]],
         scalars: Sequence[int] = (),
         exact: bool = True,
+        foreign: Mapping[int, str] | None = None,
     ) -> None:
         varying = {value: [step != 0 for step in own] for value, own in steps.items()}
-        source = llvm_source.LoopSource(primitives, dtype, varying, scalars, exact)
+        is_long = width >= _LONG_BLOCK and len(primitives) in _LONG_CHAINS
+        source = llvm_source.LoopSource(
+            primitives, dtype, varying, scalars, exact, foreign or {}, is_long
+        )
         if source.text.count("\n") > _MAX_LINES:
             raise UnsuitableError
         self._run = machine_code.compiled(source.text)

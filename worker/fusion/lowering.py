@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from graphspan.graph.op import Op
+from graphspan.graph.types import dtypes
+from graphspan.graph.types.dtypes import DType
 from graphspan.worker.codegen.instructions import Group
 from graphspan.worker.fusion.groups import mixed_axes
 from graphspan.worker.fusion.layout import Dims, Layout
@@ -30,15 +32,24 @@ def traced(
     return trace.primitives
 
 
-def lower(group: Group, layout: Layout, known: Container[str]) -> list[Primitive]:
-    """All the fused nodes but the totals, in `known` primitives. Or else raise UnsuitableError."""
-    dtype, *others = {group.dtypes[v] for value, _, used in layout.fused for v in (value, *used)}
+def loop_dtype(group: Group, layout: Layout, foreign: Container[str] = ()) -> DType:
+    """What the fused nodes are computed in. Values of the `foreign` dtypes are held as float32."""
+    found = {group.dtypes[v] for value, _, used in layout.fused for v in (value, *used)}
+    dtype, *others = {dtypes.float32 if own.name in foreign else own for own in found}
     if others or dtype.numpy.char not in "fd":
         raise UnsuitableError
+    return dtype
+
+
+def lower(
+    group: Group, layout: Layout, known: Container[str], foreign: Container[str] = ()
+) -> list[Primitive]:
+    """All the fused nodes but the totals, in `known` primitives. Or else raise UnsuitableError."""
+    dtype = loop_dtype(group, layout, foreign)
     primitives, rank = [], len(layout.full)
     temporaries = itertools.count(len(layout.shapes))
     for value, op, operands in layout.loop_members():
-        own = traced(op, operands, value, dtype.numpy, temporaries)
+        own = _node_primitives(op, operands, value, group.dtypes, dtype, temporaries)
         axes = (rank - 1,) if any(p.name.startswith("row_") for p in own) else ()
         shapes = {operand: layout.padded(operand) for operand in operands}
         if (
@@ -51,6 +62,33 @@ def lower(group: Group, layout: Layout, known: Container[str]) -> list[Primitive
             raise UnsuitableError
         primitives += own
     return primitives
+
+
+def _node_primitives(
+    op: Op,
+    operands: Sequence[int],
+    value: int,
+    types: Sequence[DType],
+    dtype: DType,
+    temporaries: Iterator[int],
+) -> list[Primitive]:
+    """`traced`, with a rounding to the node's own dtype if that is not the loop's."""
+    if all(types[own] is dtype for own in (value, *operands)):
+        return traced(op, operands, value, dtype.numpy, temporaries)
+    if not op.is_cast and not all(types[own].is_floating for own in (value, *operands)):
+        return []
+    # NumPy's inner loops read their operands from memory, where they must have the loop's dtype.
+    copies = {
+        v: Primitive("copy", next(temporaries), (v,)) for v in operands if types[v] is not dtype
+    }
+    given = [copies[v].result if v in copies else v for v in operands]
+    wide = value if types[value] is dtype else next(temporaries)
+    if op.is_cast:
+        own = [Primitive("copy", wide, (*given,))]
+    elif not (own := traced(op, given, wide, dtype.numpy, temporaries)):
+        return []
+    rounding = [Primitive(f"to_{types[value].name}", value, (wide,))] * (wide != value)
+    return [*copies.values(), *own, *rounding]
 
 
 def _size_of_result(primitives: Sequence[Primitive], shapes: dict[int, Dims], rank: int) -> int:

@@ -35,6 +35,15 @@ def _this_processor(optimises: bool) -> Any:
     )
 
 
+@functools.cache
+def converts_float16() -> bool:
+    """Whether the processor does. If not, LLVM calls a function that the process may lack."""
+    from llvmlite import binding as llvm
+
+    is_arm = llvm.get_process_triple().startswith(("aarch64", "arm64"))
+    return is_arm or bool(llvm.get_host_cpu_features().get("f16c"))
+
+
 @functools.lru_cache(_MAX_KEPT)
 def compiled(source: str) -> Any:
     """The text's function `run`, whose code lasts as long as it does. It takes no GIL."""

@@ -9,11 +9,12 @@ import numpy as np
 from graphspan.graph.op import Array
 from graphspan.wire.memory.pool import BufferPool
 from graphspan.worker.codegen.instructions import Group
-from graphspan.worker.fusion import elementary, llvm_source
+from graphspan.worker.fusion import elementary, llvm_source, machine_code
 from graphspan.worker.fusion.fused import HostFused
 from graphspan.worker.fusion.layout import Dims, Layout
+from graphspan.worker.fusion.llvm_types import STORAGES
 from graphspan.worker.fusion.loop import CACHE_LINE, Loop
-from graphspan.worker.fusion.lowering import lower
+from graphspan.worker.fusion.lowering import loop_dtype, lower
 from graphspan.worker.fusion.symbols import Primitive, UnsuitableError
 from graphspan.worker.fusion.tiles import Tiled, Totals
 
@@ -43,10 +44,11 @@ class Native(HostFused):
         exact: bool,
     ) -> None:
         super().__init__(group, layout, pool, shared)
-        self._dtype = dtype = group.dtypes[layout.fused[0][0]].numpy
+        foreign = STORAGES.keys() - (() if machine_code.converts_float16() else {"float16"})
+        self._dtype = dtype = loop_dtype(group, layout, foreign).numpy
         self._spans = tiled.spans() if tiled and layout.totals else [(0, layout.size)]
         self._totals = [member for member in layout.fused if member[0] in layout.totals]
-        primitives = _primitives(group, layout, exact)
+        primitives = _primitives(group, layout, exact, dtype, foreign)
         operands = layout.operands()
         self._scalars = [value for value in operands if math.prod(layout.shapes[value]) == 1]
         self._early = [value for value in operands if value >= len(strides)]
@@ -56,18 +58,21 @@ class Native(HostFused):
         self._summed = list({operand for _, _, [operand] in self._totals} - {*self._arrays})
 
         by_rows = any(primitive.name.startswith("row_") for primitive in primitives)
-        steps = {v: _steps(layout, v, strides, dtype) for v in self._arrays + self._summed}
+        types = {value: group.dtypes[value] for value in self._arrays + self._summed}
+        steps = {value: _steps(layout, value, strides, types[value].numpy) for value in types}
         dims, steps = _collapsed(layout.full, steps, by_rows)
         columns = dims[-1]
         if (
             not all(map(_is_row_major, layout.shapes, strides))
-            or any(own[-1] not in (0, dtype.itemsize) for own in steps.values())
+            or any(own[-1] not in (0, types[value].size) for value, own in steps.items())
+            or any(types[value].numpy != dtype for value in self._summed)
             or (by_rows and not 1 < columns <= MAX_ROW)
             or (columns < _MIN_ROW and layout.size > _MIN_ROW * columns)
         ):
             raise UnsuitableError
         width = columns if by_rows else min(columns, _BLOCK_BYTES // dtype.itemsize)
-        self._loop = Loop(primitives, dtype, dims, width, steps, self._scalars, exact)
+        others = {value: own.name for value, own in types.items() if own.numpy != dtype}
+        self._loop = Loop(primitives, dtype, dims, width, steps, self._scalars, exact, others)
 
     def fill(self, values: dict[int, Array]) -> None:
         for value in self._early:
@@ -97,10 +102,12 @@ class Native(HostFused):
         totals.finish(values)
 
 
-def _primitives(group: Group, layout: Layout, exact: bool) -> list[Primitive]:
-    if group.dtypes[layout.fused[0][0]].size == 8:
+def _primitives(
+    group: Group, layout: Layout, exact: bool, dtype: np.dtype[Any], foreign: Collection[str]
+) -> list[Primitive]:
+    if dtype.itemsize == 8:
         return lower(group, layout, llvm_source.PRIMITIVES)
-    primitives = lower(group, layout, {*llvm_source.PRIMITIVES, "erf"})
+    primitives = lower(group, layout, {*llvm_source.PRIMITIVES, "erf"}, foreign)
     return elementary.expanded(primitives, exact or layout.size < _MIN_APPROXIMATED)
 
 

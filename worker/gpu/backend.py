@@ -38,7 +38,10 @@ def compile_for_gpu(
     """Like `compile_for_cpu`. A launch costs so much that every group pays, where there are any."""
     nodes, specs = partition.nodes, specs_of(partition.nodes)
     code = fuse(
-        nodes, specs, jit, lambda part: jit.level > 1 and not any(n.op.cpu_only for n in part)
+        nodes,
+        specs,
+        jit,
+        lambda part: len(part) > 1 and jit.level > 1 and not any(n.op.cpu_only for n in part),
     )
     backend = _GpuBackend(nodes, specs, environment, gpu)
     with gpu.computing():
