@@ -8,13 +8,22 @@ import pytest
 
 from graphspan.native import library
 from graphspan.native.narrow import calls
-from graphspan.ops.linalg import blocks
+from graphspan.ops.linalg import blas, blocks
 
 HALVES = [np.float16, ml_dtypes.bfloat16]
 # Rows, depth and columns: on both sides of every step that a kernel takes.
 SIZES = [
     *[(rows, 72, 43) for rows in (1, 2, 3, 4, 5, 6, 7, 13)],
-    *[(1, 1, 1), (3, 21, 7), (1, 600, 33), (5, 531, 16), (2, 8, 2100), (140, 40, 19)],
+    *[
+        (1, 1, 1),
+        (3, 21, 7),
+        (1, 600, 33),
+        (5, 531, 16),
+        (2, 8, 2100),
+        (4, 1100, 5),
+        (140, 2056, 6),
+        (270, 40, 51),
+    ],
     *[(0, 8, 8), (2, 0, 8), (2, 8, 0)],
 ]
 
@@ -29,7 +38,8 @@ def normal(*shape, dtype=np.float32):
 
 
 def floats(kernels, x, weights):
-    return kernels.floats(x, weights, np.full((len(x), weights.shape[1]), np.nan, np.float32))
+    out = np.full((len(x), weights.shape[1]), np.nan, np.float32)
+    return kernels.floats(x, weights, False, out)
 
 
 def random_blocks(columns, depth, bits, size, scale_type=np.float16, zero_type=None):
@@ -67,7 +77,7 @@ def test_products_with_16_bit_floats(kernels, dtype, order):
 def test_products_with_blocks(kernels, bits, size, rounds):
     scale_types = itertools.cycle([np.float32, *HALVES])
     zero_types = itertools.cycle([None, np.uint8, np.float32, None, *HALVES, None])
-    for rows, depth, columns in [*SIZES, *[(2, 9 * size - 3, 9)] * 7]:
+    for rows, depth, columns in [*SIZES, *[(2, 17 * size - 3, 9)] * 7]:
         given = random_blocks(columns, depth, bits, size, next(scale_types), next(zero_types))
         x, weights = normal(rows, depth), blocks.DequantizeBlocks(bits).kernel(np, *given)
         seen = rounded(x, 127 if bits == 4 else 32512) if rounds and size > 16 else x
@@ -112,6 +122,36 @@ def test_products_of_bytes_are_exact(kernels, x_type, dtype):
         integers(kernels, *map(np.ndarray.view, drawn, [x_type, dtype] * 2))
 
 
+@pytest.mark.parametrize("x_type", [np.uint8, np.int8])
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("largest", [64, 65])
+def test_products_with_small_weights_are_exact_on_both_sides_of_each_limit(
+    kernels, x_type, dtype, largest
+):
+    rng = np.random.default_rng(0)
+    for rows, depth, columns in (40, 64, 32), (15, 601, 70), (140, 3, 5):
+        weights = rng.integers(-largest, largest + 1, (depth, columns))
+        weights[:, :2] = largest, -largest
+        x = rng.integers(-9, 10, (rows, depth))
+        x[:5] = np.array([[16], [-16], [16], [127], [-120]])
+        x[2, :3] = 15
+        x_zeros = rng.integers(120, 129, rows) + np.iinfo(x_type).min
+        zeros = rng.integers(70, 180, columns) + np.iinfo(dtype).min
+        given = x + x_zeros[:, None], weights + zeros, x_zeros, zeros
+        integers(kernels, *map(np.ndarray.astype, given, [x_type, dtype] * 2))
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+def test_16_bit_rows_give_the_rounded_results_of_their_widened_form(dtype):
+    for rows, depth, columns in [*SIZES, (9, 0, 3)]:
+        x, weights = normal(rows, depth, dtype=dtype), normal(depth, columns, dtype=dtype)
+        expected = blas.widening_product(np.float32(x), weights).astype(dtype)
+        np.testing.assert_array_equal(blas.product(np, x, weights), expected, strict=True)
+    x, weights = normal(9, 2, 70, 64, dtype=dtype), normal(9, 1, 64, 50, dtype=dtype)
+    expected = (np.float32(x) @ np.float32(weights)).astype(dtype)
+    np.testing.assert_array_equal(blas.product(np, x, weights), expected, strict=True)
+
+
 def test_products_of_bytes_wrap_as_int32_does(kernels):
     x, weights = np.full((2, 40_000), 255, np.uint8), np.full((40_000, 2), 127, np.int8)
     integers(kernels, x, weights, np.uint8([0, 9]), np.int8([-128, 0]))
@@ -130,11 +170,11 @@ PRODUCTS = {
 
 @pytest.mark.parametrize("multiply", PRODUCTS.values(), ids=PRODUCTS)
 def test_a_rows_bits_depend_on_neither_other_rows_nor_threads(kernels, multiply, monkeypatch):
-    x = normal(14, 520)
+    x = normal(26, 520)
     monkeypatch.setattr(calls, "kernel_threads", lambda: 1)
     together = multiply(kernels, x)
     monkeypatch.setattr(calls, "kernel_threads", lambda: 3)
-    for rows in (1, 2, 3, 4, 9):
+    for rows in (1, 2, 3, 4, 10):
         np.testing.assert_array_equal(multiply(kernels, x[-rows:]), together[-rows:])
 
 

@@ -7,29 +7,59 @@
 /* From this many rows, Winograd's inner product repays its sums over the codes. */
 #define PAIRED_ROWS 4
 
-AVX2 void fill_table(struct table *table, int64_t block) {
-    if (table->blocks < 8 || table->type == UINT8) {
-        table->first = block;
-        table->end = least(block + 8, table->blocks);
-        for (int i = 0; i < 8; i++)
-            for (int64_t j = block; j < table->end; j++)
-                table->values[j - block][i] = element_at(table->columns[i], table->type, j);
-        return;
+/* 16 bytes of each of 8 columns. `words[j]` gets each column's j-th 32 bits. */
+AVX2 INLINE void load_words(const char *const *columns, int64_t offset, __m256i words[4]) {
+    __m256i pairs[4];
+    UNROLLED for (int i = 0; i < 4; i++) {
+        __m256i low = _mm256_castsi128_si256(load_bytes(columns[i] + offset));
+        pairs[i] = _mm256_inserti128_si256(low, load_bytes(columns[i + 4] + offset), 1);
     }
-    table->first = least(block, table->blocks - 8);
-    table->end = table->first + 8;
-    if (table->type == FLOAT16)
-        load_across(table->columns, FLOAT16, table->first, table->values);
-    else if (table->type == BFLOAT16)
-        load_across(table->columns, BFLOAT16, table->first, table->values);
-    else
-        load_across(table->columns, FLOAT32, table->first, table->values);
+    __m256i a = _mm256_unpacklo_epi32(pairs[0], pairs[1]);
+    __m256i b = _mm256_unpackhi_epi32(pairs[0], pairs[1]);
+    __m256i c = _mm256_unpacklo_epi32(pairs[2], pairs[3]);
+    __m256i d = _mm256_unpackhi_epi32(pairs[2], pairs[3]);
+    words[0] = _mm256_unpacklo_epi64(a, c);
+    words[1] = _mm256_unpackhi_epi64(a, c);
+    words[2] = _mm256_unpacklo_epi64(b, d);
+    words[3] = _mm256_unpackhi_epi64(b, d);
 }
 
-AVX2 INLINE int32_t sum_lanes(__m256i values) {
-    __m128i sums = _mm_add_epi32(_mm256_castsi256_si128(values), _mm256_extracti128_si256(values, 1));
-    sums = _mm_add_epi32(sums, _mm_shuffle_epi32(sums, 0x4e));
-    return _mm_cvtsi128_si32(_mm_add_epi32(sums, _mm_shuffle_epi32(sums, 0xb1)));
+/* The scales or the zero points of 8 columns: a vector for each block. */
+AVX2 static void load_table(struct operand operand, const int64_t *columns, int64_t blocks,
+                            __m256 *table) {
+    enum element type = operand.type;
+    int64_t size = size_of(type), run = 16 / size;
+    const char *own[8];
+    UNROLLED for (int i = 0; i < 8; i++) {
+        own[i] = *operand.data + columns[i] * blocks * size;
+        prefetch(own[i], 3 * blocks * size);
+    }
+    if (blocks < run) {
+        for (int i = 0; i < 8; i++)
+            for (int64_t b = 0; b < blocks; b++) table[b][i] = element_at(own[i], type, b);
+        return;
+    }
+    __m128i order = _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15);
+    for (int64_t next = 0; next < blocks; next += run) {
+        __m256 *to = table + least(next, blocks - run);
+        __m256i words[4];
+        load_words(own, (to - table) * size, words);
+        UNROLLED for (int j = 0; j < 4; j++)
+            if (type == FLOAT16) {
+                __m256i apart = _mm256_shuffle_epi8(words[j], _mm256_broadcastsi128_si256(order));
+                apart = _mm256_permute4x64_epi64(apart, 0xd8);
+                to[2 * j] = _mm256_cvtph_ps(_mm256_castsi256_si128(apart));
+                to[2 * j + 1] = _mm256_cvtph_ps(_mm256_extracti128_si256(apart, 1));
+            } else if (type == BFLOAT16) {
+                to[2 * j] = (__m256)_mm256_slli_epi32(words[j], 16);
+                to[2 * j + 1] = (__m256)(words[j] & _mm256_set1_epi32(-65536));
+            } else if (type == FLOAT32) {
+                to[j] = (__m256)words[j];
+            } else {
+                UNROLLED for (int i = 0; i < 4; i++)
+                    to[4 * j + i] = _mm256_cvtepi32_ps((__m256i)((__v8su)words[j] >> 8 * i & 255));
+            }
+    }
 }
 
 /* A word of codes is taken apart into its even and its odd ones, so the values are too. */
@@ -45,11 +75,10 @@ AVX2 INLINE void round_group(const float *x, enum element type, struct group *gr
     float factor, limit = type == UINT4 ? NARROW_LIMIT : WIDE_LIMIT;
     group->scale = group_scale(_mm_cvtsi128_si32(_mm256_castsi256_si128(most)), limit, &factor);
     UNROLLED for (int i = 0; i < 4; i++)
-        whole[i] = _mm256_cvtps_epi32(_mm256_mul_ps(_mm256_loadu_ps(x + 8 * i), _mm256_set1_ps(factor)));
-    __m256i halves[2] = {_mm256_packs_epi32(whole[0], whole[1]), _mm256_packs_epi32(whole[2], whole[3])};
-    __m256i ones = _mm256_set1_epi16(1);
-    int32_t sum = sum_lanes(
-        _mm256_add_epi32(_mm256_madd_epi16(halves[0], ones), _mm256_madd_epi16(halves[1], ones)));
+        whole[i] = _mm256_cvtps_epi32(_mm256_loadu_ps(x + 8 * i) * factor);
+    __m256i halves[2] = {_mm256_packs_epi32(whole[0], whole[1]),
+                         _mm256_packs_epi32(whole[2], whole[3])};
+    int32_t sum = sum_lanes(_mm256_add_epi32(widened_pairs(halves[0]), widened_pairs(halves[1])));
     group->sum = group->scale * sum;
     group->offset = -default_zero(type) * sum;
     if (type == UINT4) {
@@ -90,10 +119,11 @@ AVX2 INLINE void unpack(const char *const *columns, int64_t group, enum element 
 AVX2 INLINE __m256i narrow_dot(const __m256i *codes, const struct group *x) {
     __m256i sum = _mm256_maddubs_epi16(codes[0], broadcast_word(x->narrow));
     UNROLLED for (int j = 1; j < 8; j++) {
-        sum = _mm256_add_epi16(sum, _mm256_maddubs_epi16(codes[j], broadcast_word(x->narrow + 4 * j)));
+        __m256i values = broadcast_word(x->narrow + 4 * j);
+        sum = _mm256_add_epi16(sum, _mm256_maddubs_epi16(codes[j], values));
         IN_ORDER(sum);
     }
-    return _mm256_add_epi32(_mm256_madd_epi16(sum, _mm256_set1_epi16(1)), broadcast_word(&x->offset));
+    return _mm256_add_epi32(widened_pairs(sum), broadcast_word(&x->offset));
 }
 
 AVX2 INLINE __m256i wide_dot(const __m256i *codes, const struct group *x) {
@@ -118,69 +148,88 @@ AVX2 INLINE __m256i paired_dot(const __m256i *codes, __m256i own_pairs, const st
     return sum;
 }
 
-AVX2 INLINE void multiply_groups(const struct tile *tile, enum element type, int64_t rows,
-                                 bool is_paired, bool has_zeros) {
-    const struct job *job = tile->job;
-    int64_t groups = how_many(job->depth, GROUP), blocks = block_count(job);
-    int64_t stride = column_bytes(job), shift = __builtin_ctzll(job->block_size / GROUP);
-    int64_t scales_stride = blocks * size_of(job->scales.type), lines = type == UINT4 ? 2 : 4;
-    for (int64_t column = tile->column; column < tile->end_column; column += 8) {
-        const char *columns[8];
-        struct table scales, zeros;
-        __m256 totals[TILE_ROWS];
-        point_at_columns(job, *job->weights.data, stride, column, 8, columns);
-        open_table(&scales, job, job->scales, blocks, column);
-        if (has_zeros) open_table(&zeros, job, job->zeros, blocks, column);
-        for (int64_t at = 0; at < 8 * scales_stride; at += 64)
-            prefetch(scales.columns[0], 16 * scales_stride + at);
-        for (int64_t row = 0; row < rows; row++) totals[row] = _mm256_setzero_ps();
-        const struct group *x = tile->scratch;
-        for (int64_t g = 0; g < groups; g++) {
-            /* The next columns, in the order in which they lie. */
-            UNROLLED for (int line = 0; line < lines; line++)
-                prefetch(columns[0], 8 * stride + (g * lines + line) * 64);
-            __m256 scale = look_up(&scales, g >> shift), zero_gap = scale;
-            if (has_zeros)
-                zero_gap *= _mm256_set1_ps(default_zero(type)) - look_up(&zeros, g >> shift);
-            __m256i codes[16], own_pairs = _mm256_setzero_si256();
-            unpack(columns, g, type, codes);
-            UNROLLED for (int j = 0; j < 16 * is_paired; j += 2)
-                own_pairs = _mm256_add_epi32(own_pairs, _mm256_madd_epi16(codes[j], codes[j + 1]));
-            for (int64_t row = 0; row < rows; row++, x++) {
-                __m256i dot = type == UINT4 ? narrow_dot(codes, x)
-                              : is_paired   ? paired_dot(codes, own_pairs, x)
-                                            : wide_dot(codes, x);
-                __m256 both = _mm256_mul_ps(scale, _mm256_set1_ps(x->scale));
-                __m256 total = _mm256_fmadd_ps(_mm256_cvtepi32_ps(dot), both, totals[row]);
-                if (has_zeros) total = _mm256_fmadd_ps(_mm256_set1_ps(x->sum), zero_gap, total);
-                totals[row] = total;
-            }
+/* What the rows meet at one step: 8 columns, each in a lane of its own. */
+struct panel {
+    const char *codes[8];
+    /* For each block. */
+    const __m256 *scales, *zeros;
+    int64_t groups, shift;
+};
+
+AVX2 INLINE void multiply_panel(const struct panel *panel, enum element type, const struct group *x,
+                                int64_t rows, bool is_paired, __m256 *restrict totals) {
+    const char *columns[8];
+    memcpy(columns, panel->codes, sizeof columns);
+    __m256 alone = _mm256_setzero_ps();
+    for (int64_t g = 0; g < panel->groups; g++) {
+        __m256 scale = panel->scales[g >> panel->shift];
+        __m256i codes[16], own_pairs = _mm256_setzero_si256();
+        unpack(columns, g, type, codes);
+        UNROLLED for (int j = 0; j < 16 * is_paired; j += 2)
+            own_pairs = _mm256_add_epi32(own_pairs, _mm256_madd_epi16(codes[j], codes[j + 1]));
+        for (int64_t row = 0; row < rows; row++, x++) {
+            __m256i dot = type == UINT4 ? narrow_dot(codes, x)
+                          : is_paired   ? paired_dot(codes, own_pairs, x)
+                                        : wide_dot(codes, x);
+            __m256 *total = rows == 1 ? &alone : totals + row;
+            *total = _mm256_fmadd_ps(_mm256_cvtepi32_ps(dot), scale * x->scale, *total);
         }
-        for (int64_t row = 0; row < rows; row++)
-            store_some(result_at(tile, row, column), totals[row], tile->end_column - column);
+    }
+    if (rows == 1) *totals = alone;
+}
+
+/* The dot products are for the default zero point. This adds what the given ones change. */
+AVX2 static void add_zero_points(const struct panel *panel, enum element type,
+                                 const struct group *x, int64_t rows, __m256 *totals) {
+    for (int64_t g = 0; g < panel->groups; g++) {
+        int64_t block = g >> panel->shift;
+        __m256 gap = ((float)default_zero(type) - panel->zeros[block]) * panel->scales[block];
+        for (int64_t row = 0; row < rows; row++, x++)
+            totals[row] = _mm256_fmadd_ps(_mm256_set1_ps(x->sum), gap, totals[row]);
     }
 }
 
-AVX2 INLINE void multiply_blocks(const struct tile *tile, enum element type, bool has_zeros) {
-    float padded[GROUP];
-    for (int64_t row = 0; row < tile->rows; row++)
-        for (int64_t g = 0; g * GROUP < tile->job->depth; g++)
-            round_group(group_values(tile, row, g, padded), type,
-                        (struct group *)tile->scratch + g * tile->rows + row);
-    if (tile->rows == 1)
-        multiply_groups(tile, type, 1, false, has_zeros);
-    else if (type == UINT4 || tile->rows < PAIRED_ROWS)
-        multiply_groups(tile, type, tile->rows, false, has_zeros);
-    else
-        multiply_groups(tile, type, tile->rows, true, has_zeros);
-}
+/* A function for each case, so that each has all the registers. */
+#define MULTIPLY(name, type, own_rows, is_paired)                                         \
+    AVX2 static void name(const struct panel *panel, const struct group *x, int64_t rows, \
+                          __m256 *totals) {                                               \
+        if (rows < 2 && own_rows != 1) __builtin_unreachable();                           \
+        multiply_panel(panel, type, x, own_rows, is_paired, totals);                      \
+    }
+MULTIPLY(narrow_row, UINT4, 1, false)
+MULTIPLY(narrow_rows, UINT4, rows, false)
+MULTIPLY(wide_row, UINT8, 1, false)
+MULTIPLY(wide_rows, UINT8, rows, false)
+MULTIPLY(paired_rows, UINT8, rows, true)
 
 AVX2 void vector_blocks(const struct tile *tile) {
-    bool is_narrow = tile->job->weights.type == UINT4;
-    if (tile->job->zeros.data)
-        is_narrow ? multiply_blocks(tile, UINT4, true) : multiply_blocks(tile, UINT8, true);
-    else
-        is_narrow ? multiply_blocks(tile, UINT4, false) : multiply_blocks(tile, UINT8, false);
+    const struct job *job = tile->job;
+    enum element type = job->weights.type;
+    int64_t rows = tile->rows, groups = how_many(job->depth, GROUP), blocks = block_count(job);
+    __m256 *scales = tile->scratch, *zeros = scales + blocks, totals[TILE_ROWS];
+    struct group *x = (struct group *)(zeros + blocks);
+    float padded[GROUP];
+    for (int64_t row = 0; row < rows; row++)
+        for (int64_t g = 0; g < groups; g++)
+            round_group(group_values(tile, row, g, padded), type, x + g * rows + row);
+    __auto_type multiply = type == UINT4 ? (rows == 1 ? narrow_row : narrow_rows)
+                           : rows == 1   ? wide_row
+                                         : (rows < PAIRED_ROWS ? wide_rows : paired_rows);
+    struct panel panel = {{0}, scales, zeros, groups, __builtin_ctzll(job->block_size / GROUP)};
+    struct walk walk = walk_over(tile, 8);
+    for (int64_t step = 0, stride = column_bytes(job); step < walk.steps; step++) {
+        int64_t columns[8];
+        columns_at(&walk, step, 8, columns);
+        for (int i = 0; i < 8; i++) panel.codes[i] = *job->weights.data + columns[i] * stride;
+        load_table(job->scales, columns, blocks, scales);
+        if (rows > 1) memset(totals, 0, rows * sizeof *totals);
+        multiply(&panel, x, rows, totals);
+        if (job->zeros.data) {
+            load_table(job->zeros, columns, blocks, zeros);
+            add_zero_points(&panel, type, x, rows, totals);
+        }
+        store_columns(tile, 8, columns, (const float *)totals, 8);
+    }
 }
 
 #endif

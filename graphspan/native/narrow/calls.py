@@ -1,6 +1,7 @@
 """Calling the kernels for narrow types. The layouts and numbers here are those of `narrow.h`.
 
-The callers check that shapes and dtypes agree. A call costs a few microseconds.
+The callers check that shapes and dtypes agree. A decoder makes hundreds of calls for each token, so
+a job is packed in one go.
 """
 
 import ctypes
@@ -19,17 +20,19 @@ Array = NDArray[Any]
 
 PORTABLE, VECTOR = range(2)
 # Rows are rounded to integers in groups of this many values, which no block may cut.
-GROUP = 32
+_GROUP = 32
 
-_FLOATS, _BLOCKS, _INTEGERS = range(3)
-# By NumPy's character codes, since bfloat16's dtype needs an import.
-_TYPES = {char: number for number, char in enumerate("feEBb")}
-_CODES = {8: _TYPES["B"], 4: len(_TYPES)}
-_JOB = struct.Struct("20q").pack
+_DOTS, _PANELS, _BLOCKS, _INTEGERS = range(4)
+# By NumPy's character codes, since bfloat16's dtype needs an import. An int32 result counts as
+# float32, which is as wide.
+_TYPES = {char: number for number, char in enumerate("feEBb")} | {"i": 0}
+_CODES = {8: _TYPES["B"], 4: _TYPES["b"] + 1}
+_JOB = struct.Struct("19q").pack
 _ATTENTION = struct.Struct("9qd5q").pack
 # An array's first field is the address of its data, and `ndarray.ctypes` takes a microsecond.
 _DATA = object.__basicsize__
 _NONE = 0, 0
+_SINGLE = np.dtype(np.float32)
 
 
 def _dense(x: Array) -> Array:
@@ -37,34 +40,43 @@ def _dense(x: Array) -> Array:
     return x if flags.c_contiguous and flags.aligned and x.ndim else np.array(x, order="C")
 
 
+def _operand(x: Array) -> tuple[int, int]:
+    """The caller keeps the array alive."""
+    return id(x) + _DATA, _TYPES[x.dtype.char]
+
+
 class Kernels:
-    """The kernels for one instruction set. They release the GIL, and use the process's threads."""
+    """The kernels for one instruction set. They release the GIL, and use the process's threads.
+
+    Each `out` must be C-contiguous.
+    """
 
     def __init__(self, core: ctypes.CDLL, instruction_set: int) -> None:
         self.instruction_set = instruction_set
         self._multiply, self._attend = core.gs_multiply, core.gs_attend
         self._quantize, self._convert = core.gs_quantize, core.gs_convert
 
-    def _product(
-        self, method: int, x: Array, out: Array, transposed: bool, block_size: int, *rest: int
-    ) -> Array:
-        """`rest` has the operands `weights`, `scales`, `zeros` and `x_zeros`."""
+    def _product(self, method: int, x: Array, out: Array, size: int, operands: Any) -> Array:
+        """`operands` has the words of `weights`, `scales`, `zeros` and `x_zeros`."""
         x, columns = _dense(x), out.shape[-1]
-        job = _JOB(
-            *(method, self.instruction_set, kernel_threads()),
-            *(columns and out.size // columns, x.shape[-1], columns, transposed, block_size),
-            *(id(x) + _DATA, _TYPES[x.dtype.char], id(out) + _DATA, 0, *rest),
-        )
-        if not self._multiply(job):
+        rows = columns and out.size // columns
+        head = method, self.instruction_set, kernel_threads(), rows, x.shape[-1], columns, size
+        if not self._multiply(_JOB(*head + _operand(x) + _operand(out) + operands)):
             raise MemoryError("a matrix product found no memory for its rows")
         return out
 
-    def floats(self, x: Array, weights: Array, out: Array) -> Array:
-        """Fill `out` with the float32 `x` times a float16 or bfloat16 matrix, or its view `.T`."""
-        transposed = weights.flags.f_contiguous
-        weights = _dense(weights.T if transposed else weights)
-        own = id(weights) + _DATA, _TYPES[weights.dtype.char]
-        return self._product(_FLOATS, x, out, transposed, 0, *own, *_NONE, *_NONE, *_NONE)
+    def floats(self, x: Array, weights: Array, transposed: bool, out: Array) -> Array:
+        """Fill `out` with the float32 `x` times a float16 or bfloat16 matrix, or its transpose."""
+        if not weights.flags.c_contiguous and weights.flags.f_contiguous:
+            weights, transposed = weights.T, not transposed
+        weights = _dense(weights)
+        method = _DOTS if transposed else _PANELS
+        return self._product(method, x, out, 0, _operand(weights) + _NONE * 3)
+
+    def halves(self, x: Array, weights: Array, out: Array) -> Array:
+        """`floats`, with vector instructions, where all three have one 16-bit dtype."""
+        weights = _dense(weights)
+        return self._product(_PANELS, x, out, 0, _operand(weights) + _NONE * 3)
 
     def blocks(
         self, x: Array, codes: Array, scales: Array, zeros: Array | None, bits: int, rounds: bool
@@ -74,13 +86,11 @@ class Kernels:
         zeros = zeros if zeros is None else _dense(zeros)
         columns, _, size = codes.shape
         size *= 8 // bits
-        return self._product(
-            _BLOCKS if rounds and size >= GROUP else _FLOATS,
-            *(x, np.empty((*x.shape[:-1], columns), np.float32), True, size),
-            *(id(codes) + _DATA, _CODES[bits], id(scales) + _DATA, _TYPES[scales.dtype.char]),
-            *(_NONE if zeros is None else (id(zeros) + _DATA, _TYPES[zeros.dtype.char])),
-            *_NONE,
-        )
+        own = id(codes) + _DATA, _CODES[bits], id(scales) + _DATA, _TYPES[scales.dtype.char]
+        rest = _NONE * 2 if zeros is None else _operand(zeros) + _NONE
+        out = np.empty((*x.shape[:-1], columns), _SINGLE)
+        method = _BLOCKS if rounds and size >= _GROUP else _DOTS
+        return self._product(method, x, out, size, own + rest)
 
     def job(
         self, shape: Sequence[int], block_size: int, bits: int, rounds: bool, *dtypes: np.dtype[Any]
@@ -92,8 +102,8 @@ class Kernels:
         """
         types = [_TYPES[own.char] for own in dtypes]
         types[0] = _CODES[bits] if block_size else types[0]
-        method = _BLOCKS if rounds and block_size >= GROUP else _FLOATS
-        head = method, self.instruction_set, 0, *shape, True, block_size
+        method = _BLOCKS if rounds and block_size >= _GROUP else _DOTS
+        head = method, self.instruction_set, 0, *shape, block_size
         operands = [word for own in (0, 0, *types, 0, 0, 0)[:6] for word in (0, own)]
         x, out, *others = range(len(head), len(head) + 4 + 2 * len(types), 2)
         address = ctypes.cast(self._multiply, ctypes.c_void_p).value or 0
@@ -102,10 +112,8 @@ class Kernels:
     def integers(self, x: Array, weights: Array, x_zeros: Array, zeros: Array, out: Array) -> Array:
         """Fill the int32 `out`. Each row of `x` and column of `weights` has a zero point."""
         weights, x_zeros, zeros = _dense(weights), _dense(x_zeros), _dense(zeros)
-        return self._product(
-            *(_INTEGERS, x, out, False, 0, id(weights) + _DATA, _TYPES[weights.dtype.char], *_NONE),
-            *(id(zeros) + _DATA, 0, id(x_zeros) + _DATA, _TYPES[x_zeros.dtype.char]),
-        )
+        operands = _operand(weights) + _NONE + _operand(zeros) + _operand(x_zeros)
+        return self._product(_INTEGERS, x, out, 0, operands)
 
     def attend(
         self, given: Sequence[Array], room: Array, out: Array, scale: float, *places: int
@@ -130,29 +138,15 @@ class Kernels:
 
     def quantize(self, weights: Array, bits: int, codes: Array, scales: Array) -> bool:
         """Fill `codes` and `scales` from a matrix. False if some block has no finite scale."""
-        weights = _dense(weights)
-        rows, depth = weights.shape
-        job = _JOB(
-            *(0, self.instruction_set, kernel_threads(), 0, depth, rows, True),
-            *(codes.shape[-1] * 8 // bits, id(weights) + _DATA, _TYPES[weights.dtype.char], *_NONE),
-            *(id(codes) + _DATA, _CODES[bits], id(scales) + _DATA, 0, *_NONE, *_NONE),
-        )
-        return bool(self._quantize(job))
+        weights, (rows, depth), size = _dense(weights), weights.shape, codes.shape[-1] * 8 // bits
+        head = 0, self.instruction_set, kernel_threads(), 0, depth, rows, size
+        results = id(codes) + _DATA, _CODES[bits], *_operand(scales)
+        return bool(self._quantize(_JOB(*head, *_operand(weights), *_NONE, *results, *_NONE * 2)))
 
     def convert(self, x: Array, out: Array) -> Array:
-        """Fill the C-contiguous `out` from `x`. One is float32, and the other has 16 bits."""
-        x = _dense(x)
-        job = _JOB(
-            *(0, self.instruction_set, 1, 0, x.size, 0, 0, 0),
-            *(
-                id(x) + _DATA,
-                _TYPES[x.dtype.char],
-                id(out) + _DATA,
-                _TYPES[out.dtype.char],
-                *_NONE * 4,
-            ),
-        )
-        self._convert(job)
+        """Fill `out` from `x`. One is float32, and the other has 16 bits."""
+        x, head = _dense(x), (0, self.instruction_set, 1, 0, x.size, 0, 0)
+        self._convert(_JOB(*head, *_operand(x), *_operand(out), *_NONE * 4))
         return out
 
 

@@ -5,9 +5,11 @@
 
 /* Waking a thread takes about as long as reading this many weights. */
 #define THREAD_WORK 131072
+/* Dot products read their rows again for every four columns, from the second cache. */
+#define DOTS_FLOATS 49152
 /* Tiles begin at a multiple of what the kernels take at once. */
 #define ROW_STEP 12
-#define COLUMN_STEP 32
+#define COLUMN_STEP 96
 
 #ifdef AVX2
 #include <cpuid.h>
@@ -23,16 +25,17 @@ int64_t gs_instruction_set(void) {
 int64_t gs_instruction_set(void) { return PORTABLE; }
 #endif
 
-static kernel *const KERNELS[][3] = {
-    [PORTABLE] = {portable_floats, portable_blocks, portable_integers},
+static kernel *const KERNELS[][4] = {
+    [PORTABLE] = {portable_dots, portable_panels, portable_blocks, portable_integers},
 #ifdef HAS_VECTOR
-    [VECTOR] = {vector_floats, vector_blocks, vector_integers},
+    [VECTOR] = {vector_dots, vector_panels, vector_blocks, vector_integers},
 #endif
 };
 
 struct tiling {
     const struct job *job;
     int64_t rows, columns, across, count;
+    bool has_small_weights;
     _Atomic bool has_failed;
 };
 
@@ -42,9 +45,10 @@ static void run_tile(void *shared, int64_t part) {
     part = tiling->count - 1 - part; /* Memory is read fastest in ascending order. */
     struct tile tile = {job, .row = part / tiling->across * tiling->rows,
                         .column = part % tiling->across * tiling->columns};
+    tile.has_small_weights = tiling->has_small_weights;
     tile.rows = least(tiling->rows, job->rows - tile.row);
     tile.end_column = least(tile.column + tiling->columns, job->columns);
-    char *memory = malloc(tile.rows * scratch_stride(job) * sizeof(float) + 64);
+    char *memory = malloc((tile.rows + SPARE_ROWS) * scratch_stride(job) * sizeof(float) + 64);
     if (!memory) {
         tiling->has_failed = true;
         return;
@@ -61,16 +65,26 @@ static int64_t piece_length(int64_t length, int64_t count, int64_t step) {
 
 bool gs_multiply(const struct job *job) {
     if (!job->rows || !job->columns) return true;
-    if (!job->depth) return memset(*job->out.data, 0, job->rows * job->columns * sizeof(float));
+    if (!job->depth)
+        return memset(*job->out.data, 0, job->rows * job->columns * size_of(job->out.type));
     int64_t work = job->depth * job->columns * how_many(job->rows, 4);
     int64_t threads = least(job->threads, work / THREAD_WORK);
-    struct tiling tiling = {job, piece_length(job->rows, how_many(job->rows, TILE_ROWS), ROW_STEP)};
+    int64_t most = TILE_ROWS;
+    if (job->method == DOTS)
+        most = least(most, ROW_STEP * (3 + DOTS_FLOATS / ROW_STEP / job->depth));
+    struct tiling tiling = {job, piece_length(job->rows, how_many(job->rows, most), ROW_STEP)};
     int64_t down = how_many(job->rows, tiling.rows);
     /* Several tiles for each thread, so that a late one holds the others up only a little. */
-    int64_t across = threads < 2 ? 1 : how_many(4 * threads, down);
+    int64_t each = job->rows > STREAMING_ROWS ? 4 : 2;
+    int64_t across = threads < 2 ? 1 : how_many(each * threads, down);
     tiling.columns = piece_length(job->columns, across, COLUMN_STEP);
     tiling.across = how_many(job->columns, tiling.columns);
     tiling.count = down * tiling.across;
+#ifdef AVX2
+    /* For few rows, looking at the weights would cost more than it could save. */
+    tiling.has_small_weights = job->method == INTEGERS && job->instruction_set == VECTOR &&
+                               job->rows > ROW_STEP && has_small_weights(job);
+#endif
     run_parts(run_tile, &tiling, tiling.count, threads);
     return !tiling.has_failed;
 }

@@ -25,30 +25,34 @@ struct operand {
 };
 
 enum method {
-    FLOATS,   /* float32 rows, times weights that are widened to float32 a few at a time */
-    BLOCKS,   /* float32 rows that are rounded to integers, times blocks of 32 or more codes */
-    INTEGERS, /* bytes times bytes, less their zero points, as int32 */
+    DOTS,     /* float32 rows, times [columns, depth] weights that are widened a few at a time */
+    PANELS,   /* the same, for [depth, columns] weights of 16 bits */
+    BLOCKS,   /* float32 rows that are rounded to integers, times blocks of 32 codes or more */
+    INTEGERS, /* bytes times [depth, columns] bytes, less their zero points, as int32 */
 };
 
-/* x is [rows, depth], and out is [rows, columns]. */
+/* x is [rows, depth], and out is [rows, columns]. With vector instructions, PANELS also takes both
+   in the weights' type. */
 struct job {
     int64_t method, instruction_set, threads, rows, depth, columns;
-    /* The weights are [columns, depth], and not [depth, columns]. Blocks always are. */
-    int64_t transposed;
     /* 0 if the weights are not in blocks. If they are, `scales` and `zeros` are [columns, blocks].
        For INTEGERS, `zeros` has one for each column, and `x_zeros` one for each row. */
     int64_t block_size;
     struct operand x, out, weights, scales, zeros, x_zeros;
 };
 
-/* One thread's share of a job. Its scratch has `scratch_stride` floats for each row. */
+/* One thread's share of a job. Its scratch has `scratch_stride` floats for each row, and for
+   SPARE_ROWS more. */
 struct tile {
     const struct job *job;
     int64_t row, rows, column, end_column;
     void *scratch;
+    bool has_small_weights;
 };
 
-#define TILE_ROWS 132
+#define TILE_ROWS 264
+#define SPARE_ROWS 3
+#define STREAMING_ROWS 24
 /* A float32 sum runs over this many terms before it is added to the total. */
 #define CHAIN 256
 
@@ -72,8 +76,10 @@ struct group {
 };
 
 typedef void kernel(const struct tile *tile);
-kernel portable_floats, portable_blocks, portable_integers;
-kernel vector_floats, vector_blocks, vector_integers;
+kernel portable_dots, portable_panels, portable_blocks, portable_integers;
+kernel vector_dots, vector_panels, vector_blocks, vector_integers;
+bool has_small_weights(const struct job *job);
+bool multiply_small_integers(const struct tile *tile);
 void vector_convert(const char *from, enum element from_type, char *to, enum element to_type,
                     int64_t count);
 
@@ -98,10 +104,15 @@ INLINE int64_t scratch_stride(const struct job *job) {
     return how_many(job->depth, GROUP) * GROUP + 16;
 }
 
-/* The bytes of one column's weights, if they are transposed. */
+/* The bytes of one column's weights, for DOTS and BLOCKS. */
 INLINE int64_t column_bytes(const struct job *job) {
     if (!job->block_size) return job->depth * size_of(job->weights.type);
     return block_count(job) * job->block_size / (job->weights.type == UINT4 ? 2 : 1);
+}
+
+/* The address may lie outside its array. */
+INLINE void prefetch(const void *base, int64_t offset) {
+    __builtin_prefetch((const void *)((uintptr_t)base + offset));
 }
 
 INLINE float as_float(uint32_t bits) {
@@ -135,7 +146,8 @@ INLINE uint16_t to_float16(float value) {
 
 INLINE uint16_t to_bfloat16(float value) {
     uint32_t bits = as_bits(value);
-    return value != value ? (bits >> 16 & 0x8000) | 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    if (value != value) return (bits >> 16 & 0x8000) | 0x7fc0;
+    return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
 INLINE float element_at(const char *data, enum element type, int64_t index) {
@@ -186,6 +198,43 @@ INLINE const float *group_values(const struct tile *tile, int64_t row, int64_t g
 /* Where a row of the tile has its result for this column. int32 is as wide as float. */
 INLINE float *result_at(const struct tile *tile, int64_t row, int64_t column) {
     return (float *)*tile->job->out.data + (tile->row + row) * tile->job->columns + column;
+}
+
+/* The order in which a kernel takes a tile's columns, a few at each step. */
+struct walk {
+    int64_t first, last, steps, step_stride, lane_stride;
+};
+
+/* Few rows wait for memory, which serves a few long streams twice as fast as many short ones. So
+   each lane then gets a range of the columns. An odd length keeps the lanes' cache lines apart. */
+INLINE struct walk walk_over(const struct tile *tile, int lanes) {
+    int64_t steps = how_many(tile->end_column - tile->column, lanes);
+    if (tile->rows > STREAMING_ROWS)
+        return (struct walk){tile->column, tile->end_column - 1, steps, lanes, 1};
+    steps |= steps > 32;
+    return (struct walk){tile->column, tile->end_column - 1, steps, 1, steps};
+}
+
+/* The last column stands in for those past it. */
+INLINE void columns_at(const struct walk *walk, int64_t step, int lanes, int64_t *columns) {
+    int64_t first = walk->first + step * walk->step_stride;
+    for (int i = 0; i < lanes; i++) columns[i] = least(first + i * walk->lane_stride, walk->last);
+}
+
+/* `totals` has a result for each lane, and `pitch` floats for each row. */
+INLINE void store_columns(const struct tile *tile, int lanes, const int64_t *columns,
+                          const float *totals, int pitch) {
+    int64_t stride = tile->job->columns, rows = tile->rows;
+    float *out = result_at(tile, 0, 0);
+    bool are_neighbours = true;
+    for (int i = 1; i < lanes; i++) are_neighbours &= columns[i] == columns[0] + i;
+    for (int64_t row = 0; row < rows; row++, out += stride, totals += pitch)
+        if (are_neighbours) {
+            memcpy(out + columns[0], totals, lanes * sizeof *out);
+            prefetch(out + columns[0], 127);
+        } else {
+            for (int i = 0; i < lanes; i++) out[columns[i]] = totals[i];
+        }
 }
 
 #endif

@@ -11,7 +11,8 @@ INLINE float zero_point(const struct job *job, int64_t block) {
 /* Up to CHAIN of one column's weights, as floats. No block straddles two chains. */
 static void widen_chain(const struct job *job, int64_t column, int64_t first, int64_t count,
                         float *weights) {
-    widen(*job->weights.data + column * column_bytes(job), job->weights.type, first, count, weights);
+    const char *own = *job->weights.data + column * column_bytes(job);
+    widen(own, job->weights.type, first, count, weights);
     for (int64_t at = 0; job->block_size && at < count; at += job->block_size) {
         int64_t block = column * block_count(job) + (first + at) / job->block_size;
         float scale = value_at(job->scales, block), zero = zero_point(job, block);
@@ -35,8 +36,10 @@ static void clear_results(const struct tile *tile) {
         memset(result_at(tile, row, tile->column), 0, (tile->end_column - tile->column) * 4);
 }
 
-static void floats_by_rows(const struct tile *tile, const float *x) {
+void portable_panels(const struct tile *tile) {
     const struct job *job = tile->job;
+    const float *x = (const float *)*job->x.data + tile->row * job->depth;
+    clear_results(tile);
     for (int64_t column = tile->column; column < tile->end_column; column += STRIP)
         for (int64_t row = 0; row < tile->rows; row++)
             for (int64_t first = 0; first < job->depth; first += CHAIN) {
@@ -52,14 +55,10 @@ static void floats_by_rows(const struct tile *tile, const float *x) {
             }
 }
 
-void portable_floats(const struct tile *tile) {
+void portable_dots(const struct tile *tile) {
     const struct job *job = tile->job;
     const float *x = (const float *)*job->x.data + tile->row * job->depth;
     clear_results(tile);
-    if (!job->transposed) {
-        floats_by_rows(tile, x);
-        return;
-    }
     for (int64_t column = tile->column; column < tile->end_column; column++)
         for (int64_t first = 0; first < job->depth; first += CHAIN) {
             int64_t count = least(CHAIN, job->depth - first);

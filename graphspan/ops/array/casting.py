@@ -13,6 +13,7 @@ from graphspan.graph.types.spec import Spec
 from graphspan.graph.types.values import constant_array
 from graphspan.ops.base.accumulation import accumulator
 from graphspan.ops.base.arguments import Gradients, Ints, holds_tensor
+from graphspan.ops.base.conversions import convert_natively, converted
 from graphspan.ops.base.core import constant, convert_to_tensor, emit
 from graphspan.ops.base.rules import with_value
 
@@ -39,8 +40,9 @@ class Cast(Op):
         if x.dtype.kind == "c" and not (self.dtype.is_complex or self.dtype.is_bool):
             x = x.real  # NumPy would warn.
         if out is None:
-            return x.astype(self.dtype.numpy)
-        xp.copyto(out, x, casting="unsafe")
+            return converted(x, self.dtype.numpy, copy=True)
+        if not convert_natively(x, out):
+            xp.copyto(out, x, casting="unsafe")
         return out
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:

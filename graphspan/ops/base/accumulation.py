@@ -19,6 +19,7 @@ import numpy as np
 from graphspan._bfloat16 import is_bfloat16, kind_of
 from graphspan.graph.op import Array, ArrayModule
 from graphspan.ops.base.arguments import Ints
+from graphspan.ops.base.conversions import convert_natively, converted
 from graphspan.ops.base.rules import normalize_axes
 
 _SINGLE = np.dtype(np.float32)
@@ -55,7 +56,7 @@ def accumulator(dtype: np.dtype[Any], chain: int = 1) -> np.dtype[Any]:
 def widened(x: Array, chain: int = 1) -> Array:
     """`x` in its `accumulator`: a new array, or `x` itself."""
     wide = accumulator(x.dtype, chain)
-    return x if wide is x.dtype else x.astype(wide, copy=False)
+    return x if wide is x.dtype else converted(x, wide)
 
 
 def sortable(x: Array) -> Array:
@@ -66,8 +67,8 @@ def sortable(x: Array) -> Array:
 def narrowed(wide: Array, dtype: np.dtype[Any], out: Array = None) -> Array:
     """An accumulator's value as `dtype`, in `out` if there is one."""
     if out is None:
-        return wide if wide.dtype is dtype else wide.astype(dtype, copy=False)
-    if out is not wide:
+        return wide if wide.dtype is dtype else converted(wide, dtype)
+    if out is not wide and not convert_natively(wide, out):
         out[...] = wide
     return out
 

@@ -20,6 +20,8 @@ _SHORTEST_RUN = 128
 _FEW_MULTIPLY_ADDS = 20_000
 # With more rows, BLAS on widened slabs beats kernels that have no vector instructions of their own.
 _PORTABLE_ROWS = 4
+# The vector kernel itself widens more 16-bit rows than this, and rounds their results.
+_FEW_ROWS = 6
 # The weights of one slab. Few rows want it in the cache, and many rows want a long call of BLAS.
 _SHORT_SLAB, _LONG_SLAB = 1 << 16, 1 << 20
 
@@ -33,9 +35,13 @@ def product(xp: ArrayModule, a: Array, b: Array, out: Array = None) -> Array:
     if a.dtype.char in BLAS_DTYPES:
         return _float_product(xp, a, b, out)
     if accumulator(a.dtype) != a.dtype:
-        if xp is not np and not is_bfloat16(a.dtype):  # CuPy's own product widens float16.
+        if xp is np:
+            return _narrow_product(a, b, out)
+        elif is_bfloat16(a.dtype):
+            wide = _float_product(xp, widened(a), widened(b))
+        else:  # CuPy's own product widens float16.
             return _float_product(xp, a, b, out)
-        return narrowed(widening_product(widened(a), b), a.dtype, out)
+        return narrowed(wide, a.dtype, out)
     elif max(a.size * b.shape[-1], b.size * a.shape[-2]) < _FEW_MULTIPLY_ADDS or not (
         a.size and b.size
     ):
@@ -54,10 +60,26 @@ def product(xp: ArrayModule, a: Array, b: Array, out: Array = None) -> Array:
 
 def kernels_for(x: Array) -> Kernels | None:
     """The native kernels, unless there are none or BLAS multiplies the rows of `x` faster."""
-    native, rows = kernels(), x.shape[:-1]
-    if native and native.instruction_set == PORTABLE and math.prod(rows) > _PORTABLE_ROWS:
+    native = kernels()
+    if native and native.instruction_set == PORTABLE and math.prod(x.shape[:-1]) > _PORTABLE_ROWS:
         return None
     return native
+
+
+def _narrow_product(a: Array, b: Array, out: Array = None) -> Array:
+    if out is None:
+        batches = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        out = np.empty((*batches, a.shape[-2], b.shape[-1]), a.dtype)
+    is_tall = b.ndim == 2 and a.size > _FEW_ROWS * a.shape[-1]
+    if is_tall and b.flags.c_contiguous and (native := kernels_for(a)):
+        return native.halves(a, b, out)
+    if a.ndim == b.ndim > 2 and len(a) == len(b) > 1:
+        step = max(_SHORT_SLAB * len(a) // max(a.size, b.size, out.size, 1), 1)
+        if step < len(a):  # A few batches at a time, so that their widened forms stay in the cache.
+            for part in (slice(start, start + step) for start in range(0, len(a), step)):
+                narrowed(widening_product(widened(a[part]), b[part]), a.dtype, out[part])
+            return out
+    return narrowed(widening_product(widened(a), b), a.dtype, out)
 
 
 def widening_product(a: Array, b: Array, out: Array = None) -> Array:
@@ -68,7 +90,7 @@ def widening_product(a: Array, b: Array, out: Array = None) -> Array:
         out = np.empty((1,) * (b.ndim - a.ndim) + a.shape[:-1] + b.shape[-1:], np.float32)
     matrix = b if b.ndim == 2 else b.reshape(b.shape[-2:])
     if native := kernels_for(a):
-        return native.floats(a, matrix, out)
+        return native.floats(a, matrix, False, out)
     return by_slabs(a, lambda columns: widened(matrix[:, columns]), out)
 
 

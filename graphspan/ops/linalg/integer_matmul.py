@@ -9,7 +9,7 @@ import numpy as np
 from graphspan.graph.op import Array, ArrayModule, Cost, Kernel, KernelContext, Op, register_op
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Spec
-from graphspan.ops.linalg.blas import EXACT_FLOAT32, whole_product
+from graphspan.ops.linalg.blas import EXACT_FLOAT32, kernels_for, whole_product
 from graphspan.ops.linalg.matmul import MatMul
 from graphspan.sharding import rules
 from graphspan.sharding.rules import Rule, Specs
@@ -23,8 +23,9 @@ _SPAN = 255
 class QuantizedMatMul(Op):
     """`(a - a_zero) @ (b - b_zero)`, exactly, as int32.
 
-    With `keep_b`, the node keeps `b - b_zero` as float32 for as long as it gets the same arrays.
-    For a few rows, converting a weight takes longer than multiplying by it.
+    If `b` is one matrix, a native kernel reads it as it is stored. Otherwise the product goes
+    through BLAS, and with `keep_b`, the node keeps `b - b_zero` as float32 for as long as it gets
+    the same arrays. For a few rows, converting a weight takes longer than multiplying by it.
     """
 
     keep_b: bool
@@ -42,6 +43,8 @@ class QuantizedMatMul(Op):
         kept: list[Any] = context.state(lambda: [(None, None, None)])
 
         def kernel(a: Array, b: Array, a_zero: Array, b_zero: Array) -> Array:
+            if (result := _natively(xp, a, b, a_zero, b_zero)) is not None:
+                return result
             last_b, last_zero, centred = kept[0]
             if b is not last_b or (b_zero is not last_zero and (b_zero != last_zero).any()):
                 centred = _centred(xp, b, b_zero)
@@ -51,7 +54,8 @@ class QuantizedMatMul(Op):
         return kernel
 
     def kernel(self, xp: ArrayModule, a: Array, b: Array, a_zero: Array, b_zero: Array) -> Array:
-        return _multiply(xp, a, a_zero, *_centred(xp, b, b_zero))
+        result = _natively(xp, a, b, a_zero, b_zero)
+        return _multiply(xp, a, a_zero, *_centred(xp, b, b_zero)) if result is None else result
 
     def work(self, a: Array, b: Array, *zeros: Array) -> int:
         return _PLAIN.work(a, b)
@@ -68,6 +72,21 @@ class QuantizedMatMul(Op):
             own[len(own) - (zero.rank or 0) :] for own, zero in zip((a, b), inputs[2:], strict=True)
         ]
         return Rule([a, b, *zeros], [[*rules.broadcasting(outputs[0], 2), "i", "k"]])
+
+
+def _natively(xp: ArrayModule, a: Array, b: Array, a_zero: Array, b_zero: Array) -> Array | None:
+    """None unless a kernel suits these, with a zero point for each row and column at most."""
+    if xp is not np or b.ndim != 2 or a_zero.ndim > a.ndim or b_zero.ndim > 2:
+        return None
+    if (native := kernels_for(a)) is None:
+        return None
+    shape = _PLAIN.result_shape(a, b)
+    try:
+        of_rows, of_columns = np.empty((*shape[:-1], 1), a.dtype), np.empty((1, shape[-1]), b.dtype)
+        of_rows[...], of_columns[...] = a_zero, b_zero
+    except ValueError:
+        return None
+    return native.integers(a, b, of_rows, of_columns, np.empty(shape, np.int32))
 
 
 def _centred(xp: ArrayModule, b: Array, zero: Array) -> tuple[Array, int]:

@@ -174,7 +174,10 @@ class WideningMatMul(MatMul):
         return super().result_shape(a, b)
 
     def kernel(self, xp: ArrayModule, a: Array, b: Array, *, out: Array = None) -> Array:
-        self.result_shape(a, b)
+        shape = self.result_shape(a, b)
+        if b.ndim == 2 and not self.transpose_a and (native := kernels_for(a)):
+            out = np.empty(shape, a.dtype) if out is None else out
+            return native.floats(a, b, self.transpose_b, out)
         return widening_product(
             a.mT if self.transpose_a else a, b.mT if self.transpose_b else b, out
         )
