@@ -135,13 +135,17 @@ class Llama:
         )
         return self._product(mixed, f"{name}.o_proj")
 
-    def decode(self, step, prompts, count):
-        """Greedy steps of `step(feeds)`, which gives the outputs. Returns the last logits."""
-        empty = np.zeros((len(prompts), self._groups, 0, self._depth), self._dtype)
+    def decode(self, step, prompts, count, room=0):
+        """Greedy steps of `step(feeds)`, which gives the outputs. Returns the last logits.
+
+        With `room`, the caches and the mask have that length from the start.
+        """
+        empty = np.zeros((len(prompts), self._groups, room, self._depth), self._dtype)
         ids, caches, total, found = np.int64(prompts), [empty] * len(self._caches), 0, []
         for _ in range(count):
             total += ids.shape[1]
-            feeds = {"input_ids": ids, "attention_mask": np.ones((len(ids), total), np.int64)}
+            mask = np.tile(np.arange(room or total) < total, (len(ids), 1)).astype(np.int64)
+            feeds = {"input_ids": ids, "attention_mask": mask}
             pairs = zip(self._caches, caches, strict=True)
             logits, *caches = step(feeds | {f"past.{name}": cache for name, cache in pairs})
             found.append(logits[:, -1])

@@ -90,8 +90,8 @@ def test_each_worker_holds_half_of_the_weights_and_only_activations_cross(
         return session.run(outputs, feeds_for(model, feeds))
 
     with gs.Session(cluster.target) as session:
-        ours = llama.decode(step, [[5, 9, 2]], 2)
-    assert_allclose(ours, llama.decode(on_onnxruntime(path), [[5, 9, 2]], 2), 0, 1e-4)
+        ours = llama.decode(step, [[5, 9, 2]], 3, room=8)
+    assert_allclose(ours, llama.decode(on_onnxruntime(path), [[5, 9, 2]], 3), 0, 1e-4)
     assert [collective.kind for collective in plans[-1].collectives] == ["all-reduce"] * 4
     assert max(transfer.wire_bytes for transfer in plans[-1].transfers) == 256 * 4
     # Each block has 16 bytes of codes, 4 of a scale, and 1 of a zero point.
@@ -154,7 +154,7 @@ def test_smollm2_in_int4_gives_onnxruntimes_tokens(
     shardings = shardings_on(gs.Mesh({"model": 2})) if workers > 1 else {}
     model = gs.import_onnx(path, shardings=shardings)
     with gs.Session(cluster.target) as session:
-        ours = llama.decode(stepping(session, model), prompts, 16)
+        ours = llama.decode(stepping(session, model), prompts, 16, room=32)
     theirs = llama.decode(on_onnxruntime(path), prompts, 16)
     assert_array_equal(ours.argmax(-1), theirs.argmax(-1))
     assert_allclose(ours, theirs, 0, tolerance)
