@@ -25,6 +25,7 @@ from .autodiff import (
     AggregationMethod as AggregationMethod,
     UnconnectedGradients as UnconnectedGradients,
     gradients as gradients,
+    recomputed as recomputed,
 )
 from .cluster.clusters import Cluster as Cluster, LocalCluster as LocalCluster
 from .cluster.spec.jobs import JobSpec as JobSpec

@@ -65,7 +65,11 @@ def gradients(
     if aggregation_method not in (None, 0, 1, 2):
         raise ValueError(f"expected one of AggregationMethod; got {aggregation_method!r}")
     graph = graph_of([ys, xs])
-    with graph.as_default(), graph.name_scope(name or "gradients"):
+    with (
+        graph.as_default(),
+        graph.name_scope(name or "gradients"),
+        graph._scopes.set(recomputed=None),
+    ):
         outputs = [_visible(graph, convert_to_tensor(y, name="y"), "ys") for y in _as_list(ys)]
         inputs = [_visible(graph, _as_tensor(x, "xs"), "xs") for x in _as_list(xs)]
         stops = {_as_tensor(stop, "stop_gradients") for stop in _as_list(stop_gradients, [])}

@@ -9,6 +9,7 @@ from typing import Any
 from graphspan.autodiff.loops import BackwardLoop
 from graphspan.autodiff.mirrors import Mirrors
 from graphspan.autodiff.paths import nodes_by_loop, tensors_between
+from graphspan.autodiff.recomputation import Copies
 from graphspan.autodiff.snapshots import Snapshots
 from graphspan.graph.graph import Graph
 from graphspan.graph.indexed_slices import IndexedSlices, map_values
@@ -49,7 +50,7 @@ class Walk:
     ) -> None:
         self._graph = graph
         self._between = between
-        self._snapshots = snapshots
+        self._copies = Copies(snapshots, graph.get_name_scope())
         self._colocate = colocate
         self._gate = gate
         self._pairwise = pairwise
@@ -141,14 +142,15 @@ class Walk:
         with self._placed_for(node), self._graph.name_scope(f"{node.name}_grad"):
             if not isinstance(node._op, _TAKE_SLICES):
                 flowing = [None if g is None else convert_to_tensor(g) for g in flowing]
+            view = self._copies.view(node, [g.op for g in flowing if g is not None])
             output_gradients = [
                 zeros_like(output) if gradient is None and output.dtype.is_inexact else gradient
-                for output, gradient in zip(node.outputs, flowing, strict=True)
+                for output, gradient in zip(view.outputs, flowing, strict=True)
             ]
             if node._op.is_composite and type(node._op).gradient is Op.gradient:
-                results = self._through_decomposition(node, output_gradients)
+                results = self._through_decomposition(node, view, output_gradients)
             else:
-                results = _apply_rule(self._snapshots.view(node), output_gradients)
+                results = _apply_rule(view, output_gradients)
             wanted = [
                 (tensor, result)
                 for tensor, result in zip(node.inputs, results, strict=True)
@@ -166,10 +168,10 @@ class Walk:
             self._add_term(tensor, self._mirrors.region_for(user._region), result)
 
     def _through_decomposition(
-        self, node: Operation, output_gradients: list[Tensor | None]
+        self, node: Operation, view: Operation, output_gradients: list[Tensor | None]
     ) -> Sequence[Gradient | None]:
         """Build a composite's decomposition here, and differentiate that."""
-        inputs = [identity(tensor, "input") for tensor in self._snapshots.view(node).inputs]
+        inputs = [identity(tensor, "input") for tensor in view.inputs]
         outputs = build_decomposition(node._op.decompose, inputs)
         wanted = [x for x, own in zip(inputs, node.inputs, strict=True) if own in self._between]
         between = tensors_between(wanted, outputs, (), self._graph._scopes.region)

@@ -77,7 +77,7 @@ class Graph:
         node = Operation(
             self, name, op, tuple(inputs), list(scopes.controls), specs, scopes.region, user_line()
         )
-        node._exact = scopes.exact
+        node._exact, node._recomputed = scopes.exact, scopes.recomputed
         if beside is None:
             scopes.assign_device(node)
         node._colocate = scopes.colocate if beside is None else tuple(beside)

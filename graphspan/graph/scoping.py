@@ -22,6 +22,7 @@ class Scopes(threading.local):
     container: str = ""
     region: Region | None = None
     exact: bool = False
+    recomputed: object = None
 
     @contextlib.contextmanager
     def set(self, **values: Any) -> Iterator[None]:

@@ -223,6 +223,7 @@ class Operation:
         self._region = arm
         self._colocate: tuple[Operation, ...] = ()
         self._exact = False
+        self._recomputed: object = None  # The `recomputed` that it was made under.
         self._origin = origin
 
     @property
