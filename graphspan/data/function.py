@@ -15,6 +15,7 @@ from graphspan.graph.user_code import warn
 from graphspan.ops.base.core import convert_to_tensor, emit, identity
 from graphspan.ops.io.datasets import DatasetArgument, DatasetFunction
 from graphspan.ops.io.iterators import InputOp
+from graphspan.ops.state.variable_ops import sharding_of
 
 
 class Traced(NamedTuple):
@@ -54,6 +55,11 @@ def trace(function: Callable[..., Any], role: str, element: ElementType) -> Trac
         _check(node, inside, role)
     outer = dict.fromkeys(t for node in inside for t in node.inputs if t.op not in inside)
     variables = [tensor for tensor in outer if tensor.op._op.is_variable]
+    if (sharded := next(filter(sharding_of, variables), None)) is not None:
+        raise ValueError(
+            f"{role} runs on one device, so it cannot use the sharded variable "
+            f"{sharded.op.name!r}; use the variable on what the iterator's get_next() returns"
+        )
     if asker := next((node for node in inside if node.device and not node._colocate), None):
         warn(
             f"{asker.name!r} runs on its pipeline's device, not on {asker.device}; "

@@ -164,9 +164,11 @@ class _Chooser:
 
     def _others(self, along: int) -> list[tuple[Label, Ranges]]:
         count = self._mesh._sizes[along]
+        # Nor is a large result that is wanted in parts made whole on one device.
+        is_off_mesh = not any(side.layout for _, side in self._inputs)
         return [
             (label, even_ranges(length, count))
-            for axes, side, _ in self._cuts(self._inputs, along)
+            for axes, side, _ in self._cuts(self._inputs + self._outputs * is_off_mesh, along)
             if estimated_size(side.spec) * side.spec.dtype.size > _MAX_GATHERED_BYTES
             for label in map(label_of, axes)
             if label in self._kept or self._rule.combine == BY_LOCAL

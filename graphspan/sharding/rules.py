@@ -5,7 +5,6 @@ the op on what its inputs have in those ranges.
 """
 
 import dataclasses
-import math
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -67,6 +66,9 @@ class Shard(Protocol):
 
     def part_shape(self, whole: Part) -> Part:
         """The shape of its part, if the first output had the shape that this tensor holds."""
+
+    def joined_shape(self, position: int, labels: Mapping[int, Label]) -> Part:
+        """The shape of its part of an input, but with the whole's lengths along these axes."""
 
     def emit(self, op: Op, *inputs: Part) -> Part:
         """Add a node on this device, unless it has been added, and return its first output."""
@@ -182,38 +184,6 @@ def shifted(label: Label, offset: int, length: int, leads: bool = True) -> Via:
     """An axis of this length at `offset` of the label. If it `leads`, it need not move."""
     bound = (lambda at: at + offset) if leads else None
     return Via(label, lambda *span: clipped(span, offset, offset + length), bound)
-
-
-def reshaping(x: Spec, y: Spec, local: Callable[[Shard], Part]) -> Rule | None:
-    """For a reshape. Where some axes of `x` make some of `y`, the first of each can be split."""
-    shapes = x.shape or (), y.shape or ()
-    unknown = [shape.count(None) for shape in shapes]
-    known = [math.prod(filter(None, shape)) for shape in shapes]
-    if 0 in shapes[0] or unknown not in ([0, 0], [1, 1]) or known[0] != known[1]:
-        return None
-    # Each axis by how many elements come before it: in all axes, and in those of unknown length.
-    starts = [
-        {
-            (math.prod(filter(None, shape[:a])), None in shape[:a]): a
-            for a, n in enumerate(shape)
-            if n != 1
-        }
-        for shape in shapes
-    ]
-    given, made = ([None] * len(shape) for shape in shapes)
-    axes: list[list[Any]] = [given, made]
-    lengths: dict[Label, int] = {}
-    for label in starts[0].keys() & starts[1].keys():
-        a, b = starts[0][label], starts[1][label]
-        length, other = shapes[0][a], shapes[1][b]
-        if length is None or other is None:
-            rests = [math.prod(filter(None, own)) for own in (shapes[0][a:], shapes[1][b:])]
-            if length == other and rests[0] == rests[1]:
-                axes[0][a] = axes[1][b] = label
-        elif (common := math.gcd(length, other)) > 1:
-            lengths[label] = common
-            axes[0][a], axes[1][b] = scaled(label, length // common), scaled(label, other // common)
-    return Rule(axes[:1], axes[1:], linear=1, local=local, lengths=lengths)
 
 
 def with_shape_input(op: Op, position: int) -> Callable[[Shard], Part]:

@@ -16,7 +16,8 @@ PASS_OPS = {
     *("_RollRanges", "_SliceRanges", "_SliceEnd", "_EmbedRanges", "_EmbedBounds"),
     *("_MarginRanges", "_InsideMargins", "_ReachRanges", "_ReachPadding"),
     *("_PaddedRanges", "_OwnPadding", "_ConcatRanges", "_CutEnds"),
-    *("_EvenSpan", "_NotEmpty", "_RowBounds"),
+    *("_EvenSpan", "_NotEmpty", "_RowBounds", "_Edges"),
+    *("_ReshapedShape", "_ReshapeRanges", "_ReshapeRows", "_PickClasses"),
     *("_OwnIndices", "_ZeroOthers", "_OwnRows", "_AssignToPart", "_RoundToBfloat16"),
 }
 SHAPES = [(2,), (3,), (5,), (2, 2), (2, 3), (3, 2)]

@@ -12,7 +12,6 @@ import numpy as np
 from graphspan.graph.op import Array, ArrayModule, Op, inputs_from, op_base, register_op
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Spec
-from graphspan.ops.array.shapes import JoinedShape, ShapeOp
 from graphspan.sharding.boxes import Range, clipped, even_range
 from graphspan.sharding.rules import Label, Part, Shard
 
@@ -106,8 +105,7 @@ def is_split(shard: Shard, label: Label) -> bool:
 
 def whole_shape(shard: Shard, position: int, label: Label, axis: int) -> Part:
     """The shape of the device's part of an input, but with the whole's length along this axis."""
-    parts = [peer.emit(ShapeOp(dtypes.int64), peer.inputs[position]) for peer in shard.peers(label)]
-    return shard.emit(JoinedShape(((axis, len(parts)),)), *parts)
+    return shard.joined_shape(position, {axis: label})
 
 
 def excerpt(shard: Shard, position: int, needs: Sequence[Need]) -> Part:

@@ -17,6 +17,7 @@ from graphspan.graph.types.spec import Shape, Spec, format_shape, merge_shapes
 from graphspan.ops.array import shapes
 from graphspan.ops.array.casting import cast, widen
 from graphspan.ops.array.excerpts import (
+    SCALAR,
     Need,
     OnShapes,
     Wanted,
@@ -27,7 +28,7 @@ from graphspan.ops.array.excerpts import (
 )
 from graphspan.ops.array.joining import concat
 from graphspan.ops.array.neighbourhoods import Neighbourhood, run_with_margins
-from graphspan.ops.array.slice_parts import ALL
+from graphspan.ops.array.slice_parts import ALL, INPUT
 from graphspan.ops.array.slicing import StridedSliceGrad
 from graphspan.ops.base.accumulation import narrowed, widened
 from graphspan.ops.base.arguments import (
@@ -39,7 +40,7 @@ from graphspan.ops.base.arguments import (
     ints_argument,
     leading,
 )
-from graphspan.ops.base.core import constant, convert_to_tensor, emit
+from graphspan.ops.base.core import add_node, constant, convert_to_tensor, emit
 from graphspan.ops.base.rules import (
     INDEX,
     STRING,
@@ -100,13 +101,28 @@ class Padding(Op):
             )
         return before + length + after
 
-    def _sources(self, length: int, before: int, after: int) -> Any:
-        """For each place along a padded axis, the index of the element that it repeats."""
+    def _sources(self, length: int, before: int, after: int, places: Array = None) -> Any:
+        """For these places along a padded axis, or all, the index of the element there."""
         first = max(-before, 0)
-        kept = length - first + min(after, 0)
-        return np.pad(
-            np.arange(first, first + kept), (max(before, 0), max(after, 0)), self.mode.lower()
-        )  # type: ignore[call-overload]
+        kept = max(length - first + min(after, 0), 1)
+        places = np.arange(before + length + after) if places is None else places
+        offsets = places - max(before, 0)
+        if self.mode == "EDGE":
+            return first + np.clip(offsets, 0, kept - 1)
+        if self.mode == "WRAP":
+            return first + offsets % kept
+        repeats_edge = self.mode == "SYMMETRIC"
+        period = max(2 * (kept - 1 + repeats_edge), 1)
+        offsets %= period
+        return first + np.minimum(offsets, period - repeats_edge - offsets)
+
+    def _edges(self, shape: Tensor, given: Sequence[Tensor], axis: int, padded: bool) -> Any:
+        op = Edges(self.paddings, self.mode, self.strict, axis, padded)
+        return add_node(op, [shape, *given], "edges").outputs
+
+    def _padded_axes(self, x: Spec, amounts: Pads | None) -> list[int]:
+        """All that may be."""
+        return [axis for axis in range(x.rank or 0) if amounts is None or any(amounts[axis])]
 
     def _given(self, node: Operation) -> list[Tensor]:
         return [node.inputs[-1]] if self.paddings is None else []
@@ -190,7 +206,8 @@ class Pad(Padding):
                 if self.mode == "CONSTANT":
                     out[(*lead, edge)] = value
                 else:
-                    sources = self._sources(x.shape[axis], *pair)[edge] + pair[0]
+                    places = np.arange(edge.start, edge.stop)
+                    sources = self._sources(x.shape[axis], *pair, places) + pair[0]
                     out[(*lead, edge, *rest)] = out[(*lead, xp.asarray(sources), *rest)]
         return out
 
@@ -214,13 +231,15 @@ class Pad(Padding):
         return copies if all(start < stop for start, stop in placed) else ()
 
     def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
-        if (amounts := self._known_amounts(inputs[-1])) is None:
-            return self._rule_for_any_amounts(inputs[0]) if self.mode == "CONSTANT" else None
+        amounts = self._known_amounts(inputs[-1])
+        if amounts is None and self.mode == "CONSTANT":
+            return self._rule_for_any_amounts(inputs[0])
         dims, labels = inputs[0].shape or (), numbered(outputs[0])
-        padded = [axis for axis, pair in enumerate(amounts) if any(pair)]
+        padded = self._padded_axes(inputs[0], amounts)
         known = all_known(tuple(dims[axis] for axis in padded))
-        if known is None and self.mode == "WRAP":
-            return rules.along(padded, inputs[:1], outputs, lambda x, *rest: _wrapped(x, amounts))
+        if amounts is None or (known is None and self.mode == "WRAP"):
+            with_edges = functools.partial(self._with_edges, padded)
+            return rules.along(padded, inputs[:1], outputs, with_edges)
         if known is None:
             return self._rule_at_run_time(inputs[0], amounts, 1)
         lengths = dict(zip(padded, known, strict=True))
@@ -251,6 +270,17 @@ class Pad(Padding):
         ]
         return Rule([given], [labels], local=local)
 
+    def _with_edges(self, axes: Sequence[int], x: Tensor, value: Tensor, *given: Tensor) -> Tensor:
+        """The same result, from ops that can be split at any length."""
+        shape = shapes.shape(x, out_type=dtypes.int64)
+        for axis in axes:
+            sources, _, first, last, start, _ = self._edges(shape, given, axis, padded=False)
+            edges = hooks.operators["gather"](x, sources, axis=axis)
+            inside = x if self.strict else _between(x, axis, first, last)
+            head, tail = _between(edges, axis, None, start), _between(edges, axis, start, None)
+            x = concat([head, inside, tail], axis)
+        return x
+
     def _rule_for_any_amounts(self, x: Spec) -> Rule:
         axes = range(x.rank or 0)
 
@@ -268,45 +298,36 @@ class Pad(Padding):
         return Rule([numbered(x)], [numbered(x)], local=local, lengths=dict.fromkeys(axes))
 
 
-def _constant_pad(x: Tensor, amounts: Pads) -> Tensor:
-    if not any(map(any, amounts)):
-        return x
-    return pad_or_crop(x, amounts, "CONSTANT", 0)
+def _between(x: Tensor, axis: int, start: Tensor | None, stop: Tensor | None) -> Tensor:
+    return x[(*[slice(None)] * axis, slice(start, stop))]
 
 
-def _wrapped_places(length: Tensor, before: int, after: int) -> Tensor:
-    """The indices of the elements that the two edges repeat."""
-    places: Tensor = constant(np.arange(-before, after), dtypes.int64) % length
-    return places
+@register_op("_Edges")
+class Edges(Padding):
+    """Inputs: the shape of the input, or if `padded` that of the result, and any paddings.
 
+    Outputs: the indices that the two edges repeat; the shape without padding along the axis; and
+    the start and stop of what is kept, first in the input and then in the result.
+    """
 
-def _wrapped(x: Tensor, amounts: Pads) -> Tensor:
-    """A pad in the mode WRAP, from ops that can be split at an unknown length."""
-    x = _constant_pad(x, tuple((min(before, 0), min(after, 0)) for before, after in amounts))
-    for axis, (before, after) in enumerate(np.maximum(amounts, 0).tolist()):
-        if before or after:
-            places = _wrapped_places(shapes.shape(x, out_type=dtypes.int64)[axis], before, after)
-            edges, lead = hooks.operators["gather"](x, places, axis=axis), [slice(None)] * axis
-            x = concat(
-                [edges[(*lead, slice(before))], x, edges[(*lead, slice(before, None))]], axis
-            )
-    return x
+    axis: int
+    padded: bool
 
+    host_inputs = (0, 1)
 
-def _unwrapped(dy: Tensor, amounts: Pads) -> Tensor:
-    """The gradient of `_wrapped`."""
-    dx = widen(dy)
-    for axis, (before, after) in enumerate(np.maximum(amounts, 0).tolist()):
-        if before or after:
-            lead, end = [slice(None)] * axis, shapes.shape(dx)[axis] - after
-            keys = slice(before), slice(before, end), slice(end, None)
-            head, inside, tail = (dx[(*lead, key)] for key in keys)
-            shape = shapes.shape(inside, out_type=dtypes.int64)
-            places = _wrapped_places(shape[axis], before, after)
-            edges = concat([head, tail], axis)
-            dx = inside + hooks.operators["gather_grad"](edges, shape, places, axis)
-    restored = tuple((max(-before, 0), max(-after, 0)) for before, after in amounts)
-    return _constant_pad(cast(dx, dy.dtype), restored)
+    def infer(self, shape: Spec, *paddings: Spec) -> list[Spec]:
+        return [Spec(dtypes.int64, (None,)), Spec(dtypes.int64, shape.shape), *[SCALAR] * 4]
+
+    def kernel(self, xp: ArrayModule, shape: Array, paddings: Array = None) -> list[Array]:
+        amounts, dims = self._amounts(paddings), shape.tolist()
+        self._padded(unknown_dims(len(dims)), amounts)
+        pair = amounts[self.axis]
+        length = dims[self.axis] = dims[self.axis] - self.padded * sum(pair)
+        [kept], [inside] = _overlap((length,), (pair,))
+        places = np.r_[: inside.start, inside.stop : self._length(length, *pair)]
+        ends = kept.start, kept.stop, inside.start, inside.stop
+        sources = self._sources(length, *pair, places)
+        return [np.array(value, np.int64) for value in (sources, dims, *ends)]
 
 
 @op_base
@@ -378,10 +399,13 @@ class PadGrad(Padding):
             opposite = -cast(paddings, dtypes.int64)
             return emit(Pad(None, "CONSTANT", False), dy, constant(0, dy.dtype), opposite)
 
-        if (amounts := self._known_amounts(inputs[-1])) is None:
-            every = rules.along(range(inputs[0].rank or 0), inputs[:1], outputs, cropped_by)
-            return every if self.mode == "CONSTANT" else None
-        padded = [axis for axis, pair in enumerate(amounts) if any(pair)]
+        amounts = self._known_amounts(inputs[-1])
+        padded = self._padded_axes(inputs[0], amounts)
+        if amounts is None and self.mode == "CONSTANT":
+            return rules.along(padded, inputs[:1], outputs, cropped_by)
+        if amounts is None or (self.mode == "WRAP" and inputs[0].size is None):
+            without_edges = functools.partial(self._without_edges, padded)
+            return rules.along(padded, inputs[:1], outputs, without_edges)
 
         def cropped(dy: Tensor, *rest: Tensor) -> Tensor:
             opposite = tuple((-before, -after) for before, after in amounts)
@@ -401,14 +425,24 @@ class PadGrad(Padding):
                 dy = functools.reduce(operator.add, terms)
             return dy
 
-        if self.mode == "WRAP" and inputs[0].size is None:
-            return rules.along(
-                padded, inputs[:1], outputs, lambda dy, *rest: _unwrapped(dy, amounts)
-            )
         if self.mode != "CONSTANT" and inputs[0].size is None:
             return self._rule_at_run_time(inputs[0], amounts, -1)
         otherwise = cropped if self.mode == "CONSTANT" else folded if inputs[0].size else None
         return rules.along(padded, inputs[:1], outputs, otherwise)
+
+    def _without_edges(self, axes: Sequence[int], dy: Tensor, *given: Tensor) -> Tensor:
+        """The gradient of `Pad._with_edges`."""
+        dx, shape = widen(dy), shapes.shape(dy, out_type=dtypes.int64)
+        for axis in axes:
+            sources, shape, first, last, start, stop = self._edges(shape, given, axis, padded=True)
+            spans = (None, start), (start, stop), (stop, None)
+            head, inside, tail = (_between(dx, axis, *span) for span in spans)
+            if not self.strict:
+                index = *[ALL] * axis, (INPUT, INPUT, None)
+                inside = emit(StridedSliceGrad(index), inside, shape, first, last)
+            edges = concat([head, tail], axis)
+            dx = inside + hooks.operators["gather_grad"](edges, shape, sources, axis)
+        return cast(dx, dy.dtype)
 
 
 def pad(

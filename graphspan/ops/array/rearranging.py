@@ -180,7 +180,7 @@ class Roll(Op):
         shifts = all_known(static_ints(self.shift, rules.optional(inputs, 1), "shift"))
         axes = all_known(static_ints(self.axis, rules.optional(inputs, 2), "axis"))
         if axes is None:
-            return None
+            return self._rule_at_run_time(inputs[0], range(inputs[0].rank or 0))
         if shifts is None or any((inputs[0].shape or ())[axis] is None for axis in axes):
             return self._rule_at_run_time(inputs[0], axes)
 
@@ -198,13 +198,13 @@ class Roll(Op):
 
         return rules.along(axes, inputs[:1], outputs, joined)
 
-    def _rule_at_run_time(self, x: Spec, given: Ints) -> Rule:
-        axes = tuple(axis % (x.rank or 1) for axis in given)
-        rolled = dict.fromkeys(axes)
+    def _rule_at_run_time(self, x: Spec, axes: Sequence[int]) -> Rule:
+        """It may roll along any of the `axes`."""
+        rolled = dict.fromkeys(axis % (x.rank or 1) for axis in axes)
 
         def need(shard: Shard, axis: int) -> Need:
-            wanted = RollRanges(axis, place_of(shard, axis)[1], self.shift, axes)
-            return Need(axis, wanted, lambda peer, shape: [shape, *peer.inputs[1:2]])
+            wanted = RollRanges(axis, place_of(shard, axis)[1], self.shift, self.axis)
+            return Need(axis, wanted, lambda peer, shape: [shape, *peer.inputs[1:]])
 
         def local(shard: Shard) -> Part:
             if not any(is_split(shard, axis) for axis in rolled):
@@ -219,7 +219,7 @@ class RollRanges(Wanted):
     """What comes to lie on a device: up to the end of the axis, and on from its start."""
 
     shift: Ints | None
-    axes: Ints
+    axes: Ints | None
 
     @property
     def ranges_each(self) -> int:
@@ -227,8 +227,9 @@ class RollRanges(Wanted):
 
     def ranges(self, index: int, *inputs: Array) -> Sequence[Range]:
         shifts = read_ints(self.shift, rules.optional(inputs, 1), "shift")
-        _check_roll(None, shifts, self.axes)
-        shift = sum(own for own, axis in zip(shifts, self.axes, strict=True) if axis == self.axis)
+        axes, rank = read_ints(self.axes, rules.optional(inputs, 2), "axis"), len(inputs[0])
+        _check_roll(rank, shifts, axes)
+        shift = sum(own for own, axis in zip(shifts, axes, strict=True) if axis % rank == self.axis)
         length = int(inputs[0][self.axis])
         start, stop = even_range(length, index, self.count)
         first = (start - shift) % (length or 1)

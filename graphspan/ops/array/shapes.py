@@ -20,6 +20,7 @@ from graphspan.graph.types.spec import (
     merge_shapes,
 )
 from graphspan.graph.types.tensor_shape import as_shape
+from graphspan.ops.array import reshape_parts
 from graphspan.ops.base.arguments import (
     Gradients,
     Ints,
@@ -218,25 +219,7 @@ class Reshape(Reshaper):
         return not isinstance(source, Transpose)
 
     def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
-        def local(shard: Shard) -> Part:
-            x, dims = shard.inputs[0], shard.shape()
-            if 0 in dims and None in dims:
-                return shard.emit(Reshape(None), x, _shape_of_empty_part(shard, x))
-            return shard.emit(Reshape(tuple(-1 if dim is None else dim for dim in dims)), x)
-
-        return rules.reshaping(inputs[0], outputs[0], local)
-
-
-def _shape_of_empty_part(shard: Shard, x: Part) -> Part:
-    """A -1 cannot be resolved without elements, so it comes from the unknown axis of `x`."""
-    source, target = (x.spec.shape or ()).index(None), shard.shape().index(None)
-    while (rank := x.spec.rank or 0) < len(shard.shape()):
-        x = shard.emit(ExpandDims(rank), x)
-    order = list(range(rank))
-    order[source], order[target] = target, source
-    lengths = shard.emit(ShapeOp(dtypes.int64), shard.emit(Transpose(tuple(order)), x))
-    known = shard.constant([dim or 0 for dim in shard.shape()], np.int64)
-    return shard.emit(JoinedShape(((target, 2),)), known, lengths)
+        return reshape_parts.rule(self, Reshape, inputs[0], outputs[0])
 
 
 def _check_wildcard(dims: tuple[int | None, ...]) -> None:

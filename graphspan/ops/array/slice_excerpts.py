@@ -101,7 +101,7 @@ def taken_by(shard: Shard, found: Sequence[Entry], axes: Sequence[int]) -> tuple
     for at, entry in enumerate(found):
         if entry.axis is not None and entry.axis in axes and is_split(shard, entry.axis):
             needs.append(need(entry, entry.axis))
-            own[at] = entry._replace(given=(None, None, entry.given[2]), scalars=())
+            own[at] = entry._replace(given=(None, None, entry.given[2]), scalars=entry.step_scalars)
     return excerpt(shard, 0, needs), own
 
 
@@ -125,7 +125,7 @@ def embedded_by(
             index, count = place_of(shard, entry.axis)
             fields = sum(e.is_kept for e in found[:at]), count, entry.axis, entry.given
             needs.append(need(entry, EmbedRanges(*fields)))
-            added = len(scalars), len(scalars) + 1
+            added = len(scalars), len(scalars) + 1, *entry.step_scalars
             scalars += shard.emit_all(EmbedBounds(*fields, index), *inputs_on(shard, entry))
             own[at] = entry._replace(given=(INPUT, INPUT, entry.given[2]), scalars=added)
     return excerpt(shard, 0, needs), own, scalars

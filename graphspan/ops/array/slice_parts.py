@@ -34,8 +34,13 @@ class Entry(NamedTuple):
 
     @property
     def is_range(self) -> bool:
-        """Whether it takes some of an axis, with a step that is known."""
-        return isinstance(self.given, tuple) and self.given[2] != INPUT and not self.is_all
+        """Whether it takes some of an axis, and keeps the axis."""
+        return isinstance(self.given, tuple) and not self.is_all
+
+    @property
+    def step_scalars(self) -> tuple[int, ...]:
+        """Those of its `scalars` that are a range's step."""
+        return self.scalars[-1:] if self.given[2] == INPUT else ()
 
     @property
     def is_all(self) -> bool:

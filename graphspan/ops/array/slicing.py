@@ -122,9 +122,7 @@ class StridedSlice(Op):
             for axis, entry in taking.items()
             if entry.is_kept and entry.taken is not None and not entry.is_all
         }
-        whole = [
-            axis for axis, e in taking.items() if not e.is_all and axis not in (*ranges, *late)
-        ]
+        whole = [axis for axis, entry in taking.items() if not entry.is_kept]
         given = [slice_parts.source_axis(a, ranges[a]) if a in ranges else a for a in taking]
 
         def local(shard: Shard) -> Part:
@@ -135,7 +133,6 @@ class StridedSlice(Op):
                 return x
             return shard.emit(StridedSlice(tuple(index)), x, *_unknown(own, shard.inputs[1:]))
 
-        can_widen = all(dims[axis] is not None or not taking[axis].is_kept for axis in whole)
         return Rule(
             [given],
             [[entry.axis for entry in found if entry.is_kept]],
@@ -143,7 +140,7 @@ class StridedSlice(Op):
             local=local,
             lengths=dict.fromkeys(late),
             whole=whole,
-            otherwise=functools.partial(_axis_by_axis, found, whole) if can_widen else None,
+            otherwise=functools.partial(_axis_by_axis, found, whole),
         )
 
 
@@ -159,7 +156,7 @@ def _unknown(found: Sequence[slice_parts.Entry], scalars: Sequence[_T]) -> list[
 def _axis_by_axis(
     found: Sequence[slice_parts.Entry], whole: Sequence[int], x: Tensor, *scalars: Tensor
 ) -> Tensor:
-    """The slice, such that only the elements that it takes from the axes `whole` have to move."""
+    """The slice, such that only what its integers take from the axes `whole` has to move."""
     rest = []
     for entry in found:
         axis = entry.axis or 0
@@ -171,7 +168,7 @@ def _axis_by_axis(
         elif entry.axis in whole:
             places = _places(x, axis)
             picks = emit(StridedSlice((entry.given,)), places, *_unknown([entry], scalars))
-            x = hooks.operators["gather"](x, picks if entry.is_kept else picks[None], axis=axis)
+            x = hooks.operators["gather"](x, picks[None], axis=axis)
         rest.append(entry._replace(given=ALL, scalars=()) if entry.axis in whole else entry)
     x = emit(StridedSlice(tuple(entry.given for entry in rest)), x, *_unknown(rest, scalars))
     # The integers among the other entries have taken their axes away already.

@@ -7,6 +7,7 @@ import numpy as np
 from graphspan.graph.op import Array, ArrayModule, Op, register_op
 from graphspan.graph.types.spec import Spec
 from graphspan.ops.array.excerpts import SCALAR, OnShapes, place_of, whole_shape
+from graphspan.ops.base.accumulation import additive_zero
 from graphspan.ops.base.arguments import Ints
 from graphspan.ops.base.rules import check_dimensions
 from graphspan.sharding.boxes import even_range
@@ -68,4 +69,4 @@ class NotEmpty(Op):
 
     def kernel(self, xp: ArrayModule, x: Array) -> Array:
         shape = self._grown(x.shape)
-        return x if shape == x.shape else xp.zeros(shape, x.dtype)
+        return x if shape == x.shape else xp.full(shape, additive_zero(x.dtype), x.dtype)

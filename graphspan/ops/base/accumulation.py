@@ -38,7 +38,9 @@ MAX_BLAS_CHAIN, _BLAS_RUN = 1 << 16, 1 << 13
 
 
 def additive_zero(dtype: np.dtype[Any]) -> Any:
-    """What changes no number when it is added, not even the sign of a zero."""
+    """What changes no number when it is added, not even the sign of a zero; or no string."""
+    if dtype.kind == "O":
+        return np.array(b"", object)
     return np.negative(np.zeros((), dtype)) if kind_of(dtype) in "fc" else dtype.type(0)
 
 

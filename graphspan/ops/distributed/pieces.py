@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from graphspan.graph.op import Array, ArrayModule, Kernel, KernelContext, Op, register_op
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Shape, Spec, compatible, format_shape
+from graphspan.ops.array.shapes import JoinedShape, ShapeOp
 from graphspan.ops.base.arguments import Ints
 from graphspan.sharding.boxes import (
     BoxCopy,
@@ -21,6 +22,7 @@ from graphspan.sharding.boxes import (
     selected_shape,
     viewed_box,
 )
+from graphspan.sharding.rules import Label, Part, Shard
 from graphspan.wire.framing.bfloat16 import INFINITY_BITS, QUIET_NAN_BIT, SPECIAL_BITS
 
 
@@ -72,6 +74,14 @@ class PartShape(Op):
 
     def kernel(self, xp: ArrayModule, shape: Array) -> Array:
         return np.array(selected_shape(self.selection, shape.reshape(-1).tolist()), shape.dtype)
+
+
+def joined_shape_of(shard: Shard, position: int, labels: Mapping[int, Label]) -> Part:
+    """See `Shard.joined_shape`."""
+    peers = shard.peers(*labels.values()) if labels else [shard]
+    grid = tuple((axis, len(shard.peers(label))) for axis, label in labels.items())
+    shapes = [peer.emit(ShapeOp(dtypes.int64), peer.inputs[position]) for peer in peers]
+    return shard.emit(JoinedShape(grid), *shapes)
 
 
 @register_op("_Bundle")

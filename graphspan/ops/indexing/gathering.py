@@ -111,7 +111,7 @@ class Gather(Pick):
         indexed = Indexed(inputs[0], at % (inputs[0].rank or 1), None, self.batch_dims)
         table, picks, picked = _labels(inputs[1].rank or 0, indexed, self.batch_dims)
         local = functools.partial(indexed.read, op=self, plain=Gather(self.axis, self.batch_dims))
-        return Rule([table, picks], [picked], "add", local=local, selects=True)
+        return Rule([table, picks], [picked], indexed.combine, local=local, selects=True)
 
 
 def _as_slices(x: Tensor, indices: Tensor, dy: Tensor) -> IndexedSlices:
@@ -280,7 +280,7 @@ class GatherNd(Pick):
         indexed = Indexed(inputs[0], self.batch_dims, count, self.batch_dims)
         table, picks, picked = _labels(len(lead), indexed, self.batch_dims)
         local = functools.partial(indexed.read, op=self, plain=GatherNd(self.batch_dims))
-        return Rule([table, [*picks, None]], [picked], "add", local=local, selects=True)
+        return Rule([table, [*picks, None]], [picked], indexed.combine, local=local, selects=True)
 
 
 @register_op("ResourceGatherNd")

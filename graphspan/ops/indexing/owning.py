@@ -82,8 +82,10 @@ class Indexed:
     ) -> None:
         """With a `count`, the indices are coordinates along so many axes."""
         self.axes = range(first, first + (1 if count is None else count))
-        # Each device serves its own rows and gives zeros for the rest, which strings lack.
-        self.labels = numbered(table, self.axes if table.dtype is dtypes.string else ())
+        self.labels = numbered(table)
+        # Each device serves its own rows and gives zeros for the rest. A sum of strings is not
+        # linear, so of those the greatest is taken.
+        self.combine = "maximum" if table.dtype is dtypes.string else "add"
         self._lengths = {axis: (table.shape or ())[axis] for axis in self.axes}
         self._is_known = table.size is not None
         self._dtype, self._by_coordinates = table.dtype, count is not None
@@ -120,7 +122,8 @@ class Indexed:
         elif self._is_empty(shard):  # Even the index 0 would fail.
             dims = enumerate(table.spec.shape or ())
             shape = tuple(1 if axis in self.axes else dim or 0 for axis, dim in dims)
-            op, table = plain, shard.emit(Fill(shape), shard.constant(0, self._dtype.numpy))
+            zero = shard.constant(additive_zero(self._dtype.numpy), self._dtype.numpy)
+            op, table = plain, shard.emit(Fill(shape), zero)
         return shard.emit(self._zero_others, shard.emit(op, table, own[0], *rest), own[1])
 
     def summed(

@@ -231,6 +231,15 @@ class RepeatDraws(_DrawingPart):
         return read
 
 
+def drawn_part(shard: Shard, kind: str, dtype: dtypes.DType, seed: Seed, *inputs: Part) -> Part:
+    """A device's part of the node's draw. The inputs are the whole's shape and any bounds."""
+    if seed is None:
+        op = StatelessRandom(kind, dtype, shard.selection())
+        return shard.emit(op, shard.once(DrawSeed()), *inputs)
+    states = shard.once(ReserveDraws(kind, dtype, seed), *inputs)
+    return shard.emit(RepeatDraws(kind, dtype, shard.selection()), states, *inputs)
+
+
 def rule_for_draw(op: RandomOp, shape: Ints | None, result: Spec) -> Rule | None:
     """For an op whose inputs are any integer bounds and then, unless given here, the shape."""
     if op.seed is not None and op.type == INTEGERS and result.dtype.size < 4:
@@ -239,12 +248,6 @@ def rule_for_draw(op: RandomOp, shape: Ints | None, result: Spec) -> Rule | None
     def local(shard: Shard) -> Part:
         bounds = [*shard.inputs]
         dims = bounds.pop() if shape is None else shard.constant(shape, np.int64)
-        fields = op.type, result.dtype
-        if op.seed is None:
-            return shard.emit(
-                StatelessRandom(*fields, shard.selection()), shard.once(DrawSeed()), dims, *bounds
-            )
-        states = shard.once(ReserveDraws(*fields, op.seed), dims, *bounds)
-        return shard.emit(RepeatDraws(*fields, shard.selection()), states, dims, *bounds)
+        return drawn_part(shard, op.type, result.dtype, op.seed, dims, *bounds)
 
     return Rule([], [numbered(result)], local=local)

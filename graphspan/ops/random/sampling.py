@@ -1,14 +1,14 @@
 """Drawing classes at random: from logits, or as candidates from a fixed distribution."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from graphspan.graph.defaults import name_scope
-from graphspan.graph.op import Array, ArrayModule, op_base, register_op
+from graphspan.graph.op import Array, ArrayModule, Op, op_base, register_op
 from graphspan.graph.tensor import Tensor
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Shape, Spec, format_shape, merge_shapes
@@ -17,7 +17,9 @@ from graphspan.ops.base.core import add_node, convert_to_tensor, emit
 from graphspan.ops.base.rules import FLOAT, INDEX, check_dimensions, check_kind, check_rank
 from graphspan.ops.indexing.row_kernels import check_indices
 from graphspan.ops.random.distributions import node_seed
+from graphspan.ops.random.parts import UNIFORM, drawn_part
 from graphspan.ops.random.streams import RandomOp, Seed, Stream
+from graphspan.sharding.rules import Part, Rule, Shard, Specs
 
 
 @register_op("Multinomial")
@@ -39,20 +41,65 @@ class Multinomial(RandomOp):
 
     def kernel(self, xp: ArrayModule, stream: Stream, logits: Array, count: Array = None) -> Array:
         shape = _samples_shape(logits.shape, read_int(self.num_samples, count, "num_samples"))
-        finite = xp.isfinite(logits)
-        if not (usable := finite.any(1)).all():
-            raise ValueError(f"row {int(usable.argmin())} of logits has no finite value to draw")
-        if not logits.size:
-            return xp.empty(shape, self.output_dtype.numpy)
-        wide = xp.where(finite, logits, -np.inf).astype(np.float64)
-        totals = xp.exp(wide - wide.max(1, keepdims=True)).cumsum(1)
-        draws = stream.random(shape) * totals[:, -1:]
-        if draws.shape[1] == 1:
-            return (totals <= draws).sum(1, self.output_dtype.numpy, keepdims=True)
-        picks = xp.empty(draws.shape, self.output_dtype.numpy)
-        for row, total in enumerate(totals):
-            picks[row] = xp.searchsorted(total, draws[row], "right")
-        return picks
+        return _picks(xp, logits, lambda: stream.random(shape), self.output_dtype)
+
+    def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:
+        def local(shard: Shard) -> Part:
+            logits, *count = shard.inputs
+            shape = shard.emit(
+                SamplesShape(self.num_samples), shard.joined_shape(0, {0: 0}), *count
+            )
+            uniform = drawn_part(shard, UNIFORM, dtypes.float64, self.seed, shape)
+            return shard.emit(PickClasses(self.output_dtype), logits, uniform)
+
+        return Rule([[0, None]], [[0, None]], local=local)
+
+
+def _picks(xp: ArrayModule, logits: Array, draw: Callable[[], Array], dtype: dtypes.DType) -> Array:
+    """The class that each number in [0, 1) stands for. Bad logits fail before any is drawn."""
+    finite = xp.isfinite(logits)
+    if not (usable := finite.any(1)).all():
+        raise ValueError(f"row {int(usable.argmin())} of logits has no finite value to draw")
+    if not logits.size:
+        return xp.empty(draw().shape, dtype.numpy)
+    wide = xp.where(finite, logits, -np.inf).astype(np.float64)
+    totals = xp.exp(wide - wide.max(1, keepdims=True)).cumsum(1)
+    draws = draw() * totals[:, -1:]
+    if draws.shape[1] == 1:
+        return (totals <= draws).sum(1, dtype.numpy, keepdims=True)
+    picks = xp.empty(draws.shape, dtype.numpy)
+    for row, total in enumerate(totals):
+        picks[row] = xp.searchsorted(total, draws[row], "right")
+    return picks
+
+
+@register_op("_SamplesShape")
+class SamplesShape(Op):
+    """That of a `Multinomial`, given that of its logits."""
+
+    num_samples: int | None
+
+    cpu_only = True
+    constant_time = True
+
+    def infer(self, logits: Spec, *count: Spec) -> Spec:
+        return Spec(dtypes.int64, (2,))
+
+    def kernel(self, xp: ArrayModule, logits: Array, count: Array = None) -> Array:
+        return np.array([logits[0], read_int(self.num_samples, count, "num_samples")], np.int64)
+
+
+@register_op("_PickClasses")
+class PickClasses(Op):
+    """A `Multinomial` whose uniform numbers are given."""
+
+    dtype: dtypes.DType
+
+    def infer(self, logits: Spec, uniform: Spec) -> Spec:
+        return Spec(self.dtype, uniform.shape)
+
+    def kernel(self, xp: ArrayModule, logits: Array, uniform: Array) -> Array:
+        return _picks(xp, logits, lambda: uniform, self.dtype)
 
 
 def _samples_shape(logits: Shape, count: int | None) -> Shape:

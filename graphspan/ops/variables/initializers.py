@@ -18,15 +18,17 @@ from graphspan.graph.types.tensor_shape import TensorShape
 from graphspan.graph.types.values import constant_array
 from graphspan.ops.array.creation import fill, ones, zeros
 from graphspan.ops.array.shapes import reshape, transpose
-from graphspan.ops.base.core import constant, filled_array
-from graphspan.ops.linalg.decompositions import qr
-from graphspan.ops.linalg.matrices import matrix_diag_part
+from graphspan.ops.base.core import constant, filled_array, identity
 from graphspan.ops.math.elementwise.arithmetic import sign
 from graphspan.ops.math.ranges import eye
 from graphspan.ops.random.distributions import random_normal, random_uniform, truncated_normal
+from graphspan.ops.variables.orthonormal import orthonormalize
 
 # The standard deviation of a standard normal that is cut off at -2 and 2.
 _TRUNCATED_STDDEV = 0.87962566103423978
+# A graph's seed gives each node one by its position, so later draws keep their values only while an
+# orthogonal matrix takes the same number of nodes.
+_SPARE_NODES = 7
 
 
 class Initializer:
@@ -270,11 +272,13 @@ class Orthogonal(_WholeMatrix):
             raise ValueError(f"the orthogonal initializer needs two axes or more; got shape {dims}")
         rows, columns = math.prod(dims[:-1]), dims[-1]
         tall = [max(rows, columns), min(rows, columns)]
-        # A GPU has no kernel for `qr`.
+        # A GPU has no kernel for this, and draws other numbers.
         with device("/cpu:0"):
-            q, r = qr(random_normal(tall, dtype=dtype, seed=self.seed))
-        # With the signs that `qr` chooses, some matrices would be likelier than others.
-        q *= sign(matrix_diag_part(r)) * self.gain
+            q, diagonal = orthonormalize(random_normal(tall, dtype=dtype, seed=self.seed))
+        for _ in range(_SPARE_NODES):
+            diagonal = identity(diagonal)
+        # With the signs that it chooses, some matrices would be likelier than others.
+        q *= sign(diagonal) * self.gain
         return reshape(q if rows >= columns else transpose(q), dims)
 
     def _build_shard(

@@ -10,7 +10,7 @@ from graphspan.graph.tensor import Operation, Tensor
 from graphspan.ops.base.core import add_node, constant, emit
 from graphspan.ops.distributed import accumulators, replicas
 from graphspan.ops.distributed.replica_barrier import Rules
-from graphspan.ops.state.variable_ops import variable_tensor
+from graphspan.ops.state.variable_ops import sharding_of, variable_tensor
 from graphspan.ops.variables.variable import Variable
 from graphspan.ops.variables.variable_lists import global_variables, report_uninitialized_variables
 from graphspan.session.options.config import RunOptions
@@ -79,6 +79,14 @@ class SyncReplicasOptimizer(Optimizer):
         if self._replica is not None:
             raise ValueError("a SyncReplicasOptimizer can apply gradients only once in a graph")
         step = variable_tensor(global_step)
+        # A replica's step would wait for the update while it holds the variable's lock.
+        for variable in (step, *(variable for _, variable in pairs)):
+            if sharding_of(variable) is not None:
+                raise ValueError(
+                    f"SyncReplicasOptimizer cannot update the sharded variable {variable.name!r}; "
+                    "use the plain optimizer from one client and split the batch with gs.shard, "
+                    "which is synchronous too, or make the variable with a partitioner instead"
+                )
         with step.graph.as_default():
             self._replica = replica = Replica(step, self._rules)
             with name_scope(name, self._name):

@@ -15,7 +15,7 @@ from graphspan.graph.op import Op
 from graphspan.graph.types.spec import Spec
 from graphspan.master.passes.decompose import part_of, parts_of
 from graphspan.master.passes.sharding.accumulators import accumulated_terms
-from graphspan.master.passes.sharding.specs import StepSpecs
+from graphspan.master.passes.sharding.specs import StepSpecs, filled
 from graphspan.ops.control.control_flow import (
     Enter,
     Exit,
@@ -196,6 +196,8 @@ class Inference:
         given = [self._specs[ref] for ref in node.inputs]
         parts, results = parts_of(node, build, given, self._new_ids)
         parts = [part._replace(controls=()) if part.op.is_constant else part for part in parts]
+        known = {ref: self._specs[node.id, index] for index, ref in enumerate(results)}
+        parts = [_with_shapes(part, known) for part in parts]
         parts.append(node._replace(op=Results(), inputs=tuple(results)))
         self._rules.pop(node.id, None)
         self._take_in(parts)
@@ -412,6 +414,12 @@ class Inference:
 def is_free(node: Node) -> bool:
     """Whether any device can have the node's value, or a piece of it, without asking another."""
     return isinstance(node.op, Feed) or (node.op.is_constant and not node.controls)
+
+
+def _with_shapes(part: Node, known: Mapping[Ref, Spec]) -> Node:
+    """A decomposition's result has the lengths that are known of the node's, or it would move."""
+    outputs = [filled(own, known.get((part.id, i), own)) for i, own in enumerate(part.outputs)]
+    return part._replace(outputs=tuple(outputs))
 
 
 def _on_each(node: Node, like: Layout | None) -> Decision | None:

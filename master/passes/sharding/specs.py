@@ -37,16 +37,16 @@ class StepSpecs(dict[Ref, Spec]):
         op, claims = node.op, [Spec(claim.dtype, claim.shape) for claim in node.outputs]
         inputs = [self[ref] for ref in node.inputs]
         if isinstance(op, Feed):
-            return [_filled(claims[0], claims[0]._replace(shape=self._fed.get(op.index)))]
+            return [filled(claims[0], claims[0]._replace(shape=self._fed.get(op.index)))]
         if isinstance(op, LoopVariable):
             shape = common_shape(inputs[0].shape, self._loosened.get(node.id, inputs[0].shape))
-            return [_filled(claims[0]._replace(shape=shape), claims[0])]
+            return [filled(claims[0]._replace(shape=shape), claims[0])]
         if isinstance(op, NextIteration):
             own = self[op.variable, 0].shape
             if (shape := common_shape(own, inputs[0].shape)) != own:
                 self._loosened[op.variable] = shape
         if op.is_identity and len(inputs) == 1:
-            return [_filled(inputs[0], claims[0])]
+            return [filled(inputs[0], claims[0])]
         if isinstance(op, Pop) and op.saved in self:
             return [self[op.saved]._replace(value=None), claims[1]]
         if isinstance(op, Fetch):
@@ -54,13 +54,14 @@ class StepSpecs(dict[Ref, Spec]):
         if (specs := try_infer(op, inputs)) is None or len(specs) != len(claims):
             self.refused.add(node.id)
             return claims
-        specs = list(map(_filled, specs, claims))
+        specs = list(map(filled, specs, claims))
         if len(specs) == 1 and inputs and op.is_pure and not specs[0].has_value:
             return [with_value(op, specs[0], read=inputs)]
         return specs
 
 
-def _filled(known: Spec, claim: Spec) -> Spec:
+def filled(known: Spec, claim: Spec) -> Spec:
+    """With the claim's lengths where it lacks them, unless the two disagree."""
     if known.shape == claim.shape or not compatible(known.shape, claim.shape):
         return known
     return known._replace(shape=merge_shapes(known.shape, claim.shape))

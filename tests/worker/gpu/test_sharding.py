@@ -72,6 +72,9 @@ def every_op_of_the_pass(rows, columns, whole, gpu_first):
         [gs.gather(uneven, [1, 0]), gs.argmax(uneven), uneven + gs.gradients(uneven[0], uneven)[0]],
         gs.split(gs.concat([uneven, uneven], 0), 2),
         gs.pad(x, [[at, 1], [0, 0]]),
+        gs.gradients(y := gs.pad(uneven, [[at, 1], [0, 0]], "EDGE")[::at], uneven, y),
+        gs.reshape(uneven, [-1, 2]),
+        gs.random.categorical(x, 2, seed=1),
         gs.gradients(y := gs.slice(uneven, [1, 0], [-1, -1]), uneven, y),
         [convolved, gs.gradients(convolved, filters, uneven[None, :, :1] // 4)],
     ]

@@ -231,7 +231,12 @@ class ConvolutionTranspose(Convolving):
             most = shard.constant([-1, *[np.iinfo(dtype).max] * (len(self.strides) + 1)], dtype)
             return margins.backward(shard, [], [0], (2, shard.emit(Minimum(), own, most)))
 
-        if rule := self._rule_at_run_time(outputs[0], inputs[1], (2, 1, 0), run):
+        # Ranges cannot be planned while the input's lengths are unknown, even if the result's are.
+        batch, channels, lengths = self._split(outputs[0].shape)
+        if None in self._split(inputs[0].shape)[2]:
+            lengths = (None,) * len(lengths)
+        sized = outputs[0]._replace(shape=self._join(batch, channels, lengths))
+        if rule := self._rule_at_run_time(sized, inputs[1], (2, 1, 0), run):
             return rule
         halos = Halos(self, outputs[0], self._filter_dims(inputs[1].shape)[2], backward=True)
         x, filters, y = self._labels(outputs[0], inputs[1], halos.labels, halos.of_steps())

@@ -1,6 +1,6 @@
 """The `Shard` of each device, through which a rule's `local` adds its nodes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from graphspan.graph.op import Op
 from graphspan.graph.types.spec import Spec
 from graphspan.master.passes.sharding.expansion.builder import Builder, Scope, parts_of_node
 from graphspan.ops.distributed.exchange import AllGather, AllReduce, Collective, HaloExchange
-from graphspan.ops.distributed.pieces import PartShape
+from graphspan.ops.distributed.pieces import PartShape, joined_shape_of
 from graphspan.sharding.boxes import Range, Selection
 from graphspan.sharding.choose import Choice
 from graphspan.sharding.rules import Label, Part
@@ -66,6 +66,9 @@ class DeviceShard:
 
     def part_shape(self, whole: Part) -> Part:
         return self.emit(PartShape(self.selection()), whole)
+
+    def joined_shape(self, position: int, labels: Mapping[int, Label]) -> Part:
+        return joined_shape_of(self, position, labels)
 
     def emit(self, op: Op, *inputs: Part) -> Part:
         return self.emit_all(op, *inputs)[0]

@@ -261,12 +261,8 @@ def test_a_shape_waits_for_its_control_inputs():
 
 def test_a_variable_that_a_dataset_captures_cannot_be_split():
     v = gs.Variable(np.zeros(3), sharding=ROWS, name="table")
-    iterator = gs.data.Dataset.range(2).map(lambda i: v[i]).make_initializable_iterator()
-    with (
-        meshes.session() as session,
-        pytest.raises(gs.errors.InvalidArgumentError, match="needs all of 'table' on one device"),
-    ):
-        session.run(iterator.initializer)
+    with pytest.raises(ValueError, match=r"sharded variable 'table'; .*get_next"):
+        gs.data.Dataset.range(2).map(lambda i: v[i])
 
 
 def test_one_row_of_unknown_length_is_not_broadcast_to_an_empty_shard():

@@ -50,6 +50,19 @@ def test_shards_draw_different_numbers_and_copies_the_same(name):
     assert_array_equal(first, copies)
 
 
+@pytest.mark.parametrize("rows", [50, 2, 0])
+def test_classes_are_drawn_where_their_rows_of_logits_are(rows):
+    count = gs.placeholder(gs.int32, [])
+    logits = gs.constant(np.random.default_rng(0).normal(size=(50, 9)))[:count]
+    given = meshes.split(logits, MESH.split("a")), logits
+    draws = [[gs.random.categorical(x, n, seed=7) for n in (1, count)] for x in given]
+    with meshes.session() as session:
+        assert not session.explain(draws[0], {count: rows}).collectives
+        for _ in range(2):
+            for actual, expected in zip(*session.run(draws, {count: rows}), strict=True):
+                assert_array_equal(actual, expected, strict=True)
+
+
 @pytest.mark.parametrize("draw", STATELESS)
 def test_a_stateless_draw_follows_from_its_seed_alone(draw):
     seed = gs.placeholder(gs.int64, [2])

@@ -7,6 +7,7 @@ from support import meshes
 from support.op_checks import sample
 
 import graphspan as gs
+from graphspan.ops.array.keeping_reshape import keeping_reshape
 from graphspan.ops.array.padding import pad_or_crop
 from graphspan.ops.nn.windows.convolution import convolve
 from graphspan.ops.nn.windows.pooling import pool_average, pool_max
@@ -117,10 +118,17 @@ def ranked(x, k):
 NEAR = {
     "roll": lambda x, at: gs.roll(x, at, 0),
     "roll-both": lambda x, at: gs.roll(x, [at, -1, 2], [0, 1, -2]),
+    "roll-fed-axis": lambda x, at: gs.roll(x, [3, at], [at - 2, -2]),
     "roll-static": lambda x, at: gs.roll(x, -2, 0),
     "stencil": lambda x, at: x[2:] - x[:-2] * x[1:-1],
     "strides": lambda x, at: x[1::3, None, 1:],
     "fed-bounds": lambda x, at: x[at:-1:2],
+    "fed-step": lambda x, at: x[1::at, at:],
+    "flatten": lambda x, at: gs.reshape(x, [-1]),
+    "regroup": lambda x, at: gs.reshape(x[1:], [-1, 2]),
+    "divide": lambda x, at: gs.reshape(x[:-1], [-1, at, gs.shape(x)[1]]),
+    "fed-shape": lambda x, at: gs.reshape(x, [gs.shape(x)[0], at, -1]),
+    "keeping": lambda x, at: keeping_reshape(x, [0, -1, 1]),
     "box": lambda x, at: gs.slice(x, [2, 0], [-1, 2]),
     "fed-box": lambda x, at: gs.slice(x, [at, 0], [-1, -1]),
     "pad": lambda x, at: gs.pad(x, [[2, 3], [1, 0]], constant_values=7),
@@ -140,6 +148,8 @@ NEAR = {
 }
 FAR = {
     "reversed": lambda x, at: x[::-2, ::-1],
+    "fed-steps": lambda x, at: x[at::-at, ::at],
+    "three-rows": lambda x, at: gs.reshape(x, [3, -1]),
     "head": lambda x, at: x[:at],
     "joined": lambda x, at: gs.concat([x, x * x], 0),
     "halves": lambda x, at: gs.multiply(*gs.split(x, 2)),
@@ -155,6 +165,11 @@ PICKS = {
     "wrap": lambda x, at: gs.pad(x, [[1, 2], [0, 0]], "WRAP"),
     "wide-wrap": lambda x, at: gs.pad(x, [[5, 0], [0, 3]], "WRAP"),
     "cropped-wrap": lambda x, at: pad_or_crop(x, [[-2, 3], [0, 0]], "WRAP", 0),
+    "fed-reflect": lambda x, at: gs.pad(x, [[at, 1], [0, 1]], "REFLECT"),
+    "fed-symmetric": lambda x, at: gs.pad(x, [[0, at], [at, 0]], "SYMMETRIC"),
+    "fed-edge": lambda x, at: pad_or_crop(x, [[at, 2], [-1, at]], "EDGE", 0),
+    "fed-wrap": lambda x, at: gs.pad(x, [[at, at], [1, 0]], "WRAP"),
+    "fed-mirrors": lambda x, at: pad_or_crop(x, [[-1, at], [at, 0]], "REFLECT", 0),
     "gather": lambda x, at: gs.gather(x, [[at, 0], [gs.shape(x)[0] - 1, 0]]),
     "gather-one": lambda x, at: gs.gather(x, at),
     "gather-none": lambda x, at: gs.gather(x, np.zeros(0, np.int32)),
@@ -234,17 +249,59 @@ def test_the_float16_gradient_of_a_broadcast_row_is_rounded_once():
     assert_array_equal(dx, np.array([[2048, 1]], np.float16), strict=True)
 
 
-@pytest.mark.parametrize("name", ["fed-bounds", "fed-box"])
-def test_a_slice_of_a_known_length_at_a_fed_offset_moves_only_halos(name):
-    array, at = sample(900, 8), gs.placeholder(gs.int32, [])
+@pytest.mark.parametrize(
+    "name",
+    ["fed-bounds", "fed-box", "fed-step", "roll-fed-axis", "fed-reflect", "fed-edge", "divide"],
+)
+def test_a_known_length_and_a_fed_amount_move_only_halos(name):
+    array, at = sample(901, 8), gs.placeholder(gs.int32, [])
     x = gs.constant(array)
     parts = meshes.split(x, LINE.split("a"))
-    (y, dx), plain = (built(NEAR[name], own, at) for own in (parts, x))
+    (y, dx), plain = (built((NEAR | PICKS)[name], own, at) for own in (parts, x))
     with meshes.session() as session:
-        for value in (0, 2, 450, -7, 901):
+        for value in (0, 2, 450, -7, 902):
             assert_agree(session, [y, dx], plain, {at: value})
         assert 0 < moved_bytes(session, [y, dx * parts], {at: 2}) < 0.1 * array.nbytes
         assert session.explain(dx * parts, {at: 2}).shardings[dx.op.name] == LINE.split("a")
+
+
+@pytest.mark.parametrize(
+    ("shape", "hidden", "target", "axes"),
+    [
+        ((9, 4, 6), [0], [-1, 6], ("b", None, "a")),
+        ((9, 4, 6), [0], [-1, 2, 3], (None, None, "b")),
+        ((4, 9, 6), [1], [4, -1], ("a", "b")),
+        ((4, 9, 2, 6), [1], [2, 2, -1, 3, 6], (None, "a", None, "b")),
+        ((9, 5, 6), [0, 1], [-1, 6], ("a", None, "b")),
+        ((7, 5), [1], [-1], ("b",)),
+        ((7, 6), [], [6, 7], ("b",)),
+    ],
+    ids=str,
+)
+def test_a_reshape_keeps_the_first_of_the_axes_that_it_regroups_split(shape, hidden, target, axes):
+    x = Hidden(sample(*shape), hidden)
+    given = meshes.split(x.tensor, GRID.split(*axes)), x.tensor
+    sharded, plain = (with_gradients(gs.reshape(own, target), own) for own in given)
+    with meshes.session() as session:
+        for count in (9, 8, 3, 1, 0):
+            assert_agree(session, sharded, plain, feeds := {x.counts: [count] * len(hidden)})
+        plan = session.explain(sharded, feeds)
+    assert meshes.kinds(plan) <= {"halo exchange"}
+    assert {*plan.shardings[sharded[0].op.name].axes} - {None} == {*axes} - {None}
+
+
+@pytest.mark.parametrize("count", [None, 900, 2])
+def test_a_gather_of_strings_moves_only_those_that_it_picks(count):
+    words = np.array([[b"%d" % n, b"\0" * (n % 3)] for n in range(900)], object)
+    hidden, picks = Hidden(words), np.array([1, 0, (count or 900) - 1, 1])
+    x = meshes.split(hidden.tensor if count else words, LINE.split("a"))
+    first, second = gs.gather(x, picks), gs.gather(x, picks[::-1])
+    fetches, feeds = [first + second, gs.gather_nd(x, [1, 0])], {hidden.counts: [count or 0]}
+    with meshes.session() as session:
+        joined, one = session.run(fetches, feeds)
+        assert "all-gather" not in meshes.kinds(session.explain(fetches, feeds))
+        assert moved_bytes(session, fetches, feeds) < 1000
+    assert (joined.tolist(), one) == ((words[picks] + words[picks[::-1]]).tolist(), b"1")
 
 
 def test_a_roll_by_a_fed_shift_moves_as_many_rows_as_cross_a_cut():
@@ -281,6 +338,18 @@ def test_a_convolution_of_unknown_height_may_leave_a_device_without_a_part(group
     with meshes.session() as session:
         for height in (9, 2):
             assert_agree(session, sharded, plain, {x.counts: [height]})
+
+
+def test_a_transposed_convolution_of_unknown_height_stays_split_for_a_known_result():
+    x, filters = Hidden(sample(1, 12, 4, 2), [1]), sample(3, 3, 1, 2)
+    sharded, plain = (
+        [gs.nn.conv2d_transpose(own, filters, [1, 21, 8, 1], [1, 2, 2, 1], "SAME")]
+        for own in (meshes.split(x.tensor, LINE.split(None, "a")), x.tensor)
+    )
+    with meshes.session() as session:
+        for height in (11, 10, 12):
+            assert_agree(session, sharded, plain, {x.counts: [height]})
+        assert meshes.kinds(session.explain(sharded, {x.counts: [11]})) == {"halo exchange"}
 
 
 @pytest.mark.parametrize(

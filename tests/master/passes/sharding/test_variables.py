@@ -5,7 +5,7 @@ import threading
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from support import meshes
 from support.op_checks import sample
 
@@ -97,6 +97,55 @@ def test_each_device_makes_only_its_part(initial):
         plan = session.explain(v.initializer)
     assert all((transfer.wire_bytes or 0) < 100 for transfer in plan.transfers)
     assert max(plan.predicted_peak_bytes.values()) < 0.7 * 600 * 100 * v.dtype.size
+
+
+@pytest.mark.parametrize(
+    ("shape", "sharding", "dtype", "tolerance"),
+    [
+        ((40, 40), GRID.split("a", "b"), gs.float32, 1e-5),
+        ((50, 9), GRID.split("a"), gs.float64, 1e-13),
+        ((9, 50), GRID.split("b"), gs.float16, 2e-3),
+        ((4, 2), SHARDINGS[3], gs.float32, 1e-6),
+        ((5, 4), SHARDINGS[3].mesh.split("c"), gs.float32, 1e-6),
+        ((2, 2, 700, 8), GRID.split(None, None, "b"), gs.float32, 1e-6),
+    ],
+    ids=str,
+)
+def test_an_orthogonal_matrix_is_the_unsharded_one_made_in_parts(shape, sharding, dtype, tolerance):
+    initial = gs.orthogonal_initializer(2.0, seed=3)
+    v, plain = (gs.Variable(initial(shape, dtype), sharding=own) for own in (sharding, None))
+    options, metadata = gs.RunOptions(output_partition_graphs=True), gs.RunMetadata()
+    with meshes.session() as session:
+        session.run(plain.initializer)
+        session.run(v.initializer, options=options, run_metadata=metadata)
+        assert_allclose(*session.run([v, plain]), atol=tolerance, rtol=0, strict=True)
+        assert "all-gather" not in meshes.kinds(session.explain(v.initializer))
+    types = {node.op for graph in metadata.partition_graphs for node in graph.node}
+    assert "_RepeatDraws" in types
+    assert "RandomStandardNormal" not in types
+
+
+def test_an_orthogonal_matrix_and_the_draws_after_it_keep_their_released_values():
+    gs.set_random_seed(1)
+    matrix, later = gs.orthogonal_initializer()([3, 2]), gs.random_uniform([])
+    with gs.Session() as session:
+        matrix, later = session.run([matrix, later])
+    assert_allclose([*matrix[0], later], [0.74666679, -0.29473045, 0.06797278], 1e-6)
+
+
+def test_a_sharded_variable_of_strings_takes_a_scatter():
+    v = gs.Variable(["a", "b", "c", "d"], sharding=SHARDINGS[3].mesh.split("c"))
+    with meshes.session() as session:
+        session.run(v.initializer)
+        session.run(gs.scatter_update(v, [3, 0], ["x", "y"]))
+        assert session.run(gs.gather(v, [0, 2, 3])).tolist() == [b"y", b"c", b"x"]
+
+
+def test_synchronous_replicas_refuse_one_as_they_are_built():
+    v, step = gs.Variable(X, sharding=GRID.split("a"), name="v"), gs.train.create_global_step()
+    optimizer = gs.train.SyncReplicasOptimizer(gs.train.GradientDescentOptimizer(0.1), 2)
+    with pytest.raises(ValueError, match=r"sharded variable 'v:0'; .*split the batch"):
+        optimizer.minimize(gs.reduce_sum(v), step)
 
 
 @pytest.mark.parametrize(
