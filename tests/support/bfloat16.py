@@ -1,4 +1,6 @@
-"""Running an expression in bfloat16, against the same numbers in float64."""
+"""Running an expression in bfloat16, against the same numbers in a wider type."""
+
+import zlib
 
 import ml_dtypes
 import numpy as np
@@ -51,7 +53,7 @@ def check_case(name, gpus=0):
         build, arrays = lambda inputs, _: example.build(*inputs), example.arrays
     else:
         build, arrays = _with_gradients(op_gradient_cases.CASES[name])
-    exact = results(build, arrays, np.float64)
+    exact = results(build, arrays, np.float32)
     for actual, expected in zip(results(build, arrays, BFLOAT16, gpus), exact, strict=True):
         assert actual.shape == expected.shape
         if actual.dtype.kind in "fcV" and not (example and example.random):
@@ -63,19 +65,19 @@ def check_case(name, gpus=0):
 
 
 def cases(step):
-    """Every case that is built on floats of any width. The default run takes one in `step`."""
+    """Every case that takes floats of any width. The default run takes about one in `step`."""
     names = [*{name.partition("-(")[0]: name for name in op_gradient_cases.CASES}.values()]
     for name, example in gpu_cases.CASES.items():
         if any(x.dtype.kind == "f" for x in example.arrays) and not name.startswith(_OWN_DTYPE):
             names.append(f"gpu-{name}")
     return [
-        pytest.param(name, marks=[pytest.mark.slow] * bool(index % step))
-        for index, name in enumerate(names)
+        pytest.param(name, marks=[pytest.mark.slow] * bool(zlib.crc32(name.encode()) % step))
+        for name in names
     ]
 
 
-# These make variables of a dtype of their own.
-_OWN_DTYPE = "assign", "scatter_", "sgd", "momentum", "adam", "mean_gradient", "mean_rows"
+# These make variables of a dtype of their own, or take only float32.
+_OWN_DTYPE = "assign", "scatter_", "sgd", "momentum", "adam", "mean_gradient", "mean_rows", "cache"
 
 OPTIMIZERS = [
     lambda: gs.train.GradientDescentOptimizer(0.1),

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.usefixtures("fresh_graph")
 
 
 @pytest.mark.parametrize("name", bfloat16.cases(step=5))
-def test_results_and_gradients_are_those_of_float64(name):
+def test_results_and_gradients_are_those_of_float32(name):
     bfloat16.check_case(name)
 
 

@@ -5,7 +5,7 @@ from support import bfloat16, long_sums
 
 
 @pytest.mark.parametrize("name", bfloat16.cases(step=11))
-def test_results_and_gradients_are_those_of_float64(gpu, name):
+def test_results_and_gradients_are_those_of_float32(gpu, name):
     bfloat16.check_case(name, gpus=1)
 
 
