@@ -30,6 +30,12 @@ def try_infer(op: Op, inputs: Sequence[Spec]) -> list[Spec] | None:
         return None
 
 
+def reliable_outputs(op: Op, inputs: Sequence[Spec]) -> list[Spec] | None:
+    """`try_infer`, unless the rule is a user's, or only repeats what it was told of some data."""
+    is_own = op.infer.__module__.startswith("graphspan.") and not op.handles_objects
+    return try_infer(op, inputs) if op.certain_shape or (is_own and not op.may_wait) else None
+
+
 def spec_of(array: Array) -> Spec:
     """What a shape rule gets to see of an array on the host."""
     known = np.asarray(array) if array.size <= MAX_VALUE_SIZE else None

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from graphspan.graph.node import Node
+from graphspan.master.passes.claims import drop_claims
 from graphspan.master.passes.decompose import decompose
 from graphspan.master.passes.narrow import narrow_transfers
 from graphspan.master.passes.optimize import optimize
@@ -157,7 +158,7 @@ class Planner:
         if settings.schedule_recvs:
             nodes = schedule_recvs(nodes, costs, new_ids)
         blocks = order(nodes, placed.turns)
-        partitions = partition(blocks, new_ids)
+        partitions = drop_claims(partition(blocks, new_ids), nodes, self._graph)
         if settings.schedule_recvs:
             partitions = mark_requests(partitions, nodes)
         else:

@@ -126,14 +126,39 @@ def test_an_input_with_a_wrong_static_shape_takes_the_python_path(ran):
         assert ran
 
 
-def test_a_kernel_that_breaks_its_static_shape_is_named(ran):
+def test_a_kernel_may_break_its_static_shape(ran):
     def body(i, x):
-        found = gs.range(i + 2, name="longer")
+        found = gs.range(i + 2)
         found.set_shape([2])
-        return [busy(x) + gs.cast(gs.reduce_sum(found), gs.float32)]
+        return [busy(x) * 0 + x + gs.cast(gs.reduce_sum(found), gs.float32)]
 
-    with gs.Session() as session, pytest.raises(gs.errors.InvalidArgumentError, match="longer"):
-        session.run(counted(3, body, 0.0))
+    with gs.Session() as session:
+        assert session.run(counted(3, body, 0.0)[1]) == 1 + 3 + 6
+
+
+@pytest.mark.parametrize("cause", ["input", "kernel", "loop variable", "variable", None])
+def test_a_tensor_that_is_sent_may_break_its_static_shape(cause, ran):
+    with gs.device("/cpu:0"):
+        fed, variable = gs.placeholder(gs.float32), gs.Variable([1.0, 1.0])
+        claimed = fed + 1
+        claimed.set_shape([2])
+    if cause == "variable":
+        grow = gs.assign(variable, gs.ones([5]), validate_shape=False)
+
+    def body(i, carried, total):
+        with gs.device("/cpu:0"):
+            made = gs.ones([i * 0 + 5])
+            made.set_shape([2])
+            sources = {"input": claimed, "kernel": made, "loop variable": carried}
+            sent = sources.get(cause, variable) + gs.cast(i * 0, gs.float32)
+        with gs.device("/cpu:1"):
+            return made, total + gs.reduce_sum(busy(sent))
+
+    total = counted(3, body, gs.ones([2]), 0.0)[2]
+    with meshes.session() as session:
+        session.run(grow if cause == "variable" else variable.initializer)
+        assert session.run(total, {fed: np.zeros(5)}) == {"loop variable": 12, None: 6}.get(cause, 15)
+    assert ran or cause
 
 
 def test_a_lent_tensor_stays_as_it_is_until_its_link_drops_it(ran, monkeypatch):

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphspan.graph.inference import reliable_outputs, spec_of
 from graphspan.graph.node import Node, Ref
 from graphspan.graph.op import Op
+from graphspan.graph.types.dtypes import as_dtype
 from graphspan.graph.types.spec import Spec
 from graphspan.ops.base.core import Const
 from graphspan.protocol.partition import Recv, Send
@@ -123,6 +125,10 @@ def _given(spec: Spec) -> Given:
     return Given(shape, spec.dtype.numpy, ())
 
 
+def _spec_of(value: Value) -> Spec:
+    return spec_of(value.array) if isinstance(value, Constant) else Spec(as_dtype(value.dtype), value.shape)
+
+
 class _Lowering:
     def __init__(self, statics: Mapping[Ref, Node], is_hosted: Callable[[Node], object]) -> None:
         self.known: dict[Ref, Value] = {}
@@ -170,7 +176,7 @@ class _Lowering:
                 self.savings.computed_bytes += sum(value.nbytes for value in outputs)
             case Opcode.SEND:
                 sent = [*map(_to_send, inputs)]
-                self.savings.copied_bytes += sum(value.nbytes for value in sent)
+                self.savings.copied_bytes += sum(x.nbytes for x in sent if x not in inputs)
                 effects += [self._transfer(opcode, own, sent, ()) for own, _ in instruction.exits]
             case Opcode.RECV:
                 outputs = [_given(spec) for spec in node.outputs]
@@ -222,7 +228,11 @@ class _Lowering:
             return traced
         if op.may_wait or self._is_hosted(node):
             raise UnsuitableError(f"{op.type} may wait")
-        outputs = [_given(spec) for spec in node.outputs]
+        # The node's own static shapes may come from `set_shape`, which checks nothing.
+        specs = reliable_outputs(op, [*map(_spec_of, inputs)])
+        if specs is None:
+            raise UnsuitableError(f"the shapes that {op.type} gives are not certain")
+        outputs = [*map(_given, specs)]
         effects.append(Effect(Opcode.CALL, node, inputs, outputs))
         return outputs
 
