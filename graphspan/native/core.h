@@ -121,7 +121,7 @@ enum opcode {
     JUMP,         /* to a */
     JUMP_UNLESS,  /* to a, unless the bool at offset c of slot b is true */
     JUMP_BETWEEN, /* to a, except in every b-th iteration */
-    REPEAT,       /* Begin the next iteration. */
+    REPEAT,       /* Begin the next iteration, at a. */
     SWAP,         /* slots a and b */
     SEND,         /* on ring a, what lies at offset c of slot b */
     RECEIVE,      /* from ring a, and point slot b at it */

@@ -141,7 +141,7 @@ int gs_run(struct machine *machine, int64_t slice_ns) {
             break;
         case REPEAT:
             machine->iteration++;
-            machine->next = 0;
+            machine->next = at.a;
             break;
         case SWAP: {
             char *first = slots[at.a];

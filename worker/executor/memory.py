@@ -57,7 +57,7 @@ class Memory:
                 slot, spare = (self.new_slot(Area.SHARED, buffer.nbytes) for _ in range(2))
                 self.slots[buffer] = self.written[buffer] = slot
                 self.swaps.append((slot, spare))
-        self._add_temporaries(actions)
+        self._add_temporaries(actions, schedule.hoisted)
 
     def slot_of(self, buffer: Buffer) -> int:
         """A foreign buffer gets one when it is first asked for."""
@@ -99,9 +99,10 @@ class Memory:
             self.swaps.append((self.slots[current], self.slots[following]))
             self.written[current] = self.written[following] = self.slots[following]
 
-    def _add_temporaries(self, actions: Sequence[Action]) -> None:
+    def _add_temporaries(self, actions: Sequence[Action], hoisted: int) -> None:
         uses = [[*dict.fromkeys([*action.reads(), *action.writes()])] for action in actions]
         last = {buffer: position for position, own in enumerate(uses) for buffer in own}
+        last |= {own: len(uses) for used in uses[:hoisted] for own in used if last[own] >= hoisted}
         free: dict[int, list[int]] = collections.defaultdict(list)
         temporaries = {own for own in last if own not in self.slots and not own.is_foreign}
         for position, used in enumerate(uses):

@@ -14,7 +14,8 @@ from graphspan.graph.node import Node
 from graphspan.worker.codegen.instructions import Opcode
 from graphspan.worker.executor.expressions import positions, values, views
 from graphspan.worker.executor.expressions.arrays import Product
-from graphspan.worker.executor.expressions.lowering import Effect, Lowered
+from graphspan.worker.executor.expressions.hoisting import hoist
+from graphspan.worker.executor.expressions.lowering import Effect, Lowered, flat
 from graphspan.worker.executor.expressions.positions import Dims
 from graphspan.worker.executor.expressions.values import (
     Constant,
@@ -69,6 +70,8 @@ class Schedule(NamedTuple):
     constants: Sequence[Buffer]
     # For each carried value: where its next one is. That is the same buffer if it never changes.
     following: Sequence[Buffer]
+    # So many of the actions run only before the first iteration.
+    hoisted: int
 
     @property
     def repeats(self) -> bool:
@@ -81,7 +84,7 @@ def schedule(loop: Lowered) -> Schedule:
     *effects, end = loop.effects
     count = len(end.inputs)
     received = {
-        x for effect in _flat(effects) if effect.opcode is Opcode.RECV for x in effect.outputs
+        x for effect in flat(effects) if effect.opcode is Opcode.RECV for x in effect.outputs
     }
     taken, following = {*loop.arguments, *loop.constants, *received}, []
     for carried, given in zip(loop.arguments, end.inputs, strict=False):
@@ -92,19 +95,19 @@ def schedule(loop: Lowered) -> Schedule:
         taken.add(value)
         following.append(value)
     effects.append(end._replace(inputs=following))
-    planner = _Planner(effects)
+    changing = {x for x, then in zip(loop.arguments, following, strict=False) if x is not then}
+    first: list[Effect] = []
+    if any(effect.opcode is Opcode.BREAK for effect in effects):
+        first, effects = hoist(effects, {*loop.arguments, *loop.constants} - changing)
+    planner = _Planner([*first, *effects])
     for position, value in enumerate([*loop.arguments, *loop.constants]):
         planner.stored[value] = Buffer(value.nbytes, is_foreign=position >= count)
+    planner.add_apart(first)
+    hoisted = len(planner.actions)
     planner.add(effects)
     groups = loop.arguments, loop.constants, following
-    return Schedule(planner.actions, *([planner.stored[x] for x in own] for own in groups))
-
-
-def _flat(effects: Sequence[Effect]) -> Iterable[Effect]:
-    for effect in effects:
-        yield effect
-        for block in effect.blocks:
-            yield from _flat(block)
+    arguments, constants, later = ([planner.stored[x] for x in own] for own in groups)
+    return Schedule(planner.actions, arguments, constants, later, hoisted)
 
 
 def _views(value: Value) -> Iterable[Value]:
@@ -137,9 +140,9 @@ class _Planner:
         self._kept: set[Value] = set()
         self._users: dict[Value, set[Value]] = collections.defaultdict(set)
         self._totals: list[Value] = []
-        self._branches = 0
+        self._apart = 0
         seen: set[Value] = set()
-        for effect in _flat(effects):
+        for effect in flat(effects):
             self._kept.update(map(views.underlying, effect.inputs))
             for value in effect.inputs:
                 self._note(value, seen)
@@ -175,13 +178,17 @@ class _Planner:
                 self.stored[value] = Buffer(value.nbytes, is_foreign=opcode is Opcode.RECV)
             if opcode is Opcode.BRANCH:
                 self.actions.append(Action(opcode, effect.node, [self._operand(inputs[0])]))
-                self._branches += 1
                 for block in effect.blocks:
-                    self.add(block, effect.outputs)
-                self._branches -= 1
+                    self.add_apart(block, effect.outputs)
             elif effect.node is not None or effect.outputs:
                 read, made = ([*map(self._operand, own)] for own in (inputs, effect.outputs))
                 self.actions.append(Action(opcode, effect.node, read, made))
+
+    def add_apart(self, effects: Sequence[Effect], results: Sequence[Value] = ()) -> None:
+        """For what does not run in each iteration, and so must compute nothing for what follows."""
+        self._apart += 1
+        self.add(effects, results)
+        self._apart -= 1
 
     def _operand(self, value: Value) -> Operand:
         return Operand(value.shape, place_of(value, self.stored))
@@ -204,8 +211,7 @@ class _Planner:
             if needed := self._gather(roots).needed:
                 self._store([*needed])
                 continue
-            # A branch may not run, and so must compute nothing for what follows it.
-            for total in () if self._branches else self._totals:
+            for total in () if self._apart else self._totals:
                 is_owed = total not in self.stored and _domain(total) == shape
                 if is_owed and not self._gather([*roots, total]).needed:
                     roots.append(total)

@@ -34,7 +34,7 @@ class Program:
         self.calls: dict[int, Action] = {}
         # The positions of those that are reached only if the core's own kernel has failed.
         self.jobs: set[int] = set()
-        # Each nest, by where its words begin.
+        # Each nest of an iteration, by where its words begin.
         self.nests: dict[int, Nest] = {}
         # About how many elements it touches from each Recv to the next.
         self.stretches = [0]
@@ -44,12 +44,16 @@ class Program:
         self._scratch, self._scratch_bytes = memory.new_slot(Area.PRIVATE, 0), 0
         self._open_jumps: list[list[int]] = []
 
+        for action in schedule.actions[: schedule.hoisted]:
+            self._add(action)
+        self._top = len(self._rows)
+        self.nests.clear()
         repeats = schedule.repeats
         for ring, action in enumerate(transfers if repeats else ()):
             for operand in action.inputs:
                 if (slot := memory.written.get(operand.place.buffer)) is not None:
                     self._emit(Native.RECLAIM, ring, slot, operand.place.buffer.nbytes)
-        for action in schedule.actions:
+        for action in schedule.actions[schedule.hoisted :]:
             if repeats or action.opcode is not Opcode.CONTINUE:
                 self._add(action)
         if repeats:
@@ -109,7 +113,7 @@ class Program:
                         self._emit(Native.RELEASE, ring)
                 for first, second in self.memory.swaps:
                     self._emit(Native.SWAP, first, second)
-                self._emit(Native.REPEAT)
+                self._emit(Native.REPEAT, self._top)
 
     def _add_nest(self, nest: Nest) -> None:
         if nest.stores:

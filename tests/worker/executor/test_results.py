@@ -156,6 +156,18 @@ def test_updates_of_a_few_elements_are_made_in_place(ran):
     assert grids_of(ran[0], 9000 * 8) == 2
 
 
+def test_what_no_iteration_changes_is_computed_once(ran):
+    def step(i, a, x):
+        return i + 1, a, x - (0.01 * a.T @ a @ x + np.exp(a) @ x) / a.sum()
+
+    a, x = np.random.default_rng(0).random((2, 80, 80))
+    with meshes.session() as session:
+        run = gs.jit(lambda *state: gs.while_loop(lambda i, *_: i < 3, step, (0, *state))[2])
+        result = np.asarray(run(session.put(a), session.put(x[0])))
+    assert_close([result], step(*step(*step(0, a, x[0])))[2:])
+    assert max(nest.size for nest in ran[0].program.nests.values()) == 80
+
+
 def test_a_loop_that_would_only_add_copies_stays_in_python(ran):
     x = gs.placeholder(gs.float32, [300, 300])
     results = gs.while_loop(lambda i, x: i < 3, lambda i, x: (i + 1, gs.transpose(x)), (0, x))

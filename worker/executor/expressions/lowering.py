@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,6 +72,14 @@ class Effect(NamedTuple):
     outputs: Sequence[Value] = ()
     # For a branch: each one's effects, of which the last is a RETURN.
     blocks: Sequence[Sequence["Effect"]] = ()
+
+
+def flat(effects: Sequence[Effect]) -> Iterator[Effect]:
+    """With those of each branch after it."""
+    for effect in effects:
+        yield effect
+        for block in effect.blocks:
+            yield from flat(block)
 
 
 class Lowered(NamedTuple):
