@@ -152,8 +152,7 @@ class _CpuBackend:
     def loop_runner(self, loop: Instruction) -> LoopRunner | None:
         if not self._level or self._traced:
             return None
-        # The budget counts each node's results, which a native loop does not have.
-        return loop_runner(loop, self._specs, self._statics, self._environment, not self._budget)
+        return loop_runner(loop, self._specs, self._statics, self._environment, self._budget)
 
     def section(self, block: Block, runs_to_repay: int) -> Section:
         """What runs a section."""

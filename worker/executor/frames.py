@@ -15,6 +15,7 @@ from graphspan.protocol.partition import Send
 from graphspan.wire.memory.pool import SMALL_BYTES, BufferPool
 from graphspan.worker.executor.memory import Area
 from graphspan.worker.executor.parcels import Polled
+from graphspan.worker.executor.nests import Buffer
 from graphspan.worker.executor.passes import Operand
 from graphspan.worker.executor.peers import other_end
 from graphspan.worker.executor.program import Program
@@ -136,6 +137,14 @@ class Frame:
             self._slots[slot] = _address(landing)
         else:
             self.set(operand, value)
+
+    def drop(self, buffer: Buffer) -> None:
+        """Let go of a large array that was received, and that no instruction will read."""
+        self._held.pop(self._memory.slots[buffer], None)
+
+    def arrays(self) -> list[Array]:
+        """Those that have its own memory."""
+        return [self._private, self.shared, *self._own.values()]
 
     def lend(self, operand: Operand) -> Array:
         """What is sent, without a copy. It stays as it is if each write follows a `reclaim`."""

@@ -22,7 +22,7 @@ from graphspan.worker.executor import peers
 from graphspan.worker.executor.compiling import candidate_for
 from graphspan.worker.executor.expressions.lowering import Lowered, lower
 from graphspan.worker.executor.frames import Frame
-from graphspan.worker.executor.gain import check_gain
+from graphspan.worker.executor.gain import check_gain, check_memory
 from graphspan.worker.executor.nests import place_of
 from graphspan.worker.executor.parcels import polled_edges
 from graphspan.worker.executor.passes import Operand, schedule
@@ -30,6 +30,8 @@ from graphspan.worker.executor.peers import GREETING, Peer
 from graphspan.worker.executor.program import Program
 from graphspan.worker.executor.running import LoopRun
 from graphspan.worker.fifos import Receiver
+from graphspan.worker.executor.variables import Variables
+from graphspan.worker.memory.budget import Budget
 from graphspan.worker.fusion.symbols import UnsuitableError
 
 if TYPE_CHECKING:
@@ -45,12 +47,16 @@ class NativeLoop:
     """A program, and what it is bound to. Making one raises UnsuitableError if it cannot be."""
 
     def __init__(
-        self, core: ctypes.CDLL, lowered: Lowered, environment: Environment, others: Sequence[Peer]
+        self, core: ctypes.CDLL, lowered: Lowered, environment: Environment, others: Sequence[Peer], budget: Budget | None = None
     ) -> None:
         self.core, self.pool, self.peers = core, environment.pool, others
         planned = schedule(lowered)
         self.program = program = Program(planned)
-        check_gain(lowered.savings, program)
+        self.budget = budget
+        self.variables = Variables(lowered.variables, planned.actions, environment, budget)
+        check_gain(lowered.savings, program, self.variables.copied_bytes)
+        if budget is not None:
+            check_memory(lowered.savings, program, budget.limit_bytes)
         self.results = lowered.results
         self.polled = polled_edges(planned, environment)
         self.receivers = [e.fifo for e in self.polled.values() if isinstance(e.fifo, Receiver)]
@@ -73,6 +79,8 @@ class NativeLoop:
             assert node is not None
             if isinstance(node.op, Send):
                 self.outlets[node.id] = environment.outlet(node)
+            elif node.op.variable_inputs:
+                self.kernels[node.id] = self.variables.kernel(node)
             elif action.opcode is Opcode.CALL:
                 self.kernels[node.id] = node.op.bind(environment.context(node))
         # Setting a frame up can take longer than a short inner loop does.
@@ -94,6 +102,14 @@ class NativeLoop:
             for x, (shape, place) in zip(inputs, self.inputs, strict=False)
         )
 
+    def has_room(self, inputs: Sequence[Array], step_id: int) -> bool:
+        """If not, the Python path has next to none either, and can name the node that runs out."""
+        if self.budget is None:
+            return True
+        carried = zip(inputs, self.inputs, strict=False)
+        taken = sum(x.nbytes for x, (_, place) in carried if not place.buffer.is_foreign)
+        return self.budget.has_room(self.program.nbytes - taken, step_id)
+
     def take_frame(self) -> Frame:
         """One that no other run has. Safe on any thread."""
         try:
@@ -109,12 +125,12 @@ class NativeLoop:
 
 
 def native_form(
-    lowered: Callable[[], Lowered], environment: Environment, others: Sequence[Peer], label: str
+    lowered: Callable[[], Lowered], environment: Environment, others: Sequence[Peer], label: str, budget: Budget | None = None
 ) -> NativeLoop | None:
     """None if what has this label has to stay in Python. The log says why."""
     try:
         if (core := library.core()) is not None:
-            return NativeLoop(core, lowered(), environment, others)
+            return NativeLoop(core, lowered(), environment, others, budget)
     except (UnsuitableError, RecursionError) as error:
         logger.info("%s runs in Python: %s", label, error)
     except Exception as error:  # It only costs speed.
@@ -127,13 +143,12 @@ def loop_runner(
     specs: Mapping[Ref, Spec],
     statics: Mapping[Ref, Node],
     environment: Environment,
-    may_be_native: bool,
+    budget: Budget | None,
 ) -> LoopRunner | None:
     """None if the loop's Python is all that has to run."""
-    others, native = peers.peers_of(loop.blocks[0], environment.outlet), None
-    if may_be_native:
-        lowered = functools.partial(lower, loop, specs, statics, environment.hosted)
-        native = native_form(lowered, environment, others, loop.node.label)
+    others = peers.peers_of(loop.blocks[0], environment.outlet)
+    lowered = functools.partial(lower, loop, specs, statics, environment.hosted)
+    native = native_form(lowered, environment, others, loop.node.label, budget)
     if native is None and not others:
         return None
 
@@ -144,7 +159,7 @@ def loop_runner(
         counters: Sequence[int],
         inputs: list[Array],
     ) -> Waiting[Sequence[Array]]:
-        if native is not None and native.fits(inputs):
+        if native is not None and native.fits(inputs) and native.has_room(inputs, step.id) and (yield from native.variables.fit()):
             if native.is_large and run.on_loop:
                 yield None
             started = LoopRun(native, step, counters)

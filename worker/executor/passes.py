@@ -83,9 +83,7 @@ def schedule(loop: Lowered) -> Schedule:
     """Order the loop's work."""
     *effects, end = loop.effects
     count = len(end.inputs)
-    received = {
-        x for effect in flat(effects) if effect.opcode is Opcode.RECV for x in effect.outputs
-    }
+    received = {x for effect in flat(effects) if effect.borrows for x in effect.outputs}
     taken, following = {*loop.arguments, *loop.constants, *received}, []
     for carried, given in zip(loop.arguments, end.inputs, strict=False):
         value = views.unshaped(given)
@@ -175,7 +173,7 @@ class _Planner:
             elif opcode is Opcode.BRANCH:
                 self._store([x for value in inputs for x in _views(value) if x in self._kept])
             for value in effect.outputs:
-                self.stored[value] = Buffer(value.nbytes, is_foreign=opcode is Opcode.RECV)
+                self.stored[value] = Buffer(value.nbytes, is_foreign=effect.borrows)
             if opcode is Opcode.BRANCH:
                 self.actions.append(Action(opcode, effect.node, [self._operand(inputs[0])]))
                 for block in effect.blocks:

@@ -74,6 +74,14 @@ class Program:
             if buffer.constant is not None
         }
 
+    @property
+    def nbytes(self) -> int:
+        """The memory of one run, with what it receives."""
+        own = [block.nbytes for block in self.memory.blocks if block and block.area is Area.OWN]
+        arrivals = [action for action in self.calls.values() if action.opcode is Opcode.RECV]
+        received = [buffer.nbytes for action in arrivals for buffer in action.writes()]
+        return sum(self.memory.sizes.values()) + sum(own) + sum(received)
+
     def _emit(self, opcode: Native, a: int = 0, b: int = 0, c: int = 0) -> list[int]:
         self._rows.append([opcode, a, b, c])
         return self._rows[-1]

@@ -51,6 +51,8 @@ class LoopRun:
             value, inputs[position] = inputs[position], None
             is_spare = sys.getrefcount(value) == ONLY_LOCAL and owns_its_memory(value)
             self._frame.set(operand, value, is_spare and value.flags.aligned)
+        if self._loop.budget is not None:
+            self._loop.budget.hold(self._step.id, False, *self._frame.arrays())
 
     def finish(self, run: "Run") -> Waiting[list[Array]]:
         """Run the loop, and return its results."""
@@ -67,13 +69,14 @@ class LoopRun:
         for peer, _ in self._peers.values():
             yield from peers.take(step.inbox, peer.key(counters, FAREWELL))
             step.inbox.pop(peer.key(counters, WAKE_UP), None)
-        if not loop.peers and frame.reset():
+        if not loop.peers and loop.budget is None and frame.reset():
             loop.idle_frames.append(frame)
         return results
 
     def _iterate(self, run: "Run") -> Waiting[None]:
         step, machine, loop, frame = self._step, self._machine, self._loop, self._frame
         go_on, calls, inbox = loop.core.gs_run, self._program.calls, step.inbox
+        variables = loop.variables.inputs
         # Polling for a ring would keep the event loop from everything else.
         needs_thread = bool(self._peers) or loop.has_long_stretch
         while True:
@@ -108,7 +111,7 @@ class LoopRun:
                 elif type(op) is Send:
                     self._send(action, op, loop.outlets[node.id])
                 else:
-                    inputs = [*map(frame.view, action.inputs)]
+                    inputs = [*variables.get(node.id, ()), *map(frame.view, action.inputs)]
                     if not step.alive or (run.on_loop and op.work(*inputs) >= SMALL_WORK):
                         yield None
                     self._call(node, inputs, action.outputs)
@@ -157,6 +160,13 @@ class LoopRun:
 
     def _call(self, node: Node, inputs: list[Array], outputs: Sequence[Operand]) -> None:
         op, kernel = node.op, self._loop.kernels[node.id]
+        if op.variable_inputs:
+            for buffer in self._loop.variables.stale[node.id]:
+                self._frame.drop(buffer)
+            for operand, value in zip(outputs, outputs_of(node, kernel(*inputs)), strict=False):
+                _check(value, operand)
+                self._frame.receive(operand, value)
+            return
         if op.stateful:  # It may keep them.
             inputs = [value.copy() for value in inputs]
         targets = [*map(self._frame.view, outputs)]

@@ -41,25 +41,25 @@ class Budget:
 
     def __init__(self, task: str, limit_bytes: int) -> None:
         self._task = task
-        self._limit_bytes = limit_bytes
+        self.limit_bytes = limit_bytes
         self._lock = threading.Lock()
         self._held: dict[int, _Held] = {}  # By the array's id.
         self._totals: dict[int | None, int] = {}  # By `_Held.step_id`.
         # The ids of arrays that have died. That can happen under the lock, so they wait here.
         self._dead: collections.deque[int] = collections.deque()
 
-    def has_room(self, nbytes: int) -> bool:
+    def has_room(self, nbytes: int, step_id: int | None = None) -> bool:
         """Whether so many more bytes fit."""
         with self._lock:
-            return self._total(None) + nbytes <= self._limit_bytes
+            return self._total(step_id) + nbytes <= self.limit_bytes
 
     def admit(self, nbytes: int, step_id: int | None = None) -> None:
         """Raise ResourceExhaustedError unless so many more bytes fit."""
         with self._lock:
-            if self._total(step_id) + nbytes <= self._limit_bytes:
+            if self._total(step_id) + nbytes <= self.limit_bytes:
                 return
             self._measure_strings()
-            if (needed := self._total(step_id) + nbytes) <= self._limit_bytes:
+            if (needed := self._total(step_id) + nbytes) <= self.limit_bytes:
                 return
             sizes = [h.nbytes for h in self._held.values() if h.step_id in (None, step_id)]
         largest = max([nbytes, *sizes])
@@ -67,14 +67,14 @@ class Budget:
             "use smaller batches, free variables, spread the graph over more tasks "
             "(AutoPlacement), or raise the limit."
         )
-        if largest > self._limit_bytes:
+        if largest > self.limit_bytes:
             remedy = (
                 "shard that tensor over several tasks, with Variable(sharding=...), gs.shard or "
                 "AutoPlacement; use smaller batches; or raise the limit."
             )
         raise errors.ResourceExhaustedError(
             message=f"{self._task} would hold {needed:,} bytes of tensors, "
-            f"{needed - self._limit_bytes:,} over its memory_limit; "
+            f"{needed - self.limit_bytes:,} over its memory_limit; "
             f"the largest has {largest:,}.",
             remedy=remedy,
         )
@@ -166,7 +166,7 @@ class Budget:
                     self._resize(held, nbytes)
         self.hold(None, False, kept)
 
-    def after_update(self, step_id: int, *variables: Any) -> None:
+    def after_update(self, step_id: int | None, *variables: Any) -> None:
         """Count the variables' arrays, which an update may have replaced."""
         self.hold(step_id, False, *(v.try_read() for v in variables if v.initialized))
 

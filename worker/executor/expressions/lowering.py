@@ -1,6 +1,5 @@
 """A loop's instructions as `Value`s, and the effects that need those in memory, in their order."""
 
-import dataclasses
 import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,11 +13,13 @@ from graphspan.graph.op import Op
 from graphspan.graph.types.dtypes import as_dtype
 from graphspan.graph.types.spec import Spec
 from graphspan.ops.base.core import Const
+from graphspan.ops.state.variable_ops import Assign
 from graphspan.protocol.partition import Recv, Send
 from graphspan.wire.memory.pool import SMALL_BYTES
 from graphspan.worker.codegen.instructions import Block, Instruction, Opcode
 from graphspan.worker.executor.expressions import functions, values, views
 from graphspan.worker.executor.expressions.arrays import XP, Lazy, Product, value_of
+from graphspan.worker.executor.expressions.savings import Savings, most_held
 from graphspan.worker.executor.expressions.values import (
     Constant,
     Given,
@@ -39,25 +40,11 @@ _MAX_NODES, _MAX_DEPTH = 2048, 64
 _MAX_LENT_RATIO = 8
 
 
-@dataclasses.dataclass
-class Savings:
-    """What the Python path does in each iteration, and a native loop leaves to its passes."""
+class VariableUse(NamedTuple):
+    """A node's variables, and the specs of all its inputs, which begin with them."""
 
-    nodes: int = 0
-    transfers: float = 0
-    # The results of arithmetic that it stores, and those of pads, concats and the like.
-    computed_bytes: int = 0
-    copied_bytes: int = 0
-
-    def add(self, op: Op, inputs: Sequence[Value], result: Value, is_fused: bool) -> None:
-        """Count a node's result."""
-        self.nodes += 1
-        if op.is_elementwise:
-            self.computed_bytes += 0 if is_fused else result.nbytes
-        elif isinstance(result, Patched):
-            self.copied_bytes += inputs[1].nbytes if op.in_place else result.nbytes
-        elif not op.constant_time and isinstance(result, Indexed | Reshaped):
-            self.copied_bytes += result.nbytes
+    variables: Sequence[Node]
+    specs: Sequence[Spec]
 
 
 class Effect(NamedTuple):
@@ -72,6 +59,11 @@ class Effect(NamedTuple):
     outputs: Sequence[Value] = ()
     # For a branch: each one's effects, of which the last is a RETURN.
     blocks: Sequence[Sequence["Effect"]] = ()
+
+    @property
+    def borrows(self) -> bool:
+        """Whether its outputs stay in memory that is not the loop's."""
+        return self.opcode is Opcode.RECV or bool(self.node and self.node.op.variable_inputs)
 
 
 def flat(effects: Sequence[Effect]) -> Iterator[Effect]:
@@ -93,6 +85,8 @@ class Lowered(NamedTuple):
     # Which of the carried values it gives.
     results: Sequence[int]
     savings: Savings
+    # By the id of each node that takes variables. Its effect has only its other inputs.
+    variables: Mapping[int, VariableUse] = {}
 
 
 def lower(
@@ -111,7 +105,9 @@ def lower(
             raise UnsuitableError("a loop variable changes its shape")
     [finals] = [own.results for own in block.instructions if own.opcode is Opcode.BREAK]
     results = [*map(block.carried.index, finals)]
-    return Lowered(arguments, lowering.constants, effects, results, lowering.savings)
+    savings = lowering.savings
+    savings.held_bytes = most_held(block, lowering.known)
+    return Lowered(arguments, lowering.constants, effects, results, savings, lowering.variables)
 
 
 def lower_section(block: Block, specs: Mapping[Ref, Spec], statics: Mapping[Ref, Node]) -> Lowered:
@@ -142,6 +138,7 @@ class _Lowering:
         self.known: dict[Ref, Value] = {}
         self.constants: dict[Value, Node] = {}
         self.savings = Savings()
+        self.variables: dict[int, VariableUse] = {}
         self._statics, self._is_hosted = statics, is_hosted
         self._seen: set[Value] = set()
         self._count, self._is_fused = 0, False
@@ -157,16 +154,15 @@ class _Lowering:
             node = self._statics[ref]
             if isinstance(node.op, Const) and functions.is_numeric(node.op.value.dtype):
                 self.known[ref] = values.constant(node.op.value)
-            elif node.op.is_constant:
+            else:
+                assert node.op.is_constant
                 self.known[ref] = _given(node.outputs[0])
                 self.constants[self.known[ref]] = node
-            else:
-                raise UnsuitableError("it uses a variable")
         return self.known[ref]
 
     def _add(self, instruction: Instruction, effects: list[Effect]) -> None:
         opcode, node = instruction.opcode, instruction.node
-        inputs = [self._value(ref) for ref in instruction.inputs]
+        inputs = [self._value(ref) for ref in instruction.inputs[node.op.variable_inputs :]]
         outputs: Sequence[Value] = ()
         self._count += 1
         if self._count > _MAX_NODES:
@@ -174,6 +170,8 @@ class _Lowering:
         match opcode:
             case Opcode.ALIAS:
                 outputs = inputs
+            case Opcode.CALL | Opcode.READ if node.op.variable_inputs:
+                outputs = self._use_variables(instruction, inputs, effects)
             case Opcode.CALL:
                 outputs = self._call(node, inputs, effects)
             case Opcode.FUSED | Opcode.FOLDED:
@@ -234,15 +232,31 @@ class _Lowering:
                     effects.append(Effect(Opcode.CALL, None, [value]))
                     value.depth = 0
             return traced
-        if op.may_wait or self._is_hosted(node):
-            raise UnsuitableError(f"{op.type} may wait")
-        # The node's own static shapes may come from `set_shape`, which checks nothing.
-        specs = reliable_outputs(op, [*map(_spec_of, inputs)])
-        if specs is None:
-            raise UnsuitableError(f"the shapes that {op.type} gives are not certain")
-        outputs = [*map(_given, specs)]
+        outputs = self._outputs(node, [*map(_spec_of, inputs)])
         effects.append(Effect(Opcode.CALL, node, inputs, outputs))
         return outputs
+
+    def _use_variables(
+        self, instruction: Instruction, inputs: Sequence[Value], effects: list[Effect]
+    ) -> Sequence[Value]:
+        node = instruction.node
+        if isinstance(node.op, Assign) and not node.op.validate_shape:
+            raise UnsuitableError("it may change the shape of a variable")
+        variables = [self._statics[ref] for ref in instruction.inputs[: node.op.variable_inputs]]
+        specs = [*(_spec_of(_given(own.outputs[0])) for own in variables), *map(_spec_of, inputs)]
+        self.variables[node.id] = VariableUse(variables, specs)
+        outputs = self._outputs(node, specs)
+        is_used = not set(instruction.outputs) <= set(instruction.frees)
+        effects.append(Effect(Opcode.CALL, node, inputs, outputs if is_used else ()))
+        return outputs
+
+    def _outputs(self, node: Node, inputs: Sequence[Spec]) -> list[Given]:
+        """Of a called kernel. Its node's shapes may come from `set_shape`, which checks nothing."""
+        if node.op.may_wait or self._is_hosted(node):
+            raise UnsuitableError(f"{node.op.type} may wait")
+        if (specs := reliable_outputs(node.op, inputs)) is None:
+            raise UnsuitableError(f"the shapes that {node.op.type} gives are not certain")
+        return [*map(_given, specs)]
 
     def _add_products(self, value: Value, effects: list[Effect]) -> None:
         """Give each new `Product` among its sources an effect."""
