@@ -59,18 +59,43 @@ MOVES(4, uint32_t)
 MOVES(8, uint64_t)
 MOVES(16, pair)
 
-#define CASTS(name, From, value)                                   \
-    UNARY(cast_##name##_bool, From, uint8_t, x != 0)               \
-    UNARY(cast_##name##_int32, From, int32_t, (int32_t)(value))    \
-    UNARY(cast_##name##_int64, From, int64_t, (int64_t)(value))    \
-    UNARY(cast_##name##_float32, From, float, (float)(value))      \
-    UNARY(cast_##name##_float64, From, double, (double)(value))
+#define CASTS(name, From, value)                              \
+    UNARY(name##_bool, From, uint8_t, x != 0)                 \
+    UNARY(name##_int32, From, int32_t, (int32_t)(value))      \
+    UNARY(name##_int64, From, int64_t, (int64_t)(value))      \
+    UNARY(name##_float32, From, float, (float)(value))        \
+    UNARY(name##_float64, From, double, (double)(value))
 
-CASTS(bool, uint8_t, x != 0)
-CASTS(int32, int32_t, x)
-CASTS(int64, int64_t, x)
-CASTS(float32, float, x)
-CASTS(float64, double, x)
+/* C leaves it open what a float that does not fit becomes, so those are left to NumPy. */
+#define INTEGER_CASTS(name, From, value)                      \
+    CASTS(name, From, value)                                  \
+    UNARY(name##_int8, From, int8_t, (int8_t)(value))         \
+    UNARY(name##_uint8, From, uint8_t, (uint8_t)(value))
+
+INTEGER_CASTS(cast_bool, uint8_t, x != 0)
+INTEGER_CASTS(cast_int8, int8_t, x)
+INTEGER_CASTS(cast_uint8, uint8_t, x)
+INTEGER_CASTS(cast_int32, int32_t, x)
+INTEGER_CASTS(cast_int64, int64_t, x)
+CASTS(cast_float32, float, x)
+CASTS(cast_float64, double, x)
+
+typedef struct {
+    float real, imag;
+} complex64;
+
+typedef struct {
+    double real, imag;
+} complex128;
+
+UNARY(cast_float32_complex64, float, complex64, ((complex64){x, 0}))
+UNARY(cast_float64_complex128, double, complex128, ((complex128){x, 0}))
+UNARY(cast_complex64_float32, complex64, float, x.real)
+UNARY(cast_complex128_float64, complex128, double, x.real)
+UNARY(cast_complex64_complex128, complex64, complex128, ((complex128){x.real, x.imag}))
+UNARY(cast_complex128_complex64, complex128, complex64, ((complex64){x.real, x.imag}))
+UNARY(imag_4, complex64, float, x.imag)
+UNARY(imag_8, complex128, double, x.imag)
 
 /* Two lanes of a total. The compiler would not vectorise a maximum that passes NaN on. */
 typedef double doubles __attribute__((vector_size(16)));
@@ -119,13 +144,18 @@ TOTALS(float64, double)
 #define OFFER_CASTS(from)                                                        \
     OFFER(from##_bool) OFFER(from##_int32) OFFER(from##_int64) OFFER(from##_float32) \
     OFFER(from##_float64)
+#define OFFER_INTEGER_CASTS(from) OFFER_CASTS(from) OFFER(from##_int8) OFFER(from##_uint8)
 #define OFFER_TOTALS(type) \
     OFFER(total_add_##type) OFFER(total_maximum_##type) OFFER(total_minimum_##type)
 
 inner_loop gs_inner_loop(const char *name) {
     OFFER_MOVES(1) OFFER_MOVES(2) OFFER_MOVES(4) OFFER_MOVES(8) OFFER_MOVES(16)
-    OFFER_CASTS(cast_bool) OFFER_CASTS(cast_int32) OFFER_CASTS(cast_int64)
+    OFFER_INTEGER_CASTS(cast_bool) OFFER_INTEGER_CASTS(cast_int8) OFFER_INTEGER_CASTS(cast_uint8)
+    OFFER_INTEGER_CASTS(cast_int32) OFFER_INTEGER_CASTS(cast_int64)
     OFFER_CASTS(cast_float32) OFFER_CASTS(cast_float64)
+    OFFER(cast_float32_complex64) OFFER(cast_complex64_float32) OFFER(cast_complex64_complex128)
+    OFFER(cast_float64_complex128) OFFER(cast_complex128_float64) OFFER(cast_complex128_complex64)
+    OFFER(imag_4) OFFER(imag_8)
     OFFER_TOTALS(float32) OFFER_TOTALS(float64)
     return NULL;
 }

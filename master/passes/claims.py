@@ -63,7 +63,9 @@ def _claims(roots: Sequence[int], by_id: dict[int, Node], reshaped: set[int]) ->
     doubtful = {node_id for node_id in needed if by_id[node_id].user_id in reshaped}
     while True:
         for node in [own for own in by_id.values() if own.id in needed]:
-            inputs = [specs.get(ref) or _unknown(by_id[ref[0]].outputs[ref[1]]) for ref in node.inputs]
+            inputs = [
+                specs.get(ref) or _unknown(by_id[ref[0]].outputs[ref[1]]) for ref in node.inputs
+            ]
             found = None if node.id in doubtful else _outputs(node, inputs)
             for index, declared in enumerate(node.outputs):
                 specs[node.id, index] = spec = found[index] if found else _unknown(declared)

@@ -14,8 +14,8 @@ from graphspan.native.library import PORT_EDGE, PORT_WORDS, RING_PARCEL, RING_WO
 from graphspan.protocol.partition import Send
 from graphspan.wire.memory.pool import SMALL_BYTES, BufferPool
 from graphspan.worker.executor.memory import Area
-from graphspan.worker.executor.parcels import Polled
 from graphspan.worker.executor.nests import Buffer
+from graphspan.worker.executor.parcels import Polled
 from graphspan.worker.executor.passes import Operand
 from graphspan.worker.executor.peers import other_end
 from graphspan.worker.executor.program import Program

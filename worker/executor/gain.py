@@ -23,7 +23,11 @@ def check_gain(saved: Savings, program: Program, for_variables: int) -> None:
 
     So many bytes of variables would be copied in each iteration.
     """
-    in_python = [action for at, action in program.calls.items() if at not in program.jobs]
+    in_python = [
+        action
+        for at, action in program.calls.items()
+        if at >= program.top and at not in program.jobs
+    ]
     calls = [action for action in in_python if action.opcode is Opcode.CALL]
     computed, copied = 0, for_variables + sum(map(_copied_by, calls))
     for nest in program.nests.values():

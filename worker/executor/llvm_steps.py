@@ -62,7 +62,7 @@ def has_form(function: Function, dtypes: Sequence[_DType]) -> bool:
     if name in ("copy", "where", *_NEUTRAL):
         return True
     if name == "cast":
-        return result.kind == "f" or (result.kind == "i" and given.kind != "f")
+        return given.kind + result.kind in ("bf", "bi", "bu", "ii", "if", "ff")
     if len(set(dtypes[:-1])) > 1:
         return False
     if given.char in "fd":

@@ -29,10 +29,10 @@ from graphspan.worker.executor.passes import Operand, schedule
 from graphspan.worker.executor.peers import GREETING, Peer
 from graphspan.worker.executor.program import Program
 from graphspan.worker.executor.running import LoopRun
-from graphspan.worker.fifos import Receiver
 from graphspan.worker.executor.variables import Variables
-from graphspan.worker.memory.budget import Budget
+from graphspan.worker.fifos import Receiver
 from graphspan.worker.fusion.symbols import UnsuitableError
+from graphspan.worker.memory.budget import Budget
 
 if TYPE_CHECKING:
     from graphspan.worker.runtime.run import Run, TaskStep
@@ -47,7 +47,12 @@ class NativeLoop:
     """A program, and what it is bound to. Making one raises UnsuitableError if it cannot be."""
 
     def __init__(
-        self, core: ctypes.CDLL, lowered: Lowered, environment: Environment, others: Sequence[Peer], budget: Budget | None = None
+        self,
+        core: ctypes.CDLL,
+        lowered: Lowered,
+        environment: Environment,
+        others: Sequence[Peer],
+        budget: Budget | None = None,
     ) -> None:
         self.core, self.pool, self.peers = core, environment.pool, others
         planned = schedule(lowered)
@@ -125,7 +130,11 @@ class NativeLoop:
 
 
 def native_form(
-    lowered: Callable[[], Lowered], environment: Environment, others: Sequence[Peer], label: str, budget: Budget | None = None
+    lowered: Callable[[], Lowered],
+    environment: Environment,
+    others: Sequence[Peer],
+    label: str,
+    budget: Budget | None = None,
 ) -> NativeLoop | None:
     """None if what has this label has to stay in Python. The log says why."""
     try:
@@ -159,7 +168,12 @@ def loop_runner(
         counters: Sequence[int],
         inputs: list[Array],
     ) -> Waiting[Sequence[Array]]:
-        if native is not None and native.fits(inputs) and native.has_room(inputs, step.id) and (yield from native.variables.fit()):
+        if (
+            native is not None
+            and native.fits(inputs)
+            and native.has_room(inputs, step.id)
+            and (yield from native.variables.fit())
+        ):
             if native.is_large and run.on_loop:
                 yield None
             started = LoopRun(native, step, counters)

@@ -46,7 +46,8 @@ class Program:
 
         for action in schedule.actions[: schedule.hoisted]:
             self._add(action)
-        self._top = len(self._rows)
+        # Where an iteration begins.
+        self.top = len(self._rows)
         self.nests.clear()
         repeats = schedule.repeats
         for ring, action in enumerate(transfers if repeats else ()):
@@ -121,7 +122,7 @@ class Program:
                         self._emit(Native.RELEASE, ring)
                 for first, second in self.memory.swaps:
                     self._emit(Native.SWAP, first, second)
-                self._emit(Native.REPEAT, self._top)
+                self._emit(Native.REPEAT, self.top)
 
     def _add_nest(self, nest: Nest) -> None:
         if nest.stores:

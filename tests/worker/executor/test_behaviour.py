@@ -74,20 +74,18 @@ def test_a_device_that_has_to_wait_sleeps_and_is_woken(ran, monkeypatch):
 
 
 def test_a_device_in_python_and_a_native_one_share_a_loop(ran):
-    with gs.device("/cpu:1"):
-        total = gs.Variable(np.zeros(2))
+    seen = []
 
     def body(i, x):
         with gs.device("/cpu:1"):
-            x = total.assign_add(x)
+            x = gs.ensure_shape(gs.py_func(lambda x: seen.append(x[0]) or x, [x], x.dtype), [2])
         with gs.device("/cpu:0"):
-            return [x * 0 + 1]
+            return [x + 1]
 
-    results = counted(25, body, np.ones(2))
+    results = counted(25, body, np.zeros(2))
     with meshes.session() as session:
-        session.run(total.initializer)
-        session.run(results)
-        assert session.run(total).tolist() == [25, 25]
+        assert session.run(results[1]).tolist() == [25, 25]
+    assert seen == list(range(25))
     assert len(ran) == 1
 
 
@@ -157,7 +155,9 @@ def test_a_tensor_that_is_sent_may_break_its_static_shape(cause, ran):
     total = counted(3, body, gs.ones([2]), 0.0)[2]
     with meshes.session() as session:
         session.run(grow if cause == "variable" else variable.initializer)
-        assert session.run(total, {fed: np.zeros(5)}) == {"loop variable": 12, None: 6}.get(cause, 15)
+        assert session.run(total, {fed: np.zeros(5)}) == {"loop variable": 12, None: 6}.get(
+            cause, 15
+        )
     assert ran or cause
 
 

@@ -251,6 +251,22 @@ def test_other_dtypes_have_numpys_bits(dtype, ran):
     assert ran
 
 
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_complex_numbers_bytes_and_triangles_need_no_python(dtype, ran):
+    def step(i, z):
+        count = (z.real > 0.5).astype(np.uint8) + (z.imag > 0.5).astype(np.int8).astype(np.uint8)
+        return i + 1, np.tril(z * 0.5j + z.imag + z.sum() / z.size) + count.astype(z.real.dtype)
+
+    data = np.random.default_rng(0).random((40, 80)).view(complex).astype(dtype)
+    with meshes.session() as session:
+        run = gs.jit(lambda z: gs.while_loop(lambda i, z: i < 2, step, (0, z))[1])
+        on_tiles = np.asarray(run(session.put(data)))
+        compile_all(ran)
+        assert np.asarray(run(session.put(data))).tobytes() == on_tiles.tobytes()
+    np.testing.assert_allclose(on_tiles, step(*step(0, data))[1], 1e-5, strict=True)
+    assert all(position < ran[0].program.top for position in ran[0].program.calls)
+
+
 def test_einsum_and_any_need_no_python(ran):
     def body(u):
         return u / gs.einsum("ij,ij->", u, u) + gs.einsum("ij,kj->ik", u, u) * 1e-3

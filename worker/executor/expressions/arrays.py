@@ -106,6 +106,19 @@ class Lazy(NDArrayOperatorsMixin):
     def T(self) -> "Lazy":
         return self._view(np.transpose)
 
+    @property
+    def real(self) -> "Lazy":
+        return self._part("cast")
+
+    @property
+    def imag(self) -> "Lazy":
+        return self._part("imag")
+
+    def _part(self, function: str) -> "Lazy":
+        if self.dtype.kind != "c":
+            raise UnsuitableError("it is not complex")
+        return _Unwritable(functions.mapped(function, np.finfo(self.dtype).dtype, self.value))
+
     def astype(self, dtype: Any, copy: bool = True) -> "Lazy":
         return Lazy(functions.cast(self.value, np.dtype(dtype)))
 
@@ -117,6 +130,13 @@ class Lazy(NDArrayOperatorsMixin):
 
     def clip(self, low: Any, high: Any, out: "Lazy | None" = None) -> Any:
         return np._core.umath.clip(self, low, high, out=out)  # type: ignore[attr-defined]
+
+
+class _Unwritable(Lazy):
+    """In NumPy it would be a view."""
+
+    def _assign(self, value: Value) -> Lazy:
+        raise UnsuitableError("a pass cannot write to a part of a complex number")
 
 
 def value_of(given: Any, dtype: np.dtype[Any] | None = None) -> Value:

@@ -77,7 +77,7 @@ def reduced(function: np.ufunc, value: Value, axes: Dims) -> Value:
     """Like `function.reduce` with `keepdims`, in the dtype of `value`."""
     dtype, initial = value.dtype, _initial(function, value.dtype)
     shape = tuple([1 if axis in axes else n for axis, n in enumerate(value.shape)])
-    if not value.size or (dtype.kind not in "biu" and dtype.char not in "fd"):
+    if not value.size or (dtype.kind not in "biu" and dtype.char not in "fdFD"):
         raise UnsuitableError("it is empty, or needs a wider accumulator")
     inner_loop(function, [dtype] * 3)
     count = math.prod(value.shape[axis] for axis in axes)
@@ -90,6 +90,8 @@ def reduced(function: np.ufunc, value: Value, axes: Dims) -> Value:
             return viewed(cast(reduced(function, lanes, (0,)), dtype), lambda x: x.reshape(shape))
         if function is np.add:
             value = cast(value, DOUBLE)
+    if dtype.kind == "c" and count > SHORT_TOTAL:
+        value = cast(value, np.dtype(np.complex128))
     return cast(Reduced(shape, value.dtype, (value,), function, initial), dtype)
 
 

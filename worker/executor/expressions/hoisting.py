@@ -1,7 +1,7 @@
 """Finding the work that gives the same in every iteration, and is worth keeping from the first."""
 
 import functools
-from collections.abc import Container, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -18,7 +18,7 @@ _CHEAP = {
 }
 
 
-def hoist(effects: Sequence[Effect], fixed: Container[Value]) -> tuple[list[Effect], list[Effect]]:
+def hoist(effects: Sequence[Effect], fixed: Iterable[Value]) -> tuple[list[Effect], list[Effect]]:
     """What runs before the first iteration, and what in each. The `fixed` values never change."""
     # These get a buffer that changes places.
     leaving = {
@@ -27,6 +27,14 @@ def hoist(effects: Sequence[Effect], fixed: Container[Value]) -> tuple[list[Effe
         if effect.opcode is not Opcode.CALL
         for value in effect.inputs
     }
+    # Any other kernel could fail, in a loop that would never have run it.
+    made = [
+        effect
+        for effect in effects
+        if effect.node and effect.node.op.is_pure and not effect.node.inputs
+        if leaving.isdisjoint(effect.outputs)
+    ]
+    fixed = {*fixed, *(value for effect in made for value in effect.outputs)}
     outer = {value for effect in effects for value in effect.outputs}
     leaving |= {value for effect in flat(effects) for value in effect.outputs} - outer
 
@@ -52,7 +60,7 @@ def hoist(effects: Sequence[Effect], fixed: Container[Value]) -> tuple[list[Effe
     first, each = list[Effect](), list[Effect]()
     for effect in effects:
         is_once = effect.node is None and all(map(is_fixed, [*effect.inputs, *effect.outputs]))
-        (first if is_once else each).append(effect)
+        (first if is_once or effect in made else each).append(effect)
     for effect in flat(each):
         for value in effect.inputs:
             visit(value, effect.opcode is Opcode.CALL)

@@ -9,7 +9,6 @@ import numpy as np
 
 from graphspan.graph.inference import reliable_outputs, spec_of
 from graphspan.graph.node import Node, Ref
-from graphspan.graph.op import Op
 from graphspan.graph.types.dtypes import as_dtype
 from graphspan.graph.types.spec import Spec
 from graphspan.ops.base.core import Const
@@ -23,9 +22,6 @@ from graphspan.worker.executor.expressions.savings import Savings, most_held
 from graphspan.worker.executor.expressions.values import (
     Constant,
     Given,
-    Indexed,
-    Patched,
-    Reshaped,
     Value,
 )
 from graphspan.worker.fusion.groups import mixed_axes
@@ -130,7 +126,11 @@ def _given(spec: Spec) -> Given:
 
 
 def _spec_of(value: Value) -> Spec:
-    return spec_of(value.array) if isinstance(value, Constant) else Spec(as_dtype(value.dtype), value.shape)
+    return (
+        spec_of(value.array)
+        if isinstance(value, Constant)
+        else Spec(as_dtype(value.dtype), value.shape)
+    )
 
 
 class _Lowering:
@@ -152,7 +152,7 @@ class _Lowering:
     def _value(self, ref: Ref) -> Value:
         if ref not in self.known:
             node = self._statics[ref]
-            if isinstance(node.op, Const) and functions.is_numeric(node.op.value.dtype):
+            if isinstance(node.op, Const) and functions.is_storable(node.op.value.dtype):
                 self.known[ref] = values.constant(node.op.value)
             else:
                 assert node.op.is_constant
@@ -286,7 +286,7 @@ def _traced(node: Node, inputs: Sequence[Value]) -> list[Value] | None:
         return None
     arrays = [x.array if isinstance(x, Constant) else Lazy(x) for x in inputs]
     try:
-        if op.kernel_reduction and inputs[0].dtype.kind == "f" and len(inputs) == 1:
+        if op.kernel_reduction and inputs[0].dtype.kind in "fc" and len(inputs) == 1:
             returned = _reduction(node, Lazy(inputs[0]))
         else:
             returned = op.kernel(XP, *arrays)

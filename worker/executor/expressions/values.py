@@ -9,7 +9,7 @@ import numpy as np
 from graphspan.graph.op import Array
 from graphspan.worker.executor.expressions.positions import Dims, Indices, Ranges
 
-# A ufunc, or one of the core's own: "copy", "cast" or "where".
+# A ufunc, or one of the core's own: "copy", "cast", "imag" or "where".
 Function = np.ufunc | str
 
 
