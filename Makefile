@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-aarch64 test-slow test-array-api lint docs wheel-demo bench bench-gpu fuzz soak clean
+.PHONY: demo test test-aarch64 test-slow test-torch test-array-api lint docs wheel-demo bench bench-gpu fuzz soak clean
 
 demo: .venv/.examples
 	$(BIN)/python examples/shallow_water.py
@@ -12,6 +12,10 @@ test: .venv/.dev
 
 test-slow: .venv/.dev
 	$(BIN)/python -m pytest -q -m slow
+
+# Downloads about 1.5 GB of models.
+test-torch: .venv/.dev
+	$(BIN)/python -m pytest -q -m slow tests/torch_modules
 
 # SUITE is a checkout of data-apis/array-api-tests, with its submodule. Every Array is split.
 test-array-api: .venv/.dev
@@ -79,6 +83,6 @@ $(BIN)/python:
 # Marks that the extra of this name is installed. Compiling every module would take most of the time,
 # and Python keeps the bytecode of those that are used, unless it has been told not to.
 .venv/.%: pyproject.toml setup.py $(wildcard graphspan/native/*.[ch] graphspan/native/*/*.[ch]) | $(BIN)/python
-	@echo "Installing graphspan[$*] into .venv, which can download a few hundred MB ..."
+	@echo "Installing graphspan[$*] into .venv, which can download gigabytes ..."
 	@$(BIN)/python -m pip install --quiet $(if $(PYTHONDONTWRITEBYTECODE),,--no-compile) --editable ".[$*]"
 	@touch $@

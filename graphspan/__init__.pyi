@@ -412,6 +412,7 @@ from .session.options.config import (
 )
 from .session.session import Session as Session
 from .summary import Summary as Summary
+from .torch import TorchModel as TorchModel, import_torch as import_torch
 from .tracing.cost_model import CostModel as CostModel
 from .tracing.plan import Plan as Plan
 from .train.optimizers.moving_averages import moving_average_variables as moving_average_variables

@@ -48,7 +48,7 @@ def import_model(
     target, opsets = graph_of(input_map.values()), schemas.opsets_of(model.opset_import)
     outer = target.get_name_scope()
     with target.as_default(), name_scope(name or (outer and f"{outer}/")):
-        inputs = {key: _bound(key, specs[key], value) for key, value in input_map.items()}
+        inputs = {key: bound_input(key, specs[key], value) for key, value in input_map.items()}
         for key, spec in specs.items():
             if key not in inputs:
                 inputs[key] = placeholder(spec.dtype, spec.shape, node_name(key))
@@ -126,7 +126,8 @@ def _spec(info: onnx.ValueInfoProto) -> Spec:
     return Spec(dtype, shape)
 
 
-def _bound(key: str, spec: Spec, value: Any) -> Tensor:
+def bound_input(key: str, spec: Spec, value: Any) -> Tensor:
+    """The tensor that `input_map` gives for an input, if it fits."""
     tensor = convert_to_tensor(value, name=node_name(key), dtype_hint=spec.dtype)
     if tensor.dtype is not spec.dtype or not compatible(tensor.spec.shape, spec.shape):
         raise ValueError(

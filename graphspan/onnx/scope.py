@@ -28,6 +28,8 @@ from graphspan.sharding.mesh import Sharding
 
 # The ops that may read a weight of a type that graphspan lacks, since they only widen it.
 _WIDENING_OPS = {"Cast", "DequantizeLinear", "GatherBlockQuantized"}
+# That of `onnx_op`, which every onnx that graphspan accepts knows.
+_OPSET = 23
 
 
 class NodeError(ValueError):
@@ -225,6 +227,14 @@ class Scope:
         scope = Scope(self.source, opsets, None, attributes, (*self.callers, function), values)
         scope._run_nodes(function.node, function.value_info)
         return [scope.values.get(name) for name in function.output[:output_count]]
+
+
+def onnx_op(op_type: str, *inputs: Tensor | None, **attributes: Any) -> Tensor:
+    """A standard op with one output. For other importers, whose ops are often ONNX's too."""
+    names = ["" if tensor is None else "input" for tensor in inputs]
+    node = onnx.helper.make_node(op_type, names, ["output"], **attributes)
+    result: Tensor = Scope(Source(None, {}, None), {"": _OPSET})._convert(node, list(inputs))[0]
+    return result
 
 
 def node_name(name: str) -> str:

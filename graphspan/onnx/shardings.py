@@ -13,6 +13,11 @@ from graphspan.sharding.mesh import Sharding, as_sharding
 
 
 def by_weight(graph: onnx.GraphProto, shardings: Any) -> dict[str, Sharding]:
+    """`by_name`, for the weights of a graph."""
+    return by_name(_weight_names(graph) if shardings else [], shardings)
+
+
+def by_name(names: list[str], shardings: Any) -> dict[str, Sharding]:
     """A weight's own name counts before the patterns, and of those the first that matches.
 
     Raises TypeError or ValueError.
@@ -22,7 +27,6 @@ def by_weight(graph: onnx.GraphProto, shardings: Any) -> dict[str, Sharding]:
             "shardings must map names of weights to shardings, as {'w': mesh.split('rows')} does; "
             f"got {shardings!r}"
         )
-    names = _weight_names(graph) if shardings else []
     found: dict[str, Sharding] = {}
     for key, sharding in shardings.items():
         if key in names:

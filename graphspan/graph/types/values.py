@@ -1,5 +1,6 @@
 """Turning Python and NumPy values into the arrays that tensors hold."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,16 @@ def string_array(value: Any) -> NDArray[Any]:
     return array
 
 
+def from_torch(value: Any) -> Any:
+    """A tensor of PyTorch's as an array, which may share its memory. Anything else as it is."""
+    torch = sys.modules.get("torch")
+    if torch is None or not hasattr(value, "detach") or not torch.is_tensor(value):
+        return value
+    if value.dtype is torch.bfloat16:
+        return value.detach().view(torch.int16).numpy(force=True).view(dtypes.bfloat16.numpy)
+    return value.numpy(force=True)
+
+
 def constant_array(value: Any, dtype: DType | None = None) -> NDArray[Any]:
     """Return a new array of `value` by TensorFlow's rules for constants.
 
@@ -35,7 +46,7 @@ def constant_array(value: Any, dtype: DType | None = None) -> NDArray[Any]:
     if dtype is dtypes.string:
         return string_array(value)
     typed = hasattr(value, "__array__")
-    array = np.asarray(value if typed else _plain(value))
+    array = np.asarray(from_torch(value) if typed else _plain(value))
     if array.dtype.kind in "OSUT":
         if dtype is not None:
             raise TypeError(f"expected {dtype.name} values; got {_brief(value)}")

@@ -14,7 +14,7 @@ from graphspan.graph.inference import infer_outputs
 from graphspan.graph.tensor import Tensor, TensorLike
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import compatible, format_shape
-from graphspan.graph.types.values import string_array
+from graphspan.graph.types.values import from_torch, string_array
 from graphspan.graph.user_code import warn
 from graphspan.session.steps.blame import created_at
 
@@ -96,7 +96,7 @@ def _convert(tensor: Tensor, value: Any) -> NDArray[Any]:
             return string_array(value)
         if isinstance(value, hooks.RemoteArray):  # It stays one, unless it is a scalar.
             return cast(NDArray[Any], hooks.arrays["feed"](value, tensor.dtype.numpy))
-        given = np.asarray(value)
+        given = np.asarray(value := from_torch(value))
         if given.dtype.hasobject and all(isinstance(item, numbers.Real) for item in given.flat):
             given = given.astype(np.float64)
         if kind_of(given.dtype) not in ("biufc" if tensor.dtype.is_complex else "biuf"):

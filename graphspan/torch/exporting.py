@@ -1,0 +1,95 @@
+"""Tracing a module with `torch.export`, and reducing it to the ops that have converters."""
+
+import copy
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+
+from graphspan._wording import counted, quoted
+from graphspan.graph.user_code import warn
+from graphspan.torch.converting import converter_of, name_of
+from graphspan.torch.interpreter import is_supported
+from graphspan.torch.lines import autograd_functions, source_line
+
+
+def export(
+    module: Any,
+    args: Any,
+    kwargs: Mapping[str, Any] | None,
+    dynamic_shapes: Any,
+    trainable: bool = False,
+) -> ExportedProgram:
+    """Raises ValueError, and PyTorch's own errors for a module that it cannot trace."""
+    if isinstance(args, Mapping):
+        args, kwargs = (), {**args, **(kwargs or {})}
+    args = tuple(args) if isinstance(args, tuple | list) else (args,)
+    if any(tensor.is_meta for tensor in (*module.parameters(), *module.buffers())):
+        # Memory that nothing writes to takes no room.
+        module = copy.deepcopy(module).to_empty(device="cpu")
+    # PyTorch would take one tensor that is given twice for one input.
+    args, kwargs = torch.utils._pytree.tree_map_only(
+        torch.Tensor, _fresh, (args, dict(kwargs or {}))
+    )
+    with warnings.catch_warnings(), torch.enable_grad():
+        warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # Of PyTorch's own code.
+        program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+        functions = autograd_functions(_calls(program)) if trainable else []
+        _detach_what_has_no_gradient(program)
+        table = torch.export.default_decompositions()
+        kept = {node.target for node in _calls(program) if converter_of(node.target)}
+        for op in {*kept, *filter(converter_of, table.keys())}:
+            if op in table:
+                table.pop(op)
+        program = program.run_decompositions(table)
+    _check_supported(program)
+    if functions:
+        warn(
+            f"the backward of the autograd.Function {quoted(functions)} is not imported: "
+            "gradients are the derivatives of its forward"
+        )
+    return program
+
+
+def _fresh(example: torch.Tensor) -> torch.Tensor:
+    return torch.zeros_like(example, device="cpu") if example.is_meta else example.detach().clone()
+
+
+def _calls(program: ExportedProgram) -> Iterator[torch.fx.Node]:
+    for module in program.graph_module.modules():
+        if isinstance(module, torch.fx.GraphModule):
+            yield from [node for node in module.graph.nodes if node.op == "call_function"]
+
+
+def _detach_what_has_no_gradient(program: ExportedProgram) -> None:
+    """Decomposing inlines the blocks under `torch.no_grad`, and would forget that they were."""
+    for block in _calls(program):
+        if name_of(block.target) == "wrap_with_set_grad_enabled" and not block.args[0]:
+            for result in [own for own in block.users if isinstance(own.meta["val"], torch.Tensor)]:
+                with block.graph.inserting_after(result):
+                    detached = block.graph.call_function(torch.ops.aten.detach.default, (result,))
+                detached.meta = dict(result.meta)
+                result.replace_all_uses_with(detached, lambda user, own=detached: user is not own)
+                if result.name in program.graph_signature.user_outputs:
+                    program.graph_signature.replace_all_uses(result.name, detached.name)
+            assert block.graph.owning_module is not None
+            block.graph.owning_module.recompile()
+
+
+def _check_supported(program: ExportedProgram) -> None:
+    missing: dict[str, list[torch.fx.Node]] = {}
+    for node in _calls(program):
+        if not is_supported(node.target):
+            missing.setdefault(str(node.target), []).append(node)
+    if missing:
+        lines = []
+        for name, nodes in sorted(missing.items()):
+            where = " at {}:{}".format(*line) if (line := source_line(nodes[0])) else ""
+            first = ", first" * bool(where and nodes[1:])
+            lines.append(f"\n  {name}: {counted(len(nodes), 'use')}{first}{where}")
+        raise ValueError(
+            f"the module has unsupported ops:{''.join(lines)}\n"
+            "compute them with other ops, or outside the module"
+        )

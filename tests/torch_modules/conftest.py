@@ -1,0 +1,9 @@
+import logging
+
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def _no_traces_of_tracing(monkeypatch):
+    """PyTorch writes out each graph that it makes, if this logger has a handler, as in pytest."""
+    monkeypatch.setattr(logging.getLogger("torch.__trace"), "disabled", True)

@@ -1,0 +1,130 @@
+"""Training an imported transformer on real workers."""
+
+import copy
+import functools
+import os
+import random
+import signal
+import subprocess
+import sys
+
+import pytest
+import torch
+import transformers as hf
+from support.clusters import wait_until
+from support.manual import ROOT
+from support.torch_checks import randn
+
+import graphspan as gs
+
+PRIVATE = gs.ConfigProto(isolate_session_state=True)
+STEPS, WARM_UP, RATE = 20, 4, 0.01
+
+
+def bert(dropout):
+    torch.manual_seed(0)
+    sizes = {
+        "hidden_size": 16,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+        "intermediate_size": 24,
+    }
+    rates = {"hidden_dropout_prob": dropout, "attention_probs_dropout_prob": dropout}
+    return hf.BertForMaskedLM(
+        hf.BertConfig(vocab_size=40, max_position_embeddings=8, **sizes, **rates)
+    )
+
+
+def batch(step):
+    ids = randn(5, 6, seed=step % 3).mul(99).long() % 40
+    return {"input_ids": ids, "labels": ids.where(ids % 4 > 0, -100)}
+
+
+class Trainer:
+    def __init__(self, module, *weight_axes, **options):
+        mesh = gs.Mesh({"data": 2})
+        self.fed = {key: gs.placeholder(gs.int64, x.shape) for key, x in batch(0).items()}
+        split = {key: gs.shard(x, mesh.split("data")) for key, x in self.fed.items()}
+        shardings = {"*": mesh.split(*weight_axes)}
+        self.model = gs.import_torch(
+            module, batch(0), None, True, input_map=split, shardings=shardings, **options
+        )
+        self.loss, self.count = self.model.outputs["loss"], gs.train.get_or_create_global_step()
+        decay = functools.partial(gs.train.cosine_decay, RATE, decay_steps=STEPS - WARM_UP)
+        optimizer = gs.train.AdamWOptimizer(gs.train.linear_warmup(decay, self.count, WARM_UP))
+        gradients, variables = zip(*optimizer.compute_gradients(self.loss), strict=True)
+        clipped, _ = gs.clip_by_global_norm(gradients, 0.5)
+        self.update = optimizer.apply_gradients(zip(clipped, variables, strict=True), self.count)
+
+    def step(self, session, number):
+        feeds = {self.fed[key]: x for key, x in batch(number).items()}
+        return session.run([self.loss, self.update], feeds)[0]
+
+
+@pytest.mark.parametrize(("axes", "recompute"), [((), ()), (("data",), "bert.encoder.layer.*")])
+def test_twenty_steps_of_adamw_follow_pytorch(axes, recompute, cluster, fresh_graph):
+    module = bert(0.0)
+    trainer, trained = Trainer(module, *axes, recompute=recompute), copy.deepcopy(module)
+    with gs.Session(cluster.target, config=PRIVATE) as session:
+        session.run(gs.global_variables_initializer())
+        losses = [trainer.step(session, number) for number in range(STEPS)]
+        trained.load_state_dict(trainer.model.state_dict(session), strict=True)
+    norms = [own for own in fresh_graph.get_operations() if own.type == "gs.LayerNorm"]
+    assert len(norms) == 6 + 4 * bool(recompute)
+
+    optimizer, expected = torch.optim.AdamW(module.parameters(), RATE), []
+    schedule = hf.get_cosine_schedule_with_warmup(optimizer, WARM_UP, STEPS)
+    for number in range(STEPS):
+        optimizer.zero_grad()
+        (loss := module(**batch(number)).loss).backward()
+        torch.nn.utils.clip_grad_norm_(module.parameters(), 0.5)
+        optimizer.step()
+        schedule.step()
+        expected.append(loss.item())
+    assert losses == pytest.approx(expected, rel=1e-4) and losses[-1] < 0.8 * losses[0]
+    torch.testing.assert_close(
+        trained(**batch(0)).logits, module(**batch(0)).logits, atol=1e-3, rtol=0
+    )
+
+
+@pytest.mark.slow
+def test_training_under_random_kills_ends_with_the_same_weights(fresh_graph, tmp_path):
+    trainer, saver = Trainer(bert(0.1), "data"), gs.train.Saver()
+    initializer, rng = gs.global_variables_initializer(), random.Random(0)
+    doomed = set(rng.sample(range(4, STEPS), 3))
+    with gs.LocalCluster({"worker": 2}) as cluster, gs.Session(cluster.target) as session:
+        session.run(initializer)
+        for number in range(STEPS):
+            trainer.step(session, number)
+        expected, number, failures = trainer.model.state_dict(session), 0, 0
+        session.run(initializer)
+        while number < STEPS:
+            try:
+                if number % 3 == 0:
+                    saver.save(session, tmp_path / "model", number)
+                if number in doomed:
+                    doomed.remove(number)
+                    os.kill(rng.choice(cluster.tasks()).pid, signal.SIGKILL)
+                trainer.step(session, number)
+                number += 1
+            except (gs.errors.UnavailableError, gs.errors.AbortedError):
+                failures += 1
+                wait_until(functools.partial(is_restored, saver, session, tmp_path))
+                number = int(session.run(trainer.count))
+        assert failures == 3
+        torch.testing.assert_close(trainer.model.state_dict(session), expected, atol=0, rtol=0)
+
+
+def is_restored(saver, session, folder):
+    try:
+        saver.restore(session, gs.train.latest_checkpoint(folder))
+    except gs.errors.UnavailableError:
+        return False
+    return True
+
+
+@pytest.mark.slow
+def test_the_example_learns():
+    command = [sys.executable, ROOT / "examples" / "fine_tune.py"]
+    lines = subprocess.check_output(command, text=True).splitlines()
+    assert [line.split(":")[0].strip() for line in lines[-3:]] == ["cooking", "sport", "computers"]
