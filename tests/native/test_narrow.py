@@ -158,23 +158,23 @@ def test_products_of_bytes_wrap_as_int32_does(kernels):
 
 
 PRODUCTS = {
-    "float16": lambda k, x: floats(k, x, normal(520, 600, dtype=np.float16)),
-    "bfloat16": lambda k, x: floats(k, x, normal(600, 520, dtype=ml_dtypes.bfloat16).T),
-    "int8": lambda k, x: k.blocks(x, *random_blocks(600, 520, 8, 32), 8, True),
+    "float16": lambda k, x: floats(k, x, normal(1100, 300, dtype=np.float16)),
+    "bfloat16": lambda k, x: floats(k, x, normal(300, 1100, dtype=ml_dtypes.bfloat16).T),
+    "int8": lambda k, x: k.blocks(x, *random_blocks(300, 1100, 8, 32), 8, True),
     "int4": lambda k, x: k.blocks(
-        x, *random_blocks(600, 520, 4, 64, np.float32, np.uint8), 4, True
+        x, *random_blocks(300, 1100, 4, 64, np.float32, np.uint8), 4, True
     ),
-    "int4-floats": lambda k, x: k.blocks(x, *random_blocks(600, 520, 4, 32), 4, False),
+    "int4-floats": lambda k, x: k.blocks(x, *random_blocks(300, 1100, 4, 32), 4, False),
 }
 
 
 @pytest.mark.parametrize("multiply", PRODUCTS.values(), ids=PRODUCTS)
 def test_a_rows_bits_depend_on_neither_other_rows_nor_threads(kernels, multiply, monkeypatch):
-    x = normal(26, 520)
+    x = normal(50, 1100)
     monkeypatch.setattr(calls, "kernel_threads", lambda: 1)
     together = multiply(kernels, x)
     monkeypatch.setattr(calls, "kernel_threads", lambda: 3)
-    for rows in (1, 2, 3, 4, 10):
+    for rows in (1, 2, 3, 4, 10, 26):
         np.testing.assert_array_equal(multiply(kernels, x[-rows:]), together[-rows:])
 
 

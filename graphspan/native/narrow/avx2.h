@@ -10,10 +10,6 @@
 /* Keeps a sum in the order written, which needs the fewest registers. */
 #define IN_ORDER(sum) __asm__("" : "+x"(sum))
 
-/* Where all 16 registers are in use, a compiler left to itself moves sums through memory. */
-#define ADD_PRODUCT(sum, a, b) \
-    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b))
-
 /* The same address, but the compiler reads from it again and keeps nothing in registers. */
 INLINE const void *reread(const void *address) {
     __asm__ volatile("" : "+r"(address));
@@ -58,27 +54,6 @@ AVX2 INLINE void store_floats(char *at, enum element type, __m256 values) {
         __m128i high = _mm256_extracti128_si256(halves, 1);
         _mm_storeu_si128((__m128i *)at, _mm_packus_epi32(_mm256_castsi256_si128(halves), high));
     }
-}
-
-/* Copy the tile's rows into its scratch as float32, in the order in which they will be read: `span`
-   terms at a time, and within those so many rows `abreast`, which take turns with 8 terms each.
-   The last row stands in for those past it. */
-AVX2 INLINE void pack_rows(const struct tile *tile, int abreast, int64_t span) {
-    const struct job *job = tile->job;
-    enum element type = job->x.type;
-    int64_t size = size_of(type), height = how_many(tile->rows, abreast) * abreast;
-    for (int64_t row = 0; row < height; row++)
-        for (int64_t first = 0; first < job->depth; first += span) {
-            int64_t count = least(span, job->depth - first), turn = row % abreast;
-            int64_t own = tile->row + least(row, tile->rows - 1);
-            const char *from = *job->x.data + (own * job->depth + first) * size;
-            __m256 *to = (__m256 *)tile->scratch + first / 8 * height;
-            to += (row - turn) * how_many(count, 8) + turn;
-            for (; count >= 8; count -= 8, from += 8 * size, to += abreast)
-                *to = load_floats(from, type);
-            char last[32] = {0};
-            if (count) *to = load_floats(memcpy(last, from, count * size), type);
-        }
 }
 
 #endif

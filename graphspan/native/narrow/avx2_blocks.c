@@ -62,8 +62,10 @@ AVX2 static void load_table(struct operand operand, const int64_t *columns, int6
     }
 }
 
-/* A word of codes is taken apart into its even and its odd ones, so the values are too. */
-AVX2 INLINE void round_group(const float *x, enum element type, struct group *group) {
+/* Codes are taken apart into the even and the odd ones, so the values are too: within each word of
+   codes, or for a row that `is_alone`, within a whole group of 4-bit codes. */
+AVX2 INLINE void round_group(const float *x, enum element type, bool is_alone,
+                             struct group *group) {
     __m256i whole[4], most = _mm256_setzero_si256();
     UNROLLED for (int i = 0; i < 4; i++) {
         __m256i bits = _mm256_loadu_si256((const __m256i *)x + i);
@@ -86,14 +88,16 @@ AVX2 INLINE void round_group(const float *x, enum element type, struct group *gr
                                                     _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
         __m128i order = _mm_setr_epi8(0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15);
         bytes = _mm256_shuffle_epi8(bytes, _mm256_broadcastsi128_si256(order));
+        if (is_alone)
+            bytes = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7));
         _mm256_storeu_si256((__m256i *)group->narrow, bytes);
         return;
     }
     __m128i order = _mm_setr_epi8(0, 1, 4, 5, 2, 3, 6, 7, 8, 9, 12, 13, 10, 11, 14, 15);
     __m256i pairs = _mm256_setzero_si256();
     UNROLLED for (int i = 0; i < 2; i++) {
-        __m256i values = _mm256_shuffle_epi8(_mm256_permute4x64_epi64(halves[i], 0xd8),
-                                             _mm256_broadcastsi128_si256(order));
+        __m256i values = _mm256_permute4x64_epi64(halves[i], 0xd8);
+        if (!is_alone) values = _mm256_shuffle_epi8(values, _mm256_broadcastsi128_si256(order));
         _mm256_storeu_si256((__m256i *)group->wide + i, values);
         pairs = _mm256_add_epi32(pairs, _mm256_madd_epi16(values, _mm256_srli_epi64(values, 32)));
     }
@@ -156,11 +160,14 @@ struct panel {
     int64_t groups, shift;
 };
 
+AVX2 INLINE __m256 add_group(__m256 total, __m256i dot, __m256 scale, const struct group *x) {
+    return _mm256_fmadd_ps(_mm256_cvtepi32_ps(dot), scale * x->scale, total);
+}
+
 AVX2 INLINE void multiply_panel(const struct panel *panel, enum element type, const struct group *x,
                                 int64_t rows, bool is_paired, __m256 *restrict totals) {
     const char *columns[8];
     memcpy(columns, panel->codes, sizeof columns);
-    __m256 alone = _mm256_setzero_ps();
     for (int64_t g = 0; g < panel->groups; g++) {
         __m256 scale = panel->scales[g >> panel->shift];
         __m256i codes[16], own_pairs = _mm256_setzero_si256();
@@ -171,11 +178,67 @@ AVX2 INLINE void multiply_panel(const struct panel *panel, enum element type, co
             __m256i dot = type == UINT4 ? narrow_dot(codes, x)
                           : is_paired   ? paired_dot(codes, own_pairs, x)
                                         : wide_dot(codes, x);
-            __m256 *total = rows == 1 ? &alone : totals + row;
-            *total = _mm256_fmadd_ps(_mm256_cvtepi32_ps(dot), scale * x->scale, *total);
+            totals[row] = add_group(totals[row], dot, scale, x);
         }
     }
-    if (rows == 1) *totals = alone;
+}
+
+/* Each half of the result has the sums of the words in that half of each of four vectors. */
+AVX2 INLINE __m256i sum_words(const __m256i sums[4], enum element type) {
+#define ADD(a, b) (type == UINT4 ? _mm256_add_epi16(a, b) : _mm256_add_epi32(a, b))
+#define PAIR(a, b) ADD(_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b))
+    __m256i a = PAIR(sums[0], sums[1]), b = PAIR(sums[2], sums[3]);
+    return ADD(_mm256_unpacklo_epi64(a, b), _mm256_unpackhi_epi64(a, b));
+}
+
+/* One row multiplies the codes as they lie, and transposes its sums, which are fewer. It gets the
+   dot products of 8 columns for each of `groups`, which may be two if the codes have 4 bits. */
+AVX2 INLINE void dots_alone(const char *const *columns, int64_t offset, enum element type,
+                            int groups, const struct group *x, __m256i dots[2]) {
+    const __m128i *own = (const __m128i *)x->narrow, *next = (const __m128i *)x[groups - 1].narrow;
+    __m256i values[2], fours[2], sums[4], mask = _mm256_set1_epi8(15);
+    UNROLLED for (int i = 0; i < 2; i++)
+        values[i] = type == UINT4 ? _mm256_loadu2_m128i(next + i, own + i)
+                                  : _mm256_loadu_si256((const __m256i *)x->wide + i);
+    UNROLLED for (int half = 0; half < 2; half++) {
+        UNROLLED for (int i = 0; i < 4; i++) {
+            const char *at = columns[4 * half + i] + offset;
+            if (type == UINT4) {
+                __m256i codes = groups == 2 ? _mm256_loadu_si256((const __m256i *)at)
+                                            : _mm256_zextsi128_si256(load_bytes(at));
+                __m256i odd = _mm256_srli_epi16(codes, 4) & mask;
+                sums[i] = _mm256_add_epi16(_mm256_maddubs_epi16(codes & mask, values[0]),
+                                           _mm256_maddubs_epi16(odd, values[1]));
+            } else {
+                __m256i low = _mm256_cvtepu8_epi16(load_bytes(at));
+                __m256i high = _mm256_cvtepu8_epi16(load_bytes(at + 16));
+                sums[i] = _mm256_add_epi32(_mm256_madd_epi16(low, values[0]),
+                                           _mm256_madd_epi16(high, values[1]));
+            }
+        }
+        fours[half] = type == UINT4 ? widened_pairs(sum_words(sums, type)) : sum_words(sums, type);
+    }
+    dots[0] = _mm256_permute2x128_si256(fours[0], fours[1], 0x20);
+    dots[1] = _mm256_permute2x128_si256(fours[0], fours[1], 0x31);
+    if (type != UINT4) dots[0] = _mm256_add_epi32(dots[0], dots[1]);
+}
+
+AVX2 INLINE __m256 multiply_alone(const struct panel *panel, enum element type,
+                                  const struct group *x) {
+    const char *columns[8];
+    memcpy(columns, panel->codes, sizeof columns);
+    __m256 total = _mm256_setzero_ps();
+    int64_t g = 0, offset = 0;
+#define ADD_GROUPS(count)                                                             \
+    __m256i dots[2];                                                                  \
+    dots_alone(columns, offset, type, count, x, dots);                                \
+    UNROLLED for (int i = 0; i < count; i++, g++, x++) {                              \
+        __m256i dot = _mm256_add_epi32(dots[i], broadcast_word(&x->offset));          \
+        total = add_group(total, dot, panel->scales[g >> panel->shift], x);           \
+    }
+    for (; type == UINT4 && g + 2 <= panel->groups; offset += 32) { ADD_GROUPS(2) }
+    for (; g < panel->groups; offset += 32) { ADD_GROUPS(1) }
+    return total;
 }
 
 /* The dot products are for the default zero point. This adds what the given ones change. */
@@ -190,17 +253,16 @@ AVX2 static void add_zero_points(const struct panel *panel, enum element type,
 }
 
 /* A function for each case, so that each has all the registers. */
-#define MULTIPLY(name, type, own_rows, is_paired)                                         \
+#define CASE(name, body)                                                                  \
     AVX2 static void name(const struct panel *panel, const struct group *x, int64_t rows, \
                           __m256 *totals) {                                               \
-        if (rows < 2 && own_rows != 1) __builtin_unreachable();                           \
-        multiply_panel(panel, type, x, own_rows, is_paired, totals);                      \
+        body;                                                                             \
     }
-MULTIPLY(narrow_row, UINT4, 1, false)
-MULTIPLY(narrow_rows, UINT4, rows, false)
-MULTIPLY(wide_row, UINT8, 1, false)
-MULTIPLY(wide_rows, UINT8, rows, false)
-MULTIPLY(paired_rows, UINT8, rows, true)
+CASE(narrow_row, *totals = multiply_alone(panel, UINT4, x))
+CASE(wide_row, *totals = multiply_alone(panel, UINT8, x))
+CASE(narrow_rows, multiply_panel(panel, UINT4, x, rows, false, totals))
+CASE(wide_rows, multiply_panel(panel, UINT8, x, rows, false, totals))
+CASE(paired_rows, multiply_panel(panel, UINT8, x, rows, true, totals))
 
 AVX2 void vector_blocks(const struct tile *tile) {
     const struct job *job = tile->job;
@@ -211,7 +273,7 @@ AVX2 void vector_blocks(const struct tile *tile) {
     float padded[GROUP];
     for (int64_t row = 0; row < rows; row++)
         for (int64_t g = 0; g < groups; g++)
-            round_group(group_values(tile, row, g, padded), type, x + g * rows + row);
+            round_group(group_values(tile, row, g, padded), type, rows == 1, x + g * rows + row);
     __auto_type multiply = type == UINT4 ? (rows == 1 ? narrow_row : narrow_rows)
                            : rows == 1   ? wide_row
                                          : (rows < PAIRED_ROWS ? wide_rows : paired_rows);
@@ -228,7 +290,7 @@ AVX2 void vector_blocks(const struct tile *tile) {
             load_table(job->zeros, columns, blocks, zeros);
             add_zero_points(&panel, type, x, rows, totals);
         }
-        store_columns(tile, 8, columns, (const float *)totals, 8);
+        store_columns(tile, 8, columns, (const float *)totals);
     }
 }
 

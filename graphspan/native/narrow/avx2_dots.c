@@ -1,143 +1,236 @@
-/* float32 rows times transposed weights, as dot products, with AVX2. Every way through here adds a
-   result's terms in the same order. */
+/* float32 rows times transposed weights, with AVX2.
+
+   A result's terms are added in one order, however many rows there are. Within each SPAN, every
+   eighth term goes to the same chain, and the eight chains are added to the total in turn. Few rows
+   keep those chains in the lanes of a vector. Many rows multiply a panel for each chain. */
 #include "narrow.h"
 
 #ifdef AVX2
-#include "avx2.h"
+#include "avx2_floats.h"
 
-#define ROWS 3
+#define DOT_ROWS 3
 #define COLUMNS 4
-/* The columns' weights are taken this many at a time, so that they fit into the first cache. */
-#define SPAN 1024
-/* Up to this many rows widen 16-bit weights for themselves. More rows share a widened copy. */
-#define FEW_ROWS 18
+/* Up to this many rows widen 16-bit weights for themselves, and up to the next share a copy. */
+#define STORED_ROWS 18
+#define DOTTED_ROWS 48
+/* A whole number of blocks of every size. */
+#define PIECE 256
 
-/* Many rows gather the results of this many columns, a line of the cache, before they store them. */
-#define LINE 16
-
-/* The sums of neighbouring lanes. AMD's own instruction for this is slower. */
-AVX2 INLINE __m256 add_pairs(__m256 a, __m256 b) {
-    return _mm256_shuffle_ps(a, b, 0x88) + _mm256_shuffle_ps(a, b, 0xdd);
+AVX2 INLINE void widen_halves(const char *from, enum element type, int64_t count, __m256 *to) {
+    for (; count >= 8; count -= 8, from += 16) *to++ = load_floats(from, type);
+    char last[16] = {0};
+    if (count) *to = load_floats(memcpy(last, from, 2 * count), type);
 }
 
-/* Add the dot products of `count` terms. The weights of a vector's terms lie `step` bytes on. */
+AVX2 INLINE __m256 broadcast_element(const char *data, enum element type, int64_t index) {
+    if (type == FLOAT16) return _mm256_cvtph_ps(_mm_set1_epi16(((const int16_t *)data)[index]));
+    return _mm256_set1_ps(type == FLOAT32 ? ((float *)data)[index] : element_at(data, type, index));
+}
+
+/* A byte for each code, given a multiple of 16 codes. */
+AVX2 INLINE void split_bytes(const char *from, int64_t count, __m128i *to) {
+    __m128i mask = _mm_set1_epi8(15);
+    for (; count > 0; count -= 32, from += 16) {
+        __m128i both = count > 16 ? load_bytes(from) : _mm_loadl_epi64((const __m128i *)from);
+        __m128i low = both & mask, high = _mm_srli_epi16(both, 4) & mask;
+        *to++ = _mm_unpacklo_epi8(low, high);
+        *to++ = _mm_unpackhi_epi8(low, high);
+    }
+}
+
+/* It fills whole blocks. */
+AVX2 INLINE void widen_codes(const struct job *job, int64_t column, int64_t first, int64_t count,
+                             __m256 *to) {
+    int64_t size = job->block_size, shift = __builtin_ctzll(size);
+    int64_t block = column * (((job->depth - 1) >> shift) + 1) + (first >> shift);
+    int64_t blocks = ((count - 1) >> shift) + 1, type = job->weights.type;
+    const char *from = *job->weights.data + (block << shift) / (type == UINT4 ? 2 : 1);
+    __m128i bytes[SPAN / 16];
+    if (type == UINT4) {
+        split_bytes(from, blocks << shift, bytes);
+        from = (const char *)bytes;
+    }
+    const char *scales = *job->scales.data, *zeros = job->zeros.data ? *job->zeros.data : NULL;
+    enum element scale_type = job->scales.type, zero_type = job->zeros.type;
+    __m256 zero = _mm256_set1_ps(default_zero(type));
+    for (int64_t end = block + blocks; block < end; block++) {
+        __m256 scale = broadcast_element(scales, scale_type, block);
+        if (zeros) zero = broadcast_element(zeros, zero_type, block);
+        for (const char *stop = from + size; from < stop;)
+            UNROLLED for (int half = 0; half < 2; half++, from += 8)
+                *to++ = (load_floats(from, UINT8) - zero) * scale;
+    }
+}
+
+/* `count` of a column's weights, and the padding of their last vector or block. */
+AVX2 static void widen_column(const struct job *job, int64_t column, int64_t first, int64_t count,
+                              __m256 *to) {
+    if (job->block_size) {
+        widen_codes(job, column, first, count, to);
+        return;
+    }
+    const char *from = *job->weights.data + (column * job->depth + first) * 2;
+    if (job->weights.type == FLOAT16)
+        widen_halves(from, FLOAT16, count, to);
+    else
+        widen_halves(from, BFLOAT16, count, to);
+}
+
+/* Transpose the halves of four vectors, each as a 4 x 4 matrix. */
+AVX2 INLINE void transpose_halves(const __m256 *from, __m256 *to) {
+    __m256 a = _mm256_unpacklo_ps(from[0], from[1]), b = _mm256_unpackhi_ps(from[0], from[1]);
+    __m256 c = _mm256_unpacklo_ps(from[2], from[3]), d = _mm256_unpackhi_ps(from[2], from[3]);
+    to[0] = _mm256_shuffle_ps(a, c, 0x44);
+    to[1] = _mm256_shuffle_ps(a, c, 0xee);
+    to[2] = _mm256_shuffle_ps(b, d, 0x44);
+    to[3] = _mm256_shuffle_ps(b, d, 0xee);
+}
+
+/* Few rows */
+
 AVX2 INLINE void add_dots(const float *x, int rows, const char *const *columns, enum element type,
-                          int64_t step, int64_t count, __m128 *totals) {
-    __m256 sums[ROWS][COLUMNS] = {0}, factors[ROWS];
-    for (int64_t k = 0, at = 0; k < count; k += 8, at += step, x += 8 * ROWS) {
+                          int64_t count, __m128 *totals) {
+    __m256 sums[DOT_ROWS][COLUMNS] = {0}, factors[DOT_ROWS], chains[4];
+    for (int64_t k = 0; k < count; k += 8, x += 8 * DOT_ROWS) {
         UNROLLED for (int row = 0; row < rows; row++) factors[row] = _mm256_load_ps(x + 8 * row);
         UNROLLED for (int i = 0; i < COLUMNS; i++) {
-            __m256 weights = load_floats(columns[i] + at, type);
+            __m256 weights = load_floats(columns[i] + k * size_of(type), type);
             UNROLLED for (int row = 0; row < rows; row++)
                 ADD_PRODUCT(sums[row][i], factors[row], weights);
         }
     }
     UNROLLED for (int row = 0; row < rows; row++) {
-        __m256 *own = sums[row];
-        __m256 all = add_pairs(add_pairs(own[0], own[1]), add_pairs(own[2], own[3]));
-        totals[row * LINE / COLUMNS] += _mm256_castps256_ps128(all) + _mm256_extractf128_ps(all, 1);
+        transpose_halves(sums[row], chains);
+        UNROLLED for (int j = 0; j < 4; j++) totals[row] += _mm256_castps256_ps128(chains[j]);
+        UNROLLED for (int j = 0; j < 4; j++) totals[row] += _mm256_extractf128_ps(chains[j], 1);
     }
 }
 
-/* Meanwhile, fetch so many lines of the weights from `ahead` on for each three rows. */
 AVX2 INLINE void add_all_dots(const struct tile *tile, const char *const *columns,
-                              enum element type, int64_t step, int64_t first, int64_t count,
-                              __m128 *totals, int64_t ahead, int64_t lines) {
+                              enum element type, int64_t first, int64_t count, __m128 *totals) {
     int64_t stride = how_many(count, 8) * 8, left = tile->rows;
-    const float *x = (const float *)tile->scratch + first * how_many(left, ROWS) * ROWS;
-    const char *weights = *tile->job->weights.data;
-    for (; left >= ROWS; left -= ROWS, x += ROWS * stride, totals += ROWS * LINE / COLUMNS) {
-#pragma GCC unroll 1
-        for (int64_t line = 0; line < lines; line++, ahead += 64) prefetch(weights, ahead);
-        add_dots(x, ROWS, columns, type, step, count, totals);
-    }
-    if (left == 2) add_dots(x, 2, columns, type, step, count, totals);
-    if (left == 1) add_dots(x, 1, columns, type, step, count, totals);
+    const float *x = (const float *)tile->scratch + first * how_many(left, DOT_ROWS) * DOT_ROWS;
+    for (; left >= DOT_ROWS; left -= DOT_ROWS, x += DOT_ROWS * stride, totals += DOT_ROWS)
+        add_dots(x, DOT_ROWS, columns, type, count, totals);
+    if (left == 2) add_dots(x, 2, columns, type, count, totals);
+    if (left == 1) add_dots(x, 1, columns, type, count, totals);
 }
 
-/* `count` of a column's 16-bit weights, into every fourth vector. The last is padded with zeros. */
-AVX2 INLINE void widen_halves(const char *from, enum element type, int64_t count, __m256 *to) {
-    for (; count >= 8; count -= 8, from += 16, to += COLUMNS) *to = load_floats(from, type);
-    if (!count) return;
-    char last[16] = {0};
-    *to = load_floats(memcpy(last, from, 2 * count), type);
-}
-
-AVX2 INLINE void widen_codes(const struct job *job, enum element type, int64_t column,
-                             int64_t first, int64_t count, __m256 *to) {
-    int64_t size = job->block_size, bytes = type == UINT4 ? 4 : 8;
-    int64_t block = column * block_count(job) + first / size, blocks = how_many(count, size);
-    const char *from = *job->weights.data + block * size / 8 * bytes;
-    float scales[SPAN / 16], zeros[SPAN / 16];
-    widen(*job->scales.data, job->scales.type, block, blocks, scales);
-    if (job->zeros.data) widen(*job->zeros.data, job->zeros.type, block, blocks, zeros);
-    __m256i shifts = _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28), mask = _mm256_set1_epi32(15);
-    for (int64_t b = 0; b < blocks; b++) {
-        __m256 scale = _mm256_set1_ps(scales[b]);
-        __m256 zero = _mm256_set1_ps(job->zeros.data ? zeros[b] : default_zero(type));
-        for (int64_t k = 0; k < size; k += 16)
-            UNROLLED for (int half = 0; half < 2; half++, from += bytes, to += COLUMNS) {
-                __m256i nibbles = _mm256_srlv_epi32(broadcast_word(from), shifts) & mask;
-                __m256 codes = type == UINT4 ? _mm256_cvtepi32_ps(nibbles) : load_floats(from, type);
-                *to = (codes - zero) * scale;
-            }
-    }
-}
-
-AVX2 static void add_widened(const struct tile *tile, const int64_t *columns, int64_t first,
-                             int64_t count, __m128 *totals) {
+AVX2 static void add_span(const struct tile *tile, const int64_t *columns, int64_t first,
+                          __m128 *totals) {
     const struct job *job = tile->job;
-    _Alignas(64) __m256 wide[SPAN / 8 * COLUMNS];
-    for (int i = 0; i < COLUMNS; i++) {
-        const char *halves = *job->weights.data;
-        if (!job->block_size) halves += (columns[i] * job->depth + first) * 2;
-        switch (job->weights.type) {
-        case FLOAT16: widen_halves(halves, FLOAT16, count, wide + i); break;
-        case BFLOAT16: widen_halves(halves, BFLOAT16, count, wide + i); break;
-        case UINT8: widen_codes(job, UINT8, columns[i], first, count, wide + i); break;
-        default: widen_codes(job, UINT4, columns[i], first, count, wide + i);
-        }
-    }
-    const char *own[] = {(char *)wide, (char *)(wide + 1), (char *)(wide + 2), (char *)(wide + 3)};
-    int64_t bytes = COLUMNS * column_bytes(job), lines = 0;
-    int64_t ahead = (columns[0] / COLUMNS + 1) * bytes + bytes * first / job->depth;
-    if (tile->rows > STREAMING_ROWS)
-        lines = how_many(bytes * count, job->depth * 64 * (tile->rows / ROWS));
-    add_all_dots(tile, own, FLOAT32, COLUMNS * sizeof *wide, first, count, totals, ahead, lines);
-}
-
-AVX2 static void add_stored(const struct tile *tile, const int64_t *columns, int64_t first,
-                            int64_t count, __m128 *totals) {
-    const struct job *job = tile->job;
+    int64_t count = least(SPAN, job->depth - first);
     const char *own[COLUMNS];
+    if (job->block_size || job->depth % 8 || tile->rows > STORED_ROWS) {
+        /* Longer than a span, so that the columns do not compete for lines of the cache. */
+        __m256 wide[COLUMNS][SPAN / 8 + 2];
+        for (int i = 0; i < COLUMNS; i++) {
+            widen_column(job, columns[i], first, count, wide[i]);
+            own[i] = (const char *)wide[i];
+        }
+        add_all_dots(tile, own, FLOAT32, first, count, totals);
+        return;
+    }
     for (int i = 0; i < COLUMNS; i++)
         own[i] = *job->weights.data + (columns[i] * job->depth + first) * 2;
     if (job->weights.type == FLOAT16)
-        add_all_dots(tile, own, FLOAT16, 16, first, count, totals, 0, 0);
+        add_all_dots(tile, own, FLOAT16, first, count, totals);
     else
-        add_all_dots(tile, own, BFLOAT16, 16, first, count, totals, 0, 0);
+        add_all_dots(tile, own, BFLOAT16, first, count, totals);
 }
 
-AVX2 INLINE void multiply_columns(const struct tile *tile, int lanes) {
-    const struct job *job = tile->job;
-    bool is_stored = !job->block_size && job->depth % 8 == 0 && tile->rows <= FEW_ROWS;
-    __auto_type add = is_stored ? add_stored : add_widened;
-    struct walk walk = walk_over(tile, lanes);
+AVX2 static void by_dots(const struct tile *tile) {
+    struct walk walk = walk_over(tile, COLUMNS);
+    pack_rows(tile, DOT_ROWS, SPAN);
     for (int64_t step = 0; step < walk.steps; step++) {
-        int64_t columns[LINE];
-        _Alignas(64) float totals[TILE_ROWS][LINE];
-        columns_at(&walk, step, lanes, columns);
-        for (int64_t row = 0; row < tile->rows; row++) memset(totals[row], 0, lanes * sizeof(float));
-        for (int i = 0; i < lanes; i += COLUMNS)
-            for (int64_t first = 0; first < job->depth; first += SPAN)
-                add(tile, columns + i, first, least(SPAN, job->depth - first), (__m128 *)(*totals + i));
-        store_columns(tile, lanes, columns, *totals, LINE);
+        int64_t columns[COLUMNS];
+        __m128 totals[DOTTED_ROWS];
+        columns_at(&walk, step, COLUMNS, columns);
+        memset(totals, 0, tile->rows * sizeof *totals);
+        for (int64_t first = 0; first < tile->job->depth; first += SPAN)
+            add_span(tile, columns, first, totals);
+        store_columns(tile, COLUMNS, columns, (const float *)totals);
+    }
+}
+
+/* Many rows */
+
+/* An 8 x 8 matrix, whose rows are so many vectors apart. */
+AVX2 INLINE void transpose(const float *from, int64_t from_step, __m256 *to, int64_t to_step) {
+    UNROLLED for (int half = 0; half < 2; half++) {
+        __m256 rows[4], columns[4];
+        UNROLLED for (int i = 0; i < 4; i++) {
+            const float *at = from + 8 * i * from_step + 4 * half;
+            __m256 low = _mm256_castps128_ps256(_mm_loadu_ps(at));
+            rows[i] = _mm256_insertf128_ps(low, _mm_loadu_ps(at + 32 * from_step), 1);
+        }
+        transpose_halves(rows, columns);
+        UNROLLED for (int j = 0; j < 4; j++) to[(4 * half + j) * to_step] = columns[j];
+    }
+}
+
+/* As `pack_rows` does for panels, but with each span's terms sorted into its chains. */
+AVX2 static void pack_chains(const struct tile *tile, int64_t height) {
+    int64_t depth = tile->job->depth;
+    for (int64_t row = 0; row < height; row++) {
+        int64_t own = tile->row + least(row, tile->rows - 1), turn = row % PANEL_ROWS;
+        const float *x = (const float *)*tile->job->x.data + own * depth;
+        for (int64_t first = 0; first < depth; first += SPAN) {
+            int64_t steps = how_many(least(SPAN, depth - first), 64);
+            __m256 *to = (__m256 *)tile->scratch + first / 8 * height + (row - turn) * steps + turn;
+            for (int64_t k = first; k < first + 64 * steps; k += 64, to += PANEL_ROWS) {
+                float last[64];
+                const float *from = x + k;
+                if (depth - k < 64)
+                    from = memcpy(memset(last, 0, sizeof last), from, (depth - k) * 4);
+                transpose(from, 1, to, height * steps);
+            }
+        }
+    }
+}
+
+/* A panel of `length` for each chain of a span, `pitch` apart. */
+AVX2 static void widen_chains(const struct tile *tile, int64_t column, int64_t first,
+                              int64_t length, int64_t pitch, panel_row *panels) {
+    __m256 wide[8][PIECE / 8];
+    for (int v = 0; v < PANEL_VECTORS; v++)
+        for (int64_t at = 0; at < length; at += PIECE / 8) {
+            int64_t start = first + 8 * at, count = least(PIECE, tile->job->depth - start);
+            if (count % 64) memset(wide, 0, sizeof wide);
+            for (int i = 0; i < 8; i++)
+                widen_column(tile->job, least(column + 8 * v + i, tile->end_column - 1), start,
+                             count, wide[i]);
+            for (int64_t i = 0; i < least(PIECE / 8, length - at); i++)
+                transpose((float *)(*wide + i), PIECE / 8, panels[at + i] + v,
+                          pitch * PANEL_VECTORS);
+        }
+}
+
+AVX2 static void by_chains(const struct tile *tile) {
+    const struct job *job = tile->job;
+    int64_t height = how_many(tile->rows, PANEL_ROWS) * PANEL_ROWS, depth = job->depth;
+    int64_t bytes = PANEL * column_bytes(job), chains = 8 * how_many(depth, SPAN);
+    panel_row *panels = (panel_row *)((float *)tile->scratch + height * scratch_stride(job));
+    panel_row totals[TILE_ROWS];
+    pack_chains(tile, height);
+    for (int64_t column = tile->column; column < tile->end_column; column += PANEL) {
+        struct chain chain = {.x = tile->scratch, .totals = totals, .is_first = true};
+        chain.ahead = (column / PANEL + 1) * bytes;
+        chain.lines = how_many(bytes, 64 * chains * (height / PANEL_ROWS));
+        for (int64_t first = 0; first < depth; first += SPAN) {
+            chain.length = 8 * how_many(least(SPAN, depth - first), 64);
+            widen_chains(tile, column, first, chain.length, chain.length + 1, panels);
+            for (int j = 0; j < 8; j++, chain.x += height * chain.length, chain.is_first = false) {
+                chain.panel = panels + j * (chain.length + 1);
+                chain.is_last = j == 7 && first + SPAN >= depth;
+                add_chain(tile, column, &chain);
+            }
+        }
     }
 }
 
 AVX2 void vector_dots(const struct tile *tile) {
-    pack_rows(tile, ROWS, SPAN);
-    tile->rows > STREAMING_ROWS ? multiply_columns(tile, LINE) : multiply_columns(tile, COLUMNS);
+    tile->rows > DOTTED_ROWS ? by_chains(tile) : by_dots(tile);
 }
 
 #endif

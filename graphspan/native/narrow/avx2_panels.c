@@ -3,18 +3,14 @@
 #include "narrow.h"
 
 #ifdef AVX2
-#include "avx2.h"
+#include "avx2_floats.h"
 
-/* Many rows share a panel: a chain of PANEL columns' weights, widened in the first cache. */
-#define WIDE 3
-#define PANEL (8 * WIDE)
-#define ROWS 4
-/* Up to this many rows do without one. */
+#define ROWS PANEL_ROWS
+#define WIDE PANEL_VECTORS
+/* Up to this many rows do without a panel. */
 #define FEW_ROWS 6
 /* The floats in which few rows keep their sums, while they pass over the weights' rows. */
 #define STRIP_SUMS 4096
-
-typedef __m256 panel_row[WIDE];
 
 AVX2 INLINE void few_rows(const struct tile *tile, enum element type) {
     const struct job *job = tile->job;
@@ -73,13 +69,18 @@ struct target {
     int64_t stride, type;
 };
 
-/* `count` is a multiple of 8. It takes whole sets of rows. `totals` is NULL for the first chain. */
-AVX2 __attribute__((noinline)) static void multiply_panel(const float *x, int64_t rows,
-                                                          panel_row *panel, int64_t count,
-                                                          panel_row *totals, struct target to) {
-    for (int64_t first = 0; first < rows; first += ROWS) {
+/* The chain's rows from `first` to `end`, in whole sets. */
+AVX2 __attribute__((noinline)) static void
+multiply_panel(const struct job *job, struct chain *chain, int64_t first, int64_t end,
+               struct target to) {
+    const float *x = chain->x + first * chain->length;
+    panel_row *panel = chain->panel, *stop = panel + chain->length, *totals = chain->totals;
+    for (; first < end; first += ROWS) {
+#pragma GCC unroll 1
+        for (int64_t line = 0; line < chain->lines; line++, chain->ahead += 64)
+            prefetch(*job->weights.data, chain->ahead);
         panel_row sums[ROWS] = {0};
-        for (panel_row *at = panel; at < panel + count; at += 8, x += 8 * ROWS)
+        for (panel_row *at = panel; at < stop; at += 8, x += 8 * ROWS)
             UNROLLED for (int k = 0; k < 8; k++) {
                 __m256 weights[WIDE] = {at[k][0], at[k][1], at[k][2]};
                 UNROLLED for (int row = 0; row < ROWS; row++) {
@@ -89,7 +90,7 @@ AVX2 __attribute__((noinline)) static void multiply_panel(const float *x, int64_
                 }
             }
         UNROLLED for (int i = 0; i < ROWS * WIDE; i++)
-            if (totals) sums[i / WIDE][i % WIDE] += totals[first + i / WIDE][i % WIDE];
+            if (!chain->is_first) sums[i / WIDE][i % WIDE] += totals[first + i / WIDE][i % WIDE];
 #define STORE(type)                                                                    \
     UNROLLED for (int row = 0; row < ROWS; row++, to.data += to.stride) {              \
         prefetch(to.data, 2 * PANEL * size_of(type) - 1);                              \
@@ -107,34 +108,36 @@ AVX2 __attribute__((noinline)) static void multiply_panel(const float *x, int64_
     }
 }
 
+AVX2 void add_chain(const struct tile *tile, int64_t column, struct chain *chain) {
+    const struct job *job = tile->job;
+    int64_t rows = tile->rows, size = size_of(job->out.type), stride = job->columns * size;
+    /* Results at the tile's edges go by way of the totals. */
+    int64_t width = least(PANEL, tile->end_column - column);
+    int64_t direct = chain->is_last && width == PANEL ? rows / ROWS * ROWS : 0;
+    char *out = *job->out.data + tile->row * stride + column * size;
+    struct target totals = {(char *)(chain->totals + direct), sizeof(panel_row),
+                            chain->is_last ? job->out.type : FLOAT32};
+    multiply_panel(job, chain, 0, direct, (struct target){out, stride, job->out.type});
+    multiply_panel(job, chain, direct, rows, totals);
+    for (int64_t row = direct; chain->is_last && row < rows; row++)
+        memcpy(out + row * stride, chain->totals[row], width * size);
+}
+
 AVX2 static void by_panels(const struct tile *tile) {
     const struct job *job = tile->job;
-    int64_t depth = job->depth, rows = tile->rows, size = size_of(job->out.type);
-    int64_t stride = job->columns * size;
     pack_rows(tile, ROWS, CHAIN);
     _Alignas(64) panel_row panel[CHAIN], totals[TILE_ROWS];
     for (int64_t column = tile->column; column < tile->end_column; column += PANEL)
-        for (int64_t first = 0; first < depth; first += CHAIN) {
-            int64_t count = least(CHAIN, depth - first), padded = how_many(count, 8) * 8;
+        for (int64_t first = 0; first < job->depth; first += CHAIN) {
+            int64_t count = least(CHAIN, job->depth - first), length = how_many(count, 8) * 8;
             if (job->weights.type == FLOAT16)
                 widen_rows(job, FLOAT16, column, first, count, panel);
             else
                 widen_rows(job, BFLOAT16, column, first, count, panel);
-            memset(panel + count, 0, (padded - count) * sizeof *panel);
-            /* Results at the tile's edges go by way of the totals. */
-            int64_t width = least(PANEL, tile->end_column - column);
-            bool is_last = first + count == depth;
-            int64_t direct = is_last && width == PANEL ? rows / ROWS * ROWS : 0;
-            const float *x = (float *)tile->scratch + first * how_many(rows, ROWS) * ROWS;
-            char *out = *job->out.data + tile->row * stride + column * size;
-            multiply_panel(x, direct, panel, padded, first ? totals : NULL,
-                           (struct target){out, stride, job->out.type});
-            multiply_panel(x + direct * padded, rows - direct, panel, padded,
-                           first ? totals + direct : NULL,
-                           (struct target){(char *)(totals + direct), sizeof *totals,
-                                           is_last ? job->out.type : FLOAT32});
-            for (int64_t row = direct; is_last && row < rows; row++)
-                memcpy(out + row * stride, totals[row], width * size);
+            memset(panel + count, 0, (length - count) * sizeof *panel);
+            const float *x = (float *)tile->scratch + first * how_many(tile->rows, ROWS) * ROWS;
+            struct chain chain = {x, panel, totals, length, !first, first + count == job->depth};
+            add_chain(tile, column, &chain);
         }
 }
 

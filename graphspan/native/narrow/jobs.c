@@ -5,8 +5,6 @@
 
 /* Waking a thread takes about as long as reading this many weights. */
 #define THREAD_WORK 131072
-/* Dot products read their rows again for every four columns, from the second cache. */
-#define DOTS_FLOATS 49152
 /* Tiles begin at a multiple of what the kernels take at once. */
 #define ROW_STEP 12
 #define COLUMN_STEP 96
@@ -48,7 +46,8 @@ static void run_tile(void *shared, int64_t part) {
     tile.has_small_weights = tiling->has_small_weights;
     tile.rows = least(tiling->rows, job->rows - tile.row);
     tile.end_column = least(tile.column + tiling->columns, job->columns);
-    char *memory = malloc((tile.rows + SPARE_ROWS) * scratch_stride(job) * sizeof(float) + 64);
+    int64_t floats = (tile.rows + SPARE_ROWS) * scratch_stride(job);
+    char *memory = malloc((floats + (job->method == DOTS) * SPAN_FLOATS) * sizeof(float) + 64);
     if (!memory) {
         tiling->has_failed = true;
         return;
@@ -69,10 +68,7 @@ bool gs_multiply(const struct job *job) {
         return memset(*job->out.data, 0, job->rows * job->columns * size_of(job->out.type));
     int64_t work = job->depth * job->columns * how_many(job->rows, 4);
     int64_t threads = least(job->threads, work / THREAD_WORK);
-    int64_t most = TILE_ROWS;
-    if (job->method == DOTS)
-        most = least(most, ROW_STEP * (3 + DOTS_FLOATS / ROW_STEP / job->depth));
-    struct tiling tiling = {job, piece_length(job->rows, how_many(job->rows, most), ROW_STEP)};
+    struct tiling tiling = {job, piece_length(job->rows, how_many(job->rows, TILE_ROWS), ROW_STEP)};
     int64_t down = how_many(job->rows, tiling.rows);
     /* Several tiles for each thread, so that a late one holds the others up only a little. */
     int64_t each = job->rows > STREAMING_ROWS ? 4 : 2;

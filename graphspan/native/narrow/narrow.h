@@ -42,7 +42,7 @@ struct job {
 };
 
 /* One thread's share of a job. Its scratch has `scratch_stride` floats for each row, and for
-   SPARE_ROWS more. */
+   SPARE_ROWS more. For DOTS, SPAN_FLOATS follow. */
 struct tile {
     const struct job *job;
     int64_t row, rows, column, end_column;
@@ -55,6 +55,9 @@ struct tile {
 #define STREAMING_ROWS 24
 /* A float32 sum runs over this many terms before it is added to the total. */
 #define CHAIN 256
+/* Transposed weights are widened this many terms at a time, into at most so many floats. */
+#define SPAN 1024
+#define SPAN_FLOATS (24 * (SPAN + 8))
 
 /* Rows are rounded in groups of this many values, each with a scale of its own. */
 #define GROUP 32
@@ -101,7 +104,7 @@ INLINE int default_zero(enum element type) { return type == UINT4 ? 8 : 128; }
 
 /* Rows that are a power of two apart would compete for the same lines of the cache. */
 INLINE int64_t scratch_stride(const struct job *job) {
-    return how_many(job->depth, GROUP) * GROUP + 16;
+    return how_many(job->depth, 64) * 64 + 16;
 }
 
 /* The bytes of one column's weights, for DOTS and BLOCKS. */
@@ -221,14 +224,14 @@ INLINE void columns_at(const struct walk *walk, int64_t step, int lanes, int64_t
     for (int i = 0; i < lanes; i++) columns[i] = least(first + i * walk->lane_stride, walk->last);
 }
 
-/* `totals` has a result for each lane, and `pitch` floats for each row. */
+/* `totals` has a result for each row and lane. */
 INLINE void store_columns(const struct tile *tile, int lanes, const int64_t *columns,
-                          const float *totals, int pitch) {
+                          const float *totals) {
     int64_t stride = tile->job->columns, rows = tile->rows;
     float *out = result_at(tile, 0, 0);
     bool are_neighbours = true;
     for (int i = 1; i < lanes; i++) are_neighbours &= columns[i] == columns[0] + i;
-    for (int64_t row = 0; row < rows; row++, out += stride, totals += pitch)
+    for (int64_t row = 0; row < rows; row++, out += stride, totals += lanes)
         if (are_neighbours) {
             memcpy(out + columns[0], totals, lanes * sizeof *out);
             prefetch(out + columns[0], 127);
