@@ -164,6 +164,7 @@ PRODUCTS = {
     "int4": lambda k, x: k.blocks(
         x, *random_blocks(300, 1100, 4, 64, np.float32, np.uint8), 4, True
     ),
+    "int8-floats": lambda k, x: k.blocks(x, *random_blocks(300, 1100, 8, 16, *HALVES), 8, True),
     "int4-floats": lambda k, x: k.blocks(x, *random_blocks(300, 1100, 4, 32), 4, False),
 }
 

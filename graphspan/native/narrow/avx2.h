@@ -18,6 +18,10 @@ INLINE const void *reread(const void *address) {
 
 AVX2 INLINE __m128i load_bytes(const char *at) { return _mm_loadu_si128((const __m128i *)at); }
 
+AVX2 INLINE __m256i load_halves(const char *low, const char *high) {
+    return _mm256_inserti128_si256(_mm256_castsi128_si256(load_bytes(low)), load_bytes(high), 1);
+}
+
 AVX2 INLINE __m256i broadcast_word(const void *at) {
     return _mm256_castps_si256(_mm256_broadcast_ss(at));
 }

@@ -6,14 +6,14 @@
 
 /* From this many rows, Winograd's inner product repays its sums over the codes. */
 #define PAIRED_ROWS 4
+/* How many bytes ahead one row fetches each column's codes. */
+#define AHEAD 512
 
 /* 16 bytes of each of 8 columns. `words[j]` gets each column's j-th 32 bits. */
 AVX2 INLINE void load_words(const char *const *columns, int64_t offset, __m256i words[4]) {
     __m256i pairs[4];
-    UNROLLED for (int i = 0; i < 4; i++) {
-        __m256i low = _mm256_castsi128_si256(load_bytes(columns[i] + offset));
-        pairs[i] = _mm256_inserti128_si256(low, load_bytes(columns[i + 4] + offset), 1);
-    }
+    UNROLLED for (int i = 0; i < 4; i++)
+        pairs[i] = load_halves(columns[i] + offset, columns[i + 4] + offset);
     __m256i a = _mm256_unpacklo_epi32(pairs[0], pairs[1]);
     __m256i b = _mm256_unpackhi_epi32(pairs[0], pairs[1]);
     __m256i c = _mm256_unpacklo_epi32(pairs[2], pairs[3]);
@@ -60,6 +60,12 @@ AVX2 static void load_table(struct operand operand, const int64_t *columns, int6
                     to[4 * j + i] = _mm256_cvtepi32_ps((__m256i)((__v8su)words[j] >> 8 * i & 255));
             }
     }
+}
+
+/* From a vector for each block to one for each group. */
+AVX2 INLINE void spread_table(const struct job *job, int64_t groups, __m256 *table) {
+    int shift = __builtin_ctzll(job->block_size / GROUP);
+    for (int64_t g = groups - 1; shift && g > 0; g--) table[g] = table[g >> shift];
 }
 
 /* Codes are taken apart into the even and the odd ones, so the values are too: within each word of
@@ -155,9 +161,9 @@ AVX2 INLINE __m256i paired_dot(const __m256i *codes, __m256i own_pairs, const st
 /* What the rows meet at one step: 8 columns, each in a lane of its own. */
 struct panel {
     const char *codes[8];
-    /* For each block. */
+    /* For each group. */
     const __m256 *scales, *zeros;
-    int64_t groups, shift;
+    int64_t groups;
 };
 
 AVX2 INLINE __m256 add_group(__m256 total, __m256i dot, __m256 scale, const struct group *x) {
@@ -169,7 +175,7 @@ AVX2 INLINE void multiply_panel(const struct panel *panel, enum element type, co
     const char *columns[8];
     memcpy(columns, panel->codes, sizeof columns);
     for (int64_t g = 0; g < panel->groups; g++) {
-        __m256 scale = panel->scales[g >> panel->shift];
+        __m256 scale = panel->scales[g];
         __m256i codes[16], own_pairs = _mm256_setzero_si256();
         unpack(columns, g, type, codes);
         UNROLLED for (int j = 0; j < 16 * is_paired; j += 2)
@@ -195,17 +201,19 @@ AVX2 INLINE __m256i sum_words(const __m256i sums[4], enum element type) {
    dot products of 8 columns for each of `groups`, which may be two if the codes have 4 bits. */
 AVX2 INLINE void dots_alone(const char *const *columns, int64_t offset, enum element type,
                             int groups, const struct group *x, __m256i dots[2]) {
-    const __m128i *own = (const __m128i *)x->narrow, *next = (const __m128i *)x[groups - 1].narrow;
+    const char *own = (const char *)x->narrow, *next = (const char *)x[groups - 1].narrow;
     __m256i values[2], fours[2], sums[4], mask = _mm256_set1_epi8(15);
     UNROLLED for (int i = 0; i < 2; i++)
-        values[i] = type == UINT4 ? _mm256_loadu2_m128i(next + i, own + i)
+        values[i] = type == UINT4 ? load_halves(own + 16 * i, next + 16 * i)
                                   : _mm256_loadu_si256((const __m256i *)x->wide + i);
+    __asm__("" : "+r"(offset)); /* Or the compiler moves each column's pointer on. */
     UNROLLED for (int half = 0; half < 2; half++) {
         UNROLLED for (int i = 0; i < 4; i++) {
             const char *at = columns[4 * half + i] + offset;
+            prefetch(at, AHEAD);
             if (type == UINT4) {
                 __m256i codes = groups == 2 ? _mm256_loadu_si256((const __m256i *)at)
-                                            : _mm256_zextsi128_si256(load_bytes(at));
+                                            : load_halves(at, at);
                 __m256i odd = _mm256_srli_epi16(codes, 4) & mask;
                 sums[i] = _mm256_add_epi16(_mm256_maddubs_epi16(codes & mask, values[0]),
                                            _mm256_maddubs_epi16(odd, values[1]));
@@ -228,13 +236,14 @@ AVX2 INLINE __m256 multiply_alone(const struct panel *panel, enum element type,
     const char *columns[8];
     memcpy(columns, panel->codes, sizeof columns);
     __m256 total = _mm256_setzero_ps();
+    const __m256 *scales = panel->scales;
     int64_t g = 0, offset = 0;
 #define ADD_GROUPS(count)                                                             \
     __m256i dots[2];                                                                  \
     dots_alone(columns, offset, type, count, x, dots);                                \
     UNROLLED for (int i = 0; i < count; i++, g++, x++) {                              \
         __m256i dot = _mm256_add_epi32(dots[i], broadcast_word(&x->offset));          \
-        total = add_group(total, dot, panel->scales[g >> panel->shift], x);           \
+        total = add_group(total, dot, scales[g], x);                                \
     }
     for (; type == UINT4 && g + 2 <= panel->groups; offset += 32) { ADD_GROUPS(2) }
     for (; g < panel->groups; offset += 32) { ADD_GROUPS(1) }
@@ -245,8 +254,7 @@ AVX2 INLINE __m256 multiply_alone(const struct panel *panel, enum element type,
 AVX2 static void add_zero_points(const struct panel *panel, enum element type,
                                  const struct group *x, int64_t rows, __m256 *totals) {
     for (int64_t g = 0; g < panel->groups; g++) {
-        int64_t block = g >> panel->shift;
-        __m256 gap = ((float)default_zero(type) - panel->zeros[block]) * panel->scales[block];
+        __m256 gap = ((float)default_zero(type) - panel->zeros[g]) * panel->scales[g];
         for (int64_t row = 0; row < rows; row++, x++)
             totals[row] = _mm256_fmadd_ps(_mm256_set1_ps(x->sum), gap, totals[row]);
     }
@@ -268,8 +276,8 @@ AVX2 void vector_blocks(const struct tile *tile) {
     const struct job *job = tile->job;
     enum element type = job->weights.type;
     int64_t rows = tile->rows, groups = how_many(job->depth, GROUP), blocks = block_count(job);
-    __m256 *scales = tile->scratch, *zeros = scales + blocks, totals[TILE_ROWS];
-    struct group *x = (struct group *)(zeros + blocks);
+    __m256 *scales = tile->scratch, *zeros = scales + groups, totals[TILE_ROWS];
+    struct group *x = (struct group *)(zeros + groups);
     float padded[GROUP];
     for (int64_t row = 0; row < rows; row++)
         for (int64_t g = 0; g < groups; g++)
@@ -277,17 +285,19 @@ AVX2 void vector_blocks(const struct tile *tile) {
     __auto_type multiply = type == UINT4 ? (rows == 1 ? narrow_row : narrow_rows)
                            : rows == 1   ? wide_row
                                          : (rows < PAIRED_ROWS ? wide_rows : paired_rows);
-    struct panel panel = {{0}, scales, zeros, groups, __builtin_ctzll(job->block_size / GROUP)};
+    struct panel panel = {{0}, scales, zeros, groups};
     struct walk walk = walk_over(tile, 8);
     for (int64_t step = 0, stride = column_bytes(job); step < walk.steps; step++) {
         int64_t columns[8];
         columns_at(&walk, step, 8, columns);
         for (int i = 0; i < 8; i++) panel.codes[i] = *job->weights.data + columns[i] * stride;
         load_table(job->scales, columns, blocks, scales);
+        spread_table(job, groups, scales);
         if (rows > 1) memset(totals, 0, rows * sizeof *totals);
         multiply(&panel, x, rows, totals);
         if (job->zeros.data) {
             load_table(job->zeros, columns, blocks, zeros);
+            spread_table(job, groups, zeros);
             add_zero_points(&panel, type, x, rows, totals);
         }
         store_columns(tile, 8, columns, (const float *)totals);

@@ -13,84 +13,62 @@
 /* Up to this many rows widen 16-bit weights for themselves, and up to the next share a copy. */
 #define STORED_ROWS 18
 #define DOTTED_ROWS 48
-/* A whole number of blocks of every size. */
-#define PIECE 256
 
-AVX2 INLINE void widen_halves(const char *from, enum element type, int64_t count, __m256 *to) {
-    for (; count >= 8; count -= 8, from += 16) *to++ = load_floats(from, type);
-    char last[16] = {0};
-    if (count) *to = load_floats(memcpy(last, from, 2 * count), type);
+AVX2 INLINE void add_chains(const __m256 sums[COLUMNS], __m128 *total) {
+    __m256 chains[4];
+    transpose_halves(sums, chains);
+    UNROLLED for (int j = 0; j < 4; j++) *total += _mm256_castps256_ps128(chains[j]);
+    UNROLLED for (int j = 0; j < 4; j++) *total += _mm256_extractf128_ps(chains[j], 1);
 }
 
-AVX2 INLINE __m256 broadcast_element(const char *data, enum element type, int64_t index) {
-    if (type == FLOAT16) return _mm256_cvtph_ps(_mm_set1_epi16(((const int16_t *)data)[index]));
-    return _mm256_set1_ps(type == FLOAT32 ? ((float *)data)[index] : element_at(data, type, index));
+/* Each lane gets its own 4 bits of the word. */
+AVX2 INLINE __m256i low_bits(__m256i word) {
+    return (__m256i)((__v8su)word >> (__v8su){0, 4, 8, 12, 16, 20, 24, 28} & 15);
 }
 
-/* A byte for each code, given a multiple of 16 codes. */
-AVX2 INLINE void split_bytes(const char *from, int64_t count, __m128i *to) {
-    __m128i mask = _mm_set1_epi8(15);
-    for (; count > 0; count -= 32, from += 16) {
-        __m128i both = count > 16 ? load_bytes(from) : _mm_loadl_epi64((const __m128i *)from);
-        __m128i low = both & mask, high = _mm_srli_epi16(both, 4) & mask;
-        *to++ = _mm_unpacklo_epi8(low, high);
-        *to++ = _mm_unpackhi_epi8(low, high);
+/* One row has no use for a widened copy of codes. */
+AVX2 INLINE void add_codes(const struct tile *tile, enum element type, const int64_t *columns,
+                           int64_t first, int64_t count, __m128 *total) {
+    const struct job *job = tile->job;
+    int64_t size = job->block_size, bytes = type == UINT4 ? 4 : 8, offset = 0;
+    int64_t shift = __builtin_ctzll(size), blocks = ((job->depth - 1) >> shift) + 1;
+    const char *codes[COLUMNS], *zero_points = job->zeros.data ? *job->zeros.data : NULL;
+    const float *x = (const float *)tile->scratch + first * DOT_ROWS;
+    int64_t at[COLUMNS];
+    UNROLLED for (int i = 0; i < COLUMNS; i++) {
+        at[i] = columns[i] * blocks + (first >> shift);
+        codes[i] = *job->weights.data + (at[i] << shift) / 8 * bytes;
     }
-}
-
-/* It fills whole blocks. */
-AVX2 INLINE void widen_codes(const struct job *job, int64_t column, int64_t first, int64_t count,
-                             __m256 *to) {
-    int64_t size = job->block_size, shift = __builtin_ctzll(size);
-    int64_t block = column * (((job->depth - 1) >> shift) + 1) + (first >> shift);
-    int64_t blocks = ((count - 1) >> shift) + 1, type = job->weights.type;
-    const char *from = *job->weights.data + (block << shift) / (type == UINT4 ? 2 : 1);
-    __m128i bytes[SPAN / 16];
-    if (type == UINT4) {
-        split_bytes(from, blocks << shift, bytes);
-        from = (const char *)bytes;
+    __m256 sums[COLUMNS] = {0}, scales[COLUMNS], zeros[COLUMNS];
+    for (int64_t block = 0; block << shift < count; block++) {
+        UNROLLED for (int i = 0; i < COLUMNS; i++) {
+            prefetch(codes[i], offset + 256);
+            scales[i] = broadcast_element(*job->scales.data, job->scales.type, at[i] + block);
+            zeros[i] = _mm256_set1_ps(default_zero(type));
+            if (zero_points)
+                zeros[i] = broadcast_element(zero_points, job->zeros.type, at[i] + block);
+        }
+#pragma GCC unroll 1
+        for (int64_t k = least(size, count - (block << shift)); k > 0; k -= 8) {
+            UNROLLED for (int i = 0; i < COLUMNS; i++) {
+                const char *from = codes[i] + offset;
+                __m256 own;
+                if (type == UINT4)
+                    own = _mm256_cvtepi32_ps(low_bits(broadcast_word(from)));
+                else
+                    own = load_floats(from, UINT8);
+                sums[i] = _mm256_fmadd_ps((own - zeros[i]) * scales[i], _mm256_load_ps(x), sums[i]);
+            }
+            offset += bytes;
+            x += 8 * DOT_ROWS;
+        }
     }
-    const char *scales = *job->scales.data, *zeros = job->zeros.data ? *job->zeros.data : NULL;
-    enum element scale_type = job->scales.type, zero_type = job->zeros.type;
-    __m256 zero = _mm256_set1_ps(default_zero(type));
-    for (int64_t end = block + blocks; block < end; block++) {
-        __m256 scale = broadcast_element(scales, scale_type, block);
-        if (zeros) zero = broadcast_element(zeros, zero_type, block);
-        for (const char *stop = from + size; from < stop;)
-            UNROLLED for (int half = 0; half < 2; half++, from += 8)
-                *to++ = (load_floats(from, UINT8) - zero) * scale;
-    }
+    add_chains(sums, total);
 }
-
-/* `count` of a column's weights, and the padding of their last vector or block. */
-AVX2 static void widen_column(const struct job *job, int64_t column, int64_t first, int64_t count,
-                              __m256 *to) {
-    if (job->block_size) {
-        widen_codes(job, column, first, count, to);
-        return;
-    }
-    const char *from = *job->weights.data + (column * job->depth + first) * 2;
-    if (job->weights.type == FLOAT16)
-        widen_halves(from, FLOAT16, count, to);
-    else
-        widen_halves(from, BFLOAT16, count, to);
-}
-
-/* Transpose the halves of four vectors, each as a 4 x 4 matrix. */
-AVX2 INLINE void transpose_halves(const __m256 *from, __m256 *to) {
-    __m256 a = _mm256_unpacklo_ps(from[0], from[1]), b = _mm256_unpackhi_ps(from[0], from[1]);
-    __m256 c = _mm256_unpacklo_ps(from[2], from[3]), d = _mm256_unpackhi_ps(from[2], from[3]);
-    to[0] = _mm256_shuffle_ps(a, c, 0x44);
-    to[1] = _mm256_shuffle_ps(a, c, 0xee);
-    to[2] = _mm256_shuffle_ps(b, d, 0x44);
-    to[3] = _mm256_shuffle_ps(b, d, 0xee);
-}
-
-/* Few rows */
 
 AVX2 INLINE void add_dots(const float *x, int rows, const char *const *columns, enum element type,
                           int64_t count, __m128 *totals) {
-    __m256 sums[DOT_ROWS][COLUMNS] = {0}, factors[DOT_ROWS], chains[4];
+    __m256 sums[DOT_ROWS][COLUMNS] = {0}, factors[DOT_ROWS];
     for (int64_t k = 0; k < count; k += 8, x += 8 * DOT_ROWS) {
         UNROLLED for (int row = 0; row < rows; row++) factors[row] = _mm256_load_ps(x + 8 * row);
         UNROLLED for (int i = 0; i < COLUMNS; i++) {
@@ -99,11 +77,7 @@ AVX2 INLINE void add_dots(const float *x, int rows, const char *const *columns, 
                 ADD_PRODUCT(sums[row][i], factors[row], weights);
         }
     }
-    UNROLLED for (int row = 0; row < rows; row++) {
-        transpose_halves(sums[row], chains);
-        UNROLLED for (int j = 0; j < 4; j++) totals[row] += _mm256_castps256_ps128(chains[j]);
-        UNROLLED for (int j = 0; j < 4; j++) totals[row] += _mm256_extractf128_ps(chains[j], 1);
-    }
+    UNROLLED for (int row = 0; row < rows; row++) add_chains(sums[row], totals + row);
 }
 
 AVX2 INLINE void add_all_dots(const struct tile *tile, const char *const *columns,
@@ -121,6 +95,13 @@ AVX2 static void add_span(const struct tile *tile, const int64_t *columns, int64
     const struct job *job = tile->job;
     int64_t count = least(SPAN, job->depth - first);
     const char *own[COLUMNS];
+    if (job->block_size && tile->rows == 1) {
+        if (job->weights.type == UINT4)
+            add_codes(tile, UINT4, columns, first, count, totals);
+        else
+            add_codes(tile, UINT8, columns, first, count, totals);
+        return;
+    }
     if (job->block_size || job->depth % 8 || tile->rows > STORED_ROWS) {
         /* Longer than a span, so that the columns do not compete for lines of the cache. */
         __m256 wide[COLUMNS][SPAN / 8 + 2];
@@ -150,82 +131,6 @@ AVX2 static void by_dots(const struct tile *tile) {
         for (int64_t first = 0; first < tile->job->depth; first += SPAN)
             add_span(tile, columns, first, totals);
         store_columns(tile, COLUMNS, columns, (const float *)totals);
-    }
-}
-
-/* Many rows */
-
-/* An 8 x 8 matrix, whose rows are so many vectors apart. */
-AVX2 INLINE void transpose(const float *from, int64_t from_step, __m256 *to, int64_t to_step) {
-    UNROLLED for (int half = 0; half < 2; half++) {
-        __m256 rows[4], columns[4];
-        UNROLLED for (int i = 0; i < 4; i++) {
-            const float *at = from + 8 * i * from_step + 4 * half;
-            __m256 low = _mm256_castps128_ps256(_mm_loadu_ps(at));
-            rows[i] = _mm256_insertf128_ps(low, _mm_loadu_ps(at + 32 * from_step), 1);
-        }
-        transpose_halves(rows, columns);
-        UNROLLED for (int j = 0; j < 4; j++) to[(4 * half + j) * to_step] = columns[j];
-    }
-}
-
-/* As `pack_rows` does for panels, but with each span's terms sorted into its chains. */
-AVX2 static void pack_chains(const struct tile *tile, int64_t height) {
-    int64_t depth = tile->job->depth;
-    for (int64_t row = 0; row < height; row++) {
-        int64_t own = tile->row + least(row, tile->rows - 1), turn = row % PANEL_ROWS;
-        const float *x = (const float *)*tile->job->x.data + own * depth;
-        for (int64_t first = 0; first < depth; first += SPAN) {
-            int64_t steps = how_many(least(SPAN, depth - first), 64);
-            __m256 *to = (__m256 *)tile->scratch + first / 8 * height + (row - turn) * steps + turn;
-            for (int64_t k = first; k < first + 64 * steps; k += 64, to += PANEL_ROWS) {
-                float last[64];
-                const float *from = x + k;
-                if (depth - k < 64)
-                    from = memcpy(memset(last, 0, sizeof last), from, (depth - k) * 4);
-                transpose(from, 1, to, height * steps);
-            }
-        }
-    }
-}
-
-/* A panel of `length` for each chain of a span, `pitch` apart. */
-AVX2 static void widen_chains(const struct tile *tile, int64_t column, int64_t first,
-                              int64_t length, int64_t pitch, panel_row *panels) {
-    __m256 wide[8][PIECE / 8];
-    for (int v = 0; v < PANEL_VECTORS; v++)
-        for (int64_t at = 0; at < length; at += PIECE / 8) {
-            int64_t start = first + 8 * at, count = least(PIECE, tile->job->depth - start);
-            if (count % 64) memset(wide, 0, sizeof wide);
-            for (int i = 0; i < 8; i++)
-                widen_column(tile->job, least(column + 8 * v + i, tile->end_column - 1), start,
-                             count, wide[i]);
-            for (int64_t i = 0; i < least(PIECE / 8, length - at); i++)
-                transpose((float *)(*wide + i), PIECE / 8, panels[at + i] + v,
-                          pitch * PANEL_VECTORS);
-        }
-}
-
-AVX2 static void by_chains(const struct tile *tile) {
-    const struct job *job = tile->job;
-    int64_t height = how_many(tile->rows, PANEL_ROWS) * PANEL_ROWS, depth = job->depth;
-    int64_t bytes = PANEL * column_bytes(job), chains = 8 * how_many(depth, SPAN);
-    panel_row *panels = (panel_row *)((float *)tile->scratch + height * scratch_stride(job));
-    panel_row totals[TILE_ROWS];
-    pack_chains(tile, height);
-    for (int64_t column = tile->column; column < tile->end_column; column += PANEL) {
-        struct chain chain = {.x = tile->scratch, .totals = totals, .is_first = true};
-        chain.ahead = (column / PANEL + 1) * bytes;
-        chain.lines = how_many(bytes, 64 * chains * (height / PANEL_ROWS));
-        for (int64_t first = 0; first < depth; first += SPAN) {
-            chain.length = 8 * how_many(least(SPAN, depth - first), 64);
-            widen_chains(tile, column, first, chain.length, chain.length + 1, panels);
-            for (int j = 0; j < 8; j++, chain.x += height * chain.length, chain.is_first = false) {
-                chain.panel = panels + j * (chain.length + 1);
-                chain.is_last = j == 7 && first + SPAN >= depth;
-                add_chain(tile, column, &chain);
-            }
-        }
     }
 }
 

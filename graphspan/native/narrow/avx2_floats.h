@@ -8,6 +8,21 @@
 #define ADD_PRODUCT(sum, a, b) \
     __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b))
 
+AVX2 INLINE __m256 broadcast_element(const char *data, enum element type, int64_t index) {
+    if (type == FLOAT16) return _mm256_cvtph_ps(_mm_set1_epi16(((const int16_t *)data)[index]));
+    return _mm256_set1_ps(type == FLOAT32 ? ((float *)data)[index] : element_at(data, type, index));
+}
+
+/* Transpose the halves of four vectors, each as a 4 x 4 matrix. */
+AVX2 INLINE void transpose_halves(const __m256 *from, __m256 *to) {
+    __m256 a = _mm256_unpacklo_ps(from[0], from[1]), b = _mm256_unpackhi_ps(from[0], from[1]);
+    __m256 c = _mm256_unpacklo_ps(from[2], from[3]), d = _mm256_unpackhi_ps(from[2], from[3]);
+    to[0] = _mm256_shuffle_ps(a, c, 0x44);
+    to[1] = _mm256_shuffle_ps(a, c, 0xee);
+    to[2] = _mm256_shuffle_ps(b, d, 0x44);
+    to[3] = _mm256_shuffle_ps(b, d, 0xee);
+}
+
 /* Copy the tile's rows into its scratch as float32, in the order in which they will be read: `span`
    terms at a time, and within those so many rows `abreast`, which take turns with 8 terms each.
    The last row stands in for those past it. */
@@ -46,6 +61,11 @@ struct chain {
 };
 
 /* Add the products to the totals. The last chain stores those as the tile's results. */
-void add_chain(const struct tile *tile, int64_t column, struct chain *chain);
+AVX2 void add_chain(const struct tile *tile, int64_t column, struct chain *chain);
+
+/* `count` of a column's transposed weights, and the padding of their last vector or block. */
+AVX2 void widen_column(const struct job *job, int64_t column, int64_t first, int64_t count,
+                       __m256 *to);
+AVX2 void by_chains(const struct tile *tile);
 
 #endif

@@ -133,6 +133,18 @@ INLINE uint32_t as_bits(float value) {
 /* The nearest whole number, below 2**22. Unlike `rintf`, every instruction set vectorises it. */
 INLINE float nearest(float value) { return (value + 0x1.8p23f) - 0x1.8p23f; }
 
+#ifdef __aarch64__
+
+union half {
+    uint16_t bits;
+    __fp16 value;
+};
+
+INLINE float from_float16(uint16_t half) { return (union half){.bits = half}.value; }
+INLINE uint16_t to_float16(float value) { return (union half){.value = value}.bits; }
+
+#else
+
 INLINE float from_float16(uint16_t half) {
     uint32_t magnitude = (uint32_t)(half & 0x7fff) << 13, sign = (uint32_t)(half & 0x8000) << 16;
     uint32_t special = -(uint32_t)(magnitude >= 0x7c00 << 13) & 0x7f800000;
@@ -147,6 +159,8 @@ INLINE uint16_t to_float16(float value) {
     return sign | (bits - (112u << 23) + 0xfff + (bits >> 13 & 1)) >> 13;
 }
 
+#endif
+
 INLINE uint16_t to_bfloat16(float value) {
     uint32_t bits = as_bits(value);
     if (value != value) return (bits >> 16 & 0x8000) | 0x7fc0;
@@ -159,8 +173,7 @@ INLINE float element_at(const char *data, enum element type, int64_t index) {
     case FLOAT16: return from_float16(((const uint16_t *)data)[index]);
     case BFLOAT16: return as_float((uint32_t)((const uint16_t *)data)[index] << 16);
     case UINT8: return (uint8_t)data[index];
-    case INT8: return (int8_t)data[index];
-    default: return (uint8_t)data[index / 2] >> index % 2 * 4 & 15;
+    default: return (int8_t)data[index];
     }
 }
 
@@ -175,7 +188,13 @@ INLINE void widen(const char *data, enum element type, int64_t first, int64_t co
         for (int64_t i = 0; i < count; i++) to[i] = element_at(data, own, first + i); \
         break;
     switch (type) {
-        WIDEN(FLOAT32) WIDEN(FLOAT16) WIDEN(BFLOAT16) WIDEN(UINT8) WIDEN(INT8) WIDEN(UINT4)
+        WIDEN(FLOAT32) WIDEN(FLOAT16) WIDEN(BFLOAT16) WIDEN(UINT8) WIDEN(INT8)
+    case UINT4: /* Whole bytes, since a block begins with one. */
+        for (int64_t i = 0; i < how_many(count, 2); i++) {
+            uint8_t both = data[first / 2 + i];
+            to[2 * i] = both & 15;
+            to[2 * i + 1] = both >> 4;
+        }
     }
 #undef WIDEN
 }

@@ -4,16 +4,48 @@
 /* How many columns share one pass over the weights, if those are not transposed. */
 #define STRIP 512
 
+#ifdef __aarch64__
+#include "neon.h"
+#else
+
+/* `count` is a multiple of LANES. */
+INLINE float dot_in_lanes(const float *x, const char *weights, enum element type, int64_t count) {
+    float sums[LANES] = {0}, total = 0;
+    for (int64_t k = 0; k < count; k += LANES)
+#pragma GCC unroll 1
+        for (int i = 0; i < LANES; i++) sums[i] += x[k + i] * element_at(weights, type, k + i);
+    for (int i = 0; i < LANES; i++) total += sums[i];
+    return total;
+}
+
+INLINE int32_t dot_with_codes(const struct group *group, const uint8_t *codes, enum element type) {
+    int32_t total = 0;
+    /* Unrolled, these are no longer seen as dot products. */
+    if (type == UINT4) {
+        const int8_t *even = group->narrow, *odd = even + GROUP / 2;
+#pragma GCC unroll 1
+        for (int k = 0; k < GROUP / 2; k++) total += (int16_t)(int8_t)(codes[k] & 15) * even[k];
+#pragma GCC unroll 1
+        for (int k = 0; k < GROUP / 2; k++) total += (int16_t)(int8_t)(codes[k] >> 4) * odd[k];
+    } else {
+#pragma GCC unroll 1
+        for (int k = 0; k < GROUP; k++) total += (int16_t)codes[k] * group->wide[k];
+    }
+    return total;
+}
+
+#endif
+
 INLINE float zero_point(const struct job *job, int64_t block) {
     return job->zeros.data ? value_at(job->zeros, block) : default_zero(job->weights.type);
 }
 
-/* Up to CHAIN of one column's weights, as floats. No block straddles two chains. */
+/* Up to CHAIN of one column's codes, as floats. No block straddles two chains. */
 static void widen_chain(const struct job *job, int64_t column, int64_t first, int64_t count,
                         float *weights) {
     const char *own = *job->weights.data + column * column_bytes(job);
     widen(own, job->weights.type, first, count, weights);
-    for (int64_t at = 0; job->block_size && at < count; at += job->block_size) {
+    for (int64_t at = 0; at < count; at += job->block_size) {
         int64_t block = column * block_count(job) + (first + at) / job->block_size;
         float scale = value_at(job->scales, block), zero = zero_point(job, block);
         for (int64_t k = at; k < least(at + job->block_size, count); k++)
@@ -21,13 +53,10 @@ static void widen_chain(const struct job *job, int64_t column, int64_t first, in
     }
 }
 
-static float dot(const float *x, const float *weights, int64_t count) {
-    float sums[LANES] = {0}, total = 0;
-    int64_t k = 0;
-    for (; k + LANES <= count; k += LANES)
-        for (int lane = 0; lane < LANES; lane++) sums[lane] += x[k + lane] * weights[k + lane];
-    for (; k < count; k++) total += x[k] * weights[k];
-    for (int lane = 0; lane < LANES; lane++) total += sums[lane];
+INLINE float dot(const float *x, const char *weights, enum element type, int64_t count) {
+    float total = dot_in_lanes(x, weights, type, count / LANES * LANES);
+    for (int64_t k = count / LANES * LANES; k < count; k++)
+        total += x[k] * element_at(weights, type, k);
     return total;
 }
 
@@ -62,10 +91,19 @@ void portable_dots(const struct tile *tile) {
     for (int64_t column = tile->column; column < tile->end_column; column++)
         for (int64_t first = 0; first < job->depth; first += CHAIN) {
             int64_t count = least(CHAIN, job->depth - first);
-            float weights[CHAIN];
-            widen_chain(job, column, first, count, weights);
-            for (int64_t row = 0; row < tile->rows; row++)
-                *result_at(tile, row, column) += dot(x + row * job->depth + first, weights, count);
+            float wide[CHAIN];
+            const char *halves = *job->weights.data;
+            if (job->block_size)
+                widen_chain(job, column, first, count, wide);
+            else
+                halves += (column * job->depth + first) * 2;
+            for (int64_t row = 0; row < tile->rows; row++) {
+                const float *own = x + row * job->depth + first;
+                *result_at(tile, row, column) +=
+                    job->block_size                ? dot(own, (const char *)wide, FLOAT32, count)
+                    : job->weights.type == FLOAT16 ? dot(own, halves, FLOAT16, count)
+                                                   : dot(own, halves, BFLOAT16, count);
+            }
         }
 }
 
@@ -81,24 +119,14 @@ static void round_group(const float *x, enum element type, struct group *group) 
     int32_t sum = 0;
     for (int k = 0; k < GROUP; k++) {
         int16_t value = factor ? (int16_t)nearest(x[k] * factor) : 0;
-        group->wide[type == UINT4 ? k / 2 + k % 2 * GROUP / 2 : k] = value;
+        if (type == UINT4)
+            group->narrow[k / 2 + k % 2 * GROUP / 2] = value;
+        else
+            group->wide[k] = value;
         sum += value;
     }
     group->sum = group->scale * sum;
     group->offset = -default_zero(type) * sum;
-}
-
-INLINE int32_t dot_with_codes(const struct group *group, const uint8_t *codes, enum element type) {
-    int32_t total = group->offset;
-    int16_t values[GROUP];
-    for (int k = 0; k < GROUP / 2; k++) {
-        values[k] = type == UINT4 ? codes[k] & 15 : codes[k];
-        values[k + GROUP / 2] = type == UINT4 ? codes[k] >> 4 : codes[k + GROUP / 2];
-    }
-    /* Unrolled, it is no longer seen as a dot product. */
-#pragma GCC unroll 1
-    for (int k = 0; k < GROUP; k++) total += values[k] * group->wide[k];
-    return total;
 }
 
 INLINE void multiply_groups(const struct tile *tile, enum element type) {
@@ -113,7 +141,7 @@ INLINE void multiply_groups(const struct tile *tile, enum element type) {
             for (int64_t g = 0; g < groups; g++) {
                 int64_t block = column * blocks + (g >> shift);
                 const uint8_t *at = codes + g * (type == UINT4 ? GROUP / 2 : GROUP);
-                float term = own[g].scale * dot_with_codes(own + g, at, type);
+                float term = own[g].scale * (own[g].offset + dot_with_codes(own + g, at, type));
                 if (job->zeros.data)
                     term += own[g].sum * (default_zero(type) - value_at(job->zeros, block));
                 total += term * value_at(job->scales, block);
