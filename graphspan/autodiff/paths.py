@@ -45,7 +45,27 @@ def nodes_by_loop(
     """The nodes, last first, under their innermost While node that is not around `caller`."""
     around = set(scopes_of(caller))
     result = collections.defaultdict(list)
-    for node in sorted({tensor.op for tensor in tensors}, key=lambda node: -node._id):
+    for node in _last_first({tensor.op for tensor in tensors}):
         owners = (region.owner for region in scopes_of(node._region) if region not in around)
         result[next((owner for owner in owners if isinstance(owner._op, While)), None)].append(node)
     return result
+
+
+def _last_first(nodes: set[Operation]) -> list[Operation]:
+    """Each after its users. One that only prepares a weight, as a cast does, comes right after.
+
+    So the weight's gradient is complete, and can travel, while earlier layers work on theirs.
+    """
+    ordered = sorted(nodes, key=lambda node: node._id)
+    weights = {node for node in nodes if node._op.is_variable}
+    for node in ordered:
+        sources = [tensor.op for tensor in node.inputs if tensor.dtype.is_inexact]
+        if len(sources) == 1 and sources[0] in weights and node._op.is_pure and not node._region:
+            weights.add(node)
+    turns = {node: node._id for node in ordered}
+    for node in reversed(ordered):
+        if node in weights and not node._op.is_variable:
+            users = [user for out in node.outputs for user in out.consumers() if user in nodes]
+            if users and not any(user._region for user in users):
+                turns[node] = min(turns[user] for user in users)
+    return sorted(ordered, key=turns.__getitem__)[::-1]

@@ -69,7 +69,7 @@ class Walk:
             self._add_term(y, self._mirrors.caller, term)
 
     def propagate(self, stops: set[Tensor], loop: Operation | None = None) -> None:
-        """Differentiate every node. Ids grow along edges, so all users of a node come before it."""
+        """Differentiate every node. All users of a node come before it."""
         finished: set[int] = set()
         for node in self._nodes[loop]:
             op = node._op
