@@ -168,11 +168,11 @@ from .ops.control.checks import (
     assert_rank_at_least as assert_rank_at_least,
     check_numerics as check_numerics,
 )
-from .ops.math.clipping import (
+from .ops.linalg.global_norms import (
     clip_by_global_norm as clip_by_global_norm,
-    clip_by_norm as clip_by_norm,
     global_norm as global_norm,
 )
+from .ops.math.clipping import clip_by_norm as clip_by_norm
 from .ops.distributed.collectives import all_reduce as all_reduce
 from .ops.math.elementwise.complex_numbers import (
     angle as angle,

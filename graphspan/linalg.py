@@ -6,6 +6,7 @@ from graphspan._absent import explainer
 from graphspan.ops.linalg.blocks import dequantize_blocks, quantize_blocks
 from graphspan.ops.linalg.decompositions import cholesky, eigh, eigvalsh, logdet, qr, svd
 from graphspan.ops.linalg.einsum import einsum
+from graphspan.ops.linalg.global_norms import global_norm
 from graphspan.ops.linalg.matmul import matmul, tensordot
 from graphspan.ops.linalg.matrices import band_part, matrix_transpose, matvec, trace
 from graphspan.ops.linalg.matrices import matrix_diag as diag
@@ -22,7 +23,6 @@ from graphspan.ops.linalg.solvers import (
     solve,
     triangular_solve,
 )
-from graphspan.ops.math.clipping import global_norm
 from graphspan.ops.math.ranges import eye
 from graphspan.ops.math.statistics import l2_normalize
 

@@ -15,7 +15,9 @@ from graphspan.graph.types.spec import compatible
 from graphspan.ops.array.creation import fill, zeros_like
 from graphspan.ops.array.shapes import shape_of
 from graphspan.ops.base.core import convert_to_tensor, is_tensor
+from graphspan.ops.distributed.sharded import shard
 from graphspan.ops.math.elementwise.complex_numbers import conj
+from graphspan.ops.state.variable_ops import ShardedVariable, sharding_of
 
 
 class UnconnectedGradients(enum.Enum):
@@ -59,7 +61,8 @@ def gradients(
     New nodes follow the current device scopes, or with `colocate_gradients_with_ops` their forward
     nodes. With `gate_gradients`, all the gradients of a node are computed before any is used.
     Raises LookupError for a path through an op that has no gradient, such as the gradient of a
-    `while_loop`. The gradient for what is only gathered from is an `IndexedSlices`.
+    `while_loop`. The gradient for what is only gathered from is an `IndexedSlices`. Any
+    other gradient for a split variable is split in the same way.
     """
     unconnected = UnconnectedGradients(unconnected_gradients)
     if aggregation_method not in (None, 0, 1, 2):
@@ -86,7 +89,7 @@ def gradients(
         for index, (y, weight) in enumerate(zip(outputs, weights, strict=True)):
             walk.start(y, _conjugated(weight), f"grad_ys_{index}")
         walk.propagate(stops)
-        results = [_conjugated(walk.total(x)) for x in inputs]
+        results = [_split_like(x, _conjugated(walk.total(x))) for x in inputs]
         if unconnected is UnconnectedGradients.ZERO:
             return [zeros_like(x) if g is None else g for x, g in zip(inputs, results, strict=True)]
         return results
@@ -97,6 +100,14 @@ def _conjugated(gradient: Gradient | None) -> Gradient | None:
     if gradient is None or not gradient.dtype.is_complex:
         return gradient
     return map_values(conj, gradient)
+
+
+def _split_like(x: Tensor, gradient: Gradient | None) -> Gradient | None:
+    """Otherwise a use such as a norm would have each device sum the whole of the gradient."""
+    sharding = sharding_of(x) if isinstance(x.op._op, ShardedVariable) else None
+    if sharding is None or not any(sharding.axes) or not isinstance(gradient, Tensor):
+        return gradient
+    return shard(gradient, sharding)
 
 
 def _as_list(value: Any, when_none: list[Any] | None = None) -> list[Any]:

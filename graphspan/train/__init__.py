@@ -31,10 +31,11 @@ from graphspan.train.monitored.monitored_session import MonitoredSession, Singul
 from graphspan.train.monitored.queue_runners import start_queue_runners
 from graphspan.train.monitored.supervisor import Supervisor
 from graphspan.train.monitored.training_session import MonitoredTrainingSession
+from graphspan.train.optimizers.accumulation import GradientAccumulationOptimizer
+from graphspan.train.optimizers.adam import AdamOptimizer, AdamWOptimizer
 from graphspan.train.optimizers.algorithms import (
     AdadeltaOptimizer,
     AdagradOptimizer,
-    AdamOptimizer,
     FtrlOptimizer,
     GradientDescentOptimizer,
     MomentumOptimizer,
@@ -45,6 +46,7 @@ from graphspan.train.optimizers.decay import (
     cosine_decay_restarts,
     exponential_decay,
     inverse_time_decay,
+    linear_warmup,
     natural_exp_decay,
     piecewise_constant,
     piecewise_constant_decay,
@@ -83,6 +85,7 @@ __all__ = [
     "AdadeltaOptimizer",
     "AdagradOptimizer",
     "AdamOptimizer",
+    "AdamWOptimizer",
     "CheckpointSaverHook",
     "CheckpointSaverListener",
     "CheckpointState",
@@ -94,6 +97,7 @@ __all__ = [
     "FinalOpsHook",
     "FtrlOptimizer",
     "GlobalStepWaiterHook",
+    "GradientAccumulationOptimizer",
     "GradientDescentOptimizer",
     "LoggingTensorHook",
     "LooperThread",
@@ -134,6 +138,7 @@ __all__ = [
     "global_step",
     "inverse_time_decay",
     "latest_checkpoint",
+    "linear_warmup",
     "list_variables",
     "load_checkpoint",
     "load_variable",

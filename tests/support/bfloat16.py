@@ -83,6 +83,7 @@ OPTIMIZERS = [
     lambda: gs.train.GradientDescentOptimizer(0.1),
     lambda: gs.train.MomentumOptimizer(0.1, 0.9, use_nesterov=True),
     lambda: gs.train.AdamOptimizer(0.1),
+    lambda: gs.train.AdamWOptimizer(0.1, weight_decay=0.1),
     lambda: gs.train.AdagradOptimizer(0.1),
     lambda: gs.train.RMSPropOptimizer(0.1, 0.999, centered=True),
     lambda: gs.train.AdadeltaOptimizer(100.0, 0.999),

@@ -104,7 +104,7 @@ def _summed(xp: ArrayModule, rows: Array, values: Array) -> tuple[Array, Array]:
 
 def sparse_form(op: updates.Apply) -> updates.Apply:
     """The op that applies the same rule to some rows."""
-    sparse = OPS[f"Sparse{op.type}"](**op.attrs())
+    sparse = OPS[op.type.replace("Apply", "SparseApply")](**op.attrs())
     assert isinstance(sparse, updates.Apply)
     return sparse
 
@@ -123,6 +123,11 @@ class SparseApplyAdam(_SparseApply, updates.ApplyAdam):
         self, xp: ArrayModule, sweep: updates.Sweep, factors: Sequence[Array], *buffers: Array
     ) -> None:
         sweep(xp, factors, xp.zeros((), buffers[0].dtype), *buffers)
+
+
+@register_op("gs.SparseApplyAdamW")
+class SparseApplyAdamW(SparseApplyAdam, updates.ApplyAdamW):
+    pass
 
 
 @register_op("SparseApplyGradientDescent")

@@ -176,7 +176,10 @@ class ApplyAdam(Apply):
     """Its slots are the running means of the gradient and of its square."""
 
     variable_inputs = 3
-    scalars = ("beta1_power", "beta2_power", "learning_rate", "beta1", "beta2", "epsilon")
+    scalars: ClassVar[tuple[str, ...]] = (
+        *("beta1_power", "beta2_power"),
+        *("learning_rate", "beta1", "beta2", "epsilon"),
+    )
     passes = 12
 
     def factors(self, xp: ArrayModule, *scalars: Array) -> Sequence[Array]:
@@ -185,7 +188,7 @@ class ApplyAdam(Apply):
         return corrected_rate.astype(rate.dtype), 1 - beta1, 1 - beta2, epsilon
 
     def step(self, xp: ArrayModule, factors: Sequence[Array], *arrays: Array) -> None:
-        rate, mean_weight, square_weight, epsilon = factors
+        rate, mean_weight, square_weight, epsilon, *kept = factors
         change, gradient, old, out, old_mean, mean, old_square, square = arrays
         xp.subtract(gradient, old_mean, out=change)
         change *= mean_weight
@@ -198,7 +201,20 @@ class ApplyAdam(Apply):
         change += epsilon
         xp.divide(mean, change, out=change)
         change *= rate
-        xp.subtract(old, change, out=out)
+        xp.subtract(old * kept[0] if kept else old, change, out=out)
+
+
+@register_op("gs.ApplyAdamW")
+class ApplyAdamW(ApplyAdam):
+    """Adds `epsilon` after the bias is corrected. Its last factor is what the decay leaves."""
+
+    scalars = (*ApplyAdam.scalars, "weight_decay")
+    passes = 13
+
+    def factors(self, xp: ArrayModule, *scalars: Array) -> Sequence[Array]:
+        _, beta2_power, rate, *_, decay = scalars
+        *others, epsilon = super().factors(xp, *scalars[:-1])
+        return *others, (epsilon * xp.sqrt(1 - beta2_power)).astype(rate.dtype), 1 - rate * decay
 
 
 @register_op("ApplyAdagrad")

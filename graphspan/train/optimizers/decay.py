@@ -1,4 +1,4 @@
-"""Learning rates that fall as the global step grows.
+"""Learning rates that change as the global step grows.
 
 Each function returns a scalar tensor, in the dtype of `learning_rate`, that an optimizer can take.
 """
@@ -149,6 +149,28 @@ def cosine_decay_restarts(
 
 def _half_cosine(fraction: Tensor) -> Tensor:
     return 0.5 * (1 + cos(math.pi * fraction))
+
+
+def linear_warmup(
+    learning_rate: Any, global_step: Any, warmup_steps: Any, name: str | None = None
+) -> Tensor:
+    """Rises in a line from 0 to `learning_rate` in `warmup_steps`, and is `learning_rate` after.
+
+    That may be a schedule: a function that takes the number of steps since the warm-up, such as
+    `lambda step: cosine_decay(0.001, step, 900)`. The line then rises to its first value.
+    """
+    if global_step is None:
+        raise ValueError("global_step is required for LinearWarmup")
+    if not is_tensor(warmup_steps) and not warmup_steps >= 0:
+        raise ValueError(f"warmup_steps cannot be negative; got {warmup_steps!r}")
+    with name_scope(name, "LinearWarmup", [global_step, warmup_steps]) as scope:
+        step = convert_to_tensor(global_step, name="global_step")
+        steps = cast(convert_to_tensor(warmup_steps, dtype_hint=step.dtype), step.dtype)
+        if callable(learning_rate):
+            learning_rate = learning_rate(maximum(step - steps, 0))
+        with _operands(scope, "LinearWarmup", learning_rate, step, steps) as (finish, operands):
+            rate, done, length = operands
+            return finish(rate * where_v2(done < length, done / maximum(length, 1), 1))
 
 
 def piecewise_constant(

@@ -243,6 +243,11 @@ class Optimizer:
             slots[var]._shard_like(var)
         return slots[var]
 
+    def _scalar_beside(self, var: Variable, initial_value: Any, name: str) -> Variable:
+        """`_variable_beside`, with a copy on each device of the mesh of `var`, if it has one."""
+        copies = var.sharding and var.sharding.mesh.split()
+        return self._variable_beside(var, initial_value, name, copies)
+
     def _variable_beside(
         self, var: Variable, initial_value: Any, name: str, sharding: Sharding | None
     ) -> Variable:

@@ -43,6 +43,7 @@ for name, make in {
     "sgd": lambda: gs.train.GradientDescentOptimizer(0.1),
     "momentum": lambda: gs.train.MomentumOptimizer(0.1, 0.9),
     "adam": lambda: gs.train.AdamOptimizer(0.1),
+    "adamw": lambda: gs.train.AdamWOptimizer(0.1),
     "adagrad": lambda: gs.train.AdagradOptimizer(0.1),
     "adadelta": lambda: gs.train.AdadeltaOptimizer(1.0),
     "rmsprop": lambda: gs.train.RMSPropOptimizer(0.1),

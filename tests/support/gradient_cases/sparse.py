@@ -4,7 +4,8 @@ from support.op_checks import ints, sample
 from support.op_gradient_cases import case
 
 from graphspan.ops.control.tensor_array import TensorArray
-from graphspan.ops.math.clipping import clip_by_global_norm, clip_by_norm
+from graphspan.ops.linalg.global_norms import clip_by_global_norm
+from graphspan.ops.math.clipping import clip_by_norm
 from graphspan.ops.nn.embedding import embedding_lookup
 
 SHARDS, IDS = (sample(3, 2), sample(2, 2)), ints([[4, 1], [1, 2]])

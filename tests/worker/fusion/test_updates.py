@@ -15,6 +15,7 @@ OPTIMIZERS = {
     "momentum": lambda: gs.train.MomentumOptimizer(0.1, 0.9),
     "nesterov": lambda: gs.train.MomentumOptimizer(0.1, 0.9, use_nesterov=True),
     "adam": lambda: gs.train.AdamOptimizer(0.1),
+    "adamw": lambda: gs.train.AdamWOptimizer(0.1),
     "adagrad": lambda: gs.train.AdagradOptimizer(0.1),
     "rmsprop": lambda: gs.train.RMSPropOptimizer(0.1, 0.7, 0.3),
     "centered": lambda: gs.train.RMSPropOptimizer(0.1, 0.7, 0.3, centered=True),
