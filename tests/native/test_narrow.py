@@ -77,7 +77,7 @@ def test_products_with_16_bit_floats(kernels, dtype, order):
 def test_products_with_blocks(kernels, bits, size, rounds):
     scale_types = itertools.cycle([np.float32, *HALVES])
     zero_types = itertools.cycle([None, np.uint8, np.float32, None, *HALVES, None])
-    for rows, depth, columns in [*SIZES, *[(2, 17 * size - 3, 9)] * 7]:
+    for rows, depth, columns in [*SIZES, *[(2, 17 * size - 3, 9), (25, 9 * size, 33)] * 4]:
         given = random_blocks(columns, depth, bits, size, next(scale_types), next(zero_types))
         x, weights = normal(rows, depth), blocks.DequantizeBlocks(bits).kernel(np, *given)
         seen = rounded(x, 127 if bits == 4 else 32512) if rounds and size > 16 else x
@@ -85,7 +85,7 @@ def test_products_with_blocks(kernels, bits, size, rounds):
 
 
 @pytest.mark.parametrize("bits", [8, 4])
-@pytest.mark.parametrize("rows", [1, 8])
+@pytest.mark.parametrize("rows", [1, 8, 30])
 def test_the_largest_codes_and_values_do_not_saturate(kernels, bits, rows):
     codes = np.uint8([255, 0]).repeat(4 * bits).reshape(2, 1, -1)
     for sign in (1, -1):

@@ -1,129 +1,15 @@
-/* Rounded rows times blocks of codes, by integer dot products, with AVX2. */
+/* Few rounded rows times blocks of codes, by integer dot products, with AVX2. */
 #include "narrow.h"
 
 #ifdef AVX2
-#include "avx2.h"
+#include "avx2_groups.h"
 
+/* More rows than this share codes that are unpacked in memory. */
+#define FEW_ROWS 8
 /* From this many rows, Winograd's inner product repays its sums over the codes. */
 #define PAIRED_ROWS 4
 /* How many bytes ahead one row fetches each column's codes. */
 #define AHEAD 512
-
-/* 16 bytes of each of 8 columns. `words[j]` gets each column's j-th 32 bits. */
-AVX2 INLINE void load_words(const char *const *columns, int64_t offset, __m256i words[4]) {
-    __m256i pairs[4];
-    UNROLLED for (int i = 0; i < 4; i++)
-        pairs[i] = load_halves(columns[i] + offset, columns[i + 4] + offset);
-    __m256i a = _mm256_unpacklo_epi32(pairs[0], pairs[1]);
-    __m256i b = _mm256_unpackhi_epi32(pairs[0], pairs[1]);
-    __m256i c = _mm256_unpacklo_epi32(pairs[2], pairs[3]);
-    __m256i d = _mm256_unpackhi_epi32(pairs[2], pairs[3]);
-    words[0] = _mm256_unpacklo_epi64(a, c);
-    words[1] = _mm256_unpackhi_epi64(a, c);
-    words[2] = _mm256_unpacklo_epi64(b, d);
-    words[3] = _mm256_unpackhi_epi64(b, d);
-}
-
-/* The scales or the zero points of 8 columns: a vector for each block. */
-AVX2 static void load_table(struct operand operand, const int64_t *columns, int64_t blocks,
-                            __m256 *table) {
-    enum element type = operand.type;
-    int64_t size = size_of(type), run = 16 / size;
-    const char *own[8];
-    UNROLLED for (int i = 0; i < 8; i++) {
-        own[i] = *operand.data + columns[i] * blocks * size;
-        prefetch(own[i], 3 * blocks * size);
-    }
-    if (blocks < run) {
-        for (int i = 0; i < 8; i++)
-            for (int64_t b = 0; b < blocks; b++) table[b][i] = element_at(own[i], type, b);
-        return;
-    }
-    __m128i order = _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15);
-    for (int64_t next = 0; next < blocks; next += run) {
-        __m256 *to = table + least(next, blocks - run);
-        __m256i words[4];
-        load_words(own, (to - table) * size, words);
-        UNROLLED for (int j = 0; j < 4; j++)
-            if (type == FLOAT16) {
-                __m256i apart = _mm256_shuffle_epi8(words[j], _mm256_broadcastsi128_si256(order));
-                apart = _mm256_permute4x64_epi64(apart, 0xd8);
-                to[2 * j] = _mm256_cvtph_ps(_mm256_castsi256_si128(apart));
-                to[2 * j + 1] = _mm256_cvtph_ps(_mm256_extracti128_si256(apart, 1));
-            } else if (type == BFLOAT16) {
-                to[2 * j] = (__m256)_mm256_slli_epi32(words[j], 16);
-                to[2 * j + 1] = (__m256)(words[j] & _mm256_set1_epi32(-65536));
-            } else if (type == FLOAT32) {
-                to[j] = (__m256)words[j];
-            } else {
-                UNROLLED for (int i = 0; i < 4; i++)
-                    to[4 * j + i] = _mm256_cvtepi32_ps((__m256i)((__v8su)words[j] >> 8 * i & 255));
-            }
-    }
-}
-
-/* From a vector for each block to one for each group. */
-AVX2 INLINE void spread_table(const struct job *job, int64_t groups, __m256 *table) {
-    int shift = __builtin_ctzll(job->block_size / GROUP);
-    for (int64_t g = groups - 1; shift && g > 0; g--) table[g] = table[g >> shift];
-}
-
-/* Codes are taken apart into the even and the odd ones, so the values are too: within each word of
-   codes, or for a row that `is_alone`, within a whole group of 4-bit codes. */
-AVX2 INLINE void round_group(const float *x, enum element type, bool is_alone,
-                             struct group *group) {
-    __m256i whole[4], most = _mm256_setzero_si256();
-    UNROLLED for (int i = 0; i < 4; i++) {
-        __m256i bits = _mm256_loadu_si256((const __m256i *)x + i);
-        most = _mm256_max_epi32(most, _mm256_and_si256(bits, _mm256_set1_epi32(0x7fffffff)));
-    }
-    most = _mm256_max_epi32(most, _mm256_permute4x64_epi64(most, 0x4e));
-    most = _mm256_max_epi32(most, _mm256_shuffle_epi32(most, 0x4e));
-    most = _mm256_max_epi32(most, _mm256_shuffle_epi32(most, 0xb1));
-    float factor, limit = type == UINT4 ? NARROW_LIMIT : WIDE_LIMIT;
-    group->scale = group_scale(_mm_cvtsi128_si32(_mm256_castsi256_si128(most)), limit, &factor);
-    UNROLLED for (int i = 0; i < 4; i++)
-        whole[i] = _mm256_cvtps_epi32(_mm256_loadu_ps(x + 8 * i) * factor);
-    __m256i halves[2] = {_mm256_packs_epi32(whole[0], whole[1]),
-                         _mm256_packs_epi32(whole[2], whole[3])};
-    int32_t sum = sum_lanes(_mm256_add_epi32(widened_pairs(halves[0]), widened_pairs(halves[1])));
-    group->sum = group->scale * sum;
-    group->offset = -default_zero(type) * sum;
-    if (type == UINT4) {
-        __m256i bytes = _mm256_permutevar8x32_epi32(_mm256_packs_epi16(halves[0], halves[1]),
-                                                    _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
-        __m128i order = _mm_setr_epi8(0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15);
-        bytes = _mm256_shuffle_epi8(bytes, _mm256_broadcastsi128_si256(order));
-        if (is_alone)
-            bytes = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7));
-        _mm256_storeu_si256((__m256i *)group->narrow, bytes);
-        return;
-    }
-    __m128i order = _mm_setr_epi8(0, 1, 4, 5, 2, 3, 6, 7, 8, 9, 12, 13, 10, 11, 14, 15);
-    __m256i pairs = _mm256_setzero_si256();
-    UNROLLED for (int i = 0; i < 2; i++) {
-        __m256i values = _mm256_permute4x64_epi64(halves[i], 0xd8);
-        if (!is_alone) values = _mm256_shuffle_epi8(values, _mm256_broadcastsi128_si256(order));
-        _mm256_storeu_si256((__m256i *)group->wide + i, values);
-        pairs = _mm256_add_epi32(pairs, _mm256_madd_epi16(values, _mm256_srli_epi64(values, 32)));
-    }
-    group->paired_offset = (uint32_t)group->offset - (uint32_t)sum_lanes(pairs);
-}
-
-/* One group of 8 columns: as bytes for 4-bit codes, and as int16 for 8-bit ones. */
-AVX2 INLINE void unpack(const char *const *columns, int64_t group, enum element type,
-                        __m256i codes[16]) {
-    __m256i words[4], mask = type == UINT4 ? _mm256_set1_epi8(15) : _mm256_set1_epi16(255);
-    int halves = type == UINT4 ? 1 : 2;
-    UNROLLED for (int half = 0; half < halves; half++) {
-        load_words(columns, 16 * (group * halves + half), words);
-        UNROLLED for (int j = 0; j < 4; j++) {
-            __m256i odd = _mm256_srli_epi16(words[j], type == UINT4 ? 4 : 8);
-            codes[8 * half + 2 * j] = _mm256_and_si256(words[j], mask);
-            codes[8 * half + 2 * j + 1] = type == UINT4 ? _mm256_and_si256(odd, mask) : odd;
-        }
-    }
-}
 
 /* Sixteen products of a 4-bit code and a byte fit into an int16. */
 AVX2 INLINE __m256i narrow_dot(const __m256i *codes, const struct group *x) {
@@ -158,17 +44,12 @@ AVX2 INLINE __m256i paired_dot(const __m256i *codes, __m256i own_pairs, const st
     return sum;
 }
 
-/* What the rows meet at one step: 8 columns, each in a lane of its own. */
+/* What the rows meet at one step: 8 columns, and their scales for each group. */
 struct panel {
     const char *codes[8];
-    /* For each group. */
-    const __m256 *scales, *zeros;
+    const __m256 *scales;
     int64_t groups;
 };
-
-AVX2 INLINE __m256 add_group(__m256 total, __m256i dot, __m256 scale, const struct group *x) {
-    return _mm256_fmadd_ps(_mm256_cvtepi32_ps(dot), scale * x->scale, total);
-}
 
 AVX2 INLINE void multiply_panel(const struct panel *panel, enum element type, const struct group *x,
                                 int64_t rows, bool is_paired, __m256 *restrict totals) {
@@ -250,16 +131,6 @@ AVX2 INLINE __m256 multiply_alone(const struct panel *panel, enum element type,
     return total;
 }
 
-/* The dot products are for the default zero point. This adds what the given ones change. */
-AVX2 static void add_zero_points(const struct panel *panel, enum element type,
-                                 const struct group *x, int64_t rows, __m256 *totals) {
-    for (int64_t g = 0; g < panel->groups; g++) {
-        __m256 gap = ((float)default_zero(type) - panel->zeros[g]) * panel->scales[g];
-        for (int64_t row = 0; row < rows; row++, x++)
-            totals[row] = _mm256_fmadd_ps(_mm256_set1_ps(x->sum), gap, totals[row]);
-    }
-}
-
 /* A function for each case, so that each has all the registers. */
 #define CASE(name, body)                                                                  \
     AVX2 static void name(const struct panel *panel, const struct group *x, int64_t rows, \
@@ -275,32 +146,27 @@ CASE(paired_rows, multiply_panel(panel, UINT8, x, rows, true, totals))
 AVX2 void vector_blocks(const struct tile *tile) {
     const struct job *job = tile->job;
     enum element type = job->weights.type;
-    int64_t rows = tile->rows, groups = how_many(job->depth, GROUP), blocks = block_count(job);
-    __m256 *scales = tile->scratch, *zeros = scales + groups, totals[TILE_ROWS];
-    struct group *x = (struct group *)(zeros + groups);
-    float padded[GROUP];
-    for (int64_t row = 0; row < rows; row++)
-        for (int64_t g = 0; g < groups; g++)
-            round_group(group_values(tile, row, g, padded), type, rows == 1, x + g * rows + row);
+    int64_t rows = tile->rows, groups = how_many(job->depth, GROUP);
+    __m256 *scales = tile->scratch, totals[FEW_ROWS];
+    struct group *x = (struct group *)(scales + TABLES * groups);
+    round_rows(tile, x);
+    if (rows > FEW_ROWS) {
+        by_unpacked_panels(tile, x);
+        return;
+    }
     __auto_type multiply = type == UINT4 ? (rows == 1 ? narrow_row : narrow_rows)
                            : rows == 1   ? wide_row
                                          : (rows < PAIRED_ROWS ? wide_rows : paired_rows);
-    struct panel panel = {{0}, scales, zeros, groups};
+    struct panel panel = {{0}, scales, groups};
     struct walk walk = walk_over(tile, 8);
     for (int64_t step = 0, stride = column_bytes(job); step < walk.steps; step++) {
         int64_t columns[8];
         columns_at(&walk, step, 8, columns);
         for (int i = 0; i < 8; i++) panel.codes[i] = *job->weights.data + columns[i] * stride;
-        load_table(job->scales, columns, blocks, scales);
-        spread_table(job, groups, scales);
+        load_table(job, job->scales, columns, scales);
         if (rows > 1) memset(totals, 0, rows * sizeof *totals);
         multiply(&panel, x, rows, totals);
-        if (job->zeros.data) {
-            load_table(job->zeros, columns, blocks, zeros);
-            spread_table(job, groups, zeros);
-            add_zero_points(&panel, type, x, rows, totals);
-        }
-        store_columns(tile, 8, columns, (const float *)totals);
+        finish_columns(tile, x, columns, scales, totals);
     }
 }
 

@@ -11,6 +11,7 @@
 #define FEW_ROWS 6
 /* The floats in which few rows keep their sums, while they pass over the weights' rows. */
 #define STRIP_SUMS 4096
+#define SHORT_ROW 1280
 
 AVX2 INLINE void few_rows(const struct tile *tile, enum element type) {
     const struct job *job = tile->job;
@@ -25,8 +26,10 @@ AVX2 INLINE void few_rows(const struct tile *tile, enum element type) {
             for (int64_t k = first; k < least(first + CHAIN, depth); k += 8)
                 for (int64_t v = 0; v < vectors; v++) {
                     const char *at = *job->weights.data + k * stride + column * 2 + v * 16;
-                    prefetch(at, (8 + v % 4) * stride);
-                    prefetch(at, (12 + v % 4) * stride);
+                    /* Short rows are no streams that the processor would notice by itself. */
+                    UNROLLED for (int line = 0; line < 2; line++)
+                        prefetch(at, stride < SHORT_ROW ? 16 * stride + 112 * v + 64 * line
+                                                        : (8 + 4 * line + v % 4) * stride);
                     UNROLLED for (int j = 0; j < 8; j++)
                         weights[j] = load_floats(at + j * stride, type);
                     for (int64_t row = 0; row < rows; row++) {

@@ -130,8 +130,8 @@ INLINE uint32_t as_bits(float value) {
     return bits;
 }
 
-/* The nearest whole number, below 2**22. Unlike `rintf`, every instruction set vectorises it. */
-INLINE float nearest(float value) { return (value + 0x1.8p23f) - 0x1.8p23f; }
+/* The nearest whole number, below 2**22. Unlike `lrintf`, every instruction set vectorises it. */
+INLINE int32_t nearest(float value) { return as_bits(value + 0x1.8p23f) - as_bits(0x1.8p23f); }
 
 #ifdef __aarch64__
 

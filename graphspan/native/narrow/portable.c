@@ -118,7 +118,7 @@ static void round_group(const float *x, enum element type, struct group *group) 
     group->scale = group_scale(largest, type == UINT4 ? NARROW_LIMIT : WIDE_LIMIT, &factor);
     int32_t sum = 0;
     for (int k = 0; k < GROUP; k++) {
-        int16_t value = factor ? (int16_t)nearest(x[k] * factor) : 0;
+        int16_t value = nearest(x[k] * factor);
         if (type == UINT4)
             group->narrow[k / 2 + k % 2 * GROUP / 2] = value;
         else

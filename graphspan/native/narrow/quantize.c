@@ -18,9 +18,10 @@ struct rounding {
     _Atomic bool has_failed;
 };
 
-INLINE float code_of(float scaled, float zero) {
-    scaled = scaled > -zero ? scaled : -zero;
-    return nearest(scaled < zero - 1 ? scaled : zero - 1);
+INLINE int32_t code_of(float scaled, int32_t zero) {
+    int32_t code = nearest(scaled);
+    code = code > -zero ? code : -zero;
+    return code < zero - 1 ? code : zero - 1;
 }
 
 /* For each block, the scale with the least squared error, among the best for each reach's codes. */
@@ -47,7 +48,8 @@ INLINE void fit_scales(lanes *values, int64_t size, const lanes extremes, lanes 
 INLINE bool round_blocks(const struct job *job, int64_t first, int count) {
     int64_t size = job->block_size, blocks = block_count(job);
     bool is_narrow = job->weights.type == UINT4;
-    float zero = default_zero(job->weights.type), own[ABREAST][MAX_BLOCK];
+    int32_t zero = default_zero(job->weights.type);
+    float own[ABREAST][MAX_BLOCK];
     lanes values[MAX_BLOCK], extremes, scales = {0};
     for (int i = 0; i < ABREAST; i++) {
         int64_t block = first + least(i, count - 1), start = block % blocks * size;
@@ -76,7 +78,7 @@ INLINE bool round_blocks(const struct job *job, int64_t first, int count) {
         ((uint16_t *)*job->scales.data)[first + i] = half;
         uint8_t whole[MAX_BLOCK], *codes = (uint8_t *)*job->weights.data;
         uint8_t *restrict to = is_narrow ? whole : codes + (first + i) * size;
-        for (int64_t k = 0; k < size; k++) to[k] = (int)(code_of(own[i][k] * factor, zero) + zero);
+        for (int64_t k = 0; k < size; k++) to[k] = code_of(own[i][k] * factor, zero) + zero;
         for (int64_t k = 0; is_narrow && k < size / 2; k++)
             codes[(first + i) * size / 2 + k] = whole[2 * k] | whole[2 * k + 1] << 4;
     }

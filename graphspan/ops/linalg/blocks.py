@@ -150,7 +150,7 @@ def _quantize(weights: Array, bits: int, codes: Array, scales: Array) -> bool:
 
 
 def _codes_of(scaled: Array, zero: int) -> Array:
-    return np.rint(np.fmin(np.fmax(scaled, -zero), zero - 1))
+    return np.rint(scaled).clip(-zero, zero - 1)
 
 
 def _fit_scales(values: Array, extremes: Array) -> Array:
