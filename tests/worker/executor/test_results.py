@@ -288,3 +288,15 @@ def test_a_long_chain_is_cut_into_passes(ran):
     with session_at(ON_1) as session:
         assert_same_bits(session.run(results), run_in_python(results, {}))
     assert ran
+
+
+def test_a_small_constant_of_bfloat16_is_an_operand(ran):
+    edge = gs.constant([7.0], gs.bfloat16)
+
+    def body(i, x):
+        return i + 1, gs.concat([x[1:], edge], 0)
+
+    _, result = gs.while_loop(lambda i, x: i < 2, body, (0, gs.zeros([3], gs.bfloat16)))
+    with session_at(ON_1) as session:
+        assert session.run(result).astype(float).tolist() == [0, 7, 7]
+    assert ran
