@@ -37,7 +37,7 @@ def fine_tune(module: torch.nn.Module, batch: dict[str, torch.Tensor], steps: in
     rate = gs.train.linear_warmup(lambda at: gs.train.cosine_decay(3e-4, at, steps), count, 3)
     optimizer = gs.train.AdamWOptimizer(rate, exclude_from_weight_decay=["bias", "LayerNorm"])
     gradients, variables = zip(*optimizer.compute_gradients(loss), strict=True)
-    clipped, _ = gs.clip_by_global_norm(gradients, 1.0)
+    clipped, _ = gs.clip_by_global_norm(gradients, 1.0, sum_duplicates=True)
     step = optimizer.apply_gradients(zip(clipped, variables, strict=True), count)
 
     with gs.LocalCluster({"worker": 2}) as cluster, gs.Session(cluster.target) as session:

@@ -53,7 +53,7 @@ class Trainer:
         decay = functools.partial(gs.train.cosine_decay, RATE, decay_steps=STEPS - WARM_UP)
         optimizer = gs.train.AdamWOptimizer(gs.train.linear_warmup(decay, self.count, WARM_UP))
         gradients, variables = zip(*optimizer.compute_gradients(self.loss), strict=True)
-        clipped, _ = gs.clip_by_global_norm(gradients, 0.5)
+        clipped, _ = gs.clip_by_global_norm(gradients, 0.5, sum_duplicates=True)
         self.update = optimizer.apply_gradients(zip(clipped, variables, strict=True), self.count)
 
     def step(self, session, number):
