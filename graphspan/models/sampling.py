@@ -42,9 +42,11 @@ def odds_of(logits: gs.Tensor, temperature: gs.Tensor) -> gs.Tensor:
 
 def truncated(odds: gs.Tensor, top_k: gs.Tensor, top_p: gs.Tensor) -> gs.Tensor:
     """Keep the `top_k` likeliest, and of those the fewest that have the share `top_p`."""
-    ranked = gs.sort(odds, direction="DESCENDING")[:, :top_k]
+    # Zeros in the place of the others keep the shape fixed.
+    is_top = gs.range(int(odds.shape[1])) < top_k
+    ranked = gs.where_v2(is_top, gs.sort(odds, direction="DESCENDING"), 0)
     running = gs.cumsum(ranked, 1)
-    is_kept = running - ranked < top_p * running[:, -1:]
+    is_kept = is_top & (running - ranked < top_p * running[:, -1:])
     least = gs.reduce_min(gs.where_v2(is_kept, ranked, 1), 1, keepdims=True)
     return gs.where_v2(odds >= least, odds, 0)
 
