@@ -37,9 +37,12 @@ MINILM_WARM_UP_STEPS = 4
 Steps = Mapping[str, Callable[[], Any]]
 
 
+def error_of(actual: Array, expected: Array) -> float:
+    return float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
+
+
 def require_within(name: str, actual: Array, expected: Array, share: float) -> None:
-    error = np.linalg.norm(actual - expected) / np.linalg.norm(expected)
-    if not error <= share:
+    if not (error := error_of(actual, expected)) <= share:
         raise AssertionError(f"the result of {name} is off by {error:.2g} of its norm")
 
 
@@ -86,16 +89,17 @@ def minilm(session: gs.Session, rounds: int) -> None:
         }
         halved = convert_float_to_float16(onnx.load(paths["float32"]), keep_io_types=True)
         onnx.save(halved, paths["float16"])
+        [expected] = models.reference(paths["float32"], threads=1).run(None, batch)
+        peer = functools.partial(models.reference(paths["int8"], threads=1).run, None, batch)
+        # A last bit can round to another integer, so two right int8 results are far apart too.
+        shares = {"float32": 1e-4, "int8": 1.1 * error_of(peer()[0], expected), "float16": 1e-2}
         for kind, path in paths.items():
-            model, peer = gs.import_onnx(path), models.reference(path, threads=1)
+            model = gs.import_onnx(path)
             feeds = {model.inputs[name]: value for name, value in batch.items()}
             steps[kind] = functools.partial(session.run, model.outputs["last_hidden_state"], feeds)
-            [expected] = peer.run(None, batch)
             for _ in range(MINILM_WARM_UP_STEPS):
-                require_within(kind, steps[kind](), expected, 0.1 if kind == "int8" else 0.01)
-            if kind == "int8":
-                steps["onnxruntime's int8"] = functools.partial(peer.run, None, batch)
-        times_s = medians_s(steps, rounds)
+                require_within(kind, steps[kind](), expected, shares[kind])
+        times_s = medians_s({**steps, "onnxruntime's int8": peer}, rounds)
     for name, own_s in times_s.items():
         speed, must = times_s["float32"] / own_s, MINILM_TARGETS.get(name)
         remark = verdict(speed, must, at_most=False) if must else ""
