@@ -16,6 +16,7 @@ OFFER    msgpack `(offer, bytes, message)`, for a message whose chunks wait unti
 WANT     Offers that the receiver takes now.
 DECLINE  Offers that it never will.
 MAILBOX  Nothing, and the descriptor of a `Mailbox` that later frames may come through.
+RECEIPT  Leases on tensors whose chunks came before it, straight from their pages. Gets a RELEASE.
 FULL     The sender had no descriptor for a SEGMENT, and reads no further. The receiver hangs up.
 """
 
@@ -32,7 +33,8 @@ from graphspan.wire.memory.pool import SMALL_BYTES
 Message = tuple[Any, ...]
 Arrays = Sequence[Any]
 
-MESSAGE, CHUNK, SEGMENT, RELEASE, RETIRE, FORGET, OFFER, WANT, DECLINE, MAILBOX, FULL = range(11)
+MESSAGE, CHUNK, SEGMENT, RELEASE, RETIRE, FORGET = range(6)
+OFFER, WANT, DECLINE, MAILBOX, RECEIPT, FULL = range(6, 12)
 
 PREFIX = struct.Struct("<BI")
 

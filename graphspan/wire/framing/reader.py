@@ -25,6 +25,7 @@ from graphspan.wire.framing.frames import (
     MESSAGE,
     OFFER,
     PREFIX,
+    RECEIPT,
     RELEASE,
     RETIRE,
     SEGMENT,
@@ -315,6 +316,8 @@ class Reader:
                 self._writer.end_lease(number, retire=kind == RETIRE)
             elif kind in (WANT, DECLINE):
                 self._writer.end_offer(number, wanted=kind == WANT)
+            elif kind == RECEIPT:
+                self._writer.notice(RELEASE, number)
             elif kind == FULL:
                 raise PeerOutOfDescriptors
             elif kind == FORGET:

@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import socket
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import msgpack
@@ -13,9 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphspan.wire.framing.bfloat16 import Narrowing
+from graphspan.wire.framing.chunks import Pages, Stream, Streamed, stream
 from graphspan.wire.framing.frames import (
-    CHUNK,
-    CHUNK_BYTES,
     CODES,
     FORGET,
     MAILBOX,
@@ -24,6 +23,7 @@ from graphspan.wire.framing.frames import (
     OFFER,
     OFFERED_BYTES,
     PREFIX,
+    RECEIPT,
     RELEASE,
     RETIRE,
     SEGMENT,
@@ -39,8 +39,6 @@ from graphspan.wire.memory.buffers import Segment, shareable_segment
 from graphspan.wire.memory.mailbox import CAPACITY, TAKEN, Mailbox
 from graphspan.wire.memory.pool import SMALL_BYTES, BufferPool
 
-_Bytes = bytes | memoryview
-_Streamed = NDArray[Any] | Narrowing
 _MAX_PIECES_IN_ONE_WRITE = 512
 # A connection that is used for a few requests never repays the making of a mailbox.
 _WRITES_BEFORE_MAILBOX = 32
@@ -61,16 +59,16 @@ class Writer:
         self._notify = notify
         self._local = sock.family == socket.AF_UNIX
         self._pack: Callable[[Any], bytes] = msgpack.Packer().pack
-        self._ready: list[_Bytes] = []  # In wire order; nothing can be put between these.
-        self._streams: collections.deque[Iterator[list[_Bytes]]] = collections.deque()
+        self._ready: list[Any] = []  # In wire order; nothing can be put between these.
+        self._streams: collections.deque[Stream] = collections.deque()
         # SEGMENT frames among those, each with the segment whose descriptor goes with it.
-        self._unannounced: collections.deque[tuple[_Bytes, Segment]] = collections.deque()
+        self._unannounced: collections.deque[tuple[bytes, Segment]] = collections.deque()
         self._announced: dict[int, weakref.ref[Segment]] = {}
         self._leases: dict[int, NDArray[Any]] = {}
         self._lease_ids = itertools.count()
-        self._offered: dict[int, Iterator[list[_Bytes]]] = {}
+        self._offered: dict[int, Stream] = {}
         self._offer_ids = itertools.count()
-        self._wanted: collections.deque[Iterator[list[_Bytes]]] = collections.deque()
+        self._wanted: collections.deque[Stream] = collections.deque()
         self._notices: collections.deque[tuple[int, int]] = collections.deque()
         self._sent = 0
         self._mailbox: Mailbox | None = None
@@ -88,7 +86,7 @@ class Writer:
         Large arrays are not copied, and must not change until they are dropped.
         """
         tensors: list[Any] = []
-        streamed: list[_Streamed] = []
+        streamed: list[Streamed] = []
         inline_room = MAX_INLINE_BYTES
         for array in arrays:
             if type(array) is tuple:
@@ -150,23 +148,25 @@ class Writer:
             self._add_frame(MAILBOX, ())
             self._unannounced.append((self._ready[-1], self._mailbox.segment))
 
-    def _queue_stream(self, message: Message, frame: bytes, arrays: list[_Streamed]) -> None:
+    def _queue_stream(self, message: Message, frame: bytes, arrays: list[Streamed]) -> None:
+        # A client would leave the receipt unread until its next step.
+        chunks = stream(frame, arrays, self._lend_pages if self.asks_first else None)
         if self.asks_first and (nbytes := sum(array.nbytes for array in arrays)) >= OFFERED_BYTES:
             offer = next(self._offer_ids)
-            self._offered[offer] = _stream(frame, arrays)
+            self._offered[offer] = chunks
             self._add_frame(OFFER, (offer, nbytes, message))
         else:
-            self._streams.append(_stream(frame, arrays))
+            self._streams.append(chunks)
 
     def end_offer(self, offer: int, wanted: bool) -> None:
         """The peer has answered. Takes no lock."""
-        stream = self._offered.pop(offer, None)
-        if wanted and stream is not None:
-            self._wanted.append(stream)
+        chunks = self._offered.pop(offer, None)
+        if wanted and chunks is not None:
+            self._wanted.append(chunks)
             self._notify()
 
     def _describe(
-        self, array: NDArray[Any], share: bool, streamed: list[_Streamed], inline_room: int
+        self, array: NDArray[Any], share: bool, streamed: list[Streamed], inline_room: int
     ) -> tuple[Any, ...]:
         code = CODES[array.dtype]
         if code == STRINGS:
@@ -191,9 +191,17 @@ class Writer:
         self._leases[lease] = array
         return segment_id, array.__array_interface__["data"][0] - segment.address, lease
 
-    def _add_frame(self, kind: int, content: Any) -> None:
+    def _lend_pages(self, array: NDArray[Any]) -> bytes:
+        lease = next(self._lease_ids)
+        self._leases[lease] = array
+        return self._frame(RECEIPT, [lease])
+
+    def _frame(self, kind: int, content: Any) -> bytes:
         body = self._pack(content)
-        self._ready.append(PREFIX.pack(kind, len(body)) + body)
+        return PREFIX.pack(kind, len(body)) + body
+
+    def _add_frame(self, kind: int, content: Any) -> None:
+        self._ready.append(self._frame(kind, content))
 
     def _forget(self, segment_id: int) -> None:
         self._announced.pop(segment_id, None)
@@ -231,10 +239,13 @@ class Writer:
                 return True
         try:
             while ready:
-                if self._unannounced:
+                if type(ready[0]) is Pages:
+                    sent = ready[0].send(self._socket)
+                elif self._unannounced:
                     sent = self._send_up_to_descriptor()
                 else:
-                    sent = self._socket.sendmsg(ready[:_MAX_PIECES_IN_ONE_WRITE])
+                    pieces = itertools.takewhile(_is_bytes, ready[:_MAX_PIECES_IN_ONE_WRITE])
+                    sent = self._socket.sendmsg(pieces)
                 self._advance(sent)
         except BlockingIOError:
             return False
@@ -279,7 +290,7 @@ class Writer:
             done += 1
         del ready[:done]
         if sent:
-            ready[0] = memoryview(ready[0])[sent:]
+            ready[0] = (memoryview(ready[0]) if _is_bytes(ready[0]) else ready[0])[sent:]
 
     def close(self) -> None:
         """Drop what is queued, and end the peer's leases."""
@@ -293,15 +304,5 @@ class Writer:
         self._mailbox = None
 
 
-def _stream(frame: bytes, arrays: list[_Streamed]) -> Iterator[list[_Bytes]]:
-    """Yield the pieces of each write: the message with its first chunk, then the other chunks."""
-    pieces: list[_Bytes] = [frame]
-    for array in arrays:
-        whole = array.array if isinstance(array, Narrowing) else np.ascontiguousarray(array)
-        data = whole.reshape(-1).view(np.uint8).data
-        for start in range(0, len(data), CHUNK_BYTES):
-            chunk = data[start : start + CHUNK_BYTES]
-            if isinstance(array, Narrowing):
-                array.fill(start + len(chunk))
-            yield [*pieces, PREFIX.pack(CHUNK, len(chunk)), chunk]
-            pieces = []
+def _is_bytes(piece: object) -> bool:
+    return type(piece) is not Pages
