@@ -10,6 +10,7 @@ from graphspan.master.passes.counting import counting_nodes
 from graphspan.master.passes.order import Blocks
 from graphspan.ops.control.control_flow import OWNERS, If, LoopCond, Merge, NextIteration, While
 from graphspan.protocol.partition import Partition, Recv, Send
+from graphspan.wire.memory.pool import SMALL_BYTES
 
 _CONTROL = -1  # In place of an output's index.
 
@@ -40,6 +41,8 @@ class _Cutter:
         self._merges: dict[int, list[Node]] = collections.defaultdict(list)
         # The devices that have a part in each branch or loop, as ordered sets.
         self._members: dict[int, dict[str, None]] = collections.defaultdict(dict)
+        # For each loop: its senders and receivers, and whether a tensor between them is large.
+        self._flows: dict[int, dict[tuple[str, str], bool]] = collections.defaultdict(dict)
         for node in self._by_id.values():
             if node.region is not None or isinstance(node.op, Merge):
                 self._enrol(node)
@@ -99,6 +102,12 @@ class _Cutter:
             self._end_window(owner, device, test.device, window)
         for device in others if counting else ():
             self._end_window(owner, test.device, device, window)
+        # A ring saves a large tensor a copy, but only joins devices that send both ways.
+        flows = self._flows[owner.id]
+        for (sender, receiver), is_large in list(flows.items()):
+            is_one_way = (receiver, sender) not in flows and receiver != test.device
+            if is_large and is_one_way and "/device:CPU:" in sender and "/device:CPU:" in receiver:
+                self._end_window(owner, receiver, sender, window)
         for device in members:
             if counting is None or device == test.device:
                 predicate = self._bring((test.id, 0), device)
@@ -161,9 +170,18 @@ class _Cutter:
             self._brought[ref, device] = arrival.id, 0
         return self._brought[ref, device]
 
+    def _note_flow(self, source: Node, device: str, is_large: bool) -> None:
+        region = source.region
+        while region is not None and not isinstance(self._by_id[region[0]].op, While):
+            region = self._by_id[region[0]].region
+        if region is not None:
+            flows, pair = self._flows[region[0]], (source.device, device)
+            flows[pair] = is_large or flows.get(pair, False)
+
     def _pair(self, source: Node, output: int, device: str, every: int = 1) -> tuple[Node, Node]:
         edge = next(self._edges)
         data = output != _CONTROL
+        self._note_flow(source, device, data and (source.outputs[output].nbytes or 0) > SMALL_BYTES)
         send = Node(
             next(self._new_ids),
             f"{source.name}/_send_{edge}",

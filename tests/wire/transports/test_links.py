@@ -86,6 +86,27 @@ def test_shared_buffer_is_read_only_and_reused_only_after_its_last_view(bench):
     assert shareable_segment(bench.on_loop(fresh)).id == segment_id
 
 
+@pytest.mark.parametrize("size", [1 << 17, 3_000_001])
+def test_a_socket_keeps_its_lease_on_pages_until_they_are_read(size, bench):
+    near, far = bench.sockets("tcp")
+    near = bench.connection(near)
+    sent = bench.pool.empty((size + 3,), np.dtype("f8"), shared=True)
+    sent[:] = np.arange(size + 3)
+    near._writer.asks_first = True
+    near.send(("data",), [sent[3:], np.ones(100_000), sent[1:-2]])
+    del sent
+    # Answers the offer unseen, so that the pages are in the socket before anyone reads.
+    bench.on_loop(near._writer.end_offer, 0, True)
+    bench.on_loop(lambda: None)
+    assert near.lease_count
+    bench.pool.empty((size + 3,), np.dtype("f8"), shared=True).fill(-1)
+    bench.on_loop(lambda: bench.serve(Connection(bench.loop, far, bench.pool)))
+    first, ones, last = bench.next()[1]
+    assert_array_equal([first, last], np.arange(size) + np.array([[3], [1]]))
+    assert_array_equal(ones, 1)
+    wait_until(lambda: near.lease_count == 0)
+
+
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_fork_that_drops_a_tensor_does_not_end_its_parents_lease(bench):
     near, far = bench.links("unix")

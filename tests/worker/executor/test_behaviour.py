@@ -73,6 +73,16 @@ def test_a_device_that_has_to_wait_sleeps_and_is_woken(ran, monkeypatch):
     assert peers.WAKE_UP in told
 
 
+def test_large_tensors_that_go_round_a_circle_have_rings(ran, monkeypatch):
+    sent = []
+    monkeypatch.setattr(running.LoopRun, "_send", lambda *arguments: sent.append(arguments))
+    count, result = relay([f"/cpu:{index}" for index in range(4)], size=1 << 13)
+    with meshes.session() as session:
+        assert set(session.run(result, {count: 25}, gs.RunOptions(timeout_in_ms=20_000))) == {100}
+    assert len(ran) == 4
+    assert not sent
+
+
 def test_a_device_in_python_and_a_native_one_share_a_loop(ran):
     seen = []
 
