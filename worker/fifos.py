@@ -49,8 +49,18 @@ def parcel_of(
     nbytes = 0 if dtype is None else math.prod(shape) * dtype.itemsize
     if nbytes > SMALL_BYTES:
         return None
-    label = msgpack.packb((plan_id, key, None if dtype is None else CODES[dtype], shape))
-    return Parcel(ctypes.pointer(end.fifo), label, len(label), nbytes)
+    return _parcel(end, plan_id, key, None if dtype is None else (CODES[dtype], shape), nbytes)
+
+
+def notice_of(end: "_End", plan_id: int, key: Any) -> Parcel:
+    """What takes the place of a tensor that is too large, so that its Recv stops polling."""
+    return _parcel(end, plan_id, key, False, 0)
+
+
+def _parcel(end: "_End", plan_id: int, key: Any, form: Any, nbytes: int) -> Parcel:
+    label = msgpack.packb((plan_id, key, form))
+    key_size = len(label) - len(msgpack.packb(form))
+    return Parcel(ctypes.pointer(end.fifo), label, key_size, len(label), nbytes)
 
 
 class _End:
@@ -103,7 +113,7 @@ class Sender(_End):
         request: OpenFifo,
     ) -> None:
         super().__init__(core, loop)
-        self.is_wanted = False
+        self._is_wanted = False
         self._link: Link | None = link
         self._connect, self._request, self._missed = connect, request, 0
 
@@ -112,8 +122,8 @@ class Sender(_End):
         self._missed += 1
         if self.is_open:
             self.flush()  # The tensors before it may have been waiting for it.
-        elif self._missed >= TENSORS_BEFORE_FIFO and not self.is_wanted:
-            self.is_wanted = True
+        elif self._missed >= TENSORS_BEFORE_FIFO and not self._is_wanted:
+            self._is_wanted = True
             self._loop.call_soon(self._loop.spawn, self._open())
 
     def _open(self) -> Coroutine[None]:
@@ -239,19 +249,19 @@ class Receiver(_End):
     def _serve(self) -> None:
         while self._sleepers:
             if size := self.core.gs_fifo_pop(self._pointer, self._copy):
-                self._deliver(*_unpack(self._copy[:size]))
+                self._pass_on(self._copy[:size])
             elif self.core.gs_fifo_arm(self._pointer):
                 return
 
-
-def _unpack(record: bytes) -> tuple[Tensor, list[Any]]:
-    step_id, iteration, label_size, _ = RECORD.unpack_from(record)
-    start = RECORD.size + label_size
-    plan_id, key, code, shape = msgpack.unpackb(record[RECORD.size : start], use_list=False)
-    message: Tensor = TENSOR, plan_id, step_id, (*key, iteration) if type(key) is tuple else key
-    if code is None:
-        return message, []
-    return message, [np.ndarray(shape, DTYPES[code], record[start:])]
+    def _pass_on(self, record: bytes) -> None:
+        step_id, iteration, label_size, _ = RECORD.unpack_from(record)
+        start = RECORD.size + label_size
+        plan_id, key, form = msgpack.unpackb(record[RECORD.size : start], use_list=False)
+        if form is not False:
+            key = (*key, iteration) if type(key) is tuple else key
+            message: Tensor = TENSOR, plan_id, step_id, key
+            arrays = [np.ndarray(form[1], DTYPES[form[0]], record[start:])] if form else []
+            self._deliver(message, arrays)
 
 
 class Fifos:
@@ -261,6 +271,8 @@ class Fifos:
         """`steps` are the task's open ones, and `deliver` takes a tensor's message."""
         self._task, self._loop, self._steps, self._deliver = task, loop, steps, deliver
         self._senders: dict[Link, Sender] = {}
+        # The links whose FIFOs have been dialled.
+        self._dialled: set[Link] = set()
         self._receivers: dict[tuple[str, bool], Receiver] = {}
 
     @property
@@ -271,18 +283,20 @@ class Fifos:
     def add(self, link: Link, connect: Callable[[], Coroutine[Link]], share: bool) -> None:
         """Give a new link to another task its FIFO. `connect` opens another such link."""
         if link.transport != "in process" and (core := library.core()) is not None:
-            limited = functools.partial(self._connect, connect)
+            limited = functools.partial(self._connect, link, connect)
             self._senders[link] = Sender(
                 core, self._loop, link, limited, OpenFifo(self._task, share)
             )
 
-    def _connect(self, connect: Callable[[], Coroutine[Link]]) -> Coroutine[Link]:
-        if sum(sender.is_wanted for sender in self._senders.values()) > MAX_FIFOS:
+    def _connect(self, link: Link, connect: Callable[[], Coroutine[Link]]) -> Coroutine[Link]:
+        if len(self._dialled) >= MAX_FIFOS or link not in self._senders:
             raise errors.ResourceExhaustedError(message="the task has enough FIFOs")
+        self._dialled.add(link)
         return (yield from connect())
 
     def remove(self, link: Link) -> None:
         """The link has closed."""
+        self._dialled.discard(link)
         if (sender := self._senders.pop(link, None)) is not None:
             sender.close()
 

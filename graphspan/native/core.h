@@ -52,11 +52,12 @@ struct fifo {
     struct spinner spinner;
 };
 
-/* What the tensors of one edge have in common. The label is the same bytes at both ends. */
+/* What the tensors of one edge have in common. The label is the same bytes at both ends.
+   Its first `key_size` name the edge, and the others the dtype and the shape. */
 struct parcel {
     struct fifo *fifo;
     const char *label;
-    int64_t label_size, nbytes;
+    int64_t key_size, label_size, nbytes;
 };
 
 /* The size of a `struct records`, which begins as zeros. */

@@ -170,7 +170,12 @@ struct search {
 static bool is_wanted(const struct record *record, const struct search *search) {
     const struct parcel *parcel = search->parcel;
     return record->step == search->step && record->iteration == search->iteration &&
-           record->label_size == parcel->label_size && record->nbytes == parcel->nbytes &&
+           record->label_size >= parcel->key_size &&
+           !memcmp(record + 1, parcel->label, parcel->key_size);
+}
+
+static bool is_as_expected(const struct record *record, const struct parcel *parcel) {
+    return record->label_size == parcel->label_size && record->nbytes == parcel->nbytes &&
            !memcmp(record + 1, parcel->label, parcel->label_size);
 }
 
@@ -181,8 +186,11 @@ static bool look(void *argument) {
     do {
         int64_t position = fifo->records->tail, count = 0;
         for (struct record *record; (record = complete_record(fifo->records, position));) {
-            if (is_wanted(record, search)) search->found = record;
-            if (search->found || ++count == MAX_SEARCHED) return true;
+            if (is_wanted(record, search)) {
+                if (is_as_expected(record, search->parcel)) search->found = record;
+                return true;
+            }
+            if (++count == MAX_SEARCHED) return true;
             position += size_of(record);
         }
     } while (refill(fifo));

@@ -83,6 +83,7 @@ class Parcel(ctypes.Structure):
     _fields_ = (
         ("fifo", ctypes.POINTER(Fifo)),
         ("label", ctypes.c_char_p),
+        ("key_size", ctypes.c_int64),
         ("label_size", ctypes.c_int64),
         ("nbytes", ctypes.c_int64),
     )

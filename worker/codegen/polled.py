@@ -11,7 +11,8 @@ from graphspan.graph.types.spec import Spec
 from graphspan.native.library import Parcel, Status
 from graphspan.ops.base.waiting import Waiting
 from graphspan.wire.framing.frames import Arrays
-from graphspan.worker.fifos import Receiver, Sender, parcel_of
+from graphspan.wire.memory.pool import SMALL_BYTES
+from graphspan.worker.fifos import Receiver, Sender, notice_of, parcel_of
 
 if TYPE_CHECKING:
     from graphspan.worker.runtime.run import Run, TaskStep
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 Key = int | tuple[int]
 
 _REFUSED = int(Status.CALLING)
+# One for each power of two, since making such a type takes longer than a hop.
+_BUFFERS = [ctypes.c_char * (1 << bits) for bits in range(SMALL_BYTES.bit_length())]
 
 
 class _Form(NamedTuple):
@@ -50,7 +53,7 @@ class _Edge:
         if parcel is None:
             self._form = form = _Form(shape, None, 0, None)
         else:
-            buffer = ctypes.c_char * parcel.nbytes
+            buffer = _BUFFERS[max(parcel.nbytes - 1, 0).bit_length()]
             self._form = form = _Form(shape, parcel, ctypes.addressof(parcel), buffer)
         return form
 
@@ -74,7 +77,11 @@ class PolledSend(_Edge):
         """Never waits. See `Link.send` for `more`."""
         sender, form = self._sender, self._form
         if (shape := arrays[0].shape if arrays else ()) != form.shape:
-            form = self._learn(shape)
+            was_small, form = form.address, self._learn(shape)
+            if was_small and not form.address and sender.is_open:
+                notice = notice_of(sender, self._plan_id, self._key)
+                self._post(ctypes.addressof(notice), step_id, iteration, None, True)
+                sender.flush()
         if form.address and (not arrays or arrays[0].dtype == self._dtype):
             if sender.is_open:
                 if later := more and run.on_loop:

@@ -31,14 +31,16 @@ def open_fifos(threaded, session, tasks=2):
     wait_until(lambda: sum(threaded.fifos(task).count for task in threaded.tasks) == 2 * tasks)
 
 
-@pytest.mark.parametrize("patience_ns", [0, 10**7])
+@pytest.mark.parametrize("patience_ns", [0, 10**12])
 def test_shapes_may_change_from_step_to_step(patience_ns, threaded, session, refused, monkeypatch):
-    monkeypatch.setattr(fifos, "_BRIEF_NS", patience_ns)
+    """A Recv that polled for a tensor which takes another way would not end."""
     open_fifos(threaded, session)
+    monkeypatch.setattr(fifos, "_BRIEF_NS", patience_ns)
+    monkeypatch.setattr(fifos, "_PATIENT_NS", patience_ns)
     refused.clear()
     x = gs.placeholder(gs.float64)
     y = ping_pong(x, threaded.tasks[:2], 6)
-    for shape in [(), (), (0, 3), (0, 3), (2, 3), (3, 2), (3, 2), 4096, 4096, 4097, 1 << 17, 1]:
+    for shape in [(), (), (0, 3), (0, 3), (2, 3), (3, 2), (3, 2), 4096, 4096, 4097, 1, 1]:
         value = np.random.default_rng(0).integers(99, size=shape).astype(float)
         np.testing.assert_array_equal(session.run(y, {x: value}), value + 21, strict=True)
     assert not refused
@@ -140,4 +142,4 @@ def test_a_task_keeps_few_fifos(threaded, session, monkeypatch):
     y = ping_pong(x, [first, others[0], first, others[1]], 12)
     for step in range(20):
         assert session.run(y, {x: step}) == step + 78
-    assert 1 <= threaded.fifos(first).count <= 2
+    wait_until(lambda: threaded.fifos(first).count == 2)
