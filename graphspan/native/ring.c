@@ -44,7 +44,9 @@ enum status ring_send(struct ring *ring, struct spinner *spinner, const char *me
 
 enum status ring_receive(struct ring *ring, struct spinner *spinner, char **message) {
     if (!await_count(ring, spinner, ring->received + 1)) return SLEEPING;
-    *message = ring->senders_memory + ring->peer->offsets[ring->received++ % RING_DEPTH];
+    /* A control edge's offset leads nowhere, so this cannot be arithmetic on pointers. */
+    const uintptr_t offset = ring->peer->offsets[ring->received++ % RING_DEPTH];
+    *message = (char *)((uintptr_t)ring->senders_memory + offset);
     return RUNNING;
 }
 
