@@ -3,6 +3,8 @@
 import socket
 import types
 
+from support.clusters import wait_until
+
 from graphspan.master.master import Master
 from graphspan.protocol.settings import device_name, task_name
 from graphspan.wire.address import Address
@@ -37,6 +39,7 @@ class ThreadedCluster:
         }
         for task in self.tasks:
             self.loops[task].call_soon(self._join, task)
+        wait_until(lambda: all(own.link for own in self._master._tasks.values()))
 
     def _join(self, task):
         link = self._link(task, "master", self._master.accept, True)
