@@ -212,6 +212,11 @@ class Receiver(_End):
             self._loop.flush()
         return _BRIEF_NS
 
+    def after_polling(self) -> None:
+        """Reading the socket may have brought a sleeper's tensor, of which no event will tell."""
+        if self._sleepers and not self.fifo.is_shared and not self.core.gs_fifo_arm(self._pointer):
+            self._loop.call_soon(self._serve)
+
     def wait(self, inbox: dict[Any, Any], key: Any) -> Waiting[Any]:
         """Sleep until a tensor has come either way, and return it."""
         if key not in inbox:

@@ -109,7 +109,9 @@ class PolledRecv(_Edge):
         if not address or (step.inbox and self._key_in(iteration) in step.inbox):
             return None
         elements, patience_ns = buffer(), self._receiver.patience_ns(run.on_loop)
-        if not self._take(address, step.id, iteration, elements, patience_ns):
+        has_come = self._take(address, step.id, iteration, elements, patience_ns)
+        self._receiver.after_polling()
+        if not has_come:
             return None
         return self._dtype is None or np.ndarray(shape or (), self._dtype, elements)
 

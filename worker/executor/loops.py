@@ -64,7 +64,8 @@ class NativeLoop:
             check_memory(lowered.savings, program, budget.limit_bytes)
         self.results = lowered.results
         self.polled = polled_edges(planned, environment)
-        self.receivers = [e.fifo for e in self.polled.values() if isinstance(e.fifo, Receiver)]
+        ends = dict.fromkeys(edge.fifo for edge in self.polled.values())
+        self.receivers = [end for end in ends if isinstance(end, Receiver)]
         given = [*lowered.arguments, *lowered.constants], [*planned.arguments, *planned.constants]
         self.inputs = [
             Operand(x.shape, place_of(x, {x: own})) for x, own in zip(*given, strict=True)

@@ -88,6 +88,8 @@ class LoopRun:
             if loop.receivers:  # What it needs may be in the inbox already.
                 machine.patience_ns = 0 if inbox else loop.receivers[0].patience_ns(run.on_loop)
             status = go_on(frame.pointer, int(left_s * 1e9))
+            for receiver in loop.receivers:
+                receiver.after_polling()
             if status != _CALLING:
                 if status == Status.WAKING:
                     self._wake(machine.next - 1)

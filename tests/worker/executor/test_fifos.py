@@ -1,5 +1,7 @@
 """Small tensors between tasks, whether a partition polls for them or sleeps."""
 
+import threading
+
 import numpy as np
 import pytest
 from support.clusters import wait_until
@@ -8,6 +10,13 @@ from support.loops import ping_pong, relay
 import graphspan as gs
 from graphspan.worker import fifos
 from graphspan.worker.executor import running
+
+_allowed = threading.Semaphore(0)
+
+
+def _one_when_allowed():
+    assert _allowed.acquire(timeout=60)
+    return np.float64(1)
 
 
 @pytest.fixture(params=["auto", "tcp"])
@@ -85,6 +94,37 @@ def test_concurrent_steps_of_two_plans_keep_apart(threaded, session, sections_ra
     for n, step in enumerate(steps):
         assert step.result().tolist() == [[55, 210][n % 2] + own for own in (n, -n)]
     assert sections_ran
+
+
+@pytest.mark.parametrize("in_core", [False, True])
+def test_polling_strands_no_tensor_of_a_step_that_sleeps(in_core, threaded, session, request):
+    """Both tensors come while the event loop is busy, so one read of the socket brings them."""
+    ran = request.getfixturevalue("sections_ran") if in_core else ()
+    open_fifos(threaded, session)
+    first, second = threaded.tasks[:2]
+    with gs.device(first):
+        late = gs.ensure_shape(gs.py_func(_one_when_allowed, [], gs.float64), [])
+    with gs.device(second):
+        x = gs.placeholder(gs.float64, [])
+        y = ((x + 1) * 2 + late) * 3
+    for _ in range(3):
+        _allowed.release(2)
+        assert [session.run(y, {x: 0}) for _ in range(2)] == [9, 9]
+    [receiver] = [own for own in threaded.fifos(second)._receivers.values() if own.is_open]
+    sleeping = session.submit(y, {x: 1})
+    wait_until(lambda: receiver._sleepers)
+
+    def once_both_are_sent(on_loop):
+        del receiver.patience_ns
+        wait_until(lambda: len(threaded.workers[first]._steps.open) == 2)
+        _allowed.release(2)
+        wait_until(lambda: not threaded.workers[first]._steps.open)
+        return 0
+
+    receiver.patience_ns = once_both_are_sent
+    assert session.submit(y, {x: 2}).result(30) == 21
+    assert sleeping.result(30) == 15
+    assert bool(ran) == in_core
 
 
 def test_what_failed_steps_leave_behind_harms_no_other(threaded, session, refused):
