@@ -65,8 +65,8 @@ class Program:
         self.instructions = np.array(self._rows, np.int64)
         self.words = np.array(self._words, np.int64)
         self.addresses = self.instructions.ctypes.data, self.words.ctypes.data
-        read = [buffer for action in schedule.actions for buffer in action.reads()]
-        for buffer in (*read, *schedule.arguments, *schedule.constants):
+        used = [own for action in schedule.actions for own in (*action.reads(), *action.writes())]
+        for buffer in (*used, *schedule.arguments, *schedule.constants):
             memory.slot_of(buffer)
         # The address of each small constant, by its slot.
         self.constants = {

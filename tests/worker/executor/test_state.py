@@ -64,6 +64,23 @@ def test_reads_and_updates_are_those_of_the_python_path(side, devices, always):
     assert len(always) == devices
 
 
+@pytest.mark.parametrize("side", [3, 100])
+def test_a_read_may_serve_only_to_order_an_update(side, always):
+    u = gs.Variable(np.zeros((side, side)))
+
+    def updates(i):
+        with gs.control_dependencies([i]):
+            doubled = gs.identity(u.read_value() * 2)
+        with gs.control_dependencies([doubled]):
+            return [u.assign_add(np.ones((side, side)))]
+
+    with gs.Session() as session:
+        session.run(u.initializer)
+        session.run(repeated(3, updates))
+        assert set(session.run(u).flat) == {3}
+    assert always
+
+
 def test_a_stencil_on_a_variable_is_native_and_updates_it_in_place(ran, monkeypatch):
     u = gs.Variable(gs.ones([100, 100]))
     loop = repeated(5, lambda i: [u.assign_sub(smoothed(u) * 0.1)])
