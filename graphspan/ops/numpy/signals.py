@@ -51,7 +51,7 @@ class Correlate(Op):
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         x, v = node.inputs
-        size, width = (estimated_size(own.spec) for own in (x, v))
+        size, width = (int(own.shape[0]) for own in (x, v))
         dx = emit(Correlate(1 - width - self.start, size), dy, v[::-1])
         return [dx, emit(Correlate(self.start, width), x, dy)]
 

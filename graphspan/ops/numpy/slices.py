@@ -111,7 +111,7 @@ class SliceAt(Op):
 
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         x, starts = node.inputs
-        op = SetSlice(tuple((0, n or 0, 1) for n in dy.spec.shape or ()), self.moving)
+        op = SetSlice(tuple((0, int(n), 1) for n in node.outputs[0].shape), self.moving)
         return leading(node, emit(op, zeros_like(x), dy, starts))
 
     def sharding_rule(self, inputs: Specs, outputs: Specs) -> Rule | None:

@@ -10,6 +10,8 @@ from support.op_checks import as_list, assert_same, fed
 import graphspan as gs
 
 SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 8))]
+# Only Arrays make these ops, and an Array's lengths are always known. Their gradients need them.
+NEED_LENGTHS = "Correlate", "numpy-slice-at"
 
 
 def scattered(example, name, seed):
@@ -17,7 +19,9 @@ def scattered(example, name, seed):
     scatter = meshes.Scatterer(seed, zlib.crc32(name.encode()))
 
     def build(*inputs):
-        given = map(scatter, inputs, [array.shape for array in example.arrays])
+        given = [*map(scatter, inputs, [array.shape for array in example.arrays])]
+        if name.startswith(NEED_LENGTHS):
+            given = [*map(gs.ensure_shape, given, [array.shape for array in example.arrays])]
         return list(map(scatter.result, as_list(example.build(*given))))
 
     return example._replace(build=build), scatter.log
