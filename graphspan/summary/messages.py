@@ -1,7 +1,11 @@
 """TensorBoard's messages. They come from tensorboardX, which is loaded at its first use."""
 
+import contextlib
 import importlib
 import importlib.util
+import os
+import sys
+from collections.abc import Iterator
 from typing import Any
 
 
@@ -10,10 +14,24 @@ def installed() -> bool:
     return importlib.util.find_spec("tensorboardX") is not None
 
 
+@contextlib.contextmanager
+def _without_fatal_imports() -> Iterator[None]:
+    """tensorboardX imports PyTorch if it can, which ends a process with no working directory."""
+    with contextlib.ExitStack() as stack:
+        try:
+            os.getcwd()
+        except FileNotFoundError:
+            if "torch" not in sys.modules:
+                sys.modules["torch"] = None  # type: ignore[assignment]
+                stack.callback(sys.modules.pop, "torch")
+        yield
+
+
 def library(module: str) -> Any:
     """A module of tensorboardX. Raises ImportError."""
     try:
-        return importlib.import_module(f"tensorboardX.{module}")
+        with _without_fatal_imports():
+            return importlib.import_module(f"tensorboardX.{module}")
     except ImportError as error:
         raise ImportError(
             f"writing summaries needs tensorboardX ({error}); "
