@@ -88,6 +88,18 @@ def test_a_result_that_numpy_would_not_store_in_c_order_stays_in_python(sections
     assert not sections_ran
 
 
+@pytest.mark.parametrize("of_input", [False, True])
+def test_a_product_of_two_views_of_one_matrix_keeps_its_bits(of_input, sections_ran):
+    x = gs.placeholder(gs.float32, [33, 70])
+    made = gs.roll(x, 1, 0) * 3
+    matrix = x if of_input else made
+    product = gs.matmul(matrix, gs.reshape(matrix, [1, 33, 70])[0], transpose_b=True)
+    with gs.Session() as session:
+        feeds = {x: np.random.default_rng(0).random((33, 70), np.float32)}
+        assert_runs_agree(session, [product, made], feeds, ())
+    assert not sections_ran
+
+
 def test_an_input_with_a_wrong_static_shape_takes_the_python_path(sections_ran):
     x = gs.placeholder(gs.float32)
     declared = gs.cumsum(x)

@@ -112,10 +112,21 @@ def lower_section(block: Block, specs: Mapping[Ref, Spec], statics: Mapping[Ref,
     captured = [_given(specs[ref]) for ref in block.captured]
     lowering.known.update(zip(block.captured, captured, strict=True))
     *effects, end = lowering.block(block)
+    _check_distinct(end.inputs, [*captured, *lowering.constants])
     results = [Given(value.shape, value.dtype, ()) for value in end.inputs]
     effects.append(end._replace(opcode=Opcode.CONTINUE))
     arguments = [*results, *captured]
     return Lowered(arguments, lowering.constants, effects, range(len(results)), lowering.savings)
+
+
+def _check_distinct(results: Sequence[Value], inputs: Sequence[Value]) -> None:
+    """NumPy multiplies a matrix by its own transpose in another way than by a copy's."""
+    seen = {(value, value.size) for value in inputs}
+    for value in results:
+        if value.dtype.kind == "f" and sum(length > 1 for length in value.shape) > 1:
+            if (view := (views.underlying(value), value.size)) in seen:
+                raise UnsuitableError("a matrix that it gives is a view of another, or of an input")
+            seen.add(view)
 
 
 def _given(spec: Spec) -> Given:
