@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 logger = logging.getLogger(__name__)
 
-LAYOUT_VERSION = 8
+LAYOUT_VERSION = 9
 LANES = 16
 MAX_RANK = 8
 LENT_BYTES = 1 << 18
@@ -121,6 +121,8 @@ def load(path: str) -> ctypes.CDLL:
         kernel.restype = ctypes.c_bool
     pointer, word, flag = ctypes.c_void_p, ctypes.c_int64, ctypes.c_bool
     signatures: list[tuple[Any, ...]] = [
+        (library.gs_move_windows, None, ctypes.c_char_p, pointer, pointer, flag),
+        (library.gs_uniform, None, ctypes.c_char_p, pointer, word),
         (library.gs_fifo_bytes, word),
         (library.gs_fifo_connect, None, pointer, pointer, ctypes.c_int, flag),
         (library.gs_post, ctypes.c_int, pointer, word, word, ctypes.c_char_p, flag),

@@ -15,6 +15,7 @@ import numpy as np
 from graphspan.graph.op import OPS, Array, ArrayModule, Op, inputs_from, op_base, register_op
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Spec
+from graphspan.native import library
 from graphspan.ops.base.arguments import Ints, read_ints, static_ints
 from graphspan.ops.base.rules import INDEX, check_dimensions, check_kind, check_rank
 from graphspan.ops.random.streams import RandomOp, Seed, Stream
@@ -116,9 +117,18 @@ class StatelessRandom(_DrawingPart):
         _check_seed(source.shape)
         words = np.array([number % _WORD for number in source.tolist()], np.uint64).view(np.uint32)
 
+        core = library.core() if (self.kind, self.dtype) == (UNIFORM, dtypes.float32) else None
+
         @functools.lru_cache(1)
         def block(index: int) -> Array:
-            return draw(np.random.default_rng([*words.tolist(), index]), _BLOCK)
+            # An array of words is the same seed as a list, and is read in half the time.
+            own = [*words.tolist(), index]
+            seed = np.random.SeedSequence(own if index >> 32 else np.array(own, np.uint32))
+            if core is None:
+                return draw(np.random.default_rng(seed), _BLOCK)
+            values = np.empty(_BLOCK, np.float32)
+            core.gs_uniform(seed.generate_state(4, np.uint64).tobytes(), values.ctypes.data, _BLOCK)
+            return values
 
         def read(start: int, stop: int) -> Array:
             first = start // _BLOCK

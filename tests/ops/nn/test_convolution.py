@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from support.memory import traced_memory
 from support.op_checks import check, check_rejected, evaluate, sample
 
 import graphspan as gs
+from graphspan.native import windows
 from graphspan.ops.nn.windows import patches
 from graphspan.ops.nn.windows.convolution import convolve, convolve_transposed
 from graphspan.ops.nn.windows.pooling import pool_average, pool_max, pool_max_indices
@@ -68,6 +69,33 @@ def test_convolution_and_its_gradients_match_the_definition(seed, last, monkeypa
     assert_allclose(
         np.vdot(dw, filters(other_w)), np.vdot(dy, by_definition(x, other_w, groups, *geometry))
     )
+
+
+@pytest.mark.parametrize("last", [False, True])
+@pytest.mark.parametrize("seed", range(24))
+def test_the_native_copies_of_patches_give_numpys_bits(seed, last, monkeypatch):
+    rng = np.random.default_rng(seed)
+    monkeypatch.setattr(patches, "_CPU_BLOCK", 1)
+    monkeypatch.setattr(patches, "_MIN_PIXELS", int(rng.choice([20, 10**6])))
+    lengths, window, strides, dilations, pads = draw(rng)
+    if seed % 2:  # Rows of 2, 4, 8 and 16 steps, which are copied in runs.
+        window[-1], strides[-1], dilations[-1], pads[-1] = 3, 1, 1, [1, 1]
+        lengths[-1] = 2 << seed // 2 % 4
+    groups = 1 + seed % 3
+    x = rng.normal(size=(3, 2 * groups, *lengths)).astype(np.float32)
+    w = rng.normal(size=(3 * groups, 2, *window)).astype(np.float32)
+    if last:
+        x, w = np.moveaxis(x, 1, -1).copy(), np.moveaxis(w, (0, 1), (-1, -2)).copy()
+
+    def build(x, w):
+        y = convolve(x, w, strides, dilations, pads, groups, last)
+        return y, *gs.gradients(y, [x, w], y)
+
+    monkeypatch.setattr(windows, "_MIN_SIZE", 1 << 60)
+    expected = evaluate(build, x, w)
+    monkeypatch.setattr(windows, "_MIN_SIZE", 1)
+    for actual, wanted in zip(evaluate(build, x, w), expected, strict=True):
+        assert_array_equal(actual, wanted, strict=True)
 
 
 @pytest.mark.parametrize("last", [False, True])

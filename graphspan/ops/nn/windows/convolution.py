@@ -263,13 +263,20 @@ class ConvolutionFilterGrad(Convolving):
     def work(self, x: Array, dy: Array, shape: Array) -> int:
         return self._work(x.shape, read_ints(None, shape, "the filters' shape"), dy.shape)
 
-    def kernel(self, xp: ArrayModule, x: Array, dy: Array, shape: Array) -> Array:
+    def result_shape(self, x: Array, dy: Array, shape: Array) -> Ints:
         dims = read_ints(None, shape, "the filters' shape")
         self._check_result(x.shape, dims, dy.shape)
-        if not (x.size and dy.size):
-            return xp.zeros(dims, x.dtype)
-        total = self._patches(xp, x.shape, dims).filter_gradient(widened(x), widened(dy), dims)
-        return total.astype(x.dtype, copy=False)
+        return dims
+
+    def kernel(
+        self, xp: ArrayModule, x: Array, dy: Array, shape: Array, *, out: Array = None
+    ) -> Array:
+        out = xp.empty(self.result_shape(x, dy, shape), x.dtype) if out is None else out
+        if x.size and dy.size:
+            self._patches(xp, x.shape, out.shape).filter_gradient(widened(x), widened(dy), out)
+        else:
+            out[...] = 0
+        return out
 
     def gradient(self, node: Operation, dw: Tensor) -> Gradients:
         x, dy, _ = node.inputs

@@ -11,10 +11,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from graphspan.graph.op import Array, ArrayModule
-from graphspan.ops.base.accumulation import accumulator, dot_products
-from graphspan.ops.base.arguments import Ints
+from graphspan.native import windows
+from graphspan.ops.base.accumulation import accumulator, dot_products, narrowed
 from graphspan.ops.linalg.blas import product
-from graphspan.ops.nn.windows.geometry import Axis, Slices, taps, zero_padded
+from graphspan.ops.nn.windows.geometry import Axis, Slices, zero_padded
 
 # The elements in one block of patches. A CPU's should stay in cache; a GPU's must fill the GPU.
 _CPU_BLOCK, _GPU_BLOCK = 1 << 19, 1 << 26
@@ -45,6 +45,7 @@ class Patches:
         self._window = tuple(axis.window for axis in axes)
         self._pixels = (batch, *(axis.steps for axis in axes))
         self._size = self._depth * math.prod(self._window)
+        self._patch_axes = len(axes) + 2
         self._pointwise = all(axis.window == 1 for axis in axes)
         # Whether the patches of one pixel lie together in memory.
         self._by_pixel = channels_last and (self._pointwise or self._depth >= _MIN_CHANNEL_RUN)
@@ -59,40 +60,47 @@ class Patches:
             else:
                 target[...] = self._multiply(weights, columns).reshape(target.shape)
 
-    def filter_gradient(self, x: Array, dy: Array, shape: Ints) -> Array:
-        """The gradient for filters of `shape`, in its accumulator's dtype."""
+    def filter_gradient(self, x: Array, dy: Array, out: Array) -> None:
+        """Fill the C-contiguous `out` with the gradient for the filters."""
         patches, blocks = self._view(x), list(self._blocks())
-        total = self._xp.zeros(shape, accumulator(x.dtype, len(blocks)))
+        wide = accumulator(x.dtype, len(blocks))
+        total = out if out.dtype == wide else self._xp.empty(out.shape, wide)
         matrices = self._filter_matrices(total)
-        for block in blocks:
+        for index, block in enumerate(blocks):
             rows = self._columns(patches, block).swapaxes(1, 2)
             slopes = _matrices(self._grouped(dy, block))
-            matrices += self._multiply(slopes, rows, transposed=self._last)
-        return total
+            if index:
+                matrices += self._multiply(slopes, rows, transposed=self._last)
+            else:
+                self._multiply(slopes, rows, matrices)
+        narrowed(total, out.dtype, out)
 
     def input_gradient(self, filters: Array, dy: Array) -> Array:
         """The gradient for the input, which is the transposed convolution of `dy`."""
-        weights = self._filter_matrices(filters).swapaxes(1, 2)
+        xp, weights = self._xp, self._filter_matrices(filters).swapaxes(1, 2)
         batch, channels = self._pixels[0], self._groups * self._depth
-        lengths = [axis.length for axis in self._axes]
+        lengths = [axis.before + axis.length + axis.after for axis in self._axes]
         if self._by_pixel:
-            dx = self._xp.zeros((batch, *lengths, channels), dy.dtype)
+            padded = xp.moveaxis(xp.zeros((batch, *lengths, channels), dy.dtype), -1, 1)
         else:
-            dx = self._xp.zeros((batch, channels, *lengths), dy.dtype)
-            dx = self._xp.moveaxis(dx, 1, -1) if self._last else dx
+            padded = xp.zeros((batch, channels, *lengths), dy.dtype)
+        patches = self._windows(padded)
         for block in self._blocks():
-            slopes = self._grouped(dy, block)
-            columns = self._multiply(weights, _matrices(slopes), transposed=self._by_pixel)
-            if self._last:
-                parts = columns.reshape(self._groups, -1, self._depth, *slopes.shape[2:])
-            else:
-                parts = columns.reshape(self._groups, self._depth, -1, *slopes.shape[2:])
-                parts = parts.swapaxes(1, 2)
-            target, every = self._grouped(dx, block[:1]), (slice(None),) * 3
-            for index, (steps, places) in enumerate(taps(self._within(block))):
-                covered = target[(*every, *places)]
-                covered += parts[:, index][(*every, *steps)]
-        return self._xp.ascontiguousarray(dx)
+            slopes = _matrices(self._grouped(dy, block))
+            columns = self._multiply(weights, slopes, transposed=self._by_pixel)
+            self._add(patches[(..., *block)], columns)
+        dx = padded[(..., *[slice(axis.before, axis.before + axis.length) for axis in self._axes])]
+        return xp.ascontiguousarray(xp.moveaxis(dx, 1, -1) if self._last else dx)
+
+    def _add(self, patches: Array, columns: Array) -> None:
+        """Patches overlap, but one element of the window is somewhere else in each."""
+        if not self._by_pixel and windows.can_move(patches, self._patch_axes):
+            windows.add_windows(patches, columns, self._patch_axes)
+            return
+        columns, before = columns.reshape(patches.shape), (slice(None),) * (1 if self._last else 2)
+        for tap in np.ndindex(self._window):
+            covered = patches[(*before, *tap)]
+            covered += columns[(*before, *tap)]
 
     def _multiply(self, a: Array, b: Array, out: Array = None, transposed: bool = False) -> Array:
         """`a @ b`. BLAS writes rows, so a result that lies by columns is made as its transpose."""
@@ -126,13 +134,6 @@ class Patches:
                 run = slice(dims[cut] * part // count, dims[cut] * (part + 1) // count)
                 yield (*(slice(index, index + 1) for index in outer), run, *whole)
 
-    def _within(self, block: Slices) -> list[Axis]:
-        """The axes as they are for the steps of one block alone."""
-        return [
-            axis._replace(before=axis.before - run.start * axis.stride, steps=run.stop - run.start)
-            for axis, run in zip(self._axes, block[1:], strict=True)
-        ]
-
     def _grouped(self, x: Array, block: Slices) -> Array:
         """A view of part of an image batch, as `[group, channel, batch, *spatial]`."""
         x = self._xp.moveaxis(x, -1, 0) if self._last else x.swapaxes(0, 1)
@@ -144,13 +145,20 @@ class Patches:
         return filters.reshape(self._groups, -1, self._size)
 
     def _view(self, x: Array) -> Array:
-        """A view as `[group, *patch, batch, *steps]`, with a patch in the filters' order."""
+        """The `_windows` of an input."""
         xp, none = self._xp, (0, 0)
         pads = [(axis.before, axis.after) for axis in self._axes]
         if self._by_pixel:
             x = xp.moveaxis(zero_padded(xp, x, [none, *pads, none]), -1, 1)
         else:
             x = zero_padded(xp, xp.moveaxis(x, -1, 1) if self._last else x, [none, none, *pads])
+        return self._windows(x)
+
+    def _windows(self, x: Array) -> Array:
+        """A view as `[group, *patch, batch, *steps]`, with a patch in the filters' order.
+
+        `x` has its padding, and its channels on the second axis.
+        """
         image, channel, *spatial = x.strides
         moves = list(zip(self._axes, spatial, strict=True))
         window = [(axis.window, axis.dilation * stride) for axis, stride in moves]
@@ -159,11 +167,13 @@ class Patches:
         patch = [*window, depth] if self._last else [depth, *window]
         dims = [(self._groups, self._depth * channel), *patch, (x.shape[0], image), *steps]
         shape, strides = zip(*dims, strict=True)
-        return xp.lib.stride_tricks.as_strided(x, shape, strides)
+        return self._xp.lib.stride_tricks.as_strided(x, shape, strides)
 
     def _columns(self, patches: Array, block: Slices) -> Array:
         part = patches[(..., *block)]
         if not self._by_pixel:
+            if windows.can_move(part, self._patch_axes):
+                part = windows.copy_windows(part, self._patch_axes)
             return self._xp.ascontiguousarray(part).reshape(self._groups, self._size, -1)
         first = part.ndim - len(block)
         part = self._xp.ascontiguousarray(part.transpose(*range(first, part.ndim), *range(first)))

@@ -87,6 +87,15 @@ def test_stateless_draws_have_their_distributions_and_keep_their_values():
     assert_array_equal(dice[:9], np.random.default_rng([1, 0, 2, 0, 0]).integers(1, 7, 9, np.int32))
 
 
+@pytest.mark.parametrize("seed", [(1, 2), (0, 0), (2**31 + 5, 2**32 - 1)])
+def test_stateless_uniform_floats_are_numpys(seed):
+    blocks = [np.random.default_rng([seed[0], 0, seed[1], 0, index]) for index in range(3)]
+    expected = np.concatenate([own.random(1 << 14, np.float32) for own in blocks])[:40_000]
+    with gs.Session() as session:
+        drawn = session.run(gs.random.stateless_uniform([40_000], np.array(seed, np.int64)))
+    assert_array_equal(drawn, expected, strict=True)
+
+
 @pytest.mark.parametrize("seed", [1, [1, 2, 3], [1.5, 2]])
 def test_a_stateless_seed_is_two_integers(seed):
     with pytest.raises((TypeError, ValueError), match="seed"):
