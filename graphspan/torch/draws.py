@@ -1,5 +1,6 @@
 """The random numbers of an imported module, as for its dropout."""
 
+import itertools
 from typing import Any
 
 import torch
@@ -22,16 +23,17 @@ class Draws:
     """
 
     def __init__(self, resumable: bool) -> None:
-        self._resumable, self._count = resumable, 0
+        self._resumable = resumable
         self._step: Tensor | None = None
         self._graph = graph = get_default_graph()
+        # Each draw adds a node, so these also differ from those of every other import.
+        self._numbers = itertools.count(graph.version)
         self._seed = (torch.initial_seed() if graph.seed is None else graph.seed) % 2**31
         self._scope = f"{scope}/" if (scope := graph.get_name_scope()) else ""
 
     def draw(self, shape: Any, kind: str) -> Tensor:
         """float32 numbers that are "uniform" or "normal"."""
-        # The node's number tells this draw from those of every other import too.
-        own, shape = self._seed << 32 | self._graph.version, as_tensor(shape)
+        own, shape = self._seed << 32 | next(self._numbers), as_tensor(shape)
         if not self._resumable:
             return (random_uniform if kind == "uniform" else random_normal)(shape, seed=own)
         if self._step is None:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
+from graphspan.autodiff import recomputed
 from graphspan.graph.defaults import get_default_graph, name_scope
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types import dtypes
@@ -22,6 +23,7 @@ from graphspan.ops.control.control_flow import cond
 from graphspan.ops.math.elementwise import arithmetic, logic
 from graphspan.torch import converters  # noqa: F401  (They fill the table.)
 from graphspan.torch.converting import Call, converter_of, name_of
+from graphspan.torch.gathering import Gathering
 from graphspan.torch.lines import source_line
 from graphspan.torch.tensors import spec_of
 
@@ -63,9 +65,11 @@ class Interpreter:
     The nodes of each submodule that `regions` names are made within that context manager.
     """
 
-    def __init__(self, draw: Callable[[Any, str], Tensor], regions: Mapping[str, Any]) -> None:
+    def __init__(
+        self, draw: Callable[[Any, str], Tensor], regions: Mapping[str, Any], gathering: Gathering
+    ) -> None:
         self.checks: list[Operation] = []
-        self._draw, self._regions = draw, regions
+        self._draw, self._regions, self._gathering = draw, regions, gathering
 
     def run(self, module: GraphModule, inputs: Sequence[Any]) -> list[Any]:
         """Given a value for each placeholder, return the outputs. Raises ValueError."""
@@ -108,6 +112,13 @@ class Interpreter:
             self.require(args[0], args[1])
         if (converter := converter_of(target)) is None:
             return None
+        if self._gathering.applies(node, args):
+            with recomputed():  # The gradient gathers the weights again, so they are not kept.
+                return self._convert(converter, node, self._gathering.arguments(node, args), kwargs)
+        return self._convert(converter, node, args, kwargs)
+
+    def _convert(self, converter: Callable[..., Any], node: Node, args: Any, kwargs: Any) -> Any:
+        target: Any = node.target
         bound = {own.name: own.default_value for own in target._schema.arguments}
         bound |= dict(zip(bound, args, strict=False)) | kwargs
         positional = [bound[own.name] for own in target._schema.arguments if not own.kwarg_only]
@@ -118,7 +129,7 @@ class Interpreter:
         self.checks.append(Assert(scalar(as_tensor(test, dtypes.bool)), [message]))
 
     def _branch(self, module: GraphModule, operands: Sequence[Any]) -> list[Tensor]:
-        inner = Interpreter(self._draw, {})
+        inner = Interpreter(self._draw, {}, self._gathering)
         return inner.after_checks(inner.run(module, operands))
 
     def after_checks(self, results: Sequence[Any], *others: Operation) -> list[Tensor]:

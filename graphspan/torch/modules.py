@@ -23,6 +23,7 @@ from graphspan.ops.base.core import constant, identity, placeholder, stop_gradie
 from graphspan.ops.variables.variable import Variable
 from graphspan.torch import TorchModel
 from graphspan.torch.draws import Draws
+from graphspan.torch.gathering import Gathering
 from graphspan.torch.interpreter import Interpreter
 from graphspan.torch.state import Sources
 from graphspan.torch.tensors import spec_of
@@ -87,7 +88,8 @@ def import_program(
             for own in signature.input_specs
         ]
         draws = Draws(resumable=trainable)
-        interpreter = Interpreter(draws.draw, {path: recomputed() for path in recompute})
+        regions = {path: recomputed() for path in recompute}
+        interpreter = Interpreter(draws.draw, regions, Gathering(inputs.values()))
         _check_lengths(program, examples, inputs, interpreter)
         results = interpreter.run(program.graph_module, arguments)
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from graphspan import errors
 from graphspan.graph.node import Node, RegionId
 from graphspan.ops.control.control_flow import OWNERS, RESULTS
+from graphspan.ops.distributed.exchange import AllGather
 from graphspan.protocol.messages import node_error
 
 # The ordered nodes of each region, and under None those of the top level.
@@ -23,7 +24,8 @@ def order(nodes: Sequence[Node], turns: Mapping[str, int] | None = None) -> Bloc
     the order in which their last remote input is sent: first all that need none. Ties keep the
     order in which the user made them. With `turns`, by name, they come in those instead, and a
     node that has none comes as soon as it can. So does one that only prepares a large transfer,
-    which then overlaps the work that follows.
+    which then overlaps the work that follows. A large all-gather waits for its first user, or a
+    device would hold all its weights whole.
     """
     if not turns and _needs_no_sorting(nodes):
         return collections.defaultdict(list, {None: list(nodes)})
@@ -40,7 +42,7 @@ def order(nodes: Sequence[Node], turns: Mapping[str, int] | None = None) -> Bloc
     early = _preparing_transfers(nodes, successors)
     blocks: Blocks = collections.defaultdict(list)
     for region, heap in ready.items():
-        block = blocks[region]
+        block: list[int] = []
         heapq.heapify(heap)
         while heap:
             after, index = heapq.heappop(heap)
@@ -52,7 +54,9 @@ def order(nodes: Sequence[Node], turns: Mapping[str, int] | None = None) -> Bloc
                     # A negative index means the same node, and wins a tie.
                     rank = user - len(nodes) if user in early else user
                     heapq.heappush(heap, ((given or arrival)[user], rank))
-            block.append(nodes[index])
+            block.append(index)
+        block = block if given else _gathering_late(block, nodes, successors)
+        blocks[region] = [nodes[index] for index in block]
     if any(blockers):
         raise _cycle([node for node, count in zip(nodes, blockers, strict=True) if count])
     return blocks
@@ -62,13 +66,37 @@ def _preparing_transfers(nodes: Sequence[Node], successors: Sequence[Sequence[in
     found: set[int] = set()
     for index in reversed([i for i, node in enumerate(nodes) if node.op.prepares_transfer]):
         node = nodes[index]
-        sizes = [spec.nbytes for spec in node.outputs]
-        is_large = None in sizes or sum(filter(None, sizes)) >= _EARLY_BYTES
-        if is_large and any(
+        if _is_large(node) and any(
             i in found or nodes[i].device != node.device for i in successors[index]
         ):
             found.add(index)
     return found
+
+
+def _gathering_late(
+    block: Sequence[int], nodes: Sequence[Node], successors: Sequence[Sequence[int]]
+) -> list[int]:
+    """The block with each large all-gather moved to just before its first user."""
+    moved: list[int] = []
+    waiting: set[int] = set()
+    needs: dict[int, list[int]] = collections.defaultdict(list)
+    for index in block:
+        due = [own for own in needs.pop(index, ()) if own in waiting]
+        waiting.difference_update(due)
+        moved += dict.fromkeys(due)
+        node = nodes[index]
+        if node.op.collective_kind == AllGather.collective_kind and _is_large(node):
+            for user in successors[index]:
+                needs[user].append(index)
+                waiting.add(index)
+        if index not in waiting:
+            moved.append(index)
+    return moved
+
+
+def _is_large(node: Node) -> bool:
+    sizes = [spec.nbytes for spec in node.outputs]
+    return None in sizes or sum(filter(None, sizes)) >= _EARLY_BYTES
 
 
 def _needs_no_sorting(nodes: Sequence[Node]) -> bool:

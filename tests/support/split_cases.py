@@ -8,7 +8,7 @@ from graphspan.ops.base.core import emit
 from graphspan.ops.math.elementwise.bits import Bitcast
 from graphspan.ops.math.fourier import fourier
 from graphspan.ops.nn.attention import Attention
-from graphspan.ops.nn.normalization import LayerNorm
+from graphspan.ops.nn.normalization import BatchNorm, LayerNorm
 
 X, IMAGE, HEADS = sample(100, 70), sample(5, 41, 37, 4), sample(2, 6, 20, 8)
 IDS = np.array([3, 99, 0, 50, 3])
@@ -96,6 +96,11 @@ CASES = {
     "scatter": (lambda x: x + gs.scatter_nd(IDS[:, None], constant(5, 70), [100, 70]), X, [0, 1]),
     "layer-norm": (
         with_gradient(lambda x: emit(LayerNorm((1,), 1e-5), x, constant(70))),
+        X,
+        [0, 1],
+    ),
+    "batch-norm": (
+        with_gradient(lambda x: emit(BatchNorm(1, 2, 1e-5), x, constant(70), constant(70))),
         X,
         [0, 1],
     ),

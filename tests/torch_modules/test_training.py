@@ -87,6 +87,44 @@ def test_twenty_steps_of_adamw_follow_pytorch(axes, recompute, cluster, fresh_gr
     )
 
 
+def test_dropout_masks_do_not_depend_on_how_the_weights_lie(cluster):
+    losses = []
+    for axes in (), ("data",):
+        with gs.Graph().as_default(), gs.Session(cluster.target, config=PRIVATE) as session:
+            trainer = Trainer(bert(0.3), *axes)
+            session.run(gs.global_variables_initializer())
+            losses.append([trainer.step(session, number) for number in range(3)])
+    assert losses[0] == pytest.approx(losses[1], rel=1e-4)
+
+
+@pytest.mark.parametrize("rows", [2, 512])
+def test_split_weights_are_gathered_one_at_a_time_if_the_batch_is_larger(cluster, rows):
+    layers = 4
+    module = torch.nn.Sequential(*[torch.nn.Linear(200, 200, bias=False) for _ in range(layers)])
+    mesh, x = gs.Mesh({"data": 2}), gs.placeholder(gs.float32, [rows, 200])
+    # Its sum arrives after every weight has.
+    centred = gs.shard(x, mesh.split("data"))
+    centred -= gs.reduce_mean(centred, 0)
+    options = {"input_map": {"input": centred}, "shardings": {"*": mesh.split("data")}}
+    model = gs.import_torch(module, (randn(rows, 200),), trainable=True, **options)
+    step = gs.train.GradientDescentOptimizer(0.1).minimize(gs.nn.l2_loss(model.outputs["output"]))
+    metadata = gs.RunMetadata()
+    with gs.Session(cluster.target, config=PRIVATE) as session:
+        session.run(gs.global_variables_initializer())
+        options = gs.RunOptions(output_partition_graphs=True)
+        session.run(step, {x: randn(rows, 200)}, options, metadata)
+        plan = session.explain(step)
+    if rows == 2:
+        assert sum(own.wire_bytes for own in plan.collectives) < 200 * 200 * 4
+        return
+    for partition in metadata.partition_graphs:
+        ops = [node.op for node in partition.node]
+        order = [op for op in ops if op in ("gs.AllGather", "MatMul")]
+        assert order[: 2 * layers] == ["gs.AllGather", "MatMul"] * layers
+        counts = [ops.count(op) for op in ("gs.AllGather", "gs.ReduceScatter", "gs.AllReduce")]
+        assert counts == [2 * layers - 1, layers, 1]
+
+
 @pytest.mark.slow
 def test_training_under_random_kills_ends_with_the_same_weights(fresh_graph, tmp_path):
     trainer, saver = Trainer(bert(0.1), "data"), gs.train.Saver()

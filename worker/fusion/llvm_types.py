@@ -38,6 +38,9 @@ STORAGES = {
         "{r}.pick = select {b} {r}.nan, {i} {all_set}, {i} {r}.sum\n"
         "{r}.high = lshr {i} {r}.pick, {sixteen}\n{r} = trunc {i} {r}.high to {s}",
     ),
+    "bool": Storage(
+        "i8", 1, "{r}.set = icmp ne {s} {0}, zeroinitializer\n{r} = uitofp {b} {r}.set to {t}"
+    ),
     **{f"int{bits}": _integer(bits, True) for bits in (8, 16, 32)},
     **{f"uint{bits}": _integer(bits, False) for bits in (8, 16)},
 }

@@ -8,6 +8,7 @@ from graphspan.graph.op import Op, register_op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types.spec import Spec
 from graphspan.ops.base.core import NoOp, PassThrough, convert_to_tensor, emit
+from graphspan.ops.state.variable_ops import ShardedVariable
 from graphspan.sharding.layout import layout_of
 from graphspan.sharding.mesh import Encoded, Sharding, as_sharding, decode_sharding
 
@@ -23,7 +24,12 @@ class ShardOp(PassThrough):
         return x
 
     def gradient(self, node: Operation, dy: Tensor) -> list[Tensor | None]:
-        return [dy if isinstance(dy, IndexedSlices) else emit(self, dy)]
+        """That of a gathered variable is summed straight into the variable's parts."""
+        source = node.inputs[0].op
+        while source._op.is_identity and not isinstance(source._op, ShardOp):
+            source = source.inputs[0].op
+        op = ShardOp(source._op.sharding) if isinstance(source._op, ShardedVariable) else self
+        return [dy if isinstance(dy, IndexedSlices) else emit(op, dy)]
 
 
 def shard(tensor: Any, sharding: Sharding, name: str | None = None) -> Tensor:

@@ -9,6 +9,7 @@ from graphspan.graph.op import Array, ArrayModule, Op, register_op
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types.spec import Spec
 from graphspan.ops.array import shapes
+from graphspan.ops.array.broadcast import unbroadcast
 from graphspan.ops.array.casting import cast, narrow, widen
 from graphspan.ops.base.accumulation import accumulator, narrowed, widened
 from graphspan.ops.base.arguments import Gradients
@@ -25,7 +26,7 @@ from graphspan.ops.base.rules import (
 )
 from graphspan.ops.math.elementwise.arithmetic import add, maximum, multiply, square
 from graphspan.ops.math.elementwise.transcendental import rsqrt, sqrt
-from graphspan.ops.math.reductions import reduce_mean
+from graphspan.ops.math.reductions import reduce_mean, reduce_sum
 from graphspan.ops.math.statistics import moments
 from graphspan.ops.nn.windows.geometry import Axis
 from graphspan.ops.nn.windows.image_arguments import is_channels_last
@@ -52,6 +53,58 @@ class LayerNorm(Composite):
     def decompose(self, x: Tensor, scale: Tensor, bias: Tensor | None = None) -> Tensor:
         y = standardized(x, list(self.axes), self.epsilon)[0] * scale
         return y if bias is None else y + bias
+
+    def gradient(self, node: Operation, dy: Tensor) -> Gradients:
+        """It is one loop, and needs only one tensor of the forward pass."""
+        x, scale, *bias = node.inputs
+        axes, whole = list(self.axes), node.outputs[0].spec.shape
+        y, _, deviation = standardized(x, axes, self.epsilon)
+        others = [own.spec.shape for own in (scale, *bias)]
+        slope, wide = widen(unbroadcast(dy * scale, x, *others)), widen(y)
+        shared = reduce_mean(slope, axes, True) + wide * reduce_mean(slope * wide, axes, True)
+        dx = cast((slope - shared) / deviation, x.dtype)
+        return [dx, unbroadcast(dy * y, scale, whole), *[unbroadcast(dy, b, whole) for b in bias]]
+
+
+@register_op("gs.BatchNorm")
+class BatchNorm(Composite):
+    """Normalises the channels along `axis` by their own mean and variance, and gives those too.
+
+    Its gradient takes two sums over the batch, which devices can exchange at once.
+    """
+
+    axis: int
+    rank: int
+    epsilon: float
+
+    def _others(self) -> list[int]:
+        return [axis for axis in range(self.rank) if axis != self.axis]
+
+    def _spread(self, vector: Tensor) -> Tensor:
+        after = self.rank - 1 - self.axis
+        return shapes.reshape(vector, [-1, *[1] * after]) if after else vector
+
+    def decompose(self, x: Tensor, scale: Tensor, offset: Tensor) -> list[Tensor]:
+        mean = reduce_mean(x, self._others())
+        centred = x - self._spread(mean)
+        variance = reduce_mean(square(centred), self._others())
+        factor = rsqrt(variance + self.epsilon) * scale
+        return [centred * self._spread(factor) + self._spread(offset), mean, variance]
+
+    def gradient(self, node: Operation, dy: Tensor, dmean: Tensor, dvariance: Tensor) -> Gradients:
+        (x, scale, offset), (_, mean, variance) = node.inputs, node.outputs
+        centred = x - self._spread(mean)
+        total, moment = (reduce_sum(own, self._others()) for own in (dy, dy * centred))
+        count, inverse = _count(mean, x), rsqrt(variance + self.epsilon)
+        factor = inverse * scale
+        slope = (2 * dvariance - factor * square(inverse) * moment) / count
+        shift = (dmean - factor * total) / count
+        factor, slope, shift = map(self._spread, (factor, slope, shift))
+        return [
+            dy * factor + centred * slope + shift,
+            unbroadcast(moment * inverse, scale, mean.spec.shape),
+            unbroadcast(total, offset, mean.spec.shape),
+        ]
 
 
 @register_op("gs.RmsNorm")
@@ -161,8 +214,13 @@ def fused_batch_norm(
 
 def unbiased(variance: Tensor, x: Tensor) -> Tensor:
     """The variances of `x` with Bessel's correction."""
-    count = cast(shapes.size(x) // maximum(shapes.size(variance), 1), variance.dtype)
+    count = _count(variance, x)
     return variance * (count / maximum(count - 1, 1))
+
+
+def _count(moment: Tensor, x: Tensor) -> Tensor:
+    """How many elements of `x` each element of `moment` stands for."""
+    return cast(shapes.size(x) // maximum(shapes.size(moment), 1), moment.dtype)
 
 
 @register_op("_NeighbourSum")

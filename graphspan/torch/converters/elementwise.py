@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from graphspan.autodiff import recomputed
 from graphspan.graph.tensor import Tensor
 from graphspan.graph.types import dtypes
 from graphspan.onnx.scope import onnx_op
@@ -124,7 +125,8 @@ def _clamp(call: Call, x: Tensor, low: Any, high: Any) -> Tensor:
 
 @converts("gelu")
 def _gelu(call: Call, x: Tensor) -> Tensor:
-    return onnx_op("Gelu", widen(x), approximate=call["approximate"])
+    with recomputed():  # The gradient is then one loop, which needs only `x`.
+        return onnx_op("Gelu", widen(x), approximate=call["approximate"])
 
 
 @converts("leaky_relu")

@@ -4,24 +4,24 @@ from typing import Any
 
 import numpy as np
 
+from graphspan.autodiff import recomputed
 from graphspan.graph.tensor import Tensor
 from graphspan.onnx.converters.products import with_vectors
 from graphspan.onnx.values import Dim, along, as_tensor, counting, dim, dims, rank
 from graphspan.ops.array import shapes
 from graphspan.ops.array.casting import cast, widen
-from graphspan.ops.array.creation import ones
-from graphspan.ops.base.core import constant, emit
+from graphspan.ops.array.creation import fill, ones
+from graphspan.ops.base.core import add_node, constant, emit
 from graphspan.ops.indexing.gathering import gather
 from graphspan.ops.linalg.matmul import matmul
 from graphspan.ops.math.elementwise.selection import where_v2
 from graphspan.ops.math.elementwise.transcendental import rsqrt
 from graphspan.ops.math.reductions import reduce_max
-from graphspan.ops.math.statistics import moments
 from graphspan.ops.nn import normalization
 from graphspan.ops.nn.attention import Attention
 from graphspan.ops.nn.softmax import softmax
 from graphspan.torch.converters.layout import lengths
-from graphspan.torch.converters.sources import dropped
+from graphspan.torch.converters.sources import drawn_mask, masked
 from graphspan.torch.converting import Call, converts
 
 
@@ -98,12 +98,19 @@ def _batch_norm(call: Call, x: Tensor, weight: Any, bias: Any, *others: Any) -> 
     x = widen(x)
     running: list[Any] = [call.keywords.get(key) for key in ("running_mean", "running_var")]
     if call.keywords.get("training"):
-        mean, variance = moments(x, [0, *range(2, rank(x))])
+        scale, offset = (
+            fill(lengths([dim(x, 1)]), constant(default, x.dtype))
+            if own is None
+            else cast(own, x.dtype)
+            for own, default in ((weight, 1), (bias, 0))
+        )
+        op = normalization.BatchNorm(1, rank(x), call["eps"])
+        y, mean, variance = add_node(op, (x, scale, offset)).outputs
         if running[0] is not None:
             pairs = zip(running, (mean, normalization.unbiased(variance, x)), strict=True)
             running = [old + (cast(new, old.dtype) - old) * call["momentum"] for old, new in pairs]
-    else:
-        mean, variance = (cast(own, x.dtype) for own in running)
+        return [y, None, None, *running]
+    mean, variance = (cast(own, x.dtype) for own in running)
     factor = rsqrt(variance + call["eps"])
     scale = factor if weight is None else factor * cast(weight, x.dtype)
     return [_scaled(x - along(mean, 1, rank(x)), scale, bias), None, None, *running]
@@ -130,9 +137,8 @@ def _attention(
     scores = matmul(query * scale, key, transpose_b=True)
     if is_causal:
         mask = counting(dim(key, -2)) <= counting(dim(query, -2))[:, None]
-    if mask is None:
-        weights = softmax(scores)
-    else:
+    sees = None
+    if mask is not None:
         added = (
             where_v2(mask, constant(0, scores.dtype), -np.inf)
             if mask.dtype.is_bool
@@ -140,5 +146,12 @@ def _attention(
         )
         # A query that sees no key gives zeros.
         sees = reduce_max(added, -1, True) > -np.inf
-        weights = softmax(scores + where_v2(sees, added, 0)) * cast(sees, scores.dtype)
-    return matmul(dropped(call, weights, rate)[0] if rate else weights, value)
+        scores += where_v2(sees, added, 0)
+    weights = softmax(scores)
+    if rate:
+        is_kept = drawn_mask(call, weights, rate)
+        with recomputed():  # Or the backward pass would keep the weights twice.
+            y = matmul(masked(weights, is_kept, rate), value)
+    else:
+        y = matmul(weights, value)
+    return y if sees is None else y * cast(sees, y.dtype)

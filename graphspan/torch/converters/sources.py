@@ -2,12 +2,13 @@
 
 from typing import Any
 
+from graphspan.autodiff import recomputed
 from graphspan.graph.tensor import Tensor
 from graphspan.graph.types import dtypes
 from graphspan.onnx.values import Dim, as_tensor, dims
+from graphspan.ops.array.casting import cast
 from graphspan.ops.array.creation import fill
 from graphspan.ops.math import ranges
-from graphspan.ops.math.elementwise.selection import where_v2
 from graphspan.torch.converters.layout import lengths
 from graphspan.torch.converting import Call, converts
 
@@ -59,11 +60,17 @@ def _bernoulli(call: Call, x: Tensor, chance: Any = None) -> Tensor:
 
 @converts("native_dropout")
 def _dropout(call: Call, x: Tensor, rate: float, is_training: bool | None) -> list[Tensor]:
-    return list(dropped(call, x, 0 if is_training is False else rate))
+    rate = 0 if is_training is False else rate
+    is_kept = drawn_mask(call, x, rate)
+    return [masked(x, is_kept, rate), is_kept]
 
 
-def dropped(call: Call, x: Tensor, rate: float) -> tuple[Tensor, Tensor]:
-    """Dropout, and where it has kept an element."""
-    is_kept = call.draw(dims(x), "uniform") >= rate
-    scale = as_tensor(1 / (1 - rate) if rate < 1 else 0, x.dtype)
-    return x * where_v2(is_kept, scale, 0), is_kept
+def drawn_mask(call: Call, x: Tensor, rate: float) -> Tensor:
+    """Where dropout keeps an element of `x`."""
+    return call.draw(dims(x), "uniform") >= rate
+
+
+def masked(x: Tensor, is_kept: Tensor, rate: float) -> Tensor:
+    """Dropout. The backward pass keeps the mask as it is, in a byte for each element."""
+    with recomputed():
+        return x * (cast(is_kept, x.dtype) * (1 / (1 - rate) if rate < 1 else 0))

@@ -5,7 +5,7 @@ from support.op_gradient_cases import case
 
 import graphspan as gs
 from graphspan.ops.array.keeping_reshape import keeping_reshape
-from graphspan.ops.base.core import emit
+from graphspan.ops.base.core import add_node, emit
 from graphspan.ops.control.function_boundary import function_boundary
 from graphspan.ops.indexing.rows import append_rows, put_rows
 from graphspan.ops.linalg.matmul import RowsMatMul
@@ -13,7 +13,7 @@ from graphspan.ops.math.elementwise import transcendental
 from graphspan.ops.math.elementwise.division import truncatemod
 from graphspan.ops.math.fourier import fourier
 from graphspan.ops.nn.attention import Attention
-from graphspan.ops.nn.normalization import LayerNorm
+from graphspan.ops.nn.normalization import BatchNorm, LayerNorm
 from graphspan.ops.nn.present import Present
 
 case("function_boundary", lambda x: function_boundary(x, "argument"), sample(2, 3))
@@ -29,6 +29,12 @@ case("append_rows", append_rows, X, sample(1, 3))
 case("put_rows", put_rows, sample(3, 3), ints([2, 0]), X)
 case("put_rows-add", lambda *given: put_rows(*given, "add"), sample(3, 3), ints([2, 2]), X)
 case("LayerNorm", lambda *given: emit(LayerNorm((-1,), 0.1), *given), X, sample(3), sample(2, 1))
+for output, title in enumerate(["BatchNorm", "BatchNorm-mean", "BatchNorm-variance"]):
+    case(
+        title,
+        lambda *given, output=output: add_node(BatchNorm(1, 3, 0.1), given).outputs[output],
+        *(sample(2, 3, 2), sample(3), sample(3, seed=1)),
+    )
 case(
     "Attention",
     lambda *given: emit(Attention(softcap=2.0, after=0), *given),

@@ -56,6 +56,16 @@ def test_integers_are_dequantized_in_a_loop(ran, compiled, dtype, level):
     assert ran["Native"] == 1
 
 
+def test_a_mask_is_read_in_a_loop(ran, compiled):
+    x, mask = gs.placeholder(gs.float32, [None, 515]), gs.placeholder(gs.bool, [None, 515])
+    y = x * (gs.cast(mask, gs.float32) * 1.25)
+    feeds = {x: awkward((40, 515), np.float32, 0), mask: awkward((40, 515), np.float32, 1) > 0}
+    expected = run_at(OFF, y, feeds)
+    compiled()
+    assert_same_bits([run_at(DEFAULT, y, feeds)], [expected])
+    assert ran["Native"] == 1
+
+
 @pytest.mark.parametrize("dtype", [gs.int8, gs.uint8, gs.int16, gs.int32])
 def test_floats_are_quantized_in_a_loop_unless_the_result_is_too_wide(ran, compiled, dtype):
     x = gs.placeholder(gs.float32, [None, 515])
