@@ -56,7 +56,7 @@ wheel-demo: .venv/.dev
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
 ifndef ARGS
-	failed=0; for name in kernels narrow placement iterative sharding arrays mpi decoder scale plan prefetch tracing startup; do \
+	failed=0; for name in kernels narrow placement iterative sharding arrays mpi decoder training scale plan prefetch tracing startup; do \
 		$(BIN)/python -m benchmarks.$$name || failed=1; \
 	done; exit $$failed
 endif

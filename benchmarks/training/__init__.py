@@ -1,0 +1,1 @@
+"""Training PyTorch modules on two workers, against PyTorch's DistributedDataParallel."""
