@@ -139,7 +139,7 @@ class Run:
                     # The tensor or an abort may have come meanwhile. Whoever pops us goes on.
                     if (step.alive and key not in step.inbox) or not step.waiting.pop(key, None):
                         return
-                elif on_loop or self._thread.has_queue:
+                elif (on_loop or self._thread.has_queue) and step.alive:
                     self._thread.put(self.advance)
                     return
         except Exception as error:
