@@ -2,7 +2,7 @@
 
 import collections
 import heapq
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from graphspan import errors
 from graphspan.graph.node import Node, RegionId
@@ -24,8 +24,8 @@ def order(nodes: Sequence[Node], turns: Mapping[str, int] | None = None) -> Bloc
     the order in which their last remote input is sent: first all that need none. Ties keep the
     order in which the user made them. With `turns`, by name, they come in those instead, and a
     node that has none comes as soon as it can. So does one that only prepares a large transfer,
-    which then overlaps the work that follows. A large all-gather waits for its first user, or a
-    device would hold all its weights whole.
+    which then overlaps the work that follows. A large all-gather or widening cast waits for its
+    first user, or a device would hold all their results at once.
     """
     if not turns and _needs_no_sorting(nodes):
         return collections.defaultdict(list, {None: list(nodes)})
@@ -55,7 +55,7 @@ def order(nodes: Sequence[Node], turns: Mapping[str, int] | None = None) -> Bloc
                     rank = user - len(nodes) if user in early else user
                     heapq.heappush(heap, ((given or arrival)[user], rank))
             block.append(index)
-        block = block if given else _gathering_late(block, nodes, successors)
+        block = block if given else _growing_late(block, nodes, successors)
         blocks[region] = [nodes[index] for index in block]
     if any(blockers):
         raise _cycle([node for node, count in zip(nodes, blockers, strict=True) if count])
@@ -73,10 +73,11 @@ def _preparing_transfers(nodes: Sequence[Node], successors: Sequence[Sequence[in
     return found
 
 
-def _gathering_late(
+def _growing_late(
     block: Sequence[int], nodes: Sequence[Node], successors: Sequence[Sequence[int]]
 ) -> list[int]:
-    """The block with each large all-gather moved to just before its first user."""
+    """The block with each node that `_grows` moved to just before its first user."""
+    by_id = {nodes[index].id: nodes[index] for index in block}
     moved: list[int] = []
     waiting: set[int] = set()
     needs: dict[int, list[int]] = collections.defaultdict(list)
@@ -84,14 +85,24 @@ def _gathering_late(
         due = [own for own in needs.pop(index, ()) if own in waiting]
         waiting.difference_update(due)
         moved += dict.fromkeys(due)
-        node = nodes[index]
-        if node.op.collective_kind == AllGather.collective_kind and _is_large(node):
+        if _grows(nodes[index], by_id, (nodes[user] for user in successors[index])):
             for user in successors[index]:
                 needs[user].append(index)
                 waiting.add(index)
         if index not in waiting:
             moved.append(index)
     return moved
+
+
+def _grows(node: Node, by_id: Mapping[int, Node], users: Iterable[Node]) -> bool:
+    """Whether it quickly makes a large tensor, which takes more of its device than its inputs."""
+    if not node.op.is_cast:
+        return node.op.collective_kind == AllGather.collective_kind and _is_large(node)
+    source, output = node.inputs[0]
+    widens = (
+        source in by_id and by_id[source].outputs[output].dtype.size < node.outputs[0].dtype.size
+    )
+    return widens and _is_large(node) and all(user.device == node.device for user in users)
 
 
 def _is_large(node: Node) -> bool:

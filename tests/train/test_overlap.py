@@ -1,4 +1,4 @@
-"""Data-parallel gradients start to travel before the backward pass ends."""
+"""The order of a data-parallel step: gradients travel early, and large tensors are made late."""
 
 import numpy as np
 import pytest
@@ -36,3 +36,17 @@ def test_each_layers_gradient_is_sent_before_the_next_is_begun(
     for partition in metadata.partition_graphs:
         order = [node.op for node in partition.node if node.op in expected]
         assert order[: len(expected)] == expected
+
+
+def test_a_mask_is_widened_only_when_its_layer_is_due(cluster_session):
+    mesh = gs.Mesh({"data": 2}, TASKS[:2])
+    x, masks = gs.placeholder(gs.float32, [200, 200]), gs.placeholder(gs.bool, [LAYERS, 200, 200])
+    y = gs.shard(x, mesh.split("data"))
+    y -= gs.reduce_mean(y, 0)  # The layers wait for this sum, and the masks do not.
+    for layer in range(LAYERS):
+        y = gs.tanh(y * gs.cast(gs.shard(masks[layer], mesh.split("data")), gs.float32))
+    metadata, options = gs.RunMetadata(), gs.RunOptions(output_partition_graphs=True)
+    cluster_session.run(y, {x: np.ones(x.shape), masks: np.ones(masks.shape)}, options, metadata)
+    for partition in metadata.partition_graphs:
+        order = [node.op for node in partition.node if node.op in ("Cast", "Tanh")]
+        assert order == ["Cast", "Tanh"] * LAYERS

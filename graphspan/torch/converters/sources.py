@@ -73,4 +73,4 @@ def drawn_mask(call: Call, x: Tensor, rate: float) -> Tensor:
 def masked(x: Tensor, is_kept: Tensor, rate: float) -> Tensor:
     """Dropout. The backward pass keeps the mask as it is, in a byte for each element."""
     with recomputed():
-        return x * (cast(is_kept, x.dtype) * (1 / (1 - rate) if rate < 1 else 0))
+        return x * cast(is_kept, x.dtype) * (1 / (1 - rate) if rate < 1 else 0)
