@@ -10,7 +10,9 @@ from torch.export import ExportedProgram
 
 from graphspan._wording import counted, quoted
 from graphspan.graph.user_code import warn
-from graphspan.torch.converting import converter_of, name_of
+from graphspan.torch.converting import converter_of
+from graphspan.torch.decompositions import DECOMPOSITIONS
+from graphspan.torch.detaching import explicit_detaching
 from graphspan.torch.interpreter import is_supported
 from graphspan.torch.lines import autograd_functions, source_line
 
@@ -35,14 +37,16 @@ def export(
     )
     with warnings.catch_warnings(), torch.enable_grad():
         warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # Of PyTorch's own code.
-        program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+        warnings.filterwarnings("ignore", r"The tensor attributes self\.\S*_flat_weights")
+        with explicit_detaching():
+            program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
         functions = autograd_functions(_calls(program)) if trainable else []
-        _detach_what_has_no_gradient(program)
         table = torch.export.default_decompositions()
         kept = {node.target for node in _calls(program) if converter_of(node.target)}
         for op in {*kept, *filter(converter_of, table.keys())}:
             if op in table:
                 table.pop(op)
+        table.update(DECOMPOSITIONS)
         program = program.run_decompositions(table)
     _check_supported(program)
     if functions:
@@ -61,21 +65,6 @@ def _calls(program: ExportedProgram) -> Iterator[torch.fx.Node]:
     for module in program.graph_module.modules():
         if isinstance(module, torch.fx.GraphModule):
             yield from [node for node in module.graph.nodes if node.op == "call_function"]
-
-
-def _detach_what_has_no_gradient(program: ExportedProgram) -> None:
-    """Decomposing inlines the blocks under `torch.no_grad`, and would forget that they were."""
-    for block in _calls(program):
-        if name_of(block.target) == "wrap_with_set_grad_enabled" and not block.args[0]:
-            for result in [own for own in block.users if isinstance(own.meta["val"], torch.Tensor)]:
-                with block.graph.inserting_after(result):
-                    detached = block.graph.call_function(torch.ops.aten.detach.default, (result,))
-                detached.meta = dict(result.meta)
-                result.replace_all_uses_with(detached, lambda user, own=detached: user is not own)
-                if result.name in program.graph_signature.user_outputs:
-                    program.graph_signature.replace_all_uses(result.name, detached.name)
-            assert block.graph.owning_module is not None
-            block.graph.owning_module.recompile()
 
 
 def _check_supported(program: ExportedProgram) -> None:

@@ -10,17 +10,23 @@ from torch.fx import Node
 
 _FRAME = re.compile(r'File "([^"<]+)", line (\d+)')
 _PYTORCH = os.path.dirname(torch.__file__) + os.sep
+_OURS = os.path.dirname(__file__) + os.sep
+
+
+def is_users(file: str) -> bool:
+    """Whether the code in that file is neither PyTorch's nor the importer's."""
+    return not file.startswith((_PYTORCH, _OURS, "<"))
 
 
 def _frames(node: Node) -> list[tuple[str, int]]:
     found = _FRAME.findall(node.meta.get("stack_trace") or "")
-    return [(file, int(line)) for file, line in found if not file.startswith("torch/")]
+    return [(file, int(line)) for file, line in found if not file.startswith(("torch/", _OURS))]
 
 
 def source_line(node: Node) -> tuple[str, int] | None:
     """The innermost line of the module's own code that made the node, or else of PyTorch's."""
     frames = _frames(node)
-    own = [frame for frame in frames if not frame[0].startswith(_PYTORCH)]
+    own = [frame for frame in frames if is_users(frame[0])]
     return next(reversed(own or frames), None)
 
 

@@ -24,6 +24,7 @@ from graphspan.ops.variables.variable import Variable
 from graphspan.torch import TorchModel
 from graphspan.torch.draws import Draws
 from graphspan.torch.gathering import Gathering
+from graphspan.torch.guards import branch_tests
 from graphspan.torch.interpreter import Interpreter
 from graphspan.torch.state import Sources
 from graphspan.torch.tensors import spec_of
@@ -61,6 +62,15 @@ def import_program(
         for own in signature.output_specs
         if own.kind in _MUTATIONS
     }
+    if trainable and (
+        both := [
+            key for key, own in sources.tensors.items() if own in changed and own.requires_grad
+        ]
+    ):
+        raise ValueError(
+            f"the module changes {quoted(both)} in place, and so its gradient would be wrong; "
+            "freeze it, or change its variable in a step of your own"
+        )
     saved = set(map(id, sources.saved.values()))
 
     graph = graph_of(input_map.values())
@@ -175,10 +185,12 @@ def _check_lengths(
 ) -> None:
     """The trace may have taken a branch of the module's code that holds only for these lengths."""
     first: dict[Any, tuple[str, Any]] = {}
+    shape_env = None
     for key, tensor in inputs.items():
         for axis, symbol in enumerate(getattr(examples[key], "shape", ())):
             if not isinstance(symbol, torch.SymInt):
                 continue
+            shape_env = symbol.node.shape_env
             what, length = f"axis {axis} of {key!r}", dim(tensor, axis)
             other, same = first.setdefault(symbol.node.expr, (what, length))
             if other != what:
@@ -194,3 +206,6 @@ def _check_lengths(
                     interpreter.require(
                         length <= int(bounds.upper), f"{what} can be {bounds.upper} long at most"
                     )
+    if shape_env is not None:
+        for test, message in branch_tests(shape_env, {key: own[1] for key, own in first.items()}):
+            interpreter.require(test, message)

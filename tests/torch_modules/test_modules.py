@@ -173,6 +173,54 @@ def test_a_length_that_the_trace_does_not_hold_for_fails_the_step():
             session.run(model.outputs, {model.inputs["x"]: [0] * 4})
 
 
+def branching(_, x):
+    return x + 1 if x.shape[0] % 2 == 0 and x.shape[0] > x.shape[1] else x
+
+
+def test_lengths_that_would_take_another_branch_fail_the_step():
+    model = gs.import_torch(Function(branching), randn(6, 3), ({0: DYNAMIC, 1: DYNAMIC},))
+    line = branching.__code__.co_firstlineno + 1
+    with gs.Session() as session:
+        run = session.make_callable(model.outputs["output"], [model.inputs["x"]])
+        assert run(np.zeros((4, 1))).sum() == 4
+        for shape in (5, 3), (4, 4):
+            with pytest.raises(gs.errors.InvalidArgumentError, match=f"branch at .*py:{line}"):
+                run(np.zeros(shape))
+
+
+class Averaging(nn.Module):
+    def __init__(self):
+        super().__init__()
+        for name in "assigned", "replaced", "changed":
+            self.register_buffer(name, torch.ones(3))
+
+    def forward(self, x):
+        self.assigned = self.assigned / 2 + x
+        self.replaced.data = self.replaced / 3 + x
+        self.changed.data.mul_(0.25).add_(x.data)
+        return self.assigned * self.replaced * self.changed
+
+
+def test_buffers_follow_each_way_of_changing_them():
+    module, x = Averaging(), randn(3)
+    model = gs.import_torch(module, x)
+    with gs.Session() as session:
+        start(session)
+        for _ in range(2):
+            found = session.run(model.outputs["output"], {model.inputs["x"]: x})
+            assert_close(found, module(x), "y")
+        torch.testing.assert_close(model.state_dict(session), module.state_dict())
+
+
+@pytest.mark.parametrize(
+    "clip", [torch.no_grad()(lambda w: w.clamp_(0, 1)), lambda w: w.data.clamp_(0, 1)]
+)
+def test_a_trained_parameter_that_the_module_changes_is_refused(clip):
+    module = Function(lambda own, x: clip(own.scale) * x, scale=nn.Parameter(randn(3)))
+    with pytest.raises(ValueError, match="changes 'scale' in place"):
+        gs.import_torch(module, randn(3), trainable=True)
+
+
 class Lacking(nn.Module):
     def forward(self, x):
         y = torch.special.i0(x) + torch.special.i0(x + 1)
@@ -244,3 +292,19 @@ def test_torch_compile_runs_on_the_open_session_and_sends_weights_when_they_chan
     torch.testing.assert_close(module.state_dict(), twin.state_dict())
     with pytest.raises(RuntimeError, match="is for inference"):
         compiled(randn(2, 3)).sum().backward()
+
+
+def test_torch_compile_takes_the_fast_paths_of_attention():
+    first = nn.TransformerEncoderLayer(8, 2, 8, batch_first=True).eval()
+    second = nn.TransformerEncoderLayer(
+        8, 2, 8, 0, "gelu", batch_first=True, norm_first=True
+    ).eval()
+
+    def encode(x, padding):
+        x = second(first(x, src_key_padding_mask=padding), torch.ones(3, 3).triu(1).bool())
+        return first.self_attn(x, x, x)
+
+    given = randn(2, 3, 8), torch.tensor([[False, False, True], [False, True, True]])
+    with gs.Session(), torch.no_grad():
+        found = torch.compile(encode, backend="graphspan")(*given)
+        torch.testing.assert_close(found, encode(*given))

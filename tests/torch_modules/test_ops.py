@@ -14,6 +14,7 @@ from support.torch_checks import (
     randn,
     weighting,
 )
+from torch.utils.checkpoint import checkpoint
 
 import graphspan as gs
 from graphspan.torch.converting import CONVERTERS
@@ -30,6 +31,7 @@ BINARY = """
     add sub mul div maximum minimum atan2 remainder fmod eq ne lt le gt ge logical_and logical_or
     logical_xor floor_divide hypot
 """
+CORNERED = "relu6 hardtanh hardswish hardsigmoid logsigmoid"
 REDUCING = "sum mean amax amin prod var std argmax argmin logsumexp norm"
 PICKS = torch.tensor([2, 0, 2])
 
@@ -56,6 +58,35 @@ def places(x):
     return x[..., :2].abs().mul(9).long() % 3
 
 
+def without_gradient(x):
+    with torch.autocast("cpu", enabled=False), torch.no_grad():
+        y = x.cos()
+    with torch.no_grad():
+        z = torch.zeros_like(x).copy_(x) + x.max(1, True).values.mT.sum()
+        with torch.enable_grad():
+            kept = x.sin()
+    return x * y * z * kept * x.data * torch.inference_mode()(torch.exp)(x).clone()
+
+
+def through_views(x):
+    y = x.clone()
+    y.diagonal(1, 3, 1).mul_(2)
+    y.mT[0].add_(y.mT[1])
+    y.narrow(1, 2, 2).relu_()
+    return y
+
+
+def bags(mode, x):
+    indices, offsets = torch.tensor([2, 0, 1, 3, 1, 2]), torch.tensor([0, 3, 3, 6])
+    options = {"mode": mode, "padding_idx": 1, "include_last_offset": True}
+    return F.embedding_bag(indices, x[0, :, 0], offsets, **options)
+
+
+def whole(x):
+    """Whole numbers, at which activations have their corners. The gradient is the identity."""
+    return x - x.detach() + (x.detach() * 3).round()
+
+
 def attention(x, **options):
     return F.scaled_dot_product_attention(x, x.cos(), x.sin(), **options)
 
@@ -80,6 +111,12 @@ ELEMENTWISE = {
     "clamp": lambda x: x.clamp(-0.5, 1) + x.clamp(min=x.cos()),
     "detach": lambda x: x * x.detach().exp(),
     "no-grad": lambda x: x * torch.no_grad()(torch.exp)(x),
+    "no-grad-nested": without_gradient,
+    "checkpoint": lambda x: x + checkpoint(without_gradient, x, use_reentrant=False),
+    "checkpoint-reentrant": lambda x: x + checkpoint(without_gradient, x, use_reentrant=True),
+    **{f"{key}-corners": f for key, f in each(F, CORNERED, lambda f, x: f(whole(x))).items()},
+    "zeroth-power": lambda x: whole(x) ** 0 * x + whole(x) ** (torch.arange(6) % 3),
+    "float16": lambda x: whole(x).detach().half() / 2**17 * 2**18,
     "lengths": lambda x: x * x.shape[0] / (x.shape[2] // 2) + x.numel() ** 0.5,
     "item": lambda x: x + ints(x).max().item(),
 }
@@ -128,6 +165,15 @@ LAYOUT = {
     "scatter-mean": lambda x: x.scatter_reduce(
         3, places(x), x[..., :2].exp(), "mean", include_self=False
     ),
+    "scatter-min": lambda x: x.scatter_reduce(
+        3, places(x), x[..., :2].exp(), "amin", include_self=False
+    ),
+    "views": through_views,
+    "masked-scatter": lambda x: x.masked_scatter(x[:1] > 0, x.exp()),
+    "bucketize": lambda x: sum(
+        torch.bucketize(ints(x), PICKS.cumsum(0), right=r) for r in (False, True)
+    ),
+    **{f"bag-{mode}": functools.partial(bags, mode) for mode in ("sum", "mean", "max")},
     "one-hot": lambda x: F.one_hot(places(x), 3),
     "cond": lambda x: torch.cond(x.sum() > 0, lambda y: y.sin(), lambda y: y.cos(), (x,)),
 }
@@ -145,6 +191,17 @@ LAYERS = {
         places(x[:, 0].repeat(1, 1, 1))[..., :1].expand(-1, -1, 6),
         ignore_index=1,
         label_smoothing=0.1,
+    ),
+    "moments": lambda x: sum(torch.var_mean(x, 2)) + sum(torch.std_mean(x, 2, correction=0)),
+    "std-of-equals": lambda x: (x - x.detach()).std(1) + x[:, 0],
+    "zero-logits": lambda x: F.binary_cross_entropy_with_logits(whole(x), (x > 0).double()),
+    "saturated": lambda x: F.binary_cross_entropy(
+        (x + 1000 * ints(x / 5)).sigmoid(), (x > 0.5).double(), w(6), reduction="none"
+    ),
+    "bilinear-layer": lambda x: F.bilinear(x, x[..., :2].cos(), w(3, 6, 2), w(3)),
+    "distances": lambda x: torch.cdist(x[..., 0, :], x[..., 1, :], 3),
+    "adaptive-max": lambda x: (
+        F.adaptive_max_pool2d(x, 1) + F.adaptive_max_pool2d(x[:, None, :, 0], 2)
     ),
     "products": lambda x: x @ x.mT @ x @ w(6) + torch.einsum("bhld,d->bhl", x, w(6)),
     "addmm": lambda x: torch.addmm(w(3), x[:, 0, 0], w(6, 3), beta=2, alpha=3).mm(w(3, 2)),
@@ -200,7 +257,8 @@ def test_an_op_matches_pytorch(group, name):
         if expected.requires_grad and name != "floor_divide":
             weights = weighting(expected)
             [found] = session.run(dense_gradients(y * weights.numpy(), [*feeds]), feeds)
-            assert_close(found, *torch.autograd.grad(expected, x, weights), name, 1e-6)
+            expected.backward(weights)
+            assert_close(found, x.grad, name, 1e-6)
 
 
 def test_every_converter_is_of_an_op_that_pytorch_has():

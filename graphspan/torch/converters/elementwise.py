@@ -11,7 +11,7 @@ from graphspan.graph.tensor import Tensor
 from graphspan.graph.types import dtypes
 from graphspan.onnx.scope import onnx_op
 from graphspan.onnx.values import as_tensor
-from graphspan.ops.array.casting import cast, widen
+from graphspan.ops.array.casting import cast, wide_dtype, widen
 from graphspan.ops.math.elementwise import arithmetic, division, logic, transcendental
 from graphspan.ops.math.elementwise.selection import where_v2
 from graphspan.ops.nn import activations
@@ -20,7 +20,7 @@ from graphspan.torch.tensors import dtype_of
 
 # These are the ONNX op of the same name, on operands of the result's dtype.
 _SAME_NAME = """
-    abs acos acosh asin asinh atan atanh cos cosh erf exp log mul neg pow reciprocal
+    abs acos acosh asin asinh atan atanh cos cosh erf exp log neg reciprocal
     relu sigmoid sign sin sinh sqrt tan tanh
 """.split()  # noqa: SIM905
 _AS_ONNX = {name: name.capitalize() for name in _SAME_NAME} | {
@@ -72,9 +72,30 @@ def _add(call: Call, x: Any, y: Any, *alpha: Any) -> Tensor:
     return arithmetic.add(x, y) if call.name == "add" else arithmetic.subtract(x, y)
 
 
+def _factors(call: Call, *given: Any) -> list[Tensor]:
+    """PyTorch does not round a number to 16 bits before it multiplies or divides by it."""
+    if call.dtype.is_floating and any(getattr(x, "dtype", None) != call.dtype for x in given):
+        return [as_tensor(x, wide_dtype(call.dtype)) for x in given]
+    return _operands(call, *given)
+
+
+@converts("mul")
+def _multiply(call: Call, x: Any, y: Any) -> Tensor:
+    x, y = _factors(call, x, y)
+    return arithmetic.multiply(x, y)
+
+
+@converts("pow")
+def _power(call: Call, x: Any, y: Any) -> Tensor:
+    base, exponent = _operands(call, x, y)
+    if y.dtype.is_integer if isinstance(y, Tensor) else y == 0:
+        base = where_v2(logic.equal(exponent, 0), 1, base)  # Or 0 ** 0 has the gradient NaN.
+    return onnx_op("Pow", base, exponent)
+
+
 @converts("div")
 def _divide(call: Call, x: Any, y: Any) -> Tensor:
-    (x, y), mode = _operands(call, x, y), call.keywords.get("rounding_mode")
+    (x, y), mode = _factors(call, x, y), call.keywords.get("rounding_mode")
     if mode == "trunc":
         return division.truncatediv(x, y) if x.dtype.is_integer else _ROUNDINGS[mode](x / y)
     return division.floordiv(x, y) if mode else division.truediv(x, y)
@@ -116,11 +137,31 @@ def _where(call: Call, test: Tensor, x: Any, y: Any) -> Tensor:
     return where_v2(cast(test, dtypes.bool), call.promoted(x), call.promoted(y))
 
 
-@converts("clamp", "hardtanh")
+@converts("clamp")
 def _clamp(call: Call, x: Tensor, low: Any, high: Any) -> Tensor:
     x = call.promoted(x)
     x = x if low is None else arithmetic.maximum(x, call.promoted(low))
     return x if high is None else arithmetic.minimum(x, call.promoted(high))
+
+
+@converts("hardtanh")
+def _hard_tanh(call: Call, x: Tensor, low: Any, high: Any) -> Tensor:
+    """Unlike `clamp`, it has the gradient 0 at its bounds."""
+    low, high = as_tensor(low, x.dtype), as_tensor(high, x.dtype)
+    return where_v2(x <= low, low, where_v2(x >= high, high, x))
+
+
+@converts("hardsigmoid", "hardswish")
+def _hard_sigmoid(call: Call, x: Tensor) -> Tensor:
+    x = widen(x)
+    gate = _hard_tanh(call, x + 3, 0, 6) / 6
+    return x * gate if call.name == "hardswish" else gate
+
+
+@converts("log_sigmoid_forward")
+def _log_sigmoid(call: Call, x: Tensor) -> list[Tensor]:
+    """PyTorch's decomposition has the wrong derivative at 0."""
+    return [activations.log_sigmoid(widen(x))]
 
 
 @converts("gelu")

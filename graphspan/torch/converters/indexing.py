@@ -1,6 +1,7 @@
 """Ops that read, write or find elements by index."""
 
 import functools
+import math
 import operator
 from typing import Any
 
@@ -141,8 +142,10 @@ def _scatter(
     if how is None:
         return put(x, source)
     if not (has_own := call.keywords.get("include_self", True)):
-        neutral = {"add": zeros_like, "mul": ones_like}.get(_COMBINES[how], stop_gradient)
-        x = put(x, neutral(source))
+        neutral = {"add": 0, "mul": 1, "max": -math.inf, "min": math.inf}[_COMBINES[how]]
+        # Any of the values would do for an extreme too, but would take a share of its gradient.
+        fits = x.dtype.is_floating or math.isfinite(neutral)
+        x = put(x, broadcast_to(call.promoted(neutral), lengths(shape)) if fits else source)
     result = put(x, source, _COMBINES[how])
     if how != "mean":
         return result

@@ -43,13 +43,14 @@ def _reduce(call: Call, x: Tensor, axes: Any = None, keepdims: bool = False) -> 
     )
 
 
-@converts("var.correction")
+@converts("var.correction", "std.correction")
 def _variance(call: Call, x: Tensor, given: Any) -> Tensor:
     x, axes = widen(x), _axes(x, given)
     count = size_of(x) if axes is None else product([dim(x, axis) for axis in axes])
     squares = arithmetic.square(x - reductions.reduce_mean(x, axes, True))
     freedom = as_tensor(count, x.dtype) - (1 if call["correction"] is None else call["correction"])
-    return reductions.reduce_sum(squares, axes, call["keepdim"]) / arithmetic.maximum(freedom, 0)
+    y = reductions.reduce_sum(squares, axes, call["keepdim"]) / arithmetic.maximum(freedom, 0)
+    return _root(y, 2) if call.name == "std" else y
 
 
 @converts("linalg_vector_norm")
@@ -60,7 +61,11 @@ def _norm(call: Call, x: Tensor, order: float, given: Any, keepdims: bool) -> Te
     if order in (0, 1):
         return reductions.reduce_sum(x if order else cast(x > 0, x.dtype), axes, keepdims)
     total = reductions.reduce_sum(x * x if order == 2 else x**order, axes, keepdims)
-    # The norm of zeros has the gradient 0, and not NaN.
+    return _root(total, order)
+
+
+def _root(total: Tensor, order: float) -> Tensor:
+    """That of 0 has the gradient 0, and not NaN."""
     is_zero = total <= 0
     return where_v2(is_zero, 0, where_v2(is_zero, 1, total) ** (1 / order))
 
