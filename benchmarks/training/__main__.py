@@ -32,7 +32,7 @@ OURS, SPLIT, PEER = "graphspan", "graphspan, split", "PyTorch DDP"
 MUST = {"minilm": 1.0, "resnet": 0.8}
 MOST_MEMORY, MOST_TIME = 0.7, 1.3
 # Workers compile their loops in this time.
-WARM_UP_STEPS = 12
+WARM_UP_STEPS = 8
 TOLERANCE = 2e-3
 
 
@@ -68,12 +68,13 @@ def compare(model: str, entrants: Collection[str], rounds: int, count: int) -> N
     print(f"{TITLES[model]}: the median time of a step", flush=True)
     with ExitStack() as stack:
         steps: dict[str, Callable[[], object]] = {}
-        pids, losses = {}, {}
+        pids, losses, idle_gb = {}, {}, {}
         for name in (own for own in (OURS, SPLIT) if own in entrants):
             cluster = stack.enter_context(gs.LocalCluster({"worker": 2}))
+            pids[name] = [task.pid for task in cluster.tasks()]
+            idle_gb[name] = min(map(idle, pids[name]))
             step = stack.enter_context(on_graphspan.start(cluster, model, name == SPLIT))
             steps[name], losses[name] = step, _first_losses(step)
-            pids[name] = [task.pid for task in cluster.tasks()]
             for _ in range(WARM_UP_STEPS):
                 step()
         if SPLIT in entrants:  # Both draw the same dropout masks.
@@ -95,10 +96,15 @@ def compare(model: str, entrants: Collection[str], rounds: int, count: int) -> N
                 idle(pid)
         times_s = _medians_s(steps, rounds, count)
         peaks_gb = {name: [gigabytes(pid, "VmHWM") for pid in own] for name, own in pids.items()}
-    _report(model, times_s, peaks_gb)
+    _report(model, times_s, peaks_gb, idle_gb)
 
 
-def _report(model: str, times_s: Mapping[str, float], peaks_gb: Mapping[str, list[float]]) -> None:
+def _report(
+    model: str,
+    times_s: Mapping[str, float],
+    peaks_gb: Mapping[str, list[float]],
+    idle_gb: Mapping[str, float],
+) -> None:
     for name, time_s in times_s.items():
         peaks = " and ".join(f"{1000 * own:.0f}" for own in peaks_gb.get(name, ()))
         print(f"  {name:18} {1000 * time_s:6.0f} ms{peaks and f'; workers peak at {peaks} MB'}")
@@ -113,17 +119,19 @@ def _report(model: str, times_s: Mapping[str, float], peaks_gb: Mapping[str, lis
         duration = times_s[SPLIT] / times_s[OURS]
         verdict = _verdict(memory <= MOST_MEMORY and duration <= MOST_TIME)
         print(
-            f"  fsdp: {memory:.2f} of the memory in {duration:.2f}x the time "
+            f"  fsdp: {memory:.3f} of the memory in {duration:.2f}x the time "
             f"(at most {MOST_MEMORY} in {MOST_TIME}x: {verdict})"
         )
+        split, whole = (max(peaks_gb[name]) - idle_gb[name] for name in (SPLIT, OURS))
+        print(f"  above an idle worker's {1000 * idle_gb[OURS]:.0f} MB, it is {split / whole:.2f}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog=f"python -m {__package__}", description=__doc__)
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=JOBS)
-    parser.add_argument("--rounds", type=int, choices=range(1, 100), metavar="N", default=4)
+    parser.add_argument("--rounds", type=int, choices=range(1, 100), metavar="N", default=3)
     parser.add_argument(
-        "--steps", type=int, choices=range(1, 100), metavar="N", default=5, help="in each round"
+        "--steps", type=int, choices=range(1, 100), metavar="N", default=4, help="in each round"
     )
     options = parser.parse_args()
     if not isolation.has_only_loopback() and isolation.can_isolate():
