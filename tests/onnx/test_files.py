@@ -41,7 +41,7 @@ def test_a_file_that_is_no_model_is_named(tmp_path, content, problem):
 
 def test_a_model_that_is_cut_anywhere_is_called_truncated(tmp_path):
     small, large = build(LINEAR, w=W[:2, :2]), build(LINEAR, w=LARGE)
-    del small.opset_import[1]
+    del small.opset_import[1:]
     cuts = [(small, end) for end in range(2, small.ByteSize())] + [(large, large.ByteSize() - 99)]
     for model, end in cuts:
         (tmp_path / "it.onnx").write_bytes(model.SerializeToString()[:end])
