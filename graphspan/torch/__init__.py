@@ -64,11 +64,11 @@ def import_torch(
     trainable: makes the parameters and buffers variables, which then need initialising. Frozen
         parameters and buffers are not trained. Otherwise they are constants, unless they change.
     input_map: binds inputs, by name, to existing tensors, such as a sharded batch.
-    shardings: lays weights out on a mesh. A key is a name, or a pattern such as "*.fc1.weight".
+    shardings: lays weights out on a mesh. A key is a name, or a pattern such as `"*.fc1.weight"`.
     weights: a safetensors file or a Hugging Face folder, from which each task reads its own part
         of the tensors that are on the `meta` device. Those are always variables.
     variables: those of an earlier import, for this one to share.
-    recompute: names or patterns of submodules, such as "encoder.layer.*". Gradients compute the
+    recompute: names or patterns of submodules, as `"encoder.layer.*"`. Gradients compute the
         activations of each again, and do not keep them.
     name: a name scope for the new nodes.
 
