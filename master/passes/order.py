@@ -54,7 +54,7 @@ def order(nodes: Sequence[Node], turns: Mapping[str, int] | None = None) -> Bloc
                     # A negative index means the same node, and wins a tie.
                     rank = user - len(nodes) if user in early else user
                     heapq.heappush(heap, ((given or arrival)[user], rank))
-            block.append(index)
+            block.append(index % len(nodes))
         block = block if given else _growing_late(block, nodes, successors)
         blocks[region] = [nodes[index] for index in block]
     if any(blockers):

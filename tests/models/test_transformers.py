@@ -100,7 +100,7 @@ def check(session, folder, workers, prompt, expected):
         assert list(decoder.generate(prompt, len(tokens))) == tokens
 
 
-@pytest.mark.parametrize("workers", [1, 2, 3])
+@pytest.mark.parametrize("workers", [pytest.param(n, marks=pytest.mark.slow) for n in (1, 2)] + [3])
 @pytest.mark.parametrize("changes", FAMILIES.values(), ids=FAMILIES)
 def test_each_family_gives_the_same_logits_and_tokens(session, tmp_path, changes, workers):
     write_model(tmp_path, **changes)

@@ -248,6 +248,7 @@ def imported(group):
         return gs.import_torch(module, w(5, 4, 9, 6), ({0: DYNAMIC, 2: DYNAMIC},))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("group", "name"), [(key, own) for key in GROUPS for own in GROUPS[key]])
 def test_an_op_matches_pytorch(group, name):
     model, x = imported(group), randn(3, 4, 7, 6, dtype=torch.float64).requires_grad_()

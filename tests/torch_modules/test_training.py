@@ -87,7 +87,8 @@ def test_twenty_steps_of_adamw_follow_pytorch(axes, recompute, cluster, fresh_gr
     )
 
 
-def test_dropout_masks_do_not_depend_on_how_the_weights_lie(cluster):
+@pytest.mark.slow
+def test_dropout_masks_do_not_depend_on_how_the_weights_lie(cluster, fresh_graph):
     losses = []
     for axes in (), ("data",):
         with gs.Graph().as_default(), gs.Session(cluster.target, config=PRIVATE) as session:
@@ -98,7 +99,9 @@ def test_dropout_masks_do_not_depend_on_how_the_weights_lie(cluster):
 
 
 @pytest.mark.parametrize("rows", [2, 512])
-def test_split_weights_are_gathered_one_at_a_time_if_the_batch_is_larger(cluster, rows):
+def test_split_weights_are_gathered_one_at_a_time_if_the_batch_is_larger(
+    cluster, fresh_graph, rows
+):
     layers = 4
     module = torch.nn.Sequential(*[torch.nn.Linear(200, 200, bias=False) for _ in range(layers)])
     mesh, x = gs.Mesh({"data": 2}), gs.placeholder(gs.float32, [rows, 200])

@@ -33,6 +33,9 @@ from graphspan.ops.nn.windows.image_arguments import is_channels_last
 from graphspan.sharding import rules
 from graphspan.sharding.rules import Rule, Specs
 
+# NumPy's.
+_MAX_RANK = 64
+
 
 def standardized(x: Tensor, axes: Any, epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
     """`x` with mean 0 and variance 1 along `axes`, and the mean and deviation that it had."""
@@ -78,6 +81,8 @@ class BatchNorm(Composite):
     epsilon: float
 
     def _others(self) -> list[int]:
+        if self.rank > _MAX_RANK:
+            raise ValueError(f"a tensor cannot have {self.rank} axes")
         return [axis for axis in range(self.rank) if axis != self.axis]
 
     def _spread(self, vector: Tensor) -> Tensor:

@@ -192,7 +192,9 @@ def test_weights_are_never_widened_whole():
 
 @pytest.mark.parametrize("bits", [16, 8, 4])
 @pytest.mark.parametrize("devices", [2, 3, 6])
-def test_products_with_weights_that_are_split_by_heads_move_only_their_sum(bits, devices):
+def test_products_with_weights_that_are_split_by_heads_move_only_their_sum(
+    bits, devices, fresh_graph
+):
     """Five heads make uneven parts, and on six devices an empty one."""
     mesh = meshes.mesh_of(heads=devices)
 
