@@ -46,7 +46,7 @@ def write_shard(
     for key, value in stored.items():
         span = end, (end := end + value.nbytes)
         described[key] = {
-            "dtype": dtype_code(value.dtype),
+            "dtype": dtype_code(dtypes.as_dtype(value.dtype)),
             "shape": value.shape,
             "data_offsets": span,
         }
@@ -79,11 +79,11 @@ def _storable(value: NDArray[Any]) -> NDArray[Any]:
     return np.frombuffer(b"".join([lengths.tobytes(), *items]), np.uint8)
 
 
-def dtype_code(dtype: np.dtype[Any]) -> str:
+def dtype_code(dtype: DType) -> str:
     """What a safetensors header calls it."""
-    if dtype.name == "bfloat16":
+    if dtype is dtypes.bfloat16:
         return "BF16"
-    return "BOOL" if dtype.kind == "b" else f"{dtype.kind.upper()}{8 * dtype.itemsize}"
+    return "BOOL" if dtype.kind == "b" else f"{dtype.kind.upper()}{8 * dtype.size}"
 
 
 def check_shards(path: str, manifest: Manifest, indices: Iterable[int]) -> None:

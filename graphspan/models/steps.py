@@ -30,7 +30,7 @@ def _padded(placeholder: gs.Tensor, values: ArrayLike) -> Feeds:
 
 
 class Reserve:
-    """Makes room for one sequence in every layer's cache, or with a length of 0 frees it."""
+    """Makes room for sequences in every layer's cache. A length of 0 frees one."""
 
     def __init__(self, model: Transformer) -> None:
         self._sequences, self._lengths = (gs.placeholder(gs.int64, [MAX_BATCH]) for _ in range(2))

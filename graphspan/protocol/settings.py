@@ -81,6 +81,11 @@ def task_of(device: str) -> str:
     return task_name(spec.job, spec.task)
 
 
+def is_cpu(device: str) -> bool:
+    """Whether a fully named device is a CPU."""
+    return "/device:CPU:" in device
+
+
 def device_name(task: str, device_type: str, index: int) -> str:
     """The full name of one of a task's devices."""
     spec = DeviceSpec.from_string(task)

@@ -10,6 +10,7 @@ from graphspan.master.passes.counting import counting_nodes
 from graphspan.master.passes.order import Blocks
 from graphspan.ops.control.control_flow import OWNERS, If, LoopCond, Merge, NextIteration, While
 from graphspan.protocol.partition import Partition, Recv, Send
+from graphspan.protocol.settings import is_cpu
 from graphspan.wire.memory.pool import SMALL_BYTES
 
 _CONTROL = -1  # In place of an output's index.
@@ -93,7 +94,7 @@ class _Cutter:
         members = self._members[owner.id]
         others = [device for device in members if device != test.device]
         counting = None
-        if others and window > 1 and all("/device:CPU:" in device for device in members):
+        if others and window > 1 and all(is_cpu(device) for device in members):
             counting = counting_nodes(test, self._blocks, self._by_id)
         # The predicate's device waits for the others once in each window, or it could fill their
         # memory with the tensors of iterations that they have not reached. They wait for it in
@@ -106,7 +107,7 @@ class _Cutter:
         flows = self._flows[owner.id]
         for (sender, receiver), is_large in list(flows.items()):
             is_one_way = (receiver, sender) not in flows and receiver != test.device
-            if is_large and is_one_way and "/device:CPU:" in sender and "/device:CPU:" in receiver:
+            if is_large and is_one_way and is_cpu(sender) and is_cpu(receiver):
                 self._end_window(owner, receiver, sender, window)
         for device in members:
             if counting is None or device == test.device:

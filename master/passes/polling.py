@@ -8,7 +8,7 @@ from graphspan.graph.node import Node
 from graphspan.graph.types import dtypes
 from graphspan.ops.control.control_flow import OWNERS, While
 from graphspan.protocol.partition import Partition, Recv, Send, work_of
-from graphspan.protocol.settings import task_of
+from graphspan.protocol.settings import is_cpu, task_of
 from graphspan.wire.memory.pool import SMALL_BYTES
 
 
@@ -22,7 +22,7 @@ def mark_polled(partitions: Sequence[Partition]) -> list[Partition]:
     tasks = collections.Counter(task_of(device) for device, _ in partitions)
     edges: set[int] = set()
     for device, nodes in partitions if len(tasks) > 1 else ():
-        if _is_cpu(device) and tasks[task_of(device)] == 1:
+        if is_cpu(device) and tasks[task_of(device)] == 1:
             edges.update(_polled_by(nodes))
 
     def marked(node: Node) -> Node:
@@ -47,12 +47,8 @@ def _polled_by(nodes: Sequence[Node]) -> Iterator[int]:
             yield op.edge
 
 
-def _is_cpu(device: str) -> bool:
-    return "/device:CPU:" in device
-
-
 def _suits(node: Node, op: Recv) -> bool:
-    if op.bfloat16 or not _is_cpu(op.source):
+    if op.bfloat16 or not is_cpu(op.source):
         return False
     return all(
         spec.dtype is not dtypes.string and (spec.nbytes or 0) <= SMALL_BYTES

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from graphspan.graph.node import Node
 from graphspan.ops.base.waiting import Waiting
 from graphspan.protocol.partition import Recv, Send
+from graphspan.protocol.settings import is_cpu
 from graphspan.wire.framing.frames import Arrays
 from graphspan.worker.codegen.instructions import Block, Opcode
 from graphspan.worker.codegen.transfers import Outlet
@@ -56,7 +57,7 @@ def peers_of(block: Block, outlet: Callable[[Node], Outlet]) -> list[Peer]:
             outlets[node.op.to] = outlet(node)
         elif isinstance(node.op, Recv):
             received[node.op.source].append(node.op.edge)
-    devices = [device for device in sent if device in received and "/device:CPU:" in device]
+    devices = [device for device in sent if device in received and is_cpu(device)]
     return [Peer(own, outlets[own], min(sent[own]), min(received[own])) for own in devices]
 
 

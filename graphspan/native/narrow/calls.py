@@ -45,6 +45,10 @@ def _operand(x: Array) -> tuple[int, int]:
     return id(x) + _DATA, _TYPES[x.dtype.char]
 
 
+def _block_method(block_size: int, rounds: bool) -> int:
+    return _BLOCKS if rounds and block_size >= _GROUP else _DOTS
+
+
 class Kernels:
     """The kernels for one instruction set. They release the GIL, and use the process's threads.
 
@@ -89,8 +93,7 @@ class Kernels:
         own = id(codes) + _DATA, _CODES[bits], id(scales) + _DATA, _TYPES[scales.dtype.char]
         rest = _NONE * 2 if zeros is None else _operand(zeros) + _NONE
         out = np.empty((*x.shape[:-1], columns), _SINGLE)
-        method = _BLOCKS if rounds and size >= _GROUP else _DOTS
-        return self._product(method, x, out, size, own + rest)
+        return self._product(_block_method(size, rounds), x, out, size, own + rest)
 
     def job(
         self, shape: Sequence[int], block_size: int, bits: int, rounds: bool, *dtypes: np.dtype[Any]
@@ -102,8 +105,7 @@ class Kernels:
         """
         types = [_TYPES[own.char] for own in dtypes]
         types[0] = _CODES[bits] if block_size else types[0]
-        method = _BLOCKS if rounds and block_size >= _GROUP else _DOTS
-        head = method, self.instruction_set, 0, *shape, block_size
+        head = _block_method(block_size, rounds), self.instruction_set, 0, *shape, block_size
         operands = [word for own in (0, 0, *types, 0, 0, 0)[:6] for word in (0, own)]
         x, out, *others = range(len(head), len(head) + 4 + 2 * len(types), 2)
         address = ctypes.cast(self._multiply, ctypes.c_void_p).value or 0

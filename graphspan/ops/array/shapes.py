@@ -281,7 +281,7 @@ class Transpose(Op):
     def gradient(self, node: Operation, dy: Tensor) -> Gradients:
         if len(node.inputs) > 1:
             return [transpose(dy, emit(InvertPermutation(), node.inputs[1])), None]
-        return [transpose(dy, None if self.perm is None else _inverse(self.perm))]
+        return [transpose(dy, None if self.perm is None else inverse_order(self.perm))]
 
     def simplify(self, x: Operand, perm: Operand | None = None) -> Rewrite:
         if perm is not None:
@@ -320,10 +320,11 @@ class InvertPermutation(Op):
         return with_value(self, Spec(perm.dtype, perm.shape), read=[perm])
 
     def kernel(self, xp: ArrayModule, perm: Array) -> Array:
-        return np.array(_inverse(read_ints(None, perm, "perm")), perm.dtype)
+        return np.array(inverse_order(read_ints(None, perm, "perm")), perm.dtype)
 
 
-def _inverse(perm: Ints) -> Ints:
+def inverse_order(perm: Ints) -> Ints:
+    """The permutation that undoes this one."""
     return tuple(map(normalize_axes(perm, len(perm)).index, range(len(perm))))
 
 

@@ -26,6 +26,7 @@ _MAX_HEADER_BYTES = 100_000_000
 _BLOCK_BYTES = 4 << 20
 _FLOATS = "bfloat16", "float16", "float32", "float64", "complex64"
 _NAMES = "bool", *_FLOATS, *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
+_BY_CODE = {dtype_code(own): own for own in map(dtypes.as_dtype, _NAMES)}
 
 
 class _Entry(NamedTuple):
@@ -124,22 +125,21 @@ def _read_header(path: str, size: int, changed_ns: int) -> _Header:
 def _entry(path: str, key: str) -> _Entry:
     """Raises OSError and ValueError."""
     described, data, end = _header(path)
-    by_code = {dtype_code(own.numpy): own for own in map(dtypes.as_dtype, _NAMES)}
     match described.get(key):
         case None:
             raise ValueError(f"{path} has no tensor {key!r}")
-        case {"dtype": str(code)} if code not in by_code:
+        case {"dtype": str(code)} if code not in _BY_CODE:
             raise ValueError(f"{key!r} in {path} is {code}, and graphspan has no such dtype")
         case {"dtype": str(code), "shape": [*shape], "data_offsets": [start, stop]} if (
             all(type(n) is int and n >= 0 for n in (*shape, start, stop))
-            and stop - start == math.prod(shape) * by_code[code].size
+            and stop - start == math.prod(shape) * _BY_CODE[code].size
         ):
             if data + stop > end:
                 raise ValueError(
                     f"{path} is truncated: it has {end:,} bytes, but {key!r} of shape "
                     f"{format_shape(tuple(shape))} ends at byte {data + stop:,}"
                 )
-            return _Entry(by_code[code], tuple(shape), data + start)
+            return _Entry(_BY_CODE[code], tuple(shape), data + start)
     raise ValueError(f"{path} is damaged: its header gives {key!r} no dtype, shape and place")
 
 

@@ -37,21 +37,17 @@ def product(xp: ArrayModule, a: Array, b: Array, out: Array = None) -> Array:
     if accumulator(a.dtype) != a.dtype:
         if xp is np:
             return _narrow_product(a, b, out)
-        elif is_bfloat16(a.dtype):
-            wide = _float_product(xp, widened(a), widened(b))
-        else:  # CuPy's own product widens float16.
-            return _float_product(xp, a, b, out)
-        return narrowed(wide, a.dtype, out)
-    elif max(a.size * b.shape[-1], b.size * a.shape[-2]) < _FEW_MULTIPLY_ADDS or not (
-        a.size and b.size
-    ):
+        if is_bfloat16(a.dtype):
+            return narrowed(_float_product(xp, widened(a), widened(b)), a.dtype, out)
+        return _float_product(xp, a, b, out)  # CuPy's own product widens float16.
+    is_small = max(a.size * b.shape[-1], b.size * a.shape[-2]) < _FEW_MULTIPLY_ADDS
+    if is_small or not (a.size and b.size):
         return xp.matmul(a, b, out=out)
+    largest_term = _magnitude(a) * _magnitude(b)
+    if largest_term * a.shape[-1] <= _EXACT_FLOAT64:
+        wide = whole_product(xp, a, b, largest_term, np.int64)
     else:
-        largest_term = _magnitude(a) * _magnitude(b)
-        if largest_term * a.shape[-1] <= _EXACT_FLOAT64:
-            wide = whole_product(xp, a, b, largest_term, np.int64)
-        else:
-            wide = _wrapping_product(xp, a, b)
+        wide = _wrapping_product(xp, a, b)
     if out is None:
         return wide.astype(a.dtype, copy=False)
     xp.copyto(out, wide, casting="unsafe")

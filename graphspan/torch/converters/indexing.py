@@ -117,13 +117,9 @@ def _put(call: Call, x: Tensor, given: list[Any], values: Tensor, adds: bool) ->
     shape = [*dims(places)[:-1], *dims(table)[len(picks.axes) :]]
     order = picks.result_order(len(shape))
     values = broadcast_to(values, lengths([shape[axis] for axis in order]))
-    values = shapes.transpose(values, _inverse(order))
+    values = shapes.transpose(values, shapes.inverse_order(tuple(order)))
     table = onnx_op("ScatterND", table, places, values, reduction="add" if adds else "none")
-    return shapes.transpose(table, _inverse(picks.order))
-
-
-def _inverse(order: list[int]) -> list[int]:
-    return sorted(range(len(order)), key=order.__getitem__)
+    return shapes.transpose(table, shapes.inverse_order(tuple(picks.order)))
 
 
 @converts("scatter", "scatter_add", "scatter_reduce")

@@ -7,7 +7,7 @@ import numpy as np
 from graphspan.autodiff import recomputed
 from graphspan.graph.tensor import Tensor
 from graphspan.onnx.converters.products import with_vectors
-from graphspan.onnx.values import Dim, along, as_tensor, counting, dim, dims, rank
+from graphspan.onnx.values import Dim, along, as_tensor, counting, dim, dims, plus, rank
 from graphspan.ops.array import shapes
 from graphspan.ops.array.casting import cast, widen
 from graphspan.ops.array.creation import fill, ones
@@ -43,8 +43,7 @@ def _linear(call: Call, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tenso
     rows, matrix = (
         own if rank(own) == 2 else shapes.reshape(own, lengths([-1, width])) for own in (x, weight)
     )
-    y = matmul(rows, matrix, transpose_b=True)
-    y = y if bias is None else y + bias
+    y = plus(matmul(rows, matrix, transpose_b=True), bias)
     return (
         y
         if rank(x) == rank(weight) == 2

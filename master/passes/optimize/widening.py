@@ -6,6 +6,7 @@ from graphspan.graph.node import Node
 from graphspan.graph.op import Op
 from graphspan.graph.types import dtypes
 from graphspan.master.passes.optimize.draft import Draft
+from graphspan.protocol.settings import is_cpu
 
 _NARROW = dtypes.float16, dtypes.bfloat16
 
@@ -19,7 +20,7 @@ def absorb_casts(nodes: Sequence[Node]) -> list[Node]:
     for node in users:
         source = draft.source(node.inputs[-1])
         is_beside = (source.device, source.region) == (node.device, node.region)
-        if not source.op.is_cast or not is_beside or "/device:CPU:" not in node.device:
+        if not source.op.is_cast or not is_beside or not is_cpu(node.device):
             continue
         [stored] = source.inputs
         spec = draft.source(stored).outputs[stored[1]]

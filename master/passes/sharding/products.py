@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from graphspan.graph.node import Node
 from graphspan.ops.base.core import NoOp
 from graphspan.ops.distributed.products import ApplyProduct
+from graphspan.protocol.settings import is_cpu
 
 _MIN_GRADIENT_BYTES = 16 << 20
 # The factors are kept until the update, so they must be this many times smaller.
@@ -21,7 +22,7 @@ def merge_products(nodes: Sequence[Node]) -> list[Node]:
             continue
         source = by_id[node.inputs[-1][0]]
         is_beside = (source.device, source.region) == (node.device, node.region)
-        if not is_beside or "/device:CPU:" not in node.device:
+        if not is_beside or not is_cpu(node.device):
             continue
         if (op := ApplyProduct.of(node.op, source.op)) is None:
             continue

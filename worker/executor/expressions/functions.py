@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from graphspan._bfloat16 import is_bfloat16
 from graphspan.native import library
 from graphspan.ops.base.accumulation import MAX_CHAIN
 from graphspan.worker.executor.expressions.positions import Dims
@@ -36,7 +37,7 @@ def is_numeric(dtype: np.dtype[Any]) -> bool:
 
 def is_storable(dtype: np.dtype[Any]) -> bool:
     """Whether a buffer can hold them, for a pass to copy or a kernel to read."""
-    return is_numeric(dtype) or dtype.name == "bfloat16"
+    return is_numeric(dtype) or is_bfloat16(dtype)
 
 
 def inner_loop(function: Function, dtypes: Sequence[np.dtype[Any]]) -> InnerLoop:
