@@ -73,11 +73,15 @@ def shard_path(path: str, save_id: str, index: int, count: int) -> str:
     return f"{path}.data-{save_id}-{index:05d}-of-{count:05d}.safetensors"
 
 
+def read_index(path: str) -> bytes:
+    """The content of a checkpoint's `.index`. Raises NotFoundError."""
+    with file_errors(f"cannot read the checkpoint {path!r}"):
+        return Path(manifest_path(path)).read_bytes()
+
+
 def read_manifest(path: str) -> Manifest:
     """The manifest of a checkpoint. Raises NotFoundError, and what `parse_manifest` does."""
-    with file_errors(f"cannot read the checkpoint {path!r}"):
-        data = Path(manifest_path(path)).read_bytes()
-    return parse_manifest(data, path)
+    return parse_manifest(read_index(path), path)
 
 
 class Draft:

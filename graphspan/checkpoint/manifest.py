@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from graphspan import errors
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.dtypes import DType
-from graphspan.graph.types.spec import format_shape
 
 FORMAT = "graphspan-checkpoint"
 VERSION = 1
@@ -23,7 +22,7 @@ ID_PATTERN = "[0-9a-f]{16}"
 _MAX_RANK = 32
 _MAX_ELEMENTS = 1 << 59
 # The last bytes of an index that TensorFlow wrote, which is a LevelDB table.
-_TENSORFLOW_MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
+TENSORFLOW_MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 
 
 class Box(NamedTuple):
@@ -120,40 +119,15 @@ class Manifest(NamedTuple):
         }
         return _canonical({**content, "crc32": zlib.crc32(_canonical(content))})
 
-    def entry(self, name: str, path: str) -> Entry:
-        """Raises NotFoundError, which names the closest variables."""
-        if name in self.variables:
-            return self.variables[name]
-        import difflib
 
-        close = difflib.get_close_matches(name, self.variables, cutoff=0)
-        raise errors.NotFoundError(
-            message=f"Key {name} not found in checkpoint {path!r}. The closest are {close}.",
-            remedy="see train.list_variables(path); give the Saver a var_list without this "
-            "variable, or a dict from the saved names to variables.",
-        )
-
-    def overlaps(self, name: str, box: Box, path: str) -> list[Piece]:
-        """The pieces that make up a part of a variable. Raises NotFoundError if there is a gap."""
-        entry = self.entry(name, path)
-        pieces = [piece for piece in entry.pieces if piece.box.meet(box).size]
-        if sum(piece.box.meet(box).size for piece in pieces) != box.size:
-            raise errors.NotFoundError(
-                message=f"the checkpoint {path!r} has only some parts of {name!r} "
-                f"{format_shape(entry.shape)}, and not all of {box}.",
-                remedy="save every part of the variable with one Saver.",
-            )
-        return pieces
+def is_tensorflows(index: bytes) -> bool:
+    """Whether this `.index` is TensorFlow's, perhaps cut short, and not a manifest."""
+    # Its first row is the header, whose key is empty: two lengths of zero.
+    return index.endswith(TENSORFLOW_MAGIC) or (index.startswith(b"\0\0") and any(index[2:3]))
 
 
 def parse_manifest(data: bytes, path: str) -> Manifest:
     """Raises DataLossError, or UnimplementedError for a format that this version cannot read."""
-    if data.endswith(_TENSORFLOW_MAGIC):
-        raise errors.UnimplementedError(
-            message=f"{path!r} is a checkpoint of TensorFlow's, which graphspan cannot read.",
-            remedy="export the values from TensorFlow as NumPy arrays, and pass each to "
-            "Variable.load.",
-        )
     try:
         content = json.loads(data)
         _require(content["format"] == FORMAT, "it is not a checkpoint's manifest")
@@ -187,10 +161,10 @@ def _entry(fields: Any, shards: Sequence[Shard]) -> Entry:
     dtype = next((known for known in dtypes.ALL if known.name == fields["dtype"]), None)
     if dtype is None:
         raise ValueError(f"{fields['dtype']!r} is not a dtype")
-    shape = _dimensions(fields["shape"])
+    shape = checked_shape(fields["shape"])
     pieces = []
     for own in fields["pieces"]:
-        box, extent = Box(_dimensions(own["offset"]), _dimensions(own["shape"])), _extent(own)
+        box, extent = Box(checked_shape(own["offset"]), checked_shape(own["shape"])), _extent(own)
         _require(len(box.offset) == len(box.shape) == len(shape), "a piece has the wrong rank")
         _require(box.meet(whole(shape)) == box, "a piece lies outside its variable")
         _require(_fits(extent, shards[_count(own["shard"])]), "a piece lies outside its shard")
@@ -226,7 +200,8 @@ def _fits(extent: Extent, shard: Shard) -> bool:
     return extent.start + extent.size <= shard.size
 
 
-def _dimensions(values: Any) -> tuple[int, ...]:
+def checked_shape(values: Any) -> tuple[int, ...]:
+    """A list of lengths from a file, as a shape that an array can have. Raises ValueError."""
     _require(isinstance(values, list) and len(values) <= _MAX_RANK, "a shape is malformed")
     dimensions = tuple(map(_count, values))
     _require(math.prod(filter(None, dimensions)) < _MAX_ELEMENTS, "a shape is too large")

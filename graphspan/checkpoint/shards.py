@@ -27,6 +27,7 @@ from graphspan.checkpoint.manifest import (
     Piece,
     damaged,
 )
+from graphspan.checkpoint.reader import Empty, Reader
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.dtypes import DType
 from graphspan.sharding.boxes import read_box
@@ -96,27 +97,26 @@ def check_shards(path: str, manifest: Manifest, indices: Iterable[int]) -> None:
             raise damaged(f"the shard {file!r}", f"it has {size} bytes, not {expected}")
 
 
-class ShardReader:
-    """Reads parts of the variables of one checkpoint, and checks every byte that it returns."""
+class ShardReader(Reader):
+    """Reads a checkpoint in graphspan's own format."""
 
     def __init__(
         self,
         path: str,
         manifest: Manifest,
         check: Callable[[], None] = lambda: None,
-        empty: Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]] = np.empty,
+        empty: Empty = np.empty,
     ) -> None:
-        """`check` is called before each block, and may raise. `empty` makes the arrays."""
-        self._empty = empty
-        self._path = path
+        super().__init__(path, manifest.variables, check, empty)
         self._manifest = manifest
-        self._check = check
         self._verified: set[int] = set()
 
+    def check_pieces(self, pieces: Iterable[Piece]) -> None:
+        check_shards(self.path, self._manifest, sorted({piece.shard for piece in pieces}))
+
     def read(self, name: str, box: Box) -> NDArray[Any]:
-        """Return a new array. Raises NotFoundError, DataLossError and OSError."""
-        pieces = self._manifest.overlaps(name, box, self._path)
-        dtype = self._manifest.variables[name].dtype
+        pieces = self.overlaps(name, box)
+        dtype = self.variables[name].dtype
         if len(pieces) == 1 and pieces[0].box.shape[1:] == box.shape[1:]:
             return self._read_part(pieces[0], box, dtype, None)
         result = self._empty(tuple(box.shape), dtype.numpy)
@@ -131,7 +131,7 @@ class ShardReader:
     ) -> NDArray[Any]:
         """Fill `out`, a block at a time. Whole rows need none, and stay where they are read."""
         manifest, held, extent = self._manifest, piece.box, piece.extent
-        path = shard_path(self._path, manifest.id, piece.shard, len(manifest.shards))
+        path = shard_path(self.path, manifest.id, piece.shard, len(manifest.shards))
         with open(path, "rb") as file:
             if piece.shard not in self._verified:
                 header = manifest.shards[piece.shard].header

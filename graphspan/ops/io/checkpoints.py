@@ -2,18 +2,30 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from graphspan.checkpoint.files import draft_path, file_errors, shard_path, unseen
-from graphspan.checkpoint.manifest import Box, parse_manifest, whole
+from graphspan.checkpoint.manifest import Box, is_tensorflows, parse_manifest, whole
+from graphspan.checkpoint.reader import Empty, Reader
 from graphspan.checkpoint.shards import ShardReader, write_shard
 from graphspan.graph.op import Array, register_op
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Shape, Spec
 from graphspan.ops.base.waiting import Waiter, Waiting, WaitingOp
+
+
+def open_checkpoint(
+    path: str, index: bytes, check: Callable[[], None] = lambda: None, empty: Empty = np.empty
+) -> Reader:
+    """A reader for the checkpoint whose `.index` has this content, in either format."""
+    if not is_tensorflows(index):
+        return ShardReader(path, parse_manifest(index, path), check, empty)
+    from graphspan.tensorflow.bundle import Bundle
+
+    return Bundle(path, index, check, empty)
 
 
 @register_op("SaveShard")
@@ -55,7 +67,7 @@ class SaveShard(WaitingOp):
 
 @register_op("RestoreShard")
 class RestoreShard(WaitingOp):
-    """Inputs: the checkpoint's path and its manifest. Returns a value for each of `names`."""
+    """Inputs: the checkpoint's path and its `.index`. Returns a value for each of `names`."""
 
     names: tuple[str, ...]
     # The fields of the `Box` to read, or None for all of the variable.
@@ -75,11 +87,10 @@ class RestoreShard(WaitingOp):
 
     def _read(self, waiter: Waiter, name: Array, encoded: Array) -> list[Array]:
         path = os.fsdecode(name.item())
-        manifest = parse_manifest(encoded.item(), path)
-        reader = ShardReader(path, manifest, waiter.check_alive, waiter.empty)
+        reader = open_checkpoint(path, encoded.item(), waiter.check_alive, waiter.empty)
         values = []
         for key, box, shape in zip(self.names, self.boxes, self.output_shapes, strict=True):
-            wanted = whole(manifest.entry(key, path).shape) if box is None else Box(*box)
+            wanted = whole(reader.entry(key).shape) if box is None else Box(*box)
             with file_errors(f"cannot read the checkpoint {path!r}"):
                 try:
                     value = reader.read(key, wanted)

@@ -3,45 +3,44 @@
 import os
 from typing import Any
 
-from graphspan.checkpoint.files import file_errors, read_manifest
-from graphspan.checkpoint.manifest import whole
-from graphspan.checkpoint.shards import ShardReader, check_shards
+from graphspan.checkpoint.files import read_index
 from graphspan.graph.types.dtypes import DType
+from graphspan.ops.io.checkpoints import open_checkpoint
 from graphspan.train.saving.checkpoint_state import StrPath, latest_checkpoint
 
 
 class NewCheckpointReader:
-    """Reads the checkpoint at a path that `Saver.save` returned. Raises NotFoundError."""
+    """Reads the checkpoint at a path that `Saver.save` returned, or TensorFlow's.
+
+    Raises NotFoundError or DataLossError.
+    """
 
     def __init__(self, filepattern: StrPath) -> None:
-        self._path = os.fspath(filepattern)
-        self._manifest = read_manifest(self._path)
+        path = os.fspath(filepattern)
+        self._reader = open_checkpoint(path, read_index(path))
 
     def get_variable_to_shape_map(self) -> dict[str, list[int]]:
         """The shape of each variable, by name. A partitioned variable counts as one."""
-        return {name: list(entry.shape) for name, entry in self._manifest.variables.items()}
+        return {name: list(shape) for name, shape in self._reader.shapes().items()}
 
     def get_variable_to_dtype_map(self) -> dict[str, DType]:
         """The dtype of each variable, by name."""
-        return {name: entry.dtype for name, entry in self._manifest.variables.items()}
+        return {name: entry.dtype for name, entry in self._reader.variables.items()}
 
     def debug_string(self) -> bytes:
         """A line for each variable, with its name, dtype and shape."""
         return "".join(
             f"{name} ({entry.dtype.name}) {list(entry.shape)}\n"
-            for name, entry in sorted(self._manifest.variables.items())
+            for name, entry in sorted(self._reader.variables.items())
         ).encode()
 
     def has_tensor(self, name: str) -> bool:
         """Whether the checkpoint has this variable."""
-        return name in self._manifest.variables
+        return name in self._reader.variables or name in self._reader.shapes()
 
     def get_tensor(self, name: str) -> Any:
         """The value of a variable. Raises NotFoundError or DataLossError."""
-        entry = self._manifest.entry(name, self._path)
-        check_shards(self._path, self._manifest, {piece.shard for piece in entry.pieces})
-        with file_errors(f"cannot read the checkpoint {self._path!r}"):
-            return ShardReader(self._path, self._manifest).read(name, whole(entry.shape))[()]
+        return self._reader.value(name)[()]
 
 
 def load_checkpoint(ckpt_dir_or_file: StrPath) -> NewCheckpointReader:

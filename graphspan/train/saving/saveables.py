@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from graphspan import errors
-from graphspan.checkpoint.manifest import Box, Manifest, Piece, any_overlap, whole
+from graphspan.checkpoint.manifest import Box, Piece, any_overlap, whole
+from graphspan.checkpoint.reader import Reader
 from graphspan.graph.tensor import Tensor
 from graphspan.graph.types.spec import Spec, compatible
 from graphspan.ops.base.arguments import all_known
@@ -34,9 +35,9 @@ class Saveable(NamedTuple):
         """The name of its tensor in a shard."""
         return self.name if self.box is None else f"{self.name}{self.box}"
 
-    def find(self, manifest: Manifest, path: str, reshape: bool) -> list[Piece]:
+    def find(self, reader: Reader, reshape: bool) -> list[Piece]:
         """The pieces that hold its value. Raises NotFoundError or InvalidArgumentError."""
-        entry = manifest.entry(self.name, path)
+        entry = reader.entry(self.name)
         own = Spec(self.variable.dtype, self.full_shape or self.variable.spec.shape)
         fits = compatible(own.shape, entry.shape) or (
             reshape and self.box is None and own.size == math.prod(entry.shape)
@@ -47,11 +48,11 @@ class Saveable(NamedTuple):
                 self.variable.op,
                 f"cannot restore {self.variable.op.name!r}: the "
                 f"{'dtype' if fits else 'shape'} differs. The graph has {own}, and the checkpoint "
-                f"{path!r} has {self.name!r} as {Spec(entry.dtype, entry.shape)}.",
+                f"{reader.path!r} has {self.name!r} as {Spec(entry.dtype, entry.shape)}.",
                 remedy="build the model as it was saved, or leave this variable out of "
                 "the Saver's var_list.",
             )
-        return manifest.overlaps(self.name, self.box or whole(entry.shape), path)
+        return reader.overlaps(self.name, self.box or whole(entry.shape))
 
 
 def saveables(var_list: Any) -> list[Saveable]:

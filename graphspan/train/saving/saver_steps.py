@@ -19,7 +19,13 @@ from graphspan.graph.types import dtypes
 from graphspan.ops.base.arguments import all_known
 from graphspan.ops.base.core import add_node, emit, group, identity, no_op, placeholder
 from graphspan.ops.distributed.sharded import Anchor, FromParts, PartOf
-from graphspan.ops.io.checkpoints import RestoreBeside, RestoreShard, SaveBeside, SaveShard
+from graphspan.ops.io.checkpoints import (
+    RestoreBeside,
+    RestoreShard,
+    SaveBeside,
+    SaveShard,
+    open_checkpoint,
+)
 from graphspan.ops.state.variable_ops import assign
 from graphspan.protocol.settings import task_of
 from graphspan.sharding.mesh import Sharding
@@ -106,16 +112,16 @@ class SaverSteps:
 
     def restore(self, session: Any, path: str, reshape: bool) -> None:
         """Check the checkpoint against the graph, and then assign every variable or none."""
-        manifest = files.read_manifest(path)
-        pieces = (piece for item in self._items for piece in item.find(manifest, path, reshape))
-        needed = sorted({piece.shard for piece in pieces})
-        check_shards(path, manifest, needed)
+        index = files.read_index(path)
+        reader = open_checkpoint(path, index)
+        needed = [piece for item in self._items for piece in item.find(reader, reshape)]
+        reader.check_pieces(needed)
         layout = self._layout(session)
-        feeds = {layout.path: _for_tasks(path), layout.manifest: manifest.encode()}
+        feeds = {layout.path: _for_tasks(path), layout.manifest: index}
         try:
             session.run(layout.restore, feeds)
         except errors.NotFoundError:
-            check_shards(path, manifest, needed)  # Another saver may have deleted them meanwhile.
+            reader.check_pieces(needed)  # Another saver may have deleted them meanwhile.
             raise
 
 

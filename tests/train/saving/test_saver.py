@@ -227,8 +227,6 @@ def test_no_changed_byte_of_a_manifest_goes_unnoticed(sess, tmp_path):
             manifest.parse_manifest(data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :], "model")
     with pytest.raises(gs.errors.UnimplementedError, match="version 2"):
         manifest.parse_manifest(json.dumps(json.loads(data) | {"version": 2}).encode(), "model")
-    with pytest.raises(gs.errors.UnimplementedError, match="TensorFlow's"):
-        manifest.parse_manifest(bytes.fromhex("0057fb808b247547db"), "model")
 
 
 def test_a_full_disk_on_one_task_leaves_the_checkpoint_at_that_path(
