@@ -113,6 +113,8 @@ class Sender(_End):
         request: OpenFifo,
     ) -> None:
         super().__init__(core, loop)
+        # What loops have sent to the same task through rings. They add to it now and then.
+        self.ring_bytes = 0
         self._is_wanted = False
         self._link: Link | None = link
         self._connect, self._request, self._missed = connect, request, 0
@@ -308,6 +310,11 @@ class Fifos:
     def sender(self, link: Link) -> Sender | None:
         """The one that goes with a link. Safe on any thread."""
         return self._senders.get(link)
+
+    def sent_bytes(self, link: Link) -> int:
+        """What has gone to a link's other end by its FIFO and by rings, until it is `remove`d."""
+        sender = self._senders.get(link)
+        return 0 if sender is None else int(sender.fifo.sent_bytes) + sender.ring_bytes
 
     def receiver(self, task: str, share: bool) -> Receiver | None:
         """For the sessions that may use shared memory, or for the others. Safe on any thread."""

@@ -50,6 +50,8 @@ struct fifo {
     struct records *records;
     int64_t socket, is_shared, known_tail;
     struct spinner spinner;
+    /* Of the elements that have been posted. */
+    int64_t sent_bytes;
 };
 
 /* What the tensors of one edge have in common. The label is the same bytes at both ends.

@@ -121,6 +121,7 @@ int gs_post(const struct parcel *parcel, int64_t step, int64_t iteration, const 
         *record = (struct record){step, iteration, parcel->label_size, parcel->nbytes, false};
         memcpy(label, parcel->label, parcel->label_size);
         if (parcel->nbytes) memcpy(label + parcel->label_size, elements, parcel->nbytes);
+        fifo->sent_bytes += parcel->nbytes;
         records->head = head + size;
         if (records->is_armed && atomic_exchange(&records->is_armed, 0))
             send(fifo->socket, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);

@@ -74,6 +74,7 @@ class Fifo(ctypes.Structure):
         ("is_shared", ctypes.c_int64),
         ("known_tail", ctypes.c_int64),
         ("spinner", ctypes.c_int64 * 2),
+        ("sent_bytes", ctypes.c_int64),
     )
 
 

@@ -7,6 +7,8 @@ import urllib.parse
 from typing import NamedTuple
 
 SCHEME = "graphspan"
+# What stands for the host of a peer that is not reached by TCP.
+LOCALHOST = "localhost"
 
 _KEEPALIVE_PROBES = 5
 _LONGEST_KEEPALIVE_S = 32767
@@ -64,6 +66,15 @@ def limit_silence(sock: socket.socket, timeout_s: float) -> None:
     """
     if sock.family != socket.AF_UNIX and hasattr(socket, "TCP_USER_TIMEOUT"):
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, math.ceil(1000 * timeout_s))
+
+
+def peer_of(sock: socket.socket) -> tuple[str, int] | None:
+    """The other end's host and port. None for a Unix socket, and for one that has been reset."""
+    if sock.family != socket.AF_UNIX:
+        with contextlib.suppress(OSError):
+            host, port = sock.getpeername()[:2]
+            return host, port
+    return None
 
 
 def hang_up(sock: socket.socket) -> None:

@@ -180,6 +180,15 @@ class Frame:
             view = self._views[id(operand), address] = np.asarray(_Window(operand, address))
         return view
 
+    def ring_bytes(self, device: str) -> int:
+        """What this run has sent to a device through rings."""
+        program, words = self._program, self.shared.view(np.int64)
+        return sum(
+            int(words[ring * PORT_WORDS]) * program.message_bytes[ring]
+            for ring, op in enumerate(program.edges)
+            if other_end(op) == device
+        )
+
     def connect(self, device: str, theirs: Array) -> None:
         """Make rings of the edges to and from a device, whose `shared` the caller keeps alive."""
         edges, words = self._program.edges, theirs.view(np.int64)

@@ -29,6 +29,11 @@ class Program:
         transfers = [a for a in schedule.actions if a.opcode in (Opcode.SEND, Opcode.RECV)]
         # The Send or Recv of each ring.
         self.edges = [_transfer_of(action) for action in transfers]
+        # How many bytes each ring sends at a time.
+        self.message_bytes = [
+            sum(math.prod(shape) * place.dtype.itemsize for shape, place in action.inputs)
+            for action in transfers
+        ]
         self.memory = memory = Memory(schedule, len(transfers) * PORT_WORDS * 8)
         # What the caller has to do for an instruction, by its position.
         self.calls: dict[int, Action] = {}

@@ -38,6 +38,8 @@ class LoopRun:
         self._machine.step = step.id
         # The peers that were offered rings, and then those that have them, with their memory.
         self._peers: dict[str, tuple[Peer, Array]] = {}
+        # How much of what the rings have sent to each peer has been counted.
+        self._ring_bytes: dict[str, int] = {}
         shared = self._frame.shared
         for peer in loop.peers:
             can_read = peer.outlet.shares_memory and shareable_segment(shared) is not None
@@ -123,6 +125,11 @@ class LoopRun:
     def _note_iterations(self) -> None:
         self._loop.note_iterations(self._machine.iteration - self._noted)
         self._noted = self._machine.iteration
+        for device, (peer, _) in self._peers.items():
+            if peer.outlet.fifo is not None:
+                total = self._frame.ring_bytes(device)
+                peer.outlet.fifo.ring_bytes += total - self._ring_bytes.get(device, 0)
+                self._ring_bytes[device] = total
 
     def _key(self, edge: int) -> Any:
         return edge, *self._counters, self._machine.iteration

@@ -10,19 +10,41 @@ Then come frames, or on a connection that is for beats, one byte for each heartb
 """
 
 import hmac
+import os
+import re
 import struct
 
+from graphspan._version import VERSION as RELEASE
+
 MAGIC = b"graphspan"
-VERSION = 8
-NONCE_BYTES = 32
+VERSION = 9
 TIMEOUT_S = 5.0
 
+# Every version's greeting and answer begin so.
+OPENING = struct.Struct("<9sH")
 GREETING = struct.Struct("<9sH32s")
 ANSWER = struct.Struct("<9sH32s32s?")
 WELCOME = struct.Struct("<B32s16sd")
 
 # The verdicts. The last is for a holder of the token, when the listener has no descriptor for it.
 REFUSED, ACCEPTED, FULL = range(3)
+
+# A nonce begins with its maker's release, to tell a peer of another version what to install.
+_RELEASE_BYTES = _RANDOM_BYTES = 16
+_FIRST_VERSION_WITH_RELEASE, _EARLIER_RELEASE = 9, "0.1.0"
+
+
+def new_nonce() -> bytes:
+    """For a greeting or an answer."""
+    return struct.pack(f"{_RELEASE_BYTES}s", RELEASE.encode()) + os.urandom(_RANDOM_BYTES)
+
+
+def release_in(version: int, nonce: bytes) -> str:
+    """The release of graphspan that sent a greeting."""
+    if version < _FIRST_VERSION_WITH_RELEASE:
+        return _EARLIER_RELEASE
+    found = re.match(rb"[\w.+!-]+", nonce[:_RELEASE_BYTES])
+    return found[0].decode() if found else "(unknown)"
 
 
 def proof(token: str, role: bytes, listener_nonce: bytes, dialler_nonce: bytes) -> bytes:

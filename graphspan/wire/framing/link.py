@@ -35,6 +35,10 @@ class Link(Protocol):
     failure: str | None
     # The other end's host and port, if it is a TCP link.
     origin: tuple[str, int] | None
+    # The other end's address, or "localhost" if it is not a TCP link.
+    peer_host: str
+    # Of the messages and tensors that `send` has been given, whichever way those then cross.
+    sent_bytes: int
 
     @property
     def transport(self) -> str:

@@ -71,6 +71,8 @@ class Writer:
         self._wanted: collections.deque[Stream] = collections.deque()
         self._notices: collections.deque[tuple[int, int]] = collections.deque()
         self._sent = 0
+        # Of all the messages and tensors that `write` has been given.
+        self.payload_bytes = 0
         self._mailbox: Mailbox | None = None
         wanted = self._local and pool.shares and mailbox.SUPPORTED
         self._writes_to_mailbox = _WRITES_BEFORE_MAILBOX if wanted else 0
@@ -101,6 +103,7 @@ class Writer:
                 tensors.append((code, array.shape, array.tobytes()))
             elif type(array) is Narrowing:
                 streamed.append(array)
+                self.payload_bytes += array.nbytes
                 tensors.append((code, array.array.shape, None))
             else:
                 tensors.append(self._describe(np.asarray(array), share, streamed, inline_room))
@@ -109,6 +112,7 @@ class Writer:
         if (length := len(body)) > MAX_HEADER_BYTES:
             fix = "use fewer feeds, fetches or targets in one step"
             raise refusal("bytes in the header of one message", MAX_HEADER_BYTES, fix)
+        self.payload_bytes += length
         frame = _pack_prefix(MESSAGE, length) + body
         if streamed:
             self._queue_stream(message, frame, streamed)
@@ -174,6 +178,7 @@ class Writer:
             return code, array.shape, self._describe(packed, share, streamed, inline_room)
         if array.nbytes <= (SMALL_BYTES if inline_room > 0 else 0):
             return code, array.shape, array.tobytes()
+        self.payload_bytes += array.nbytes
         if share and self._local:
             array = self._pool.shared(array)
             if (segment := shareable_segment(array)) is not None:

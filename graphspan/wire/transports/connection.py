@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from graphspan.wire.address import hang_up
+from graphspan.wire.address import LOCALHOST, hang_up, peer_of
 from graphspan.wire.framing.frames import CHUNK_BYTES, FULL, Arrays, Message
 from graphspan.wire.framing.link import Handler, Offer, accept_offer, ignore
 from graphspan.wire.framing.reader import Reader
@@ -35,10 +35,9 @@ class Connection:
         self.on_offer: Callable[[Offer], None] = accept_offer
         self.patience_s: float | None = None
         self.failure: str | None = None
-        self.origin: tuple[str, int] | None = None
-        if sock.family != socket.AF_UNIX:
-            with contextlib.suppress(OSError):  # It has hung up already.
-                self.origin = sock.getpeername()[:2]
+        self.origin = peer_of(sock)
+        self.peer_host = self.origin[0] if self.origin else LOCALHOST
+        self.sent_bytes = 0
         # Ends the watch on the other end's heartbeats.
         self.stop_watching: Callable[[], None] = ignore
         self._progress_at = 0.0
@@ -72,6 +71,7 @@ class Connection:
             except (OSError, MemoryError):
                 self._loop.call_soon(self.close)
                 return
+            self.sent_bytes = self._writer.payload_bytes
             if later:
                 self._loop.unflushed[self._flush] = None
             elif done is self._waiting_to_write:

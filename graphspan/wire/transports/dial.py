@@ -2,7 +2,6 @@
 
 import contextlib
 import hmac
-import os
 import socket
 import struct
 import time
@@ -92,14 +91,11 @@ def _shake_hands(sock: DialledSocket, token: str | None, for_beats: bool) -> Non
     if magic != handshake.MAGIC:
         raise ConnectionError("what listens there is not graphspan")
     if version != handshake.VERSION:
-        raise errors.FailedPreconditionError(
-            message=f"{sock.address} speaks protocol version {version}, and this process version "
-            f"{handshake.VERSION}.",
-            remedy="install the same graphspan on both, or start the cluster again with this one; "
-            "`graphspan down` removes a cluster of either version.",
-        )
+        with contextlib.suppress(OSError):  # For the listener's log.
+            sock.sendall(handshake.OPENING.pack(handshake.MAGIC, handshake.VERSION))
+        raise _other_version(sock.address, version, handshake.release_in(version, theirs))
     sock.token = token = token or load_token()
-    ours = os.urandom(handshake.NONCE_BYTES)
+    ours = handshake.new_nonce()
     proof = handshake.proof(token, b"dialler", theirs, ours)
     sock.sendall(handshake.ANSWER.pack(handshake.MAGIC, handshake.VERSION, ours, proof, for_beats))
     verdict, proof, sock.local_name, sock.heartbeat_timeout_s = _receive(sock, handshake.WELCOME)
@@ -112,6 +108,19 @@ def _shake_hands(sock: DialledSocket, token: str | None, for_beats: bool) -> Non
         )
     if verdict == handshake.FULL:
         raise PeerOutOfDescriptors
+
+
+def _other_version(address: Address, version: int, release: str) -> errors.OpError:
+    wanted = f"graphspan=={release}"
+    if release == handshake.RELEASE:
+        age = "earlier" if version < handshake.VERSION else "later"
+        wanted = f"the {age} build of graphspan {release} that the cluster runs"
+    return errors.FailedPreconditionError(
+        message=f"{address} runs graphspan {release} with protocol version {version}, and this "
+        f"process {handshake.RELEASE} with version {handshake.VERSION}.",
+        remedy=f"install {wanted} here, or start the cluster again with this graphspan; "
+        "`graphspan down` removes a cluster of either version.",
+    )
 
 
 def _receive(sock: socket.socket, layout: struct.Struct) -> tuple[Any, ...]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from graphspan.wire.address import LOCALHOST
 from graphspan.wire.framing.frames import Arrays, Message
 from graphspan.wire.framing.link import Handler, Link, Offer, accept_offer, ignore
 from graphspan.wire.loop.event_loop import Loop
@@ -23,6 +24,8 @@ class MemoryLink:
     patience_s: float | None = None
     failure: str | None = None
     origin: tuple[str, int] | None = None
+    peer_host = LOCALHOST
+    sent_bytes = 0
 
     def __init__(self, loop: Loop, peer: "MemoryLink | None" = None) -> None:
         """Make one end, and the other as `peer`."""
@@ -39,6 +42,7 @@ class MemoryLink:
         for array in arrays:
             views.append(np.asarray(array).view())
             views[-1].setflags(write=False)
+            self.sent_bytes += views[-1].nbytes
         self._loop.call_soon(self.peer._deliver, message, views)
 
     def ask_first(self) -> None:

@@ -16,7 +16,7 @@ from graphspan.wire.loop.socket_loop import SocketLoop
 from graphspan.wire.transports import watchdog
 from graphspan.wire.transports.heartbeat import DEFAULT_TIMEOUT_S
 
-logger = logging.getLogger(__name__)
+logger = logging.getLogger("graphspan.wire")
 
 _BACKLOG = 1024
 _RESTART_S, _RETRY_S = 0.1, 1.0
@@ -78,15 +78,17 @@ class Listener:
 
     def _on_caller(self, events: int) -> None:
         try:
-            alive, descriptors, _, _ = socket.recv_fds(self._control, 1, 1)
+            report, descriptors, _, _ = socket.recv_fds(self._control, watchdog.MAX_REPORT_BYTES, 1)
         except BlockingIOError:
             return
         except OSError:
-            alive, descriptors = b"", []
+            report, descriptors = b"", []
         if descriptors:
             os.set_inheritable(descriptors[0], False)
             self._accept(socket.socket(fileno=descriptors[0]))
-        elif alive:
+        elif report.startswith(watchdog.REFUSED):
+            logger.warning("refused a connection from %s: %s", *json.loads(report[1:]))
+        elif report:
             logger.warning("cannot accept a connection: too many open files")
         else:
             logger.warning("the watchdog process has ended; starting another")

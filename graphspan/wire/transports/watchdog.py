@@ -4,7 +4,7 @@ It has a GIL of its own, so a kernel that holds its parent's delays neither. It 
 each caller and passes on those that have the token, so no byte from anyone else reaches its parent.
 It beats for as long as its parent is alive and not stopped.
 
-It imports only the standard library and the two modules below, and ends with its parent.
+It imports only the standard library and the modules below, and ends with its parent.
 """
 
 import collections
@@ -20,7 +20,7 @@ import socket
 import time
 from typing import NamedTuple
 
-from graphspan.wire.address import tune
+from graphspan.wire.address import LOCALHOST, tune
 from graphspan.wire.auth import handshake
 
 BEATS_PER_TIMEOUT = 10
@@ -33,6 +33,11 @@ _SPARE_DESCRIPTORS = 8
 _LONGEST_SLEEP_S = 0.5
 _RETRY_S = 0.01
 _MAX_SETTINGS_BYTES = 1 << 17
+
+# The first byte of a message to the parent. A caller's socket comes with the one, and the other is
+# followed by JSON: the caller's address, and why it was refused.
+ADMITTED, REFUSED = b".", b"!"
+MAX_REPORT_BYTES = 4096
 
 
 class Settings(NamedTuple):
@@ -47,9 +52,14 @@ class Settings(NamedTuple):
 
 class _Stranger(NamedTuple):
     socket: socket.socket
+    host: str
     deadline: float
     nonce: bytes
     answer: bytearray
+
+
+class _Refusal(ConnectionError):
+    """Why a caller is not let in."""
 
 
 class _Watchdog:
@@ -88,58 +98,64 @@ class _Watchdog:
 
     def _greet(self, server: socket.socket) -> None:
         try:
-            sock, _ = server.accept()
+            sock, origin = server.accept()
         except (BlockingIOError, ConnectionError):
             return
         except OSError:
             time.sleep(_RETRY_S)  # Out of descriptors. The caller stays queued.
             return
         deadline = time.monotonic() + self._settings.handshake_timeout_s
-        stranger = _Stranger(sock, deadline, os.urandom(handshake.NONCE_BYTES), bytearray())
+        host = LOCALHOST if sock.family == socket.AF_UNIX else origin[0]
+        stranger = _Stranger(sock, host, deadline, handshake.new_nonce(), bytearray())
         self._strangers[sock.fileno()] = stranger
         self._epoll.register(sock, select.EPOLLIN)
         try:
             sock.setblocking(False)
             tune(sock, self._settings.heartbeat_timeout_s)
             sock.send(handshake.GREETING.pack(handshake.MAGIC, handshake.VERSION, stranger.nonce))
-        except OSError:
-            self._release(stranger).close()
+        except OSError as error:
+            self._refuse(stranger, error.strerror or str(error))
 
     def _hear(self, stranger: _Stranger) -> None:
-        answer = stranger.answer
         try:
-            more = stranger.socket.recv(handshake.ANSWER.size - len(answer))
-            answer += more
-            plausible = more and handshake.MAGIC.startswith(answer[: len(handshake.MAGIC)])
-            if plausible and len(answer) < handshake.ANSWER.size:
+            _read_answer(stranger)
+            if len(stranger.answer) < handshake.ANSWER.size:
                 return
-            admitted = plausible and self._judge(stranger)
+            for_beats = self._judge(stranger)
         except BlockingIOError:
             return
-        except OSError:
-            admitted = False
+        except OSError as error:
+            self._refuse(stranger, error.strerror or str(error))
+            return
         sock = self._release(stranger)
-        if admitted and handshake.ANSWER.unpack(answer)[-1]:
+        if for_beats:
             self._observers[sock.fileno()] = sock
             self._epoll.register(sock, select.EPOLLIN)
-        elif admitted and len(self._admitted) < _MAX_ADMITTED:
-            self._admitted.append(sock)
         else:
-            sock.close()
+            self._admitted.append(sock)
 
     def _judge(self, stranger: _Stranger) -> bool:
-        _, version, theirs, their_proof, for_beats = handshake.ANSWER.unpack(stranger.answer)
-        _, token, local_name, timeout_s, _ = self._settings
-        expected = handshake.proof(token, b"dialler", stranger.nonce, theirs)
-        if version != handshake.VERSION or not hmac.compare_digest(their_proof, expected):
+        """Send the verdict, and return whether the caller is there for beats. Raises OSError."""
+        _, _, theirs, their_proof, for_beats = handshake.ANSWER.unpack(stranger.answer)
+        settings, waiting = self._settings, len(self._admitted)
+        expected = handshake.proof(settings.token, b"dialler", stranger.nonce, theirs)
+        if not hmac.compare_digest(their_proof, expected):
             stranger.socket.send(handshake.WELCOME.pack(handshake.REFUSED, b"", b"", 0))
-            return False
-        proof = handshake.proof(token, b"listener", stranger.nonce, theirs)
-        name = bytes.fromhex(local_name)
-        fits = for_beats or _has_room(self._settings.parent, len(self._admitted) + 1)
+            raise _Refusal("it has another token")
+        proof = handshake.proof(settings.token, b"listener", stranger.nonce, theirs)
+        name = bytes.fromhex(settings.local_name)
+        fits = for_beats or (waiting < _MAX_ADMITTED and _has_room(settings.parent, waiting + 1))
         verdict = handshake.ACCEPTED if fits else handshake.FULL
-        stranger.socket.send(handshake.WELCOME.pack(verdict, proof, name, timeout_s))
-        return bool(fits)
+        welcome = handshake.WELCOME.pack(verdict, proof, name, settings.heartbeat_timeout_s)
+        stranger.socket.send(welcome)
+        if not fits:
+            raise _Refusal("this process has too many open files")
+        return bool(for_beats)
+
+    def _refuse(self, stranger: _Stranger, cause: str) -> None:
+        with contextlib.suppress(OSError):  # The parent is busy, and its queue is full.
+            self._control.send(REFUSED + json.dumps([stranger.host, cause]).encode())
+        self._release(stranger).close()
 
     def _release(self, stranger: _Stranger) -> socket.socket:
         del self._strangers[stranger.socket.fileno()]
@@ -151,12 +167,15 @@ class _Watchdog:
             earliest = next(iter(self._strangers.values()))
             if earliest.deadline > now and len(self._strangers) <= MAX_STRANGERS:
                 return
-            self._release(earliest).close()
+            if earliest.deadline > now:
+                self._refuse(earliest, "too many callers were waiting, and it was the slowest")
+            else:
+                self._refuse(earliest, "it did not finish the handshake in time")
 
     def _hand_over(self) -> None:
         with contextlib.suppress(OSError):  # The parent is busy, and its queue is full.
             while self._admitted:
-                socket.send_fds(self._control, [b"."], [self._admitted[0].fileno()])
+                socket.send_fds(self._control, [ADMITTED], [self._admitted[0].fileno()])
                 self._admitted.popleft().close()
 
     def _beat(self) -> float:
@@ -168,6 +187,23 @@ class _Watchdog:
             with contextlib.suppress(OSError):
                 sock.send(b".")
         return self._settings.heartbeat_timeout_s / BEATS_PER_TIMEOUT
+
+
+def _read_answer(stranger: _Stranger) -> None:
+    """Take what has come of it. Raises OSError unless that may yet become a good one."""
+    answer = stranger.answer
+    if not (more := stranger.socket.recv(handshake.ANSWER.size - len(answer))):
+        raise _Refusal(
+            "it hung up before it answered, as a port check does, or a client that has no token "
+            "or an earlier version of graphspan"
+        )
+    answer += more
+    if not handshake.MAGIC.startswith(answer[: len(handshake.MAGIC)]):
+        raise _Refusal("it does not speak graphspan's protocol")
+    if len(answer) >= handshake.OPENING.size:
+        version = handshake.OPENING.unpack_from(answer)[1]
+        if version != handshake.VERSION:
+            raise _Refusal(f"it speaks protocol version {version}, not {handshake.VERSION}")
 
 
 def _has_room(pid: int, descriptors: int) -> bool:

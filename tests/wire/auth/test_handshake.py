@@ -1,9 +1,11 @@
 """Only a holder of the token gets in."""
 
+import logging
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from support.clusters import wait_until
 
 from graphspan import errors
 from graphspan.wire.address import Address
@@ -29,6 +31,27 @@ def test_a_caller_that_is_silent_or_foreign_is_dropped(request, monkeypatch, ope
     assert bench.accepted.empty()
 
 
+@pytest.mark.parametrize(
+    ("opening", "cause"),
+    [
+        (handshake.ANSWER.pack(handshake.MAGIC, handshake.VERSION, b"", b"", 0), "another token"),
+        (handshake.OPENING.pack(handshake.MAGIC, 999), "protocol version 999"),
+        (b"GET / HTTP/1.1\r\n", "does not speak graphspan's protocol"),
+        (b"", "an earlier version"),
+    ],
+)
+def test_each_refusal_is_logged_once_by_the_listeners_own_process(bench, caplog, opening, cause):
+    with socket.create_connection(bench.address, 30) as sock:
+        sock.recv(1000)
+        sock.sendall(opening)
+    wait_until(lambda: caplog.records)
+    for sock in bench.sockets("unix"):
+        sock.close()
+    [(name, level, line)] = caplog.record_tuples
+    assert (name, level) == ("graphspan.wire", logging.WARNING)
+    assert "127.0.0.1" in line and cause in line and bench.token not in line
+
+
 def dial_impostor(greeting, token):
     """Dial a server that greets so and admits anyone. Return the error and what it was sent."""
     with socket.create_server(("127.0.0.1", 0)) as server, ThreadPoolExecutor(1) as pool:
@@ -48,10 +71,18 @@ def test_a_listener_without_the_token_neither_learns_it_nor_is_believed():
     assert b"the secret" not in heard
 
 
-def test_another_protocol_version_is_named():
-    error, _ = dial_impostor(handshake.GREETING.pack(handshake.MAGIC, 999, b""), "token")
+@pytest.mark.parametrize(
+    ("version", "nonce", "release"),
+    [(999, b"7.1.0rc2", "7.1.0rc2"), (4, b"9.9 by chance", "0.1.0")],
+)
+def test_another_protocol_version_is_named_with_the_release_to_install(
+    version, nonce, release, monkeypatch
+):
+    monkeypatch.setattr(handshake, "RELEASE", "3.0")
+    error, _ = dial_impostor(handshake.GREETING.pack(handshake.MAGIC, version, nonce), "token")
     assert isinstance(error, errors.FailedPreconditionError)
-    assert "version 999" in str(error)
+    assert f"version {version}," in str(error)
+    assert f"install graphspan=={release} " in error.remedy
     assert f"version {handshake.VERSION}." in str(error)
     assert "graphspan down" in error.remedy
 

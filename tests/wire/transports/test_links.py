@@ -50,6 +50,16 @@ def test_messages_of_every_size_from_several_threads_stay_whole(bench, kind):
 
 
 @every_transport
+def test_a_link_counts_what_it_sends_and_knows_its_peer(bench, kind):
+    near, far = bench.links(kind)
+    near.send((), [np.zeros(1000, "u1"), np.zeros(3_000_000, "u1")])
+    bench.next()
+    assert 3_001_000 <= near.sent_bytes < 3_001_100
+    assert far.sent_bytes == 0
+    assert near.peer_host == far.peer_host == ("localhost" if near.origin is None else "127.0.0.1")
+
+
+@every_transport
 def test_closing_one_end_closes_the_other(bench, kind):
     near, _ = bench.links(kind)
     bench.on_loop(near.close)

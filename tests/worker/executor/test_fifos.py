@@ -175,6 +175,20 @@ def test_the_core_sends_a_loops_tensors_where_there_is_no_ring(threaded, session
     assert not [action for action in sent if action.inputs and action.inputs[0].shape == (4,)]
 
 
+def test_what_fifos_and_rings_send_is_counted(threaded, session, ran):
+    open_fifos(threaded, session)
+    fifos = threaded.fifos(threaded.tasks[1])
+
+    def sent_bytes():
+        return sum(map(fifos.sent_bytes, fifos._senders))
+
+    before = sent_bytes()
+    count, result = relay(threaded.tasks[:2])
+    message_bytes = session.run(result, {count: 200}).nbytes
+    wait_until(lambda: not threaded.workers[threaded.tasks[1]]._steps.open)
+    assert 200 * message_bytes <= sent_bytes() - before <= 202 * (message_bytes + 1)
+
+
 def test_a_task_keeps_few_fifos(threaded, session, monkeypatch):
     monkeypatch.setattr(fifos, "MAX_FIFOS", 1)
     first, *others = threaded.tasks
