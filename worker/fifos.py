@@ -2,6 +2,8 @@
 
 One joins two tasks in one direction, for all their plans, and has a socket of its own. Whatever it
 refuses goes as an ordinary message, so a receiver always looks in its step's inbox too.
+
+The core writes to that socket itself, past TLS. So an encrypted link has no FIFO, and carries all.
 """
 
 import contextlib
@@ -289,7 +291,9 @@ class Fifos:
 
     def add(self, link: Link, connect: Callable[[], Coroutine[Link]], share: bool) -> None:
         """Give a new link to another task its FIFO. `connect` opens another such link."""
-        if link.transport != "in process" and (core := library.core()) is not None:
+        if link.transport == "in process" or link.is_encrypted:
+            return
+        if (core := library.core()) is not None:
             limited = functools.partial(self._connect, link, connect)
             self._senders[link] = Sender(
                 core, self._loop, link, limited, OpenFifo(self._task, share)
@@ -327,7 +331,8 @@ class Fifos:
         """Take over a link's socket, or hang up."""
         receiver = self.receiver(request.task, request.share)
         others = [own for own in list(self._receivers.values()) if own is not receiver]
-        if receiver is None or sum(own.is_open for own in others) >= MAX_FIFOS:
+        is_full = sum(own.is_open for own in others) >= MAX_FIFOS
+        if receiver is None or is_full or link.is_encrypted:
             link.close()
         elif (sock := link.detach()) is not None:
             receiver.open(sock)

@@ -1,1 +1,1 @@
-"""Admitting only the holders of the token."""
+"""Admitting only the holders of the token, and with TLS, of a certificate."""

@@ -49,6 +49,10 @@ class Link(Protocol):
         """Whether an array in shared memory crosses without a copy."""
 
     @property
+    def is_encrypted(self) -> bool:
+        """If so, nothing may be written straight to its socket's descriptor."""
+
+    @property
     def lease_count(self) -> int:
         """How many arrays in shared memory the other end still holds, or has been offered."""
 

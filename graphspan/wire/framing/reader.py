@@ -15,6 +15,7 @@ import msgpack
 import numpy as np
 from numpy.typing import NDArray
 
+from graphspan.wire.auth.tls_socket import TlsSocket
 from graphspan.wire.framing.frames import (
     CHUNK,
     DECLINE,
@@ -340,6 +341,22 @@ class Reader:
         self._unfilled.clear()
         self._incomplete = self.mailbox = None
         self.mailbox_open = False
+
+
+class _TlsReader(Reader):
+    """It leaves nothing in the socket's own buffer, since no event would tell of that."""
+
+    _socket: TlsSocket
+
+    def read(self) -> None:
+        super().read()
+        while self._socket.has_unread and type(self._receiver) is not _Nobody:
+            super().read()
+
+
+def reader_type(sock: socket.socket) -> type[Reader]:
+    """The kind of reader that a socket needs."""
+    return _TlsReader if isinstance(sock, TlsSocket) else Reader
 
 
 def _bytes_to_come(tensor: tuple[Any, ...]) -> int:

@@ -12,6 +12,7 @@ import msgpack
 import numpy as np
 from numpy.typing import NDArray
 
+from graphspan.wire.auth.tls_socket import TlsSocket
 from graphspan.wire.framing.bfloat16 import Narrowing
 from graphspan.wire.framing.chunks import Pages, Stream, Streamed, stream
 from graphspan.wire.framing.frames import (
@@ -153,8 +154,9 @@ class Writer:
             self._unannounced.append((self._ready[-1], self._mailbox.segment))
 
     def _queue_stream(self, message: Message, frame: bytes, arrays: list[Streamed]) -> None:
-        # A client would leave the receipt unread until its next step.
-        chunks = stream(frame, arrays, self._lend_pages if self.asks_first else None)
+        # A client would leave the receipt unread until its next step, and pages would bypass TLS.
+        lends = self.asks_first and not isinstance(self._socket, TlsSocket)
+        chunks = stream(frame, arrays, self._lend_pages if lends else None)
         if self.asks_first and (nbytes := sum(array.nbytes for array in arrays)) >= OFFERED_BYTES:
             offer = next(self._offer_ids)
             self._offered[offer] = chunks

@@ -10,9 +10,10 @@ import time
 from collections.abc import Callable
 
 from graphspan.wire.address import LOCALHOST, hang_up, peer_of
+from graphspan.wire.auth.tls_socket import TlsError, TlsSocket
 from graphspan.wire.framing.frames import CHUNK_BYTES, FULL, Arrays, Message
 from graphspan.wire.framing.link import Handler, Offer, accept_offer, ignore
-from graphspan.wire.framing.reader import Reader
+from graphspan.wire.framing.reader import reader_type
 from graphspan.wire.framing.writer import Writer
 from graphspan.wire.limits import PeerOutOfDescriptors
 from graphspan.wire.loop.socket_loop import HUNG_UP, READABLE, WRITABLE, SocketLoop
@@ -44,6 +45,7 @@ class Connection:
         self._stall_timer: int | None = None
         self.shares_memory = sock.family == socket.AF_UNIX and pool.shares
         self.transport = "shared memory" if self.shares_memory else "tcp"
+        self.is_encrypted = isinstance(sock, TlsSocket)
         self._loop = loop
         self._socket = sock
         self._pid = os.getpid()
@@ -51,9 +53,16 @@ class Connection:
         self._closed = False
         self._waiting_to_write = False
         self._writer = Writer(sock, pool, self._flush_soon)
-        self._reader = Reader(sock, self._writer, self, pool, relays=relays)
+        self._reader = reader_type(sock)(sock, self._writer, self, pool, relays=relays)
         sock.setblocking(False)
         loop.watch(sock.fileno(), self._on_ready)
+        if isinstance(sock, TlsSocket) and sock.has_unread:
+            loop.call_soon(self._read_early_input)
+
+    def _read_early_input(self) -> None:
+        """It came with the end of the handshake, so no event will tell of it."""
+        if not self._closed:
+            self._on_ready(READABLE)
 
     @property
     def lease_count(self) -> int:
@@ -128,6 +137,9 @@ class Connection:
             reader.read()
         except BlockingIOError:
             pass
+        except TlsError as error:
+            logger.warning("dropping the connection with %s: %s", self.peer_host, error)
+            self.fail(str(error))
         except ConnectionError:
             self.close()
         except PeerOutOfDescriptors as error:

@@ -8,10 +8,12 @@ import errno
 import math
 import select
 import socket
+import time
 
 from graphspan import errors
 from graphspan.wire.address import Address
-from graphspan.wire.transports.dial import dial
+from graphspan.wire.auth.certificates import Tls
+from graphspan.wire.transports.dial import DialledSocket, dial
 
 DEFAULT_TIMEOUT_S = 10.0
 _SHORTEST_TIMEOUT_S = 0.1
@@ -42,17 +44,30 @@ class Pulse:
     """One thread's view of one process's heartbeats. It connects at the first `wait`."""
 
     def __init__(
-        self, address: Address, token: str, timeout_s: float, patience: int, link: int = -1
+        self,
+        address: Address,
+        token: str,
+        tls: Tls | None,
+        timeout_s: float,
+        patience: int,
+        link: int = -1,
     ) -> None:
         """`patience` is in slices of `timeout_s`. An event on the descriptor `link` is a beat."""
         self._link = link
         self._address = address
         self._token = token
+        self._tls = tls
         self._slice_s = timeout_s / SLICES
         self._patience = patience
         self._silent = 0
         self._socket: socket.socket | None = None
         self._interrupted = False
+
+    @classmethod
+    def beside(cls, sock: DialledSocket, patience: int) -> "Pulse":
+        """Of the process at the other end of a socket."""
+        timeout_s = sock.heartbeat_timeout_s
+        return cls(sock.address, sock.token, sock.tls, timeout_s, patience, sock.fileno())
 
     def wait(self, ready: "select.poll", longest_s: float = math.inf) -> bool:
         """Wait for one slice at most, and return whether a socket in `ready` has an event.
@@ -85,6 +100,7 @@ class Pulse:
             self._socket = dial(
                 self._address,
                 self._token,
+                tls=self._tls,
                 prefer_local=False,
                 timeout_s=min(patience_s, longest_s),
                 for_beats=True,
@@ -114,3 +130,22 @@ class Pulse:
         """Stop listening."""
         if self._socket is not None:
             self._socket.close()
+
+
+def await_input(patience: int, deadline: float | None, sock: DialledSocket) -> None:
+    """For `dial`: wait as long as the other end beats. Raises what `Pulse.wait` does."""
+    readable = select.poll()
+    readable.register(sock, select.POLLIN)
+    if not readable.poll(1000 * min(sock.heartbeat_timeout_s / SLICES, time_left_s(deadline))):
+        with contextlib.closing(Pulse.beside(sock, patience)) as pulse:
+            while not pulse.wait(readable, time_left_s(deadline)):
+                pass
+
+
+def time_left_s(deadline: float | None) -> float:
+    """Raises TimeoutError if there is none."""
+    if deadline is None:
+        return math.inf
+    if (left_s := deadline - time.monotonic()) <= 0:
+        raise TimeoutError("timed out")
+    return left_s

@@ -19,7 +19,7 @@ class MemoryLink:
     """Passes read-only views, never copies. See `Link`."""
 
     transport = "in process"
-    shares_memory = False
+    shares_memory = is_encrypted = False
     lease_count = 0
     patience_s: float | None = None
     failure: str | None = None

@@ -12,9 +12,12 @@ from pathlib import Path
 
 from graphspan.wire.address import Address
 from graphspan.wire.auth import handshake
+from graphspan.wire.auth.certificates import Tls, context_for
+from graphspan.wire.auth.tls_socket import TlsSocket
 from graphspan.wire.loop.socket_loop import SocketLoop
 from graphspan.wire.transports import watchdog
 from graphspan.wire.transports.heartbeat import DEFAULT_TIMEOUT_S
+from graphspan.wire.transports.tls_arrival import TlsArrival
 
 logger = logging.getLogger("graphspan.wire")
 
@@ -40,14 +43,21 @@ class Listener:
         token: str,
         accept: Callable[[socket.socket], None],
         heartbeat_timeout_s: float = DEFAULT_TIMEOUT_S,
+        tls: Tls | None = None,
     ) -> None:
-        """`accept` gets each socket that passes the handshake, on the loop."""
+        """`accept` gets each socket that passes the handshake, on the loop.
+
+        With `tls`, the port takes nothing else. Raises OSError.
+        """
+        self._tls = tls
+        if tls is not None:
+            context_for(tls, server=True)  # Once this has worked, it always does.
         self._loop = loop
         self._accept = accept
         self._closed = False
         name = os.urandom(16)
         self._settings = watchdog.Settings(
-            os.getpid(), token, name.hex(), heartbeat_timeout_s, handshake.TIMEOUT_S
+            os.getpid(), token, name.hex(), heartbeat_timeout_s, handshake.TIMEOUT_S, tls
         )
         family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
         remote = socket.create_server(address, family=family, backlog=_BACKLOG)
@@ -85,15 +95,25 @@ class Listener:
             report, descriptors = b"", []
         if descriptors:
             os.set_inheritable(descriptors[0], False)
-            self._accept(socket.socket(fileno=descriptors[0]))
+            self._admit(socket.socket(fileno=descriptors[0]), report[1:])
         elif report.startswith(watchdog.REFUSED):
-            logger.warning("refused a connection from %s: %s", *json.loads(report[1:]))
+            _log_refusal(*json.loads(report[1:]))
         elif report:
             logger.warning("cannot accept a connection: too many open files")
         else:
             logger.warning("the watchdog process has ended; starting another")
             self._stop_watchdog()
             self._loop.call_later(_RESTART_S, self._restart_watchdog)
+
+    def _admit(self, sock: socket.socket, nonces: bytes) -> None:
+        if self._tls is None or sock.family == socket.AF_UNIX:
+            self._accept(sock)
+            return
+        context = context_for(self._tls, server=True)
+        half = len(nonces) // 2
+        proofs = handshake.second_proofs(self._settings.token, nonces[:half], nonces[half:])
+        sock = TlsSocket(fileno=sock.detach())
+        TlsArrival(self._loop, sock, context, proofs, self._accept, _log_refusal)
 
     def _restart_watchdog(self) -> None:
         try:
@@ -116,3 +136,7 @@ class Listener:
         self._stop_watchdog()
         for server in self._servers:
             server.close()
+
+
+def _log_refusal(host: str, cause: str) -> None:
+    logger.warning("refused a connection from %s: %s", host, cause)

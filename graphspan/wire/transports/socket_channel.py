@@ -1,7 +1,6 @@
 """A `Channel` over a TCP or Unix socket. The caller's own thread writes and reads."""
 
 import contextlib
-import math
 import select
 import socket
 import time
@@ -10,7 +9,7 @@ from typing import Any
 
 from graphspan.wire.framing.frames import Arrays, Message
 from graphspan.wire.framing.link import Handler, Offer, accept_offer, ignore
-from graphspan.wire.framing.reader import Reader
+from graphspan.wire.framing.reader import reader_type
 from graphspan.wire.framing.writer import Writer
 from graphspan.wire.loop.spin import Spinner
 from graphspan.wire.memory.mailbox import POSTED, TAKEN
@@ -26,7 +25,7 @@ class SocketChannel:
         self.socket = sock
         self._pool = pool
         self.writer = Writer(sock, pool, self._note_notice)
-        self.reader = Reader(sock, self.writer, self, pool)
+        self.reader = reader_type(sock)(sock, self.writer, self, pool)
         self.reply: tuple[Message, list[Any]] | None = None
         self._has_notices = False
         self.pulse: heartbeat.Pulse | None = None
@@ -118,18 +117,11 @@ class SocketChannel:
         if deadline is None:
             if ready.poll(1000 * self._slice_s):
                 return
-        elif ready.poll(1000 * min(self._slice_s, _time_left_s(deadline))):
+        elif ready.poll(1000 * min(self._slice_s, heartbeat.time_left_s(deadline))):
             return
         if self.pulse is None:
-            sock = self.socket
-            self.pulse = heartbeat.Pulse(
-                sock.address,
-                sock.token,
-                sock.heartbeat_timeout_s,
-                heartbeat.BY_CLIENT,
-                sock.fileno(),
-            )
-        while not self.pulse.wait(ready, _time_left_s(deadline)):
+            self.pulse = heartbeat.Pulse.beside(self.socket, heartbeat.BY_CLIENT)
+        while not self.pulse.wait(ready, heartbeat.time_left_s(deadline)):
             pass
 
     def end_pulse(self) -> None:
@@ -149,11 +141,3 @@ class SocketChannel:
         self.reader.close()
         # Both refer to us, and a cycle would keep the buffers.
         self.on_message, self._spinner = ignore, Spinner(ignore)
-
-
-def _time_left_s(deadline: float | None) -> float:
-    if deadline is None:
-        return math.inf
-    if (left_s := deadline - time.monotonic()) <= 0:
-        raise TimeoutError
-    return left_s

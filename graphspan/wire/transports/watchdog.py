@@ -18,10 +18,13 @@ import select
 import signal
 import socket
 import time
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from graphspan.wire.address import LOCALHOST, tune
 from graphspan.wire.auth import handshake
+from graphspan.wire.auth.certificates import Tls, context_for
+from graphspan.wire.auth.tls_socket import HANDSHAKE_RECORD, TlsSocket
 
 BEATS_PER_TIMEOUT = 10
 # Beyond this many callers that have yet to prove themselves, the earliest is dropped.
@@ -32,12 +35,18 @@ _MAX_ADMITTED = 4096
 _SPARE_DESCRIPTORS = 8
 _LONGEST_SLEEP_S = 0.5
 _RETRY_S = 0.01
+# A TLS client speaks first. One that is silent for this long is told that it has to.
+_PLAIN_SILENCE_S = 0.2
 _MAX_SETTINGS_BYTES = 1 << 17
 
-# The first byte of a message to the parent. A caller's socket comes with the one, and the other is
-# followed by JSON: the caller's address, and why it was refused.
+# The first byte of a message to the parent. The one is followed by a caller's two nonces, and its
+# socket comes with it. The other is followed by JSON: a caller's address, and why it was refused.
 ADMITTED, REFUSED = b".", b"!"
-MAX_REPORT_BYTES = 4096
+MAX_REPORT_BYTES = 1 << 14
+_HUNG_UP = (
+    "it hung up before it answered, as a port check does, or a client that has no token or an "
+    "earlier version of graphspan"
+)
 
 
 class Settings(NamedTuple):
@@ -48,6 +57,8 @@ class Settings(NamedTuple):
     local_name: str
     heartbeat_timeout_s: float
     handshake_timeout_s: float
+    # The fields of a `Tls`, for the TCP port.
+    tls: Sequence[str] | None = None
 
 
 class _Stranger(NamedTuple):
@@ -68,7 +79,15 @@ class _Watchdog:
         self._settings = settings
         self._servers = {descriptor: socket.socket(fileno=descriptor) for descriptor in servers}
         self._strangers: dict[int, _Stranger] = {}  # Earliest first.
-        self._admitted: collections.deque[socket.socket] = collections.deque()
+        self._admitted: collections.deque[tuple[socket.socket, bytes]] = collections.deque()
+        self._tls = Tls(*settings.tls) if settings.tls else None
+        if self._tls is not None:
+            with contextlib.suppress(OSError):  # Each caller is then refused, with the cause.
+                context_for(self._tls, server=True)
+        # The strangers whose TLS handshake is not over, and whether it has begun.
+        self._unverified: dict[int, bool] = {}
+        # When each of those that have sent nothing is told to use TLS. Earliest first.
+        self._silent: dict[int, float] = {}
         self._observers: dict[int, socket.socket] = {}
         self._epoll = select.epoll()
         for sock in (control, *self._servers.values()):
@@ -79,7 +98,7 @@ class _Watchdog:
         next_beat = 0.0
         # A fork of the parent can keep the control socket open, so watch the parent as well.
         while os.getppid() == self._settings.parent:
-            longest_s = _RETRY_S if self._admitted else _LONGEST_SLEEP_S
+            longest_s = _RETRY_S if self._admitted or self._silent else _LONGEST_SLEEP_S
             sleep_s = min(max(next_beat - time.monotonic(), 0), longest_s)
             for descriptor, _ in self._epoll.poll(sleep_s):
                 if descriptor == self._control.fileno():
@@ -92,6 +111,7 @@ class _Watchdog:
                     self._observers.pop(descriptor).close()  # All that they ever do is hang up.
             self._hand_over()
             now = time.monotonic()
+            self._tell_the_silent(now)
             self._drop_strangers(now)
             if now >= next_beat:
                 next_beat = now + self._beat()
@@ -106,18 +126,47 @@ class _Watchdog:
             return
         deadline = time.monotonic() + self._settings.handshake_timeout_s
         host = LOCALHOST if sock.family == socket.AF_UNIX else origin[0]
+        if self._tls is not None and sock.family != socket.AF_UNIX:
+            sock = TlsSocket(fileno=sock.detach())
+            self._unverified[sock.fileno()] = False
+            self._silent[sock.fileno()] = time.monotonic() + _PLAIN_SILENCE_S
         stranger = _Stranger(sock, host, deadline, handshake.new_nonce(), bytearray())
         self._strangers[sock.fileno()] = stranger
         self._epoll.register(sock, select.EPOLLIN)
         try:
             sock.setblocking(False)
             tune(sock, self._settings.heartbeat_timeout_s)
-            sock.send(handshake.GREETING.pack(handshake.MAGIC, handshake.VERSION, stranger.nonce))
+            if not isinstance(sock, TlsSocket):
+                _send_greeting(stranger)
         except OSError as error:
             self._refuse(stranger, error.strerror or str(error))
 
+    def _tell_the_silent(self, now: float) -> None:
+        for descriptor, _ in [*itertools.takewhile(lambda e: e[1] <= now, self._silent.items())]:
+            del self._silent[descriptor]
+            with contextlib.suppress(OSError):
+                os.write(descriptor, handshake.tls_only_greeting())
+
+    def _verify(self, stranger: _Stranger) -> None:
+        """Go on with the TLS handshake, and greet at its end. Raises OSError."""
+        sock = stranger.socket
+        assert isinstance(sock, TlsSocket) and self._tls is not None
+        if not self._unverified[sock.fileno()]:
+            self._silent.pop(sock.fileno(), None)
+            if not (first := socket.socket.recv(sock, 1, socket.MSG_PEEK)):
+                raise _Refusal(_HUNG_UP)
+            if first != HANDSHAKE_RECORD:
+                raise _Refusal("it speaks plain text, and this port takes only TLS")
+            sock.begin(context_for(self._tls, server=True))
+            self._unverified[sock.fileno()] = True
+        sock.shake_hands()
+        del self._unverified[sock.fileno()]
+        _send_greeting(stranger)
+
     def _hear(self, stranger: _Stranger) -> None:
         try:
+            if stranger.socket.fileno() in self._unverified:
+                self._verify(stranger)
             _read_answer(stranger)
             if len(stranger.answer) < handshake.ANSWER.size:
                 return
@@ -132,7 +181,9 @@ class _Watchdog:
             self._observers[sock.fileno()] = sock
             self._epoll.register(sock, select.EPOLLIN)
         else:
-            self._admitted.append(sock)
+            self._admitted.append(
+                (sock, stranger.nonce + handshake.ANSWER.unpack(stranger.answer)[2])
+            )
 
     def _judge(self, stranger: _Stranger) -> bool:
         """Send the verdict, and return whether the caller is there for beats. Raises OSError."""
@@ -158,7 +209,8 @@ class _Watchdog:
         self._release(stranger).close()
 
     def _release(self, stranger: _Stranger) -> socket.socket:
-        del self._strangers[stranger.socket.fileno()]
+        for callers in (self._strangers, self._unverified, self._silent):
+            callers.pop(stranger.socket.fileno(), None)
         self._epoll.unregister(stranger.socket)
         return stranger.socket
 
@@ -175,8 +227,10 @@ class _Watchdog:
     def _hand_over(self) -> None:
         with contextlib.suppress(OSError):  # The parent is busy, and its queue is full.
             while self._admitted:
-                socket.send_fds(self._control, [ADMITTED], [self._admitted[0].fileno()])
-                self._admitted.popleft().close()
+                sock, nonces = self._admitted[0]
+                socket.send_fds(self._control, [ADMITTED + nonces], [sock.fileno()])
+                self._admitted.popleft()
+                sock.close()
 
     def _beat(self) -> float:
         """Return how long it is until the next one."""
@@ -189,15 +243,19 @@ class _Watchdog:
         return self._settings.heartbeat_timeout_s / BEATS_PER_TIMEOUT
 
 
+def _send_greeting(stranger: _Stranger) -> None:
+    greeting = handshake.GREETING.pack(handshake.MAGIC, handshake.VERSION, stranger.nonce)
+    stranger.socket.send(greeting)
+
+
 def _read_answer(stranger: _Stranger) -> None:
     """Take what has come of it. Raises OSError unless that may yet become a good one."""
     answer = stranger.answer
     if not (more := stranger.socket.recv(handshake.ANSWER.size - len(answer))):
-        raise _Refusal(
-            "it hung up before it answered, as a port check does, or a client that has no token "
-            "or an earlier version of graphspan"
-        )
+        raise _Refusal(_HUNG_UP)
     answer += more
+    if answer.startswith(HANDSHAKE_RECORD):
+        raise _Refusal("it speaks TLS, which this port does not")
     if not handshake.MAGIC.startswith(answer[: len(handshake.MAGIC)]):
         raise _Refusal("it does not speak graphspan's protocol")
     if len(answer) >= handshake.OPENING.size:
