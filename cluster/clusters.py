@@ -17,6 +17,7 @@ from graphspan.cluster.status import TaskInfo
 from graphspan.graph.device_spec import DeviceSpec
 from graphspan.protocol.inventory import VariableInfo, cluster_variables
 from graphspan.wire.address import Address
+from graphspan.wire.auth.tls_choice import TlsSetting
 from graphspan.wire.transports.heartbeat import DEFAULT_TIMEOUT_S
 
 
@@ -108,6 +109,7 @@ class LocalCluster(_OwnedCluster):
         allow_py_func: bool = True,
         op_modules: Sequence[OpModule] = (),
         runtime_env: Mapping[str, Any] | None = None,
+        tls: TlsSetting = None,
     ) -> None:
         settings = ClusterSettings(
             bind=bind,
@@ -118,6 +120,7 @@ class LocalCluster(_OwnedCluster):
             allow_py_func=allow_py_func,
             op_modules=op_modules,
             runtime_env=runtime_env,
+            tls=tls,
         )
         super().__init__(start_request(jobs, settings))
 
@@ -139,6 +142,8 @@ class Cluster(_OwnedCluster):
     op_modules: modules that call `register_op`. A path is shipped to the nodes; a name must be
         importable there.
     runtime_env: Ray's runtime environment for the master and the tasks.
+    tls: encrypt every TCP link, with `{"cert": ..., "key": ..., "ca": ...}`: the paths of PEM files
+        on every node. By default, those of GRAPHSPAN_TLS_* or of Ray's TLS variables, if any.
 
     Raises ResourceExhaustedError at the timeout, FailedPreconditionError if a node has another
     graphspan or none, and UnavailableError if there is no such Ray. Nothing then stays reserved.
@@ -159,6 +164,7 @@ class Cluster(_OwnedCluster):
         allow_py_func: bool = False,
         op_modules: Sequence[OpModule] = (),
         runtime_env: Mapping[str, Any] | None = None,
+        tls: TlsSetting = None,
     ) -> None:
         settings = ClusterSettings(
             pack=pack,
@@ -171,5 +177,6 @@ class Cluster(_OwnedCluster):
             allow_py_func=allow_py_func,
             op_modules=op_modules,
             runtime_env=runtime_env,
+            tls=tls,
         )
         super().__init__(start_request(jobs, settings, checked_ray_address(address)))

@@ -16,11 +16,12 @@ from graphspan.cluster.ports import listening_error
 from graphspan.cluster.spec.jobs import TaskSpec
 from graphspan.ops.catalogue import load_all_ops
 from graphspan.wire.address import Address
+from graphspan.wire.auth.certificates import Tls
 from graphspan.wire.loop.event_loop import Coroutine
 from graphspan.wire.loop.server_pool import ServerPool
 from graphspan.wire.loop.socket_loop import SocketLoop
 from graphspan.wire.memory.pool import MAX_IDLE_BYTES
-from graphspan.wire.transports.endpoint import Endpoint
+from graphspan.wire.transports.endpoint import Endpoint, check_trust
 from graphspan.wire.transports.heartbeat import DEFAULT_TIMEOUT_S
 
 _REDIAL_S = 0.1
@@ -34,6 +35,7 @@ def serve_master(
     *,
     heartbeat_timeout_s: float = DEFAULT_TIMEOUT_S,
     restarted: bool = False,
+    tls: Tls | None = None,
 ) -> None:
     """Start the master's threads, and return."""
     from graphspan.master.master import Master  # Here, so that a task does not pay for it.
@@ -41,7 +43,7 @@ def serve_master(
     _tune_process()
     loop = SocketLoop("graphspan-master")
     pool = ServerPool(loop)
-    endpoint = Endpoint(loop, pool, token, heartbeat_timeout_s)
+    endpoint = Endpoint(loop, pool, token, heartbeat_timeout_s, tls)
     devices = {task.name: task.devices for task in tasks}
     master = Master(loop, pool, devices, endpoint.watch, heartbeat_timeout_s)
     while True:
@@ -69,18 +71,21 @@ class WorkerServer:
         allow_py_func: bool = False,
         heartbeat_timeout_s: float = DEFAULT_TIMEOUT_S,
         restarted: bool = False,
+        tls: Tls | None = None,
     ) -> None:
         # Here, so that the master does not pay for them.
         from graphspan.worker.gpu.driver.spec import task_gpus
         from graphspan.worker.worker import Worker
 
+        if tls is not None and not restarted:
+            check_trust(task.name, master, token, tls)
         _tune_process()
         threadpoolctl.threadpool_limits(task.threads)
         self._master_address = master
         self._loop = SocketLoop("graphspan-worker")
         idle = min(MAX_IDLE_BYTES, task.memory_limit // 8) if task.memory_limit else MAX_IDLE_BYTES
         pool = ServerPool(self._loop, idle)
-        self._endpoint = Endpoint(self._loop, pool, token, heartbeat_timeout_s)
+        self._endpoint = Endpoint(self._loop, pool, token, heartbeat_timeout_s, tls)
         self._worker = Worker(
             self._loop,
             pool,

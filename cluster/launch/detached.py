@@ -17,6 +17,7 @@ from graphspan.cluster.launch.records import Record
 from graphspan.cluster.spec.jobs import JobSpec
 from graphspan.cluster.spec.request import Request, Started
 from graphspan.cluster.spec.settings import ClusterSettings
+from graphspan.wire.auth import tls_choice
 
 _FIND_TIMEOUT_S = 10.0
 
@@ -158,6 +159,7 @@ def down(name: str, ray: str | None) -> bool:
             removed = private_processes.stop(record)
         else:
             removed = _remove_recorded(record)
+        tls_choice.forget(record.started.addresses)
         records.forget(name)
         return removed
 

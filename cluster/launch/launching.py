@@ -21,6 +21,8 @@ from graphspan.cluster.launch.quiet import quiet_environment
 from graphspan.cluster.spec.request import DETACH, Request, Started
 from graphspan.cluster.status import list_tasks
 from graphspan.protocol.requests import ErrorRecord
+from graphspan.wire.address import Address
+from graphspan.wire.auth import tls_choice
 
 FOLDER_PREFIX = "graphspan-"
 STOP_TIMEOUT_S = 20.0
@@ -45,6 +47,7 @@ class Launcher:
         self.folder = _new_folder()
         self._owner = os.getpid()
         self._process: subprocess.Popen[bytes] | None = None
+        self._addresses: set[Address] = set()
 
     @property
     def pid(self) -> int:
@@ -55,6 +58,9 @@ class Launcher:
     def start(self, request: Request) -> Started:
         """Return once every task has reached the master."""
         started = Started.from_json(self.ask(request))
+        if not started.existed:
+            self._addresses, stays = started.addresses, request.name is not None
+            tls_choice.remember(self._addresses, request.tls, request.settings.tls, stays)
         deadline = time.monotonic() + _JOIN_TIMEOUT_S
         while not started.existed:
             late = [task.name for task in list_tasks(started.master) if task.state != "alive"]
@@ -153,6 +159,7 @@ class Launcher:
         """Wait until nothing is left."""
         if os.getpid() != self._owner:
             return  # A fork of the caller is exiting, and the cluster is not its own.
+        tls_choice.forget(self._addresses)
         if (process := self._process) is not None:
             self._write("\n")
             with contextlib.suppress(subprocess.TimeoutExpired):

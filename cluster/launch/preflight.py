@@ -1,6 +1,7 @@
 """Making the request to start a cluster, in the caller: its checks, its Ray and its token."""
 
 import contextlib
+import functools
 import json
 import os
 import sys
@@ -13,6 +14,8 @@ from graphspan.cluster.shortage import explain_shortage
 from graphspan.cluster.spec.jobs import JobSpec, task_specs
 from graphspan.cluster.spec.request import Caller, Request
 from graphspan.cluster.spec.settings import ClusterSettings, checked_ray_address
+from graphspan.wire.auth.certificates import context_for
+from graphspan.wire.auth.tls_choice import blaming, tls_for_cluster
 from graphspan.wire.auth.token import load_or_create_token
 from graphspan.worker.gpu.driver.discovery import count_visible_gpus
 
@@ -32,9 +35,13 @@ def start_request(
             message="a cluster needs Linux; here, use Session() or a cluster on another host"
         )
     tasks = task_specs(jobs, len(os.sched_getaffinity(0)))
+    if (tls := tls_for_cluster(settings.tls)) is not None:
+        with blaming("the cluster", tls):
+            context_for(tls, server=False)
+    start = functools.partial(Request, "start", tls=tls)
     if ray is not None:
         address, environment = resolve_ray(ray), _enclosing_runtime_env()
-        return Request("start", address, name, tasks, settings, load_or_create_token(), environment)
+        return start(address, name, tasks, settings, load_or_create_token(), environment)
     demands = {task.name: {"GPU": task.gpus} for task in tasks if task.gpus}
     gpus = count_visible_gpus() if demands else 0
     if lines := explain_shortage(demands, [{"GPU": gpus}]):
@@ -42,7 +49,7 @@ def start_request(
             f"this host has {gpus} GPUs, which is too few for the jobs:\n  " + "\n  ".join(lines)
         )
     caller = Caller(str(Path.home()), absolute_paths(sys.path))
-    return Request("start", None, name, tasks, settings, load_or_create_token(), {}, caller, gpus)
+    return start(None, name, tasks, settings, load_or_create_token(), {}, caller, gpus)
 
 
 def absolute_paths(entries: Iterable[str]) -> list[str]:

@@ -18,13 +18,18 @@ from graphspan.cluster.spec.request import Crashed, Setup
 from graphspan.cluster.spec.settings import LOOPBACK
 from graphspan.ops.catalogue import load_all_ops
 from graphspan.wire.address import Address
+from graphspan.wire.auth.certificates import check_own
+from graphspan.wire.auth.tls_choice import blaming, tls_on_node
 
 _CRASH_POLL_S = 0.5
 _MOST_CRASHES = 2
 
 
 class _Actor:
-    def __init__(self, setup: Setup, name: str, gpus: float, serve: Callable[..., Any]) -> None:
+    def __init__(
+        self, setup: Setup, name: str, host: str, gpus: float, serve: Callable[..., Any]
+    ) -> None:
+        """`host` is what the others dial it by."""
         self._name = name
         self._failure: errors.OpError | None = None
         with warnings.catch_warnings(action="ignore"):  # Ray warns of its own deprecated call.
@@ -39,7 +44,12 @@ class _Actor:
         try:
             for module in setup.op_modules:
                 self._import_ops(module)
-            self._server = serve(heartbeat_timeout_s=setup.heartbeat_timeout_s, restarted=restarted)
+            if (tls := tls_on_node(setup.tls)) is not None:
+                with blaming(f"{name} on {host}", tls):
+                    check_own(tls, host)
+            self._server = serve(
+                heartbeat_timeout_s=setup.heartbeat_timeout_s, restarted=restarted, tls=tls
+            )
         except errors.OpError as error:
             if restarted:
                 raise
@@ -74,7 +84,7 @@ class MasterActor(_Actor):
         self._record = record
         address = Address(setup.bind, setup.master.port)
         serve = functools.partial(serve_master, address, setup.token, tasks)
-        super().__init__(setup, "the master", 0, serve)
+        super().__init__(setup, "the master", setup.master.host, 0, serve)
 
     def record(self) -> Mapping[str, Any]:
         """What the launcher answered, for another that finds this cluster by its name."""
@@ -85,16 +95,17 @@ class WorkerActor(_Actor):
     """One task's process."""
 
     def __init__(self, setup: Setup, task: TaskSpec) -> None:
+        host = LOOPBACK if setup.caller else ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
         serve = functools.partial(
             WorkerServer,
             task,
-            LOOPBACK if setup.caller else ray.util.get_node_ip_address(),  # type: ignore[no-untyped-call]
+            host,
             setup.master,
             setup.token,
             ports=[port for port in setup.worker_ports if port != setup.master.port],
             allow_py_func=setup.allow_py_func,
         )
-        super().__init__(setup, task.name, task.gpus, serve)
+        super().__init__(setup, task.name, host, task.gpus, serve)
 
 
 def demand(task: TaskSpec) -> dict[str, float]:

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 from graphspan.cluster.spec.jobs import TaskSpec
 from graphspan.cluster.spec.settings import ClusterSettings
 from graphspan.wire.address import Address
+from graphspan.wire.auth.certificates import Tls
 
 # The second line of a launcher's input, if the cluster is to stay.
 DETACH = "detach\n"
@@ -36,6 +37,7 @@ class Setup(NamedTuple):
     allow_py_func: bool
     op_modules: Sequence[str]
     caller: Caller | None
+    tls: Tls | None = None
 
     def __repr__(self) -> str:
         return f"Setup(master={self.master})"  # Without the token.
@@ -60,6 +62,8 @@ class Request:
     host_gpus: int = 0
     # Remove the cluster only if it has this `Started.claim`.
     claim: str | None = None
+    # What comes of `settings.tls` and the caller's environment.
+    tls: Tls | None = None
 
     @property
     def description(self) -> dict[str, Any]:
@@ -82,6 +86,7 @@ class Request:
             settings.allow_py_func,
             settings.op_module_names(),
             self.caller,
+            self.tls,
         )
 
     def to_json(self) -> str:
@@ -95,6 +100,7 @@ class Request:
         fields["tasks"] = [TaskSpec(*task) for task in fields["tasks"]]
         fields["settings"] = ClusterSettings(**fields["settings"])
         fields["caller"] = fields["caller"] and Caller(*fields["caller"])
+        fields["tls"] = fields["tls"] and Tls(*fields["tls"])
         return cls(**fields)
 
 
@@ -111,6 +117,11 @@ class Started(NamedTuple):
     existed: bool = False
     # On a running Ray, what tells it from any earlier or later cluster of its name.
     claim: str | None = None
+
+    @property
+    def addresses(self) -> set[Address]:
+        """All that its master is dialled by."""
+        return {self.master, Address.from_target(self.target)}
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Started":

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from graphspan.wire.address import Address
+from graphspan.wire.auth.tls_choice import TlsSetting, checked_tls
 from graphspan.wire.transports.heartbeat import DEFAULT_TIMEOUT_S, check_timeout
 
 LOOPBACK = "127.0.0.1"
@@ -37,6 +38,7 @@ class ClusterSettings:
     allow_py_func: bool = False
     op_modules: Sequence[OpModule] = ()
     runtime_env: Mapping[str, Any] | None = None
+    tls: TlsSetting = None
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -223,4 +225,5 @@ SETTINGS: dict[str, Callable[[Any], Any]] = {
     "allow_py_func": _flag,
     "op_modules": _op_modules,
     "runtime_env": _runtime_env,
+    "tls": checked_tls,
 }

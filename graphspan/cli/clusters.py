@@ -25,6 +25,7 @@ from graphspan.cluster.spec.settings import ClusterSettings
 from graphspan.graph.device_spec import DeviceSpec
 from graphspan.protocol.settings import task_of
 from graphspan.wire.address import Address
+from graphspan.wire.auth.tls_choice import VARIABLES, overridden, tls_for_client
 from graphspan.wire.auth.token import token_path
 
 # Of the documents that --json prints.
@@ -85,6 +86,13 @@ def up(
     op_module: Annotated[
         list[str] | None, option("MODULE", "A path or a name that registers ops. Repeatable.")
     ] = None,
+    tls: Annotated[
+        bool | None,
+        typer.Option(help="Insist on TLS, or do without; by default as the environment says."),
+    ] = None,
+    tls_cert: Annotated[str | None, option("FILE", "Use TLS, with this certificate.")] = None,
+    tls_key: Annotated[str | None, option("FILE", "The certificate's private key.")] = None,
+    tls_ca: Annotated[str | None, option("FILE", "The CA that signs all certificates.")] = None,
     json: JsonOption = False,
 ) -> None:
     """Start a named cluster that outlives this command. One that is running is left as it is."""
@@ -99,6 +107,7 @@ def up(
         "heartbeat_timeout_s": heartbeat_timeout,
         "allow_py_func": allow_py_func,
         "op_modules": op_module or None,
+        "tls": overridden(described.settings.get("tls"), tls, tls_cert, tls_key, tls_ca),
     }
     given = {key: value for key, value in flags.items() if value is not None}
     settings = ClusterSettings(**described.settings | given)
@@ -133,10 +142,17 @@ def _directions(name: str, started: Started) -> str:
         login = f"{getpass.getuser()}@{socket.gethostname()}"
     except (KeyError, OSError):  # A container may run under an id that has no name.
         login = socket.gethostname()
+    reason = "To encrypt the link, or if that address is out of reach,"
+    if tls_for_client(master) is not None:
+        token += (
+            f"\n  It takes only TLS. Set {', '.join(VARIABLES)}\n"
+            "  to a certificate that its CA has signed, that one's key, and the CA."
+        )
+        reason = "If that address is out of reach, and the master's certificate lists localhost,"
     return (
         f'\nConnect with gs.Session("{started.target}").\n\n'
         f"From another machine:\n  {token}\n"
-        "  To encrypt the link, or if that address is out of reach, forward the port:\n"
+        f"  {reason} forward the port:\n"
         f"    ssh -N -L {master.port}:{master.host}:{master.port} {login}\n"
         f'  and use gs.Session("{Address("localhost", master.port)}").\n\n'
         f"Stop it with: graphspan down {name}"

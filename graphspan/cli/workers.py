@@ -37,7 +37,7 @@ class WorkerChoice:
             yield self.target or ""
             return
         jobs = {"worker": JobSpec(self.count, memory_limit=self.limit)}
-        with LocalCluster(jobs, allow_py_func=False) as cluster:
+        with LocalCluster(jobs, allow_py_func=False, tls=False) as cluster:
             yield cluster.target
 
 

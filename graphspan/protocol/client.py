@@ -1,6 +1,7 @@
 """Making requests of a master, from any number of threads."""
 
 import contextlib
+import functools
 import logging
 import os
 import re
@@ -16,6 +17,8 @@ from graphspan.protocol.settings import task_name
 from graphspan.protocol.typed import decode, unknown
 from graphspan.wire.address import Address, limit_silence
 from graphspan.wire.auth import handshake
+from graphspan.wire.auth.certificates import Tls
+from graphspan.wire.auth.tls_choice import tls_for_client
 from graphspan.wire.framing.frames import Arrays, Message
 from graphspan.wire.framing.link import Channel
 from graphspan.wire.limits import descriptor_shortage
@@ -51,15 +54,23 @@ class ClusterConnector:
     def __init__(self, target: str, *, share_memory: bool = False) -> None:
         self._address = Address.from_target(split_target(target)[0])
         self._pool = BufferPool(share=share_memory)
+        self._tls: Tls | None = None
 
     def open_channel(self, timeout_s: float | None) -> Channel:
-        timeout_s = min(max(timeout_s or handshake.TIMEOUT_S, 1.0), handshake.TIMEOUT_S)
-        sock = dial(self._address, prefer_local=self._pool.shares, timeout_s=timeout_s)
+        deadline = None if timeout_s is None else time.monotonic() + max(timeout_s, 1.0)
+        self._tls = self._tls or tls_for_client(self._address)
+        sock = dial(
+            self._address,
+            tls=self._tls,
+            prefer_local=self._pool.shares,
+            timeout_s=min(max(timeout_s or handshake.TIMEOUT_S, 1.0), handshake.TIMEOUT_S),
+            await_input=functools.partial(heartbeat.await_input, heartbeat.BY_CLIENT, deadline),
+        )
         return SocketChannel(sock, self._pool)
 
     def open_task_channel(self, address: Address, timeout_s: float) -> SocketChannel:
         """Raises what `dial` does. No heartbeats tell if it is cut, so TCP has to."""
-        sock = dial(address, prefer_local=self._pool.shares, timeout_s=timeout_s)
+        sock = dial(address, tls=self._tls, prefer_local=self._pool.shares, timeout_s=timeout_s)
         limit_silence(sock, sock.heartbeat_timeout_s * heartbeat.BY_CLIENT / heartbeat.SLICES)
         return SocketChannel(sock, self._pool)
 
