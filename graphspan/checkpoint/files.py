@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO, Self
 
 from graphspan import errors
-from graphspan.checkpoint.manifest import ID_PATTERN, Manifest, parse_manifest
+from graphspan.checkpoint.manifest import ID_PATTERN, Manifest, is_tensorflows, parse_manifest
 from graphspan.wire.limits import descriptor_shortage
 
 _SHARD = re.compile(rf"(.*)\.data-({ID_PATTERN})-\d+-of-\d+\.safetensors", re.DOTALL)
@@ -28,13 +28,13 @@ _MEANINGS: dict[int | None, tuple[type[errors.OpError], str]] = {
 
 
 @contextlib.contextmanager
-def file_errors(action: str) -> Iterator[None]:
-    """Turn an OSError into the `OpError` for it."""
+def file_errors(action: str, remedy: str | None = None) -> Iterator[None]:
+    """Turn an OSError into the `OpError` for it. The default remedies are for checkpoints."""
     try:
         yield
     except OSError as error:
         kind, fix = _MEANINGS.get(error.errno, (errors.UnknownError, "check the file system"))
-        other = kind(message=f"{action}: {error}.", remedy=f"{fix}.")
+        other = kind(message=f"{action}: {error}.", remedy=f"{remedy or fix}.")
         raise descriptor_shortage(action, error) or other from None
 
 
@@ -186,6 +186,7 @@ def _abandoned(path: str, save_id: str) -> bool:
         except OSError:
             return False
     try:
-        return read_manifest(path).id != save_id
+        index = read_index(path)
     except errors.NotFoundError:
         return True
+    return is_tensorflows(index) or parse_manifest(index, path).id != save_id

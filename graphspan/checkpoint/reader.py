@@ -1,8 +1,9 @@
 """What every checkpoint offers, whichever format it has."""
 
 import abc
+import copy
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +27,12 @@ class Reader(abc.ABC):
         self.variables = variables
         self._check = check
         self._empty = empty
+
+    def using(self, check: Callable[[], None], empty: Empty) -> Self:
+        """A reader of the same checkpoint, for another step."""
+        other = copy.copy(self)
+        other._check, other._empty = check, empty
+        return other
 
     @abc.abstractmethod
     def check_pieces(self, pieces: Iterable[Piece]) -> None:

@@ -12,12 +12,16 @@ from graphspan.data.dataset import (
     make_one_shot_iterator,
 )
 from graphspan.data.iterator import Iterator
+from graphspan.data.records import FixedLengthRecordDataset, TextLineDataset, TFRecordDataset
 from graphspan.ops.io.datasets import AUTOTUNE
 
 __all__ = [
     "AUTOTUNE",
     "Dataset",
+    "FixedLengthRecordDataset",
     "Iterator",
+    "TFRecordDataset",
+    "TextLineDataset",
     "experimental",
     "get_output_shapes",
     "get_output_types",

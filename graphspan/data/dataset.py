@@ -1,6 +1,7 @@
 """Datasets: descriptions of sequences of elements."""
 
 import functools
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -16,6 +17,9 @@ from graphspan.graph.types.spec import format_shape
 from graphspan.graph.user_code import warn, warn_once
 from graphspan.ops.base.core import is_tensor
 from graphspan.ops.io import datasets
+from graphspan.ops.io.inputs.files import as_names, working_folder
+from graphspan.ops.io.inputs.record_datasets import ListFiles
+from graphspan.ops.io.inputs.sparse import SparseValues
 from graphspan.ops.io.py_func import pickled
 from graphspan.ops.random.distributions import node_seed
 
@@ -97,6 +101,21 @@ class Dataset(HasElements):
         return Dataset(stage, ElementType(None, (dtype,), ((),)))
 
     @staticmethod
+    def list_files(
+        file_pattern: Any, shuffle: bool | None = None, seed: Any = None, name: str | None = None
+    ) -> "Dataset":
+        """A dataset of the names that fit a pattern such as "data/*.png", or any of several.
+
+        The pipeline's task looks for them at each pass. They are shuffled, or with
+        `shuffle=False` sorted. A step raises NotFoundError if there are none.
+        """
+        with stage_scope(name, "list_files", [file_pattern]) as scope:
+            patterns = argument(as_names(file_pattern), "file_pattern", dtypes.string)
+            stage = add_stage(ListFiles((), working_folder()), scope, [], [patterns])
+        names = Dataset(stage, ElementType(None, (dtypes.string,), ((),)))
+        return names.shuffle(sys.maxsize, seed) if shuffle is None or shuffle else names
+
+    @staticmethod
     def zip(*args: Any, datasets: Any = None, name: str | None = None) -> "Dataset":
         """A dataset whose elements nest like the datasets given. It ends with the shortest."""
         if bool(args) == (datasets is not None):
@@ -152,6 +171,11 @@ class Dataset(HasElements):
             warn("num_parallel_calls of batch has no effect; follow it with prefetch")
         if deterministic is not None and not deterministic:
             warn("deterministic=False has no effect: batch always keeps the order of the elements")
+        if structure.holds(self._element.structure, SparseValues):
+            raise TypeError(
+                "cannot batch what a VarLenFeature gives; batch the records and then use "
+                "parse_example, or first use sparse.to_dense"
+            )
         with self._scope(name, "BatchDataset") as scope:
             size = scalar(batch_size, "batch_size")
             drop = scalar(drop_remainder, "drop_remainder", dtypes.bool)

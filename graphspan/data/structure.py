@@ -30,6 +30,12 @@ def plain(structure: Any) -> Any:
     return structure and {key: plain(item) for key, item in structure.items()}
 
 
+def holds(structure: Any, kind: type) -> bool:
+    """Whether it is a named tuple of this class, or has one inside."""
+    parts = structure.values() if isinstance(structure, Mapping) else structure or ()
+    return isinstance(structure, kind) or any(holds(part, kind) for part in parts)
+
+
 def leaves(structure: Any, value: Any) -> list[Any]:
     """The parts of `value` that stand where `structure` has leaves. Raises TypeError."""
     return list(_leaves(structure, value))

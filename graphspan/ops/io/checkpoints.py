@@ -1,5 +1,6 @@
 """The ops with which each task writes and reads its own share of a checkpoint."""
 
+import functools
 import json
 import os
 from collections.abc import Callable, Sequence
@@ -7,7 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from graphspan.checkpoint.files import draft_path, file_errors, shard_path, unseen
+from graphspan.checkpoint.files import (
+    draft_path,
+    file_errors,
+    manifest_path,
+    read_index,
+    shard_path,
+    unseen,
+)
 from graphspan.checkpoint.manifest import Box, is_tensorflows, parse_manifest, whole
 from graphspan.checkpoint.reader import Empty, Reader
 from graphspan.checkpoint.shards import ShardReader, write_shard
@@ -115,3 +123,41 @@ class RestoreBeside(RestoreShard):
 
     variable_inputs = 1
     is_movable = True
+
+
+@register_op("gs.ReadCheckpoint")
+class ReadCheckpoint(WaitingOp):
+    """One variable of the checkpoint at `path`, which must have it with this dtype and shape."""
+
+    path: bytes
+    name: str
+    dtype: dtypes.DType
+    shape: tuple[int, ...]
+    # The fields of the `Box` to read, or None for all of the variable.
+    box: tuple[tuple[int, ...], ...] | None
+
+    cpu_only = True
+    steps_awaited = 0
+
+    def _box(self) -> Box:
+        return whole(self.shape) if self.box is None else Box(*self.box)
+
+    def infer(self) -> Spec:
+        return Spec(self.dtype, self._box().shape)
+
+    def run(self, waiter: Waiter) -> Waiting[Sequence[Array]]:
+        return waiter.call(self._read, waiter)
+
+    def _read(self, waiter: Waiter) -> list[Array]:
+        path = os.fsdecode(self.path)
+        if not os.path.exists(manifest_path(path)):
+            raise unseen(waiter.task, path)
+        reader = _opened(path, read_index(path)).using(waiter.check_alive, waiter.empty)
+        if (found := Spec(*reader.entry(self.name)[:2])) != (own := Spec(self.dtype, self.shape)):
+            raise ValueError(f"the checkpoint {path!r} now has {self.name!r} as {found}, not {own}")
+        with file_errors(f"cannot read the checkpoint {path!r}"):
+            return [reader.read(self.name, self._box())]
+
+
+# A model has a node for each variable, and they all parse the same index.
+_opened = functools.lru_cache(1)(open_checkpoint)

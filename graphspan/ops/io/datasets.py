@@ -86,7 +86,8 @@ class Stage(NoOp):
         raise NotImplementedError
 
 
-def _whole(value: Array, name: str, least: int | None = None) -> int:
+def whole_number(value: Array, name: str, least: int | None = None) -> int:
+    """The value of a stage's input. Raises ValueError."""
     if np.ndim(value):
         raise ValueError(f"{name} must be a scalar; got shape {format_shape(value.shape)}")
     if least is not None and value < least:
@@ -94,8 +95,13 @@ def _whole(value: Array, name: str, least: int | None = None) -> int:
     return int(value)
 
 
-def _tunable(value: Array, name: str, least: int) -> int:
-    return _AUTOTUNED_COUNT if _whole(value, name) == AUTOTUNE else _whole(value, name, least)
+def tunable(value: Array, name: str, least: int) -> int:
+    """`whole_number`, for an input that may be AUTOTUNE."""
+    return (
+        _AUTOTUNED_COUNT
+        if whole_number(value, name) == AUTOTUNE
+        else whole_number(value, name, least)
+    )
 
 
 @register_op("TensorDataset")
@@ -122,9 +128,9 @@ class Range(Stage):
     dtype: DType
 
     def check(self, start: Array, stop: Array, step: Array) -> None:
-        _whole(start, "start")
-        _whole(stop, "stop")
-        if not _whole(step, "step"):
+        whole_number(start, "start")
+        whole_number(stop, "stop")
+        if not whole_number(step, "step"):
             raise ValueError("step must not be 0")
 
     def items(self, context: StageContext, start: Array, stop: Array, step: Array) -> Items:
@@ -183,7 +189,7 @@ class FunctionStage(Stage):
         self._parallel(*inputs)
 
     def _parallel(self, *inputs: Array) -> int:
-        return _tunable(inputs[-1], "num_parallel_calls", 1)
+        return tunable(inputs[-1], "num_parallel_calls", 1)
 
 
 @register_op("MapDataset")
@@ -213,8 +219,8 @@ class Filter(FunctionStage):
 @register_op("BatchDataset")
 class Batch(Stage):
     def check(self, size: Array, drop_remainder: Array) -> None:
-        _whole(size, "batch_size", 1)
-        _whole(drop_remainder, "drop_remainder")
+        whole_number(size, "batch_size", 1)
+        whole_number(drop_remainder, "drop_remainder")
 
     def items(self, context: StageContext, size: Array, drop_remainder: Array) -> Items:
         with contextlib.closing(context.read()) as source:
@@ -245,9 +251,9 @@ class Shuffle(Stage):
     reshuffle: bool
 
     def check(self, size: Array, own_seed: Array = None) -> None:
-        _whole(size, "buffer_size", 1)
+        whole_number(size, "buffer_size", 1)
         if own_seed is not None:
-            _whole(own_seed, "seed")
+            whole_number(own_seed, "seed")
 
     def items(self, context: StageContext, size: Array, own_seed: Array = None) -> Items:
         seed = self.seed or (context.entropy,)
@@ -278,7 +284,7 @@ class _Counted(Stage):
     """Its input is a count, which means "all" or "for ever" if it is negative."""
 
     def check(self, count: Array) -> None:
-        _whole(count, "count")
+        whole_number(count, "count")
 
 
 @register_op("RepeatDataset")
@@ -318,7 +324,7 @@ class Skip(_Counted):
 @register_op("ShardDataset")
 class Shard(Stage):
     def check(self, shards: Array, index: Array) -> None:
-        if _whole(shards, "num_shards", 1) <= _whole(index, "index", 0):
+        if whole_number(shards, "num_shards", 1) <= whole_number(index, "index", 0):
             raise ValueError(f"index must be less than num_shards, {shards}; got {index}")
 
     def items(self, context: StageContext, shards: Array, index: Array) -> Items:
@@ -336,7 +342,7 @@ class Prefetch(Stage):
 
     def count(self, size: Array) -> int:
         """How many items to keep ready."""
-        return _tunable(size, "buffer_size", 0)
+        return tunable(size, "buffer_size", 0)
 
     def items(self, context: StageContext, size: Array) -> Items:
         return context.read_ahead(self.count(size))

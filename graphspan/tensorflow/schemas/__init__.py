@@ -24,5 +24,6 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}") from None
     if isinstance(found, type):
         found.__module__ = __name__  # Where pickle looks for the class.
+        found.__doc__ = f"TensorFlow's protobuf message `{name}`."
     globals()[name] = found
     return found

@@ -1,14 +1,18 @@
 """The file `checkpoint`, which lists the checkpoints that a folder keeps and names the latest."""
 
+import codecs
+import contextlib
 import dataclasses
 import json
 import logging
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from graphspan import errors
 from graphspan.checkpoint import files
+from graphspan.checkpoint.foreign import is_foreign, remove_foreign
 
 logger = logging.getLogger(__name__)
 
@@ -16,6 +20,8 @@ StrPath = str | os.PathLike[str]
 
 _VERSION_LINE = "# graphspan checkpoint state, version 1"
 _LATEST, _KEPT = "model_checkpoint_path", "all_model_checkpoint_paths"
+# A string of protobuf's text form, in which TensorFlow escapes bytes as C does.
+_C_STRING = re.compile(r""""((?:[^"\\]|\\[abfnrtv'"\\0-3]|\\x[0-9a-fA-F]{2})*)"\s*(#.*)?""")
 
 
 @dataclasses.dataclass
@@ -34,7 +40,7 @@ def state_path(folder: StrPath, latest_filename: str | None) -> str:
 def get_checkpoint_state(
     checkpoint_dir: StrPath, latest_filename: str | None = None
 ) -> CheckpointState | None:
-    """What `Saver.save` recorded in a folder, or None if it has recorded nothing.
+    """What `Saver.save`, or TensorFlow, recorded in a folder. None if there is no record.
 
     Raises DataLossError if the record is damaged, so that training never starts over by mistake.
     """
@@ -55,11 +61,33 @@ def get_checkpoint_state(
             message=f"{path!r} is damaged: it does not name the latest checkpoint.",
             remedy=f'replace its content with one line of UTF-8, such as {_LATEST}: "model-100"',
         ) from None
-    return CheckpointState(latest, found[_KEPT])
+    if _VERSION_LINE in lines:
+        return CheckpointState(latest, found[_KEPT])
+    return CheckpointState(
+        _followed(latest, checkpoint_dir), [_followed(own, checkpoint_dir) for own in found[_KEPT]]
+    )
+
+
+def _followed(path: str, folder: StrPath) -> str:
+    """TensorFlow records absolute paths, which go stale when their folder is moved."""
+    moved = os.path.join(folder, os.path.basename(path))
+    return moved if not checkpoint_exists(path) and checkpoint_exists(moved) else path
+
+
+def foreign_checkpoints(folder: StrPath, latest_filename: str | None) -> list[str]:
+    """TensorFlow's checkpoints among those that a folder lists, if its list can be read."""
+    with contextlib.suppress(errors.OpError):
+        if state := get_checkpoint_state(folder, latest_filename):
+            listed = dict.fromkeys([*state.all_model_checkpoint_paths, state.model_checkpoint_path])
+            return [path for path in listed if checkpoint_exists(path) and is_foreign(path)]
+    return []
 
 
 def _quoted(text: str) -> str:
     """The string in double quotes, which only a comment may follow. Raises ValueError."""
+    if match := _C_STRING.fullmatch(text):
+        unescaped = codecs.decode(match[1].encode(), "unicode_escape")
+        return os.fsdecode(unescaped.encode("latin-1"))
     value, end = json.JSONDecoder().raw_decode(text)
     if not isinstance(value, str) or text[end:].partition("#")[0].strip():
         raise ValueError(text)
@@ -109,4 +137,7 @@ def checkpoint_exists(checkpoint_prefix: StrPath) -> bool:
 
 def remove_checkpoint(checkpoint_prefix: StrPath) -> None:
     """Delete the files of a checkpoint, if there are any."""
-    files.remove(os.fspath(checkpoint_prefix))
+    path = os.fspath(checkpoint_prefix)
+    if is_foreign(path):
+        remove_foreign(path)
+    files.remove(path)

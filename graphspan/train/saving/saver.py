@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from graphspan._absent import explainer
 from graphspan.checkpoint import files
+from graphspan.checkpoint.foreign import is_foreign
 from graphspan.graph.user_code import warn_ignored
 from graphspan.ops.base.core import is_tensor
 from graphspan.ops.variables.variable_lists import global_variables
@@ -17,6 +18,7 @@ from graphspan.session.session import Session
 from graphspan.train.saving.checkpoint_state import (
     StrPath,
     checkpoint_exists,
+    foreign_checkpoints,
     state_path,
     update_checkpoint_state,
 )
@@ -188,12 +190,14 @@ class Saver:
     def _write_state(self, path: str, latest_filename: str | None) -> list[str]:
         """List the checkpoints in the folder of `path`. Return those that are no longer kept."""
         folder, own = os.path.dirname(path), files.absolute(path)
+        foreign = foreign_checkpoints(folder, latest_filename)
         while True:
             kept = self._oldest_first()
             paths = [path for path, _ in kept]
             first = max(len(paths) - (self._max_to_keep or len(paths)), 0)
             here = [other for other in paths if os.path.dirname(other) == os.path.dirname(own)]
-            update_checkpoint_state(folder, (here or [own])[-1], paths[first:], latest_filename)
+            listed = [*foreign, *paths[first:]]
+            update_checkpoint_state(folder, (here or [own])[-1], listed, latest_filename)
             if kept == self._oldest_first():  # Or else a signal handler has saved meanwhile.
                 return paths[:first]
 
@@ -203,11 +207,14 @@ class Saver:
                 continue
             if old.saved_at > self._next_milestone:
                 self._next_milestone = old.saved_at + self._milestone_every_s
-            else:
+            elif not is_foreign(path):
                 files.remove(path)
 
     def restore(self, sess: Any, save_path: StrPath | None) -> None:
         """Give the variables their saved values, by name. They need not be initialised.
+
+        The checkpoint may be TensorFlow's. If it is object-based, a name is a key of it, or the
+        name that a variable had when it was saved.
 
         Placement, partitioning and the number of tasks may differ from those of the save. No
         variable changes if this raises ValueError (no checkpoint there), NotFoundError (a variable
@@ -254,11 +261,14 @@ class Saver:
         self.set_last_checkpoints_with_time((path, 0.0) for path in last_checkpoints)
 
     def recover_last_checkpoints(self, checkpoint_paths: Iterable[str]) -> None:
-        """Take over an earlier run's checkpoints, oldest first, so that `max_to_keep` holds."""
+        """Take over an earlier run's checkpoints, oldest first, so that `max_to_keep` holds.
+
+        TensorFlow's are left alone.
+        """
         self.set_last_checkpoints_with_time(
             (path, os.path.getmtime(files.manifest_path(path)))
             for path in checkpoint_paths
-            if checkpoint_exists(path)
+            if checkpoint_exists(path) and not is_foreign(path)
         )
 
 

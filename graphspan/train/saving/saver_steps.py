@@ -11,6 +11,7 @@ from typing import Any
 
 from graphspan import errors
 from graphspan.checkpoint import files
+from graphspan.checkpoint.foreign import moved_aside
 from graphspan.checkpoint.manifest import Entry, Extent, Manifest, Piece, Shard, whole
 from graphspan.checkpoint.shards import check_shards
 from graphspan.graph.device_spec import DeviceSpec
@@ -108,7 +109,8 @@ class SaverSteps:
                 check_shards(path, manifest, range(len(manifest.shards)))
             except errors.NotFoundError:
                 raise files.unseen("the client", path) from None
-            draft.commit(manifest)
+            with moved_aside(path):
+                draft.commit(manifest)
 
     def restore(self, session: Any, path: str, reshape: bool) -> None:
         """Check the checkpoint against the graph, and then assign every variable or none."""
@@ -134,14 +136,16 @@ def _grouped(items: Sequence[Saveable], devices: Sequence[str]) -> _Groups:
 
 def _by_task(items: Sequence[Saveable]) -> dict[tuple[Saveable, ...], str]:
     """The items of each task that they ask for, with its CPU."""
-    specs = [DeviceSpec.from_string(_device_of(item)) for item in items]
-    cpus = [DeviceSpec(spec.job, None, spec.task, "CPU").to_string() for spec in specs]
+    cpus = list(map(cpu_of, items))
     return dict(zip(_grouped(items, cpus), dict.fromkeys(cpus), strict=True))
 
 
-def _device_of(item: Saveable) -> str:
+def cpu_of(item: Saveable) -> str:
+    """The CPU of the task that the item asks for."""
     sharding = item.sharding
-    return sharding.mesh.devices[item.part or 0] if sharding else item.variable.device
+    device = sharding.mesh.devices[item.part or 0] if sharding else item.variable.device
+    spec = DeviceSpec.from_string(device)
+    return DeviceSpec(spec.job, None, spec.task, "CPU").to_string()
 
 
 def _value_of(item: Saveable) -> Tensor:
