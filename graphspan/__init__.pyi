@@ -8,6 +8,7 @@ from . import (
     debugging as debugging,
     errors as errors,
     initializers as initializers,
+    io as io,
     layers as layers,
     linalg as linalg,
     losses as losses,
@@ -15,7 +16,9 @@ from . import (
     models as models,
     nn as nn,
     numpy as numpy,
+    python_io as python_io,
     random as random,
+    sparse as sparse,
     strings as strings,
     summary as summary,
     timeline as timeline,
@@ -268,6 +271,17 @@ from .ops.linalg.matrices import (
 )
 from .ops.math.elementwise.no_nan import div_no_nan as div_no_nan
 from .ops.linalg.norms import norm as norm
+from .ops.io.inputs.decoding import decode_raw as decode_raw
+from .ops.io.inputs.files import matching_files as matching_files, read_file as read_file
+from .ops.io.inputs.parsing import (
+    FixedLenFeature as FixedLenFeature,
+    FixedLenSequenceFeature as FixedLenSequenceFeature,
+    VarLenFeature as VarLenFeature,
+    parse_example as parse_example,
+    parse_single_example as parse_single_example,
+    parse_single_sequence_example as parse_single_sequence_example,
+)
+from .ops.io.inputs.sparse import sparse_tensor_to_dense as sparse_tensor_to_dense
 from .ops.io.npy import load_npy as load_npy
 from .ops.io.safetensors import (
     list_safetensors as list_safetensors,

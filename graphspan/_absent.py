@@ -16,10 +16,8 @@ _ADVICE = {
         train.input_producer train.slice_input_producer train.range_input_producer train.batch
         train.batch_join train.shuffle_batch train.shuffle_batch_join train.QueueRunner
         train.add_queue_runner train.queue_runner train.match_filenames_once""",
-    "there are no file or record ops; read files in Python, with data.Dataset.from_generator": """
-        io python_io read_file decode_csv decode_raw parse_example parse_single_example
-        FixedLenFeature VarLenFeature train.Example train.Feature train.Features
-        data.TFRecordDataset data.TextLineDataset data.FixedLengthRecordDataset""",
+    "split the line in a dataset's py_func": "decode_csv io.decode_csv",
+    "use gfile": "io.gfile",
     "there are no bundled data sets; load arrays with NumPy or scikit-learn": "examples",
     "there are no image ops; prepare images with NumPy, in a dataset's py_func": """
         image random_crop""",
@@ -38,13 +36,13 @@ _ADVICE = {
     "TensorFlow's file formats are not read or written; use train.Saver, or import_onnx": """
         saved_model import_graph_def graph_util lite train.import_meta_graph
         train.export_meta_graph train.write_graph train.Checkpoint
-        train.CheckpointManager train.init_from_checkpoint train.warm_start""",
+        train.CheckpointManager train.warm_start""",
     "graph mode is the only mode; build a graph, and run it in a Session": """
         enable_eager_execution enable_v2_behavior function GradientTape Module autograph
         compat.v2""",
     "there are no sparse or ragged tensors; use gather, scatter_nd and unsorted_segment_sum": """
-        SparseTensor sparse sparse_placeholder sparse_to_dense sparse_tensor_dense_matmul
-        RaggedTensor ragged nn.embedding_lookup_sparse""",
+        SparseTensor sparse.SparseTensor sparse_placeholder sparse_to_dense
+        sparse_tensor_dense_matmul RaggedTensor ragged nn.embedding_lookup_sparse""",
     "there are no lookup tables; map words to ids in Python": "lookup",
     "use linalg.eigh for a symmetric matrix, or else py_func": "linalg.eig",
     "TensorFlow's private modules have no counterpart; use the public names": "python core",

@@ -80,25 +80,47 @@ from graphspan.train.saving.scaffold import (
     WorkerSessionCreator,
 )
 from graphspan.train.saving.session_manager import SessionManager
+from graphspan.train.saving.warm_start import init_from_checkpoint
+
+if TYPE_CHECKING:
+    from graphspan.tensorflow.schemas import (
+        BytesList,
+        Example,
+        Feature,
+        FeatureList,
+        FeatureLists,
+        Features,
+        FloatList,
+        Int64List,
+        SequenceExample,
+    )
 
 __all__ = [
     "AdadeltaOptimizer",
     "AdagradOptimizer",
     "AdamOptimizer",
     "AdamWOptimizer",
+    "BytesList",
     "CheckpointSaverHook",
     "CheckpointSaverListener",
     "CheckpointState",
     "ChiefSessionCreator",
     "ClusterSpec",
     "Coordinator",
+    "Example",
     "ExponentialMovingAverage",
+    "Feature",
+    "FeatureList",
+    "FeatureLists",
+    "Features",
     "FeedFnHook",
     "FinalOpsHook",
+    "FloatList",
     "FtrlOptimizer",
     "GlobalStepWaiterHook",
     "GradientAccumulationOptimizer",
     "GradientDescentOptimizer",
+    "Int64List",
     "LoggingTensorHook",
     "LooperThread",
     "MomentumOptimizer",
@@ -113,6 +135,7 @@ __all__ = [
     "SaverDef",
     "Scaffold",
     "SecondOrStepTimer",
+    "SequenceExample",
     "Server",
     "SessionCreator",
     "SessionManager",
@@ -136,6 +159,7 @@ __all__ = [
     "get_global_step",
     "get_or_create_global_step",
     "global_step",
+    "init_from_checkpoint",
     "inverse_time_decay",
     "latest_checkpoint",
     "linear_warmup",
@@ -153,4 +177,11 @@ __all__ = [
 ]
 
 if not TYPE_CHECKING:
-    __getattr__ = explainer(__name__)
+
+    def __getattr__(name):
+        if name not in __all__:
+            explainer(__name__)(name)
+        # The messages, such as Example, load protobuf.
+        from graphspan.tensorflow import schemas
+
+        return getattr(schemas, name)
