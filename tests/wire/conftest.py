@@ -3,6 +3,7 @@ import socket
 from concurrent.futures import Future
 
 import pytest
+from support.certificates import Authority
 
 from graphspan.wire.address import Address
 from graphspan.wire.loop.socket_loop import SocketLoop
@@ -18,13 +19,21 @@ class Bench:
 
     token = "a test token"
 
-    def __init__(self):
+    def __init__(self, authority):
+        self.authority = authority
         self.loop = SocketLoop("test")
         self.pool = BufferPool(share=True)
         self.accepted = queue.SimpleQueue()
         self.received = queue.SimpleQueue()
-        self.listener = Listener(self.loop, Address("127.0.0.1", 0), self.token, self.accepted.put)
-        self.address = self.listener.address
+        self.listeners = []
+        self.address = self.listen(None)
+
+    def listen(self, tls, heartbeat_timeout_s=10):
+        address, accept = Address("127.0.0.1", 0), self.accepted.put
+        self.listeners.append(
+            Listener(self.loop, address, self.token, accept, heartbeat_timeout_s, tls)
+        )
+        return self.listeners[-1].address
 
     def on_loop(self, function, *args):
         outcome = Future()
@@ -32,7 +41,9 @@ class Bench:
         return outcome.result(30)
 
     def sockets(self, kind):
-        near = dial(self.address, self.token, prefer_local=kind == "unix")
+        tls = self.authority.issue() if kind == "tls" else None
+        address = self.listen(tls) if tls else self.address
+        near = dial(address, self.token, tls=tls, prefer_local=kind == "unix")
         while (far := self.accepted.get(timeout=30)).family != near.family:
             far.close()
         assert (near.family == socket.AF_UNIX) == (kind == "unix")
@@ -57,9 +68,15 @@ class Bench:
         return self.received.get(timeout=30)
 
 
+@pytest.fixture(scope="session")
+def authority(tmp_path_factory):
+    return Authority(tmp_path_factory.mktemp("certificates"))
+
+
 @pytest.fixture
-def bench():
-    made = Bench()
+def bench(authority):
+    made = Bench(authority)
     yield made
-    made.on_loop(made.listener.close)
+    for listener in made.listeners:
+        made.on_loop(listener.close)
     made.loop.stop()

@@ -18,7 +18,7 @@ HANDSHAKE_RECORD = b"\x16"
 _SEND_BYTES = 256 << 10
 _LEAST_RECEIVE_BYTES, _MOST_RECEIVE_BYTES = 17 << 10, 120 << 10
 
-_UNKNOWN = "its certificate is not signed by a CA that this side knows"
+_UNKNOWN = "its certificate is signed by an unknown CA"
 # By OpenSSL's X509_V_ERR numbers.
 _VERDICTS = {
     **dict.fromkeys((2, 7, 18, 19, 20, 21), _UNKNOWN),

@@ -15,7 +15,7 @@ from graphspan.wire.framing.writer import Writer
 from graphspan.wire.memory.buffers import Segment, shareable_segment
 from graphspan.wire.transports.connection import Connection
 
-every_transport = pytest.mark.parametrize("kind", ["memory", "tcp", "unix"])
+every_transport = pytest.mark.parametrize("kind", ["memory", "tcp", "tls", "unix"])
 
 
 @every_transport
@@ -69,8 +69,9 @@ def test_closing_one_end_closes_the_other(bench, kind):
     assert bench.received.empty()
 
 
-def test_a_small_message_does_not_wait_behind_a_large_tensor(bench):
-    near, _ = bench.links("tcp")
+@pytest.mark.parametrize("kind", ["tcp", "tls"])
+def test_a_small_message_does_not_wait_behind_a_large_tensor(bench, kind):
+    near, _ = bench.links(kind)
     bench.on_loop(lambda: (near.send(("data",), [np.zeros(64 << 20, "u1")]), near.send(("abort",))))
     assert [bench.next()[0], bench.next()[0]] == [("abort",), ("data",)]
 
