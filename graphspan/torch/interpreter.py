@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from graphspan.autodiff import recomputed
 from graphspan.graph.defaults import get_default_graph, name_scope
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types import dtypes
@@ -73,17 +72,17 @@ class Interpreter:
 
     def run(self, module: GraphModule, inputs: Sequence[Any]) -> list[Any]:
         """Given a value for each placeholder, return the outputs. Raises ValueError."""
-        graph, given, values = get_default_graph(), iter(inputs), dict[Node, Any]()
+        graph = get_default_graph()
+        values = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
+        gathered = self._gathering.regions(module.graph, values)
         for node in module.graph.nodes:
             args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
-            if node.op == "placeholder":
-                values[node] = next(given)
-            elif node.op == "get_attr":
+            if node.op == "get_attr":
                 values[node] = getattr(module, str(node.target))
             elif node.op == "call_function":
                 start, line = graph.version, source_line(node)
                 try:
-                    with name_scope(_scope_of(node)), self._region_of(node):
+                    with name_scope(_scope_of(node)), self._region_of(node, gathered):
                         values[node] = _like(self._call(node, args, kwargs), node.meta.get("val"))
                 except (TypeError, ValueError) as error:
                     where = " at {}:{}".format(*line) if line else ""
@@ -94,9 +93,9 @@ class Interpreter:
                     made._origin = line or made._origin
         return list(args[0])
 
-    def _region_of(self, node: Node) -> Any:
+    def _region_of(self, node: Node, gathered: Mapping[Node, Any]) -> Any:
         regions = [self._regions[path] for path in _modules_of(node) if path in self._regions]
-        return regions[0] if regions else contextlib.nullcontext()
+        return regions[0] if regions else gathered.get(node, contextlib.nullcontext())
 
     def _call(self, node: Node, args: Any, kwargs: Any) -> Any:
         target: Any = node.target
@@ -112,13 +111,7 @@ class Interpreter:
             self.require(args[0], args[1])
         if (converter := converter_of(target)) is None:
             return None
-        if self._gathering.applies(node, args):
-            with recomputed():  # The gradient gathers the weights again, so they are not kept.
-                return self._convert(converter, node, self._gathering.arguments(node, args), kwargs)
-        return self._convert(converter, node, args, kwargs)
-
-    def _convert(self, converter: Callable[..., Any], node: Node, args: Any, kwargs: Any) -> Any:
-        target: Any = node.target
+        args = self._gathering.arguments(node, args)
         bound = {own.name: own.default_value for own in target._schema.arguments}
         bound |= dict(zip(bound, args, strict=False)) | kwargs
         positional = [bound[own.name] for own in target._schema.arguments if not own.kwarg_only]

@@ -99,7 +99,7 @@ def import_program(
         ]
         draws = Draws(resumable=trainable)
         regions = {path: recomputed() for path in recompute}
-        interpreter = Interpreter(draws.draw, regions, Gathering(inputs.values()))
+        interpreter = Interpreter(draws.draw, regions, Gathering(program, inputs.values()))
         _check_lengths(program, examples, inputs, interpreter)
         results = interpreter.run(program.graph_module, arguments)
 

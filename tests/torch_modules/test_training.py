@@ -11,9 +11,10 @@ import sys
 import pytest
 import torch
 import transformers as hf
+from support import meshes
 from support.clusters import wait_until
 from support.manual import ROOT
-from support.torch_checks import randn
+from support.torch_checks import Function, assert_close, randn
 
 import graphspan as gs
 
@@ -126,6 +127,52 @@ def test_split_weights_are_gathered_one_at_a_time_if_the_batch_is_larger(
         assert order[: 2 * layers] == ["gs.AllGather", "MatMul"] * layers
         counts = [ops.count(op) for op in ("gs.AllGather", "gs.ReduceScatter", "gs.AllReduce")]
         assert counts == [2 * layers - 1, layers, 1]
+
+
+def _head_on_first_tokens(own, x):
+    return own.head(own.norm(own.body(x))[:, 0]).tanh()
+
+
+def _transposed(own, x):
+    return own.norm(x @ own.body.weight.T) @ own.head.weight.T
+
+
+def _gated(own, x):
+    hidden = own.body(x)
+    return own.head(torch.nn.functional.silu(hidden) * hidden)
+
+
+@pytest.mark.parametrize(
+    ("forward", "autocast"),
+    [(_head_on_first_tokens, False), (_transposed, False), (_gated, False), (_gated, True)],
+)
+def test_only_weights_travel_if_they_are_split_like_a_larger_batch(forward, autocast, fresh_graph):
+    torch.manual_seed(0)
+    layers = {"body": torch.nn.Linear(48, 48), "head": torch.nn.Linear(48, 48)}
+    module, x = Function(forward, norm=torch.nn.LayerNorm(48), **layers), randn(4, 9, 48)
+    mesh, fed = meshes.mesh_of(data=2), gs.placeholder(gs.float32, x.shape)
+    split = mesh.split("data")
+    options = {"input_map": {"x": gs.shard(fed, split)}, "shardings": {"*": split}}
+    with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+        model = gs.import_torch(module, x, trainable=True, **options)
+        module(x).float().square().sum().backward()
+    loss = gs.reduce_sum(gs.cast(model.outputs["output"], gs.float32) ** 2)
+    weights = [model.variables[f"{name}.weight"] for name in layers]
+    step = gs.train.GradientDescentOptimizer(1).minimize(loss, var_list=weights)
+    with meshes.session() as session:
+        session.run(gs.global_variables_initializer())
+        plan = session.explain(step)
+        session.run(step, {fed: x})
+        for layer, found in zip(layers.values(), session.run(weights), strict=True):
+            wanted = layer.weight - layer.weight.grad
+            assert_close(found, wanted, "weight", 3e-2 if autocast else 1e-4)
+    large = {own.kind for own in plan.collectives if own.wire_bytes >= x.nbytes / 4}
+    gathered = [own for own in plan.collectives if own.kind == "all-gather"]
+    assert large == {"all-gather", "reduce-scatter"}
+    assert {"body.weight", "head.weight"} <= {own.name.partition("/")[0] for own in gathered}
+    # The gradient needs the results of these too, and does not keep them.
+    again = [own.type for own in fresh_graph.get_operations() if own.name.endswith("_again")]
+    assert ("Mul" in again) == (forward is _gated)
 
 
 @pytest.mark.slow
