@@ -4,6 +4,7 @@ Every view of a NumPy array refers to the array that it came from. So a lease is
 of an array, and ends when the last view is dropped, on whichever thread that happens.
 """
 
+import ctypes
 import itertools
 import os
 import sys
@@ -175,6 +176,12 @@ def writable_twin(array: NDArray[Any]) -> NDArray[Any] | None:
         return None
     twin = np.asarray(base)
     return twin if twin.flags.writeable else None
+
+
+def trim_heap() -> None:
+    """Give the system the heap's free pages. By itself glibc gives back only those at the top."""
+    if (malloc_trim := getattr(mapping.libc(), "malloc_trim", None)) is not None:
+        malloc_trim(ctypes.c_size_t(0))
 
 
 def _count_one_local() -> int:
