@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn, Self, TypeVar
 
 from graphspan import errors
-from graphspan.graph.defaults import get_default_graph
+from graphspan.graph.defaults import GraphKeys, get_default_graph
 from graphspan.graph.graph import Graph
 from graphspan.session.options.config import ConfigProto, RunMetadata, RunOptions
 from graphspan.session.session import Session
@@ -38,9 +38,10 @@ _FIRST_MASTER_WAIT_S = 10.0
 class MonitoredSession:
     """Runs steps with `hooks`, in a session from `session_creator`, by default a chief's.
 
-    The graph is finalized until it closes. If a task or the master is lost, it waits for the
-    restart, has the creator make the model ready again, and repeats the step. As a context manager
-    it takes the end of the input, OutOfRangeError, for the end of training.
+    It starts the graph's queue runners, and finalizes the graph until it closes. If a task or the
+    master is lost, it waits for the restart, has the creator make the model ready again, and
+    repeats the step. As a context manager it takes the end of the input, OutOfRangeError, for the
+    end of training.
     """
 
     _recovers = True
@@ -148,6 +149,8 @@ class MonitoredSession:
                 with self._graph.as_default():
                     self._sess = self._creator.create_session()
                     self._watch = RestartWatch(self._sess.sess_str)
+                    for runner in self._sess.graph.get_collection(GraphKeys.QUEUE_RUNNERS):
+                        runner.create_threads(self._sess, self._coord, daemon=True, start=True)
                     for hook in self._hooks:
                         hook.after_create_session(self._sess, self._coord)
                 return

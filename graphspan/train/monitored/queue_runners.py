@@ -1,4 +1,4 @@
-"""Starting queue runners. graphspan's only one is that of a `SyncReplicasOptimizer`."""
+"""Starting queue runners."""
 
 import threading
 from collections.abc import Iterable
@@ -20,9 +20,8 @@ def start_queue_runners(
 ) -> list[threading.Thread]:
     """Start the runners in a collection of the session's graph, and return their threads.
 
-    graphspan has no input queues, so there are none unless the program has added one, such as
-    `get_chief_queue_runner()`. For a `MonitoredSession` it starts nothing. Raises ValueError
-    without `sess` or a default session.
+    For a `MonitoredSession`, which starts them itself, it does nothing. Raises ValueError without
+    `sess` or a default session.
     """
     sess = get_default_session() if sess is None else sess
     if sess is None:
