@@ -4,10 +4,19 @@ from typing import TYPE_CHECKING
 
 from graphspan._absent import explainer
 from graphspan.summary.messages import Summary
-from graphspan.summary.nodes import histogram, merge, merge_all, scalar
+from graphspan.summary.nodes import histogram, image, merge, merge_all, scalar
 from graphspan.summary.writer import FileWriter, FileWriterCache
 
-__all__ = ["FileWriter", "FileWriterCache", "Summary", "histogram", "merge", "merge_all", "scalar"]
+__all__ = [
+    "FileWriter",
+    "FileWriterCache",
+    "Summary",
+    "histogram",
+    "image",
+    "merge",
+    "merge_all",
+    "scalar",
+]
 
 if not TYPE_CHECKING:
     __getattr__ = explainer(__name__)

@@ -1,13 +1,14 @@
 """Adding summaries to a graph."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from graphspan.graph.defaults import GraphKeys, get_collection, name_scope
+from graphspan.graph.op import Op
 from graphspan.graph.tensor import Tensor
 from graphspan.ops.base.core import convert_to_tensor, emit
-from graphspan.ops.io.summaries import HistogramSummary, MergeSummary, ScalarSummary
+from graphspan.ops.io.summaries import HistogramSummary, ImageSummary, MergeSummary, ScalarSummary
 
 
 def scalar(
@@ -27,8 +28,26 @@ def histogram(
     return _summary(HistogramSummary, name, values, collections, family)
 
 
+def image(
+    name: str,
+    tensor: Any,
+    max_outputs: int = 3,
+    collections: Iterable[Any] | None = None,
+    family: str | None = None,
+) -> Tensor:
+    """Like `scalar`, for the first images of a batch `[count, height, width, channels]`.
+
+    They have 1, 3 or 4 channels. Each image of floats is scaled to the range of uint8.
+    """
+    if max_outputs < 1:
+        raise ValueError(f"max_outputs must be at least 1; got {max_outputs}")
+    return _summary(
+        lambda tag: ImageSummary(tag, int(max_outputs)), name, tensor, collections, family
+    )
+
+
 def _summary(
-    op: type[ScalarSummary | HistogramSummary],
+    op: Callable[[str], Op],
     name: str,
     values: Any,
     collections: Iterable[Any] | None,
