@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from graphspan import _version, linalg
+from graphspan import linalg
+from graphspan.compat import v1
 from graphspan.graph.tensor import Tensor
 from graphspan.graph.types import dtypes
 from graphspan.ops.array.casting import cast
@@ -10,7 +11,8 @@ from graphspan.ops.control.checks import check_numerics
 from graphspan.ops.math.ranking import argmax, argmin
 from graphspan.ops.variables import variable_lists
 
-VERSION = _version.VERSION
+# Programs compare it, to choose among TensorFlow's names. graphspan's own is `__version__`.
+VERSION = v1.__version__
 double = dtypes.float64
 half = dtypes.float16
 

@@ -3,6 +3,9 @@
 import sys
 from typing import TYPE_CHECKING
 
+# That of the TensorFlow whose names these are.
+__version__ = "1.15.0"
+
 if TYPE_CHECKING:
     from graphspan import *  # noqa: F403
 else:

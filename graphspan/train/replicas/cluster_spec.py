@@ -60,6 +60,10 @@ class ClusterSpec:
             for job, tasks in self._jobs.items()
         }
 
+    def as_cluster_def(self) -> "ClusterSpec":
+        """A copy, to pass to `Server` or `ClusterSpec` where TensorFlow takes a `ClusterDef`."""
+        return ClusterSpec(self)
+
     def _tasks(self, job_name: str) -> dict[int, str]:
         if job_name not in self._jobs:
             raise ValueError(f"the cluster has no job {job_name!r}; it has {self.jobs}")
