@@ -70,6 +70,11 @@ class Comparison:
         ]
 
 
+def _cost_of_tls(name: str) -> Comparison:
+    variants = {"plain": {"name": name, "encrypts": False}, "TLS": {"name": name, "encrypts": True}}
+    return Comparison("tls", variants, ())
+
+
 COMPARISONS = {
     "embed-size": Comparison(
         "table_size",
@@ -81,6 +86,8 @@ COMPARISONS = {
         {"float32": {"bfloat16": False}, "bfloat16": {"bfloat16": True}},
         (Target("bfloat16 speed-up", "float32", "bfloat16", 1.85, 1.98, at_most=False),),
     ),
+    "tls-move": _cost_of_tls("move-tcp"),
+    "tls-relay": _cost_of_tls("relay-32"),
     "stream": Comparison(
         "stream",
         {"unscheduled": {"schedule": False}, "scheduled": {"schedule": True}},

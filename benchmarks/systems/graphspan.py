@@ -1,9 +1,9 @@
 """graphspan as a user gets it: a `LocalCluster`, default options, and `Session.run`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import graphspan as gs
 from benchmarks.perceptron import Array
@@ -11,10 +11,16 @@ from benchmarks.systems import graphs
 from benchmarks.workloads import WORKERS, Move, Program, Workload
 
 
+def start(workload: Workload, scratch: Path) -> AbstractContextManager[Program]:
+    return start_over(workload, workload.transport if isinstance(workload, Move) else "auto", False)
+
+
 @contextmanager
-def start(workload: Workload, scratch: Path) -> Iterator[Program]:
-    config = gs.ConfigProto(transport=workload.transport if isinstance(workload, Move) else "auto")
-    with gs.LocalCluster({"ps": 1, "worker": WORKERS}) as cluster, gs.Graph().as_default():
+def start_over(
+    workload: Workload, transport: Literal["auto", "tcp"], tls: Mapping[str, Path] | bool
+) -> Iterator[Program]:
+    config, jobs = gs.ConfigProto(transport=transport), {"ps": 1, "worker": WORKERS}
+    with gs.LocalCluster(jobs, tls=tls) as cluster, gs.Graph().as_default():
         endpoints = graphs.build(gs, workload)
         with gs.Session(cluster.target, config=config) as session:
             session.run(gs.global_variables_initializer())
