@@ -6,8 +6,11 @@ from types import TracebackType
 from typing import Any, NamedTuple
 
 from graphspan.graph.node import Node
+from graphspan.wire.memory.buffers import trim_heap
 
 _FILENAME = "<graphspan partition>"
+# Compiling this many leaves some MB free in the heap of this thread, which no other one uses.
+_MANY_LINES = 1000
 
 LEAVE_LOOP = "if run.on_loop or not step.alive: yield"
 CHECK_ALIVE = "if not step.alive: yield"
@@ -72,6 +75,8 @@ class Source:
     def load(self, name: str) -> Any:
         """Compile the text, and return one of its functions."""
         exec(compile(str(self), _FILENAME, "exec"), self._namespace)
+        if len(self._lines) >= _MANY_LINES:
+            trim_heap()
         return self._namespace[name]
 
     def unload(self) -> None:

@@ -1,9 +1,7 @@
 """The buffer pool of a process that is a master or a worker, and nothing else."""
 
-import ctypes
-
 from graphspan.wire.loop.event_loop import Loop
-from graphspan.wire.memory.mapping import libc
+from graphspan.wire.memory.buffers import trim_heap
 from graphspan.wire.memory.pool import MAX_IDLE_BYTES, BufferPool
 
 # Long enough for other processes to end their leases, and for threads to end.
@@ -17,7 +15,6 @@ class ServerPool(BufferPool):
         super().__init__(share=True, max_idle_bytes=max_idle_bytes)
         self._loop = loop
         self._timer: int | None = None
-        self._malloc_trim = getattr(libc(), "malloc_trim", None)
 
     def trim(self) -> None:
         """Free every idle buffer now, and again once there has been no trim for a moment."""
@@ -32,6 +29,4 @@ class ServerPool(BufferPool):
     def _sweep(self) -> None:
         self._timer = None
         super().trim()
-        # By itself glibc gives back only the top of its heap, and a server tells it to keep that.
-        if self._malloc_trim is not None:
-            self._malloc_trim(ctypes.c_size_t(0))
+        trim_heap()
