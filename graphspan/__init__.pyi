@@ -4,9 +4,11 @@
 from . import (
     compat as compat,
     config as config,
+    contrib as contrib,
     data as data,
     debugging as debugging,
     errors as errors,
+    image as image,
     initializers as initializers,
     io as io,
     layers as layers,
@@ -17,6 +19,7 @@ from . import (
     nn as nn,
     numpy as numpy,
     python_io as python_io,
+    queue as queue,
     random as random,
     sparse as sparse,
     strings as strings,
@@ -127,6 +130,7 @@ from .graph.types.spec import Spec as Spec
 from .graph.tensor import Operation as Operation, Tensor as Tensor
 from .graph.types.tensor_shape import Dimension as Dimension, TensorShape as TensorShape
 from .graph.tensor_spec import TensorSpec as TensorSpec
+from .image.geometry import random_crop as random_crop
 from .onnx import OnnxModel as OnnxModel, import_onnx as import_onnx
 from .ops.nn.activations import log_sigmoid as log_sigmoid, sigmoid as sigmoid
 from .ops.math.elementwise.arithmetic import (
@@ -412,6 +416,20 @@ from .ops.variables.variable_scope import (
 )
 from .ops.variables.variable import Variable as Variable
 from .protocol.inventory import VariableInfo as VariableInfo
+from .queue.queues import (
+    FIFOQueue as FIFOQueue,
+    PaddingFIFOQueue as PaddingFIFOQueue,
+    QueueBase as QueueBase,
+    RandomShuffleQueue as RandomShuffleQueue,
+)
+from .queue.readers import (
+    FixedLengthRecordReader as FixedLengthRecordReader,
+    ReaderBase as ReaderBase,
+    TFRecordReader as TFRecordReader,
+    TextLineReader as TextLineReader,
+    WholeFileReader as WholeFileReader,
+)
+from .rnn.sequences import reverse_sequence as reverse_sequence
 from .session.options.auto_placement import AutoPlacement as AutoPlacement
 from .session.default import get_default_session as get_default_session
 from .session.interactive import InteractiveSession as InteractiveSession

@@ -1,31 +1,26 @@
 """The errors for TensorFlow names that graphspan does not have."""
 
-from collections.abc import Callable
-from typing import NoReturn
+import importlib
+from collections.abc import Callable, Mapping
+from typing import Any
 
 _PAGE = "docs/guides/porting.md lists what is absent and what to use instead"
 
 # What to do instead, and the names that it is for, without the leading `tf.`.
 _ADVICE = {
-    "there is no contrib; layers, nn and data have most of what programs took from it": "contrib",
+    "contrib has only its commonest names; layers, nn and data have most of the others": """
+        contrib.learn contrib.seq2seq contrib.eager contrib.data contrib.slim.arg_scope
+        contrib.slim.conv2d contrib.slim.fully_connected contrib.layers.batch_norm""",
     "there is no Keras or Estimator; use layers and train.MonitoredTrainingSession": """
         keras estimator feature_column distribute tpu""",
-    "there are no input queues or readers; use data.Dataset, or feed arrays": """
-        FIFOQueue PaddingFIFOQueue PriorityQueue RandomShuffleQueue queue TFRecordReader
-        TextLineReader FixedLengthRecordReader WholeFileReader train.string_input_producer
-        train.input_producer train.slice_input_producer train.range_input_producer train.batch
-        train.batch_join train.shuffle_batch train.shuffle_batch_join train.QueueRunner
-        train.add_queue_runner train.queue_runner train.match_filenames_once""",
+    "use a FIFOQueue for each priority": "PriorityQueue",
     "split the line in a dataset's py_func": "decode_csv io.decode_csv",
     "use gfile": "io.gfile",
     "there are no bundled data sets; load arrays with NumPy or scikit-learn": "examples",
-    "there are no image ops; prepare images with NumPy, in a dataset's py_func": """
-        image random_crop""",
-    "there are no RNN cells; write the cell with matmul, in a while_loop or unrolled": """
-        nn.rnn_cell nn.dynamic_rnn nn.static_rnn nn.bidirectional_dynamic_rnn nn.raw_rnn
-        nn.static_bidirectional_rnn nn.ctc_loss""",
-    "summaries are scalars and histograms": """
-        summary.image summary.audio summary.text summary.tensor_summary""",
+    "call the cell in a while_loop": "nn.raw_rnn",
+    "compute it with scan": "nn.ctc_loss",
+    "summaries are scalars, histograms and images": """
+        summary.audio summary.text summary.tensor_summary""",
     "use TensorBoard's own reader": "train.summary_iterator",
     "use a timeline; see docs/guides/profiling.md": "profiler train.ProfilerHook",
     "use map_fn": "vectorized_map",
@@ -51,10 +46,16 @@ _ADVICE = {
 ABSENT = {name: advice for advice, names in _ADVICE.items() for name in names.split()}
 
 
-def explainer(module: str) -> Callable[[str], NoReturn]:
-    """A `__getattr__` for a public module, whose AttributeError points to the porting page."""
+def explainer(module: str, lazy: Mapping[str, str] | None = None) -> Callable[[str], Any]:
+    """A `__getattr__` for a public module, whose AttributeError points to the porting page.
 
-    def explain(name: str) -> NoReturn:
+    `lazy` lists, under each module that has them, the names to import at their first use.
+    """
+    sources = {name: source for source, names in (lazy or {}).items() for name in names.split()}
+
+    def explain(name: str) -> Any:
+        if source := sources.get(name):
+            return getattr(importlib.__import__(source, fromlist=[name]), name)
         missing = f"module {module!r} has no attribute {name!r}"
         path = f"{module}.{name}".removeprefix("graphspan.").removeprefix("compat.v1.")
         if advice := ABSENT.get(path):

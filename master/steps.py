@@ -171,7 +171,8 @@ class Steps:
         tasks = ", ".join(task.name for task in step.plan.tasks)
         error = errors.DeadlineExceededError(
             message=f"the step did not finish within its timeout, and was stopped on {tasks}.",
-            remedy="raise timeout_in_ms, or check that each while_loop ends.",
+            remedy="raise timeout_in_ms, or check that each while_loop ends, and that something "
+            "feeds each queue.",
         )
         self.abort(step, error)
 

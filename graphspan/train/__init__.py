@@ -82,19 +82,6 @@ from graphspan.train.saving.scaffold import (
 from graphspan.train.saving.session_manager import SessionManager
 from graphspan.train.saving.warm_start import init_from_checkpoint
 
-if TYPE_CHECKING:
-    from graphspan.tensorflow.schemas import (
-        BytesList,
-        Example,
-        Feature,
-        FeatureList,
-        FeatureLists,
-        Features,
-        FloatList,
-        Int64List,
-        SequenceExample,
-    )
-
 __all__ = [
     "AdadeltaOptimizer",
     "AdagradOptimizer",
@@ -130,6 +117,7 @@ __all__ = [
     "NanTensorHook",
     "NewCheckpointReader",
     "Optimizer",
+    "QueueRunner",
     "RMSPropOptimizer",
     "Saver",
     "SaverDef",
@@ -150,6 +138,9 @@ __all__ = [
     "Supervisor",
     "SyncReplicasOptimizer",
     "WorkerSessionCreator",
+    "add_queue_runner",
+    "batch",
+    "batch_join",
     "checkpoint_exists",
     "cosine_decay",
     "cosine_decay_restarts",
@@ -160,28 +151,67 @@ __all__ = [
     "get_or_create_global_step",
     "global_step",
     "init_from_checkpoint",
+    "input_producer",
     "inverse_time_decay",
     "latest_checkpoint",
+    "limit_epochs",
     "linear_warmup",
     "list_variables",
     "load_checkpoint",
     "load_variable",
+    "match_filenames_once",
     "natural_exp_decay",
     "piecewise_constant",
     "piecewise_constant_decay",
     "polynomial_decay",
+    "queue_runner",
+    "range_input_producer",
     "remove_checkpoint",
     "replica_device_setter",
+    "shuffle_batch",
+    "shuffle_batch_join",
+    "slice_input_producer",
     "start_queue_runners",
+    "string_input_producer",
     "update_checkpoint_state",
 ]
 
-if not TYPE_CHECKING:
-
-    def __getattr__(name):
-        if name not in __all__:
-            explainer(__name__)(name)
-        # The messages, such as Example, load protobuf.
-        from graphspan.tensorflow import schemas
-
-        return getattr(schemas, name)
+if TYPE_CHECKING:
+    from graphspan.tensorflow.schemas import (
+        BytesList,
+        Example,
+        Feature,
+        FeatureList,
+        FeatureLists,
+        Features,
+        FloatList,
+        Int64List,
+        SequenceExample,
+    )
+    from graphspan.train.inputs import queue_runner
+    from graphspan.train.inputs.batching import batch, batch_join, shuffle_batch, shuffle_batch_join
+    from graphspan.train.inputs.producers import (
+        input_producer,
+        limit_epochs,
+        match_filenames_once,
+        range_input_producer,
+        slice_input_producer,
+        string_input_producer,
+    )
+    from graphspan.train.inputs.queue_runner import QueueRunner, add_queue_runner
+else:
+    __getattr__ = explainer(
+        __name__,
+        {
+            "graphspan.tensorflow.schemas": """
+                BytesList Example Feature FeatureList FeatureLists Features FloatList Int64List
+                SequenceExample""",
+            "graphspan.train.inputs": "queue_runner",
+            "graphspan.train.inputs.batching": """
+                batch batch_join shuffle_batch shuffle_batch_join""",
+            "graphspan.train.inputs.producers": """
+                input_producer limit_epochs match_filenames_once range_input_producer
+                slice_input_producer string_input_producer""",
+            "graphspan.train.inputs.queue_runner": "QueueRunner add_queue_runner",
+        },
+    )
