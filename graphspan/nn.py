@@ -79,12 +79,14 @@ __all__ = [
     "avg_pool3d",
     "batch_normalization",
     "bias_add",
+    "bidirectional_dynamic_rnn",
     "conv1d",
     "conv2d",
     "conv2d_transpose",
     "conv3d",
     "depthwise_conv2d",
     "dropout",
+    "dynamic_rnn",
     "elu",
     "embedding_lookup",
     "fixed_unigram_candidate_sampler",
@@ -107,6 +109,7 @@ __all__ = [
     "relu6",
     "relu_layer",
     "rms_norm",
+    "rnn_cell",
     "rotary_embedding",
     "sampled_softmax_loss",
     "selu",
@@ -119,6 +122,8 @@ __all__ = [
     "softplus",
     "softsign",
     "sparse_softmax_cross_entropy_with_logits",
+    "static_bidirectional_rnn",
+    "static_rnn",
     "swish",
     "tanh",
     "top_k",
@@ -128,5 +133,20 @@ __all__ = [
     "zero_fraction",
 ]
 
-if not TYPE_CHECKING:
-    __getattr__ = explainer(__name__)
+if TYPE_CHECKING:
+    from graphspan.rnn import rnn_cell
+    from graphspan.rnn.loops import (
+        bidirectional_dynamic_rnn,
+        dynamic_rnn,
+        static_bidirectional_rnn,
+        static_rnn,
+    )
+else:
+    __getattr__ = explainer(
+        __name__,
+        {
+            "graphspan.rnn": "rnn_cell",
+            "graphspan.rnn.loops": """
+                bidirectional_dynamic_rnn dynamic_rnn static_bidirectional_rnn static_rnn""",
+        },
+    )

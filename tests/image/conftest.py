@@ -1,0 +1,3 @@
+from support.training import sess
+
+__all__ = ["sess"]
