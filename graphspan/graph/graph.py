@@ -40,6 +40,8 @@ class Graph:
         self.seed: int | None = None
         self._nodes: list[Operation] = []
         self._by_name: dict[str, Operation] = {}
+        # Further outputs of an imported node that became several, by their names in its file.
+        self._aliases: dict[str, Tensor] = {}
         self._names = NameTable()
         self._collections: dict[Any, list[Any]] = {}
         self._states: dict[type[Any], Any] = {}
@@ -104,6 +106,12 @@ class Graph:
             self._names.reserve(name[:-1])
         return name[:-1]
 
+    def _rename(self, node: Operation, name: str) -> None:
+        """Give a new node a name that its importer has set aside."""
+        with self._lock:
+            self._by_name[name] = self._by_name.pop(node.name)
+            node.name = name
+
     def _reach(self, tensor: Tensor, user: str) -> Tensor:
         for region in scopes_of(self._scopes.region):
             if region.reach is not None and (stand_in := region.reach(tensor)) is not None:
@@ -157,6 +165,8 @@ class Graph:
         node_name, _, index = name.partition(":")
         if not index.isdecimal():
             raise ValueError(f"{name!r} is not a tensor's name, which is like '{node_name}:0'")
+        if name in self._aliases:
+            return self._aliases[name]
         outputs = self.get_operation_by_name(node_name).outputs
         if int(index) >= len(outputs):
             raise KeyError(f"there is no tensor {name!r}: the node has {len(outputs)} output(s)")

@@ -1,8 +1,8 @@
 """Functions from higher layers that tensors and operations call.
 
-Imports run one way, so the ops fill in `operators`, the session fills in `run`, and
-`graphspan.numpy` fills in `arrays`, when they are imported. If that has not happened by the first
-call, it happens then.
+Imports run one way, so the ops fill in `operators`, the session fills in `run`,
+`graphspan.numpy` fills in `arrays`, and the TensorFlow importer `tensorflow`, when they are
+imported. If that has not happened by the first call, it happens then.
 """
 
 import importlib
@@ -38,6 +38,9 @@ operators = _Table("graphspan.ops.operators", "graphspan.ops.indexing.indexed_sl
 
 # What a session, `cond` and `while_loop` do with Arrays. It is empty until there can be one.
 arrays = _Table("graphspan.numpy")
+
+# What `GraphDef` and `train.import_meta_graph` need of the importer of TensorFlow's graphs.
+tensorflow = _Table("graphspan.tensorflow.graphs.meta_graphs")
 
 # (fetch, feed_dict, session or None for the default one) -> result
 run: Callable[[Any, Any, Any], Any] = _load_and_run

@@ -101,15 +101,15 @@ class Scope:
         with init_scope():
             for tensor in graph.initializer:
                 if tensor.name not in self.values:
-                    with _blame(f"the weight {tensor.name!r}"):
+                    with blame(f"the weight {tensor.name!r}"):
                         self.values[tensor.name] = self._weight(tensor)
             for sparse in graph.sparse_initializer:
                 name = sparse.values.name
-                with _blame(f"the weight {name!r}"):
+                with blame(f"the weight {name!r}"):
                     dense = weights.sparse_array(sparse, self.source.file)
                     self.values[name] = self.laid_out(name, constant(dense, name=node_name(name)))
         self._run_nodes(graph.node, [*graph.value_info, *(graph.output if self.parent else ())])
-        with _blame(f"the graph {graph.name!r}"):
+        with blame(f"the graph {graph.name!r}"):
             return [self.lookup(info.name) for info in graph.output]
 
     def stored(self, tensor: onnx.TensorProto, name: str = "Const") -> Tensor:
@@ -138,7 +138,7 @@ class Scope:
     def _run_nodes(self, nodes: Sequence[NodeProto], infos: Iterable[onnx.ValueInfoProto]) -> None:
         types = {info.name: info.type.tensor_type for info in infos if self.source.trusts_ranks}
         for node in in_order(nodes):
-            with _blame(f"{schemas.qualified_type(node)} node {schemas.label(node)!r}"):
+            with blame(f"{schemas.qualified_type(node)} node {schemas.label(node)!r}"):
                 results = self._run_node(node)
                 if node.op_type == "Constant":
                     results = list(map(self.laid_out, node.output, results))
@@ -164,7 +164,7 @@ class Scope:
             if results and isinstance(results[0], Tensor):
                 results[0] = _named(results[0], scope[:-1], start)
         for operation in graph._nodes[start:]:
-            _learn_value(operation)
+            learn_value(operation)
         return results
 
     def _with_arguments(self, node: NodeProto) -> NodeProto:
@@ -243,7 +243,8 @@ def node_name(name: str) -> str:
 
 
 @contextlib.contextmanager
-def _blame(what: str) -> Iterator[None]:
+def blame(what: str) -> Iterator[None]:
+    """Turn a converter's error into a `NodeError` that names `what`."""
     try:
         yield
     except NodeError as error:
@@ -263,14 +264,11 @@ def _named(result: Tensor, name: str, start: int) -> Tensor:
     """Give the ONNX node's name to the node that makes its first output."""
     if result.op._id < start or result.op._op.stateful:
         return identity(result, f"{name}/")
-    graph, operation = result.graph, result.op
-    with graph._lock:
-        graph._by_name[name] = graph._by_name.pop(operation.name)
-        operation.name = name
+    result.graph._rename(result.op, name)
     return result
 
 
-def _learn_value(operation: Operation) -> None:
+def learn_value(operation: Operation) -> None:
     """Work out a small result from constants, so that later ops can take it as an attribute."""
     op, inputs = operation._op, [tensor.spec for tensor in operation.inputs]
     if len(operation.outputs) == 1 and inputs and op.is_pure:

@@ -71,14 +71,39 @@ def _prefix(file: Path | None, name: str | None) -> str:
     return prefix
 
 
-class Trainer:
+class VariableMaker:
     """Makes the variables of one import, or finds them if the variable scope reuses."""
+
+    def __init__(self, file: Path | None, name: str | None) -> None:
+        self._prefix = _prefix(file, name)
+        self._names: set[str] = set()
+
+    def share_or_make(
+        self, name: str, spec: Spec, make: Callable[[], Variable], sharding: Sharding | None
+    ) -> Variable:
+        """The variable that `make` builds with `sharding`, or an earlier import's of this name."""
+        # Two subgraphs may each have a weight of one name, and two names may have one node name.
+        unique, count = name, 0
+        while unique in self._names:
+            count += 1
+            unique = f"{name}_{count}"
+        self._names.add(unique)
+        variable: Variable = share_or_make(self._prefix + unique, spec, make)
+        if sharding not in (None, variable.sharding):
+            raise ValueError(
+                f"it shares the variable {variable.op.name!r}, which was not made with {sharding}; "
+                "give the first import the same shardings"
+            )
+        return variable
+
+
+class Trainer(VariableMaker):
+    """Decides which weights of an ONNX model are variables."""
 
     def __init__(
         self, graph: onnx.GraphProto, functions: Functions, file: Path | None, name: str | None
     ) -> None:
-        self._prefix = _prefix(file, name)
-        self._names: set[str] = set()
+        super().__init__(file, name)
         self.variables: dict[str, Variable] = {}
         self._settings = _inputs_at(graph.node, _SETTINGS, functions)
         self._statistics = _inputs_at(graph.node, _STATISTICS, functions)
@@ -96,24 +121,14 @@ class Trainer:
         sharding: Sharding | None,
     ) -> Tensor:
         """The value of the variable for a weight."""
-        # Two subgraphs may each have a weight of one name, and two names may have one node name.
-        unique, count = name, 0
-        while unique in self._names:
-            count += 1
-            unique = f"{name}_{count}"
-        self._names.add(unique)
-        variable = share_or_make(
-            self._prefix + unique,
+        variable = self.share_or_make(
+            name,
             Spec(dtype_of(weight.data_type), tuple(weight.dims)),
             lambda: Variable(
                 initial_value, weight.name not in self._statistics, name=name, sharding=sharding
             ),
+            sharding,
         )
-        if sharding not in (None, variable.sharding):
-            raise ValueError(
-                f"it shares the variable {variable.op.name!r}, which was not made with {sharding}; "
-                "give the first import the same shardings"
-            )
         taken = weight.name in self.variables
         self.variables[variable.name.removesuffix(":0") if taken else weight.name] = variable
         return convert_to_tensor(variable)

@@ -83,10 +83,17 @@ def _parse(data: Bytes, file: Path) -> onnx.ModelProto:
     )
 
 
-def _not_onnx(file: Path, head: bytes) -> ValueError:
+def other_format(head: bytes) -> str | None:
+    """What a file that starts so is, if it is of a kind that is often taken for a model."""
     head = head.lstrip().lower()
-    kinds = [kind for start, kind in _SIGNATURES.items() if head.startswith(start.lower())]
-    what = f"it looks like {kinds[0]}" if kinds else "it has another format, or is corrupt"
+    return next(
+        (kind for start, kind in _SIGNATURES.items() if head.startswith(start.lower())), None
+    )
+
+
+def _not_onnx(file: Path, head: bytes) -> ValueError:
+    kind = other_format(head)
+    what = f"it looks like {kind}" if kind else "it has another format, or is corrupt"
     return ValueError(f"{file} is not an ONNX model: {what}; export the model as a .onnx file")
 
 

@@ -255,6 +255,15 @@ class TensorArray(Flowing):
         array._flow = flow
         return array
 
+    @classmethod
+    def _around(cls, flow: Tensor, element_shape: Shape, dynamic_size: bool) -> Self:
+        """An array with this flow, for an importer that keeps track of the rest itself."""
+        array = object.__new__(cls)
+        array._flow, array._dtype, array._size = flow, flow.dtype, None
+        array._dynamic_size, array._infer_shape = dynamic_size, True
+        array._element_shape = [element_shape]
+        return array
+
     def identity(self) -> Self:
         """The same array, under the current control dependencies."""
         return self._with_flow(identity(self._flow))

@@ -1,0 +1,1 @@
+"""From TensorFlow's files to plain nodes: parsed, checked and ordered. Nothing here builds."""

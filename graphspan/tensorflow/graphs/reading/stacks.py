@@ -1,0 +1,82 @@
+"""Rewriting the stacks in which TensorFlow 1's loops keep values for their gradients.
+
+Such a stack is a resource with one push and one pop. Here it becomes a list, which is a variable
+of each loop, and a result of each branch, that lies around either of them.
+"""
+
+import collections
+import dataclasses
+from typing import Any
+
+from graphspan.tensorflow.graphs.reading.frames import frames_of
+from graphspan.tensorflow.graphs.reading.nodes import ENTERS, SWITCHES, Node, Nodes, Ref, needed
+
+# The ops that take their place.
+EMPTY, PUSH, POP = "empty stack", "push on a stack", "pop from a stack"
+
+
+def with_lists_for_stacks(nodes: Nodes) -> Nodes:
+    """A stack that is used in any other way stays as it is."""
+    users: dict[str, list[tuple[Node, list[Ref]]]] = collections.defaultdict(list)
+    for node in nodes.values():
+        if node.op in ("StackPushV2", "StackPopV2") and node.inputs:
+            path = _path_to_stack(nodes, node.inputs[0])
+            users[path[0].node].append((node, path[1:]))
+    if not users:
+        return nodes
+    rewriter = _Rewriter(needed(nodes, nodes))
+    for stack, found in users.items():
+        found.sort(key=lambda use: use[0].op, reverse=True)
+        ops = [nodes[stack].op, *(node.op for node, _ in found)]
+        if ops == ["StackV2", "StackPushV2", "StackPopV2"][: len(ops)]:
+            rewriter.nodes[stack] = dataclasses.replace(nodes[stack], op=EMPTY)
+            value = Ref(stack)
+            for node, path in found:
+                value = rewriter.through(value, path, node)
+    return rewriter.nodes
+
+
+def _path_to_stack(nodes: Nodes, ref: Ref) -> list[Ref]:
+    """The stack, and then each Enter or side of a Switch that its handle passes."""
+    path = [ref]
+    while (node := nodes.get(path[0].node)) and node.op in ENTERS + SWITCHES and node.inputs:
+        if node.inputs[0] in path:
+            break
+        path.insert(0, node.inputs[0])
+    return path
+
+
+class _Rewriter:
+    def __init__(self, nodes: Nodes) -> None:
+        self.nodes = dict(nodes)
+        self._frames = frames_of(nodes)
+        self._tests = {self._frames[n]: Ref(n) for n, own in nodes.items() if own.op == "LoopCond"}
+
+    def through(self, value: Ref, path: list[Ref], user: Node) -> Ref:
+        """The list after `user` has had it, where it is `value` before."""
+
+        def add(op: str, *inputs: Ref, **fields: Any) -> str:
+            name = f"{user.name}/{len(path)}/{op.replace(' ', '_')}"
+            self.nodes[name] = Node(name, op, inputs, **fields)
+            return name
+
+        if not path and user.op == "StackPushV2":
+            inputs = value, *user.inputs[1:]
+            self.nodes[user.name] = dataclasses.replace(user, op=PUSH, inputs=inputs, attr={})
+            return Ref(user.name)
+        if not path:
+            pop = add(POP, value, controls=user.controls, device=user.device)
+            self.nodes[user.name] = dataclasses.replace(
+                user, op="Identity", inputs=(Ref(pop, 1),), controls=()
+            )
+            return Ref(pop)
+        gate, side = self.nodes[path[0].node], path[0].output
+        if gate.op in SWITCHES:
+            switch = add("Switch", value, *gate.inputs[1:])
+            inner = self.through(Ref(switch, side), path[1:], user)
+            return Ref(add("Merge", inner, Ref(switch, 1 - side)))
+        enter, merge = add("Enter", value, attr=gate.attr), add("Merge")
+        switch = add("Switch", Ref(merge), self._tests.get(self._frames[gate.name], value))
+        following = add("NextIteration", self.through(Ref(switch, 1), path[1:], user))
+        add("Merge", Ref(enter), Ref(following))
+        return Ref(add("Exit", Ref(switch)))

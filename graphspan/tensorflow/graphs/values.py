@@ -1,0 +1,68 @@
+"""What a TensorFlow tensor stands for while a graph is built, where that is no plain tensor."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from graphspan.graph.tensor import Operation, Tensor
+from graphspan.graph.types.spec import Shape
+from graphspan.onnx.values import map_tensors
+from graphspan.ops.control.tensor_array import TensorArray
+
+
+@dataclasses.dataclass(frozen=True)
+class Resource:
+    """The handle of a variable. `tensor` is a constant if the variable is frozen."""
+
+    tensor: Tensor
+
+
+@dataclasses.dataclass(frozen=True)
+class TensorList:
+    """A TensorList, or the flow of a TensorArray. The fields are those of graphspan's array."""
+
+    flow: Tensor
+    element_shape: Shape = None
+    grows: bool = False
+
+    @property
+    def array(self) -> TensorArray:
+        """The array to read or write."""
+        return TensorArray._around(self.flow, self.element_shape, self.grows)
+
+    def following(self, array: TensorArray) -> "TensorList":
+        """This list, with the content of an array."""
+        return TensorList(array.flow, array._element_shape[0], self.grows)
+
+
+@dataclasses.dataclass(frozen=True)
+class ArrayHandle:
+    """A TensorArray's handle. The elements are in its flow."""
+
+    is_gradient: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Maybe:
+    """An optional, in which a branch leaves values for its gradient. An empty one has no parts."""
+
+    parts: tuple[Any, ...] = ()
+
+
+class Effects(NamedTuple):
+    """What a converter returns if its node is done only when `operations` are."""
+
+    outputs: Sequence[Any]
+    operations: Sequence[Operation]
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    """Those that make up a value, or a tuple of values."""
+    found: list[Tensor] = []
+    map_tensors(found.append, value)
+    return found
+
+
+def is_variable(value: Any) -> bool:
+    """Whether it is a variable itself, and not its value at some point."""
+    return isinstance(value, Tensor) and value.op._op.is_variable
