@@ -63,7 +63,7 @@ class _Inflated(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         while True:
-            self._pending = self._pending or self._file.read(_CHUNK_BYTES)
+            self._pending = self._pending or self._file.read(io.DEFAULT_BUFFER_SIZE)
             ended = not self._pending
             if self._stream is None or self._stream.eof:  # Another stream may follow.
                 if ended:

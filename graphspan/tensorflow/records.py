@@ -1,7 +1,7 @@
 """Files of records: TFRecords, records of one length, and lines.
 
 Each generator opens its file at the first `next`, and closes it when it ends or is closed. It
-raises DataLossError for a damaged file, after all the records before the damage.
+raises DataLossError when it comes to damage.
 """
 
 import struct

@@ -18,6 +18,8 @@ from graphspan.wire.framing.reader import Reader
 from graphspan.wire.framing.writer import Writer
 from graphspan.wire.memory.pool import SMALL_BYTES, BufferPool
 
+from . import tensorflow_files as tf
+
 
 class Target(NamedTuple):
     # Returns whether the input was accepted. Any exception is a fault.
@@ -184,4 +186,8 @@ TARGETS = {
     "graph": Target(check_graph, graph_seeds),
     "cost-model": Target(check_cost_model, cost_model_seeds),
     "manifest": Target(check_manifest, manifest_seeds),
+    "tensorflow-index": Target(tf.check_index, tf.index_seeds),
+    "tensorflow-message": Target(tf.check_message, tf.message_seeds),
+    "records": Target(tf.check_records, tf.records_seeds),
+    "image": Target(tf.check_image, tf.image_seeds),
 }
