@@ -39,7 +39,7 @@ def varint(data: bytes | memoryview, at: int, end: int) -> tuple[int, int]:
 
 def crc32c(data: Any, earlier: int = 0) -> int:
     """The CRC-32C of bytes or of a flat uint8 array, after data whose CRC-32C was `earlier`."""
-    return int(google_crc32c.extend(earlier, data))  # type: ignore[no-untyped-call]
+    return int(google_crc32c.extend(earlier, data))
 
 
 def masked(crc: int) -> int:

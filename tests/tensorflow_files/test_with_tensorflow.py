@@ -43,22 +43,23 @@ tf.disable_eager_execution()
 for index in range(1500):
     tf.Variable(index, name=f"{index}/{'layer' * 40}", use_resource=False)
 values = np.arange(9_000_000, dtype=np.float32).reshape(-1, 3)
-tf.get_variable("table", initializer=values, partitioner=tf.fixed_size_partitioner(2))
+tf.get_variable("table", initializer=tf.constant(values), partitioner=tf.fixed_size_partitioner(2))
 with tf.Session() as session:
     session.run(tf.global_variables_initializer())
     tf.train.Saver().save(session, sys.argv[1] + "/model", write_meta_graph=False)
 """
 
 
-def test_a_checkpoint_of_many_blocks_restores_on_two_workers(cluster_session, tmp_path):
+def test_a_checkpoint_of_many_blocks_restores_on_two_workers(cluster, fresh_graph, tmp_path):
     tensorflow("-c", LARGE, tmp_path)
     assert (tmp_path / "model.index").stat().st_size > 256 << 10  # The size of a block.
     reader = gs.train.load_checkpoint(tmp_path)
     assert [reader.get_tensor(f"{at}/{'layer' * 40}") for at in range(1500)] == list(range(1500))
     columns = gs.Mesh({"x": 2}).split(None, "x")
     table = gs.Variable(gs.zeros([3_000_000, 3]), name="table", sharding=columns)
-    gs.train.Saver().restore(cluster_session, gs.train.latest_checkpoint(tmp_path))
-    assert_array_equal(cluster_session.run(table).ravel(), np.arange(9_000_000))
+    with gs.Session(cluster.target, config=gs.ConfigProto(isolate_session_state=True)) as session:
+        gs.train.Saver().restore(session, gs.train.latest_checkpoint(tmp_path))
+        assert_array_equal(session.run(table).ravel(), np.arange(9_000_000))
 
 
 TRAIN = """

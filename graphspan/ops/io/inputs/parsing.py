@@ -80,7 +80,7 @@ class ParseExample(BytesOp):
         return [spec for field in self.fields for spec in _specs(field, serialized.shape)]
 
     def work(self, strings: Array, *others: Any, **unused: Any) -> int:
-        return super().work(strings) + 2000 * strings.size * len(self.fields)
+        return super().work(strings) + 2000 * int(strings.size) * len(self.fields)
 
     def kernel(self, xp: ArrayModule, serialized: Array, *defaults: Array) -> Any:
         from graphspan.tensorflow import examples
@@ -124,8 +124,12 @@ def _specs(field: _Field, batch: Shape) -> Iterator[Spec]:
 
 def _field(key: str, feature: Any, in_list: bool) -> tuple[_Field, Any]:
     """With its default. Raises TypeError or ValueError."""
-    kinds = (FixedLenSequenceFeature, VarLenFeature, *[FixedLenFeature] * (not in_list))
-    if not isinstance(key, str) or not isinstance(feature, kinds):
+    kinds: tuple[Any, ...] = (
+        FixedLenSequenceFeature,
+        VarLenFeature,
+        *[FixedLenFeature] * (not in_list),
+    )
+    if not isinstance(key, str) or not issubclass(type(feature), kinds):
         names = " or ".join(kind.__name__ for kind in kinds)
         raise TypeError(f"each feature must be a name and a {names}; got {key!r}: {feature!r}")
     dtype = dtypes.as_dtype(feature.dtype)
@@ -158,7 +162,7 @@ def _parse(
     """A dict of results for the features, and one for the feature lists if those are given."""
     if not all(isinstance(group, Mapping) for group in groups) or not any(groups):
         raise ValueError(f"give a dict with at least one feature; got {groups[0]!r}")
-    found = [_field(*item, bool(at)) for at, group in enumerate(groups) for item in group.items()]
+    found = [_field(key, own[key], bool(at)) for at, own in enumerate(groups) for key in own]
     with name_scope(name, f"Parse{message}", [serialized]) as scope:
         tensor = convert_to_tensor(serialized, dtypes.string, "serialized")
         if rank is not None:
