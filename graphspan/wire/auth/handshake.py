@@ -21,10 +21,11 @@ import os
 import re
 import struct
 
-from graphspan._version import VERSION as RELEASE
+from graphspan import _version
 
 MAGIC = b"graphspan"
 VERSION = 9
+RELEASE = _version.VERSION
 TIMEOUT_S = 5.0
 
 # Every version's greeting and answer begin so.

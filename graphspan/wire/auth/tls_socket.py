@@ -141,7 +141,7 @@ class TlsSocket(socket.socket):
                 if not self.getblocking():
                     raise
 
-    def sendmsg(self, buffers: Iterable[Any], *others: Any) -> int:  # type: ignore[override]
+    def sendmsg(self, buffers: Iterable[Any], *others: Any) -> int:
         """Bytes count as sent once all that they were encrypted to is with the kernel."""
         assert not others
         if not self._unsent:
