@@ -49,6 +49,7 @@ def import_torch(
     input_map: Mapping[str, Any] | None = None,
     shardings: Mapping[str, Sharding] | None = None,
     weights: str | os.PathLike[str] | None = None,
+    weight_names: Mapping[str, str] | None = None,
     variables: Mapping[str, Variable] | None = None,
     recompute: str | Iterable[str] = (),
     name: str | None = None,
@@ -67,6 +68,7 @@ def import_torch(
     shardings: lays weights out on a mesh. A key is a name, or a pattern such as `"*.fc1.weight"`.
     weights: a safetensors file or a Hugging Face folder, from which each task reads its own part
         of the tensors that are on the `meta` device. Those are always variables.
+    weight_names: for a tensor that those files have under another name, that name.
     variables: those of an earlier import, for this one to share.
     recompute: names or patterns of submodules, as `"encoder.layer.*"`. Gradients compute the
         activations of each again, and do not keep them.
@@ -87,7 +89,7 @@ def import_torch(
 
     if not isinstance(module, torch.nn.Module):
         raise TypeError(f"import_torch takes a torch.nn.Module; got {type(module).__name__}")
-    sources = Sources(module, shardings or {}, weights, variables or {})
+    sources = Sources(module, shardings or {}, weights, variables or {}, weight_names or {})
     blocks = modules.submodules_named(module, recompute)
     program = exporting.export(module, example_args, example_kwargs, dynamic_shapes, trainable)
     return modules.import_program(program, sources, trainable, input_map or {}, name, blocks).model

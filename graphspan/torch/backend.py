@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from graphspan import errors
 from graphspan.graph.defaults import container, name_scope
 from graphspan.graph.graph import Graph
 from graphspan.graph.tensor import Tensor
@@ -31,42 +32,67 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
         return self.traced(*given)
 
 
-class _Imported:
-    """In one session. The weights are variables there, and are sent again only if they change."""
+class _Weight:
+    """A variable in one session, which is sent a tensor again only if that changes."""
 
-    def __init__(self, program: Any, weights: dict[int, torch.Tensor], graph: Graph) -> None:
-        self._variables: dict[int, Variable] = {}
-        self._sent: dict[int, object] = {}
-        # While these live, no other tensor can have their ids.
-        self._kept: list[torch.Tensor] = []
-        with graph.as_default(), name_scope("compiled"), container(SESSION_CONTAINER):
-            for position, weight in weights.items():
-                value = placeholder(*spec_of(weight)[:2])
-                self._variables[position] = Variable(value, False, [], name=f"weight_{position}")
-            bound = {f"given/{position}": own for position, own in self._variables.items()}
-            sources = Sources(torch.nn.Module(), {}, None, {})
+    def __init__(self, like: torch.Tensor) -> None:
+        self.spec = spec_of(like)
+        self.variable = Variable(placeholder(*self.spec[:2]), False, [], name="weight")
+        self.state: object = None
+        # While it lives, no other tensor can have its id.
+        self.sent: torch.Tensor | None = None
+
+
+# By the id of the tensor that each was made for. PyTorch compiles a module again for new shapes.
+_WEIGHTS = weakref.WeakKeyDictionary[Session, dict[int, _Weight]]()
+
+
+class _Imported:
+    """In one session. The weights are variables there, which other imports share."""
+
+    def __init__(self, program: Any, weights: dict[int, torch.Tensor], session: Session) -> None:
+        self._weights: dict[int, _Weight] = {}
+        shared = _WEIGHTS.setdefault(session, {})
+        with session.graph.as_default(), name_scope("compiled"), container(SESSION_CONTAINER):
+            for position, tensor in weights.items():
+                own = shared.get(id(tensor))
+                if own is None or own.spec != spec_of(tensor) or own in self._weights.values():
+                    own = shared[id(tensor)] = _Weight(tensor)
+                self._weights[position] = own
+            bound = {f"given/{at}": own.variable for at, own in self._weights.items()}
+            sources = Sources(torch.nn.Module(), {}, None, {}, {})
             self._model, self._results, self._changed = modules.import_program(
                 program, sources, False, bound
             )
 
-    def _send_weights(self, session: Session, given: Sequence[Any]) -> None:
-        states = {position: _state_of(given[position]) for position in self._variables}
-        stale = [at for at, state in states.items() if self._sent.get(at) != state]
+    def _send_weights(self, session: Session, given: Sequence[Any], all_of_them: bool) -> None:
+        stale = {
+            own: given[position]
+            for position, own in self._weights.items()
+            if all_of_them or own.state != _state_of(given[position])
+        }
         if stale:
-            feeds = {self._variables[at].initial_value: given[at] for at in stale}
-            session.run([self._variables[at].initializer for at in stale], feeds)
-            self._sent, self._kept = states, [given[at] for at in states]
+            for own in stale:  # A step that fails may have changed any of them.
+                own.state = None
+            feeds = {own.variable.initial_value: tensor for own, tensor in stale.items()}
+            session.run([own.variable.initializer for own in stale], feeds)
+            for own, tensor in stale.items():
+                own.state, own.sent = _state_of(tensor), tensor
 
     def __call__(self, session: Session, given: Sequence[Any]) -> list[Any]:
-        self._send_weights(session, given)
+        self._send_weights(session, given, all_of_them=False)
         places = {key: int(key.removeprefix("given/")) for key in self._model.inputs}
         feeds = {
             x: given[places[key]]
             for key, x in self._model.inputs.items()
-            if places[key] not in self._variables
+            if places[key] not in self._weights
         }
         ours = [own for own in self._results if isinstance(own, Tensor)]
-        values, changed = session.run([ours, self._changed], feeds)
+        try:
+            values, changed = session.run([ours, self._changed], feeds)
+        except errors.FailedPreconditionError:  # A task has restarted, without its variables.
+            self._send_weights(session, given, all_of_them=True)
+            values, changed = session.run([ours, self._changed], feeds)
         with torch.no_grad():
             for key, value in changed.items():
                 given[places[key]].copy_(to_torch(value))
@@ -115,7 +141,7 @@ def compile_graph(traced: torch.fx.GraphModule, examples: Sequence[Any]) -> Call
             programs.append(exporting.export(_Flat(traced), (list(given),), None, (dynamic,)))
         if session not in imports:
             weights = {position: x for position, x in enumerate(given) if is_weight[position]}
-            imports[session] = _Imported(programs[0], weights, session.graph)
+            imports[session] = _Imported(programs[0], weights, session)
         values = imports[session](session, given)
         sources = [x for x in given if isinstance(x, torch.Tensor) and x.requires_grad]
         return [_as_traced(value, own, sources) for value, own in zip(values, results, strict=True)]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from torch.nn import functional
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -68,6 +69,18 @@ def _set_diagonal(x: Any, values: Any, offset: int = 0, first: int = 0, second: 
     places = steps + max(-offset, 0), steps + max(offset, 0)
     table = x.movedim(axes, (0, 1)).index_put(places, values.movedim(-1, 0).to(x.dtype))
     return table.movedim((0, 1), axes)
+
+
+@_decomposes(_aten.as_strided.default)
+def _restrided(x: Any, shape: Any, strides: Any, offset: Any = None) -> Any:
+    """Pooling marks a result as channels-last in this way, by the strides of axes of length 1."""
+    if offset is not None or not statically_known_true(sym_eq(list(x.shape), list(shape))):
+        return NotImplemented
+    is_same = all(
+        statically_known_true(length == 1) or statically_known_true(old == new)
+        for length, old, new in zip(shape, x.stride(), strides, strict=True)
+    )
+    return x.view_as(x) if is_same else NotImplemented
 
 
 @_decomposes(_aten.adaptive_max_pool2d.default)

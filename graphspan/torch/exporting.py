@@ -38,8 +38,7 @@ def export(
     with warnings.catch_warnings(), torch.enable_grad():
         warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # Of PyTorch's own code.
         warnings.filterwarnings("ignore", r"The tensor attributes self\.\S*_flat_weights")
-        with explicit_detaching():
-            program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+        program = _traced(module, args, kwargs, dynamic_shapes)
         functions = autograd_functions(_calls(program)) if trainable else []
         table = torch.export.default_decompositions()
         kept = {node.target for node in _calls(program) if converter_of(node.target)}
@@ -57,6 +56,16 @@ def export(
     return program
 
 
+def _traced(module: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> ExportedProgram:
+    try:
+        with explicit_detaching():
+            return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+    except RuntimeError as error:
+        if "transformers.cache_utils" in str(error):
+            error.add_note("A cache cannot be exported: pass example_kwargs={'use_cache': False}.")
+        raise
+
+
 def _fresh(example: torch.Tensor) -> torch.Tensor:
     return torch.zeros_like(example, device="cpu") if example.is_meta else example.detach().clone()
 
@@ -71,7 +80,8 @@ def _check_supported(program: ExportedProgram) -> None:
     missing: dict[str, list[torch.fx.Node]] = {}
     for node in _calls(program):
         if not is_supported(node.target):
-            missing.setdefault(str(node.target), []).append(node)
+            is_wrapped = node.target is torch.ops.higher_order.with_effects
+            missing.setdefault(str(node.args[1] if is_wrapped else node.target), []).append(node)
     if missing:
         lines = []
         for name, nodes in sorted(missing.items()):

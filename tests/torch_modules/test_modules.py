@@ -1,12 +1,16 @@
 """Inputs, outputs and state of an imported module, its errors, and `torch.compile`."""
 
 import copy
+import os
+import signal
 
 import numpy as np
 import pytest
 import torch
+import transformers as hf
 from safetensors.torch import save_model
 from support import meshes
+from support.clusters import wait_until
 from support.torch_checks import DYNAMIC, Function, assert_close, randn
 from torch import nn
 
@@ -162,6 +166,57 @@ def test_each_device_reads_its_own_part_of_a_module_on_the_meta_device(tmp_path)
     assert_close(found, module(ids), "y")
 
 
+@pytest.mark.parametrize("kind", [hf.BertModel, hf.LlamaModel])
+def test_a_meta_model_of_transformers_computes_the_buffers_that_no_file_has(kind, tmp_path):
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2, "vocab_size": 9}
+    config = kind.config_class(num_hidden_layers=1, use_cache=False, **sizes)
+    module, ids = kind(config).eval(), torch.tensor([[1, 5, 2]])
+    module.save_pretrained(tmp_path)
+    with torch.device("meta"):
+        empty = kind(config).eval()
+    model = gs.import_torch(empty, ids, weights=tmp_path)
+    with gs.Session() as session:
+        found = start(session).run(model.outputs, {model.inputs["input_ids"]: ids})
+    assert_close(found["last_hidden_state"], module(ids).last_hidden_state, "y", 1e-5)
+    assert all(own.is_meta for own in empty.buffers())
+    empty.register_buffer("unknown", torch.ones(2, device="meta"), persistent=False)
+    with pytest.raises(ValueError, match="'unknown' is on the meta device"):
+        gs.import_torch(empty, ids, weights=tmp_path)
+
+
+def test_weights_are_found_under_other_names(tmp_path):
+    module, x, path = nn.Sequential(nn.Linear(3, 2)), randn(3), tmp_path / "old.safetensors"
+    save_model(module, path)
+    empty = nn.Linear(3, 2, device="meta")
+    with pytest.raises(ValueError, match=r"lacks it and 'bias'.*`weight_names`.*'0.bias'"):
+        gs.import_torch(empty, x, weights=path)
+    names = {"weight": "0.weight", "bias": "0.bias"}
+    model = gs.import_torch(empty, x, weights=path, weight_names=names)
+    with gs.Session() as session:
+        torch.testing.assert_close(model.state_dict(start(session)), module[0].state_dict())
+
+
+def test_a_pattern_splits_only_the_axes_that_a_weight_has():
+    mesh, module = meshes.mesh_of(data=2), nn.BatchNorm1d(4)
+    rows = mesh.split("data")
+    model = gs.import_torch(module, randn(3, 4), trainable=True, shardings={"*": rows})
+    assert model.variables["running_mean"].sharding == rows
+    assert model.variables["num_batches_tracked"].sharding == mesh.split()
+    with pytest.raises(ValueError, match="num_batches_tracked"):
+        gs.import_torch(module, randn(3, 4), shardings={"num_batches_tracked": rows})
+
+
+def test_a_cache_is_refused_with_the_remedy():
+    config = hf.GPT2Config(n_embd=4, n_layer=0, n_head=1, n_positions=2)
+    with pytest.raises(RuntimeError, match="use_cache"):
+        gs.import_torch(hf.GPT2Model(config), torch.tensor([[1]]))
+
+
+def test_strides_that_move_elements_are_refused():
+    with pytest.raises(ValueError, match="as_strided"):
+        gs.import_torch(Function(lambda _, x: x.as_strided((2, 2), (1, 2))), randn(2, 2))
+
+
 def test_a_length_that_the_trace_does_not_hold_for_fails_the_step():
     module = Function(lambda _, x: x + 1 if x.shape[0] > 4 else x)
     model = gs.import_torch(module, randn(6), BATCH)
@@ -272,6 +327,7 @@ def test_a_backward_of_the_modules_own_is_not_dropped_in_silence():
         ({"input_map": {"x": 1.0}}, ValueError, "the module's inputs are 'input'"),
         ({"input_map": {"input": [1, 2]}}, ValueError, "convert it with cast"),
         ({"shardings": {"wieght": None}}, ValueError, "nearest names are 'weight'"),
+        ({"weight_names": {"wieght": "w"}}, ValueError, "weight_names has 'wieght'"),
         ({"weights": "absent.safetensors"}, OSError, "absent.safetensors"),
     ],
 )
@@ -288,10 +344,36 @@ def test_torch_compile_runs_on_the_open_session_and_sends_weights_when_they_chan
             torch.testing.assert_close(compiled(randn(rows, 3)), twin(randn(rows, 3)))
             for own in module, twin:
                 own[0].weight.mul_(2)
-        assert (4, 3) in [own.shape for own in session.list_variables()]
+        assert [own.shape for own in session.list_variables()].count((4, 3)) == 1
     torch.testing.assert_close(module.state_dict(), twin.state_dict())
     with pytest.raises(RuntimeError, match="is for inference"):
         compiled(randn(2, 3)).sum().backward()
+
+
+def test_torch_compile_runs_on_a_cluster(cluster_session):
+    module, x = nn.Linear(300, 200), randn(2, 300)
+    with torch.no_grad():
+        torch.testing.assert_close(torch.compile(module, backend="graphspan")(x), module(x))
+    held = {own.shape: own.task for own in cluster_session.list_variables()}
+    assert held[200, 300].startswith("/job:") and "localhost" not in held[200, 300]
+
+
+@pytest.mark.slow
+def test_torch_compile_sends_the_weights_again_to_a_task_that_has_restarted():
+    module, x = nn.Linear(3, 2), randn(4, 3)
+    compiled = torch.compile(module, backend="graphspan")
+
+    def is_back():
+        try:
+            torch.testing.assert_close(compiled(x), module(x))
+        except (gs.errors.UnavailableError, gs.errors.AbortedError):
+            return False
+        return True
+
+    with gs.LocalCluster({"worker": 1}) as cluster, gs.Session(cluster.target), torch.no_grad():
+        assert is_back()
+        os.kill(cluster.tasks()[0].pid, signal.SIGKILL)
+        wait_until(is_back)
 
 
 def test_torch_compile_takes_the_fast_paths_of_attention():

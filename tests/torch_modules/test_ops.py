@@ -228,6 +228,9 @@ LAYERS = {
         F.max_pool1d(x[:, 0], 2).sum() + F.avg_pool3d(x, 2).sum() + F.max_pool3d(x, 2).sum()
     ),
     "adaptive": lambda x: F.adaptive_avg_pool2d(x, (3, 4)) + F.adaptive_avg_pool2d(x, (1, 4)),
+    "channels-last": lambda x: F.adaptive_avg_pool2d(
+        x.contiguous(memory_format=torch.channels_last), 1
+    ),
     "nearest": lambda x: F.interpolate(x, scale_factor=2),
     **{
         mode: lambda x, mode=mode: F.interpolate(x, (5, 8), mode=mode)

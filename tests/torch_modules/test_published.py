@@ -4,6 +4,7 @@ import pytest
 import torch
 import transformers as hf
 from support.clusters import DEVICES
+from support.needs import missing
 from support.torch_checks import (
     DYNAMIC,
     assert_close,
@@ -102,16 +103,28 @@ MODELS = {
         "HuggingFaceTB/SmolLM2-135M-Instruct",
     ),
 }
+# The options of a tiny one. Those that would start a layer at zero are off.
+TIMM_MODELS = {
+    "resnet18.a1_in1k": {"channels": (4, 8, 8, 16), "zero_init_last": False},
+    "convnext_atto.d2_in1k": {"depths": (1, 1, 1, 1), "dims": (4, 8, 8, 16), "ls_init_value": 1.0},
+    "vit_tiny_patch16_224.augreg_in21k_ft_in1k": {"img_size": 64, "embed_dim": 24, "depth": 2},
+}
+
+
+def downloaded(load, name, **options):
+    try:
+        return load(name, **options)
+    except OSError as error:
+        missing(f"cannot download {name}: {error}")
 
 
 def build(name, is_real):
     kind, _, options, real = MODELS[name]
     torch.manual_seed(0)
-    module = (
-        kind.from_pretrained(real, dtype=torch.float32)
-        if is_real
-        else kind(kind.config_class(**options))
-    )
+    if is_real:
+        module = downloaded(kind.from_pretrained, real, dtype=torch.float32)
+    else:
+        module = kind(kind.config_class(**options))
     for own in module.modules():  # A cache is no tensor, and so cannot be exported.
         if hasattr(own, "config"):
             own.config.use_cache = False
@@ -128,7 +141,25 @@ def dynamic(inputs):
 @pytest.mark.parametrize("name", MODELS)
 def test_outputs_and_gradients_match_pytorch(name, is_real, cluster, fresh_graph):
     module, make = build(name, is_real), MODELS[name][1]
-    example, given = make(2, 5, module.config), make(4, 7, module.config)
+    compare(module, make(2, 5, module.config), make(4, 7, module.config), is_real, cluster)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["tiny", "training", "real"])
+@pytest.mark.parametrize("name", TIMM_MODELS)
+def test_those_of_timms_models_do_too(name, mode, cluster, fresh_graph):
+    timm = pytest.importorskip("timm", reason="`make test-torch` installs timm")
+    torch.manual_seed(0)
+    if mode == "real":
+        module = downloaded(timm.create_model, name, pretrained=True).eval()
+    else:
+        module = timm.create_model(name, **TIMM_MODELS[name]).train(mode == "training")
+    size = 224 if mode == "real" else 64
+    example, given = ({"x": randn(batch, 3, size, size)} for batch in (2, 4))
+    compare(module, example, given, mode == "real", cluster)
+
+
+def compare(module, example, given, is_real, cluster):
     expected = tensors_in(module(**given))
     weights = [weighting(y) for y in expected]
     parameters = {key: own for key, own in module.named_parameters() if own.requires_grad}
