@@ -11,6 +11,8 @@ from graphspan import errors
 
 # Of all frames together. A few bytes can claim any size, so it is checked before decoding.
 MAX_PIXELS = 1 << 27
+# The most that a byte can stand for: zlib at its best, on pixels of one bit.
+_PIXELS_PER_BYTE = 8 * 1032
 
 # Pillow knows many more formats, and runs a program for some.
 _FORMATS: dict[bytes, Any] = {
@@ -36,7 +38,7 @@ def decode(data: bytes, channels: int, wide: bool, ratio: int, animated: bool) -
         raise ValueError(f"this is not a JPEG, PNG, GIF or BMP image: it begins {data[:12]!r}")
     try:
         with kind(io.BytesIO(data)) as image:
-            _check_size(image, 1)
+            _check_size(image, 1, min(_PIXELS_PER_BYTE * len(data), MAX_PIXELS))
             if image.format == "GIF":
                 pixels = (
                     _frames(image, channels or 3) if animated else _pixels(image, channels or 3)
@@ -54,10 +56,10 @@ def decode(data: bytes, channels: int, wide: bool, ratio: int, animated: bool) -
     return pixels * np.uint16(257) if wide else pixels
 
 
-def _check_size(image: Any, frames: int) -> None:
-    if image.width * image.height * frames > MAX_PIXELS:
+def _check_size(image: Any, frames: int, limit: int) -> None:
+    if image.width * image.height * frames > limit:
         size = f"{image.width} x {image.height}" + f" x {frames}" * (frames > 1)
-        raise ValueError(f"it has {size} pixels, and the limit is {MAX_PIXELS}")
+        raise ValueError(f"it has {size} pixels, and the limit is {limit}")
 
 
 def _pixels(image: Any, channels: int) -> NDArray[Any]:
@@ -78,7 +80,7 @@ def _frames(image: Any, channels: int) -> NDArray[Any]:
     frames = []
     for index in range(image.n_frames):
         image.seek(index)
-        _check_size(image, image.n_frames)
+        _check_size(image, image.n_frames, MAX_PIXELS)
         frames.append(_pixels(image, channels))
     return np.stack(frames)
 

@@ -172,11 +172,12 @@ def test_an_image_that_is_cut_or_claims_too_many_pixels_is_refused(data):
         content = (data / "inputs" / name).read_bytes()
         with pytest.raises(ValueError, match="cannot decode"):
             images.decode(content[:-60], 0, False, 1, True)
-    header = b"IHDR" + struct.pack(">2I5B", 60_000, 60_000, 8, 0, 0, 0, 0)
     content = images.encode(np.zeros((1, 1, 1), np.uint8), "PNG", "", {})
-    content = content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:]
-    with pytest.raises(ValueError, match="60000 x 60000 pixels"):
-        images.decode(content, 0, False, 1, True)
+    for side, padding in [(5000, b""), (60_000, bytes(1 << 20))]:
+        header = b"IHDR" + struct.pack(">2I5B", side, side, 8, 0, 0, 0, 0)
+        content = content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:]
+        with pytest.raises(ValueError, match=f"{side} x {side} pixels"):
+            images.decode(content + padding, 0, False, 1, True)
     with pytest.raises(ValueError, match="not a JPEG"):
         images.decode(b"%!PS-Adobe-3.0 EPSF-3.0", 0, False, 1, True)
 
