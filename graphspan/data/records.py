@@ -32,7 +32,7 @@ class _RecordDataset(Dataset):
             )
         if not is_tensor(compression):
             compression = compression_name(compression)
-        with stage_scope(name, kind.type, [names._stage.node]) as scope:
+        with stage_scope(name, type(self).__name__, [names._stage.node]) as scope:
             arguments = [
                 scalar(compression, "compression_type", dtypes.string),
                 scalar(1 if width is None else width, "num_parallel_reads"),

@@ -25,7 +25,7 @@ class BytesOp(Op):
         return sum(200 + len(string) for string in strings.flat)
 
 
-@register_op("DecodeRaw")
+@register_op("gs.DecodeRaw")
 class DecodeRaw(BytesOp):
     """A second input, if there is one, takes the place of `fixed_length`."""
 
@@ -89,7 +89,7 @@ def decode_raw(
         return emit(op, convert_to_tensor(strings, name="input_bytes"), *inputs, name=scope)
 
 
-@register_op("DecodeImage")
+@register_op("gs.DecodeImage")
 class DecodeImage(BytesOp):
     channels: int
     dtype: DType

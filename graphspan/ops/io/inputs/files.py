@@ -38,7 +38,7 @@ def as_names(paths: Any) -> Any:
     return os.fsencode(paths) if isinstance(paths, str | os.PathLike) else paths
 
 
-@register_op("ReadFile")
+@register_op("gs.ReadFile")
 class ReadFile(BlockingOp):
     folder: bytes
 
@@ -57,7 +57,7 @@ class ReadFile(BlockingOp):
 
 def read_file(filename: Any, name: str | None = None) -> Tensor:
     """All the bytes of a file, as one string. The node's task reads it, each time that it runs."""
-    return apply(ReadFile(working_folder()), name, filename=as_names(filename))
+    return apply(ReadFile(working_folder()), name, "ReadFile", filename=as_names(filename))
 
 
 def matches(folder: bytes, patterns: Array) -> list[bytes]:
@@ -71,7 +71,7 @@ def matches(folder: bytes, patterns: Array) -> list[bytes]:
     return sorted({os.fsencode(name) for names in found for name in names})
 
 
-@register_op("MatchingFiles")
+@register_op("gs.MatchingFiles")
 class MatchingFiles(BlockingOp):
     folder: bytes
 
@@ -85,4 +85,4 @@ class MatchingFiles(BlockingOp):
 
 def matching_files(pattern: Any, name: str | None = None) -> Tensor:
     """The sorted names of the files that fit a pattern such as "data/*.png", or any of several."""
-    return apply(MatchingFiles(working_folder()), name, pattern=as_names(pattern))
+    return apply(MatchingFiles(working_folder()), name, "MatchingFiles", pattern=as_names(pattern))

@@ -55,7 +55,7 @@ def _has_default(field: _Field) -> bool:
     return field[1] in (_FIXED, _PADDED) and field[4]
 
 
-@register_op("ParseExample")
+@register_op("gs.ParseExample")
 class ParseExample(BytesOp):
     """Inputs: one message or a vector of them, and the default of each field that has one."""
 

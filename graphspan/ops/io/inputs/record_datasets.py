@@ -15,7 +15,7 @@ from graphspan.ops.io.inputs.files import matches, resolved
 _Records = Generator[bytes, None, None]
 
 
-@register_op("MatchingFilesDataset")
+@register_op("gs.MatchingFilesDataset")
 class ListFiles(Stage):
     """Its input is the patterns."""
 
@@ -91,7 +91,7 @@ def _in_turn(passes: Generator[Items, None, None], width: int) -> Items:
             own.close()
 
 
-@register_op("TFRecordDataset")
+@register_op("gs.TFRecordDataset")
 class TFRecords(RecordStage):
     def records(self, path: str, compression: bytes) -> _Records:
         from graphspan.tensorflow.records import tfrecords
@@ -99,7 +99,7 @@ class TFRecords(RecordStage):
         return tfrecords(path, compression)
 
 
-@register_op("TextLineDataset")
+@register_op("gs.TextLineDataset")
 class TextLines(RecordStage):
     def records(self, path: str, compression: bytes) -> _Records:
         from graphspan.tensorflow.records import lines
@@ -107,7 +107,7 @@ class TextLines(RecordStage):
         return lines(path, compression)
 
 
-@register_op("FixedLengthRecordDataset")
+@register_op("gs.FixedLengthRecordDataset")
 class FixedLengthRecords(RecordStage):
     """Its other inputs are the sizes of a record, of the header and of the footer."""
 

@@ -27,7 +27,7 @@ class SparseValues(NamedTuple):
         return dtypes.as_dtype(self.values.dtype)
 
 
-@register_op("SparseToDense")
+@register_op("gs.SparseToDense")
 class SparseToDense(Op):
     cpu_only = True
 
