@@ -444,6 +444,11 @@ from .session.options.config import (
 )
 from .session.session import Session as Session
 from .summary import Summary as Summary
+from .tensorflow.graphs import (
+    TensorFlowModel as TensorFlowModel,
+    import_graph_def as import_graph_def,
+    import_tensorflow as import_tensorflow,
+)
 from .torch import TorchModel as TorchModel, import_torch as import_torch
 from .tracing.cost_model import CostModel as CostModel
 from .tracing.plan import Plan as Plan

@@ -28,8 +28,8 @@ _ADVICE = {
     "use py_func": "py_function",
     "use Print, or fetch the value": "print",
     "use config.list_logical_devices(), and any test framework": "test",
-    "TensorFlow's file formats are not read or written; use train.Saver, or import_onnx": """
-        saved_model import_graph_def graph_util lite train.import_meta_graph
+    "TensorFlow's files are only read; use import_tensorflow, or train.Saver": """
+        saved_model graph_util lite
         train.export_meta_graph train.write_graph train.Checkpoint
         train.CheckpointManager train.warm_start""",
     "graph mode is the only mode; build a graph, and run it in a Session": """

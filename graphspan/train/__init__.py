@@ -72,6 +72,7 @@ from graphspan.train.saving.checkpoint_state import (
     remove_checkpoint,
     update_checkpoint_state,
 )
+from graphspan.train.saving.meta_graph import import_meta_graph
 from graphspan.train.saving.saver import Saver, SaverDef
 from graphspan.train.saving.scaffold import (
     ChiefSessionCreator,
@@ -150,6 +151,7 @@ __all__ = [
     "get_global_step",
     "get_or_create_global_step",
     "global_step",
+    "import_meta_graph",
     "init_from_checkpoint",
     "input_producer",
     "inverse_time_decay",
