@@ -79,8 +79,8 @@ class _End:
 
     def _begin(self, segment: Segment | None) -> None:
         assert self._socket is not None
-        self._memory = segment or PrivateBuffer(self.core.gs_fifo_bytes() + 64)
-        address = self._memory.address + -self._memory.address % 64
+        self._memory = segment or PrivateBuffer(self.core.gs_fifo_bytes())
+        address = self._memory.address
         if segment is None:
             ctypes.memset(address, 0, self.core.gs_fifo_bytes())
         else:

@@ -22,6 +22,8 @@ CAN_SHARE = memfd.AVAILABLE
 # A view keeps all of its array alive. One that is kept may have so many times its own size.
 MAX_PADDED = 1.125
 
+_PAGE_BYTES = 4096
+
 _segment_ids = itertools.count()
 
 
@@ -38,11 +40,16 @@ class Buffer:
 
 
 class PrivateBuffer(Buffer):
-    """Memory of this process alone."""
+    """Memory of this process alone. Like a segment, it begins on a page.
+
+    `malloc` gives 16 bytes past one, and on AMD's Zen 3 the kernel takes more than twice as long to
+    copy there from the start of a page.
+    """
 
     def __init__(self, size: int) -> None:
-        self._memory = np.empty(size, np.uint8)
-        self.address = self._memory.ctypes.data
+        self._memory = np.empty(size + _PAGE_BYTES, np.uint8)
+        start = self._memory.ctypes.data
+        self.address = start + -start % _PAGE_BYTES
         self.size = size
 
 

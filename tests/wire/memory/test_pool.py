@@ -35,3 +35,9 @@ def test_only_writable_arrays_whose_memory_no_other_shows_own_it():
     assert owns_its_memory(view)
     sibling = view[1:]
     assert not any(map(owns_its_memory, [view, sibling]))
+
+
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize("nbytes", [40_000, 5_000_000])
+def test_a_buffer_begins_on_a_page(shared, nbytes):
+    assert BufferPool(share=True).empty((nbytes,), BYTE, shared=shared).ctypes.data % 4096 == 0
