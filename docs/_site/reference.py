@@ -29,6 +29,7 @@ _TOPICS = {
     "Control flow and checks": ("ops.control",),
     "Array ops": ("ops.array", "ops.indexing"),
     "Math ops": ("ops.math", "ops.linalg", "ops.nn"),
+    "Data files": ("ops.io.inputs",),
     "Random ops": ("ops.random",),
     "Old spellings": ("compat",),
     "Other names": ("",),
