@@ -18,7 +18,7 @@ from graphspan.graph.types.values import from_torch, string_array
 from graphspan.graph.user_code import warn
 from graphspan.session.steps.blame import created_at
 
-_COMPOUND_KEYS = frozenset({tuple, IndexedSlices})
+_SINGLE_KEYS = frozenset({Tensor, str})
 
 
 def flat_feeds(feed_dict: Mapping[Any, Any]) -> Iterator[tuple[Any, Any]]:
@@ -41,7 +41,7 @@ def feeds_of(feed_dict: Mapping[Any, Any] | None) -> Mapping[Any, Any]:
     """A `feed_dict` in which each key stands for one tensor."""
     if feed_dict is None:
         return {}
-    if type(feed_dict) is dict and _COMPOUND_KEYS.isdisjoint(map(type, feed_dict)):
+    if type(feed_dict) is dict and _SINGLE_KEYS.issuperset(map(type, feed_dict)):
         return feed_dict
     if not isinstance(feed_dict, Mapping):
         raise TypeError(f"feed_dict must be a Mapping; got {feed_dict!r}")
