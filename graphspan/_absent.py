@@ -10,7 +10,7 @@ _PAGE = "docs/guides/porting.md lists what is absent and what to use instead"
 _ADVICE = {
     "contrib has only its commonest names; layers, nn and data have most of the others": """
         contrib.learn contrib.seq2seq contrib.eager contrib.data contrib.slim.arg_scope
-        contrib.slim.conv2d contrib.slim.fully_connected contrib.layers.batch_norm""",
+        contrib.slim.conv2d contrib.slim.fully_connected contrib.layers.layer_norm""",
     "there is no Keras or Estimator; use layers and train.MonitoredTrainingSession": """
         keras estimator feature_column distribute tpu""",
     "use a FIFOQueue for each priority": "PriorityQueue",
