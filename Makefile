@@ -13,9 +13,15 @@ test: .venv/.dev
 test-slow: .venv/.dev
 	$(BIN)/python -m pytest -q -m slow
 
-# Downloads about 1.5 GB of models.
-test-torch: .venv/.dev
-	$(BIN)/python -m pytest -q -m slow tests/torch_modules
+# Downloads about 2 GB of models. timm needs a torchvision, which chooses its own PyTorch.
+test-torch: .venv-torch/.installed
+	.venv-torch/bin/python -m pytest -q -m "slow or not slow" tests/torch_modules $(ARGS)
+
+.venv-torch/.installed: pyproject.toml setup.py | $(BIN)/python
+	@echo "Installing graphspan, PyTorch and timm into .venv-torch, which can download gigabytes ..."
+	@$(BIN)/python -m venv .venv-torch
+	@.venv-torch/bin/pip install --quiet --editable ".[torch]" timm "transformers>=5" pytest pytest-timeout
+	@touch $@
 
 # SUITE is a checkout of data-apis/array-api-tests, with its submodule. Every Array is split.
 test-array-api: .venv/.dev
@@ -72,7 +78,7 @@ soak: .venv/.dev
 	$(BIN)/python -m benchmarks.soak $(ARGS)
 
 clean:
-	rm -rf .venv build dist graphspan.egg-info graphspan/native/*.so docs/reference/generated
+	rm -rf .venv .venv-torch build dist graphspan.egg-info graphspan/native/*.so docs/reference/generated
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
