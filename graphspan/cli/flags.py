@@ -13,7 +13,12 @@ def option(metavar: str, text: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=text, show_default=False)
 
 
-ModelFile = Annotated[Path, typer.Argument(metavar="MODEL.onnx", show_default=False)]
+ModelFile = Annotated[
+    Path,
+    typer.Argument(
+        metavar="MODEL", help="An ONNX file, a SavedModel or a frozen graph.", show_default=False
+    ),
+]
 Inputs = Annotated[
     list[str] | None,
     option("[NAME=]FILE", "A .npy file, or an .npz of inputs. Repeatable.", "--input", "-i"),
