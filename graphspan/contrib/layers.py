@@ -5,10 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 from graphspan import initializers, layers, nn
 from graphspan._absent import explainer
-from graphspan.graph.defaults import GraphKeys, add_to_collection, get_collection
+from graphspan.graph.defaults import (
+    GraphKeys,
+    add_to_collection,
+    control_dependencies,
+    get_collection,
+)
 from graphspan.graph.tensor import Tensor
 from graphspan.graph.types import dtypes
-from graphspan.ops.base.core import is_tensor
+from graphspan.ops.base.core import identity, is_tensor
 from graphspan.ops.math.elementwise import arithmetic
 from graphspan.ops.math.reductions import reduce_sum
 from graphspan.ops.variables.variable_scope import variable_scope
@@ -16,6 +21,7 @@ from graphspan.ops.variables.variable_scope import variable_scope
 __all__ = [
     "apply_regularization",
     "avg_pool2d",
+    "batch_norm",
     "conv2d",
     "convolution2d",
     "dropout",
@@ -160,6 +166,40 @@ def conv2d(
 
 
 convolution2d = conv2d
+
+
+def batch_norm(
+    inputs: Any,
+    decay: Any = 0.999,
+    center: bool = True,
+    scale: bool = False,
+    epsilon: float = 0.001,
+    activation_fn: Any = None,
+    *,
+    updates_collections: Any = GraphKeys.UPDATE_OPS,
+    is_training: Any = True,
+    reuse: Any = None,
+    trainable: bool = True,
+    fused: bool | None = None,
+    data_format: str = "NHWC",
+    scope: Any = None,
+) -> Tensor:
+    """`layers.batch_normalization`, which here is training by default, and has no `gamma`.
+
+    With None for `updates_collections`, computing the result also updates the moving averages.
+    """
+    axis = -1 if _layout(data_format) == "channels_last" else 1
+    with variable_scope(scope, "BatchNorm", [inputs], reuse=reuse) as own:
+        earlier = len(get_collection(GraphKeys.UPDATE_OPS))
+        options = {"training": is_training, "trainable": trainable, "name": own, "fused": fused}
+        y = layers.batch_normalization(inputs, axis, decay, epsilon, center, scale, **options)
+        listed = y.graph.get_collection_ref(GraphKeys.UPDATE_OPS)
+        updates, listed[earlier:] = listed[earlier:], []
+        for update in updates:
+            y.graph.add_to_collections(updates_collections or (), update)
+        with control_dependencies(updates if updates_collections is None else []):
+            y = identity(y)
+        return y if activation_fn is None else activation_fn(y)
 
 
 def _layout(data_format: str | None) -> str:

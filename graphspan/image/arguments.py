@@ -3,7 +3,7 @@
 from typing import Any
 
 from graphspan.graph import nest
-from graphspan.graph.defaults import control_dependencies
+from graphspan.graph.defaults import control_dependencies, device
 from graphspan.graph.tensor import Tensor
 from graphspan.graph.types import dtypes
 from graphspan.ops.array import shapes
@@ -57,7 +57,9 @@ def requiring(x: Tensor, conditions: list[Any], *message: Any) -> Tensor:
     if not all(own for own in conditions if not is_tensor(own)):
         shown = nest.map_structure(lambda part: None if is_tensor(part) else part, message)
         raise ValueError(" ".join(map(str, shown)))
-    if not (checks := [Assert(own, list(message)) for own in conditions if is_tensor(own)]):
+    with device("/cpu:0"):
+        checks = [Assert(own, list(message)) for own in conditions if is_tensor(own)]
+    if not checks:
         return x
     with control_dependencies(checks):
         return identity(x)

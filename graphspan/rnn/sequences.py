@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from graphspan.graph.defaults import control_dependencies, name_scope
+from graphspan.graph.defaults import control_dependencies, device, name_scope
 from graphspan.graph.tensor import Tensor
 from graphspan.graph.types import dtypes
 from graphspan.ops.array import shapes
@@ -23,7 +23,9 @@ def checked_lengths(lengths: Any, batch_size: Any, role: str) -> Tensor:
     check_rank(tensor.spec.shape, 1, role)
     words = [f"{role} needs a length for each of", batch_size, "examples; it has the shape"]
     fits = reduce_all(equal(shapes.shape(tensor), batch_size))
-    with control_dependencies([Assert(fits, [*words, shapes.shape(tensor)])]):
+    with device("/cpu:0"):
+        check = Assert(fits, [*words, shapes.shape(tensor)])
+    with control_dependencies([check]):
         return identity(tensor)
 
 
