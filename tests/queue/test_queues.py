@@ -1,5 +1,6 @@
 """Queues in one session: what they give, and how each wait ends."""
 
+import functools
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,6 +11,7 @@ from support.queues import BRIEF, until
 import graphspan as gs
 from graphspan import errors
 from graphspan.ops.queues import queue_ops
+from graphspan.session import in_process
 
 
 def test_elements_come_in_order_and_are_copies(sess):
@@ -136,6 +138,20 @@ def test_a_loop_can_use_a_queue(sess):
     sess.run(queue.enqueue_many([[1, 2, 3, 4]]))
     _, total = gs.while_loop(lambda i, _: i < 3, lambda i, t: (i + 1, t + queue.dequeue()), (0, 0))
     assert (sess.run(total), sess.run(queue.size())) == (6, 1)
+
+
+def test_elements_count_against_the_memory_limit(fresh_graph, monkeypatch):
+    monkeypatch.setattr(
+        in_process, "Worker", functools.partial(in_process.Worker, memory_limit=9e6)
+    )
+    queue = gs.FIFOQueue(-1, gs.float32)
+    put, take = queue.enqueue(gs.random_uniform([500_000])), queue.dequeue().op
+    with gs.Session() as session:
+        with pytest.raises(errors.ResourceExhaustedError, match="memory_limit"):
+            for _ in range(5):
+                session.run(put)
+        for step in (take, take, put):
+            session.run(step)
 
 
 @pytest.fixture

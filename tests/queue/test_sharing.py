@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.faults import restart
 from support.queues import drained
 
 import graphspan as gs
@@ -79,3 +80,31 @@ def test_a_pipeline_can_span_tasks(cluster_session):
     with gs.device("/job:worker/task:1"):
         batches = drained(cluster_session, batch * 2)
     np.testing.assert_array_equal(np.concatenate(batches), (rows + 1) * 2)
+
+
+def test_automatic_placement_and_tracing_take_a_queue(cluster, fresh_graph):
+    config = gs.ConfigProto(auto_placement=gs.AutoPlacement(), isolate_session_state=True)
+    queue = gs.FIFOQueue(4, gs.float32, [[200, 200]])
+    x = queue.dequeue()
+    total = gs.add_n([gs.reduce_mean((x + n) @ x) for n in range(4)])
+    traced, metadata = gs.RunOptions(trace_level=gs.RunOptions.FULL_TRACE), gs.RunMetadata()
+    with gs.Session(cluster.target, config=config) as session:
+        session.run(queue.enqueue_many(gs.ones([2, 200, 200])))
+        assert session.run(total) == session.run(total, None, traced, metadata) == 2000
+    names = {node.node_name for own in metadata.step_stats.dev_stats for node in own.node_stats}
+    assert x.op.name in names
+
+
+@pytest.mark.slow
+def test_a_monitored_session_restarts_its_runners_when_their_task_is_lost(fresh_graph):
+    with gs.device("/job:worker"):
+        numbers = gs.train.range_input_producer(100, num_epochs=1, shuffle=False)
+        batch = gs.train.batch([numbers.dequeue()], 2, capacity=2)
+    with (
+        gs.LocalCluster({"worker": 1}) as cluster,
+        gs.train.MonitoredTrainingSession(cluster.target) as session,
+    ):
+        assert [session.run(batch).tolist() for _ in range(2)] == [[0, 1], [2, 3]]
+        restart(cluster, "/job:worker/task:0")
+        again = session.run(batch).tolist()
+    assert again == [0, 1]

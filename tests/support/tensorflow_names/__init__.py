@@ -17,9 +17,9 @@ def recorded(folder=FOLDER):
         return dict(file)
 
 
-def assert_as_in_tensorflow(name, folder=FOLDER):
+def assert_as_in_tensorflow(name, folder=FOLDER, device=""):
     """The same variables by name, and the same values and dtypes."""
-    actual = cases.results(tf, name)
+    actual = cases.results(tf, name, device)
     expected = {key: value for key, value in recorded(folder).items() if key.startswith(f"{name}|")}
     assert sorted(actual) == sorted(expected)
     for key, want in expected.items():

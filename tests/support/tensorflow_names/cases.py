@@ -18,9 +18,9 @@ def drawn(name, *shape):
     return np.random.RandomState(zlib.crc32(name.encode())).uniform(-1, 1, shape).astype("float32")
 
 
-def results(tf, name):
+def results(tf, name, device=""):
     """Variables get values that follow from their names, so a wrong name gives wrong results."""
-    with tf.Graph().as_default(), tf.Session() as session:
+    with tf.Graph().as_default(), tf.device(device), tf.Session() as session:
         tensors = CASES[name](tf)
         for variable in tf.global_variables():
             variable.load(drawn(variable.name, *variable.shape.as_list()), session)
