@@ -32,7 +32,7 @@ from graphspan.cli.models.given_inputs import read_inputs, split_input
 from graphspan.cli.models.made_up_inputs import fill_in
 from graphspan.cli.models.model_session import JitLevel, Runner, plan_of
 from graphspan.cli.models.results import Joined, holds_one_array, write_results
-from graphspan.cli.models.signature import Model, load_model
+from graphspan.cli.models.signature import Model, load_model, model_files
 from graphspan.cli.output import warn
 from graphspan.cli.progress import row_progress
 from graphspan.graph.op import Array
@@ -42,6 +42,8 @@ from graphspan.timeline import Timeline
 
 # Steps that `profile` runs before the one that it reports: unmeasured, and then for a cost model.
 _WARM_UP_STEPS, _COST_STEPS = 2, 5
+
+_Signature = Annotated[str | None, option("NAME", "Which signature of a SavedModel to use.")]
 
 
 def run(
@@ -59,11 +61,12 @@ def run(
     bfloat16: Bfloat16 = False,
     jit_level: Jit = JitLevel.ON_1,
     cost_model: Costs = None,
+    signature: _Signature = None,
 ) -> None:
-    """Run an ONNX model on arrays, and write its outputs."""
+    """Run an ONNX or TensorFlow model on arrays, and write its outputs."""
     destination = Destination(output, [model, cost_model])
     runner = Runner(target, workers, memory_limit, bfloat16, jit_level, cost_model)
-    loaded = _load(model, fetches, inputs, [destination])
+    loaded = _load(model, fetches, signature, inputs, [destination])
     if holds_one_array(destination) and len(loaded.outputs) != 1:
         raise ValueError(
             f"a .npy file holds one array, but the outputs are {quoted(loaded.outputs)}; "
@@ -135,11 +138,12 @@ def explain(
     bfloat16: Bfloat16 = False,
     jit_level: Jit = JitLevel.ON_1,
     cost_model: Costs = None,
+    signature: _Signature = None,
 ) -> None:
     """Print how `run` would place a model, with the predicted time and memory, and the cuts."""
     page = None if output is None else Destination(output, [model, cost_model])
     runner = Runner(target, workers, memory_limit, bfloat16, jit_level, cost_model)
-    loaded = _load(model, fetches, inputs, [page])
+    loaded = _load(model, fetches, signature, inputs, [page])
     given = read_inputs(loaded, inputs or [], complete=False)
     arrays = fill_in(loaded, given, shapes or [], batch_size, with_values=False)
     batch = Batches(loaded, arrays, batch_size, batched).first()
@@ -174,13 +178,14 @@ def profile(
     bfloat16: Bfloat16 = False,
     jit_level: Jit = JitLevel.ON_1,
     cost_model: Costs = None,
+    signature: _Signature = None,
 ) -> None:
     """Trace one warm step of a model, and write the HTML report of where its time goes."""
     report = Destination(output, [model, cost_model])
     trace_file = None if trace is None else Destination(trace, [model, cost_model, output])
     costs_file = None if save_costs is None else Destination(save_costs, [model, output, trace])
     runner = Runner(target, workers, memory_limit, bfloat16, jit_level, cost_model)
-    loaded = _load(model, fetches, inputs, [report, trace_file, costs_file])
+    loaded = _load(model, fetches, signature, inputs, [report, trace_file, costs_file])
     given = read_inputs(loaded, inputs or [], complete=False)
     arrays = fill_in(loaded, given, shapes or [], batch_size, with_values=True)
     batch = Batches(loaded, arrays, batch_size, batched).first()
@@ -208,11 +213,13 @@ def profile(
 def _load(
     path: Path,
     fetches: list[str] | None,
+    signature: str | None,
     inputs: list[str] | None,
     destinations: Iterable[Destination | None],
 ) -> Model:
-    model = load_model(path, fetches)
+    model = load_model(path, fetches, signature)
     for destination in filter(None, destinations):
+        destination.spare(model_files(path))
         destination.spare(split_input(model, argument)[1] for argument in inputs or ())
     return model
 

@@ -1,4 +1,4 @@
-"""The session that runs an ONNX model, and what it says of the split."""
+"""The session that runs an imported model, and what it says of the split."""
 
 import contextlib
 import enum

@@ -10,9 +10,10 @@ from graphspan.graph.graph import Graph
 from graphspan.graph.tensor import Tensor
 from graphspan.graph.types.spec import format_shape
 from graphspan.master.passes.prune import new_node_ids, prune
-from graphspan.onnx import import_onnx
+from graphspan.onnx import OnnxModel, import_onnx
 from graphspan.protocol.partition import Feed
 from graphspan.protocol.settings import Signature
+from graphspan.tensorflow.graphs import TensorFlowModel, import_tensorflow
 
 Dim = int | str | None
 
@@ -60,10 +61,30 @@ class Model(NamedTuple):
         return ValueError("\n".join([problem, "The model expects:", *lines]))
 
 
-def load_model(path: Path, fetches: list[str] | None) -> Model:
+def _imported(
+    path: Path, fetches: list[str] | None, signature: str | None
+) -> OnnxModel | TensorFlowModel:
+    if _is_tensorflows(path):
+        return import_tensorflow(path, signature=signature, outputs=fetches or None)
+    if signature is not None:
+        raise ValueError(f"--signature is for a SavedModel, and {path} is none")
+    return import_onnx(path)
+
+
+def _is_tensorflows(path: Path) -> bool:
+    """An ONNX file may also be named .pb. It starts with its version, a GraphDef with a node."""
+    if path.is_dir() or path.suffix in (".pbtxt", ".meta") or path.name == "saved_model.pb":
+        return True
+    if path.suffix == ".onnx" or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(4).startswith((b"\n", b"node", b"#"))
+
+
+def load_model(path: Path, fetches: list[str] | None, signature: str | None = None) -> Model:
     """Import a model, and keep the outputs that `fetches` names, or all."""
     with Graph().as_default() as graph:
-        imported = import_onnx(path)
+        imported = _imported(path, fetches, signature)
     if unknown := [name for name in fetches or () if name not in imported.outputs]:
         raise ValueError(
             f"the model has no output {quoted(unknown)}; it has {quoted(imported.outputs)}"
@@ -76,6 +97,11 @@ def load_model(path: Path, fetches: list[str] | None) -> Model:
     return Model(
         graph, _needed(graph, list(declared.values()), outputs.values()), outputs, declared
     )
+
+
+def model_files(path: Path) -> list[Path]:
+    """The files that a SavedModel's folder stands for."""
+    return [*path.glob("saved_model.pb*"), *path.glob("variables/*")]
 
 
 def _needed(graph: Graph, inputs: list[Port], outputs: Iterable[Port]) -> dict[str, Port]:

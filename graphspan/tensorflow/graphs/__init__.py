@@ -22,8 +22,9 @@ class TensorFlowModel:
 
     `inputs` and `outputs` go by the signature's names, or in a frozen graph by those of its nodes.
     `input_dims` and `output_dims` have a length or None for each dimension, or None in place of
-    all if the rank is open. `variables` goes by node name, and is empty unless the import was
-    `trainable` or the model changes its own variables. `signatures` are all that the file offers.
+    all if the rank is open. `variables` goes by node name. Unless the import was `trainable`, it
+    has only those that the model changes itself, which need no initialising. `signatures` are all
+    that the file offers.
     """
 
     inputs: dict[str, Tensor]

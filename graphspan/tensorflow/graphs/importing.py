@@ -15,10 +15,11 @@ from graphspan.tensorflow.graphs.building.scope import Model, Scope
 from graphspan.tensorflow.graphs.converting import CONVERTERS, OUTPUT_NAMES
 from graphspan.tensorflow.graphs.reading.frames import STRUCTURE_OPS, structured
 from graphspan.tensorflow.graphs.reading.functions import ARGUMENT, Library
-from graphspan.tensorflow.graphs.reading.nodes import Node, Nodes, Ref, needed, nodes_of
+from graphspan.tensorflow.graphs.reading.nodes import IDENTITIES, Node, Nodes, Ref, needed, nodes_of
 from graphspan.tensorflow.graphs.reading.stacks import with_lists_for_stacks
 
 _GIVEN = "given tensor"
+_HANDING_ON = {*STRUCTURE_OPS, *IDENTITIES, "IdentityN"}
 _RUN_CODE = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 
 
@@ -37,6 +38,7 @@ class Importer:
         self.library = Library(graph_def, OUTPUT_NAMES)
         self._given: dict[str, Tensor] = {}
         self._replaced: dict[Ref, Ref] = {}
+        self._updated: dict[str, set[str]] = {}  # By function.
 
     def cut(self, refs: Iterable[Ref]) -> None:
         """Have the users of these outputs take the tensors that `give` will get instead."""
@@ -92,10 +94,25 @@ class Importer:
         head = f"{self.source} has {counted(len(by_op), 'op')} that graphspan lacks:"
         raise ValueError("\n".join([head, *lines, remedy]))
 
-    def has_updates(self, nodes: Nodes) -> bool:
-        """Whether any of them changes a variable."""
-        reached = self.library.reachable(nodes.values())
-        return any(node.op in CONVERTERS and CONVERTERS[node.op].updates for node in reached)
+    def updated(self, nodes: Nodes) -> set[str]:
+        """The nodes whose output may reach an op as a variable that the op changes."""
+        handles: list[Ref] = []
+        for node in nodes.values():
+            if node.op in CONVERTERS and CONVERTERS[node.op].updates:
+                handles += node.inputs if "Apply" in node.op else node.inputs[:1]
+            for function in map(self.library.__getitem__, self.library.called_by(node)):
+                if function.name not in self._updated:
+                    self._updated[function.name] = self.updated(function.nodes)
+                # A branch's first input is its predicate, so the arguments count from the end.
+                pairs = zip(function.arguments[::-1], node.inputs[::-1], strict=False)
+                handles += [ref for name, ref in pairs if name in self._updated[function.name]]
+
+        def sources(name: str) -> list[str]:
+            node = nodes[name]
+            hands_on = node.op in _HANDING_ON or self.library.called_by(node)
+            return [ref.node for ref in node.inputs] if hands_on else []
+
+        return set(upstream((ref.node for ref in handles), sources))
 
     def build(
         self,
@@ -105,7 +122,7 @@ class Importer:
     ) -> Scope:
         """Add the nodes to the default graph, in the current scopes."""
         ordered = [node for node in structured(nodes) if node.op != _GIVEN]
-        model = Model(self.library, device_for, self.has_updates(nodes), overrides)
+        model = Model(self.library, device_for, bool(self.updated(nodes)), overrides)
         scope = Scope(model, is_top=True)
         scope.define(self._given, self._given.values())
         scope.claim_names(name for name in nodes if name not in self._given)

@@ -14,6 +14,7 @@ from graphspan.graph.types.spec import Spec
 from graphspan.onnx.models import bound_input
 from graphspan.onnx.scope import blame, node_name
 from graphspan.onnx.shardings import by_name
+from graphspan.onnx.training import VariableMaker
 from graphspan.ops.base.core import convert_to_tensor, placeholder
 from graphspan.tensorflow import schemas
 from graphspan.tensorflow.bundle import Bundle
@@ -75,6 +76,9 @@ def import_model(
         roots = [importer.current(ref).node for ref in interface.outputs.values()]
         nodes = importer.needed(roots)
         importer.check_supported(nodes.values(), _REMEDY)
+        frames = frames_of(nodes)
+        if inner := [own for own in roots if len(frames[own]) > (nodes[own].op in EXITS)]:
+            raise ValueError(f"{inner[0]!r} is inside a loop, so it cannot be an output")
         has_variables = any(node.op in VARIABLES for node in nodes.values())
         if has_variables and saved_model is None:
             raise ValueError(
@@ -83,11 +87,12 @@ def import_model(
             )
         constants = {} if has_variables else frozen_weights(nodes)
         names = [*constants, *(key for key, node in nodes.items() if node.op in VARIABLES)]
+        updated = importer.updated(nodes)
         layouts = by_name(names, {} if shardings is None else shardings)
 
         with graph_of(input_map.values()).as_default(), importing_scope(name):
             inputs = _inputs(importer, nodes, interface, cuts, input_map)
-            weights = Weights(file, name, trainable or importer.has_updates(nodes), layouts)
+            weights = Weights(VariableMaker(file, name) if trainable else None, updated, layouts)
             overrides = {key: weights.of_constant(own) for key, own in constants.items()}
             if has_variables:
                 overrides |= _variables(importer, nodes, meta_graph, file, weights)

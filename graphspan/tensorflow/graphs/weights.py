@@ -3,20 +3,21 @@
 import functools
 import os
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 from graphspan.checkpoint.files import file_errors
 from graphspan.checkpoint.manifest import whole
-from graphspan.graph.defaults import get_default_graph
+from graphspan.graph.defaults import colocate_with, get_default_graph
 from graphspan.graph.tensor import Tensor
 from graphspan.graph.types import dtypes
 from graphspan.graph.types.spec import Spec, compatible
 from graphspan.onnx.training import VariableMaker
-from graphspan.ops.base.core import constant, convert_to_tensor, emit
+from graphspan.ops.base.core import constant, convert_to_tensor, emit, no_op
+from graphspan.ops.control.control_flow import cond
 from graphspan.ops.distributed.sharded import shard
 from graphspan.ops.io.checkpoints import ReadCheckpoint
 from graphspan.ops.io.external import external_constant
+from graphspan.ops.state.variable_ops import is_variable_initialized
 from graphspan.ops.variables.variable import Variable
 from graphspan.sharding.mesh import Sharding
 from graphspan.tensorflow import schemas
@@ -28,6 +29,7 @@ from graphspan.tensorflow.graphs.reading.faults import Fault
 from graphspan.tensorflow.graphs.reading.nodes import Nodes, behind_identities
 from graphspan.tensorflow.graphs.reading.restoring import Saved
 from graphspan.tensorflow.graphs.reading.tensors import stored
+from graphspan.tensorflow.graphs.values import Effects
 
 _Converter = Callable[[Call], Any]
 
@@ -54,12 +56,17 @@ def frozen_weights(nodes: Nodes) -> dict[str, bool]:
 
 
 class Weights:
-    """Makes the converters for the weights of one import. `variables` are those that they made."""
+    """Makes the converters for the weights of one import. `variables` are those that they made.
+
+    With a `maker`, all weights are variables. Otherwise only the `updated` ones are, and those get
+    their value in the first step that needs it.
+    """
 
     def __init__(
-        self, file: Path, name: str | None, as_variables: bool, shardings: Mapping[str, Sharding]
+        self, maker: VariableMaker | None, updated: set[str], shardings: Mapping[str, Sharding]
     ) -> None:
-        self._maker = VariableMaker(file, name) if as_variables else None
+        self._maker = maker
+        self._updated = updated
         self._shardings = shardings
         self.variables: dict[str, Variable] = {}
 
@@ -91,9 +98,21 @@ class Weights:
             fields = os.fsencode(bundle.path), saved.key, entry.dtype, entry.shape
             read = functools.partial(emit, ReadCheckpoint(*fields, saved.box and tuple(saved.box)))
             frozen = functools.partial(_in_file, bundle, saved.key, box)
+            if self._maker is None and call.node.name in self._updated:
+                return self._state(call, read)
             return handle_for(call, self._weight(call, spec, frozen, read, is_trainable))
 
         return convert
+
+    def _state(self, call: Call, read: Callable[[], Tensor]) -> Effects:
+        key = call.node.name
+        name, sharding = f"{call.scope.names[key]}/", self._shardings.get(key)
+        variable = self.variables[key] = Variable(read, False, name=name, sharding=sharding)
+        with colocate_with(variable):
+            ready = cond(
+                is_variable_initialized(variable), no_op, lambda: variable.assign(read()).op
+            )
+        return Effects([handle_for(call, variable.value())], [ready.op])
 
     def _weight(
         self,

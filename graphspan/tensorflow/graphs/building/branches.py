@@ -7,7 +7,7 @@ returns to a side after the branch has merged, and then gets a second branch on 
 
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphspan.graph.defaults import get_default_graph
 from graphspan.graph.region import Region, sees
@@ -17,10 +17,19 @@ from graphspan.onnx.values import map_tensors
 from graphspan.ops.base.core import constant
 from graphspan.ops.control.control_flow import Merge, branch, merge
 from graphspan.tensorflow.graphs.reading.faults import MAX_NESTING, Fault, too_deep
-from graphspan.tensorflow.graphs.values import ArrayHandle, Maybe, Resource, TensorList
+from graphspan.tensorflow.graphs.reading.nodes import Ref
+from graphspan.tensorflow.graphs.values import ArrayHandle, Maybe, Resource, TensorList, tensors_in
+
+
+class Predicate(NamedTuple):
+    """Behind a Switch on itself, the same tensor is another predicate, so its `source` counts."""
+
+    source: Ref
+    tensor: Tensor
+
 
 # A predicate, and 0 for its false side or 1 for its true one.
-Side = tuple[Tensor, int]
+Side = tuple[Predicate, int]
 # Outermost first.
 Condition = tuple[Side, ...]
 
@@ -42,12 +51,15 @@ class Branches:
         self._graph = get_default_graph()
         self._base = self._graph._scopes.region
         # The branches that can take more nodes, since nothing has used a result of theirs.
-        self._open: dict[tuple[Region | None, Tensor], tuple[Region, Region]] = {}
+        self._open: dict[tuple[Region | None, Predicate], tuple[Region, Region]] = {}
         self._carried: dict[Tensor | Operation, Tensor] = {}
 
     @contextlib.contextmanager
-    def under(self, condition: Condition) -> Iterator[None]:
-        """Build in the region for this condition."""
+    def under(self, condition: Condition, uses: Iterable[Any] = ()) -> Iterator[None]:
+        """Build in a region for this condition that can use these values and operations."""
+        for value in (*uses, *(predicate.tensor for predicate, _ in condition)):
+            for node in [value] if isinstance(value, Operation) else tensors_in(value):
+                self._use(node if isinstance(node, Operation) else node.op)
         with self._graph._scopes.set(region=self._region(condition)):
             yield
 
@@ -56,7 +68,7 @@ class Branches:
         for predicate, side in condition:
             if (region, predicate) not in self._open:
                 with self._graph._scopes.set(region=region):
-                    self._open[region, predicate] = branch(self.reach(predicate))
+                    self._open[region, predicate] = branch(self.reach(predicate.tensor))
             region = self._open[region, predicate][side]
         return region
 
@@ -99,7 +111,7 @@ def sides_of(first: Condition, second: Condition) -> tuple[Condition, Side]:
     opposed = [(predicate, side) for predicate, side in first if (predicate, 1 - side) in second]
     if len(opposed) != 1:
         raise ValueError("its inputs do not come from the two sides of one predicate")
-    rest = ([side for side in own if side[0] is not opposed[0][0]] for own in (first, second))
+    rest = ([side for side in own if side[0] != opposed[0][0]] for own in (first, second))
     return joint(map(tuple, rest)), opposed[0]
 
 

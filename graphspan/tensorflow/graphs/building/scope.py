@@ -16,6 +16,7 @@ from graphspan.ops.base.core import PlaceholderWithDefault, constant, identity, 
 from graphspan.tensorflow.graphs.building.branches import (
     Branches,
     Condition,
+    Predicate,
     joint,
     merged,
     sides_of,
@@ -51,7 +52,7 @@ class _Built(NamedTuple):
     done: tuple[Operation, ...] = ()
     condition: Condition = ()
     handed_on: Sequence[bool] = ()
-    predicate: Tensor | None = None  # Of a Switch.
+    predicate: Predicate | None = None  # Of a Switch.
 
 
 class Scope:
@@ -151,13 +152,14 @@ class Scope:
         if node.op in SWITCHES:
             if not isinstance(inputs[1], Tensor):
                 raise ValueError("its predicate is not a tensor")
-            return _Built(inputs[:1] * 2, tuple(waits), condition, [True] * 2, inputs[1])
+            predicate = Predicate(node.inputs[1], inputs[1])
+            return _Built(inputs[:1] * 2, tuple(waits), condition, [True] * 2, predicate)
         if node.op == PASS:
             return _Built(inputs, tuple(waits), condition, [True] * len(inputs))
         if node.op == "NoOp" and not self._is_top and len(waits) < 2:
             return _Built([], tuple(waits), condition)
         graph = get_default_graph()
-        with branches.under(condition), self._name_scope(node):
+        with branches.under(condition, [*inputs, *waits]), self._name_scope(node):
             inputs = [branches.reach(_read_late(value) if waits else value) for value in inputs]
             waits = [branches.reach(operation) for operation in waits]
             start = graph.version
@@ -240,10 +242,11 @@ class Scope:
         _, controls, _ = self._gather((), node.controls)
         inputs = [self._gather([ref], ()) for ref in node.inputs]
         condition, (predicate, side) = sides_of(*(conditions[0] for _, _, conditions in inputs))
+        uses = [*controls, *(own for values, waits, _ in inputs for own in (*values, *waits))]
         graph, values, places = get_default_graph(), {}, {}
         with self._name_scope(node):
             for at, ([value], waits, _) in enumerate(inputs):
-                with branches.under((*condition, (predicate, side ^ at))):
+                with branches.under((*condition, (predicate, side ^ at)), uses):
                     region = graph._scopes.region
                     assert region is not None
                     value = branches.reach(value)

@@ -79,7 +79,7 @@ def _call(call: Call, *arguments: Any) -> Effects:
 
 
 def _truth(x: Tensor) -> Tensor:
-    """As in Python: a scalar is true unless it is zero or empty, and a tensor if it has elements."""
+    """A scalar is true unless it is zero or empty, and any other tensor if it has elements."""
     if x.spec.shape:
         return shapes.size(x) > 0
     if x.dtype is dtypes.bool:

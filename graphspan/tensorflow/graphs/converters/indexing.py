@@ -8,7 +8,6 @@ from graphspan.graph.types import dtypes
 from graphspan.onnx.values import as_tensor, counting, dim, dims, flat, item, product, rank
 from graphspan.ops.array import broadcast, creation, joining, masking, shapes
 from graphspan.ops.array.casting import cast
-from graphspan.ops.indexing import counting as tallies
 from graphspan.ops.indexing import gathering, segments
 from graphspan.ops.indexing.rows import put_rows
 from graphspan.ops.indexing.unique import unique
@@ -72,8 +71,9 @@ def _slice_update(call: Call, x: Tensor, *inputs: Tensor) -> Tensor:
 @converts("SparseToDense")
 def _sparse_to_dense(call: Call, indices: Tensor, shape: Tensor, x: Tensor, rest: Tensor) -> Tensor:
     indices = indices if rank(indices) == 2 else shapes.reshape(indices, [-1, 1])
+    given = gathering.scatter_nd(indices, creation.ones(shapes.shape(indices)[:1]), shape)
     values = broadcast.broadcast_to(x, shapes.shape(indices)[:1])
-    return _put(creation.fill(shape, rest), indices, values, None)
+    return where_v2(given > 0, gathering.scatter_nd(indices, values, shape), rest)
 
 
 def _count(ids: Tensor) -> Tensor:
@@ -166,8 +166,15 @@ def _search(call: Call, keys: Tensor, x: Tensor) -> Tensor:
     return reductions.reduce_sum(cast(before, call.dtype("out_type", dtypes.int32)), 2)
 
 
-@converts("Bincount")
+@converts("Bincount DenseBincount")
 def _bincount(call: Call, x: Tensor, size: Tensor, weights: Tensor) -> Tensor:
-    if weights.spec.size == 0:
-        return tallies.bincount(x, None, size, size, weights.dtype)
-    return tallies.bincount(x, weights, size, size)
+    """An empty `weights` counts each once. The dense form counts in each row of a matrix."""
+    by_rows = call.node.op == "DenseBincount" and rank(x) == 2
+    x = x if by_rows else shapes.reshape(x, [1, -1])
+    x, size = cast(x, dtypes.int64), cast(size, dtypes.int64)
+    ids = flat(where_v2(x < size, x + counting(dim(x, 0))[:, None] * size, -1))
+    ones = creation.ones_like(ids, weights.dtype)
+    amounts = joining.concat([flat(weights), ones], 0)[: shapes.size(ids)]
+    sums = segments.unsorted_segment_sum(amounts, ids, size * dim(x, 0))
+    sums = cast(sums > 0, sums.dtype) if call.get("binary_output") else sums
+    return shapes.reshape(sums, as_tensor([dim(x, 0), size])) if by_rows else sums

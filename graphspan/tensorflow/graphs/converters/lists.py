@@ -55,8 +55,7 @@ def _read(values: TensorList, index: Any) -> Tensor:
     # Only a flow that may still be blank has to be checked, which hides its shape.
     if values.flow.spec.shape and values.flow.spec.shape[1:] == values.element_shape:
         return gather(values.flow, index)
-    array = values.array
-    return array.gather(index) if index.spec.rank == 1 else array.read(index)
+    return gather(values.array.stack(), index) if index.spec.rank else values.array.read(index)
 
 
 @_converts("TensorListReserve")
@@ -105,13 +104,18 @@ def _empty_stack(call: Call, limit: Tensor) -> TensorList:
     return _new(call.dtype("elem_type"), 0, None)
 
 
+def _push_stack(call: Call, values: TensorList, x: Any) -> TensorList:
+    """The gradient of a write keeps each flow, though only to wait for it."""
+    return _push(call, values, creation.zeros([]) if isinstance(x, TensorList) else x)
+
+
 def _pop_stack(call: Call, values: TensorList) -> list[Any]:
     return _pop(call, values, as_tensor(-1))
 
 
 for _op, _function in {
     stacks.EMPTY: _empty_stack,
-    stacks.PUSH: _push,
+    stacks.PUSH: _push_stack,
     stacks.POP: _pop_stack,
 }.items():
     CONVERTERS[_op] = Converter(_function, any_values=True, updates=False)

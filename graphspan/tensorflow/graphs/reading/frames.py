@@ -160,10 +160,9 @@ def _collapsed(nodes: Nodes, name: str) -> Nodes:
     controls = tuple(dict.fromkeys(control for enter in enters for control in enter.controls))
     result = {name: Node(name, LOOP, inputs, controls, loop=loop)}
     for end in of(*EXITS):
-        switch = inner.get(end.inputs[0].node) if end.inputs else None
-        variable = switch and switch.op == PASS and behind_identities(inner, switch.inputs[0])[0]
-        if not variable or variable.node not in first:
+        variable = behind_identities(inner, end.inputs[0], (PASS,))[0].node if end.inputs else ""
+        if variable not in first:
             raise Fault(f"the {end.label} is not that of a loop variable")
-        last = Ref(name, loop.arguments.index(variable.node))
+        last = Ref(name, loop.arguments.index(variable))
         result[end.name] = dataclasses.replace(end, op="Identity", inputs=(last,), controls=())
     return result

@@ -9,15 +9,25 @@ import dataclasses
 from typing import Any
 
 from graphspan.tensorflow.graphs.reading.frames import frames_of
-from graphspan.tensorflow.graphs.reading.nodes import ENTERS, SWITCHES, Node, Nodes, Ref, needed
+from graphspan.tensorflow.graphs.reading.nodes import (
+    ENTERS,
+    SWITCHES,
+    Node,
+    Nodes,
+    Ref,
+    behind_identities,
+    needed,
+)
 
 # The ops that take their place.
 EMPTY, PUSH, POP = "empty stack", "push on a stack", "pop from a stack"
+# A push or a pop, and the Enter nodes and sides of Switch nodes that its handle passes.
+_Use = tuple[Node, list[Ref]]
 
 
 def with_lists_for_stacks(nodes: Nodes) -> Nodes:
     """A stack that is used in any other way stays as it is."""
-    users: dict[str, list[tuple[Node, list[Ref]]]] = collections.defaultdict(list)
+    users: dict[str, list[_Use]] = collections.defaultdict(list)
     for node in nodes.values():
         if node.op in ("StackPushV2", "StackPopV2") and node.inputs:
             path = _path_to_stack(nodes, node.inputs[0])
@@ -30,9 +40,7 @@ def with_lists_for_stacks(nodes: Nodes) -> Nodes:
         ops = [nodes[stack].op, *(node.op for node, _ in found)]
         if ops == ["StackV2", "StackPushV2", "StackPopV2"][: len(ops)]:
             rewriter.nodes[stack] = dataclasses.replace(nodes[stack], op=EMPTY)
-            value = Ref(stack)
-            for node, path in found:
-                value = rewriter.through(value, path, node)
+            rewriter.thread(Ref(stack), *found)
     return rewriter.nodes
 
 
@@ -51,6 +59,25 @@ class _Rewriter:
         self.nodes = dict(nodes)
         self._frames = frames_of(nodes)
         self._tests = {self._frames[n]: Ref(n) for n, own in nodes.items() if own.op == "LoopCond"}
+
+    def thread(self, stack: Ref, push: _Use, *pops: _Use) -> None:
+        """Lead the list through the push, and from there through the pop."""
+        user, path = push
+        if not self._ends_in_branch(path):
+            # The shape for the zeros of a side that is not taken is pushed on that side alone.
+            source = behind_identities(self.nodes, user.inputs[-1], ("Shape",))[0]
+            path = [*path, source] if self._ends_in_branch([source]) else path
+        filled = self.through(stack, path, user)
+        for pop, way_back in pops:
+            # A loop inside a branch tests the branch's predicate again, which always holds.
+            is_idle = self._ends_in_branch(way_back) and not self._ends_in_branch(path)
+            self.through(filled, way_back[:-1] if is_idle else way_back, pop)
+
+    def _ends_in_branch(self, path: list[Ref]) -> bool:
+        gate = self.nodes[path[-1].node] if path else None
+        if gate is None or gate.op not in SWITCHES:
+            return False
+        return gate.inputs[-1:] != (self._tests.get(self._frames.get(gate.name, ())),)
 
     def through(self, value: Ref, path: list[Ref], user: Node) -> Ref:
         """The list after `user` has had it, where it is `value` before."""
