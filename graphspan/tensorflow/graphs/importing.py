@@ -17,6 +17,7 @@ from graphspan.tensorflow.graphs.reading.frames import STRUCTURE_OPS, structured
 from graphspan.tensorflow.graphs.reading.functions import ARGUMENT, Library
 from graphspan.tensorflow.graphs.reading.nodes import IDENTITIES, Node, Nodes, Ref, needed, nodes_of
 from graphspan.tensorflow.graphs.reading.stacks import with_lists_for_stacks
+from graphspan.tensorflow.graphs.reading.tables import with_filled_tables
 
 _GIVEN = "given tensor"
 _HANDING_ON = {*STRUCTURE_OPS, *IDENTITIES, "IdentityN"}
@@ -34,8 +35,9 @@ class Importer:
 
     def __init__(self, graph_def: Any, source: str) -> None:
         self.source = source
-        self.nodes = with_lists_for_stacks(nodes_of(graph_def.node))
         self.library = Library(graph_def, OUTPUT_NAMES)
+        nodes = with_lists_for_stacks(nodes_of(graph_def.node))
+        self.nodes = with_filled_tables(nodes, self.library)
         self._given: dict[str, Tensor] = {}
         self._replaced: dict[Ref, Ref] = {}
         self._updated: dict[str, set[str]] = {}  # By function.

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from graphspan.graph.op import Array
 from graphspan.graph.tensor import Operation, Tensor
 from graphspan.graph.types.spec import Shape
 from graphspan.onnx.values import map_tensors
@@ -47,6 +48,14 @@ class Maybe:
     """An optional, in which a branch leaves values for its gradient. An empty one has no parts."""
 
     parts: tuple[Any, ...] = ()
+
+
+class Table:
+    """A lookup table that never changes."""
+
+    def __init__(self, keys: Array, values: Array) -> None:
+        self.keys = keys
+        self.values = values
 
 
 class Effects(NamedTuple):

@@ -18,7 +18,14 @@ from graphspan.ops.base.core import constant
 from graphspan.ops.control.control_flow import Merge, branch, merge
 from graphspan.tensorflow.graphs.reading.faults import MAX_NESTING, Fault, too_deep
 from graphspan.tensorflow.graphs.reading.nodes import Ref
-from graphspan.tensorflow.graphs.values import ArrayHandle, Maybe, Resource, TensorList, tensors_in
+from graphspan.tensorflow.graphs.values import (
+    ArrayHandle,
+    Maybe,
+    Resource,
+    Table,
+    TensorList,
+    tensors_in,
+)
 
 
 class Predicate(NamedTuple):
@@ -130,6 +137,6 @@ def merged(values: Mapping[Region, Any]) -> Any:
         filled = [region for region in regions if values[region].parts]
         rows = zip(*(values[region].parts for region in filled), strict=True)
         return Maybe(tuple(merged(dict(zip(filled, row, strict=True))) for row in rows))
-    if isinstance(first, Resource | ArrayHandle) and first == last:
+    if isinstance(first, Resource | ArrayHandle | Table) and first == last:
         return first
     raise ValueError("its branches give different variables, or different kinds of value")

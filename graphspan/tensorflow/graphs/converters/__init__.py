@@ -6,6 +6,7 @@ from graphspan.tensorflow.graphs.converters import (  # noqa: F401
     gradients,
     images,
     indexing,
+    inputs,
     layers,
     layout,
     lists,

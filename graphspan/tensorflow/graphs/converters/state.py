@@ -191,12 +191,20 @@ def _adamax(call: Call, handle: Any, mean: Any, peak: Any, *inputs: Tensor) -> E
     return _descended(handle, rate / (1 - power) * mean / (peak + epsilon))
 
 
-@converts("ScalarSummary HistogramSummary")
-def _summary(call: Call, tag: Tensor, values: Tensor) -> Tensor:
+def _tag(tag: Tensor) -> str:
     if known(tag) is None or tag.spec.size != 1:
         raise ValueError("its tag must be one constant")
-    op: Any = getattr(summaries, call.node.op)
-    return emit(op(known(tag).item().decode(errors="replace")), values)
+    return str(known(tag).item().decode(errors="replace"))
+
+
+@converts("ScalarSummary HistogramSummary")
+def _summary(call: Call, tag: Tensor, values: Tensor) -> Tensor:
+    return emit(getattr(summaries, call.node.op)(_tag(tag)), values)
+
+
+@converts("ImageSummary")
+def _image_summary(call: Call, tag: Tensor, images: Tensor) -> Tensor:
+    return emit(summaries.ImageSummary(_tag(tag), call.get("max_images", 3)), images)
 
 
 @converts("MergeSummary")

@@ -54,7 +54,7 @@ class Node:
     def label(self) -> str:
         """How errors name it."""
         if self.loop is not None:
-            return f"the loop of {clipped(self.loop.predicate.node)!r}"
+            return f"loop of {clipped(self.loop.predicate.node)!r}"
         return f"{clipped(self.op)} node {clipped(self.name)!r}"
 
 

@@ -8,9 +8,12 @@ import collections
 import dataclasses
 from typing import Any
 
-from graphspan.tensorflow.graphs.reading.frames import frames_of
+from graphspan.graph.walks import downstream, upstream
+from graphspan.tensorflow.graphs.reading.frames import Frame, frames_of
 from graphspan.tensorflow.graphs.reading.nodes import (
     ENTERS,
+    EXITS,
+    IDENTITIES,
     SWITCHES,
     Node,
     Nodes,
@@ -34,13 +37,13 @@ def with_lists_for_stacks(nodes: Nodes) -> Nodes:
             users[path[0].node].append((node, path[1:]))
     if not users:
         return nodes
-    rewriter = _Rewriter(needed(nodes, nodes))
+    rewriter = _Rewriter(_without_late_controls(needed(nodes, nodes)))
     for stack, found in users.items():
         found.sort(key=lambda use: use[0].op, reverse=True)
         ops = [nodes[stack].op, *(node.op for node, _ in found)]
         if ops == ["StackV2", "StackPushV2", "StackPopV2"][: len(ops)]:
             rewriter.nodes[stack] = dataclasses.replace(nodes[stack], op=EMPTY)
-            rewriter.thread(Ref(stack), *found)
+            rewriter.thread(Ref(stack), *((rewriter.nodes[own.name], path) for own, path in found))
     return rewriter.nodes
 
 
@@ -52,6 +55,37 @@ def _path_to_stack(nodes: Nodes, ref: Ref) -> list[Ref]:
             break
         path.insert(0, node.inputs[0])
     return path
+
+
+def _without_late_controls(nodes: Nodes) -> Nodes:
+    """Drop the control edges by which a part of a loop waits for that loop's own results.
+
+    A gradient adds a counter and pushes to the forward loop. Under `control_dependencies`, those
+    wait for ops that may come after the loop. The rest of the gradient waits for them as well.
+    """
+    frames, users = frames_of(nodes), upstream(nodes, lambda name: nodes[name].sources)
+    ends: dict[Frame, list[Node]] = collections.defaultdict(list)
+    for node in nodes.values():
+        if node.op in ENTERS + EXITS and len(frames[node.name]) == 1:
+            ends[frames[node.name]].append(node)
+    result = dict(nodes)
+    for frame, gates in ends.items():
+        late = downstream((node.name for node in gates if node.op in EXITS), users)
+        entering = [node for node in gates if node.op in ENTERS and node.name in late]
+        # Such an edge enters as the value of an op, which an Identity in the loop takes.
+        carriers = {
+            name
+            for enter in entering
+            for name in users[enter.name]
+            if nodes[name].op in IDENTITIES and frames[name] == frame
+        }
+        starts = [nodes[enter.inputs[0].node] for enter in entering]
+        waiting = {user: carriers for name in carriers for user in users[name]}
+        waiting |= {node.name: late for node in starts if node.op == "Const"}
+        for name, dropped in waiting.items():
+            controls = tuple(own for own in result[name].controls if own not in dropped)
+            result[name] = dataclasses.replace(result[name], controls=controls)
+    return result
 
 
 class _Rewriter:
