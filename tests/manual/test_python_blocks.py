@@ -35,6 +35,17 @@ AROUND = {
         assert session.run("batch_normalization/moving_mean:0") > 0
         """,
     ),
+    ("guides/tensorflow-models.md", "import graphspan"): (
+        f"""
+        import pathlib, shutil
+        data = pathlib.Path({str(ROOT / "tests" / "tensorflow_graphs" / "data")!r})
+        shutil.copytree(data / "lstm", "saved_model")
+        shutil.copy(data / "loop.pb", "frozen.pb")
+        for file in data.glob("adam.*"):
+            shutil.copy(file, f"model.ckpt{{file.suffix}}")
+        """,
+        "assert outputs['output_0'].shape == (1, 2)",
+    ),
     ("guides/onnx.md", "from graphspan.onnx"): ("", "assert outputs[0].tolist() == [11]"),
     ("guides/replicas.md", "cluster = gs.train.ClusterSpec"): (
         """
