@@ -7,15 +7,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from graphspan import errors
-from graphspan.cluster import status
+from graphspan.cluster import admin, status
 from graphspan.cluster.launch.launching import Launcher
 from graphspan.cluster.launch.preflight import start_request
-from graphspan.cluster.spec.jobs import JobSpec
+from graphspan.cluster.spec.changes import job_differences
+from graphspan.cluster.spec.jobs import JobSpec, job_specs, task_specs
 from graphspan.cluster.spec.request import Request
 from graphspan.cluster.spec.settings import ClusterSettings, OpModule, checked_ray_address
 from graphspan.cluster.status import TaskInfo
-from graphspan.graph.device_spec import DeviceSpec
 from graphspan.protocol.inventory import VariableInfo, cluster_variables
+from graphspan.protocol.settings import job_of
 from graphspan.wire.address import Address
 from graphspan.wire.auth.tls_choice import TlsSetting
 from graphspan.wire.transports.heartbeat import DEFAULT_TIMEOUT_S
@@ -23,7 +24,7 @@ from graphspan.wire.transports.heartbeat import DEFAULT_TIMEOUT_S
 
 class _OwnedCluster:
     def __init__(self, request: Request) -> None:
-        self._jobs = collections.Counter(DeviceSpec.from_string(t.name).job for t in request.tasks)
+        self._jobs: Mapping[str, int] = collections.Counter(job_of(t.name) for t in request.tasks)
         launcher = Launcher()
         self._finalizer = weakref.finalize(self, launcher.stop)
         try:
@@ -56,6 +57,33 @@ class _OwnedCluster:
         `names` are variables or their names. Each must be initialised again before its next use.
         """
         return cluster_variables(str(self._master()), names, free=True)
+
+    def resize(
+        self,
+        jobs: Mapping[str, int | JobSpec],
+        *,
+        force: bool = False,
+        timeout_s: float | None = None,
+    ) -> None:
+        """Add or remove tasks, as in `resize({"worker": 4})`. Other jobs stay as they are.
+
+        Sessions stay open, and steps on the other tasks go on. A job loses its last tasks first.
+        If it fails, or is interrupted before the new tasks are up, nothing has changed.
+
+        force: remove tasks even if they hold variables or Arrays, which are then lost.
+        timeout_s: how long Ray may take to provide resources; by default the cluster's own.
+
+        Raises FailedPreconditionError if data would be lost, ResourceExhaustedError at the
+        timeout, and InvalidArgumentError for any other change than of a job's number of tasks.
+        """
+        master = self._master()
+        specs = {job: spec for job, spec in job_specs(jobs).items() if spec is jobs[job]}
+        wanted = Request(tasks=task_specs(specs, 1) if specs else ()).description
+        if changes := job_differences(self._started.description, wanted, partial=True):
+            raise errors.InvalidArgumentError(
+                message=f"a resize only changes how many tasks a job has, but {'; '.join(changes)}"
+            )
+        self._jobs = admin.resize(master, jobs, force, timeout_s)
 
     def _master(self) -> Address:
         if not self._finalizer.alive:
@@ -110,6 +138,8 @@ class LocalCluster(_OwnedCluster):
         op_modules: Sequence[OpModule] = (),
         runtime_env: Mapping[str, Any] | None = None,
         tls: TlsSetting = None,
+        isolate_sessions: bool = False,
+        session_memory_limit: int | str | None = None,
     ) -> None:
         settings = ClusterSettings(
             bind=bind,
@@ -121,6 +151,8 @@ class LocalCluster(_OwnedCluster):
             op_modules=op_modules,
             runtime_env=runtime_env,
             tls=tls,
+            isolate_sessions=isolate_sessions,
+            session_memory_limit=session_memory_limit,
         )
         super().__init__(start_request(jobs, settings))
 
@@ -144,6 +176,8 @@ class Cluster(_OwnedCluster):
     runtime_env: Ray's runtime environment for the master and the tasks.
     tls: encrypt every TCP link, with `{"cert": ..., "key": ..., "ca": ...}`: the paths of PEM files
         on every node. By default, those of GRAPHSPAN_TLS_* or of Ray's TLS variables, if any.
+    isolate_sessions: let no session share variables, as if each set `isolate_session_state`.
+    session_memory_limit: the size of the tensors that one session may hold on each task.
 
     Raises ResourceExhaustedError at the timeout, FailedPreconditionError if a node has another
     graphspan or none, and UnavailableError if there is no such Ray. Nothing then stays reserved.
@@ -165,6 +199,8 @@ class Cluster(_OwnedCluster):
         op_modules: Sequence[OpModule] = (),
         runtime_env: Mapping[str, Any] | None = None,
         tls: TlsSetting = None,
+        isolate_sessions: bool = False,
+        session_memory_limit: int | str | None = None,
     ) -> None:
         settings = ClusterSettings(
             pack=pack,
@@ -178,5 +214,7 @@ class Cluster(_OwnedCluster):
             op_modules=op_modules,
             runtime_env=runtime_env,
             tls=tls,
+            isolate_sessions=isolate_sessions,
+            session_memory_limit=session_memory_limit,
         )
         super().__init__(start_request(jobs, settings, checked_ray_address(address)))

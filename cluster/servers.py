@@ -4,25 +4,36 @@ import contextlib
 import ctypes
 import errno
 import gc
+import os
 import resource
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import TYPE_CHECKING
 
 import threadpoolctl
 
 from graphspan import errors
+from graphspan.cluster.logs import ProcessLog
 from graphspan.cluster.ports import listening_error
 from graphspan.cluster.spec.jobs import TaskSpec
 from graphspan.ops.catalogue import load_all_ops
+from graphspan.protocol.events import Reading, log
 from graphspan.wire.address import Address
 from graphspan.wire.auth.certificates import Tls
-from graphspan.wire.loop.event_loop import Coroutine
+from graphspan.wire.loop.event_loop import Coroutine, Loop
 from graphspan.wire.loop.server_pool import ServerPool
 from graphspan.wire.loop.socket_loop import SocketLoop
 from graphspan.wire.memory.pool import MAX_IDLE_BYTES
 from graphspan.wire.transports.endpoint import Endpoint, check_trust
 from graphspan.wire.transports.heartbeat import DEFAULT_TIMEOUT_S
+
+if TYPE_CHECKING:
+    from graphspan.master.admin.resizing import Provider
+
+# Gives a process's numbers for the metrics.
+Readings = Callable[[], list[Reading]]
 
 _REDIAL_S = 0.1
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -36,8 +47,10 @@ def serve_master(
     heartbeat_timeout_s: float = DEFAULT_TIMEOUT_S,
     restarted: bool = False,
     tls: Tls | None = None,
-) -> None:
-    """Start the master's threads, and return."""
+    isolate: bool = False,
+    provider: "Provider | None" = None,
+) -> Readings:
+    """Start the master's threads, and return. For the last two arguments, see `Master`."""
     from graphspan.master.master import Master  # Here, so that a task does not pay for it.
 
     _tune_process()
@@ -45,11 +58,16 @@ def serve_master(
     pool = ServerPool(loop)
     endpoint = Endpoint(loop, pool, token, heartbeat_timeout_s, tls)
     devices = {task.name: task.devices for task in tasks}
-    master = Master(loop, pool, devices, endpoint.watch, heartbeat_timeout_s)
+    master = Master(
+        loop, pool, devices, endpoint.watch, heartbeat_timeout_s, isolate=isolate, provider=provider
+    )
+    ProcessLog("master", token, loop, master.logbook.add).install()
+    log.info("%s at %s, with pid %d", "restarted" if restarted else "started", address, os.getpid())
+    restarts = [Reading("master_restarts", restarted)]
     while True:
         try:
             endpoint.listen(address, master.accept, relays=True)
-            return
+            return lambda: _on_loop(loop, master.readings) + restarts
         except OSError as error:
             # The last master's watchdog may still have the port, and Ray would not try again.
             if not (restarted and error.errno == errno.EADDRINUSE):
@@ -72,6 +90,7 @@ class WorkerServer:
         heartbeat_timeout_s: float = DEFAULT_TIMEOUT_S,
         restarted: bool = False,
         tls: Tls | None = None,
+        session_memory_limit: int | None = None,
     ) -> None:
         # Here, so that the master does not pay for them.
         from graphspan.worker.gpu.driver.spec import task_gpus
@@ -97,9 +116,15 @@ class WorkerServer:
             restarted=restarted,
             threads=task.threads,
             memory_limit=task.memory_limit,
+            session_memory_limit=session_memory_limit,
         )
+        ProcessLog(task.name, token, self._loop, self._worker.add_log_line).install()
         self._address = self._listen(task.name, host, ports)
         self._loop.call_soon(self._rejoin)
+
+    def readings(self) -> list[Reading]:
+        """For the metrics, from any other thread than the loop's."""
+        return _on_loop(self._loop, self._worker.readings)
 
     def _listen(self, task: str, host: str, ports: Sequence[int]) -> Address:
         problem = "the master has the only one"
@@ -125,6 +150,12 @@ class WorkerServer:
         else:
             link.on_close = self._rejoin
             self._worker.join(link, self._address)
+
+
+def _on_loop(loop: Loop, read: Readings) -> list[Reading]:
+    result: Future[list[Reading]] = Future()
+    loop.call_soon(lambda: result.set_result(read()))
+    return result.result()
 
 
 def _tune_process() -> None:

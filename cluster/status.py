@@ -9,7 +9,7 @@ from graphspan.protocol.client import ask_once
 from graphspan.wire.address import Address
 
 # Long enough for the master to give up on a frozen task.
-_TIMEOUT_S = 30.0
+TIMEOUT_S = 30.0
 
 HEADINGS = ("task", "host", "pid", "state", "restarts", "memory", "variables", "sessions")
 TEXT_HEADINGS = ("task", "host", "state")
@@ -43,20 +43,22 @@ def master_pid(master: Address) -> int:
     return fetch_status(master, ask_tasks=False)[0].pid
 
 
-def list_tasks(master: Address) -> list[TaskInfo]:
+def list_tasks(master: Address, timeout_s: float = TIMEOUT_S) -> list[TaskInfo]:
     """What the master knows without asking the tasks."""
-    tasks = fetch_status(master, ask_tasks=False)[1:]
+    tasks = fetch_status(master, ask_tasks=False, timeout_s=timeout_s)[1:]
     return [TaskInfo(task.name, task.host, task.pid, task.state) for task in tasks]
 
 
 def list_devices(master: Address) -> list[str]:
     """The full name of every device."""
-    return list(ask_once(str(master), messages.ListDevices(), _TIMEOUT_S))
+    return list(ask_once(str(master), messages.ListDevices(), TIMEOUT_S))
 
 
-def fetch_status(master: Address, *, ask_tasks: bool = True) -> list[ProcessStatus]:
+def fetch_status(
+    master: Address, *, ask_tasks: bool = True, timeout_s: float = TIMEOUT_S
+) -> list[ProcessStatus]:
     """The master, and then each task."""
-    first, *tasks = ask_once(str(master), messages.Status(with_counts=ask_tasks), _TIMEOUT_S)
+    first, *tasks = ask_once(str(master), messages.Status(with_counts=ask_tasks), timeout_s)
     return [_status_of(process) for process in (first._replace(address=master), *tasks)]
 
 

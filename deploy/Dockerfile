@@ -1,6 +1,6 @@
 # One image for Ray's head, its workers and graphspan. From the root of the checkout:
 #
-#   docker build -f deploy/Dockerfile -t graphspan:0.1.0 .
+#   docker build -f deploy/Dockerfile -t graphspan:0.2.0 .
 #
 # For NVIDIA GPUs, add: --build-arg PACKAGES='cupy-cuda12x[ctk]>=14.2'
 FROM python:3.11-slim AS wheel

@@ -58,7 +58,7 @@ spec:
       spec:
         containers:
           - name: ray-head
-            image: graphspan:0.1.0
+            image: graphspan:0.2.0
             env:
               - name: RAY_AUTH_TOKEN
                 valueFrom:
@@ -87,7 +87,7 @@ spec:
         spec:
           containers:
             - name: ray-worker
-              image: graphspan:0.1.0
+              image: graphspan:0.2.0
               env:
                 - name: RAY_AUTH_TOKEN
                   valueFrom:

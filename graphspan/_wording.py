@@ -37,6 +37,11 @@ def clipped(name: str, limit: int = 120) -> str:
     return f"{name[:head]}…{name[len(name) - (limit - 1 - head) :]}"
 
 
+def one_line(text: str) -> str:
+    """The text, with line breaks, terminal codes and the like spelled as escapes."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
 def with_remedy(problem: str, remedy: str | None) -> str:
     """An error's text, with a last line that says what to do next."""
     return problem if remedy is None else f"{problem}\n  fix:        {remedy}"

@@ -51,21 +51,24 @@ class Leases:
             yield from wait_for(answers)
         except errors.OpError:
             return None  # The client then hangs up, which ends the lease.
+        if first not in leases:
+            return None
         entry_address, exit_address = self._tasks[entry].address, self._tasks[exit].address
-        if first not in leases or entry_address is None or exit_address is None:
+        if entry_address is None or exit_address is None:
             return None
         return messages.LeaseTerms(
             first, entry, entry_address, exit, exit_address, feeds, client.origin
         )
 
-    def end(self, request: messages.EndLease) -> None:
-        """Abort a lease for its client, unless that is already under way."""
-        if (lease := self._steps.leases.get(request.lease)) is None:
-            return
-        if request.lost is None:
-            self._steps.time_out(lease)
-        else:
-            self._steps.abort(lease, lost_link("the client", *request.lost))
+    def end(self, client: Link, request: messages.EndLease) -> None:
+        """Abort a lease whose step has failed, unless that is already under way."""
+        if (lease := self._steps.leases.get(request.lease)) is not None:
+            if request.lost is None:
+                self._steps.time_out(lease)
+            else:
+                self._steps.abort(lease, lost_link("the client", *request.lost))
+        if ended := self._steps.outcomes.ended_leases.pop(client, None):
+            self._steps.outcomes.note_failure(*ended)
 
     def end_between(self, task: str, peer: str, error: errors.OpError) -> None:
         """Abort the leases whose starts or reports go from `task` to `peer`."""
@@ -75,21 +78,24 @@ class Leases:
             if branch is not None and peer in branch.peers:
                 self._steps.abort(lease, error)
 
-    def running_steps(self, session: MasterSession) -> Coroutine[list[messages.StepId]]:
-        """The steps that have begun at the entry of a lease, and have not left its exit."""
-        running = []
+    def running_steps(self, session: MasterSession) -> Coroutine[dict[messages.StepId, Step]]:
+        """Its open steps, and those that have begun at a lease's entry and not left its exit."""
+        running = {}
         for lease in [own for own in self._steps.leases.values() if own.plan.session is session]:
             assert lease.plan.leased_trees is not None
             [(entry, _)], [exit], _ = lease.plan.leased_trees
-            progress = messages.Progress(lease.plan.id)
+            progress, tasks = (
+                messages.Progress(lease.plan.id),
+                {t.name: t for t in lease.plan.tasks},
+            )
             try:
-                begun, _ = yield self._tasks[entry].ask(progress)
-                _, reported = yield self._tasks[exit].ask(progress)
+                begun, _ = yield tasks[entry].ask(progress)
+                _, reported = yield tasks[exit].ask(progress)
             except errors.UnavailableError:
                 continue
             if begun > reported and lease.id in self._steps.leases:
-                running.append(begun)
-        return running
+                running[begun] = lease
+        return running | {k: s for k, s in self._steps.open.items() if s.plan.session is session}
 
 
 def lost_link(observer: str, task: str, cause: str | None) -> errors.OpError:

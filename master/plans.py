@@ -8,6 +8,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from graphspan import errors
 from graphspan.graph.node import Node
 from graphspan.master.planning.admission import window_for
 from graphspan.master.planning.locks import claims_of
@@ -73,10 +74,24 @@ class MasterSession:
         self.settings = settings
         self.planner = planner
         self.plans: dict[PlanKey, RegisteredPlan] = {}
-        self.closed = False
+        # Once it is closed, what its steps fail with.
+        self.closed: errors.OpError | None = None
+        self._opened_s = time.monotonic()
         # How often a plan has been dropped after it ran this initializer, by node id.
         self.initialized: collections.Counter[int] = collections.Counter()
         self.printed: list[Printed] = []  # While no step was open.
+
+    @property
+    def label(self) -> str:
+        """What operators know it by."""
+        return f"{self.id:016x}"[-8:]
+
+    @property
+    def age_s(self) -> float:
+        return time.monotonic() - self._opened_s
+
+    def __str__(self) -> str:
+        return f"session {self.label} ({self.settings.client})"
 
 
 class RegisteredPlan:

@@ -12,15 +12,18 @@ from graphspan.protocol import messages
 from graphspan.protocol.codec import decode_nodes, encode_task_plan
 from graphspan.protocol.collector import collector_paused
 from graphspan.protocol.placement import FeedShapes
+from graphspan.protocol.requests import ErrorRecord
 from graphspan.protocol.settings import PlanKey, task_of
 from graphspan.wire.framing.frames import Arrays
-from graphspan.wire.framing.link import Link
-from graphspan.wire.loop.event_loop import Coroutine, wait_for
+from graphspan.wire.loop.event_loop import Coroutine
 from graphspan.wire.loop.threads import WorkThread
 
 MAX_PLANS_PER_SESSION = 256
 # An initializer that runs more often than this is part of a loop, and so keeps its constants.
 _RARE_RUNS = 2
+
+# Adds to a task's error what the master knows.
+Explain = Callable[[errors.OpError, RemoteTask], Coroutine[errors.OpError]]
 
 
 class PlanRegistry:
@@ -83,7 +86,7 @@ class PlanRegistry:
 
     def _register(self, plan: RegisteredPlan) -> Coroutine[None]:
         for task in plan.tasks:
-            if task.link is None:
+            if task.link is None or task.removed_by is not None:
                 raise task.unavailable()
         self._registering.add(plan)
         failure: errors.OpError | None = None
@@ -98,8 +101,8 @@ class PlanRegistry:
             assignment = plan.session.planner, plan.assigned, plan.planned_ns
             news = self._planning.submit(self._locator.assign, *assignment)
             yield from self.spread(news, self._tasks.values())
-        if plan.session.closed:
-            failure = errors.CancelledError(message="the session was closed")
+        if plan.session.closed is not None:
+            failure = ErrorRecord.of(plan.session.closed).exception()
             for task in plan.tasks:
                 task.tell(messages.DropSession(plan.session.id))
         elif plan not in self._registering:
@@ -126,11 +129,15 @@ class PlanRegistry:
         )
         return task.ask(request, share=False)
 
-    def upload(self, client: Link, part: messages.Upload) -> Coroutine[None]:
+    def upload(self, part: messages.Upload, explain: Explain) -> Coroutine[None]:
         """Pass a part of a large constant on to the tasks that lack it."""
         if (plan := self.registered.get(part.plan)) is not None:
             tasks = plan.missing.get(part.digest, ())
-            yield from wait_for([task.ask(part, plan.share) for task in tasks])
+            for task, answer in [(task, task.ask(part, plan.share)) for task in tasks]:
+                try:
+                    yield answer
+                except errors.OpError as error:
+                    raise (yield from explain(error, task)) from None
             if part.last:
                 plan.missing.pop(part.digest, None)
 

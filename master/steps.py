@@ -6,6 +6,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from graphspan import errors
+from graphspan.master.outcomes import Outcomes
 from graphspan.master.planning.locks import VariableLocks
 from graphspan.master.plans import RegisteredPlan
 from graphspan.master.tasks import RemoteTask
@@ -24,7 +25,7 @@ _ABORT_WAIT_S = 1.0
 class Step:
     """One run of a plan. Or a lease, which stands for whichever of its steps may be running."""
 
-    __slots__ = ("client", "id", "plan", "results", "timer", "times", "unreported")
+    __slots__ = ("client", "id", "plan", "results", "started_s", "timer", "times", "unreported")
 
     def __init__(self, step_id: int, plan: RegisteredPlan, client: Link) -> None:
         self.id = step_id
@@ -33,10 +34,11 @@ class Step:
         self.unreported = len(plan.reports)
         self.results: list[Any] = [None] * plan.result_count
         self.timer: int | None = None
+        self.started_s = time.perf_counter()
         # For a traced step: when it began, and when each task reported.
         self.times: tuple[float, dict[str, float]] | None = None
         if plan.key.traced:
-            self.times = time.perf_counter(), {}
+            self.times = self.started_s, {}
 
 
 class Steps:
@@ -49,6 +51,7 @@ class Steps:
         self.next_id = time.time_ns() // 1000
         # Told before the client when a step of a plan with `initializers` has succeeded.
         self.on_initialized: Callable[[Step], None] = lambda step: None
+        self.outcomes = Outcomes()
         self._loop = loop
         self._locks = VariableLocks()
 
@@ -132,10 +135,19 @@ class Steps:
         if step.plan.initializers:
             self.on_initialized(step)
         step.client.send(reply, step.results, step.plan.share)
+        self.outcomes.succeeded += 1
+        self.outcomes.durations_s.append(time.perf_counter() - step.started_s)
         self._close(step)
 
-    def abort(self, step: Step, error: errors.OpError) -> None:
-        """End a step on every task. The client hears once none of its updates can still begin."""
+    def abort(self, step: Step, error: errors.OpError, raiser: RemoteTask | None = None) -> None:
+        """End a step on every task. The client hears once none of its updates can still begin.
+
+        `raiser` is the task that the error comes from, if it is not the master's own.
+        """
+        if raiser is not None or step.id in self.open:
+            self.outcomes.note_failure(step.id, step.plan, error, raiser)
+        else:
+            self.outcomes.ended_leases[step.client] = step.id, step.plan, error
         request: Abort | Revoke
         if self.leases.pop(step.id, None) is None:
             self._close(step)

@@ -4,11 +4,12 @@ import contextlib
 import dataclasses
 import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
 from graphspan import errors
+from graphspan.protocol.events import log
 from graphspan.protocol.messages import Clock, DropSession, Join, Joined, Reset
 from graphspan.protocol.placement import TaskTraits
 from graphspan.protocol.requests import Answer, R, Request
@@ -31,6 +32,8 @@ class RemoteTask:
         self.traits = TaskTraits()
         # How often a new process has taken the task over.
         self.restarts = 0
+        # Who is taking it out of the cluster.
+        self.removed_by: str | None = None
         self._incarnation: int | None = None
         self._failure: str | None = None
         # The sessions that have had state there, each with its one-shot pipelines.
@@ -46,6 +49,9 @@ class RemoteTask:
         self.restarts = max(self.restarts + replaced, worker.known_restarts)
         self.link, self._incarnation = link, worker.incarnation
         self.pid, self.address, self.traits = worker.pid, worker.address, worker.traits
+        event = "restarted" if replaced else "joined"
+        where = self.address and self.address.host, self.pid
+        log.info("%s %s, on %s with pid %d", self.name, event, *where, extra={"about": self.name})
         Joined(master_incarnation, self.restarts, list(self.sessions.items())).send(link)
 
     def tell(self, message: TypedMessage) -> None:
@@ -92,12 +98,20 @@ class RemoteTask:
         """Mark the worker as down, and fail the requests that it has not answered."""
         assert self.link is not None
         self._failure, self.link = self.link.failure, None
+        cause = self._failure or "its connection closed"
+        if self.removed_by is None:
+            log.warning("%s was lost: %s", self.name, cause, extra={"about": self.name})
         while self._requests:
             _, (_, future) = self._requests.popitem()
             future.set_exception(self.unavailable())
 
     def unavailable(self) -> errors.OpError:
         """The error for a step that needs this task while it is down."""
+        if self.removed_by is not None:
+            return errors.UnavailableError(
+                message=f"{self.name} was removed from the cluster by {self.removed_by}.",
+                remedy="run the step again, on the tasks that are left.",
+            )
         cause = self._failure or "the master has no connection to it"
         process = "" if self.pid is None else f" (pid {self.pid})"
         return errors.UnavailableError(
@@ -105,3 +119,12 @@ class RemoteTask:
             remedy="run the step again once the task is back. If it has restarted, first "
             "restore the variables that it held.",
         )
+
+
+def answers(tasks: Iterable[RemoteTask], request: Request[R]) -> Coroutine[dict[str, R]]:
+    """The answer of each task that is up, and stays up until it has answered."""
+    found = {}
+    for name, answer in [(task.name, task.ask(request)) for task in tasks]:
+        with contextlib.suppress(errors.UnavailableError):
+            found[name] = yield answer
+    return found

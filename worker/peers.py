@@ -1,9 +1,11 @@
 """The connections over which a worker sends tensors to other tasks."""
 
+import collections
 import functools
 from collections.abc import Callable, Mapping
 
 from graphspan import errors
+from graphspan.protocol.events import log
 from graphspan.wire.address import Address
 from graphspan.wire.framing.link import Link
 from graphspan.wire.loop.event_loop import Coroutine
@@ -36,11 +38,22 @@ class Peers:
         self._fifos = fifos
         self._on_lost = on_lost
         self._links: dict[tuple[str, Address, bool], Link] = {}
+        self._sent_on_lost_links: collections.Counter[str] = collections.Counter()
 
     @property
     def lease_count(self) -> int:
         """How many of this task's tensors its peers hold in shared memory."""
         return sum(link.lease_count for link in self._links.values())
+
+    def sent_bytes(self) -> collections.Counter[str]:
+        """What each peer has been sent so far."""
+        totals = self._sent_on_lost_links.copy()
+        for (peer, _, _), link in self._links.items():
+            totals[peer] += self._sent_on(link)
+        return totals
+
+    def _sent_on(self, link: Link) -> int:
+        return link.sent_bytes + self._fifos.sent_bytes(link)
 
     def links_to(
         self, peers: Mapping[str, tuple[str, int] | None], share: bool
@@ -70,5 +83,7 @@ class Peers:
 
     def _lose(self, key: tuple[str, Address, bool]) -> None:
         link = self._links.pop(key)
+        self._sent_on_lost_links[key[0]] += self._sent_on(link)
+        log.warning("lost the connection to %s: %s", key[0], link.failure or "it was closed")
         self._fifos.remove(link)
         self._on_lost(key[0], link.failure)

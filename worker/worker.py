@@ -1,5 +1,6 @@
 """A worker's connections: what it does with each message."""
 
+import collections
 import functools
 import os
 import secrets
@@ -9,15 +10,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from graphspan.graph.node import Node
-from graphspan.protocol import messages
+from graphspan.protocol import admin, messages
 from graphspan.protocol.codec import decode_task_plan
 from graphspan.protocol.collector import collector_paused
+from graphspan.protocol.events import Reading, log
 from graphspan.protocol.locations import Copies
 from graphspan.protocol.messages import SPREAD, START, HeldVariable
 from graphspan.protocol.one_shots import one_shot_iterators
 from graphspan.protocol.placement import TaskTraits
 from graphspan.protocol.relays import STEPS_IN_A_LEASE
 from graphspan.protocol.requests import Answer, Server
+from graphspan.protocol.settings import device_name
 from graphspan.protocol.typed import decode, unknown
 from graphspan.wire.address import Address
 from graphspan.wire.framing.frames import Message
@@ -34,12 +37,15 @@ from graphspan.worker.memory.budget import Budget
 from graphspan.worker.memory.inventory import free_replaced, list_locations, list_variables
 from graphspan.worker.memory.uploads import Uploads
 from graphspan.worker.peers import Connect, Peers
+from graphspan.worker.runtime.holdings import holdings
 from graphspan.worker.runtime.hosted import TaskServices
 from graphspan.worker.runtime.intake import Intake
 from graphspan.worker.runtime.plan import Binding, CompiledPlan, Constant, TaskResources
-from graphspan.worker.runtime.relay import Master, Relay
+from graphspan.worker.runtime.relay import Master, Relay, Tally
 from graphspan.worker.runtime.sessions import Sessions
 from graphspan.worker.runtime.steps import TaskSteps
+
+_MAX_UNSENT_LINES = 100
 
 
 class Worker:
@@ -58,6 +64,7 @@ class Worker:
         restarted: bool = False,
         threads: int = 1,
         memory_limit: int | None = None,
+        session_memory_limit: int | None = None,
     ) -> None:
         """`connect` opens links to other tasks; a worker that is alone needs none.
 
@@ -68,9 +75,15 @@ class Worker:
         self._compiling = WorkThread("graphspan-compiler")
         device_threads = {device: WorkThread(f"graphspan-{device}") for device in devices}
         constants: weakref.WeakValueDictionary[bytes, Constant] = weakref.WeakValueDictionary()
-        budget = None if memory_limit is None else Budget(task, memory_limit)
+        limits = memory_limit, session_memory_limit
+        budget = Budget(task, *limits) if any(limits) else None
+        memory_limit = budget.limit_bytes if budget else None  # What one session's plans may use.
         self._intake = Intake(loop, memory_limit)
         self._plans: dict[messages.PlanId, CompiledPlan] = {}
+        self._owners: weakref.WeakKeyDictionary[CompiledPlan, int] = weakref.WeakKeyDictionary()
+        self._tally = Tally()
+        self._unsent_lines: collections.deque[admin.LogLine]
+        self._unsent_lines = collections.deque(maxlen=_MAX_UNSENT_LINES)
         self._steps = steps = TaskSteps(loop, self._plans, self._intake)
         fifos = Fifos(task, loop, steps.open, steps.on_message)
         self._task = TaskResources(
@@ -81,11 +94,10 @@ class Worker:
             steps.send_locally,
             Gpus(task, gpus),
             fifos,
-            budget=budget,
         )
         self._traits = TaskTraits("", threads, memory_limit, self._task.gpus.memory_limits)
         self._incarnation = secrets.randbits(63)
-        self._uploads = Uploads(pool, budget)
+        self._uploads = Uploads(pool)
         self._peers = Peers(task, connect, fifos, self._on_peer_lost)
         self._exports = Exports(loop, task)
         host = TaskServices(
@@ -106,6 +118,7 @@ class Worker:
             messages.FreeArrays.served_by(self._free_arrays),
             messages.Reset.served_by(self._reset),
             messages.Count.served_by(self._count),
+            admin.Holdings.served_by(self._holdings),
             messages.Clock.served_by(lambda master, request: time.perf_counter()),
         )
 
@@ -119,9 +132,36 @@ class Worker:
         identity = self._task.name, os.getpid(), address, traits, self._incarnation
         locations = [*list_locations(self._sessions.shared_variables), *self._heard_of]
         messages.Join(*identity, self._sessions.restarts, locations).send(master)
+        log.info("connected to the master")
+        while self._unsent_lines:
+            self.add_log_line(self._unsent_lines.popleft())
+
+    def add_log_line(self, line: admin.LogLine) -> None:
+        """Pass it on to the master, now or once there is one."""
+        if self._master is None:
+            self._unsent_lines.append(line)
+        else:
+            admin.Logged(line).send(self._master)
+
+    def readings(self) -> list[Reading]:
+        """For the metrics."""
+        import psutil
+
+        name, sent = self._task.name, self._peers.sent_bytes()
+        if self._master is not None:
+            sent["master"] = self._master.sent_bytes
+        memory = {device_name(name, "CPU", 0): psutil.Process().memory_info().rss}
+        memory |= self._task.gpus.used_bytes()
+        return [
+            Reading("steps", self._tally.steps),
+            *(Reading("sent_bytes", nbytes, (name, peer)) for peer, nbytes in sent.items()),
+            *(Reading("memory_bytes", nbytes, (device,)) for device, nbytes in memory.items()),
+        ]
 
     def leave(self) -> None:
         """Drop the master's steps and plans. On joining again, it hears which sessions to keep."""
+        if self._master is not None:
+            log.warning("lost the master: %s", self._master.failure or "its connection closed")
         self._master = self._task.pool.on_shortage = None
         self._steps.clear()
         self._plans.clear()
@@ -201,7 +241,8 @@ class Worker:
     # Requests
 
     def _register(self, master: Link, request: messages.Register) -> Coroutine[Sequence[bytes]]:
-        task, settings, share = self._task, request.settings, request.settings.share_memory
+        settings, share = request.settings, request.settings.share_memory
+        task = self._task._replace(budget=self._sessions.budget_of(request.session))
         session = self._sessions.open(request.session, settings.isolate)
         links = yield from self._peers.links_to(request.peers, share)
         binding = Binding(
@@ -229,13 +270,14 @@ class Worker:
         if master is self._master:
             self._sessions.admit(request.session, one_shots)
             self._plans[request.plan] = plan
+            self._owners[plan] = request.session
         return [digest for digest, constant in plan.constants.items() if constant.value is None]
 
     def _upload(self, master: Link, part: messages.Upload) -> Coroutine[None]:
-        if part.plan in self._plans:
-            constant = self._plans[part.plan].constants[part.digest]
+        if (plan := self._plans.get(part.plan)) is not None:
+            into = self._sessions.budget_of(self._owners[plan]), plan.constants[part.digest]
             take = self._uploads.take
-            yield self._compiling.submit(take, constant, part.shape, part.start, *part.arrays)
+            yield self._compiling.submit(take, *into, part.shape, part.start, *part.arrays)
 
     def _variables(
         self, master: Link, request: messages.Variables
@@ -245,12 +287,16 @@ class Worker:
             stores.append(self._sessions.states[request.session].private)
         held: list[HeldVariable] = []
         for store in stores:
-            held += yield self._compiling.submit(list_variables, store, request.names, request.free)
+            which = request.names, request.free, request.container
+            held += yield self._compiling.submit(list_variables, store, *which)
         return held
 
     def _grant(self, master: Link, request: messages.Grant) -> Coroutine[None]:
         # Before any wait, so that a `Revoke` cannot overtake it.
-        plan, relay = self._plans[request.plan], Relay(request.plan, request.branch)
+        plan, relay = (
+            self._plans[request.plan],
+            Relay(request.plan, request.branch, tally=self._tally),
+        )
         plan.lease = relay
         plan.leased_steps = range(request.lease, request.lease + STEPS_IN_A_LEASE)
         relay.connect((yield from self._peers.links_to(request.peers, plan.share)))
@@ -265,6 +311,9 @@ class Worker:
         self._heard_of.forget(request.containers)
         yield self._compiling.submit(self._sessions.shared_variables.clear, request.containers)
         self._trim()
+
+    def _holdings(self, master: Link, request: admin.Holdings) -> Sequence[admin.Holding]:
+        return holdings(self._sessions, self._owners, list(self._steps.open.values()))
 
     def _count(self, master: Link, request: messages.Count) -> Mapping[str, int]:
         import psutil

@@ -7,13 +7,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from graphspan import errors
-from graphspan.cluster import status
+from graphspan.cluster import admin, status
 from graphspan.cluster.launch import private_processes, records
 from graphspan.cluster.launch.launching import (
     Launcher,
 )
 from graphspan.cluster.launch.preflight import resolve_ray, start_request
 from graphspan.cluster.launch.records import Record
+from graphspan.cluster.spec.changes import differences
 from graphspan.cluster.spec.jobs import JobSpec
 from graphspan.cluster.spec.request import Request, Started
 from graphspan.cluster.spec.settings import ClusterSettings
@@ -23,9 +24,16 @@ _FIND_TIMEOUT_S = 10.0
 
 
 def up(
-    name: str, jobs: Mapping[str, JobSpec], settings: ClusterSettings, ray: str | None
-) -> Started:
-    """Start the cluster unless it is running. One that differs is left alone, and is an error."""
+    name: str,
+    jobs: Mapping[str, JobSpec],
+    settings: ClusterSettings,
+    ray: str | None,
+    force: bool = False,
+) -> tuple[Started, bool]:
+    """Start the cluster, or give the running one these counts. Also returns whether it did that.
+
+    One that differs in any other way is left alone, and is an error.
+    """
     request = start_request(jobs, settings, ray, name)
     with records.locked(name):
         record = records.load(name)
@@ -36,14 +44,20 @@ def up(
             if record is not None:
                 private_processes.stop(record)
             started = _start(name, request)
-    if differences := _differences(started.description, request.description):
-        raise errors.AlreadyExistsError(
-            message=f"the cluster {name!r} is running at {started.target} with other "
-            f"{', '.join(differences)}, and was left as it is.",
-            remedy="run "
-            f"`graphspan down {name}` first, which loses its variables, or choose another --name.",
-        )
-    return started
+        if changes := differences(started.description, request.description):
+            raise errors.AlreadyExistsError(
+                message=f"the cluster {name!r} is running at {started.target} with other jobs or "
+                "settings, and was left as it is:" + "".join(f"\n  {line}" for line in changes),
+                remedy=f"only the number of a job's tasks can change. Run `graphspan down {name}` "
+                "first, which loses its variables, or choose another --name.",
+            )
+        if not started.existed:
+            return started, False
+        before = status.list_tasks(started.master)
+        if {task.name for task in before} == {task.name for task in request.tasks}:
+            return started, False
+        admin.resize(started.master, jobs, force, settings.timeout_s)
+        return started, True
 
 
 def _start(name: str, request: Request) -> Started:
@@ -70,10 +84,6 @@ def _forget_others_at(started: Started) -> None:
                 continue
             if old.started.master == started.master:
                 records.forget(name)
-
-
-def _differences(running: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
-    return [key for key, value in wanted.items() if running.get(key) != value]
 
 
 def _check_same_ray(record: Record, request: Request) -> None:

@@ -1,23 +1,27 @@
-"""The Ray actors. Ray gives them processes and restarts them; no step calls them."""
+"""The tasks' actors, and what the master's shares with them.
 
+Ray gives them processes and restarts them; no step calls them.
+"""
+
+import contextlib
 import functools
 import importlib
 import os
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import ray
 
 from graphspan import errors
-from graphspan.cluster.servers import WorkerServer, serve_master
+from graphspan.cluster.ray.metrics import Publisher
+from graphspan.cluster.servers import WorkerServer
 from graphspan.cluster.spec.jobs import TaskSpec
 from graphspan.cluster.spec.request import Crashed, Setup
 from graphspan.cluster.spec.settings import LOOPBACK
 from graphspan.ops.catalogue import load_all_ops
-from graphspan.wire.address import Address
 from graphspan.wire.auth.certificates import check_own
 from graphspan.wire.auth.tls_choice import blaming, tls_on_node
 
@@ -25,7 +29,9 @@ _CRASH_POLL_S = 0.5
 _MOST_CRASHES = 2
 
 
-class _Actor:
+class Actor:
+    """`serve` starts the process's threads, and returns its `Readings`."""
+
     def __init__(
         self, setup: Setup, name: str, host: str, gpus: float, serve: Callable[..., Any]
     ) -> None:
@@ -47,9 +53,10 @@ class _Actor:
             if (tls := tls_on_node(setup.tls)) is not None:
                 with blaming(f"{name} on {host}", tls):
                     check_own(tls, host)
-            self._server = serve(
+            readings = serve(
                 heartbeat_timeout_s=setup.heartbeat_timeout_s, restarted=restarted, tls=tls
             )
+            Publisher(setup.label).follow(readings)
         except errors.OpError as error:
             if restarted:
                 raise
@@ -77,26 +84,12 @@ class _Actor:
         return self._failure
 
 
-class MasterActor(_Actor):
-    """The master's process."""
-
-    def __init__(self, setup: Setup, tasks: Sequence[TaskSpec], record: Mapping[str, Any]) -> None:
-        self._record = record
-        address = Address(setup.bind, setup.master.port)
-        serve = functools.partial(serve_master, address, setup.token, tasks)
-        super().__init__(setup, "the master", setup.master.host, 0, serve)
-
-    def record(self) -> Mapping[str, Any]:
-        """What the launcher answered, for another that finds this cluster by its name."""
-        return self._record
-
-
-class WorkerActor(_Actor):
+class WorkerActor(Actor):
     """One task's process."""
 
     def __init__(self, setup: Setup, task: TaskSpec) -> None:
         host = LOOPBACK if setup.caller else ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
-        serve = functools.partial(
+        server = functools.partial(
             WorkerServer,
             task,
             host,
@@ -104,25 +97,13 @@ class WorkerActor(_Actor):
             setup.token,
             ports=[port for port in setup.worker_ports if port != setup.master.port],
             allow_py_func=setup.allow_py_func,
+            session_memory_limit=setup.session_memory_limit,
         )
-        super().__init__(setup, task.name, host, task.gpus, serve)
-
-
-def demand(task: TaskSpec) -> dict[str, float]:
-    """What a task reserves, under Ray's names."""
-    return {"CPU": task.cpus or 1, **({"GPU": task.gpus} if task.gpus else {}), **task.resources}
+        super().__init__(setup, task.name, host, task.gpus, lambda **own: server(**own).readings)
 
 
 # A call that failed may have run, so Ray must not repeat one.
-_POLICY = {"max_restarts": -1, "max_task_retries": 0}
-
-
-def create_master(
-    setup: Setup, tasks: Sequence[TaskSpec], record: Mapping[str, Any], **options: Any
-) -> Any:
-    """Return the handle that keeps it alive. `options` are Ray's."""
-    master = ray.remote(MasterActor).options(num_cpus=0, **_POLICY, **options)
-    return master.remote(setup, tasks, record)
+POLICY = {"max_restarts": -1, "max_task_retries": 0}
 
 
 _worker_class: Any = ray.remote(WorkerActor)
@@ -131,15 +112,25 @@ _worker_class: Any = ray.remote(WorkerActor)
 def create_worker(setup: Setup, task: TaskSpec, **options: Any) -> Any:
     """Return the handle that keeps it alive. `options` are Ray's."""
     needs = {"num_cpus": task.cpus or 1, "num_gpus": task.gpus, "resources": task.resources}
-    return _worker_class.options(**needs, **_POLICY, **options).remote(setup, task)
+    return _worker_class.options(name=task.name, **needs | POLICY | options).remote(setup, task)
 
 
-def wait_until_started(actors: Sequence[Any], tasks: Sequence[TaskSpec]) -> None:
-    """Raise the error of the first actor that fails to start. The master's handle comes first."""
-    names = ["the master", *(task.name for task in tasks)]
-    waiting = {a.failure.remote(): (name, a) for name, a in zip(names, actors, strict=True)}
+def kill(names: Iterable[str]) -> None:
+    """End for good those of these actors that there are."""
+    for name in names:
+        with contextlib.suppress(ValueError):
+            ray.kill(ray.get_actor(name))
+
+
+def wait_until_started(
+    actors: Mapping[str, Any],
+    guard: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext,
+) -> None:
+    """Raise the error of the first that fails to start. `guard` is entered at each poll."""
+    waiting = {actor.failure.remote(): (name, actor) for name, actor in actors.items()}
     while waiting:
-        ready, _ = ray.wait(list(waiting), timeout=_CRASH_POLL_S)
+        with guard():
+            ready, _ = ray.wait(list(waiting), timeout=_CRASH_POLL_S)
         for reply in ready:
             del waiting[reply]
             if (failure := ray.get(reply)) is not None:

@@ -1,6 +1,8 @@
 """Looking at the nodes of a running Ray before anything is started on them."""
 
+import contextlib
 import errno
+import ipaddress
 import os
 import random
 import socket
@@ -12,7 +14,10 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from graphspan import errors
 from graphspan.cluster.ports import listening_error
+from graphspan.cluster.spec.settings import WILDCARD
 from graphspan.wire.address import Address
+
+HEAD_RESOURCE = "node:__internal_head__"
 
 # Between Ray's workers and the ports of outgoing connections, so that nothing takes the master's
 # by chance while it restarts.
@@ -40,7 +45,7 @@ def live_nodes() -> list[RayNode]:
         for node in ray.nodes()  # type: ignore[no-untyped-call]
         if node["Alive"]
     ]
-    return sorted(nodes, key=lambda node: "node:__internal_head__" not in node.resources)
+    return sorted(nodes, key=lambda node: HEAD_RESOURCE not in node.resources)
 
 
 def _on(node: RayNode, function: Callable[..., Any], *args: Any) -> Any:
@@ -48,7 +53,10 @@ def _on(node: RayNode, function: Callable[..., Any], *args: Any) -> Any:
 
 
 def check_installations(nodes: Sequence[RayNode]) -> dict[str, int]:
-    """Return each node's cores, by id. Raises FailedPreconditionError for another graphspan."""
+    """Return each node's usable cores, by id.
+
+    Raises FailedPreconditionError for another graphspan.
+    """
 
     # Nested, so that it travels as code and runs where graphspan is missing.
     def inspect() -> dict[str, Any]:
@@ -90,7 +98,22 @@ def check_installations(nodes: Sequence[RayNode]) -> dict[str, int]:
             "that Python, where X is the wheel or the checkout that this graphspan came from. Or "
             "let Ray ship the wheel: runtime_env={'py_modules': [X]}.",
         )
-    return {node.id: found["cores"] for node, found in zip(nodes, theirs, strict=True)}
+    return {
+        node.id: min(found["cores"], int(node.resources.get("CPU", 1)))
+        for node, found in zip(nodes, theirs, strict=True)
+    }
+
+
+def check_reach(master: Address, head: RayNode, homes: Mapping[str, RayNode]) -> None:
+    """Raise ValueError if one of these tasks could not dial the master from its node."""
+    with contextlib.suppress(OSError):
+        if ipaddress.ip_address(socket.gethostbyname(master.host)).is_loopback:
+            for task, node in homes.items():
+                if node.host != head.host:
+                    raise ValueError(
+                        f"bind: {task} is on {node.host}, and could not reach a master that "
+                        f"listens only on {master.host}. Leave bind out, or use {WILDCARD}."
+                    )
 
 
 def choose_master_port(node: RayNode, bind: str, port: int | None) -> int:

@@ -1,38 +1,39 @@
 """Putting a cluster on a running Ray, finding it there, and taking it off. Runs in the launcher.
 
-A cluster is a Ray namespace that holds one placement group, with a bundle for each task, and the
-master, which is pinned to the head. Ray admits one group of a name, so that is the claim on the
-cluster's name.
+A cluster is a Ray namespace that holds its tasks with their reservations, the master, which is
+pinned to the head, and a placement group of next to nothing. Ray admits one group of a name, so
+that is the claim on the cluster's name.
 """
 
-import collections
 import contextlib
-import ipaddress
 import logging
 import socket
 import time
 import uuid
-from collections.abc import Sequence
 from typing import Any
 
 import ray
-from ray._private.state import available_resources_per_node
 from ray.util.placement_group import PlacementGroup
-from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from graphspan import errors
 from graphspan.cluster.ray import actors
-from graphspan.cluster.ray.nodes import RayNode, check_installations, choose_master_port, live_nodes
-from graphspan.cluster.shortage import explain_shortage
-from graphspan.cluster.spec.jobs import TaskSpec
+from graphspan.cluster.ray.master_actor import create_master
+from graphspan.cluster.ray.nodes import (
+    HEAD_RESOURCE,
+    check_installations,
+    check_reach,
+    choose_master_port,
+    live_nodes,
+)
+from graphspan.cluster.ray.reservations import POLL_S, Reservations, remove_groups
 from graphspan.cluster.spec.request import Request, Started
-from graphspan.cluster.spec.settings import WILDCARD, ClusterSettings
+from graphspan.cluster.spec.settings import WILDCARD
 from graphspan.wire.address import Address
 
 _GROUP, _MASTER = "tasks", "master"
 _CONNECT_TIMEOUT_S = 10.0
-_RELEASE_TIMEOUT_S = 10.0
-_POLL_S = 0.05
+# A group must ask for something.
+_TOKEN_BUNDLE = {HEAD_RESOURCE: 0.0001}
 
 
 def connect(request: Request) -> None:
@@ -82,7 +83,7 @@ def find(timeout_s: float) -> Started | None:
                 message="Ray holds a cluster of this name, but its master does not answer. If it "
                 "is not still starting, remove it with `graphspan down --ray ADDRESS`."
             )
-        time.sleep(_POLL_S)
+        time.sleep(POLL_S)
     return None
 
 
@@ -103,23 +104,23 @@ class Deployment:
         self._guard = guard
         self._lifetime = "detached" if request.name else None
         self._claim: str | None = None
-        self._handles: list[Any] = []
+        self._handles: dict[str, Any] = {}
 
     def start(self) -> Started:
         """Return once every actor has started. A named cluster that exists is left as it is."""
         request, settings = self._request, self._request.settings
         if request.name and (found := find(settings.timeout_s)):
             return found
-        group = self._reserve(request.tasks, settings)
+        reservations = Reservations(self._claim_name(), settings.pack, self._lifetime)
+        reservations.reserve(request.tasks, settings.timeout_s, lambda: self._guard)
         nodes = live_nodes()
         cores = check_installations(nodes)
         head, bind = nodes[0], settings.bind or nodes[0].host
         port = choose_master_port(head, bind, settings.port)
         master = Address(head.host if bind == WILDCARD else bind, port)
-        homes = ray.util.placement_group_table(group)["bundles_to_node_id"]
-        task_nodes = [next(n for n in nodes if n.id == homes[i]) for i in range(len(request.tasks))]
-        _check_reach(master, head, request.tasks, task_nodes)
-        tasks = _share_cores(request.tasks, task_nodes, cores)
+        by_id = {node.id: node for node in nodes}
+        check_reach(master, head, {task: by_id[at] for task, at in reservations.homes().items()})
+        tasks = reservations.with_threads(request.tasks, cores)
         started = Started(
             settings.target(master),
             master,
@@ -127,80 +128,39 @@ class Deployment:
             request.description,
             claim=self._claim,
         )
-        setup = request.setup(bind, master)
+        setup, lifetime = request.setup(bind, master), self._lifetime
         with self._guard:
-            pinned = {"name": _MASTER, "scheduling_strategy": head.pin, "lifetime": self._lifetime}
-            self._handles.append(actors.create_master(setup, tasks, started._asdict(), **pinned))
-            for index, task in enumerate(tasks):
-                bundle = PlacementGroupSchedulingStrategy(group, index)
-                options = {"name": task.name, "lifetime": self._lifetime}
-                self._handles.append(
-                    actors.create_worker(setup, task, scheduling_strategy=bundle, **options)
+            pinned = {"name": _MASTER, "scheduling_strategy": head.pin, "lifetime": lifetime}
+            record = started._asdict()
+            self._handles["the master"] = create_master(
+                setup, tasks, record, reservations, **pinned
+            )
+            for task in tasks:
+                bundle = reservations.strategy_for(task.name)
+                self._handles[task.name] = actors.create_worker(
+                    setup, task, scheduling_strategy=bundle, lifetime=lifetime
                 )
-        actors.wait_until_started(self._handles, tasks)
+        actors.wait_until_started(self._handles)
         return started
 
-    def _reserve(self, tasks: Sequence[TaskSpec], settings: ClusterSettings) -> PlacementGroup:
-        demands = {task.name: actors.demand(task) for task in tasks}
-        strategy = "PACK" if settings.pack else "SPREAD"
+    def _claim_name(self) -> str:
         with self._guard:
             try:
-                group: PlacementGroup = ray.util.placement_group(
-                    list(demands.values()), strategy, _GROUP, self._lifetime
-                )
+                group = ray.util.placement_group([_TOKEN_BUNDLE], "PACK", _GROUP, self._lifetime)
             except ray.exceptions.RaySystemError:
                 if _group() is None:
                     raise
                 raise errors.AlreadyExistsError(
                     message="somebody else is starting a cluster of this name on this Ray"
                 ) from None
-            self._claim = group.id.hex()
-        deadline = time.monotonic() + settings.timeout_s
-        while ray.util.placement_group_table(group)["state"] != "CREATED":
-            if time.monotonic() > deadline:
-                free = list(available_resources_per_node().values())  # type: ignore[no-untyped-call]
-                lines = explain_shortage(demands, free) or [
-                    f"{', '.join(demands)} seem to fit, but Ray has not placed them together"
-                ]
-                raise errors.ResourceExhaustedError(
-                    message=f"Ray could not provide the tasks within {settings.timeout_s:g} s:"
-                    + "".join(f"\n  {line}" for line in lines),
-                    remedy="ask for less, free or add nodes, or raise the timeout if "
-                    "nodes are on their way. Nothing stays reserved.",
-                )
-            time.sleep(_POLL_S)
-        return group
+            self._claim = claim = str(group.id.hex())
+        return claim
 
     def undo(self) -> None:
         """Remove whatever `start` has made so far."""
         if self._claim is not None:
             with contextlib.suppress(errors.AlreadyExistsError):
                 remove(self._claim)
-
-
-def _check_reach(
-    master: Address, head: RayNode, tasks: Sequence[TaskSpec], homes: Sequence[RayNode]
-) -> None:
-    with contextlib.suppress(OSError):
-        if ipaddress.ip_address(socket.gethostbyname(master.host)).is_loopback:
-            for task, node in zip(tasks, homes, strict=True):
-                if node.host != head.host:
-                    raise ValueError(
-                        f"bind: {task.name} is on {node.host}, and could not reach a master that "
-                        f"listens only on {master.host}. Leave bind out, or use {WILDCARD}."
-                    )
-
-
-def _share_cores(
-    tasks: Sequence[TaskSpec], homes: Sequence[RayNode], cores: dict[str, int]
-) -> list[TaskSpec]:
-    """Give each task that names no `cpus` an even share of its node, for its kernels."""
-    counts = collections.Counter(node.id for node in homes)
-    shares = (min(cores[n.id], int(n.resources.get("CPU", 1))) // counts[n.id] for n in homes)
-    return [
-        task._replace(threads=task.cpus or max(1, share))
-        for task, share in zip(tasks, shares, strict=True)
-    ]
 
 
 def remove(claim: str | None) -> bool:
@@ -211,17 +171,10 @@ def remove(claim: str | None) -> bool:
     group = _group()
     if group is not None and claim not in (None, group.id.hex()):
         raise errors.AlreadyExistsError(message="another cluster has this name now")
-    names = ray.util.list_named_actors()
-    for name in names:
-        with contextlib.suppress(ValueError):
-            ray.kill(ray.get_actor(name))
-    if group is None:
-        return bool(names)
-    ray.util.remove_placement_group(group)
-    # A node lists resources named after the group until it has given the bundles back.
-    deadline = time.monotonic() + _RELEASE_TIMEOUT_S
-    while time.monotonic() < deadline:
-        if not any(group.id.hex() in name for name in ray.cluster_resources()):
-            break
-        time.sleep(_POLL_S)
-    return True
+    found = group is not None or bool(ray.util.list_named_actors())
+    actors.kill([_MASTER])  # First, since it may be adding tasks.
+    actors.kill(map(str, ray.util.list_named_actors()))
+    if group is not None:
+        Reservations(group.id.hex()).release()
+        remove_groups([group])
+    return found

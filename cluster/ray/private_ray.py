@@ -11,6 +11,8 @@ import ray
 
 from graphspan.cluster.ports import listening_error
 from graphspan.cluster.ray import actors
+from graphspan.cluster.ray.master_actor import create_master
+from graphspan.cluster.ray.reservations import demand
 from graphspan.cluster.shortage import starting_order
 from graphspan.cluster.spec.request import Request, Started
 from graphspan.cluster.spec.settings import LOOPBACK, WILDCARD
@@ -38,7 +40,7 @@ def start(request: Request, folder: Path, held: contextlib.ExitStack) -> Started
 
     resources: collections.Counter[str] = collections.Counter()
     for task in tasks:
-        resources.update(actors.demand(task))
+        resources.update(demand(task))
     resources.pop("GPU", None)
     ray.init(
         address="local",
@@ -55,11 +57,10 @@ def start(request: Request, folder: Path, held: contextlib.ExitStack) -> Started
         _temp_dir=str(folder / "ray"),
     )
     setup = request.setup(wanted.host, master)
-    handles = [actors.create_master(setup, tasks, started._asdict())]
+    handles = {"the master": create_master(setup, tasks, started._asdict())}
     held.callback(handles.clear)
-    by_name, created = {task.name: task for task in tasks}, []
+    by_name = {task.name: task for task in tasks}
     for batch in starting_order({task.name: task.gpus for task in tasks}, request.host_gpus):
-        created += [by_name[name] for name in batch]
-        handles += [actors.create_worker(setup, by_name[name]) for name in batch]
-        actors.wait_until_started(handles, created)
+        handles |= {name: actors.create_worker(setup, by_name[name]) for name in batch}
+        actors.wait_until_started(handles)
     return started

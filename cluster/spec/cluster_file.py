@@ -25,7 +25,7 @@ VERSION = 1
 
 _KEYS = ("version", "name", "ray", "jobs", *SETTINGS)
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
-_TEXT_SETTINGS = ("bind", "advertise", "op_modules")
+_TEXT_SETTINGS = ("bind", "advertise", "op_modules", "session_memory_limit")
 _DEEPEST = 20
 
 # (the key's node, the value's node), by key

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from graphspan.cluster.spec.sizes import parse_size
+from graphspan.graph.device_spec import DeviceSpec
 from graphspan.protocol.settings import device_name, task_name
 from graphspan.worker.gpu.driver.spec import task_gpus
 
@@ -72,7 +73,8 @@ def _amount(value: Any) -> float:
     return int(amount) if amount.is_integer() else amount
 
 
-def _limit(value: Any) -> int:
+def size_limit(value: Any) -> int:
+    """Its bytes. Raises TypeError or ValueError."""
     if (size := parse_size(value)) < 1:
         raise ValueError(f"must be more than 0 bytes; got {value!r}")
     return size
@@ -85,7 +87,7 @@ def _gpu_limits(value: Any) -> tuple[int, ...]:
 
 
 def _gpu_limit(value: Any) -> int:
-    if (size := _limit(value)) >= _MIB:
+    if (size := size_limit(value)) >= _MIB:
         return size
     if not str(value).rstrip()[-1].isdigit():
         raise ValueError(f"each must be 1 MiB or more; got {value!r}")
@@ -107,7 +109,7 @@ JOB_FIELDS = {
     "gpus": _amount,
     "cpu_devices": _count,
     "gpu_memory_limits": _gpu_limits,
-    "memory_limit": _limit,
+    "memory_limit": size_limit,
     "resources": _resources,
 }
 
@@ -149,6 +151,13 @@ def task_specs(jobs: Mapping[str, int | JobSpec], cores: int) -> list[TaskSpec]:
         for job, spec in specs.items()
         for index in range(spec.tasks)
     ]
+
+
+def renamed(task: TaskSpec, name: str) -> TaskSpec:
+    """Another task of the same job."""
+    specs = map(DeviceSpec.from_string, task.devices)
+    devices = [device_name(name, str(own.device_type), own.device_index or 0) for own in specs]
+    return task._replace(name=name, devices=devices)
 
 
 def _task_spec(name: str, job: JobSpec, share: int) -> TaskSpec:

@@ -37,7 +37,12 @@ class Setup(NamedTuple):
     allow_py_func: bool
     op_modules: Sequence[str]
     caller: Caller | None
-    tls: Tls | None = None
+    tls: Tls | None
+    # What tells its metrics from another cluster's.
+    label: str
+    timeout_s: float
+    isolate_sessions: bool
+    session_memory_limit: int | None
 
     def __repr__(self) -> str:
         return f"Setup(master={self.master})"  # Without the token.
@@ -87,6 +92,10 @@ class Request:
             settings.op_module_names(),
             self.caller,
             self.tls,
+            self.name or settings.target(master),
+            settings.timeout_s,
+            settings.isolate_sessions,
+            None if (limit := settings.session_memory_limit) is None else int(limit),
         )
 
     def to_json(self) -> str:

@@ -13,6 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from graphspan.cluster.spec.jobs import size_limit
 from graphspan.wire.address import Address
 from graphspan.wire.auth.tls_choice import TlsSetting, checked_tls
 from graphspan.wire.transports.heartbeat import DEFAULT_TIMEOUT_S, check_timeout
@@ -39,6 +40,8 @@ class ClusterSettings:
     op_modules: Sequence[OpModule] = ()
     runtime_env: Mapping[str, Any] | None = None
     tls: TlsSetting = None
+    isolate_sessions: bool = False
+    session_memory_limit: int | str | None = None
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -226,4 +229,6 @@ SETTINGS: dict[str, Callable[[Any], Any]] = {
     "op_modules": _op_modules,
     "runtime_env": _runtime_env,
     "tls": checked_tls,
+    "isolate_sessions": _flag,
+    "session_memory_limit": size_limit,
 }

@@ -6,21 +6,25 @@ from typing import Annotated
 import typer
 
 from graphspan._version import VERSION
-from graphspan.cli import clusters, generating
+from graphspan.cli import clusters, generating, operating
 from graphspan.cli.failures import reporting_failures
 from graphspan.cli.models import commands as models
 
-# In the order of `--help`. A function's name is its command's.
-_COMMANDS: list[Callable[..., None]] = [
-    clusters.up,
-    clusters.status,
-    clusters.devices,
-    clusters.down,
-    models.run,
-    models.explain,
-    models.profile,
-    generating.generate,
-]
+# In the order of `--help`.
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "up": clusters.up,
+    "list": operating.list_clusters,
+    "status": clusters.status,
+    "devices": clusters.devices,
+    "sessions": operating.sessions,
+    "logs": operating.logs,
+    "resize": operating.resize,
+    "down": clusters.down,
+    "run": models.run,
+    "explain": models.explain,
+    "profile": models.profile,
+    "generate": generating.generate,
+}
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -41,8 +45,8 @@ def _options(
     """Run one tensor graph across a Ray cluster."""
 
 
-for _command in _COMMANDS:
-    app.command()(reporting_failures(_command))
+for _name, _command in _COMMANDS.items():
+    app.command(_name)(reporting_failures(_command))
 
 
 def main() -> None:

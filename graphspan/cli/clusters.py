@@ -1,8 +1,6 @@
 """`up`, `status`, `devices` and `down`."""
 
-import getpass
 import os
-import socket
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -23,13 +21,13 @@ from graphspan.cluster.spec.description import (
 from graphspan.cluster.spec.request import Started
 from graphspan.cluster.spec.settings import ClusterSettings
 from graphspan.graph.device_spec import DeviceSpec
-from graphspan.protocol.settings import task_of
+from graphspan.protocol.settings import Client, task_of
 from graphspan.wire.address import Address
 from graphspan.wire.auth.tls_choice import VARIABLES, overridden, tls_for_client
 from graphspan.wire.auth.token import token_path
 
 # Of the documents that --json prints.
-_JSON_VERSION = 1
+JSON_VERSION = 1
 
 
 Name = Annotated[str | None, option("NAME", f"The cluster's name; by default {DEFAULT_NAME!r}.")]
@@ -37,6 +35,9 @@ FoundOn = Annotated[
     str | None, option("ADDRESS", "Look in this Ray, for a cluster that was started elsewhere.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
+Force = Annotated[
+    bool, typer.Option("--force", help="Remove tasks even if they hold variables or Arrays.")
+]
 Which = Annotated[
     str | None,
     typer.Argument(metavar="[CLUSTER]", help="Its name, its YAML file or its graphspan:// target."),
@@ -93,9 +94,16 @@ def up(
     tls_cert: Annotated[str | None, option("FILE", "Use TLS, with this certificate.")] = None,
     tls_key: Annotated[str | None, option("FILE", "The certificate's private key.")] = None,
     tls_ca: Annotated[str | None, option("FILE", "The CA that signs all certificates.")] = None,
+    isolate_sessions: Annotated[
+        bool | None, typer.Option(help="Let no session share variables; by default they may.")
+    ] = None,
+    session_memory_limit: Annotated[
+        str | None, option("SIZE", "What one session may hold on each task, such as 2GB.")
+    ] = None,
+    force: Force = False,
     json: JsonOption = False,
 ) -> None:
-    """Start a named cluster that outlives this command. One that is running is left as it is."""
+    """Start a named cluster that outlives this command. One that is running gets these counts."""
     described = Description() if file is None else read_cluster_file(file)
     flags: dict[str, Any] = {
         "pack": pack,
@@ -108,6 +116,8 @@ def up(
         "allow_py_func": allow_py_func,
         "op_modules": op_module or None,
         "tls": overridden(described.settings.get("tls"), tls, tls_cert, tls_key, tls_ca),
+        "isolate_sessions": isolate_sessions,
+        "session_memory_limit": session_memory_limit,
     }
     given = {key: value for key, value in flags.items() if value is not None}
     settings = ClusterSettings(**described.settings | given)
@@ -118,14 +128,14 @@ def up(
     name = checked_name(name or described.name or DEFAULT_NAME)
     if sys.stderr.isatty():
         print(f"Starting the cluster {name!r} ...", file=sys.stderr)
-    started = detached.up(name, jobs, settings, ray or described.ray)
+    started, resized = detached.up(name, jobs, settings, ray or described.ray, force)
     processes = master_status.fetch_status(started.master)
     if json:
-        print_json(_status_document(name, started.target, processes))
+        print_json(status_document(name, started.target, processes))
         return
-    state = "was already up" if started.existed else "is up"
+    state = "was resized" if resized else "was already up" if started.existed else "is up"
     print(f"The cluster {name!r} {state} at {started.target}\n")
-    _print_processes(processes)
+    print_processes(processes)
     print(_directions(name, started))
 
 
@@ -138,10 +148,6 @@ def _directions(name: str, started: Started) -> str:
             f"The token is in {token_path()}. Copy it to ~/.graphspan/token there,\n"
             "  with mode 600, or put it in GRAPHSPAN_TOKEN."
         )
-    try:
-        login = f"{getpass.getuser()}@{socket.gethostname()}"
-    except (KeyError, OSError):  # A container may run under an id that has no name.
-        login = socket.gethostname()
     reason = "To encrypt the link, or if that address is out of reach,"
     if tls_for_client(master) is not None:
         token += (
@@ -153,7 +159,7 @@ def _directions(name: str, started: Started) -> str:
         f'\nConnect with gs.Session("{started.target}").\n\n'
         f"From another machine:\n  {token}\n"
         f"  {reason} forward the port:\n"
-        f"    ssh -N -L {master.port}:{master.host}:{master.port} {login}\n"
+        f"    ssh -N -L {master.port}:{master.host}:{master.port} {Client.here()}\n"
         f'  and use gs.Session("{Address("localhost", master.port)}").\n\n'
         f"Stop it with: graphspan down {name}"
     )
@@ -163,21 +169,22 @@ def status(
     cluster: Which = None, name: Name = None, ray: FoundOn = None, json: JsonOption = False
 ) -> None:
     """Show a cluster's tasks: hosts, state, restarts, memory and open sessions."""
-    name, target, master = _locate(cluster, name, ray)
+    name, target, master = locate(cluster, name, ray)
     processes = master_status.fetch_status(master)
     if json:
-        print_json(_status_document(name, target, processes))
+        print_json(status_document(name, target, processes))
         return
     print(f"The cluster {name!r} at {target}\n" if name else f"The cluster at {target}\n")
-    _print_processes(processes)
+    print_processes(processes)
 
 
-def _status_document(
+def status_document(
     name: str | None, target: str, processes: list[master_status.ProcessStatus]
 ) -> dict[str, Any]:
+    """What `status --json` prints."""
     master, *tasks = processes
     return {
-        "version": _JSON_VERSION,
+        "version": JSON_VERSION,
         "name": name,
         "target": target,
         "sessions": master.sessions,
@@ -186,7 +193,8 @@ def _status_document(
     }
 
 
-def _print_processes(processes: list[master_status.ProcessStatus]) -> None:
+def print_processes(processes: list[master_status.ProcessStatus]) -> None:
+    """The table of `status`."""
     headings = [h if h in master_status.TEXT_HEADINGS else f">{h}" for h in master_status.HEADINGS]
     print_table(headings, map(master_status.cells, processes))
 
@@ -195,7 +203,7 @@ def devices(
     cluster: Which = None, name: Name = None, ray: FoundOn = None, json: JsonOption = False
 ) -> None:
     """List a cluster's logical devices."""
-    name, target, master = _locate(cluster, name, ray)
+    name, target, master = locate(cluster, name, ray)
     tasks = {task.name: task for task in master_status.list_tasks(master)}
     rows = [
         {
@@ -208,7 +216,7 @@ def devices(
         for device in master_status.list_devices(master)
     ]
     if json:
-        print_json({"version": _JSON_VERSION, "name": name, "target": target, "devices": rows})
+        print_json({"version": JSON_VERSION, "name": name, "target": target, "devices": rows})
     else:
         shown = ([row[key] for key in ("name", "type", "host", "state")] for row in rows)
         print_table(("device", "type", "host", "state"), shown)
@@ -244,7 +252,7 @@ def _named(cluster: str | None, name: str | None, ray: str | None) -> tuple[str 
     return chosen and checked_name(chosen), ray
 
 
-def _locate(
+def locate(
     cluster: str | None, name: str | None, ray: str | None
 ) -> tuple[str | None, str, Address]:
     """The cluster's name if that is known, its target, and where to ask about it."""

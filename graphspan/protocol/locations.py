@@ -62,6 +62,12 @@ class Copies:
         """Drop the variables of these containers."""
         self._by_task = {k: own for k, own in self._by_task.items() if k[0] not in containers}
 
+    def keep_only(self, devices: Container[str]) -> None:
+        """Drop the copies on any other device."""
+        for own in self._by_task.values():
+            for task in [task for task, copy in own.items() if copy.device not in devices]:
+                del own[task]
+
 
 def _rank(location: VariableLocation) -> tuple[int, int]:
     # A task's report of its own copy leaves out what that replaces.

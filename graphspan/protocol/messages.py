@@ -1,4 +1,7 @@
-"""Every message. A change here or in the codec needs a new `wire.auth.handshake.VERSION`."""
+"""The messages that run steps. `admin.py` has the others.
+
+A change to either, or to the codec, needs a new `wire.auth.handshake.VERSION`.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Final, Literal, NamedTuple, NewType
@@ -140,7 +143,7 @@ class TakeLease(Request[LeaseTerms | None], kind=16):
 
 
 class EndLease(TypedMessage, kind=18):
-    """Its step has timed out, or else the client has lost its connection to a task."""
+    """Its step was revoked, or has timed out, or the client has lost its connection to a task."""
 
     lease: StepId
     lost: tuple[str, str] | None = None  # (task, cause)
@@ -198,6 +201,10 @@ class HeldVariable(NamedTuple):
     dtype: str
     shape: placement.Dims
     nbytes: int
+    # For a part of a sharded variable, a name that `Variables` takes for that part alone.
+    part: str | None
+    # When the step that last assigned it was planned.
+    planned_ns: int
 
 
 class Variables(Request[Sequence[HeldVariable]], kind=13):
@@ -205,6 +212,7 @@ class Variables(Request[Sequence[HeldVariable]], kind=13):
     names: Sequence[str] | None = None
     free: bool = False
     shared: bool = True  # The master clears it for an isolated session.
+    container: str | None = None
 
 
 class FreeArrays(Request[None], kind=15):

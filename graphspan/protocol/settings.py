@@ -1,9 +1,13 @@
 """What a master and its workers are told about a session, and about each other."""
 
 import functools
+import getpass
+import os
+import socket
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from graphspan._wording import clipped, one_line
 from graphspan.graph.device_spec import DeviceSpec
 from graphspan.graph.node import Ref
 from graphspan.protocol.parts import StoredFeed
@@ -22,6 +26,26 @@ class Optimizations(NamedTuple):
     inline_functions: bool = False
 
 
+class Client(NamedTuple):
+    """Who a client says it is. Any holder of the token can claim to be anyone."""
+
+    user: str = ""
+    host: str = ""
+    pid: int = 0
+
+    @classmethod
+    def here(cls) -> "Client":
+        """This process."""
+        try:
+            user = getpass.getuser()
+        except (KeyError, OSError):  # A container may run under an id that has no name.
+            user = str(os.getuid())
+        return cls(one_line(user), one_line(socket.gethostname()), os.getpid())
+
+    def __str__(self) -> str:
+        return clipped(one_line(f"{self.user}@{self.host}"))
+
+
 class SessionSettings(NamedTuple):
     """The part of a `ConfigProto` that acts outside the client."""
 
@@ -38,6 +62,7 @@ class SessionSettings(NamedTuple):
     auto_placement: Goal | None = None
     # A `global_jit_level`, with DEFAULT resolved: 0 for none, 1 or 2.
     jit_level: int = 0
+    client: Client = Client()
 
 
 class Signature(NamedTuple):
@@ -65,6 +90,11 @@ class PlanKey(NamedTuple):
 def task_name(job: str, index: int) -> str:
     """The name by which users, errors and messages know a task."""
     return f"/job:{job}/task:{index}"
+
+
+def job_of(task: str) -> str:
+    """The reverse of `task_name`, for the job."""
+    return task.removeprefix("/job:").partition("/")[0]
 
 
 def default_task(tasks: Collection[str]) -> str:

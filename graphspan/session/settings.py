@@ -3,7 +3,7 @@
 from graphspan.config.runtime import runtime
 from graphspan.graph.user_code import warn
 from graphspan.protocol.client import ClusterConnector, Connector, split_target
-from graphspan.protocol.settings import Optimizations, SessionSettings
+from graphspan.protocol.settings import Client, Optimizations, SessionSettings
 from graphspan.session.options.auto_placement import goal_of
 from graphspan.session.options.config import (
     ConfigProto,
@@ -78,6 +78,7 @@ def session_settings(target: str, config: ConfigProto) -> SessionSettings:
         default_task=split_target(target)[1],
         auto_placement=goal_of(config.auto_placement),
         jit_level=max(jit_level, 0),
+        client=Client.here(),
     )
 
 

@@ -27,14 +27,15 @@ class RestartWatch:
     def __init__(self, target: str) -> None:
         """The empty target is this process. Raises UnavailableError."""
         self._target = target
-        self._before = processes(target) if target else None
+        self._before = processes(target) if target else ()
 
     def saw_loss(self) -> bool:
         """Whether the master or a task is not the process that it was."""
         try:
-            return self._before is not None and processes(self._target) != self._before
+            now = processes(self._target) if self._before else ()
         except errors.UnavailableError:
             return True
+        return any(process not in now for process in self._before)
 
 
 def is_outage(error: BaseException) -> bool:

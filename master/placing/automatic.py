@@ -138,6 +138,17 @@ class AutoPlacer:
                 {k: w for k, w in weights.items() if _whole_key(k) not in dropped}
             )
 
+    def note_resize(self) -> None:
+        """Place each step afresh. State stays where it is, if its device does."""
+        names = set(self._devices.names)
+        self._state.note_resize()
+        self._variables.note_resize()
+        self._kept.clear()
+        self._overall = None, {}
+        self._beside_constants = {n: d for n, d in self._beside_constants.items() if d in names}
+        for device in self._weights.keys() - names:
+            del self._weights[device]
+
     def resident(self, hardware: Hardware) -> Resident:
         """The weights that earlier steps left in each memory."""
         resident: dict[int, dict[Hashable, Weight]] = {}

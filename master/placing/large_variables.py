@@ -9,7 +9,7 @@ from typing import NamedTuple
 from graphspan.graph.disjoint_sets import DisjointSets
 from graphspan.graph.node import Node
 from graphspan.graph.types import dtypes
-from graphspan.master.placing.locations import VariableLocator
+from graphspan.master.placing.locations import VariableLocator, lies_on
 from graphspan.master.placing.packing import Load, can_pack
 from graphspan.master.placing.splits import Room, along_longest_axis, room_for
 from graphspan.ops.state.variable_ops import Assign, ShardedVariable, VariableOp
@@ -58,6 +58,11 @@ class VariableSharder:
         # By node id: those that a step has used, and those along with the ones that none has.
         self._settled: dict[int, Sharding] = {}
         self._chosen: dict[int, Sharding] = {}
+
+    def note_resize(self) -> None:
+        """Choose again for the variables that have lost a part."""
+        names = self._devices.names
+        self._settled = {node: own for node, own in self._settled.items() if lies_on(own, names)}
 
     def choose(self, hardware: Hardware, whole: Mapping[int, str]) -> None:
         """Decide for the graph as it now is. `whole` has the devices of those used unsharded."""

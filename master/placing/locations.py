@@ -167,6 +167,15 @@ class VariableLocator:
         """Let the variables of a session that has closed move again."""
         self._used.pop(session, None)
 
+    def keep_only(self, devices: Sequence[str]) -> None:
+        """Record that the cluster now has these devices, and has lost what was on any other."""
+        left = set(devices)
+        self._copies.keep_only(left)
+        self._unreported = {k: own for k, own in self._unreported.items() if left.issuperset(own)}
+        self._shardings = {k: s for k, s in self._shardings.items() if lies_on(s, left)}
+        for session, uses in self._used.items():
+            self._used[session] = {k: use for k, use in uses.items() if use.device in left}
+
     def forget(self, containers: Container[str]) -> None:
         """Record that a reset has cleared the variables of these containers."""
         self._copies.forget(containers)
@@ -177,6 +186,11 @@ class VariableLocator:
 def is_whole_variable(node: Node) -> bool:
     """Whether it is a variable that lies on one device."""
     return node.op.is_variable and not isinstance(node.op, ShardedVariable)
+
+
+def lies_on(sharding: Sharding, devices: Container[str]) -> bool:
+    """Whether a sharding that automatic placement chose needs no other devices than these."""
+    return all(device in devices for device in sharding.mesh.devices)
 
 
 def _identity(variable: Node) -> Identity:

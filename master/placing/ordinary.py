@@ -19,13 +19,13 @@ class OrdinaryPlacer:
         self._graph = graph
         self._devices = devices
         self._soft = settings.soft_placement
-        self._pruned = settings.place_pruned_graph
+        self.prunes = settings.place_pruned_graph
         self._placed: dict[int, Choice] = {}
         self._pinned: dict[int, str] = {}
 
     def place(self, needed: Sequence[Node]) -> dict[int, Choice]:
         """The choice for each of the `related` nodes. Raises InvalidArgumentError."""
-        if self._pruned:
+        if self.prunes:
             return place(self.related(needed), self._devices, self._pinned, soft=self._soft)
         if len(self._placed) < len(self._graph):
             self._placed = place(self._graph, self._devices, self._pinned, soft=self._soft)
@@ -35,9 +35,16 @@ class OrdinaryPlacer:
         """Hold each node with state where this plan has it, whatever is added to the graph."""
         self._pinned |= {node.id: choices[node.id].device for node in needed if node.op.stateful}
 
+    def note_resize(self, has_shrunk: bool) -> None:
+        """Place again. Nodes that ask for a removed task fail only the steps that need them."""
+        names = set(self._devices.names)
+        self._pinned = {node: device for node, device in self._pinned.items() if device in names}
+        self._placed = {}
+        self.prunes |= has_shrunk
+
     def related(self, needed: Sequence[Node]) -> Sequence[Node]:
         """The nodes whose requests count for a step."""
-        if not self._pruned:
+        if not self.prunes:
             return self._graph
         own = [node.id for node in needed if node.id >= 0]
         found = upstream(own, lambda node_id: anchors(self._graph[node_id]))

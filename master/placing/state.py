@@ -37,6 +37,11 @@ class StateLocations:
             self._choices[request] = frozenset(allowed)
         return self._choices[request]
 
+    def note_resize(self) -> None:
+        """Forget the devices that are gone, and offer the new ones."""
+        self.own = {node: name for node, name in self.own.items() if name in self._devices.names}
+        self._choices.clear()
+
     def catch_up(self, needed: Sequence[Node]) -> bool:
         """Give up the places of shared variables that have moved, or that now have to.
 

@@ -89,8 +89,20 @@ class Planner:
             if node.id >= len(graph):
                 check_node(graph, node, agreed)
                 graph.append(node)
-        if complete and not self._settings.place_pruned_graph:
+        if complete and not self._ordinary.prunes:
             self._ordinary.place(self._graph)
+
+    def use_devices(self, names: Sequence[str]) -> None:
+        """Plan for a cluster that now has these."""
+        before = self.devices.names
+        self.devices.choose_from(names)
+        self._ordinary.note_resize(has_shrunk=not set(before) <= set(names))
+        if self._automatic is not None:
+            self._automatic.note_resize()
+
+    def label_of(self, node_id: int) -> str | None:
+        """How errors name a node of the user's. Any thread may ask."""
+        return self._graph[node_id].label if 0 <= node_id < len(self._graph) else None
 
     def for_program(self, nodes: Sequence[Node]) -> "Planner":
         """A planner for one graph of Array work. That has no variables, and says where it runs."""

@@ -23,6 +23,12 @@ class DeviceSet:
         self, names: Sequence[str], default_task: str, filters: Sequence[str] = ()
     ) -> None:
         """With `filters`, only the default task's devices and those that match one remain."""
+        self._default_task, self._filters = default_task, filters
+        self.choose_from(names)
+
+    def choose_from(self, names: Sequence[str]) -> None:
+        """Start again from these devices, which a resized cluster has."""
+        default_task, filters = self._default_task, self._filters
         wanted = [DeviceSpec.from_string(name) for name in (*filters, default_task) if filters]
         specs = {name: DeviceSpec.from_string(name) for name in names}
         self.names = [

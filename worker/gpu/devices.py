@@ -54,6 +54,10 @@ class Gpus:
         """Each device's name, and the bytes that it may use."""
         return tuple((name, gpu.memory_limit) for name, gpu in self._by_name.items())
 
+    def used_bytes(self) -> dict[str, int]:
+        """What live arrays hold on each device, by its name."""
+        return {name: gpu.used_bytes for name, gpu in self._by_name.items()}
+
     def trim(self) -> None:
         """Give idle memory back to the driver."""
         for gpu in self._by_name.values():

@@ -1,6 +1,10 @@
-"""Holding a task to its `memory_limit`. Only a task that has a limit runs any of this."""
+"""Holding a task to its `memory_limit`, and each session to the cluster's `session_memory_limit`.
+
+Only a task that has one of those runs any of this.
+"""
 
 import collections
+import copy
 import dataclasses
 import threading
 import weakref
@@ -28,6 +32,7 @@ class _Held:
     array: weakref.ref[Any]
     # The step that it was fed or sent to, if it counts only against that one.
     step_id: int | None
+    session: int | None
     nbytes: int = 0
 
 
@@ -39,43 +44,62 @@ class Budget:
     Safe on any thread. Only a refusal takes longer as more arrays are held.
     """
 
-    def __init__(self, task: str, limit_bytes: int) -> None:
+    def __init__(
+        self, task: str, limit_bytes: int | None, session_bytes: int | None = None
+    ) -> None:
+        """At least one of the limits is given."""
         self._task = task
-        self.limit_bytes = limit_bytes
+        self._task_bytes, self._session_bytes = limit_bytes, session_bytes
+        self.limit_bytes = min(filter(None, (limit_bytes, session_bytes)))
+        self._session: int | None = None
         self._lock = threading.Lock()
         self._held: dict[int, _Held] = {}  # By the array's id.
-        self._totals: dict[int | None, int] = {}  # By `_Held.step_id`.
+        # By `_Held.session`, or None for the whole task, and then `_Held.step_id`.
+        self._totals: dict[tuple[int | None, int | None], int] = {}
         # The ids of arrays that have died. That can happen under the lock, so they wait here.
         self._dead: collections.deque[int] = collections.deque()
+
+    def for_session(self, session: int) -> "Budget":
+        """The same budget. What is held through it also counts against that session."""
+        view = copy.copy(self)
+        view._session = session
+        return view
 
     def has_room(self, nbytes: int, step_id: int | None = None) -> bool:
         """Whether so many more bytes fit."""
         with self._lock:
-            return self._total(step_id) + nbytes <= self.limit_bytes
+            return self._overdraft(nbytes, step_id) is None
 
     def admit(self, nbytes: int, step_id: int | None = None) -> None:
         """Raise ResourceExhaustedError unless so many more bytes fit."""
         with self._lock:
-            if self._total(step_id) + nbytes <= self.limit_bytes:
+            if self._overdraft(nbytes, step_id) is None:
                 return
             self._measure_strings()
-            if (needed := self._total(step_id) + nbytes) <= self.limit_bytes:
+            if (overdraft := self._overdraft(nbytes, step_id)) is None:
                 return
-            sizes = [h.nbytes for h in self._held.values() if h.step_id in (None, step_id)]
+            session, needed, limit = overdraft
+            sizes = [
+                held.nbytes
+                for held in self._held.values()
+                if held.step_id in (None, step_id) and session in (None, held.session)
+            ]
         largest = max([nbytes, *sizes])
         remedy = (
             "use smaller batches, free variables, spread the graph over more tasks "
             "(AutoPlacement), or raise the limit."
         )
-        if largest > self.limit_bytes:
+        if largest > limit:
             remedy = (
                 "shard that tensor over several tasks, with Variable(sharding=...), gs.shard or "
                 "AutoPlacement; use smaller batches; or raise the limit."
             )
+        whose, setting = "", "its memory_limit"
+        if session is not None:
+            whose, setting = " for this session", "the cluster's session_memory_limit"
         raise errors.ResourceExhaustedError(
-            message=f"{self._task} would hold {needed:,} bytes of tensors, "
-            f"{needed - self.limit_bytes:,} over its memory_limit; "
-            f"the largest has {largest:,}.",
+            message=f"{self._task} would hold {needed:,} bytes of tensors{whose}, "
+            f"{needed - limit:,} over {setting}; the largest has {largest:,}.",
             remedy=remedy,
         )
 
@@ -94,7 +118,8 @@ class Budget:
             if self._find(owner) is not None:
                 return False
             key, dead = id(owner), self._dead
-            self._held[key] = held = _Held(weakref.ref(owner, lambda _: dead.append(key)), step_id)
+            array = weakref.ref(owner, lambda _: dead.append(key))
+            self._held[key] = held = _Held(array, step_id, self._session)
             self._resize(held, bytes_held(owner))
         return True
 
@@ -102,9 +127,15 @@ class Budget:
         self._drop_dead()
         return self._held.get(id(owner_of(value))) if type(value) is np.ndarray else None
 
-    def _total(self, step_id: int | None) -> int:
+    def _overdraft(self, nbytes: int, step_id: int | None) -> tuple[int | None, int, int] | None:
+        """The session, or None for the task, that has no room; what it needs; and its limit."""
         self._drop_dead()
-        return sum(self._totals.get(key, 0) for key in {None, step_id})
+        for session, limit in (self._session, self._session_bytes), (None, self._task_bytes):
+            if limit is not None:
+                held = sum(self._totals.get((session, key), 0) for key in {None, step_id})
+                if held + nbytes > limit:
+                    return session, held + nbytes, limit
+        return None
 
     def _drop_dead(self) -> None:
         while self._dead:
@@ -112,8 +143,9 @@ class Budget:
                 self._resize(held, 0)
 
     def _resize(self, held: _Held, nbytes: int) -> None:
-        if total := self._totals.pop(held.step_id, 0) + nbytes - held.nbytes:
-            self._totals[held.step_id] = total
+        for key in {(None, held.step_id), (held.session, held.step_id)}:
+            if total := self._totals.pop(key, 0) + nbytes - held.nbytes:
+                self._totals[key] = total
         held.nbytes = nbytes
 
     def _measure_strings(self) -> None:

@@ -8,11 +8,11 @@ from graphspan.graph.types import dtypes
 from graphspan.ops.state.variable_ops import VariablePart
 from graphspan.protocol.locations import MAX_LOCATIONS, VariableLocation
 from graphspan.protocol.messages import HeldVariable
-from graphspan.worker.memory.variables import VariableStore
+from graphspan.worker.memory.variables import Cell, VariableStore
 
 
 def list_variables(
-    store: VariableStore, names: Collection[str] | None, free: bool
+    store: VariableStore, names: Collection[str] | None, free: bool, container: str | None = None
 ) -> list[HeldVariable]:
     """The initialised variables, or those named.
 
@@ -20,20 +20,32 @@ def list_variables(
     """
     rows = []
     for cell in list(store.initialized):
-        (container, name), value = cell.key, cell.value
-        if isinstance(op := cell.origin[0].op, VariablePart):
-            name = op.whole
-        if value is not None and (names is None or name in names):
-            nbytes = sum(map(len, value.flat)) if value.dtype.hasobject else value.nbytes
-            nbytes += sum(getattr(own, "nbytes", 0) for own in list(cell.attached.values()))
-            dtype = dtypes.as_dtype(value.dtype).name
-            rows.append(HeldVariable(name, store.task, container, dtype, value.shape, nbytes))
+        (own, key), name, value = cell.key, whole_name(cell), cell.value
+        is_named = names is None or name in names or key in names
+        if value is not None and is_named and container in (None, own):
+            form = dtypes.as_dtype(value.dtype).name, value.shape, bytes_of(cell)
+            part = None if key == name else key
+            rows.append(HeldVariable(name, store.task, own, *form, part, cell.origin[1]))
             del value
             if free:
                 store.free(cell)
     if free:
         store.pool.trim()
     return rows
+
+
+def whole_name(cell: Cell) -> str:
+    """The name that the user knows it by."""
+    op = cell.origin[0].op
+    return op.whole if isinstance(op, VariablePart) else cell.key[1]
+
+
+def bytes_of(cell: Cell) -> int:
+    """Those of its value, and of the state that ops keep beside that."""
+    if (value := cell.value) is None:
+        return 0
+    nbytes: int = sum(map(len, value.flat)) if value.dtype.hasobject else value.nbytes
+    return nbytes + sum(getattr(own, "nbytes", 0) for own in list(cell.attached.values()))
 
 
 def list_locations(store: VariableStore) -> list[VariableLocation]:

@@ -31,8 +31,12 @@ class ArrayStore:
     @property
     def nbytes(self) -> int:
         """The size of all the parts."""
+        return sum(part.nbytes for part in self.parts())
+
+    def parts(self) -> list[Array]:
+        """Of all the Arrays."""
         with self._lock:
-            return sum(part.nbytes for own in self._parts.values() for part in own.values())
+            return [part for own in self._parts.values() for part in own.values()]
 
     def read(self, key: int, part: int, takes: int) -> Array:
         with self._lock:

@@ -20,15 +20,19 @@ class _Constant(Protocol):
 class Uploads:
     """The constants of a task that have arrived in part. Used only on the compiling thread."""
 
-    def __init__(self, pool: BufferPool, budget: Budget | None = None) -> None:
-        self._budget = budget
+    def __init__(self, pool: BufferPool) -> None:
         self._pool = pool
         # The array so far, and how many of its first elements are filled.
         self._partial: weakref.WeakKeyDictionary[_Constant, tuple[NDArray[Any], int]]
         self._partial = weakref.WeakKeyDictionary()
 
     def take(
-        self, constant: _Constant, shape: tuple[int, ...], start: int, part: NDArray[Any]
+        self,
+        budget: Budget | None,
+        constant: _Constant,
+        shape: tuple[int, ...],
+        start: int,
+        part: NDArray[Any],
     ) -> None:
         """Copy `part` to the flattened value at `start`, and publish the value once it is whole.
 
@@ -37,14 +41,14 @@ class Uploads:
         if constant.value is not None:
             return
         if constant not in self._partial:
-            self._partial[constant] = self._allocate(shape, part.dtype), 0
+            self._partial[constant] = self._allocate(budget, shape, part.dtype), 0
         value, filled = self._partial[constant]
         if start > filled:
             raise ValueError(f"a constant's part starts at {start}, but only {filled} have come")
         value.reshape(-1)[start : start + part.size] = part
-        if self._budget is not None and part.dtype.hasobject:
+        if budget is not None and part.dtype.hasobject:
             try:
-                self._budget.after_write(None, value, bytes_held(part))
+                budget.after_write(None, value, bytes_held(part))
             except errors.ResourceExhaustedError:
                 del self._partial[constant], value
                 raise
@@ -55,10 +59,12 @@ class Uploads:
             value.flags.writeable = False
             constant.value = value
 
-    def _allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-        if self._budget is not None:
-            self._budget.admit(math.prod(shape) * dtype.itemsize)
+    def _allocate(
+        self, budget: Budget | None, shape: tuple[int, ...], dtype: np.dtype[Any]
+    ) -> NDArray[Any]:
+        if budget is not None:
+            budget.admit(math.prod(shape) * dtype.itemsize)
         value = self._pool.empty(shape, dtype, shared=True)
-        if self._budget is not None:
-            self._budget.hold(None, False, value)
+        if budget is not None:
+            budget.hold(None, False, value)
         return value

@@ -1,5 +1,6 @@
 """The values of variables."""
 
+import copy
 import math
 import sys
 import threading
@@ -31,13 +32,25 @@ if TYPE_CHECKING:
 _T = TypeVar("_T")
 
 
-class _Cell:
+class Cell:
     """One variable's value. Every graph that names the variable gets the same cell."""
 
-    __slots__ = ("__weakref__", "attached", "gpu", "key", "lock", "origin", "reshaped", "value")
+    __slots__ = (
+        "__weakref__",
+        "attached",
+        "gpu",
+        "key",
+        "lock",
+        "origin",
+        "reshaped",
+        "session",
+        "value",
+    )
 
     # The node through which it was last assigned, and when that step was planned.
     origin: tuple[Node, int]
+    # The session that did so.
+    session: int
 
     def __init__(self, key: tuple[str, str]) -> None:
         self.key = key
@@ -59,16 +72,23 @@ class VariableStore:
         self.pool = pool
         # Why what it held is gone, as the end of a sentence.
         self.loss = ""
-        self.initialized: set[_Cell] = set()
+        self.session = 0
+        self.initialized: set[Cell] = set()
         # A cell without a value lasts only as long as some plan uses it.
-        self._cells: weakref.WeakValueDictionary[tuple[str, str], _Cell]
+        self._cells: weakref.WeakValueDictionary[tuple[str, str], Cell]
         self._cells = weakref.WeakValueDictionary()
 
-    def cell(self, node: Node) -> _Cell:
+    def used_by(self, session: int) -> "VariableStore":
+        """The same variables. Those that are assigned through it count as that session's."""
+        view = copy.copy(self)
+        view.session = session
+        return view
+
+    def cell(self, node: Node) -> Cell:
         """The cell that this node names. Only on the compiling thread."""
         assert isinstance(node.op, VariableOp)
         key = node.op.container, node.name
-        return self._cells.setdefault(key, _Cell(key))
+        return self._cells.setdefault(key, Cell(key))
 
     def clear(self, containers: Collection[str]) -> None:
         """Make the variables in these containers uninitialised."""
@@ -76,7 +96,7 @@ class VariableStore:
             if cell.key[0] in containers:
                 self.free(cell)
 
-    def free(self, cell: _Cell) -> None:
+    def free(self, cell: Cell) -> None:
         """Make one variable uninitialised."""
         with cell.lock:
             cell.value = cell.gpu = None
@@ -167,7 +187,7 @@ class Variable:
                 out = self._writable(value.shape)
                 self._xp.copyto(out, value)
             cell.value, cell.gpu, cell.reshaped = out, self._gpu, not validate_shape
-            cell.origin = self._origin
+            cell.origin, cell.session = self._origin, self._store.session
             self._store.initialized.add(cell)
         return out
 

@@ -31,10 +31,24 @@ class Master(NamedTuple):
     share: bool
 
 
+class Tally:
+    """How many leased steps have ended on a task. The master hears of none of them."""
+
+    steps = 0
+
+
 class Relay:
     """Serves the steps that the master starts, or without a `master`, those of one lease."""
 
-    def __init__(self, plan_id: PlanId, branch: Branch, master: Master | None = None) -> None:
+    def __init__(
+        self,
+        plan_id: PlanId,
+        branch: Branch,
+        master: Master | None = None,
+        tally: Tally | None = None,
+    ) -> None:
+        """A lease's exit counts its steps in `tally`."""
+        self._tally = tally if branch.parent is None else None
         self.awaited_reports = branch.children + 1
         self.last_begun = self.last_reported = -1
         self._plan_id = plan_id
@@ -82,5 +96,7 @@ class Relay:
         """Send the `Report` of this task and of all below it."""
         assert self._parent is not None
         self.last_reported = step_id
+        if self._tally is not None:
+            self._tally.steps += 1
         gathered: Gathered = GATHERED, self._plan_id, step_id, count, results
         self._parent.send(gathered, arrays, False)

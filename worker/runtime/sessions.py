@@ -72,19 +72,23 @@ class Sessions:
         """Return the session's state, which is made on first use."""
         if session_id not in self.states:
             assert self._master is not None
-            private = VariableStore(self._task, self._pool)
+            private = VariableStore(self._task, self._pool).used_by(session_id)
             remote = self._master.transport != "in process"
             output = Output(lambda *text: self._print(session_id, *text)) if remote else None
             hosted = HostedNodes(self._host, output)
-            arrays = ArrayStore(self._task, self._pool, self._budget)
+            arrays = ArrayStore(self._task, self._pool, self.budget_of(session_id))
             loss = self._losses.get(session_id)
             if loss is not None:
                 private.loss = hosted.loss = self._describe(loss.cause)
                 arrays.loss = loss.cause
-            variables = private if isolate else self.shared_variables
+            variables = private if isolate else self.shared_variables.used_by(session_id)
             self.states[session_id] = SessionState(variables, private, {}, hosted, arrays)
             self._hold(session_id, frozenset() if loss is None else loss.one_shots)
         return self.states[session_id]
+
+    def budget_of(self, session_id: int) -> Budget | None:
+        """None if nothing limits its memory here."""
+        return self._budget and self._budget.for_session(session_id)
 
     def _print(self, session_id: int, stream: str, text: str) -> None:
         assert self._master is not None
