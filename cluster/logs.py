@@ -38,9 +38,9 @@ class ProcessLog(logging.Handler):
 
     def install(self) -> None:
         """Take all of graphspan's logging in this process."""
-        for logger in logging.getLogger("graphspan"), events.log:
-            logger.addHandler(self)
-            logger.propagate = False
+        logger = logging.getLogger("graphspan")
+        logger.addHandler(self)
+        logger.propagate = False
         events.log.setLevel(logging.INFO)
 
     def emit(self, record: logging.LogRecord) -> None:

@@ -61,6 +61,9 @@ class Requests:
             messages.Clocks.served_by(self._clocks),
             messages.Clock.served_by(lambda client, request: time.perf_counter()),
             messages.ListDevices.served_by(self._list_devices),
+            messages.IsIsolated.served_by(
+                lambda _, own: sessions.get(own.session).settings.isolate
+            ),
             messages.OpenSteps.served_by(self._open_steps),
             messages.Reset.served_by(self._reset),
             messages.Status.served_by(self._status),

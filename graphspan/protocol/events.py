@@ -6,9 +6,8 @@ from typing import NamedTuple
 # A line must never quote a kernel's error, which can show a tensor's values. Pass
 # `extra={"about": task}` with one that also belongs in a task's log.
 log = logging.getLogger("graphspan.events")
-# Only a cluster's processes have a handler. A session in the user's process stays silent.
-log.propagate = False
-log.addHandler(logging.NullHandler())
+# Only a cluster's processes turn it on. A session in the user's process stays silent.
+log.setLevel(logging.CRITICAL)
 
 
 class Reading(NamedTuple):

@@ -115,6 +115,12 @@ class ListDevices(Request[Sequence[str]], kind=7):
     session: int | None = None
 
 
+class IsIsolated(Request[bool], kind=48):
+    """Whether the session has variables of its own, which a cluster can insist on."""
+
+    session: int
+
+
 class OpenSteps(Request[Sequence[StepId]], kind=14):
     """List the session's steps that are running."""
 

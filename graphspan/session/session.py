@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import operator
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -20,6 +21,7 @@ from graphspan.protocol.client import ask_once
 from graphspan.protocol.inventory import VariableInfo, variable_infos, variable_names
 from graphspan.session.default import default_sessions
 from graphspan.session.options.config import ConfigProto, RunMetadata, RunOptions, timeout_s
+from graphspan.session.resharding import reshard
 from graphspan.session.settings import connector, default_config, session_settings
 from graphspan.session.steps.constants import collect_dropped_graphs
 from graphspan.session.steps.feeds import feed_array, feeds_of
@@ -27,7 +29,7 @@ from graphspan.session.steps.futures import Results, StepFuture, SubmittedSteps
 from graphspan.session.steps.remote import RemoteSession
 from graphspan.session.steps.runner import StepRunner
 from graphspan.session.steps.signature import ResolvedSignature
-from graphspan.sharding.mesh import Sharding
+from graphspan.sharding.mesh import Mesh, Sharding
 from graphspan.timeline import Timeline
 from graphspan.tracing.cost_model import CostModel
 from graphspan.tracing.plan import Plan
@@ -289,6 +291,24 @@ class Session:
         self._check_open()
         names = variable_names(variables)
         return variable_infos(self._remote.ask(lambda id: messages.Variables(id, names, free=True)))
+
+    def reshard(self, mesh: Mesh, variables: Iterable[Any] | None = None) -> list[str]:
+        """Move sharded variables, by default all that have a value, to another mesh of a cluster.
+
+        Each keeps its name and its split, so `mesh` needs the same names for its axes. Build the
+        graph again on `mesh` to use them: this one no longer finds them. If it fails, they are
+        still where they were. Returns their names.
+        """
+        self._check_open()
+        if not self._target or self._remote.ask(messages.IsIsolated):
+            raise ValueError(
+                "no other graph can reach this session's variables, so they cannot move under "
+                "their names. In this graph, make Variable(old, sharding=...) for each, run its "
+                "initializer, and free the old one."
+            )
+        config = ConfigProto(transport=self._config.transport)
+        connect = functools.partial(Session, self._target, config=config)
+        return reshard(self._graph, variables, mesh, connect)
 
     def list_devices(self) -> list[DeviceAttributes]:
         """Every device that this session can use."""

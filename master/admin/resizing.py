@@ -23,6 +23,8 @@ MAX_TASKS_IN_A_JOB = 10_000
 
 _JOIN_TIMEOUT_S = 30.0
 _POLL_S = 0.02
+# A client takes a moment to free an Array that it has just dropped.
+_FREEING_S = 0.5
 _NAMED_HOLDINGS = 10
 # Constants and steps can be had again.
 _LOST_WITH_A_TASK = admin.SHARED_VARIABLE, admin.OWN_VARIABLE, admin.ARRAYS
@@ -106,7 +108,11 @@ class Resizer:
         leaving = [task for name, task in self._tasks.items() if name not in kept]
         added = [name for name in names if name not in self._tasks]
         guarded = [] if request.force else leaving
-        yield from self._check_empty(guarded)
+        try:
+            yield from self._check_empty(guarded)
+        except errors.FailedPreconditionError:
+            yield self._pause(_FREEING_S)
+            yield from self._check_empty(guarded)
         self.newcomers = {name: RemoteTask(name, provider.devices_of(name)) for name in added}
         try:
             if added:
@@ -142,9 +148,12 @@ class Resizer:
                     message=f"{', '.join(late)} started, but did not reach the master.",
                     remedy="open the master's port between the nodes. Nothing has changed.",
                 )
-            pause: Future[None] = Future()
-            self._loop.call_later(_POLL_S, lambda pause=pause: pause.set_result(None))  # type: ignore[misc]
-            yield pause
+            yield self._pause(_POLL_S)
+
+    def _pause(self, delay_s: float) -> Future[None]:
+        pause: Future[None] = Future()
+        self._loop.call_later(delay_s, lambda: pause.set_result(None))
+        return pause
 
     def _bar(self, leaving: Sequence[RemoteTask], by: str) -> None:
         """Stop the steps that use these tasks, and let no more begin."""

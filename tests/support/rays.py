@@ -17,7 +17,7 @@ from graphspan.cluster.launch.quiet import quiet_environment
 
 ROOT = str(Path(gs.__file__).absolute().parents[1])
 
-# Starts the nodes, and then answers each line of input with what is free on each.
+# Starts the nodes, and then answers each line of input with what is free on each, and what waits.
 _OWNER = """
 import json, logging, os, sys
 import ray
@@ -35,7 +35,9 @@ replies = open(int(sys.argv[1]), "w", buffering=1)
 print(json.dumps(cluster.address), file=replies)
 for _ in sys.stdin:
     free = list(available_resources_per_node().values())
-    print(json.dumps(free), file=replies)
+    groups = ray.util.placement_group_table().values()
+    pending = [b for own in groups if own["state"] == "PENDING" for b in own["bundles"].values()]
+    print(json.dumps([free, pending]), file=replies)
 """
 
 
@@ -68,8 +70,15 @@ class RunningRay:
 
     def free(self, resource):
         """How much of a resource nobody has reserved."""
+        return sum(node.get(resource, 0) for node in self._ask()[0])
+
+    def pending(self):
+        """The bundles that wait for resources, which is the demand that an autoscaler sees."""
+        return self._ask()[1]
+
+    def _ask(self):
         self._owner.stdin.write(b"\n")
-        return sum(node.get(resource, 0) for node in json.loads(self._replies.readline()))
+        return json.loads(self._replies.readline())
 
 
 def kill_family(pid):

@@ -3,6 +3,7 @@
 import gc
 import inspect
 import sys
+import threading
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from types import FrameType
@@ -64,9 +65,9 @@ def _arrays_in(values: Iterable[Any]) -> Iterator[Any]:
 def _generator_frames(steps: list[TaskStep]) -> Iterator[tuple[TaskStep, FrameType]]:
     """A partition's values are the locals of its generators, which wait or are on a thread."""
     runs = [own for own in gc.get_referrers(*steps) if type(own) is Run] if steps else []
-    stacks = [
-        [frame for frame, _ in traceback.walk_stack(top)] for top in sys._current_frames().values()
-    ]
+    # Not this thread's own, which would then refer to itself and keep all that it has seen.
+    tops = [top for own, top in sys._current_frames().items() if own != threading.get_ident()]
+    stacks = [[frame for frame, _ in traceback.walk_stack(top)] for top in tops]
     for run in runs:
         generator = run._generator
         for stack in stacks:

@@ -55,6 +55,8 @@ class ShardedVariable(VariableOp):
     """The master replaces it by a `VariablePart` on each device of the mesh."""
 
     sharding: Encoded
+    # What the tasks know it by, if not by its node's name.
+    shared_name: str = ""
 
     def infer(self) -> Spec:
         if self.shape is None or None in self.shape:

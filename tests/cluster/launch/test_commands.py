@@ -43,7 +43,17 @@ def test_a_cluster_outlives_up_and_ends_with_down(graphspan, tmp_path, fresh_gra
     with gs.Session(target) as session:
         session.run(v.initializer)
         assert f"already up at {target}" in graphspan("up", file).stdout
-        assert "other jobs" in graphspan("up", file, "--job", "ps=1", status=1).stderr
+        other = "--job", "ps=1", "--job", "worker=2,cpus=2", "--isolate-sessions"
+        assert graphspan("up", file, *other, status=1).stderr.splitlines()[1:4] == [
+            "  the job 'ps' is new",
+            "  cpus of the job 'worker' is not set, and would be 2",
+            "  isolate_sessions is false, and would be true",
+        ]
+        assert "was resized" in graphspan("up", file, "--job", "worker=2").stdout
+        [listed] = json.loads(graphspan("list", "--json").stdout)["clusters"]
+        assert (listed["name"], listed["state"], listed["jobs"]) == ("mine", "up", {"worker": 2})
+        assert "cpus of the job" in graphspan("resize", "worker=1,cpus=2", status=2).stderr
+        assert "has worker=1" in graphspan("resize", "mine", "worker=1").stdout
         assert "Nothing to remove" in graphspan("down").stdout
         assert session.run(gs.apply_op(ops.Power(2), v)).tolist() == [4, 9]
         with pytest.raises(gs.errors.PermissionDeniedError, match="py_func"):
@@ -94,6 +104,7 @@ def test_down_spares_a_process_that_has_inherited_the_recorded_id(graphspan, tmp
                 records.Record.here("old", started, bystander.pid, str(tmp_path / "graphspan-x"))
             )
         assert "has stopped" in graphspan("status", status=1).stderr
+        assert graphspan("list").stdout.splitlines()[-1].split()[:2] == ["old", "stopped"]
         assert "Nothing to remove" in graphspan("down", "old").stdout
         assert bystander.poll() is None
     assert records.names() == []

@@ -1,5 +1,6 @@
 """`Cluster` and `graphspan up --ray`, on a running Ray of two nodes."""
 
+import contextlib
 import json
 import os
 import signal
@@ -51,6 +52,35 @@ def test_tasks_are_spread_reserved_and_given_back(running_ray, fresh_graph, tmp_
     assert "ray" not in sys.modules
 
 
+def test_a_resize_reserves_and_gives_back_and_one_that_fails_changes_nothing(running_ray):
+    jobs = {"ps": gs.JobSpec(resources={"ssd": 1}), "worker": 2}
+    with gs.Cluster(jobs, running_ray.address) as cluster:
+        before = cluster.tasks()
+        with pytest.raises(gs.errors.ResourceExhaustedError, match="/job:ps/task:1 lacks 1 ssd"):
+            cluster.resize({"ps": 2, "worker": 1}, timeout_s=0.2)
+        assert cluster.tasks() == before and running_ray.pending() == []
+
+        waiting = [sys.executable, "-m", "graphspan", "resize", cluster.target, "ps=2"]
+        with subprocess.Popen(waiting) as command:
+            wait_until(lambda: running_ray.pending() == [{"CPU": 1, "ssd": 1}])
+            with pytest.raises(gs.errors.AbortedError, match="another resize"):
+                cluster.resize({"worker": 3})
+            command.kill()
+        wait_until(lambda: not running_ray.pending())
+
+        def shrinks():
+            with contextlib.suppress(gs.errors.AbortedError):
+                cluster.resize({"worker": 1})
+            return cluster.tasks() == before[:2]
+
+        wait_until(shrinks)
+        wait_until(lambda: running_ray.free("CPU") == 4)
+        cluster.resize({"worker": 2})
+        wait_until(lambda: running_ray.free("CPU") == 3)
+        processes = [psutil.Process(task.pid) for task in cluster.tasks()]
+    wait_until(lambda: all(map(is_gone, processes)), 10)
+
+
 def test_a_shortage_names_each_task_and_what_it_lacks(running_ray):
     jobs = {"worker": gs.JobSpec(tasks=2, resources={"ssd": 1}), "big": gs.JobSpec(cpus=4, gpus=1)}
     with pytest.raises(gs.errors.ResourceExhaustedError) as caught:
@@ -93,7 +123,9 @@ import graphspan as gs
 
 ray.init(sys.argv[1], runtime_env={"env_vars": {"FROM_THE_JOB": "7"}}, logging_level="ERROR")
 cluster = gs.Cluster({"worker": 2}, pack=True, allow_py_func=True)
-with gs.Session(cluster.target) as session:
+with gs.Session(cluster.target) as session, gs.device("/job:worker/task:1"):
+    cluster.resize({"worker": 1})
+    cluster.resize({"worker": 2})  # This one is the master's creation.
     seen = session.run(gs.py_func(lambda: float(os.environ["FROM_THE_JOB"]), [], gs.float64))
 print(seen, *(task.pid for task in cluster.tasks()), flush=True)
 sys.stdin.read()

@@ -28,8 +28,9 @@ def on_device(wiring: Wiring, node: Node, decision: Decision, index: int) -> Nod
         # A graph that splits it in another way must not find these parts.
         assert decision.on is not None
         how = wiring.devices_of(decision.on.mesh), op.shape, decision.on.cuts
-        name += f"_{zlib.crc32(repr(how).encode()):08x}"
-        op = VariablePart(op.dtype, specs[0].shape, op.container, node.name)
+        whole = op.shared_name or node.name
+        name = f"{whole}/_part_{index}_{zlib.crc32(repr(how).encode()):08x}"
+        op = VariablePart(op.dtype, specs[0].shape, op.container, whole)
     elif isinstance(op, LoopVariable):
         op = LoopVariable(specs[0].shape)
     elif isinstance(op, NextIteration):
