@@ -113,7 +113,7 @@ def _from_hue(hue: Tensor, value: Tensor, spread: Tensor) -> Tensor:
     """Each channel falls from `value` by up to `spread`, as the hue turns away from its own."""
     turns = (shapes.expand_dims(hue, -1) * 6 + constant([5, 3, 1], hue.dtype)) % 6
     fall = clip_by_value(2 - arithmetic.abs(turns - 2), 0, 1)
-    return shapes.expand_dims(value, -1) - shapes.expand_dims(spread, -1) * fall
+    return arithmetic.subtract(value[..., None], spread[..., None] * fall)
 
 
 def hsv_to_rgb(images: Any, name: str | None = None) -> Tensor:

@@ -130,8 +130,9 @@ def resize(
     with name_scope(name, "resize", [images]) as scope:
         x, target = as_images(images), _target(size)
         if preserve_aspect_ratio:
-            ratios = [_ratio(new, old) for old, new in zip(sides(x), target, strict=True)]
-            scale = minimum(*map(_real, ratios)) if any(map(is_tensor, ratios)) else min(ratios)
+            down, across = map(_ratio, target, sides(x))
+            is_known = not (is_tensor(down) or is_tensor(across))
+            scale = min(down, across) if is_known else minimum(_real(down), _real(across))
             rounded = arithmetic.round if is_tensor(scale) else round
             target = [whole(rounded(scale * _ratio(old, 1))) for old in sides(x)]
         if not any(map(is_tensor, [*target, *sides(x)])) and target == sides(x):

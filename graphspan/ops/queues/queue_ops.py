@@ -230,7 +230,9 @@ class Dequeue(QueueOp, WaitingOp):
                 max((row.shape[axis] for row in rows), default=0) if dim is None else dim
                 for axis, dim in enumerate(shape or ())
             ]
-            batch = np.full((len(rows), *dims), b"" if dtype is dtypes.string else 0, dtype.numpy)
+            batch: Array = np.full(
+                (len(rows), *dims), b"" if dtype is dtypes.string else 0, dtype.numpy
+            )
             for place, row in enumerate(rows):
                 batch[(place, *map(slice, row.shape), ...)] = row
             batches.append(batch)
