@@ -13,6 +13,7 @@ from graphspan.graph.walks import downstream, upstream
 from graphspan.tensorflow.graphs import converters  # noqa: F401
 from graphspan.tensorflow.graphs.building.scope import Model, Scope
 from graphspan.tensorflow.graphs.converting import CONVERTERS, OUTPUT_NAMES
+from graphspan.tensorflow.graphs.reading.cases import with_two_sided_switches
 from graphspan.tensorflow.graphs.reading.frames import STRUCTURE_OPS, structured
 from graphspan.tensorflow.graphs.reading.functions import ARGUMENT, Library
 from graphspan.tensorflow.graphs.reading.nodes import IDENTITIES, Node, Nodes, Ref, needed, nodes_of
@@ -36,7 +37,7 @@ class Importer:
     def __init__(self, graph_def: Any, source: str) -> None:
         self.source = source
         self.library = Library(graph_def, OUTPUT_NAMES)
-        nodes = with_lists_for_stacks(nodes_of(graph_def.node))
+        nodes = with_lists_for_stacks(with_two_sided_switches(nodes_of(graph_def.node)))
         self.nodes = with_filled_tables(nodes, self.library)
         self._given: dict[str, Tensor] = {}
         self._replaced: dict[Ref, Ref] = {}

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 v1, raw = tf.compat.v1, tf.raw_ops
 rng = np.random.default_rng(int(sys.argv[2]))
@@ -416,6 +417,17 @@ def growing(x):
     return y, kept.stack(), kept.size(), kept.gather([2, 0])
 
 
+def frozen_case(index, x):
+    """Freezing turns a Case into a Switch and a Merge with many sides."""
+    choose = tf.function(
+        lambda at, x: tf.switch_case(at, [lambda: x + 1, lambda: x * x, lambda: -x])
+    )
+    frozen = convert_variables_to_constants_v2(choose.get_concrete_function(index, x))
+    graph_def = frozen.graph.as_graph_def()
+    assert "_SwitchN" in {node.op for node in graph_def.node}
+    return tf.import_graph_def(graph_def, {"at": index, "x": x}, ["Identity:0"])
+
+
 def control_flow(form):
     x = positive(3)
     case(f"rnn {form}", rnn, real(3, 2, 2), real(2, 2), gradient=True)
@@ -455,6 +467,8 @@ for write in (elementwise, constants, reductions, layouts, indexing, products, l
 raw_inputs()
 control_flow("v2")
 case("call", tf.function(lambda x: [*tf.math.top_k(x, 2), *tf.split(x, 3)]), real(3))
+for index in (-1, 0, 1, 2):
+    case(f"frozen case {index}", frozen_case, np.int32(index), real(2))
 v1.disable_control_flow_v2()
 control_flow("v1")
 Path(sys.argv[1], "ops.json.xz").write_bytes(lzma.compress(json.dumps(cases).encode()))

@@ -14,12 +14,13 @@ from graphspan.ops.array.casting import cast
 from graphspan.ops.base.core import constant, identity, no_op, stop_gradient
 from graphspan.ops.control import checks, control_flow
 from graphspan.ops.io.printing import Print
-from graphspan.ops.math.elementwise.logic import not_equal
+from graphspan.ops.math.elementwise.logic import equal, not_equal
 from graphspan.ops.math.elementwise.selection import where_v2
 from graphspan.tensorflow.graphs.building.branches import merged
 from graphspan.tensorflow.graphs.building.loops import repeat
 from graphspan.tensorflow.graphs.building.scope import Scope
 from graphspan.tensorflow.graphs.converting import CONVERTERS, Call, Converter, converts
+from graphspan.tensorflow.graphs.reading.cases import INDEX_TEST
 from graphspan.tensorflow.graphs.reading.frames import LOOP, Loop
 from graphspan.tensorflow.graphs.reading.nodes import Ref, behind_identities
 from graphspan.tensorflow.graphs.values import Effects, Maybe, is_variable
@@ -189,4 +190,9 @@ def _result(scope: Scope, ref: Ref) -> Any:
         return map_tensors(identity, value) if operations else value
 
 
+def _index_is(call: Call, index: Tensor) -> Tensor:
+    return equal(index, call["index"])
+
+
+CONVERTERS[INDEX_TEST] = Converter(_index_is, any_values=False, updates=False)
 CONVERTERS[LOOP] = Converter(_frame, any_values=True, updates=False)
