@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-aarch64 test-slow test-torch test-array-api lint docs wheel-demo bench bench-gpu fuzz soak clean
+.PHONY: demo test test-aarch64 test-slow test-operations test-tensorflow test-torch test-array-api lint docs wheel-demo bench bench-gpu fuzz soak clean
 
 demo: .venv/.examples
 	$(BIN)/python examples/shallow_water.py
@@ -12,6 +12,15 @@ test: .venv/.dev
 
 test-slow: .venv/.dev
 	$(BIN)/python -m pytest -q -m slow
+
+# Two Ray nodes in network namespaces, with Ray's job server and metrics. Needs `prometheus`.
+test-operations: .venv/.dev .venv/ray-default
+	$(BIN)/python -m pytest -q -m slow tests/cluster/test_operations.py
+
+# The files that TensorFlow writes, and what it computes from them, against ours.
+test-tensorflow: .venv/.dev .venv-tensorflow/.installed
+	TENSORFLOW_PYTHON=$(CURDIR)/.venv-tensorflow/bin/python $(BIN)/python -m pytest -q -m slow \
+		tests/tensorflow_files tests/tensorflow_graphs tests/compat $(ARGS)
 
 # Downloads about 2 GB of models. timm needs a torchvision, which chooses its own PyTorch.
 test-torch: .venv-torch/.installed
@@ -78,13 +87,23 @@ soak: .venv/.dev
 	$(BIN)/python -m benchmarks.soak $(ARGS)
 
 clean:
-	rm -rf .venv .venv-torch build dist graphspan.egg-info graphspan/native/*.so docs/reference/generated
+	rm -rf .venv .venv-torch .venv-tensorflow build dist graphspan.egg-info graphspan/native/*.so docs/reference/generated
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
 		echo "graphspan needs Python 3.11 or later. Name one, as in: make demo PYTHON=python3.13"; \
 		exit 1; }
 	@$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
+
+# Apart from the rest, since with these packages every Ray that a test starts would be slower.
+.venv/ray-default: | .venv/.dev
+	$(BIN)/python -m pip install --quiet --no-compile --target $@ \
+		"ray[default]==$$($(BIN)/python -c 'import ray; print(ray.__version__)')"
+
+.venv-tensorflow/.installed:
+	$(PYTHON) -m venv .venv-tensorflow
+	.venv-tensorflow/bin/python -m pip install --quiet tensorflow tf_keras pillow
+	@touch $@
 
 # Marks that the extra of this name is installed. Compiling every module would take most of the time,
 # and Python keeps the bytecode of those that are used, unless it has been told not to.

@@ -85,6 +85,8 @@ class Reservations(NamedTuple):
             wait_for({together: demands})
             homes = _table(together)["bundles_to_node_id"]
             remove_groups([together])
+        if self.pack and (earlier := collections.Counter(self.homes().values())):
+            homes = dict.fromkeys(range(len(tasks)), earlier.most_common(1)[0][0])
         groups = {
             make(name, [bundle], "STRICT_PACK", _soft_target_node_id=homes.get(index)): [name]
             for index, (name, bundle) in enumerate(demands.items())

@@ -47,14 +47,17 @@ def test_any_other_command_is_well_formed(line):
     """tests/cluster/ and tests/cli/ run the like, with ports and a Ray of their own."""
     name, *arguments = shlex.split(line)
     context = typer.main.get_command(app).commands[name].make_context(name, arguments)
-    assert any(context.params.values())
+    assert any(context.params.values()) == bool(arguments)
 
 
-@pytest.mark.parametrize("name", ["guides/clusters.md", "guides/command-line.md"])
+@pytest.mark.parametrize(
+    "name", ["guides/clusters.md", "guides/operating.md", "guides/command-line.md"]
+)
 def test_every_flag_on_the_page_exists(name):
     commands = typer.main.get_command(app).commands.values()
     flags = {flag for command in commands for option in command.params for flag in option.opts}
-    named = set(re.findall(r"(?<![\w-])--[a-z][\w-]+", PAGES[name].read_text()))
+    page = re.sub(r"\bray (start|job) .*", "", PAGES[name].read_text())
+    named = set(re.findall(r"(?<![\w-])--[a-z][\w-]+", page))
     assert named and named <= flags
 
 

@@ -76,14 +76,23 @@ class Host:
         command = [*self._enter("--user", "--net"), "ip", *arguments.split()]
         return subprocess.run(command, env=self.environment, capture_output=True, text=True)
 
+    def _inside(self, command):
+        spaces = "--user", "--net", "--mount", "--pid", "--ipc", f"--wd={self.home}"
+        return [*self._enter(*spaces), *map(str, command)]
+
+    def start(self, *command, **streams):
+        """Return the process of a command that runs until it ends, or the host does."""
+        return subprocess.Popen(self._inside(command), env=self.environment, text=True, **streams)
+
+    def crash(self):
+        """End every process at once."""
+        self._init.kill()
+
     def run(self, *command):
         """Return the output of a command that must succeed."""
-        inside = self._enter("--user", "--net", "--mount", "--pid", "--ipc", f"--wd={self.home}")
         # Files, since a daemon that the command starts would keep a pipe open.
         with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
-            status = subprocess.call(
-                [*inside, *map(str, command)], env=self.environment, stdout=output, stderr=log
-            )
+            status = self.start(*command, stdout=output, stderr=log).wait()
             output.seek(0), log.seek(0)
             assert status == 0, output.read() + log.read()
             return output.read()

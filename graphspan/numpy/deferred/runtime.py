@@ -59,7 +59,8 @@ class Runtime:
     @property
     def mesh(self) -> Mesh:
         """A device of each task of the default job; or if that is one task, all its devices."""
-        if self._mesh is None:
+        if self._open_session()._remote.was_resized() or self._mesh is None:
+            self._mesh = None
             devices = [device.name for device in self._open_session().list_devices()]
             job = DeviceSpec.from_string(default_task([*map(task_of, devices)])).job
             own = [name for name in devices if DeviceSpec.from_string(name).job == job]

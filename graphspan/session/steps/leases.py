@@ -1,11 +1,12 @@
 """Running a plan's steps on its tasks directly, under a lease from the master."""
 
+import contextlib
 import socket
 import time
 from typing import Any
 
 from graphspan import errors
-from graphspan.protocol import messages
+from graphspan.protocol import admin, messages
 from graphspan.protocol.client import GRACE_S, MasterClient
 from graphspan.protocol.messages import SPREAD, Gathered, PlanId, Spread
 from graphspan.protocol.relays import STEPS_IN_A_LEASE, can_relay
@@ -26,6 +27,8 @@ PATIENCE_S = 0.25
 _LONGEST_TAKING_S = 2.0
 _UNREACHABLE_S = 60.0
 _MAX_COUNTED_PLANS = 1024
+# The master is told how long one step in so many seconds took, for the metrics.
+_TIMED_EVERY_S = 0.1
 
 
 class Lease:
@@ -34,6 +37,7 @@ class Lease:
     def __init__(self, client: MasterClient, plan_id: PlanId) -> None:
         self._client = client
         self._plan_id = plan_id
+        self._next_timed_s = 0.0
         # The master's first. It ends the lease, on every task, when that one closes.
         self._channels: list[Channel] = []
 
@@ -77,6 +81,7 @@ class Lease:
         start: Spread = SPREAD, self._plan_id, step_id
         if self._reorders_feeds:
             feeds = [feeds[index] for index in self._terms.feeds]
+        began_s = time.perf_counter()
         try:
             try:
                 reply = self._split.call(start, feeds, deadline)
@@ -88,6 +93,8 @@ class Lease:
                 raise self._failure(deadline)
         except OSError as error:
             raise self._client.explain(error, deadline) from None
+        if began_s > self._next_timed_s:
+            self._report_time(began_s)
         gathered: Gathered
         gathered, arrays = reply
         if len(arrays) < 2:
@@ -97,6 +104,11 @@ class Lease:
             results[index] = arrays[position]
         return results
 
+    def _report_time(self, began_s: float) -> None:
+        self._next_timed_s = began_s + _TIMED_EVERY_S
+        with contextlib.suppress(OSError):
+            self._master.send(admin.Timed(time.perf_counter() - began_s).encode(), (), None)
+
     def _failure(self, deadline: float | None) -> errors.OpError:
         """Have the master stop the step on every task, and wait for its verdict."""
         request = messages.EndLease(self._terms.first_step)
@@ -104,7 +116,7 @@ class Lease:
             channel, error = self._split.lost
             task = self._terms.entry if channel is self._entry else self._terms.exit
             request.lost = task, str(error.strerror or error)
-        if self._master.reply is None:
+        with contextlib.suppress(OSError):  # The verdict may be here already.
             self._master.send(request.encode(), (), None)
         deadline = None if deadline is None else deadline + GRACE_S
         while not isinstance(answer := decode(self._master.receive(deadline)[0]), Answer):

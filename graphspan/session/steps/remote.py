@@ -33,6 +33,7 @@ from graphspan.session.steps.signature import Variant
 from graphspan.wire.framing.frames import Message
 from graphspan.wire.framing.link import Channel
 from graphspan.wire.memory.buffers import bytes_held
+from graphspan.wire.transports.socket_channel import SocketChannel
 
 logger = logging.getLogger(__name__)
 
@@ -180,6 +181,20 @@ class RemoteSession:
     def check_open(self) -> None:
         """Raise the error for a session that is closed, or that a fork has inherited."""
         self._client.check_open()
+
+    def was_resized(self) -> bool:
+        """Whether the cluster's devices may have changed since the last call. Never waits."""
+        resized = False
+        for channel in self._opening.lifeline[:1]:
+            try:
+                while isinstance(channel, SocketChannel):
+                    channel.receive(deadline=0)  # The master sends only `Resized` here.
+                    resized = True
+            except TimeoutError:
+                pass
+            except (OSError, ValueError):
+                return True
+        return resized
 
     def ask(self, make: Callable[[int], Request[_T]]) -> _T:
         """Return the result of the request that `make` makes from the session's id."""
