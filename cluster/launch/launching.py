@@ -58,7 +58,7 @@ class Launcher:
     def start(self, request: Request) -> Started:
         """Return once every task has reached the master."""
         started = Started.from_json(self.ask(request))
-        if not started.existed:
+        if started.description.get("tls") == request.description["tls"]:
             self._addresses, stays = started.addresses, request.name is not None
             tls_choice.remember(self._addresses, request.tls, request.settings.tls, stays)
         deadline = time.monotonic() + _JOIN_TIMEOUT_S

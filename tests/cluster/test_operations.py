@@ -105,7 +105,7 @@ def test_the_readme_starts_five_tasks(site):
 def test_a_cluster_is_resized_is_scraped_and_outlives_a_node(site):
     head = site.head
     (head.home / "prometheus.yaml").write_text(PROMETHEUS)
-    flags = "--config.file=prometheus.yaml", "--storage.tsdb.path=data"
+    flags = f"--config.file={head.home}/prometheus.yaml", f"--storage.tsdb.path={head.home}/data"
     head.start(
         "prometheus", *flags, "--web.listen-address=127.0.0.1:9090", stderr=subprocess.DEVNULL
     )
