@@ -79,6 +79,16 @@ def converts(
     return register
 
 
+def converts_own(op: str) -> Callable[[_Function], _Function]:
+    """Register the converter of an op that the importer adds, whose name no file can use."""
+
+    def register(function: _Function) -> _Function:
+        CONVERTERS[op] = Converter(function, any_values=True, updates=False)
+        return function
+
+    return register
+
+
 def directly(**functions: Callable[..., Any]) -> None:
     """Register ops that are a function of their inputs alone."""
 

@@ -130,7 +130,8 @@ def _saver(
     meta_graph: Any, variables: Mapping[str, Variable], scope: Scope, importer: Importer
 ) -> Saver | None:
     """It knows the variables by the names that the graph's own saver gave them."""
-    settings, var_list = meta_graph.saver_def, collections.defaultdict(list)
+    settings = meta_graph.saver_def
+    var_list: dict[str, list[Any]] = collections.defaultdict(list)
     if settings.restore_op_name:
         restored = saved_as(importer.nodes, importer.library, settings.restore_op_name)
         keys = {name: saved.key for name, saved in restored.items()}

@@ -71,7 +71,6 @@ def import_model(
         importer = Importer(meta_graph.graph_def, source)
         interface = _interface(importer, meta_graph, choice, saved_model is not None)
         cuts = _cuts(importer.nodes, interface, input_map)
-        # Nothing is added to the graph until the model is known to be supported.
         importer.cut(cuts.values())
         roots = [importer.current(ref).node for ref in interface.outputs.values()]
         nodes = importer.needed(roots)
@@ -91,13 +90,13 @@ def import_model(
         layouts = by_name(names, {} if shardings is None else shardings)
 
         with graph_of(input_map.values()).as_default(), importing_scope(name):
-            inputs = _inputs(importer, nodes, interface, cuts, input_map)
+            refs = _inputs(importer, nodes, interface, cuts, input_map)
             weights = Weights(VariableMaker(file, name) if trainable else None, updated, layouts)
             overrides = {key: weights.of_constant(own) for key, own in constants.items()}
             if has_variables:
                 overrides |= _variables(importer, nodes, meta_graph, file, weights)
             scope = importer.build(nodes, device_for, overrides)
-            inputs = {key: _tensor(scope, importer, key, ref) for key, ref in inputs.items()}
+            inputs = {key: _tensor(scope, importer, key, ref) for key, ref in refs.items()}
             outputs = _outputs(scope, importer, interface, choice, saved_model is not None)
     return TensorFlowModel(
         inputs,

@@ -331,6 +331,9 @@ def images():
         for mode in ({}, {"align_corners": True}, {"half_pixel_centers": True}):
             resize = functools.partial(getattr(raw, op), size=[7, 3], **mode)
             case(" ".join([op, *mode]), lambda x, f=resize: f(images=x), x, gradient=bool(mode))
+    each("ResizeArea", x, np.int32([2, 3]))
+    each("RGBToHSV HSVToRGB", positive(2, 3))
+    each("AdjustContrastv2 AdjustHue AdjustSaturation", positive(1, 2, 2, 3), np.float32(0.3))
     boxes = np.float32([[0.1, 0.2, 0.8, 0.9], [0.9, -0.2, 0.3, 0.7]])
     case(
         "CropAndResize",

@@ -128,7 +128,8 @@ class Scope:
         self, refs: Sequence[Ref], controls: Sequence[str]
     ) -> tuple[list[Any], list[Operation], list[Condition]]:
         """The values of some inputs, what their user must wait for, and the conditions of all."""
-        values, waits, conditions = [], [], []
+        waits: list[Operation] = []
+        values, conditions = [], []
         for name, output in (*refs, *((name, None) for name in controls)):
             built = self._built.get(name)
             if built is None or (output is not None and output >= len(built.outputs)):

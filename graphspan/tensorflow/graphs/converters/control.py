@@ -19,7 +19,7 @@ from graphspan.ops.math.elementwise.selection import where_v2
 from graphspan.tensorflow.graphs.building.branches import merged
 from graphspan.tensorflow.graphs.building.loops import repeat
 from graphspan.tensorflow.graphs.building.scope import Scope
-from graphspan.tensorflow.graphs.converting import CONVERTERS, Call, Converter, converts
+from graphspan.tensorflow.graphs.converting import Call, converts, converts_own
 from graphspan.tensorflow.graphs.reading.cases import INDEX_TEST
 from graphspan.tensorflow.graphs.reading.frames import LOOP, Loop
 from graphspan.tensorflow.graphs.reading.nodes import Ref, behind_identities
@@ -164,6 +164,7 @@ def _while(call: Call, *initial: Any) -> Effects:
     return repeat(iteration, initial, changing, window, call.scope.is_trial)
 
 
+@converts_own(LOOP)
 def _frame(call: Call, *initial: Any) -> Effects:
     loop: Loop = call.node.loop
 
@@ -190,9 +191,6 @@ def _result(scope: Scope, ref: Ref) -> Any:
         return map_tensors(identity, value) if operations else value
 
 
+@converts_own(INDEX_TEST)
 def _index_is(call: Call, index: Tensor) -> Tensor:
     return equal(index, call["index"])
-
-
-CONVERTERS[INDEX_TEST] = Converter(_index_is, any_values=False, updates=False)
-CONVERTERS[LOOP] = Converter(_frame, any_values=True, updates=False)

@@ -1,59 +1,39 @@
-"""Resizing, cropping and patches of images, and the suppression of boxes."""
+"""Resizing, colours, crops and patches of images, and the suppression of boxes."""
 
 from typing import Any
 
 from graphspan.graph.tensor import Tensor
 from graphspan.graph.types import dtypes
-from graphspan.onnx.converters.resize import tap_weights
-from graphspan.onnx.values import Dim, as_tensor, counting, dim, dims, items, of_length, of_rank
+from graphspan.image import colours, resizing
+from graphspan.onnx.values import as_tensor, counting, dim, dims, items, of_length, of_rank
 from graphspan.ops.array import joining, padding, shapes
 from graphspan.ops.array.casting import cast
 from graphspan.ops.base.core import emit
 from graphspan.ops.indexing.gathering import gather, gather_nd
 from graphspan.ops.math.elementwise import arithmetic
 from graphspan.ops.math.elementwise.selection import where_v2
-from graphspan.ops.math.reductions import reduce_sum
 from graphspan.ops.nn.suppression import NonMaxSuppression
-from graphspan.tensorflow.graphs.converting import Call, converts
+from graphspan.tensorflow.graphs.converting import Call, converts, directly
 
 _REAL = dtypes.float32
-# Bicubic weights come from a table with this many entries between two pixels.
-_CUBIC_STEPS = 1024
+_METHODS = {"Nearest": "nearest", "Bilinear": "bilinear", "Bicubic": "bicubic", "Area": "area"}
+
+directly(
+    RGBToHSV=colours.rgb_to_hsv,
+    HSVToRGB=colours.hsv_to_rgb,
+    AdjustContrastv2=colours.adjust_contrast,
+    AdjustHue=colours.adjust_hue,
+    AdjustSaturation=colours.adjust_saturation,
+)
 
 
-def _resampled(call: Call, x: Tensor, axis: int, new_length: Dim) -> Tensor:
-    old, new = as_tensor(dim(x, axis), _REAL), as_tensor(new_length, _REAL)
-    corners, centres = call.get("align_corners", False), call.get("half_pixel_centers", False)
-    scale = where_v2(new > 1, (old - 1) / (new - 1), old / new) if corners else old / new
-    at = (cast(counting(new_length), _REAL) + 0.5 * centres) * scale
-
-    def taken(places: Tensor) -> Tensor:
-        inside = arithmetic.clip_by_value(places, 0, old - 1)
-        return gather(x, cast(inside, dtypes.int64), axis=axis)
-
-    if "Nearest" in call.node.op:
-        return taken(arithmetic.floor(at + 0.5 * corners))
-    at -= 0.5 * centres
-    below, trailing = arithmetic.floor(at), (..., *[None] * (3 - axis))
-    if "Bilinear" in call.node.op:
-        low = taken(below)
-        return low + (taken(below + 1) - low) * (at - below)[trailing]
-    offsets = as_tensor([[-1], [0], [1], [2]], _REAL)
-    fraction = arithmetic.round((at - below) * _CUBIC_STEPS) / _CUBIC_STEPS
-    places, weights = below + offsets, tap_weights(offsets - fraction, -0.5 if centres else -0.75)
-    if centres:
-        weights = where_v2((places >= 0) & (places < old), weights, 0)
-        weights /= reduce_sum(weights, 0)
-    return reduce_sum(taken(places) * weights[trailing], axis)
-
-
-@converts("ResizeNearestNeighbor ResizeBilinear ResizeBicubic")
+@converts("ResizeNearestNeighbor ResizeBilinear ResizeBicubic ResizeArea")
 def resize(call: Call, x: Tensor, size: Tensor) -> Tensor:
     """Also the forward pass of the ops that are its gradients."""
-    x = of_rank(x if "Nearest" in call.node.op else cast(x, _REAL), 4)
-    for axis, length in enumerate(items(of_length(size, 2)), 1):
-        x = _resampled(call, x, axis, length)
-    return x
+    [method] = (method for word, method in _METHODS.items() if word in call.node.op)
+    corners, centres = call.get("align_corners", False), call.get("half_pixel_centers", False)
+    lengths = items(of_length(size, 2))
+    return resizing._resize(method, of_rank(x, 4), lengths, corners, None, centres)
 
 
 @converts("CropAndResize")
@@ -75,7 +55,9 @@ def _crop_and_resize(call: Call, x: Tensor, boxes: Tensor, images: Tensor, size:
 
     def between(at: Tensor, value: Any) -> Tensor:
         low: Tensor = value(arithmetic.floor(at))
-        return low + (value(arithmetic.ceil(at)) - low) * (at - arithmetic.floor(at))[..., None]
+        high: Tensor = value(arithmetic.ceil(at))
+        share: Tensor = (at - arithmetic.floor(at))[..., None]
+        return arithmetic.add(low, (high - low) * share)
 
     if call.get("method", "bilinear") == "nearest":
         y = taken(arithmetic.floor(rows + 0.5), arithmetic.floor(columns + 0.5))

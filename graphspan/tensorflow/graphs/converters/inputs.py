@@ -16,7 +16,7 @@ from graphspan.ops.indexing.gathering import gather
 from graphspan.ops.io.inputs import decoding, parsing
 from graphspan.ops.math.elementwise.arithmetic import maximum
 from graphspan.ops.math.elementwise.selection import where_v2
-from graphspan.tensorflow.graphs.converting import CONVERTERS, Call, Converter, converts
+from graphspan.tensorflow.graphs.converting import Call, converts, converts_own
 from graphspan.tensorflow.graphs.reading.tables import LOADERS, TABLE
 from graphspan.tensorflow.graphs.reading.tensors import dtype_of, stored
 from graphspan.tensorflow.graphs.values import Table
@@ -68,15 +68,13 @@ def _parse(call: Call, serialized: Tensor, *inputs: Tensor) -> list[Tensor]:
     return [parsed[key] for key in keys]
 
 
+@converts_own(TABLE)
 def _table(call: Call) -> Table:
     (keys, key_shape), (values, value_shape) = stored(call["keys"]), stored(call["values"])
     # Keys differ, so they are all listed. Values may repeat their last.
     if not keys.size == math.prod(key_shape) == math.prod(value_shape):
         raise ValueError("it does not have one value for each of its keys")
     return Table(keys, filled_array(values, (keys.size,), False))
-
-
-CONVERTERS[TABLE] = Converter(_table, any_values=True, updates=False)
 
 
 @converts(" ".join(LOADERS), any_values=True)

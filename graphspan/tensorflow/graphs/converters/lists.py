@@ -18,7 +18,7 @@ from graphspan.ops.indexing.gathering import gather
 from graphspan.ops.math.elementwise import arithmetic
 from graphspan.ops.math.elementwise.division import floordiv
 from graphspan.ops.math.reductions import reduce_max
-from graphspan.tensorflow.graphs.converting import CONVERTERS, Call, Converter, converts
+from graphspan.tensorflow.graphs.converting import Call, converts, converts_own
 from graphspan.tensorflow.graphs.reading import stacks
 from graphspan.tensorflow.graphs.values import ArrayHandle, TensorList
 
@@ -100,25 +100,20 @@ def _pop(call: Call, values: TensorList, shape: Tensor) -> list[Any]:
     return [dataclasses.replace(values, flow=values.flow[:last]), _read(values, last)]
 
 
+@converts_own(stacks.EMPTY)
 def _empty_stack(call: Call, limit: Tensor) -> TensorList:
     return _new(call.dtype("elem_type"), 0, None)
 
 
+@converts_own(stacks.PUSH)
 def _push_stack(call: Call, values: TensorList, x: Any) -> TensorList:
     """The gradient of a write keeps each flow, though only to wait for it."""
     return _push(call, values, creation.zeros([]) if isinstance(x, TensorList) else x)
 
 
+@converts_own(stacks.POP)
 def _pop_stack(call: Call, values: TensorList) -> list[Any]:
     return _pop(call, values, as_tensor(-1))
-
-
-for _op, _function in {
-    stacks.EMPTY: _empty_stack,
-    stacks.PUSH: _push_stack,
-    stacks.POP: _pop_stack,
-}.items():
-    CONVERTERS[_op] = Converter(_function, any_values=True, updates=False)
 
 
 @_converts("TensorListStack")

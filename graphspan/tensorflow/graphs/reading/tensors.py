@@ -79,7 +79,7 @@ def stored(proto: Any) -> Stored:
 def _listed(proto: Any, dtype: DType) -> NDArray[Any]:
     field, kind = _FIELDS.get(dtype.name, ("int_val", np.int32))
     values = getattr(proto, field)
-    elements = np.fromiter(values, kind, len(values))
+    elements: NDArray[Any] = np.fromiter(values, kind, len(values))
     if field == "half_val":
         return elements.astype(np.uint16).view(dtype.numpy)
     if dtype.is_complex:
@@ -89,7 +89,8 @@ def _listed(proto: Any, dtype: DType) -> NDArray[Any]:
 
 def _strings(content: bytes, count: int) -> NDArray[Any]:
     """All their lengths, as varints, and then all their bytes."""
-    lengths, at, length, shift = [], 0, 0, 0
+    lengths: list[int] = []
+    at = length = shift = 0
     while len(lengths) < count and at < len(content) and shift < 64:
         length, shift, at = length | (content[at] & 0x7F) << shift, shift + 7, at + 1
         if content[at - 1] < 0x80:
