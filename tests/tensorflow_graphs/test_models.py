@@ -166,7 +166,9 @@ def test_a_damaged_weight_is_found_at_import(tmp_path, fresh_graph):
 def test_a_wrong_path_is_explained(tmp_path, fresh_graph):
     shutil.copytree(DATA / "v1", tmp_path / "7")
     (tmp_path / "model.keras").write_bytes(b"PK\x03\x04")
+    (tmp_path / "pointer.pb").write_text("version https://git-lfs.github.com/spec/v1")
     for path, error, message in [
+        (tmp_path / "pointer.pb", ValueError, "git lfs pull"),
         (tmp_path, ValueError, "one of its folders, such as '7'"),
         (tmp_path / "model.keras", ValueError, "is a zip archive.*\n.*model.export"),
         (DATA / "adam.meta", ValueError, "use train.import_meta_graph"),

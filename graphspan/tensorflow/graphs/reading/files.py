@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from graphspan import errors
-from graphspan.onnx.reading.files import other_format
+from graphspan.onnx.reading.files import LFS_POINTER, other_format
 from graphspan.tensorflow import schemas
 from graphspan.tensorflow.graphs.reading.faults import DamagedModelError
 
@@ -20,6 +20,10 @@ _SNIFFED_BYTES = 1 << 16
 def parse(kind: Any, data: bytes, source: str) -> Any:
     """The message of this class. Raises DataLossError."""
     head = data[:_SNIFFED_BYTES]
+    if head.startswith(LFS_POINTER):
+        raise DamagedModelError(
+            message=f"{source} is a Git LFS pointer, not the model.", remedy="run `git lfs pull`."
+        )
     if (other := other_format(head)) is not None:
         raise DamagedModelError(
             message=f"{source} is {other}, not a TensorFlow {kind.DESCRIPTOR.name}.",
