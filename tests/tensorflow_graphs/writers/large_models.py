@@ -37,10 +37,10 @@ def assorted(keras, layers):
     x = layers.PReLU()(layers.SeparableConv2D(4, 3, dilation_rate=2, padding="same")(x))
     x = layers.Conv2DTranspose(4, 3, 2, activation="swish")(layers.AveragePooling2D(2)(x))
     x = layers.Cropping2D(1)(layers.UpSampling2D()(layers.GroupNormalization(2)(x)))
-    x = layers.Conv2D(4, 3, 2, groups=2, activation="hard_sigmoid")(layers.ZeroPadding2D()(x))
+    x = layers.Conv2D(4, 3, 2, groups=2, activation="elu")(layers.ZeroPadding2D()(x))
     x = layers.ConvLSTM1D(2, 3, return_sequences=True)(x)
     x = layers.Conv1D(3, 2, padding="causal", dilation_rate=2)(layers.Reshape([-1, 2])(x))
-    x = layers.Attention()([x, layers.MaxPooling1D(2)(x)])
+    x += layers.Attention()([x, layers.MaxPooling1D(2)(x)])
     return keras.Model(images, layers.UnitNormalization()(layers.Flatten()(x)))
 
 
