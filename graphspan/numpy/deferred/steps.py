@@ -114,6 +114,7 @@ class Steps:
             collections.OrderedDict()
         )
         self._numbers = itertools.count(1)
+        self._mesh: Mesh | None = None
 
     def run(self, session: "Session", mesh: Mesh | None, batch: Batch) -> list[NDArray[Any]]:
         """Settle the values that stay or are scalars, and return all that it fetches."""
@@ -155,6 +156,10 @@ class Steps:
     def _compile(
         self, program: Program, sources: tuple[_Source, ...], kept: int, mesh: Mesh | None
     ) -> _Compiled:
+        if mesh is not self._mesh:  # The cluster may have been resized.
+            if mesh != self._mesh:
+                self._compiled.clear()
+            self._mesh = mesh
         key = program, sources, kept, options.split_bytes
         if (found := self._compiled.get(key)) is None:
             compiled = _Compiled(program, sources, kept, mesh)
