@@ -73,4 +73,4 @@ def test_a_dynamic_rnn_with_batch_norm_and_dropout_resumes(checkpoints, fresh_gr
     with gs.Session() as session:
         files.resume_training(session, checkpoints / "rnn")
         feeds = {f"{key}:0": x for key, x in (inputs | {"is_training": False}).items()}
-        np.testing.assert_allclose(session.run("loss:0", feeds), expected["test_loss"], 1e-3)
+        np.testing.assert_allclose(session.run("loss:0", feeds), expected["test_loss"], 1e-4)

@@ -28,13 +28,15 @@ for use_resource in (False, True):
 
 # A dynamic RNN, with batch normalisation and dropout behind a switch.
 with tf.Graph().as_default(), v1.Session() as session:
+    v1.set_random_seed(0)
     x, labels = (
         v1.placeholder(tf.float32, [None, None, 3], "x"),
         v1.placeholder(tf.int64, [None], "labels"),
     )
     is_training = v1.placeholder_with_default(True, [], "is_training")
     outputs, _ = v1.nn.dynamic_rnn(v1.nn.rnn_cell.LSTMCell(4), x, labels + 2, dtype=tf.float32)
-    y = v1.layers.conv2d(outputs[..., None], 3, 2)
+    # A bias here would have a gradient of rounding errors, which Adam would magnify.
+    y = v1.layers.conv2d(outputs[..., None], 3, 2, use_bias=False)
     y = v1.layers.batch_normalization(y, training=is_training)
     y = v1.layers.dropout(y, 1e-9, training=is_training)
     costs = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, tf.reduce_mean(y, [1, 2]))
