@@ -22,6 +22,7 @@ def resize(
 ) -> dict[str, int]:
     """Return how many tasks each job now has. See `Cluster.resize`."""
     jobs = {job: spec.tasks for job, spec in job_specs(wanted).items()}
+    admin.check_counts(jobs)
     limit_s = None if timeout_s is None else checked_setting("timeout_s", timeout_s)
     return dict(ask_once(str(master), admin.Resize(jobs, bool(force), limit_s, Client.here())))
 

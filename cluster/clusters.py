@@ -1,6 +1,7 @@
 """`LocalCluster` and `Cluster`: clusters that last as long as their object."""
 
 import collections
+import dataclasses
 import html
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
@@ -77,7 +78,8 @@ class _OwnedCluster:
         timeout, and InvalidArgumentError for any other change than of a job's number of tasks.
         """
         master = self._master()
-        specs = {job: spec for job, spec in job_specs(jobs).items() if spec is jobs[job]}
+        given = {job: spec for job, spec in job_specs(jobs).items() if spec is jobs[job]}
+        specs = {job: dataclasses.replace(spec, tasks=1) for job, spec in given.items()}
         wanted = Request(tasks=task_specs(specs, 1) if specs else ()).description
         if changes := job_differences(self._started.description, wanted, partial=True):
             raise errors.InvalidArgumentError(

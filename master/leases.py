@@ -79,7 +79,10 @@ class Leases:
                 self._steps.abort(lease, error)
 
     def running_steps(self, session: MasterSession) -> Coroutine[dict[messages.StepId, Step]]:
-        """Its open steps, and those that have begun at a lease's entry and not left its exit."""
+        """Its open steps, and those that have begun at a lease's entry and not left its exit.
+
+        If one of those two is stuck, the lease stands for the step that it may be stuck in.
+        """
         running = {}
         for lease in [own for own in self._steps.leases.values() if own.plan.session is session]:
             assert lease.plan.leased_trees is not None
@@ -89,10 +92,10 @@ class Leases:
                 {t.name: t for t in lease.plan.tasks},
             )
             try:
-                begun, _ = yield tasks[entry].ask(progress)
-                _, reported = yield tasks[exit].ask(progress)
+                begun, _ = yield tasks[entry].ask_briefly(progress)
+                _, reported = yield tasks[exit].ask_briefly(progress)
             except errors.UnavailableError:
-                continue
+                begun, reported = lease.id, 0  # The lease is over, unless a task is only stuck.
             if begun > reported and lease.id in self._steps.leases:
                 running[begun] = lease
         return running | {k: s for k, s in self._steps.open.items() if s.plan.session is session}

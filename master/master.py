@@ -52,7 +52,7 @@ class Master:
         self._loop = loop
         self._watch = watch
         self._planning = WorkThread("graphspan-planner")
-        self._tasks = tasks = {name: RemoteTask(name, own) for name, own in devices.items()}
+        self._tasks = tasks = {name: RemoteTask(loop, name, own) for name, own in devices.items()}
         self._locator = VariableLocator(
             lambda: {name: task.traits for name, task in tasks.copy().items()},
             devices,

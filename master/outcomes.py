@@ -4,7 +4,7 @@ import collections
 from collections.abc import Iterator
 
 from graphspan import errors
-from graphspan.master.plans import RegisteredPlan
+from graphspan.master.plans import MasterSession, RegisteredPlan
 from graphspan.master.tasks import RemoteTask
 from graphspan.protocol.events import Reading, log
 from graphspan.wire.framing.link import Link
@@ -42,6 +42,12 @@ class Outcomes:
         place = raiser.name if node is None else f"{raiser.name}, in {node}"
         about = {"about": raiser.name}
         log.warning("step %d of %s failed on %s: %s", step_id, session, place, kind, extra=about)
+
+    def note_refusal(self, session: MasterSession, error: errors.OpError) -> None:
+        """A step could not be planned. The planner's text can show the values of constants."""
+        self._failed[kind := type(error).__name__] += 1
+        cause = f": {error._problem}" if isinstance(error, errors.UnavailableError) else ""
+        log.warning("a step of %s could not start: %s%s", session, kind, cause)
 
     def readings(self) -> Iterator[Reading]:
         """Each duration is given once."""

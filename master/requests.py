@@ -82,7 +82,12 @@ class Requests:
 
     def _prepare(self, client: Link, request: messages.Prepare) -> Coroutine[messages.Prepared]:
         session = self._sessions.get(request.session)
-        plan = yield from self._plans.prepare(session, request.key, request.shapes, request.arrays)
+        try:
+            wanted = request.key, request.shapes, request.arrays
+            plan = yield from self._plans.prepare(session, *wanted)
+        except errors.OpError as error:
+            self._steps.outcomes.note_refusal(session, error)
+            raise
         return messages.Prepared(
             plan.id, list(plan.missing), plan.one_shots, plan.locations, plan.parts
         )
@@ -135,7 +140,7 @@ class Requests:
         ]
         if not request.with_counts:
             return processes
-        counts = yield from answers(self._tasks.values(), messages.Count())
+        counts = yield from answers(self._tasks.values(), messages.Count(), briefly=True)
         counts["master"] = {
             "memory_bytes": psutil.Process().memory_info().rss,
             "sessions": len(self._sessions.by_id),

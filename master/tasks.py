@@ -17,13 +17,17 @@ from graphspan.protocol.trace import CLOCK_SAMPLES, estimate_offset
 from graphspan.protocol.typed import TypedMessage
 from graphspan.wire.address import Address
 from graphspan.wire.framing.link import Link
-from graphspan.wire.loop.event_loop import Coroutine
+from graphspan.wire.loop.event_loop import Coroutine, Loop
+
+# A kernel that keeps the GIL stops its task from answering, but not from sending heartbeats.
+PATIENCE_S = 5.0
 
 
 class RemoteTask:
     """A task, and the link to its worker while that is up. Used only on the loop."""
 
-    def __init__(self, name: str, devices: Sequence[str]) -> None:
+    def __init__(self, loop: Loop, name: str, devices: Sequence[str]) -> None:
+        self._loop = loop
         self.name = name
         self.devices = devices
         self.link: Link | None = None
@@ -40,6 +44,8 @@ class RemoteTask:
         self.sessions: dict[int, Sequence[int]] = {}
         # The containers that it has yet to confirm as cleared.
         self.missed_resets: set[str] = set()
+        # It is connected, but has left a request of `ask_briefly` unanswered for too long.
+        self.is_stuck = False
         self._request_ids = itertools.count()
         self._requests: dict[int, tuple[type[Request[Any]], Future[Any]]] = {}
 
@@ -71,6 +77,33 @@ class RemoteTask:
             self._requests[request.id] = type(request), future
             request.send(self.link, share)
         return future
+
+    def ask_briefly(self, request: Request[R]) -> Future[R]:
+        """Like `ask`, but a worker that is stuck counts as down. Once that is known, none wait."""
+        result: Future[R] = Future()
+
+        def give_up() -> None:
+            if not self.is_stuck:
+                log.warning("%s does not answer", self.name, extra={"about": self.name})
+            self.is_stuck = True
+            result.set_exception(errors.UnavailableError(message=f"{self.name} does not answer"))
+
+        def take(answer: Future[R]) -> None:
+            self.is_stuck = False
+            self._loop.cancel(timer)
+            if result.done():
+                return
+            if (error := answer.exception()) is None:
+                result.set_result(answer.result())
+            else:
+                result.set_exception(error)
+
+        if self.is_stuck:
+            give_up()
+        else:
+            timer = self._loop.call_later(PATIENCE_S, give_up)
+            self.ask(request).add_done_callback(take)
+        return result
 
     def reset(self, containers: Sequence[str]) -> Coroutine[None]:
         """Clear these containers. If the worker is down, they stay in `missed_resets`."""
@@ -121,10 +154,12 @@ class RemoteTask:
         )
 
 
-def answers(tasks: Iterable[RemoteTask], request: Request[R]) -> Coroutine[dict[str, R]]:
+def answers(
+    tasks: Iterable[RemoteTask], request: Request[R], *, briefly: bool = False
+) -> Coroutine[dict[str, R]]:
     """The answer of each task that is up, and stays up until it has answered."""
-    found = {}
-    for name, answer in [(task.name, task.ask(request)) for task in tasks]:
+    found, ask = {}, RemoteTask.ask_briefly if briefly else RemoteTask.ask
+    for name, answer in [(task.name, ask(task, request)) for task in tasks]:
         with contextlib.suppress(errors.UnavailableError):
             found[name] = yield answer
     return found

@@ -1,6 +1,8 @@
 """The master's actor, which also starts and ends the tasks of a resize.
 
 Ray's list of named actors is the record of which tasks there are, so it outlasts the master.
+During a resize, a key in Ray's store names those of them that do not count: first the new tasks,
+and once it is sure to succeed, the ones that are leaving.
 """
 
 import contextlib
@@ -11,6 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import ray
+from ray.experimental import internal_kv
 
 from graphspan import errors
 from graphspan.cluster.ray import actors
@@ -74,6 +77,7 @@ class _RayProvider:
         self._setup = setup
         self._examples = {job_of(task.name): task for task in tasks}
         self._reservations = reservations
+        self._spare_key = f"graphspan-spare-{ray.get_runtime_context().get_actor_id()}"
 
     def _spec(self, task: str) -> TaskSpec:
         return renamed(self._examples[job_of(task)], task)
@@ -87,10 +91,11 @@ class _RayProvider:
         return [name for name in candidates if name in named]
 
     def recover(self) -> list[TaskSpec]:
-        """The tasks that an earlier master left. What it was still reserving is given back."""
-        members = self._members()
-        if members and self._reservations is not None:
-            self._reservations.release(keep=members)
+        """The tasks that an earlier master left. A resize that it had begun is wound up."""
+        spare = (internal_kv._internal_kv_get(self._spare_key) or b"").decode().split()
+        members = [name for name in self._members() if name not in spare]
+        if spare:
+            self.stop(spare)
         return list(map(self._spec, members))
 
     def start(
@@ -108,6 +113,7 @@ class _RayProvider:
             yield
 
         specs = list(map(self._spec, tasks))
+        self._mark_spare(tasks)
         try:
             if self._reservations is None:
                 handles = self._start_here(specs)
@@ -152,8 +158,14 @@ class _RayProvider:
         # Otherwise it would end with this process. It still ends with its group, or its Ray.
         return actors.create_worker(self._setup, task, lifetime="detached", **options)
 
+    def _mark_spare(self, tasks: Sequence[str]) -> None:
+        internal_kv._internal_kv_put(self._spare_key, " ".join(tasks), overwrite=True)
+
+    def commit(self, leaving: Sequence[str]) -> None:
+        self._mark_spare(leaving)
+
     def stop(self, tasks: Sequence[str]) -> None:
-        # The last first, so that a master which restarts meanwhile finds no gap in the numbers.
-        actors.kill(reversed(tasks))
+        actors.kill(tasks)
         if self._reservations is not None:
             self._reservations.release(keep=set(self._members()) - set(tasks))
+        internal_kv._internal_kv_del(self._spare_key)

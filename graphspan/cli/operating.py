@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from graphspan import errors
-from graphspan._wording import counted, one_line, size
+from graphspan._wording import clipped, counted, one_line, size
 from graphspan.cli.clusters import (
     JSON_VERSION,
     Force,
@@ -31,6 +31,7 @@ from graphspan.protocol.settings import job_of, task_name
 
 _TASK = re.compile(r"/?(?:job:)?([A-Za-z][\w-]*)(?:/replica:0)?[/:](?:task:)?(\d+)")
 _LIST_TIMEOUT_S = 5.0
+_LONGEST_NAME = 64
 
 
 def resize(
@@ -54,9 +55,9 @@ def resize(
 ) -> None:
     """Add or remove tasks while sessions stay open. Jobs that are not named stay as they are."""
     given = [word for word in words or () if "=" in word] + (job or [])
-    cluster = _at_most_one([word for word in words or () if "=" not in word], "cluster")
     if not given:
         raise ValueError("say how many tasks a job is to have, as in `graphspan resize worker=4`")
+    cluster = _at_most_one([word for word in words or () if "=" not in word], "cluster")
     counts = {job: spec.tasks for job, spec in parse_job_flags(given).items()}
     for flag in given:
         if "," in flag:
@@ -112,6 +113,8 @@ def sessions(
     elif found := admin.list_sessions(master):
         headings = "session", "user", "host", ">pid", ">age", ">memory", "running steps"
         print_table(headings, map(_session_cells, found))
+        if silent := sorted({task for session in found for task in session.silent_tasks}):
+            print(f"\n? leaves out the memory on {', '.join(silent)}, from which no answer came.")
     else:
         print(f"The cluster at {target} has no open session.")
 
@@ -125,15 +128,16 @@ def _session_document(session: OpenSession) -> dict[str, Any]:
         "isolated": session.isolated,
         "memory_bytes": sum(session.memory_bytes.values()),
         "memory_bytes_by_task": session.memory_bytes,
+        "silent_tasks": list(session.silent_tasks),
         # Text, since a JSON reader may round a number of this size.
         "steps": [step._asdict() | {"id": str(step.id)} for step in session.steps],
     }
 
 
 def _session_cells(session: OpenSession) -> list[object]:
-    user, host, pid = (one_line(str(field)) for field in session.client)
+    user, host, pid = (clipped(one_line(str(field)), _LONGEST_NAME) for field in session.client)
     steps = ", ".join(map(_step_text, session.steps)) or "-"
-    memory = size(sum(session.memory_bytes.values()))
+    memory = size(sum(session.memory_bytes.values())) + "?" * bool(session.silent_tasks)
     return [session.label, user, host, pid, _age(session.age_s), memory, steps]
 
 
@@ -163,7 +167,8 @@ def logs(
 ) -> None:
     """Print the log of the master and the tasks, or of one of them."""
     sources = {word: source for word in words or () if (source := _source_named(word))}
-    cluster = _at_most_one([word for word in words or () if word not in sources], "cluster")
+    others = [word for word in words or () if word not in sources]
+    cluster = _at_most_one(others, "cluster, and a task as in worker:0")
     source = _at_most_one(list(sources.values()), "task")
     for line in admin.read_log(locate(cluster, name, ray)[2], source, follow):
         print(format_line(line), flush=True)

@@ -3,9 +3,21 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from graphspan import errors
 from graphspan.protocol.requests import Request
 from graphspan.protocol.settings import Client
 from graphspan.protocol.typed import TypedMessage
+
+MAX_TASKS_IN_A_JOB = 10_000
+
+
+def check_counts(jobs: Mapping[str, int]) -> None:
+    """Raise InvalidArgumentError unless each job can have so many tasks."""
+    for job, count in jobs.items():
+        if not 1 <= count <= MAX_TASKS_IN_A_JOB:
+            raise errors.InvalidArgumentError(
+                message=f"the job {job!r} can have 1 to {MAX_TASKS_IN_A_JOB:,} tasks; got {count}"
+            )
 
 
 class Resize(Request[Mapping[str, int]], kind=50):
@@ -28,14 +40,15 @@ class Holding(NamedTuple):
     kind: str
     # A shared variable's is the one that assigned it last, which may have closed.
     session: int
-    # A variable's.
+    # A variable's or a queue's.
     name: str
     nbytes: int
 
 
-SHARED_VARIABLE, OWN_VARIABLE, ARRAYS, CONSTANTS, STEPS = (
+SHARED_VARIABLE, OWN_VARIABLE, QUEUE, ARRAYS, CONSTANTS, STEPS = (
     "shared variable",
     "variable",
+    "queue",
     "Arrays",
     "constants",
     "running steps",
@@ -62,6 +75,8 @@ class OpenSession(NamedTuple):
     isolated: bool
     # By task.
     memory_bytes: Mapping[str, int]
+    # Those that it has used, but that are down or stuck, and so missing from `memory_bytes`.
+    silent_tasks: Sequence[str]
     steps: Sequence[RunningStep]
 
 

@@ -1,13 +1,16 @@
 """Moving sharded variables to another mesh, from task to task."""
 
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+import contextlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, cast
 
+from graphspan import errors
 from graphspan.graph.graph import Graph
-from graphspan.graph.tensor import Tensor
+from graphspan.graph.tensor import Tensor, TensorLike
 from graphspan.ops.state import variable_ops
 from graphspan.ops.state.variable_ops import ShardedVariable, is_private, variable_tensor
 from graphspan.protocol import messages
+from graphspan.session.options.config import RunMetadata, RunOptions
 from graphspan.sharding.mesh import Mesh, decode_sharding
 
 if TYPE_CHECKING:
@@ -23,18 +26,38 @@ def reshard(
     if variables is None:
         nodes = [node for node in graph.get_operations() if _can_move(node._op)]
     else:
-        nodes = [variable_tensor(variable).op for variable in variables]
+        listed = [variables] if isinstance(variables, str | TensorLike) else variables
+        nodes = [variable_tensor(variable).op for variable in listed]
     with Graph().as_default() as scratch:
         pairs = {node.name: _old_and_new(scratch, node.name, node._op, mesh) for node in nodes}
-        has_value = {
-            name: variable_ops.is_variable_initialized(own[0]) for name, own in pairs.items()
-        }
+        checks = [
+            {name: variable_ops.is_variable_initialized(pair[side]) for name, pair in pairs.items()}
+            for side in (0, 1)
+        ]
         copies = {name: variable_ops.assign(new, old).op for name, (old, new) in pairs.items()}
+    named = variables is not None
+    containers = {node.name: cast(ShardedVariable, node._op).container for node in nodes}
     with connect(scratch) as session:
+        (on_old, old_parts), (on_new, new_parts) = (_survey(session, own) for own in checks)
+        before = _held(session, containers)
+        if astray := {own.name for own in before} - on_old - on_new:
+            raise errors.FailedPreconditionError(
+                message=f"the variable {min(astray)!r} is not whole on the mesh that this graph "
+                "gives it: it has moved before, or has lost a part. Nothing was moved.",
+                remedy="call reshard on a session whose graph is built on its present mesh, or "
+                "name the variables that are to move.",
+            )
         # One that was named must have a value.
-        names = [name for name, found in session.run(has_value).items() if found or variables]
-        session.run([copies[name] for name in names])
-        _free_older_parts(session, {name: pairs[name][0].op._op.container for name in names})  # type: ignore[attr-defined]
+        names = [name for name in pairs if name in on_old or (named and name not in on_new)]
+        try:
+            session.run([copies[name] for name in names])
+        except BaseException:
+            with contextlib.suppress(errors.OpError):
+                assigned = set(_held(session, containers)) - set(before)
+                _free(session, [own for own in assigned if own.part in new_parts - old_parts])
+            raise
+        stale = old_parts - new_parts
+        _free(session, [own for own in before if own.name in on_old and own.part in stale])
     return names
 
 
@@ -54,10 +77,22 @@ def _old_and_new(graph: Graph, name: str, op: Any, mesh: Mesh) -> tuple[Tensor, 
     return old, new
 
 
-def _free_older_parts(session: "Session", containers: dict[str, str]) -> None:
+def _survey(session: "Session", checks: Mapping[str, Tensor]) -> tuple[set[str], set[str]]:
+    """The variables that have a value, and what tasks call the parts of each one checked."""
+    metadata = RunMetadata()
+    found = session.run(checks, None, RunOptions(output_partition_graphs=True), metadata)
+    nodes = (node for graph in metadata.partition_graphs for node in graph.node)
+    parts = {node.name for node in nodes if node.op == "_VariablePart"}
+    return {name for name in checks if found[name]}, parts
+
+
+def _held(session: "Session", containers: Mapping[str, str]) -> list[messages.HeldVariable]:
+    """The parts under these names, on any mesh."""
     held = session._remote.ask(lambda id: messages.Variables(id, list(containers)))
-    for name, container in containers.items():
-        parts = [own for own in held if (own.name, own.container) == (name, container)]
-        newest = max(own.planned_ns for own in parts)
-        older = [own.part for own in parts if own.part and own.planned_ns < newest]
-        session._remote.ask(lambda id: messages.Variables(id, older, True, container=container))  # noqa: B023
+    return [own for own in held if own.part and own.container == containers.get(own.name)]
+
+
+def _free(session: "Session", parts: Sequence[messages.HeldVariable]) -> None:
+    for container in {own.container for own in parts}:
+        names = [str(own.part) for own in parts if own.container == container]
+        session._remote.ask(lambda id: messages.Variables(id, names, True, container=container))  # noqa: B023

@@ -297,7 +297,8 @@ class Session:
 
         Each keeps its name and its split, so `mesh` needs the same names for its axes. Build the
         graph again on `mesh` to use them: this one no longer finds them. If it fails, they are
-        still where they were. Returns their names.
+        still where they were. Updates that other steps make meanwhile may be lost. Returns the
+        names of those that it has moved.
         """
         self._check_open()
         if not self._target or self._remote.ask(messages.IsIsolated):

@@ -35,7 +35,7 @@ def with_holders(
     if not isinstance(error, errors.ResourceExhaustedError) or task.address is None:
         return error
     try:
-        holdings: list[admin.Holding] = yield task.ask(admin.Holdings())
+        holdings: list[admin.Holding] = yield task.ask_briefly(admin.Holdings())
     except errors.OpError:
         return error
     # A closed session's shared variables each stand alone.

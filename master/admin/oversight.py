@@ -9,7 +9,7 @@ from graphspan.master.admin.memory import bytes_by_session
 from graphspan.master.leases import Leases
 from graphspan.master.plans import MasterSession
 from graphspan.master.sessions import Sessions
-from graphspan.master.steps import Step, Steps
+from graphspan.master.steps import Steps
 from graphspan.master.tasks import RemoteTask, answers
 from graphspan.protocol import admin
 from graphspan.protocol.events import log
@@ -31,8 +31,9 @@ class Oversight:
     def list_sessions(
         self, client: Link, request: admin.ListSessions
     ) -> Coroutine[Sequence[admin.OpenSession]]:
-        """A task that is down counts as holding nothing."""
-        holdings = yield from answers(self._tasks.values(), admin.Holdings())
+        """A task that is down or stuck counts as holding nothing, and is named."""
+        holdings = yield from answers(self._tasks.values(), admin.Holdings(), briefly=True)
+        silent = [task for name, task in self._tasks.items() if name not in holdings]
         memory = {task: bytes_by_session(own) for task, own in holdings.items()}
         listed = []
         for session, opener in list(self._sessions.openers.items()):
@@ -48,18 +49,21 @@ class Oversight:
             ]
             held = {task: own[session.id] for task, own in memory.items() if own[session.id]}
             who = session.label, session.settings.client, opener.peer_host
-            listed.append(
-                admin.OpenSession(*who, session.age_s, session.settings.isolate, held, steps)
-            )
+            unknown = [task.name for task in silent if session.id in task.sessions]
+            state = session.age_s, session.settings.isolate, held, unknown, steps
+            listed.append(admin.OpenSession(*who, *state))
         return listed
 
     def cancel_steps(self, client: Link, request: admin.CancelSteps) -> Coroutine[int]:
         """Raises NotFoundError."""
         step = self._steps.find(int(request.which)) if request.which.isdecimal() else None
-        doomed: list[Step] = [] if step is None else [step]
         if step is None:
             session = self._labelled(request.which, "running step and no open session")
-            doomed += (yield from self._leases.running_steps(session)).values()
+        else:
+            session = step.plan.session
+        # A lease is found even between two of its steps, when there is nothing to cancel.
+        running = (yield from self._leases.running_steps(session)).values()
+        doomed = [own for own in running if step in (None, own)]
         log.info("%s cancels %s", request.by, counted(len(doomed), "step"))
         error = errors.CancelledError(message=f"the step was cancelled by {request.by}.")
         self._steps.abort_where(doomed.__contains__, error)

@@ -19,19 +19,17 @@ from graphspan.protocol.settings import job_of, task_name
 from graphspan.wire.framing.link import Link
 from graphspan.wire.loop.event_loop import Coroutine, Loop
 
-MAX_TASKS_IN_A_JOB = 10_000
-
 _JOIN_TIMEOUT_S = 30.0
 _POLL_S = 0.02
 # A client takes a moment to free an Array that it has just dropped.
 _FREEING_S = 0.5
 _NAMED_HOLDINGS = 10
 # Constants and steps can be had again.
-_LOST_WITH_A_TASK = admin.SHARED_VARIABLE, admin.OWN_VARIABLE, admin.ARRAYS
+_LOST_WITH_A_TASK = admin.SHARED_VARIABLE, admin.OWN_VARIABLE, admin.QUEUE, admin.ARRAYS
 
 
 class Provider(Protocol):
-    """Gives tasks their processes. `start` and `stop` block, and get a thread of their own."""
+    """Gives tasks their processes. All but `devices_of` block, and get a thread of their own."""
 
     def devices_of(self, task: str) -> Sequence[str]:
         """Those that a new task of one of the jobs will have."""
@@ -40,6 +38,9 @@ class Provider(Protocol):
         self, tasks: Sequence[str], timeout_s: float | None, cancelled: threading.Event
     ) -> None:
         """Return once each is dialling the master. Whatever it raises, `stop` follows."""
+
+    def commit(self, leaving: Sequence[str]) -> None:
+        """From now on a master that restarts completes the resize. Until now it undoes it."""
 
     def stop(self, tasks: Sequence[str]) -> None:
         """End those of their processes that there are, and give back what they reserved."""
@@ -66,6 +67,8 @@ class Resizer:
         self._thread = ThreadPoolExecutor(1, "graphspan-resize")
         self._asker: Link | None = None
         self._cancelled = threading.Event()
+        # The `sessions` of each removed task, so that its successor can tell them what they lost.
+        self._users: dict[str, dict[int, Sequence[int]]] = {}
 
     def cancel_for(self, client: Link) -> None:
         """Give up the resize that this client has asked for, if it can still be undone."""
@@ -74,6 +77,8 @@ class Resizer:
 
     def resize(self, client: Link, request: admin.Resize) -> Coroutine[Mapping[str, int]]:
         """See `Resize`."""
+        while self._asker is not None and self._cancelled.is_set():
+            yield self._pause(_POLL_S)  # That one was interrupted, and is being undone.
         if self._asker is not None:
             raise errors.AbortedError(
                 message="another resize of this cluster is under way.",
@@ -113,7 +118,7 @@ class Resizer:
         except errors.FailedPreconditionError:
             yield self._pause(_FREEING_S)
             yield from self._check_empty(guarded)
-        self.newcomers = {name: RemoteTask(name, provider.devices_of(name)) for name in added}
+        self.newcomers = {name: self._newcomer(name, provider.devices_of(name)) for name in added}
         try:
             if added:
                 yield self._thread.submit(provider.start, added, request.timeout_s, self._cancelled)
@@ -123,6 +128,7 @@ class Resizer:
                 raise errors.CancelledError(message="its client has gone")
             self._bar(leaving, str(request.by))
             yield from self._check_empty(guarded)  # A step may have got in just before the bar.
+            yield self._thread.submit(provider.commit, [task.name for task in leaving])
         except Exception:
             for task in leaving:
                 task.removed_by = None
@@ -135,8 +141,13 @@ class Resizer:
         self._tasks.update(everyone)
         yield self._sessions.use_devices([d for name in names for d in everyone[name].devices])
         for task in leaving:
-            del self._tasks[task.name]
+            self._users[task.name] = self._tasks.pop(task.name).sessions
         yield self._thread.submit(provider.stop, [task.name for task in leaving])
+
+    def _newcomer(self, name: str, devices: Sequence[str]) -> RemoteTask:
+        task, users = RemoteTask(self._loop, name, devices), self._users.get(name, {})
+        task.sessions = {key: users[key] for key in users.keys() & self._sessions.by_id.keys()}
+        return task
 
     def _await_newcomers(self) -> Coroutine[None]:
         deadline = time.monotonic() + _JOIN_TIMEOUT_S
@@ -163,11 +174,12 @@ class Resizer:
 
     def _check_empty(self, tasks: Iterable[RemoteTask]) -> Coroutine[None]:
         problems = []
-        for task, answer in [(task, task.ask(admin.Holdings())) for task in tasks]:
+        for task, answer in [(task, task.ask_briefly(admin.Holdings())) for task in tasks]:
             try:
                 held = [own for own in (yield answer) if own.kind in _LOST_WITH_A_TASK]
             except errors.UnavailableError:
-                problems.append(f"{task.name} is down, and may come back with what it held")
+                state = "does not answer" if task.is_stuck else "is down"
+                problems.append(f"{task.name} {state}, and may come back with what it held")
                 continue
             held.sort(key=lambda holding: -holding.nbytes)
             problems += [
@@ -186,15 +198,12 @@ class Resizer:
 
 
 def _checked(jobs: Mapping[str, int], counts: Mapping[str, int]) -> dict[str, int]:
-    for job, count in jobs.items():
+    admin.check_counts(jobs)
+    for job in jobs:
         if job not in counts:
             raise errors.InvalidArgumentError(
                 message=f"the cluster has no job {job!r}; it has {', '.join(map(repr, counts))}.",
                 remedy="a resize only changes how many tasks a job has. Start a new cluster for "
                 "other jobs.",
-            )
-        if not 1 <= count <= MAX_TASKS_IN_A_JOB:
-            raise errors.InvalidArgumentError(
-                message=f"the job {job!r} can have 1 to {MAX_TASKS_IN_A_JOB:,} tasks; got {count}"
             )
     return {**counts, **jobs}

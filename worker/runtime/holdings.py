@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from graphspan.ops.queues.queue_ops import Resource
+from graphspan.ops.queues.state import Queue
 from graphspan.protocol import admin
 from graphspan.wire.memory.buffers import owner_of
 from graphspan.worker.executor.frames import Frame
@@ -37,6 +39,11 @@ def holdings(
         kind = admin.SHARED_VARIABLE if store is sessions.shared_variables else admin.OWN_VARIABLE
         for cell in list(store.initialized):
             key = kind, cell.session, whole_name(cell)
+            if isinstance(cell.origin[0].op, Resource):
+                # An empty queue, or a reader's place, is no more data than an iterator's is.
+                if queue := cell.attached.get(Queue):
+                    found[admin.QUEUE, *key[1:]] = queue.nbytes
+                continue
             found[key] = found.get(key, 0) + bytes_of(cell)
             seen.update(id(owner_of(array)) for array in _arrays_in([cell.value]))
     for session, state in sessions.states.items():
