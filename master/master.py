@@ -73,6 +73,7 @@ class Master:
             admin.ListSessions.served_by(oversight.list_sessions),
             admin.CancelSteps.served_by(oversight.cancel_steps),
             admin.CloseSession.served_by(oversight.close_session),
+            admin.Adopt.served_by(oversight.adopt),
             admin.ReadLog.served_by(self.logbook.read),
         )
 

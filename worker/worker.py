@@ -119,6 +119,7 @@ class Worker:
             messages.Reset.served_by(self._reset),
             messages.Count.served_by(self._count),
             admin.Holdings.served_by(self._holdings),
+            admin.Adopt.served_by(self._adopt),
             messages.Clock.served_by(lambda master, request: time.perf_counter()),
         )
 
@@ -314,6 +315,9 @@ class Worker:
 
     def _holdings(self, master: Link, request: admin.Holdings) -> Sequence[admin.Holding]:
         return holdings(self._sessions, self._owners, list(self._steps.open.values()))
+
+    def _adopt(self, master: Link, request: admin.Adopt) -> None:
+        self._sessions.shared_variables.used_by(request.session).adopt(set(request.variables))
 
     def _count(self, master: Link, request: messages.Count) -> Mapping[str, int]:
         import psutil

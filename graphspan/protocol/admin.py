@@ -59,6 +59,13 @@ class Holdings(Request[Sequence[Holding]], kind=52):
     """Master to worker."""
 
 
+class Adopt(Request[None], kind=59):
+    """Count these shared variables, each a container and a name, as this session's from now on."""
+
+    session: int
+    variables: Sequence[tuple[str, str]]
+
+
 class RunningStep(NamedTuple):
     id: int
     # None if its client started it, under a lease.

@@ -9,7 +9,7 @@ from graphspan.graph.graph import Graph
 from graphspan.graph.tensor import Tensor, TensorLike
 from graphspan.ops.state import variable_ops
 from graphspan.ops.state.variable_ops import ShardedVariable, is_private, variable_tensor
-from graphspan.protocol import messages
+from graphspan.protocol import admin, messages
 from graphspan.session.options.config import RunMetadata, RunOptions
 from graphspan.sharding.mesh import Mesh, decode_sharding
 
@@ -18,13 +18,16 @@ if TYPE_CHECKING:
 
 
 def reshard(
-    graph: Graph, variables: Iterable[Any] | None, mesh: Mesh, connect: Callable[[Graph], "Session"]
+    owner: "Session",
+    variables: Iterable[Any] | None,
+    mesh: Mesh,
+    connect: Callable[[Graph], "Session"],
 ) -> list[str]:
     """`Session.reshard`. The work has a graph and a session of its own, which `connect` opens."""
     if not isinstance(mesh, Mesh):
         raise TypeError(f"expected a Mesh; got {mesh!r}")
     if variables is None:
-        nodes = [node for node in graph.get_operations() if _can_move(node._op)]
+        nodes = [node for node in owner.graph.get_operations() if _can_move(node._op)]
     else:
         listed = [variables] if isinstance(variables, str | TensorLike) else variables
         nodes = [variable_tensor(variable).op for variable in listed]
@@ -58,6 +61,9 @@ def reshard(
             raise
         stale = old_parts - new_parts
         _free(session, [own for own in before if own.name in on_old and own.part in stale])
+        moved = [own for own in _held(session, containers) if own.part in new_parts]
+    keys = [(own.container, str(own.part)) for own in moved if own.name in names]
+    owner._remote.ask(lambda id: admin.Adopt(id, keys))
     return names
 
 

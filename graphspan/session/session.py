@@ -309,7 +309,7 @@ class Session:
             )
         config = ConfigProto(transport=self._config.transport)
         connect = functools.partial(Session, self._target, config=config)
-        return reshard(self._graph, variables, mesh, connect)
+        return reshard(self, variables, mesh, connect)
 
     def list_devices(self) -> list[DeviceAttributes]:
         """Every device that this session can use."""

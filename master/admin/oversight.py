@@ -54,6 +54,10 @@ class Oversight:
             listed.append(admin.OpenSession(*who, *state))
         return listed
 
+    def adopt(self, client: Link, request: admin.Adopt) -> Coroutine[None]:
+        """See `Adopt`."""
+        yield from answers(self._tasks.values(), request, briefly=True)
+
     def cancel_steps(self, client: Link, request: admin.CancelSteps) -> Coroutine[int]:
         """Raises NotFoundError."""
         step = self._steps.find(int(request.which)) if request.which.isdecimal() else None

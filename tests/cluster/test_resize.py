@@ -229,6 +229,8 @@ def test_a_reshard_frees_only_what_it_has_moved_or_made(cluster):
         assert session.reshard(two, weight) == ["w"] and parts() == before
         assert session.reshard(first) == ["w"]
         assert parts() == sorted([*others, ("", WORKER0, (4,))])
+        [shown] = admin.list_sessions(Address.from_target(cluster.target))
+        assert shown.memory_bytes == {WORKER0: 16}
         assert session.reshard(first) == []
         with pytest.raises(gs.errors.FailedPreconditionError, match=r"'w' .* has moved before"):
             session.reshard(last)

@@ -90,6 +90,12 @@ class VariableStore:
         key = node.op.container, node.name
         return self._cells.setdefault(key, Cell(key))
 
+    def adopt(self, keys: Collection[tuple[str, str]]) -> None:
+        """Count these variables as if they had last been assigned through this view."""
+        for cell in list(self.initialized):
+            if cell.key in keys:
+                cell.session = self.session
+
     def clear(self, containers: Collection[str]) -> None:
         """Make the variables in these containers uninitialised."""
         for cell in list(self.initialized):

@@ -1,6 +1,5 @@
 """`Cluster` and `graphspan up --ray`, on a running Ray of two nodes."""
 
-import contextlib
 import json
 import os
 import signal
@@ -68,12 +67,8 @@ def test_a_resize_reserves_and_gives_back_and_one_that_fails_changes_nothing(run
             command.kill()
         wait_until(lambda: not running_ray.pending())
 
-        def shrinks():
-            with contextlib.suppress(gs.errors.AbortedError):
-                cluster.resize({"worker": 1})
-            return cluster.tasks() == before[:2]
-
-        wait_until(shrinks)
+        cluster.resize({"worker": 1})  # It waits until that one has been undone.
+        assert cluster.tasks() == before[:2]
         wait_until(lambda: running_ray.free("CPU") == 4)
         cluster.resize({"worker": 2})
         wait_until(lambda: running_ray.free("CPU") == 3)
