@@ -48,10 +48,9 @@ class Oversight:
                 for step_id, step in running.items()
             ]
             held = {task: own[session.id] for task, own in memory.items() if own[session.id]}
-            who = session.label, session.settings.client, opener.peer_host
             unknown = [task.name for task in silent if session.id in task.sessions]
-            state = session.age_s, session.settings.isolate, held, unknown, steps
-            listed.append(admin.OpenSession(*who, *state))
+            who = session.label, session.settings.client, opener.peer_host, session.age_s
+            listed.append(admin.OpenSession(*who, session.settings.isolate, held, unknown, steps))
         return listed
 
     def adopt(self, client: Link, request: admin.Adopt) -> Coroutine[None]:

@@ -1,5 +1,6 @@
 """`cluster.resize`, on a private Ray."""
 
+import contextlib
 import ctypes
 import os
 import signal
@@ -152,6 +153,7 @@ def test_a_forced_removal_fails_only_the_steps_that_need_the_task(cluster):
         assert placing.run(kept + lost) == 11
 
         # The task is the master's own creation, and must outlast it. A half-started one must not.
+        assert tasks_of_new_array() == 2
         tasks, master = cluster.tasks(), cluster.master_pid
         raylet = psutil.Process(master).parent()
         before = set(raylet.children())
@@ -168,8 +170,18 @@ def test_a_forced_removal_fails_only_the_steps_that_need_the_task(cluster):
                 return False
 
         wait_until(is_back)
-    with gs.Session(cluster.target) as session:
-        assert session.run(lost) == 6
+        with gs.Session(cluster.target) as other:
+            assert other.run(lost) == 6
+
+        # The new master does not know the first session yet, and so cannot tell it of this.
+        cluster.resize({"worker": 1}, force=True)
+
+        def has_reopened():
+            with contextlib.suppress(gs.errors.UnavailableError):
+                return session.list_devices()
+
+        wait_until(has_reopened)
+        assert tasks_of_new_array() == 1
 
 
 @pytest.mark.parametrize(

@@ -59,16 +59,14 @@ class Runtime:
     @property
     def mesh(self) -> Mesh:
         """A device of each task of the default job; or if that is one task, all its devices."""
-        if self._open_session()._remote.was_resized() or self._mesh is None:
-            self._mesh = None
-            devices = [device.name for device in self._open_session().list_devices()]
-            job = DeviceSpec.from_string(default_task([*map(task_of, devices)])).job
-            own = [name for name in devices if DeviceSpec.from_string(name).job == job]
-            names = list(dict.fromkeys(map(task_of, own)))
-            if len(names) == 1 and len(best := [n for n in own if "GPU:" in n] or own) > 1:
-                names = best if job != "localhost" else [_local_name(name) for name in best]
-            self._mesh = Mesh({"rows": len(names)}, names)
-        return self._mesh
+        with self._lock:
+            if self._open_session()._remote.was_resized():
+                self._mesh = None
+            if self._mesh is None:
+                self._mesh = _default_mesh(
+                    [own.name for own in self._open_session().list_devices()]
+                )
+            return self._mesh
 
     def _open_session(self) -> "Session":
         session = self._session()
@@ -184,6 +182,15 @@ def _settle(failed: StepFailedError, batch: Batch) -> bool:
     for value in values:
         value.settle(Failure.of(failed.error))
     return bool(values)
+
+
+def _default_mesh(devices: Sequence[str]) -> Mesh:
+    job = DeviceSpec.from_string(default_task([*map(task_of, devices)])).job
+    own = [name for name in devices if DeviceSpec.from_string(name).job == job]
+    names = list(dict.fromkeys(map(task_of, own)))
+    if len(names) == 1 and len(best := [n for n in own if "GPU:" in n] or own) > 1:
+        names = best if job != "localhost" else [_local_name(name) for name in best]
+    return Mesh({"rows": len(names)}, names)
 
 
 def _local_name(device: str) -> str:

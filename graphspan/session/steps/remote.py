@@ -62,6 +62,8 @@ class _Opening:
     lost_one_shots: set[int] = dataclasses.field(default_factory=set)
     one_shots: set[int] = dataclasses.field(default_factory=set)
     sent_nodes: int = 0
+    # A resize from before it was opened is not announced on `lifeline`.
+    is_new: bool = True
     # Several callers may open the session again at once. The first to get here counts.
     successors: list["_Opening"] = dataclasses.field(default_factory=list)
 
@@ -184,8 +186,9 @@ class RemoteSession:
 
     def was_resized(self) -> bool:
         """Whether the cluster's devices may have changed since the last call. Never waits."""
-        resized = False
-        for channel in self._opening.lifeline[:1]:
+        opening = self._opening
+        resized, opening.is_new = opening.is_new, False
+        for channel in opening.lifeline[:1]:
             try:
                 while isinstance(channel, SocketChannel):
                     channel.receive(deadline=0)  # The master sends only `Resized` here.

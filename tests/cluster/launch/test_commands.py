@@ -168,7 +168,7 @@ def test_a_cluster_of_another_version_is_explained_and_is_no_obstacle_to_down(
 
 
 SLOW_RAY = """
-import pathlib, unittest.mock
+import pathlib, sys
 
 def init(**options):
     tried = pathlib.Path(__file__).with_name("tried")
@@ -177,7 +177,10 @@ def init(**options):
     tried.write_text(options["_temp_dir"])
     raise Exception("The current node timed out during startup.")
 
-remote = unittest.mock.Mock()
+sys.path = [entry for entry in sys.path if entry != str(pathlib.Path(__file__).parent)]
+del sys.modules["ray"]
+import ray
+ray.init = init
 """
 
 

@@ -1,11 +1,13 @@
 """`Cluster` and `graphspan up --ray`, on a running Ray of two nodes."""
 
+import contextlib
 import json
 import os
 import signal
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
@@ -72,6 +74,19 @@ def test_a_resize_reserves_and_gives_back_and_one_that_fails_changes_nothing(run
         wait_until(lambda: running_ray.free("CPU") == 4)
         cluster.resize({"worker": 2})
         wait_until(lambda: running_ray.free("CPU") == 3)
+
+        with ThreadPoolExecutor() as pool:
+            growing = pool.submit(cluster.resize, {"ps": 2})
+            wait_until(running_ray.pending)
+            psutil.Process(cluster.master_pid).kill()
+            assert isinstance(growing.exception(), gs.errors.UnavailableError)
+        wait_until(lambda: not running_ray.pending())
+
+        def all_are_back():
+            with contextlib.suppress(gs.errors.UnavailableError):
+                return [task.state for task in cluster.tasks()] == ["alive"] * 3
+
+        wait_until(all_are_back)
         processes = [psutil.Process(task.pid) for task in cluster.tasks()]
     wait_until(lambda: all(map(is_gone, processes)), 10)
 
