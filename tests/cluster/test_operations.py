@@ -26,10 +26,6 @@ HEAD, NODE, HEAD_TO_SPARE, SPARE = "10.1.0.1", "10.1.0.2", "10.3.0.1", "10.3.0.2
 TARGET = f"graphspan://{HEAD}:7470"
 RAY_DEFAULT = Path(sys.prefix) / "ray-default"
 PROGRAMS = ROOT / "tests" / "support" / "operations_programs.py"
-PROMETHEUS = f"""
-global: {{scrape_interval: 1s}}
-scrape_configs: [{{job_name: ray, static_configs: [{{targets: ["{HEAD}:8080", "{NODE}:8080"]}}]}}]
-"""
 
 
 def manual_line(start):
@@ -47,6 +43,7 @@ class Site:
         self.node, self.spare = Host(stack, beside=head), Host(stack, beside=head)
         head.link(HEAD, self.node, NODE)
         head.link(HEAD_TO_SPARE, self.spare, SPARE)
+        head.run("ip", "address", "add", f"{HEAD}/32", "dev", "lo")  # Its link goes with the node.
         self.spare.run("ip", "route", "add", f"{HEAD}/32", "via", HEAD_TO_SPARE)
         shared = {
             "RAY_AUTH_TOKEN": secrets.token_hex(16),
@@ -104,7 +101,13 @@ def test_the_readme_starts_five_tasks(site):
 
 def test_a_cluster_is_resized_is_scraped_and_outlives_a_node(site):
     head = site.head
-    (head.home / "prometheus.yaml").write_text(PROMETHEUS)
+    scraping = {
+        "job_name": "ray",
+        "scrape_interval": "1s",
+        "authorization": {"credentials": head.environment["RAY_AUTH_TOKEN"]},
+        "static_configs": [{"targets": [f"{HEAD}:8080", f"{NODE}:8080"]}],
+    }
+    (head.home / "prometheus.yaml").write_text(json.dumps({"scrape_configs": [scraping]}))
     flags = f"--config.file={head.home}/prometheus.yaml", f"--storage.tsdb.path={head.home}/data"
     head.start(
         "prometheus", *flags, "--web.listen-address=127.0.0.1:9090", stderr=subprocess.DEVNULL
