@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 /* Raised with every change to a layout or a number here, so that an old build is not used. */
-#define LAYOUT_VERSION 9
+#define LAYOUT_VERSION 10
 
 #define EXPORT __attribute__((visibility("default")))
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 logger = logging.getLogger(__name__)
 
-LAYOUT_VERSION = 9
+LAYOUT_VERSION = 10
 LANES = 16
 MAX_RANK = 8
 LENT_BYTES = 1 << 18
