@@ -104,7 +104,7 @@ class Dataset(HasElements):
     def list_files(
         file_pattern: Any, shuffle: bool | None = None, seed: Any = None, name: str | None = None
     ) -> "Dataset":
-        """A dataset of the names that fit a pattern such as "data/*.png", or any of several.
+        """A dataset of the names that fit a pattern such as `data/*.png`, or any of several.
 
         The pipeline's task looks for them at each pass. They are shuffled, or with
         `shuffle=False` sorted. A step raises NotFoundError if there are none.

@@ -84,5 +84,5 @@ class MatchingFiles(BlockingOp):
 
 
 def matching_files(pattern: Any, name: str | None = None) -> Tensor:
-    """The sorted names of the files that fit a pattern such as "data/*.png", or any of several."""
+    """The sorted names of the files that fit a pattern such as `data/*.png`, or any of several."""
     return apply(MatchingFiles(working_folder()), name, "MatchingFiles", pattern=as_names(pattern))

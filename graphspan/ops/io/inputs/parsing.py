@@ -188,7 +188,7 @@ def _parse(
 def parse_example(
     serialized: Any, features: Mapping[str, Any], name: str | None = None, example_names: Any = None
 ) -> dict[str, Any]:
-    """The `features` of a vector of serialized `Example`s, each with a first axis for the batch.
+    """The `features` of a vector of serialized Examples, each with a first axis for the batch.
 
     A step raises InvalidArgumentError for a feature that is missing, or of another type or size.
     """
