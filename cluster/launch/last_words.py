@@ -16,6 +16,8 @@ _CHATTER = re.compile(
     """,
     re.VERBOSE,
 )
+# The stack of a crash begins with the frame that crashed. A master and a task differ in the rest.
+_CALLERS = re.compile(r'(\n  File ".*", line \d* in .*)(?:\n  File ".*", line \d* in .*)+')
 
 
 def last_words(folder: Path) -> str:
@@ -31,8 +33,9 @@ def last_words(folder: Path) -> str:
                 if key not in texts or whole == text:
                     texts[key] = text[-_MOST_CHARACTERS:]
     # One that is only the start of another has yet to write the rest.
-    complete = [texts[a] for a in texts if not any(b != a and b.startswith(a) for b in texts)]
-    return "\n".join(complete[:_MOST_LOGS])
+    complete = [a for a in texts if not any(b != a and b.startswith(a) for b in texts)]
+    distinct = {_CALLERS.sub(r"\1", key): texts[key] for key in complete}
+    return "\n".join([*distinct.values()][:_MOST_LOGS])
 
 
 def _without_chatter(text: str) -> str:

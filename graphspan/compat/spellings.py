@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from graphspan import linalg
-from graphspan.compat import v1
+from graphspan import _version, linalg
 from graphspan.graph.tensor import Tensor
 from graphspan.graph.types import dtypes
 from graphspan.ops.array.casting import cast
@@ -11,8 +10,7 @@ from graphspan.ops.control.checks import check_numerics
 from graphspan.ops.math.ranking import argmax, argmin
 from graphspan.ops.variables import variable_lists
 
-# Programs compare it, to choose among TensorFlow's names. graphspan's own is `__version__`.
-VERSION = v1.__version__
+VERSION = _version.VERSION
 double = dtypes.float64
 half = dtypes.float16
 

@@ -10,6 +10,7 @@ from support.manual import ROOT
 
 import graphspan as gs
 import graphspan.compat.v1 as tf
+from graphspan import _version
 from graphspan._absent import ABSENT
 
 PAGE = ROOT / "docs" / "guides" / "porting.md"
@@ -30,10 +31,15 @@ tf.app.run()
 '''
 
 
+def test_only_compat_v1_gives_tensorflows_version():
+    assert tf.VERSION == tf.__version__ == "1.15.0"
+    assert gs.VERSION == gs.__version__ == _version.VERSION
+
+
 def test_compat_v1_has_every_name():
     names = {}
     exec("from graphspan.compat.v1 import *", names)
-    assert all(names[name] is getattr(gs, name) for name in gs.__all__)
+    assert [name for name in gs.__all__ if names[name] is not getattr(gs, name)] == ["VERSION"]
     assert tf.compat.v1 is tf
     assert "Session" in dir(tf)
 

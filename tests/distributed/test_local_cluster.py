@@ -141,6 +141,16 @@ def test_a_crash_is_reported_once_while_another_process_is_still_writing_it(tmp_
         assert last_words(tmp_path) == said
 
 
+def test_a_crash_is_reported_once_for_each_place_whatever_called_it(tmp_path):
+    logs = tmp_path / "ray" / "session_latest" / "logs"
+    logs.mkdir(parents=True)
+    for name, files in {"a": "ops master", "b": "ops task", "c": "kernel task"}.items():
+        stack = [f'  File "{file}.py", line 3 in run\n' for file in files.split()]
+        (logs / f"{name}.err").write_text("".join(["Aborted\n", *stack]))
+    said = last_words(tmp_path)
+    assert (said.count("ops.py"), said.count("kernel.py")) == (1, 1)
+
+
 @pytest.mark.parametrize(
     ("jobs", "error"),
     [

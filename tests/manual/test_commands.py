@@ -46,7 +46,7 @@ def test_a_command_on_a_model_runs(line, tmp_path, monkeypatch):
 def test_any_other_command_is_well_formed(line):
     """tests/cluster/ and tests/cli/ run the like, with ports and a Ray of their own."""
     name, *arguments = shlex.split(line)
-    context = typer.main.get_command(app).commands[name].make_context(name, arguments)
+    context = typer.main.get_command(app).commands[name].make_context(name, [*arguments])
     assert any(context.params.values()) == bool(arguments)
 
 

@@ -3,9 +3,6 @@
 import sys
 from typing import TYPE_CHECKING
 
-# That of the TensorFlow whose names these are.
-__version__ = "1.15.0"
-
 if TYPE_CHECKING:
     from graphspan import *  # noqa: F403
 else:
@@ -15,3 +12,7 @@ else:
 
     def __dir__():
         return dir(sys.modules["graphspan"])
+
+
+# Programs compare it, to choose among TensorFlow's names.
+__version__ = VERSION = "1.15.0"
