@@ -16,6 +16,7 @@ from support.rays import is_gone
 import graphspan as gs
 import graphspan.numpy as gnp
 from graphspan.cluster import admin, status
+from graphspan.numpy.deferred.steps import Steps
 from graphspan.protocol.settings import task_of
 from graphspan.wire.address import Address
 
@@ -113,6 +114,20 @@ def test_open_sessions_go_on_and_their_data_follows_the_mesh(cluster):
             stop.set()
             ticker.join()
     assert ticks == list(range(1, len(ticks) + 1))
+
+
+def test_a_batch_that_a_resize_overtakes_runs_on_the_new_mesh(cluster, monkeypatch):
+    run = Steps.run
+
+    def overtaken(*arguments):
+        monkeypatch.undo()
+        cluster.resize({"worker": 1})
+        return run(*arguments)
+
+    with gs.Session(cluster.target):
+        monkeypatch.setattr(Steps, "run", overtaken)
+        assert float((gnp.ones((2000, 1000)) + 1).sum()) == 4e6
+    assert names(cluster) == [WORKER0]
 
 
 def test_a_forced_removal_fails_only_the_steps_that_need_the_task(cluster):

@@ -154,12 +154,16 @@ class Runtime:
             batch = Batch(pending, wanted, keeps)
             if not batch.program.outputs:
                 return None
+            mesh = self.mesh
             try:
-                arrays = self._steps.run(self._open_session(), self.mesh, batch)
+                arrays = self._steps.run(self._open_session(), mesh, batch)
                 return arrays[-1] if batch.fetched and batch.fetched[-1] is wanted else None
             except StepFailedError as failed:
                 failure, serials = Failure.of(failed.error), [own.serial for own in batch.calls]
-                if isinstance(failed.error, _LASTING) and _settle(failed, batch):
+                # A resize may have taken a task of the mesh just then.
+                if isinstance(failed.error, _LASTING) and (
+                    self.mesh != mesh or _settle(failed, batch)
+                ):
                     continue
             finally:
                 del batch
