@@ -23,7 +23,7 @@ from graphspan.worker.codegen.instructions import (
 from graphspan.worker.codegen.kernels import SMALL_WORK, Hosted, with_string_arrays
 from graphspan.worker.codegen.source import LEAVE_LOOP, Names
 from graphspan.worker.executor.cutting import with_sections
-from graphspan.worker.executor.expressions.lowering import lower_section
+from graphspan.worker.executor.expressions.sections import lower_section
 from graphspan.worker.executor.loops import loop_runner
 from graphspan.worker.executor.sections import Section
 from graphspan.worker.fusion import choosing
@@ -55,7 +55,7 @@ def compile_for_cpu(
     code = fuse(nodes, specs, jit, lambda part: choosing.pays(part, specs))
     backend = _CpuBackend(nodes, specs, code.statics, environment, jit, budget)
     if jit.level and not (jit.traced or budget):
-        code = with_sections(code, specs, backend.section)
+        code = with_sections(code, nodes, specs, backend.section)
     instruments = [budget.instrument, *instruments] if budget else instruments
     return emit(partition.device, code, environment, backend, instruments)
 

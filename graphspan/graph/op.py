@@ -208,6 +208,11 @@ class Op:
         return self.traces_kernel or self.is_elementwise or self.constant_time or copies
 
     @property
+    def kernel_product(self) -> tuple[bool, bool] | None:
+        """If the kernel is one `matmul` of its two inputs: whether it transposes each."""
+        return None
+
+    @property
     def steps_awaited(self) -> int:
         """How many steps may have to be in flight before this node can end; 0 if it needs none."""
         return 0

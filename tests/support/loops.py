@@ -153,7 +153,27 @@ def random_loop(seed, devices=("/cpu:0",), shapes=_SHAPES, steps=_STEPS):
     return list(results[1:]), dict(zip(fed, data, strict=True))
 
 
-def random_steps(seed, devices, shapes=_SHAPES):
+def _summed(rng, x, y):
+    axes = [axis for axis in range(x.shape.rank) if rng.random() < 0.6]
+    reduce, scale = (gs.reduce_sum, 0.1) if rng.random() < 0.5 else (gs.reduce_mean, 1.0)
+    return gs.tanh(x + reduce(y + x[:1], axes, keepdims=True) * scale)
+
+
+def _layer(rng, x, y):
+    """A product with a matrix or a vector, each of which may be transposed or a slice."""
+    rows = gs.reshape(y, [-1, y.shape[-1]])
+    rows = [rows, rows[:1], rows[:, :1], rows[1:, ::2], gs.transpose(rows)][rng.integers(5)]
+    flip_a, flip_b = map(bool, rng.integers(2, size=2))
+    shape = rows.shape[0 if flip_a else 1], int(rng.choice([1, 2, 7, 19]))
+    weights = rng.uniform(-1, 1, shape).astype(x.dtype.as_numpy_dtype)
+    product = gs.matmul(rows, weights.T.copy() if flip_b else weights, flip_a, flip_b)
+    return x * 0.5 + gs.sin(gs.reduce_sum(product)) * 0.5
+
+
+SUMMING_STEPS = [*_STEPS, *[_summed, _layer] * 8, *[_transposed, _scaled_by_a_dot, _multiplied] * 2]
+
+
+def random_steps(seed, devices, shapes=_SHAPES, steps=_STEPS):
     """The same without a loop. The results include sums, which show the order in memory."""
     rng = np.random.default_rng(seed)
     shape, dtype = shapes[rng.integers(len(shapes))], rng.choice([np.float32, np.float64])
@@ -162,7 +182,7 @@ def random_steps(seed, devices, shapes=_SHAPES):
     for _ in range(rng.integers(8, 30)):
         x, y = (known[-1 - int(rng.integers(min(len(known), 5)))] for _ in range(2))
         with gs.device(rng.choice(devices)):
-            known.append(rng.choice(_STEPS)(rng, x, y))
+            known.append(rng.choice(steps)(rng, x, y))
     picks = [known[-1], *(known[pick] for pick in rng.integers(len(known), size=2))]
     return [*picks, gs.reduce_sum(picks[1], 0), gs.reduce_sum(picks[2], -1)], feeds
 

@@ -5,20 +5,22 @@ either small, with its polled transfers, or large, with a pad, a concat or the l
 """
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from graphspan.graph.node import Node, Ref
-from graphspan.graph.op import Op
 from graphspan.graph.types.spec import Spec
 from graphspan.protocol.partition import Fetch, Recv, Send
 from graphspan.wire.memory.pool import SMALL_BYTES
 from graphspan.worker.codegen.instructions import Block, Code, Instruction, Opcode, block_of
+from graphspan.worker.executor.exactness import exact_sums, is_exact, largest
 
 # This bounds the pause in which one is lowered.
 _MAX_NODES = 512
 # What the core saves on a node, at most on a fused group, on a transfer and on a copied byte.
 _NODE_S, _GROUP_S, _TRANSFER_S, _BYTE_S = 5e-7, 1.5e-5, 2e-6, 5e-11
+# A sum or a product saves as much as so many nodes.
+_SUM_NODES = 3
 # What entering it costs, and again for each tensor that goes in or out.
 _ENTRY_S, _TENSOR_S = 7e-6, 1e-6
 # A large section has to save more, since its results may have to be copied.
@@ -37,12 +39,15 @@ _Judge = Callable[[Instruction], _Worth | None]
 _MakeRunner = Callable[[Block, int], object]
 
 
-def with_sections(code: Code, specs: Mapping[Ref, Spec], make_runner: _MakeRunner) -> Code:
+def with_sections(
+    code: Code, nodes: Sequence[Node], specs: Mapping[Ref, Spec], make_runner: _MakeRunner
+) -> Code:
     """The same, with a SECTION in the place of each run of instructions that is likely to gain."""
     instructions = code.main.instructions
-    for judge, entry_s in (_large, _LARGE_ENTRY_S), (_small, _ENTRY_S):
-        cutter = _Cutter(code, instructions, entry_s, make_runner)
-        instructions = [*cutter.cut(functools.partial(judge, specs=specs))]
+    large = functools.partial(_large, specs=specs)
+    small = functools.partial(_small, specs=specs, sums=exact_sums(nodes, specs))
+    for judge, entry_s in (large, _LARGE_ENTRY_S), (small, _ENTRY_S):
+        instructions = [*_Cutter(code, instructions, entry_s, make_runner).cut(judge)]
     if len(instructions) == len(code.main.instructions):
         return code
     return code._replace(main=block_of(instructions, code.statics))
@@ -121,7 +126,9 @@ def _can_move(instruction: Instruction, has_waited: bool) -> bool:
     )
 
 
-def _small(instruction: Instruction, specs: Mapping[Ref, Spec]) -> _Worth | None:
+def _small(
+    instruction: Instruction, specs: Mapping[Ref, Spec], sums: Container[int]
+) -> _Worth | None:
     op = instruction.node.op
     if instruction.opcode is Opcode.SEND:
         if not all(isinstance(node.op, Send) and node.op.polled for node, _ in instruction.exits):
@@ -129,17 +136,18 @@ def _small(instruction: Instruction, specs: Mapping[Ref, Spec]) -> _Worth | None
         nodes, gain_s = [instruction.node], _TRANSFER_S * len(instruction.exits)
     elif isinstance(op, Recv) and op.polled:
         nodes, gain_s = [instruction.node], _TRANSFER_S
-    elif nodes := [*_exact_nodes(instruction)]:
-        gain_s = min(_NODE_S * len(nodes), _GROUP_S) * (instruction.opcode is not Opcode.ALIAS)
+    elif nodes := [*_exact_nodes(instruction, sums)]:
+        count = sum(_SUM_NODES if node.id in sums else 1 for node in nodes)
+        gain_s = min(_NODE_S * count, _GROUP_S) * (instruction.opcode is not Opcode.ALIAS)
     else:
         return None
-    nbytes = _largest(nodes, specs)
+    nbytes = largest(nodes, specs)
     return None if nbytes is None or nbytes > SMALL_BYTES else _Worth(len(nodes), gain_s)
 
 
 def _large(instruction: Instruction, specs: Mapping[Ref, Spec]) -> _Worth | None:
     nodes = _exact_nodes(instruction)
-    if not nodes or _largest(nodes, specs) is None:
+    if not nodes or largest(nodes, specs) is None:
         return None
     op = instruction.node.op
     copies = instruction.opcode is Opcode.CALL and not (op.is_elementwise or op.constant_time)
@@ -147,28 +155,14 @@ def _large(instruction: Instruction, specs: Mapping[Ref, Spec]) -> _Worth | None
     return _Worth(len(nodes), _BYTE_S * copied * (copied > SMALL_BYTES))
 
 
-def _exact_nodes(instruction: Instruction) -> Sequence[Node]:
+def _exact_nodes(instruction: Instruction, sums: Container[int] = ()) -> Sequence[Node]:
     """Its nodes, if the core would give their bits."""
     if instruction.opcode is Opcode.ALIAS:
         return [instruction.node]
     if instruction.opcode is Opcode.CALL:
-        return [instruction.node] if _is_exact(instruction.node.op) else ()
-    if instruction.group is None or len(instruction.group.nodes) > _MAX_NODES:
+        nodes: Sequence[Node] = [instruction.node]
+    elif instruction.group is not None and len(instruction.group.nodes) <= _MAX_NODES:
+        nodes = instruction.group.nodes
+    else:
         return ()
-    nodes = instruction.group.nodes
-    return nodes if all(_is_exact(node.op) for node in nodes) else ()
-
-
-def _is_exact(op: Op) -> bool:
-    return op.is_pure and op.is_traceable and not (op.accumulates or op.handles_objects)
-
-
-def _largest(nodes: Sequence[Node], specs: Mapping[Ref, Spec]) -> int | None:
-    """The bytes of their largest tensor. None unless all have fixed shapes and real numbers."""
-    largest = 0
-    for node in nodes:
-        for spec in (*node.outputs, *[specs[ref] for ref in node.inputs]):
-            if (nbytes := spec.nbytes) is None or spec.dtype.numpy.kind not in "biuf":
-                return None
-            largest = max(largest, nbytes)
-    return largest
+    return nodes if all(node.id in sums or is_exact(node.op) for node in nodes) else ()

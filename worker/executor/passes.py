@@ -95,14 +95,15 @@ def schedule(loop: Lowered) -> Schedule:
     effects.append(end._replace(inputs=following))
     changing = {x for x, then in zip(loop.arguments, following, strict=False) if x is not then}
     first: list[Effect] = []
-    if any(effect.opcode is Opcode.BREAK for effect in effects):
+    if repeats := any(effect.opcode is Opcode.BREAK for effect in effects):
         first, effects = hoist(effects, {*loop.arguments, *loop.constants} - changing)
     planner = _Planner([*first, *effects])
     for position, value in enumerate([*loop.arguments, *loop.constants]):
         planner.stored[value] = Buffer(value.nbytes, is_foreign=position >= count)
     planner.add_apart(first)
     hoisted = len(planner.actions)
-    planner.add(effects)
+    # In a section, a total that shared a pass could be added up in another order than NumPy's.
+    (planner.add if repeats else planner.add_apart)(effects)
     groups = loop.arguments, loop.constants, following
     arguments, constants, later = ([planner.stored[x] for x in own] for own in groups)
     return Schedule(planner.actions, arguments, constants, later, hoisted)
@@ -183,7 +184,7 @@ class _Planner:
                 self.actions.append(Action(opcode, effect.node, read, made))
 
     def add_apart(self, effects: Sequence[Effect], results: Sequence[Value] = ()) -> None:
-        """For what does not run in each iteration, and so must compute nothing for what follows."""
+        """Like `add`, but it computes nothing for what follows."""
         self._apart += 1
         self.add(effects, results)
         self._apart -= 1

@@ -32,7 +32,7 @@ _Results = Waiting[Sequence[Array]]
 _MIN_RUNS, _MAX_RUNS = 8, 1024
 # A trial times so many runs of each form.
 _TRIAL_RUNS = 3
-_EXACT = frozenset({Native.NEST, Native.SEND, Native.RECEIVE, Native.FINISH})
+_EXACT = frozenset({Native.NEST, Native.PRODUCT, Native.SEND, Native.RECEIVE, Native.FINISH})
 # NumPy's loops for these take short cuts, which depend on how their operands lie.
 _UNSTEADY = np.power, np.float_power
 
@@ -136,12 +136,12 @@ class Section:
             return (yield from started.run_once(run, inputs, self._shared))
         except _SurpriseError as surprise:
             [edge] = surprise.args
-        self._give_up("it received a tensor of another shape than its static one")
+        self._give_up("it received a tensor that breaks its static shape, or is not in C order")
         return (yield from in_python(run, _Replayed(step, edge), step.inbox, *inputs))
 
 
 class _SurpriseError(BaseException):
-    """A Recv has brought another shape. It passes the handlers that blame a node."""
+    """A Recv has brought another shape or order. It passes the handlers that blame a node."""
 
 
 class _SectionRun(LoopRun):
@@ -164,7 +164,7 @@ class _SectionRun(LoopRun):
         return edge
 
     def _receive(self, action: Action, value: Array) -> None:
-        if all(is_as_planned(value, operand) for operand in action.outputs):
+        if all(is_as_planned(value, own) and value.flags.c_contiguous for own in action.outputs):
             super()._receive(action, value)
             return
         for position, earlier in self._program.calls.items():
@@ -209,10 +209,7 @@ def _are_as_planned(values: Sequence[Array], native: NativeLoop, start: int) -> 
 def _is_exact(native: NativeLoop) -> bool:
     """NumPy may also take another algorithm for an operand that runs backwards."""
     for nest in native.program.nests.values():
-        if (
-            any(store.function for store in nest.stores)
-            or any(step.function in _UNSTEADY for step in nest.steps)
-            or any(stride < 0 for place in nest.reads() for stride in place.strides)
-        ):
+        is_reversed = any(stride < 0 for place in nest.reads() for stride in place.strides)
+        if is_reversed or any(step.function in _UNSTEADY for step in nest.steps):
             return False
     return _EXACT.issuperset(native.program.instructions[:, 0].tolist())

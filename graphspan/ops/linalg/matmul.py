@@ -55,6 +55,10 @@ class MatMul(Op):
     traces_kernel = True
     accumulates = True
 
+    @property
+    def kernel_product(self) -> tuple[bool, bool]:
+        return self.transpose_a, self.transpose_b
+
     def infer(self, a: Spec, b: Spec) -> Spec:
         return Spec(common_dtype(NUMBER + COMPLEX, a, b), self._product_shape(a.shape, b.shape))
 
@@ -200,6 +204,7 @@ class RowsMatMul(Composite):
 
     traces_kernel = True
     accumulates = True
+    kernel_product = False, False
 
     def decompose(self, a: Tensor, b: Tensor) -> Tensor:
         return shapes.squeeze(matmul(shapes.expand_dims(a, 0), b), [0])

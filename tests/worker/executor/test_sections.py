@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from support.clusters import wait_until
 from support.fusion import assert_same_bits
-from support.loops import ping_pong, random_steps
+from support.loops import SUMMING_STEPS, ping_pong, random_steps
 
 import graphspan as gs
+from graphspan.native.library import Opcode
 from graphspan.worker.executor import sections
 
 RUNS = 5
@@ -41,6 +42,57 @@ def test_generated_steps_keep_their_bits_on_one_device(seed, sections_ran):
 def test_generated_steps_keep_their_bits_on_several_tasks(seed, threaded, sections_ran):
     with gs.Session(config=gs.ConfigProto(transport=["auto", "tcp"][seed % 2])) as session:
         assert_runs_agree(session, *random_steps(seed, threaded.tasks[: 2 + seed % 3 // 2]), ())
+
+
+@seeds(12, 900)
+def test_generated_sums_and_products_keep_their_bits(seed, threaded, sections_ran):
+    shapes = [(1, 5), (4, 4), (7, 3), (9, 21), (30, 33), (300, 3), (2, 500), (5, 6, 7), (3, 9, 18)]
+    with gs.Session() as session:
+        steps = random_steps(seed, threaded.tasks[: 1 + seed % 3 // 2], shapes, SUMMING_STEPS)
+        assert_runs_agree(session, *steps, sections_ran if seed % 4 == 0 else ())
+
+
+def test_an_unrolled_network_is_one_section_with_its_products_and_sums(sections_ran):
+    rng = np.random.default_rng(0)
+    fed, weights = rng.normal(size=(6, 4, 9)), rng.normal(size=(9 + 20, 20))
+    x, state, expected = gs.placeholder(gs.float64, fed.shape), np.zeros((4, 20)), np.zeros((4, 20))
+    for time in range(6):
+        state = gs.tanh(gs.matmul(gs.concat([x[time], state], 1), weights))
+        state -= gs.reduce_mean(state, 1, keepdims=True)
+        expected = np.tanh(np.hstack([fed[time], expected]) @ weights)
+        expected -= expected.mean(1, keepdims=True)
+    with gs.Session() as session:
+        for _ in range(RUNS):
+            np.testing.assert_array_equal(session.run(state, {x: fed}), expected)
+    [native] = set(sections_ran)
+    assert native.program.instructions[:, 0].tolist().count(Opcode.PRODUCT) == 6
+
+
+def test_a_row_times_a_transposed_constant_keeps_its_bits(sections_ran):
+    rng, x = np.random.default_rng(0), gs.placeholder(gs.float32, [1, 70])
+    product = gs.matmul(gs.roll(x, 1, 1), rng.random((33, 70), np.float32), transpose_b=True)
+    with gs.Session() as session:
+        assert_runs_agree(session, [product], {x: rng.random((1, 70), np.float32)}, ())
+    assert sections_ran
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1])
+@pytest.mark.parametrize("shape", [(1, 1), (1, 3), (20, 9)])
+def test_a_sum_of_negative_zeros_keeps_its_sign(shape, axis, sections_ran):
+    x = gs.placeholder(gs.float32, shape)
+    total = -gs.reduce_sum(gs.roll(-x, 1, 0), axis)
+    with gs.Session() as session:
+        assert_runs_agree(session, [total], {x: np.zeros(shape, np.float32)}, ())
+    assert sections_ran
+
+
+def test_a_product_with_the_transpose_of_one_array_fed_twice_keeps_its_bits(sections_ran):
+    x, y = (gs.placeholder(gs.float32, [33, 70]) for _ in range(2))
+    product = gs.roll(gs.matmul(x, y, transpose_b=True), 1, 0) * 3
+    fed = np.random.default_rng(0).random((33, 70), np.float32)
+    with gs.Session() as session:
+        assert_runs_agree(session, [product], {x: fed, y: fed}, ())
+    assert sections_ran
 
 
 @TRANSPORTS

@@ -92,8 +92,8 @@ def lower(
     is_hosted: Callable[[Node], object],
 ) -> Lowered:
     """Raises UnsuitableError if the loop cannot run natively."""
-    [block], lowering = loop.blocks, _Lowering(statics, is_hosted)
-    arguments = [_given(specs[ref]) for ref in loop.inputs]
+    [block], lowering = loop.blocks, Lowering(statics, is_hosted)
+    arguments = [given_as(specs[ref]) for ref in loop.inputs]
     lowering.known.update(zip([*block.carried, *block.captured], arguments, strict=True))
     effects = lowering.block(block)
     for carried, following in zip(arguments, effects[-1].inputs, strict=False):
@@ -106,30 +106,8 @@ def lower(
     return Lowered(arguments, lowering.constants, effects, results, savings, lowering.variables)
 
 
-def lower_section(block: Block, specs: Mapping[Ref, Spec], statics: Mapping[Ref, Node]) -> Lowered:
-    """As a loop with no BREAK, which stops after one iteration, and carries its results."""
-    lowering = _Lowering(statics, lambda node: None)
-    captured = [_given(specs[ref]) for ref in block.captured]
-    lowering.known.update(zip(block.captured, captured, strict=True))
-    *effects, end = lowering.block(block)
-    _check_distinct(end.inputs, [*captured, *lowering.constants])
-    results = [Given(value.shape, value.dtype, ()) for value in end.inputs]
-    effects.append(end._replace(opcode=Opcode.CONTINUE))
-    arguments = [*results, *captured]
-    return Lowered(arguments, lowering.constants, effects, range(len(results)), lowering.savings)
-
-
-def _check_distinct(results: Sequence[Value], inputs: Sequence[Value]) -> None:
-    """NumPy multiplies a matrix by its own transpose in another way than by a copy's."""
-    seen = {(value, value.size) for value in inputs}
-    for value in results:
-        if value.dtype.kind == "f" and sum(length > 1 for length in value.shape) > 1:
-            if (view := (views.underlying(value), value.size)) in seen:
-                raise UnsuitableError("a matrix that it gives is a view of another, or of an input")
-            seen.add(view)
-
-
-def _given(spec: Spec) -> Given:
+def given_as(spec: Spec) -> Given:
+    """Raises UnsuitableError unless a buffer can hold such a tensor."""
     shape: Any = spec.shape
     if spec.size is None or not functions.is_storable(spec.dtype.numpy):
         raise UnsuitableError("a tensor's shape is not known, or it does not hold numbers")
@@ -144,7 +122,9 @@ def _spec_of(value: Value) -> Spec:
     )
 
 
-class _Lowering:
+class Lowering:
+    """Follows instructions, and keeps the value of each tensor."""
+
     def __init__(self, statics: Mapping[Ref, Node], is_hosted: Callable[[Node], object]) -> None:
         self.known: dict[Ref, Value] = {}
         self.constants: dict[Value, Node] = {}
@@ -155,6 +135,7 @@ class _Lowering:
         self._count, self._is_fused = 0, False
 
     def block(self, block: Block) -> list[Effect]:
+        """Its effects. What it takes has to be `known`."""
         effects: list[Effect] = []
         for instruction in block.instructions:
             self._add(instruction, effects)
@@ -167,7 +148,7 @@ class _Lowering:
                 self.known[ref] = values.constant(node.op.value)
             else:
                 assert node.op.is_constant
-                self.known[ref] = _given(node.outputs[0])
+                self.known[ref] = given_as(node.outputs[0])
                 self.constants[self.known[ref]] = node
         return self.known[ref]
 
@@ -196,7 +177,7 @@ class _Lowering:
                 self.savings.copied_bytes += sum(x.nbytes for x in sent if x not in inputs)
                 effects += [self._transfer(opcode, own, sent, ()) for own, _ in instruction.exits]
             case Opcode.RECV:
-                outputs = [_given(spec) for spec in node.outputs]
+                outputs = [given_as(spec) for spec in node.outputs]
                 effects.append(self._transfer(opcode, node, (), outputs))
             case Opcode.BRANCH:
                 outputs = self._branch(instruction, inputs, effects)
@@ -254,7 +235,7 @@ class _Lowering:
         if isinstance(node.op, Assign) and not node.op.validate_shape:
             raise UnsuitableError("it may change the shape of a variable")
         variables = [self._statics[ref] for ref in instruction.inputs[: node.op.variable_inputs]]
-        specs = [*(_spec_of(_given(own.outputs[0])) for own in variables), *map(_spec_of, inputs)]
+        specs = [*(_spec_of(given_as(own.outputs[0])) for own in variables), *map(_spec_of, inputs)]
         self.variables[node.id] = VariableUse(variables, specs)
         outputs = self._outputs(node, specs)
         is_used = not set(instruction.outputs) <= set(instruction.frees)
@@ -267,7 +248,7 @@ class _Lowering:
             raise UnsuitableError(f"{node.op.type} may wait")
         if (specs := reliable_outputs(node.op, inputs)) is None:
             raise UnsuitableError(f"the shapes that {node.op.type} gives are not certain")
-        return [*map(_given, specs)]
+        return [*map(given_as, specs)]
 
     def _add_products(self, value: Value, effects: list[Effect]) -> None:
         """Give each new `Product` among its sources an effect."""
