@@ -118,6 +118,7 @@ def test_a_missing_extra_is_named(generate, monkeypatch):
     assert "pip install '.[models]'" in generate("m Hi", 1).stderr
 
 
+@pytest.mark.slow
 def test_a_real_model_streams_from_local_workers_until_ctrl_c():
     line = f"-m graphspan generate {SMOLLM} --workers 2 --weights int8 --max-tokens 8000 --raw"
     command = [sys.executable, *line.split(), "1, 2, 3, 4, 5, 6, 7, 8,"]

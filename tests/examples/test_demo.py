@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+import pytest
 from support.manual import ROOT
 
 PARAMETERS = 64 * 128 + 128 + 128 * 10 + 10
@@ -28,6 +29,7 @@ def train(*arguments):
     return Outcome(float(accuracy), int(sent.replace(",", "")), Path(report))
 
 
+@pytest.mark.slow  # `make wheel-demo` runs it too.
 def test_bfloat16_reaches_the_same_accuracy_on_half_the_bytes(tmp_path):
     exact = train("--report", tmp_path)
     narrow = train("--bfloat16", "--report", tmp_path / "new folder" / "narrow.html")

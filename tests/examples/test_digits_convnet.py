@@ -8,12 +8,13 @@ import sys
 
 import pytest
 from support.manual import ROOT
+from support.speed import only_first
 
 import graphspan as gs
 
 
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize("sync", [False, True])
+@pytest.mark.parametrize("sync", only_first(1, [True, False]))
 def test_two_workers_train_one_network(cluster, tmp_path, sync):
     steps = 150 if sync else 300
     command = [sys.executable, ROOT / "examples" / "digits_convnet.py", f"--train_steps={steps}"]

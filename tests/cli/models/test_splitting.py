@@ -20,6 +20,7 @@ def test_local_workers_run_a_model_that_fits_on_none_alone(layers, run):
     assert_allclose(run(SPLIT)["h4"], layers, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_memory_limit_alone_starts_one_worker(layers, run):
     message = run("-i x.npy --memory-limit 3MB", 1)
     assert "more than its limit of 3 MB" in message and "raise --memory-limit" in message
