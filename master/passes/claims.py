@@ -10,7 +10,7 @@ from graphspan.graph.inference import reliable_outputs
 from graphspan.graph.node import Node, Ref
 from graphspan.graph.types.spec import Spec, common_shape
 from graphspan.graph.walks import upstream
-from graphspan.ops.control.control_flow import While, loop_updates
+from graphspan.ops.control.control_flow import enclosing_loop, loop_updates
 from graphspan.ops.state.variable_ops import Assign
 from graphspan.protocol.partition import Feed, Partition, Recv, Send
 
@@ -24,7 +24,7 @@ def drop_claims(
         node.op.edge: node.inputs[0]
         for _, own in partitions
         for node in own
-        if isinstance(node.op, Send) and node.inputs and _is_in_loop(node, by_id)
+        if isinstance(node.op, Send) and node.inputs and enclosing_loop(node, by_id) is not None
     }
     if not sent:
         return list(partitions)
@@ -41,11 +41,6 @@ def drop_claims(
         return node
 
     return [Partition(device, tuple(map(checked, own))) for device, own in partitions]
-
-
-def _is_in_loop(node: Node, by_id: dict[int, Node]) -> bool:
-    owner = node.region and by_id[node.region[0]]
-    return bool(owner and (isinstance(owner.op, While) or _is_in_loop(owner, by_id)))
 
 
 def _claims(roots: Sequence[int], by_id: dict[int, Node], reshaped: set[int]) -> set[Ref]:

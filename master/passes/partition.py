@@ -8,7 +8,15 @@ from graphspan.graph.node import Node, Ref, RegionId
 from graphspan.graph.region import BODY, CONDITION, ELSE, THEN
 from graphspan.master.passes.counting import counting_nodes
 from graphspan.master.passes.order import Blocks
-from graphspan.ops.control.control_flow import OWNERS, If, LoopCond, Merge, NextIteration, While
+from graphspan.ops.control.control_flow import (
+    OWNERS,
+    If,
+    LoopCond,
+    Merge,
+    NextIteration,
+    While,
+    enclosing_loop,
+)
 from graphspan.protocol.partition import Partition, Recv, Send
 from graphspan.protocol.settings import is_cpu
 from graphspan.wire.memory.pool import SMALL_BYTES
@@ -172,11 +180,8 @@ class _Cutter:
         return self._brought[ref, device]
 
     def _note_flow(self, source: Node, device: str, is_large: bool) -> None:
-        region = source.region
-        while region is not None and not isinstance(self._by_id[region[0]].op, While):
-            region = self._by_id[region[0]].region
-        if region is not None:
-            flows, pair = self._flows[region[0]], (source.device, device)
+        if (loop := enclosing_loop(source, self._by_id)) is not None:
+            flows, pair = self._flows[loop], (source.device, device)
             flows[pair] = is_large or flows.get(pair, False)
 
     def _pair(self, source: Node, output: int, device: str, every: int = 1) -> tuple[Node, Node]:

@@ -95,17 +95,21 @@ class Kernels:
         out = np.empty((*x.shape[:-1], columns), _SINGLE)
         return self._product(_block_method(size, rounds), x, out, size, own + rest)
 
-    def job(
+    def floats_job(self, shape: Sequence[int], dtype: np.dtype[Any]) -> library.Job:
+        """`floats` of a transposed matrix, for a native loop. `shape` is (rows, depth, columns)."""
+        return self._job(_DOTS, shape, 0, [_TYPES[dtype.char]])
+
+    def blocks_job(
         self, shape: Sequence[int], block_size: int, bits: int, rounds: bool, *dtypes: np.dtype[Any]
     ) -> library.Job:
-        """`blocks` for a native loop, or without a block size, `floats` of a transposed matrix.
+        """The same for `blocks`. `dtypes` are those of the inputs after the codes."""
+        types = [_CODES[bits], *[_TYPES[own.char] for own in dtypes]]
+        return self._job(_block_method(block_size, rounds), shape, block_size, types)
 
-        `shape` has the rows, the depth and the columns, and `dtypes` are those of the inputs after
-        `x`. Without a block size, `bits` and `rounds` do not matter.
-        """
-        types = [_TYPES[own.char] for own in dtypes]
-        types[0] = _CODES[bits] if block_size else types[0]
-        head = _block_method(block_size, rounds), self.instruction_set, 0, *shape, block_size
+    def _job(
+        self, method: int, shape: Sequence[int], block_size: int, types: Sequence[int]
+    ) -> library.Job:
+        head = method, self.instruction_set, 0, *shape, block_size
         operands = [word for own in (0, 0, *types, 0, 0, 0)[:6] for word in (0, own)]
         x, out, *others = range(len(head), len(head) + 4 + 2 * len(types), 2)
         address = ctypes.cast(self._multiply, ctypes.c_void_p).value or 0

@@ -261,6 +261,14 @@ def loop_updates(nodes: Iterable[Node]) -> dict[int, Node]:
     return {node.op.variable: node for node in nodes if isinstance(node.op, NextIteration)}
 
 
+def enclosing_loop(node: Node, by_id: Mapping[int, Node]) -> int | None:
+    """The id of the innermost While node that `node` lies in, if there is one."""
+    while node.region is not None:
+        if isinstance((node := by_id[node.region[0]]).op, While):
+            return node.id
+    return None
+
+
 def while_loop(
     cond: Callable[..., Any],
     body: Callable[..., Any],

@@ -195,7 +195,7 @@ class WideningMatMul(MatMul):
         ):
             return None
         shape = math.prod(a.shape[:-1]), a.shape[-1], b.shape[0]
-        return native.job(shape, 0, 0, False, b.dtype.numpy)
+        return native.floats_job(shape, b.dtype.numpy)
 
 
 @register_op("gs.RowsMatMul")

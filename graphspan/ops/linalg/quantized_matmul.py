@@ -90,8 +90,9 @@ class BlockMatMul(Composite):
         if (native := kernels_for(x)) is None:
             return None
         shape = math.prod(x.shape[:-1]), x.shape[-1], codes.shape[0]
-        types = [own.dtype.numpy for own in (codes, *parameters)]
-        return native.job(shape, codes.shape[2] * 8 // self.bits, self.bits, self.round_x, *types)
+        types = [own.dtype.numpy for own in parameters]
+        block_size = codes.shape[2] * 8 // self.bits
+        return native.blocks_job(shape, block_size, self.bits, self.round_x, *types)
 
     def cost(self, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> Cost:
         terms = estimated_size(inputs[0]._replace(shape=(inputs[0].shape or (None,))[-1:]))
