@@ -3,8 +3,7 @@
 from typing import TYPE_CHECKING
 
 from graphspan._absent import explainer
-from graphspan.contrib import framework, layers, rnn
-from graphspan.contrib import slim_names as slim
+from graphspan.contrib import framework, layers, rnn, slim
 
 __all__ = ["framework", "layers", "rnn", "slim"]
 
