@@ -132,6 +132,12 @@ def test_a_node_that_cannot_be_converted_is_named_with_its_callers(load):
         load(calls(1, lambda n: node("b", "Cast", "a", keyword="node_def")))
 
 
+def test_a_stored_gradient_of_nested_loops_says_what_to_do_instead(load):
+    kept = node("kept", "EmptyTensorList", "x", "x", element_dtype="type: DT_VARIANT")
+    with pytest.raises(ValueError, match=r"'kept': .*gradient of nested loops.*gs\.gradients"):
+        load(X + kept + node("y", "TensorListLength", "kept"))
+
+
 @pytest.mark.parametrize("name", ["loop.pb", "loop.pbtxt"])
 def test_a_truncated_graph_gives_its_offset(name, load):
     with pytest.raises(gs.errors.DataLossError, match=r"graph.pb' is damaged at offset \d+"):

@@ -10,6 +10,11 @@ from graphspan.graph.types.spec import Shape
 from graphspan.onnx.values import map_tensors
 from graphspan.ops.control.tensor_array import TensorArray
 
+NESTED_GRADIENT = (
+    "it is part of a stored gradient of nested loops or branches, which graphspan cannot import; "
+    "import the forward pass alone, and use gs.gradients"
+)
+
 
 @dataclasses.dataclass(frozen=True)
 class Resource:
@@ -45,9 +50,12 @@ class ArrayHandle:
 
 @dataclasses.dataclass(frozen=True)
 class Maybe:
-    """An optional, in which a branch leaves values for its gradient. An empty one has no parts."""
+    """An optional, in which a branch leaves values for its gradient.
 
-    parts: tuple[Any, ...] = ()
+    Each side of a branch may leave another kind in it, so it has one of `contents` for each kind.
+    """
+
+    contents: tuple[tuple[Any, ...], ...] = ()
 
 
 class Table:
@@ -63,6 +71,15 @@ class Effects(NamedTuple):
 
     outputs: Sequence[Any]
     operations: Sequence[Operation]
+
+
+def kind_of(value: Any) -> str:
+    """The name of its dtype in TensorFlow, and for a list that of its elements after a space."""
+    if isinstance(value, TensorList):
+        return f"variant {value.flow.dtype.name}"
+    if isinstance(value, Tensor):
+        return value.dtype.name
+    return "variant" if isinstance(value, Maybe) else "resource"
 
 
 def tensors_in(value: Any) -> list[Tensor]:

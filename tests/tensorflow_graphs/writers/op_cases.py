@@ -431,6 +431,68 @@ def frozen_case(index, x):
     return tf.import_graph_def(graph_def, {"at": index, "x": x}, ["Identity:0"])
 
 
+def frozen(function, x, lowered):
+    concrete = tf.function(function, autograph=False).get_concrete_function(x)
+    graph_def = convert_variables_to_constants_v2(concrete, lowered).graph.as_graph_def()
+    return tf.import_graph_def(graph_def, {"x": x}, ["Identity:0"])
+
+
+def checked_branch(x):
+    """Freezing gives a Merge control inputs from both sides, which come after its result's use."""
+
+    def checked():
+        with tf.control_dependencies([tf.Assert(x[0] > 0, [x])]):
+            return tf.exp(x)
+
+    return tf.sin(tf.cond(x[0] > 0, checked, lambda: -x))
+
+
+def inner_case(x):
+    """Freezing leaves the many-sided Switch inside the branch's function."""
+    sides = [lambda: x + 1, lambda: x * x, lambda: -x]
+    index = tf.argmax(x, output_type=tf.int32)
+    return tf.cond(x[0] > 0, lambda: tf.switch_case(index, sides), lambda: x)
+
+
+def unlike_branches(x):
+    """For the gradient, the sides leave values of different dtypes and ranks in one optional."""
+    sides = [
+        lambda: tf.where(x > 0, x * x, x),
+        lambda: tf.gather(x, tf.argsort(x)) * tf.reduce_sum(x),
+        lambda: tf.map_fn(tf.sin, x),
+    ]
+    index = tf.argmax(x, output_type=tf.int32)
+    return tf.switch_case(index, sides) * tf.cond(x[0] > 0, *sides[:2])
+
+
+def sparse_features():
+    example = tf.train.Example()
+    example.features.feature["a"].float_list.value.extend([1, 2])
+    example.features.feature["b"].int64_list.value.extend([3, 4, 5])
+    texts = [b"", example.SerializeToString()]
+    features = {
+        "a": tf.io.VarLenFeature(tf.float32),
+        "b": tf.io.VarLenFeature(tf.int64),
+        "c": tf.io.FixedLenFeature([], tf.int64, 7),
+        "d": tf.io.FixedLenFeature([], tf.float32, 8),
+    }
+
+    def parse(serialized):
+        a, b, c, d = map(tf.io.parse_example(serialized, features).get, "abcd")
+        return tf.sparse.to_dense(a), b.indices, b.values, b.dense_shape, c, d
+
+    case("VarLenFeature", lambda: parse(texts))
+    case("VarLenFeature of one", lambda: parse(texts[1]))
+    case("VarLenFeature in a call", lambda: tf.function(parse)(tf.constant(texts)))
+    keys = {"sparse_keys": ["a", "b"], "sparse_types": [tf.float32, tf.int64], "dense_keys": ["c"]}
+    keys |= {"dense_defaults": [np.int64(7)], "dense_shapes": [[]]}
+    case("first ParseExample", lambda: raw.ParseExample(serialized=texts, names=[], **keys))
+    case(
+        "first ParseSingleExample",
+        lambda: raw.ParseSingleExample(serialized=texts[1], num_sparse=2, **keys),
+    )
+
+
 def control_flow(form):
     x = positive(3)
     case(f"rnn {form}", rnn, real(3, 2, 2), real(2, 2), gradient=True)
@@ -472,6 +534,11 @@ control_flow("v2")
 case("call", tf.function(lambda x: [*tf.math.top_k(x, 2), *tf.split(x, 3)]), real(3))
 for index in (-1, 0, 1, 2):
     case(f"frozen case {index}", frozen_case, np.int32(index), real(2))
+for at, x in enumerate(np.float32([[3, 1, -2], [1, 2, -1], [-1, 0.5, 2]])):
+    case(f"checked branch {at}", lambda x: frozen(checked_branch, x, True), x)
+    case(f"inner case {at}", lambda x: frozen(inner_case, x, False), x)
+    case(f"unlike branches {at}", unlike_branches, x, gradient=True)
+sparse_features()
 v1.disable_control_flow_v2()
 control_flow("v1")
 Path(sys.argv[1], "ops.json.xz").write_bytes(lzma.compress(json.dumps(cases).encode()))

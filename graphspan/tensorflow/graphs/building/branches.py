@@ -24,6 +24,7 @@ from graphspan.tensorflow.graphs.values import (
     Resource,
     Table,
     TensorList,
+    kind_of,
     tensors_in,
 )
 
@@ -124,7 +125,7 @@ def sides_of(first: Condition, second: Condition) -> tuple[Condition, Side]:
 
 def merged(values: Mapping[Region, Any]) -> Any:
     """`merge` for any kind of value."""
-    regions, (first, *others) = list(values), values.values()
+    first, *others = values.values()
     last = others[-1] if others else first
     if isinstance(first, Tensor) and isinstance(last, Tensor):
         return merge(values)
@@ -134,9 +135,16 @@ def merged(values: Mapping[Region, Any]) -> Any:
         shape = shapes[shapes[0] is None] if None in shapes else common_shape(*shapes)
         return TensorList(flow, shape, first.grows or last.grows)
     if isinstance(first, Maybe) and isinstance(last, Maybe):
-        filled = [region for region in regions if values[region].parts]
-        rows = zip(*(values[region].parts for region in filled), strict=True)
-        return Maybe(tuple(merged(dict(zip(filled, row, strict=True))) for row in rows))
+        by_kind: dict[tuple[str, ...], dict[Region, Any]] = {}
+        for region, value in values.items():
+            for parts in value.contents:
+                by_kind.setdefault(tuple(map(kind_of, parts)), {})[region] = parts
+        return Maybe(tuple(map(_merged_parts, by_kind.values())))
     if isinstance(first, Resource | ArrayHandle | Table) and first == last:
         return first
     raise ValueError("its branches give different variables, or different kinds of value")
+
+
+def _merged_parts(values: Mapping[Region, tuple[Any, ...]]) -> tuple[Any, ...]:
+    rows = zip(*values.values(), strict=True)
+    return tuple(merged(dict(zip(values, row, strict=True))) for row in rows)

@@ -240,10 +240,14 @@ class Scope:
     def _merge(self, node: Node, branches: Branches) -> _Built:
         if len(node.inputs) != 2:
             raise ValueError(f"only a Merge of two inputs is supported; it has {len(node.inputs)}")
-        _, controls, _ = self._gather((), node.controls)
         inputs = [self._gather([ref], ()) for ref in node.inputs]
         condition, (predicate, side) = sides_of(*(conditions[0] for _, _, conditions in inputs))
-        uses = [*controls, *(own for values, waits, _ in inputs for own in (*values, *waits))]
+        # A control input may lie on one side, and then only that side waits for it.
+        for name in node.controls:
+            _, controls, [behind] = self._gather((), [name])
+            for at, (_, waits, _) in enumerate(inputs):
+                waits += [] if (predicate, 1 - (side ^ at)) in behind else controls
+        uses = [own for values, waits, _ in inputs for own in (*values, *waits)]
         graph, values, places = get_default_graph(), {}, {}
         with self._name_scope(node):
             for at, ([value], waits, _) in enumerate(inputs):
@@ -253,12 +257,10 @@ class Scope:
                     value = branches.reach(value)
                     with control_dependencies([branches.reach(own) for own in waits]):
                         values[region] = map_tensors(identity, value) if waits else value
-                    places[region] = constant(at, name="value_index")
+                        places[region] = constant(at, name="value_index")
             order = functools.partial(sorted, key=lambda item: item[0].index)
             with branches.under(condition):
-                controls = [branches.reach(own) for own in controls]
-                with control_dependencies(controls):
-                    outputs = [merged(dict(order(own.items()))) for own in (values, places)]
+                outputs = [merged(dict(order(own.items()))) for own in (values, places)]
         done = [x.op for x in tensors_in(outputs[0])]
         if isinstance(outputs[0], Tensor) and not self.is_trial and node.name in self.names:
             self._name(self.names[node.name], outputs, done, 0)

@@ -16,6 +16,7 @@ from graphspan.ops.control import checks, control_flow
 from graphspan.ops.io.printing import Print
 from graphspan.ops.math.elementwise.logic import equal, not_equal
 from graphspan.ops.math.elementwise.selection import where_v2
+from graphspan.tensorflow import schemas
 from graphspan.tensorflow.graphs.building.branches import merged
 from graphspan.tensorflow.graphs.building.loops import repeat
 from graphspan.tensorflow.graphs.building.scope import Scope
@@ -23,7 +24,7 @@ from graphspan.tensorflow.graphs.converting import Call, converts, converts_own
 from graphspan.tensorflow.graphs.reading.cases import INDEX_TEST
 from graphspan.tensorflow.graphs.reading.frames import LOOP, Loop
 from graphspan.tensorflow.graphs.reading.nodes import Ref, behind_identities
-from graphspan.tensorflow.graphs.values import Effects, Maybe, is_variable
+from graphspan.tensorflow.graphs.values import NESTED_GRADIENT, Effects, Maybe, is_variable, kind_of
 
 _Branch = Callable[[], Effects]
 
@@ -66,12 +67,19 @@ def _print(call: Call, x: Tensor, *data: Tensor) -> Tensor:
 
 @converts("OptionalFromValue OptionalNone", any_values=True)
 def _optional(call: Call, *parts: Any) -> Maybe:
-    return Maybe(parts)
+    return Maybe((parts,) if parts else ())
 
 
 @converts("OptionalGetValue", any_values=True)
 def _optional_value(call: Call, optional: Maybe) -> list[Any]:
-    return list(optional.parts)
+    wanted = list(map(schemas.type_name, call["output_types"]))
+    found = [own for own in optional.contents if [kind_of(x).split()[0] for x in own] == wanted]
+    if len(found) != 1:
+        raise ValueError(NESTED_GRADIENT)
+    return [
+        shapes.ensure_shape(x, shape) if isinstance(x, Tensor) and x.spec.shape != shape else x
+        for x, shape in zip(found[0], call["output_shapes"], strict=True)
+    ]
 
 
 @converts("PartitionedCall StatefulPartitionedCall", any_values=True)

@@ -46,18 +46,27 @@ def _keys(vector: Tensor) -> list[str]:
     return [key.decode() for key in value.reshape(-1)]
 
 
-@converts("ParseExample ParseExampleV2 ParseSingleExample")
+@converts(
+    "ParseExample ParseExampleV2 ParseSingleExample",
+    "sparse_indices sparse_values sparse_shapes dense_values",
+)
 def _parse(call: Call, serialized: Tensor, *inputs: Tensor) -> list[Tensor]:
-    if call.get("sparse_types") or call.get("ragged_value_types"):
-        raise ValueError("graphspan has no sparse or ragged tensors, so features must be dense")
-    types = list(map(dtype_of, call["Tdense"]))
+    if call.get("ragged_value_types"):
+        raise ValueError("graphspan has no ragged tensors, so features must be dense or VarLen")
+    types, sparse_types = (
+        list(map(dtype_of, call.get(key, []))) for key in ("Tdense", "sparse_types")
+    )
     defaults = inputs[len(inputs) - len(types) :]
     if call.node.op == "ParseSingleExample":
-        keys = call["dense_keys"]
+        names = [*call.get("sparse_keys", []), *call.get("dense_keys", [])]
     else:
-        given = inputs[2:3] if call.node.op == "ParseExampleV2" else inputs[1 : 1 + len(types)]
-        keys = [key for vector in given for key in _keys(vector)]
-    features: dict[str, Any] = {}
+        end = 3 if call.node.op == "ParseExampleV2" else len(inputs) - len(types)
+        names = [key for vector in inputs[1:end] for key in _keys(vector)]
+    sparse_keys, keys = names[: len(sparse_types)], names[len(sparse_types) :]
+    features: dict[str, Any] = {
+        key: parsing.VarLenFeature(dtype)
+        for key, dtype in zip(sparse_keys, sparse_types, strict=True)
+    }
     for key, dtype, shape, default in zip(keys, types, call["dense_shapes"], defaults, strict=True):
         if shape and shape[0] is None:
             features[key] = parsing.FixedLenSequenceFeature(shape[1:], dtype, True, default)
@@ -65,7 +74,8 @@ def _parse(call: Call, serialized: Tensor, *inputs: Tensor) -> list[Tensor]:
             is_required = default.spec.size == 0
             features[key] = parsing.FixedLenFeature(shape, dtype, None if is_required else default)
     parsed = parsing.parse_example(serialized, features)
-    return [parsed[key] for key in keys]
+    parts = [parsed[key][part] for part in range(3) for key in sparse_keys]
+    return [*parts, *(parsed[key] for key in keys)]
 
 
 @converts_own(TABLE)

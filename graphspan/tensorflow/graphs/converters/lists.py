@@ -18,9 +18,10 @@ from graphspan.ops.indexing.gathering import gather
 from graphspan.ops.math.elementwise import arithmetic
 from graphspan.ops.math.elementwise.division import floordiv
 from graphspan.ops.math.reductions import reduce_max
+from graphspan.tensorflow import schemas
 from graphspan.tensorflow.graphs.converting import Call, converts, converts_own
 from graphspan.tensorflow.graphs.reading import stacks
-from graphspan.tensorflow.graphs.values import ArrayHandle, TensorList
+from graphspan.tensorflow.graphs.values import NESTED_GRADIENT, ArrayHandle, TensorList
 
 _converts = functools.partial(converts, any_values=True)
 
@@ -64,9 +65,16 @@ def _reserve(call: Call, shape: Tensor, count: Tensor) -> TensorList:
     return _new(dtype, count, lengths)
 
 
+def _kept_dtype(call: Call, attribute: str) -> DType:
+    """That of the values which a loop keeps for its gradient. They have to be plain tensors."""
+    if schemas.type_name(call[attribute]) in ("variant", "resource"):
+        raise ValueError(NESTED_GRADIENT)
+    return call.dtype(attribute)
+
+
 @_converts("EmptyTensorList")
 def _empty(call: Call, shape: Tensor, limit: Tensor) -> TensorList:
-    return _new(call.dtype("element_dtype"), 0, _element_shape(shape))
+    return _new(_kept_dtype(call, "element_dtype"), 0, _element_shape(shape))
 
 
 @_converts("TensorListFromTensor")
@@ -88,7 +96,7 @@ def _set(call: Call, values: TensorList, index: Tensor, x: Tensor) -> TensorList
 @_converts("TensorListPushBack")
 def _push(call: Call, values: TensorList, x: Tensor) -> TensorList:
     if not isinstance(x, Tensor):
-        raise ValueError("a list of lists, as in the gradient of nested loops, is not supported")
+        raise ValueError(NESTED_GRADIENT)
     array = _growing(values)
     return values.following(array.write(array.size(), x))
 
@@ -102,7 +110,7 @@ def _pop(call: Call, values: TensorList, shape: Tensor) -> list[Any]:
 
 @converts_own(stacks.EMPTY)
 def _empty_stack(call: Call, limit: Tensor) -> TensorList:
-    return _new(call.dtype("elem_type"), 0, None)
+    return _new(_kept_dtype(call, "elem_type"), 0, None)
 
 
 @converts_own(stacks.PUSH)

@@ -79,7 +79,7 @@ def _empty(call: Call, shape: Tensor) -> Tensor:
 @converts("ZerosLike", any_values=True)
 def _zeros_like(call: Call, x: Any) -> Any:
     if isinstance(x, Maybe):
-        return Maybe(tuple(_zeros_like(call, part) for part in x.parts))
+        return Maybe(tuple(tuple(_zeros_like(call, part) for part in own) for own in x.contents))
     if isinstance(x, TensorList):
         return TensorList(creation.zeros_like(x.flow), x.element_shape, x.grows)
     return creation.zeros_like(x)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from graphspan._wording import clipped
+from graphspan.tensorflow.graphs.reading.cases import with_two_sided_switches
 from graphspan.tensorflow.graphs.reading.faults import MAX_NESTING, MAX_NODES, Fault, too_deep
 from graphspan.tensorflow.graphs.reading.frames import structured
 from graphspan.tensorflow.graphs.reading.nodes import Node, Nodes, Ref, needed, nodes_of
@@ -28,21 +29,27 @@ class Function:
         self.name: str = proto.signature.name
         self.arguments = [argument.name for argument in proto.signature.input_arg]
         ops = {node.name: node.op for node in proto.node_def}
+        # A parser's outputs are lists, and all but the last have an item for each sparse feature.
+        widths = {
+            node.name: len(node.attr["sparse_types"].list.type)
+            for node in proto.node_def
+            if "sparse_types" in node.attr
+        }
 
         def parse(name: str) -> Ref:
             """Here an output is `node:name:index`, with an index into a list of that name."""
             node, _, rest = name.partition(":")
             output, _, index = rest.partition(":")
             names = output_names.get(ops.get(node, ""), [])
-            if output in names[1:]:
-                return Ref(node, names.index(output))
-            return Ref(node, Ref.parse(f":{index or output}").output)
+            first = names.index(output) * widths.get(node, 1) if output in names else 0
+            return Ref(node, first + Ref.parse(f":{index or output}").output)
 
         nodes = {name: Node(name, ARGUMENT) for name in self.arguments}
         nodes |= nodes_of(proto.node_def, parse)
         outputs = [argument.name for argument in proto.signature.output_arg]
         if len(nodes) != len(self.arguments) + len(ops) or not all(n in proto.ret for n in outputs):
             raise Fault(f"the function {clipped(self.name)!r} does not fit its signature")
+        nodes = with_two_sided_switches(nodes)
         self.results = [parse(proto.ret[name]) for name in outputs]
         self.effects = sorted(proto.control_ret.values())
         self.nodes = needed(nodes, [*(ref.node for ref in self.results), *self.effects])
