@@ -17,6 +17,18 @@ def test_an_array_is_written_read_and_stacked(tf, local):
         assert_array_equal(actual, wanted)
 
 
+def test_an_array_that_no_iteration_wrote_gathers_rows_of_the_right_shape(tf, local):
+    x = tf.placeholder(tf.float32, [None, 2])
+    count = tf.shape(x)[0]
+    first = 0, tf.TensorArray(tf.float32, count)
+    _, array = tf.while_loop(
+        lambda at, _: at < count, lambda at, own: (at + 1, own.write(at, x[at] * x[at])), first
+    )
+    y = array.gather(tf.range(count)[::-1])
+    assert local.run(y, {x: ROWS[:0]}).shape == (0, 2)
+    assert_array_equal(local.run([y, *tf.gradients(y, x)], {x: ROWS}), [ROWS[::-1] ** 2, 2 * ROWS])
+
+
 def test_bad_writes_and_reads_fail_the_step(tf, local):
     value, array = tf.placeholder(tf.float32), tf.TensorArray(tf.float32, 2)
     for bad in (

@@ -310,7 +310,8 @@ class TensorArray(Flowing):
         with name_scope(name, "TensorArrayRead", [self._flow]) as scope:
             picks = convert_indices(indices, "index")
             check_rank(picks.spec.shape, rank, "the index")
-            flow = identity(self._flow)
+            # A gather of nothing from an array without elements has their shape.
+            flow = emit(Stack(self._element_shape[0]), self._flow) if rank else identity(self._flow)
             assume_spec(flow, Spec(self._dtype, None))  # Its rows may still be blank.
             rows = emit(Read(0, 0), flow, picks, name=scope)
         return self._shaped(rows, picks.spec.shape or (None,) * rank)
