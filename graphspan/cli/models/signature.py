@@ -19,6 +19,9 @@ Dim = int | str | None
 
 # What exporters call a dimension that the author did not name. It says nothing of the others.
 _UNNAMED = re.compile(r"\?|-1|None|unk(__\d+)?|.*_dynamic_axes_\d+|.*DynamicDimension.*")
+_SUFFIXES = (".pbtxt", ".meta", ".index")
+# The tag of a node, or in the text form a comment or any field.
+_GRAPH_DEF = re.compile(rb"\n|(\xef\xbb\xbf)?\s*(#|(node|library|versions?|debug_info)\s*[:{<])")
 
 
 class Port(NamedTuple):
@@ -73,12 +76,12 @@ def _imported(
 
 def _is_tensorflows(path: Path) -> bool:
     """An ONNX file may also be named .pb. It starts with its version, a GraphDef with a node."""
-    if path.is_dir() or path.suffix in (".pbtxt", ".meta") or path.name == "saved_model.pb":
+    if path.is_dir() or path.suffix in _SUFFIXES or path.name == "saved_model.pb":
         return True
     if path.suffix == ".onnx" or not path.is_file():
         return False
     with path.open("rb") as file:
-        return file.read(4).startswith((b"\n", b"node", b"#"))
+        return _GRAPH_DEF.match(file.read(1024)) is not None
 
 
 def load_model(path: Path, fetches: list[str] | None, signature: str | None = None) -> Model:

@@ -44,3 +44,16 @@ def test_a_damaged_file_is_bad_input_and_a_model_is_never_overwritten(command):
     Path("cut.pb").write_bytes(Path("loop.pb").read_bytes()[:3001])
     assert "cut.pb' is damaged at offset" in command("explain cut.pb", 2).stderr
     assert "also uses" in command("explain v1 --shape features=2,4 -o v1/saved_model.pb", 2).stderr
+
+
+@pytest.mark.parametrize("start", ["\ufeff", "\r\n  ", "library {}\n"])
+def test_a_text_graph_is_known_by_its_content(start, command):
+    inputs, expected = results_of(DATA / "loop")
+    np.savez("inputs", **inputs)
+    Path("text.pb").write_bytes(start.encode() + Path("loop.pbtxt").read_bytes())
+    command("run text.pb --fetch y -i inputs.npz -o y.npy")
+    np.testing.assert_allclose(np.load("y.npy"), expected["y"], 1e-5, 1e-6)
+
+
+def test_a_checkpoint_is_not_taken_for_a_damaged_model(command):
+    assert "is part of a checkpoint" in command("explain adam.index", 2).stderr
