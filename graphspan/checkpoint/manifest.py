@@ -144,6 +144,10 @@ def parse_manifest(data: bytes, path: str) -> Manifest:
         checksum = content.pop("crc32")
         _require(checksum == zlib.crc32(_canonical(content)), "its checksum is wrong")
         return Manifest(content["id"], shards, variables)
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        # So little may be left that it does not show whose format it was.
+        offset = error.start if isinstance(error, UnicodeDecodeError) else error.pos
+        cause = f"{f'{path}.index'!r} is cut short or garbled at offset {offset}"
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
     raise damaged(f"the manifest of the checkpoint {path!r}", cause)

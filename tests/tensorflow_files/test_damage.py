@@ -36,6 +36,14 @@ def flipped(content, at):
     return content[:at] + bytes([content[at] ^ 4]) + content[at + 1 :]
 
 
+@pytest.mark.parametrize("length", [0, 1, 2])
+def test_an_index_too_short_to_show_its_format_is_named_too(data, length):
+    index = data / "checkpoints/objects/ckpt-1.index"
+    index.write_bytes(index.read_bytes()[:length])
+    with pytest.raises(gs.errors.DataLossError, match=r"ckpt-1\.index' is cut short .* offset 0"):
+        gs.train.list_variables(index.with_suffix(""))
+
+
 def test_an_index_that_is_cut_or_changed_is_refused_or_means_the_same(data):
     path = data / "checkpoints/objects/ckpt-1"
     index = path.with_suffix(".index")
