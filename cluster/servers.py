@@ -18,7 +18,7 @@ from graphspan import errors
 from graphspan.cluster.logs import ProcessLog
 from graphspan.cluster.ports import listening_error
 from graphspan.cluster.spec.jobs import TaskSpec
-from graphspan.ops.catalogue import load_all_ops
+from graphspan.ops.catalogue import load_common_ops
 from graphspan.protocol.events import Reading, log
 from graphspan.wire.address import Address
 from graphspan.wire.auth.certificates import Tls
@@ -160,7 +160,7 @@ def _on_loop(loop: Loop, read: Readings) -> list[Reading]:
 
 def _tune_process() -> None:
     """Settings for the whole process, which a session must not make in its user's."""
-    load_all_ops()
+    load_common_ops()
     # Every shared buffer and every connection holds a descriptor.
     with contextlib.suppress(ValueError, OSError):
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]

@@ -21,7 +21,7 @@ from graphspan.cluster.servers import WorkerServer
 from graphspan.cluster.spec.jobs import TaskSpec
 from graphspan.cluster.spec.request import Crashed, Setup
 from graphspan.cluster.spec.settings import LOOPBACK
-from graphspan.ops.catalogue import load_all_ops
+from graphspan.ops.catalogue import load_common_ops
 from graphspan.wire.auth.certificates import check_own
 from graphspan.wire.auth.tls_choice import blaming, tls_on_node
 
@@ -46,7 +46,7 @@ class Actor:
             os.environ["HOME"] = caller.home  # Ray itself runs under a private one.
             # For the modules of a `py_func`. Last, so that none of them hides one that we import.
             sys.path += [entry for entry in caller.import_path if entry not in sys.path]
-        load_all_ops()  # First, so that a name which is taken is blamed on the user's module.
+        load_common_ops()  # First, so that a name which is taken is blamed on the user's module.
         try:
             for module in setup.op_modules:
                 self._import_ops(module)

@@ -48,6 +48,18 @@ def test_batch_norm_updates_its_averages_at_once_or_when_asked(fresh_graph, coll
         assert_allclose(session.run("BatchNorm/moving_mean:0"), 0.2, rtol=1e-5)
 
 
+def test_slim_is_a_module_with_the_layers(fresh_graph):
+    import graphspan.contrib.slim as slim
+
+    ones = {"weights_initializer": gs.ones_initializer()}
+    seen = slim.conv2d(inputs=gs.ones([1, 4, 4, 1]), num_outputs=3, kernel_size=2, stride=2, **ones)
+    y = slim.fully_connected(slim.flatten(seen), 1, biases_initializer=None, **ones)
+    with gs.Session() as session:
+        session.run(gs.global_variables_initializer())
+        assert session.run(y).tolist() == [[48]]
+    assert set(layers.__all__) < set(slim.__all__)
+
+
 def test_a_block_cell_shares_the_variables_of_an_lstm_cell(fresh_graph):
     plain = gs.nn.rnn_cell.LSTMCell(2, use_peepholes=True, forget_bias=0.0)
     block = gs.contrib.rnn.LSTMBlockCell(2, 0.0, -1, True, reuse=True)
@@ -79,3 +91,14 @@ def test_the_core_loads_none_of_these_packages():
     packages = {f"graphspan.{own}" for own in ("contrib", "image", "queue", "rnn", "train.inputs")}
     assert "graphspan.train" in loaded.split()
     assert packages.isdisjoint(loaded.split())
+
+
+def test_a_task_starts_without_the_ops_of_queues_and_data_files():
+    code = """import sys, graphspan.master.master, graphspan.worker.worker
+from graphspan.cluster import servers
+servers._tune_process()
+print(*sys.modules)"""
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    rare = "graphspan.ops.queues.", "graphspan.ops.io.inputs.", "graphspan.tensorflow"
+    assert "graphspan.ops.nn.attention" in loaded
+    assert not [name for name in loaded if name.startswith(rare)]

@@ -11,8 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from graphspan.ops.queues.queue_ops import Resource
-from graphspan.ops.queues.state import Queue
 from graphspan.protocol import admin
 from graphspan.wire.memory.buffers import owner_of
 from graphspan.worker.executor.frames import Frame
@@ -26,6 +24,9 @@ def holdings(
     sessions: Sessions, owners: Mapping[CompiledPlan, int], steps: Iterable[TaskStep]
 ) -> list[admin.Holding]:
     """`owners` has the session of each plan. An array counts once, for the first that has it."""
+    from graphspan.ops.queues.queue_ops import Resource
+    from graphspan.ops.queues.state import Queue
+
     found: dict[tuple[str, int, str], int] = {}
     seen: set[int] = set()
 
