@@ -9,8 +9,13 @@ _PAGE = "docs/guides/porting.md lists what is absent and what to use instead"
 # What to do instead, and the names that it is for, without the leading `tf.`.
 _ADVICE = {
     "contrib has only its commonest names; layers, nn and data have most of the others": """
-        contrib.learn contrib.seq2seq contrib.eager contrib.data contrib.slim.arg_scope
-        contrib.slim.conv2d contrib.slim.fully_connected contrib.layers.layer_norm""",
+        contrib.learn contrib.seq2seq contrib.eager contrib.data contrib.layers.layer_norm""",
+    "pass the arguments to each layer, or bind them with functools.partial": """
+        contrib.slim.arg_scope contrib.framework.arg_scope""",
+    "give TFRecordDataset or TextLineDataset a dataset of names, and num_parallel_reads": """
+        data.Dataset.interleave data.Dataset.flat_map data.experimental.parallel_interleave""",
+    "pad in a map, or batch records and parse them with FixedLenSequenceFeature": """
+        data.Dataset.padded_batch""",
     "there is no Keras or Estimator; use layers and train.MonitoredTrainingSession": """
         keras estimator feature_column distribute tpu""",
     "use a FIFOQueue for each priority": "PriorityQueue",
@@ -46,8 +51,10 @@ _ADVICE = {
 ABSENT = {name: advice for advice, names in _ADVICE.items() for name in names.split()}
 
 
-def explainer(module: str, lazy: Mapping[str, str] | None = None) -> Callable[[str], Any]:
-    """A `__getattr__` for a public module, whose AttributeError points to the porting page.
+def explainer(
+    module: str, lazy: Mapping[str, str] | None = None, kind: str = "module"
+) -> Callable[[str], Any]:
+    """A `__getattr__` for a public module or class, whose error points to the porting page.
 
     `lazy` lists, under each module that has them, the names to import at their first use.
     """
@@ -56,7 +63,7 @@ def explainer(module: str, lazy: Mapping[str, str] | None = None) -> Callable[[s
     def explain(name: str) -> Any:
         if source := sources.get(name):
             return getattr(importlib.__import__(source, fromlist=[name]), name)
-        missing = f"module {module!r} has no attribute {name!r}"
+        missing = f"{kind} {module!r} has no attribute {name!r}"
         path = f"{module}.{name}".removeprefix("graphspan.").removeprefix("compat.v1.")
         if advice := ABSENT.get(path):
             raise AttributeError(f"{missing}: {advice}. {_PAGE}")

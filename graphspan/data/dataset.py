@@ -4,8 +4,9 @@ import functools
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from graphspan._absent import explainer
 from graphspan.data import structure
 from graphspan.data.function import Traced, trace
 from graphspan.data.iterator import Iterator
@@ -256,6 +257,9 @@ class Dataset(HasElements):
             "a dataset has no elements until a step runs; "
             "fetch make_one_shot_iterator(dataset).get_next() with Session.run"
         )
+
+    if not TYPE_CHECKING:
+        __getattr__ = staticmethod(explainer("graphspan.data.Dataset", kind="class"))
 
     def __repr__(self) -> str:
         return f"<graphspan.data.Dataset {self._stage.node.name!r} {self._element}>"

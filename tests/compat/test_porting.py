@@ -49,6 +49,7 @@ def test_an_absent_name_says_what_to_do(module):
     for path, advice in ABSENT.items():
         *parents, name = path.split(".")
         parent = functools.reduce(getattr, parents, module)
+        parent = parent.range(1) if parent is gs.data.Dataset else parent
         assert not hasattr(parent, name), path
         with pytest.raises(AttributeError, match=r"docs/guides/porting\.md") as caught:
             getattr(parent, name)
@@ -80,7 +81,7 @@ def test_any_other_missing_name_points_to_the_page_too():
 @pytest.mark.parametrize(
     "statement",
     [
-        "import graphspan.contrib.slim",
+        "import graphspan.contrib.seq2seq",
         "from graphspan import keras",
         "from graphspan.compat.v1 import keras",
         "from graphspan.examples.tutorials.mnist import input_data",

@@ -13,6 +13,7 @@ from graphspan.graph.types.spec import Shape, format_shape, merge_shapes
 from graphspan.ops.array.casting import cast
 from graphspan.ops.base.core import convert_to_tensor
 from graphspan.ops.base.rules import check_min_rank
+from graphspan.ops.io.inputs.sparse import SparseValues
 from graphspan.ops.math.elementwise.arithmetic import maximum
 from graphspan.queue.queues import FIFOQueue, PaddingFIFOQueue, QueueBase, RandomShuffleQueue
 from graphspan.train.inputs.queue_runner import QueueRunner, add_queue_runner
@@ -112,6 +113,11 @@ def _examples(sources: Sequence[Any]) -> list[list[Tensor]]:
     examples, signatures = [], set()
     for own in sources:
         keys = nest.ordered_keys(own) if isinstance(own, Mapping) else range(len(own))
+        if any(isinstance(own[key], SparseValues) for key in keys):
+            raise TypeError(
+                "cannot batch what a VarLenFeature gives; batch its values with dynamic_pad=True, "
+                "or batch the records and then use parse_example"
+            )
         examples.append([convert_to_tensor(own[key]) for key in keys])
         signatures.add(tuple(zip(keys, (x.dtype.name for x in examples[-1]), strict=True)))
     if len(signatures) > 1:

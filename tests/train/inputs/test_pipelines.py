@@ -107,3 +107,15 @@ def test_an_empty_input_is_refused(sess, tmp_path):
     names = gs.train.string_input_producer(gs.train.match_filenames_once(str(tmp_path / "*")))
     with pytest.raises(errors.InvalidArgumentError, match=r"input_producer.* is empty"):
         drained(sess, names.dequeue())
+
+
+def test_a_var_len_feature_is_batched_by_its_values(sess):
+    example = gs.train.Example()
+    example.features.feature["x"].int64_list.value.extend([4, 5])
+    [x] = gs.parse_single_example(
+        example.SerializeToString(), {"x": gs.VarLenFeature(gs.int64)}
+    ).values()
+    with pytest.raises(TypeError, match=r"VarLenFeature.*dynamic_pad=True"):
+        gs.train.batch([x], 2)
+    batch = gs.train.batch([gs.train.limit_epochs(x.values, 2)], 2, dynamic_pad=True)
+    assert np.array(drained(sess, batch)).tolist() == [[[4, 5], [4, 5]]]
