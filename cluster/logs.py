@@ -1,6 +1,5 @@
 """The log of a master's or a worker's process: one line for each event, at a bounded rate."""
 
-import collections
 import logging
 import sys
 import time
@@ -32,8 +31,8 @@ class ProcessLog(logging.Handler):
         """`keep` is called on the loop."""
         super().__init__()
         self._source, self._token, self._loop, self._keep = source, token, loop, keep
-        # By the place in our code that they come from, since the first of the current window.
-        self._counts: collections.Counter[tuple[str, int]] = collections.Counter()
+        # By the place in our code that lines come from: when its window ends, and how many came.
+        self._windows: dict[tuple[str, int], tuple[float, int]] = {}
         self._last_dropped: dict[tuple[str, int], LogLine] = {}
 
     def install(self) -> None:
@@ -56,19 +55,23 @@ class ProcessLog(logging.Handler):
         self._loop.call_soon(self._admit, (record.pathname, record.lineno), line)
 
     def _admit(self, kind: tuple[str, int], line: LogLine) -> None:
-        if kind not in self._counts:
-            self._loop.call_later(WINDOW_S, lambda: self._end_window(kind))
-        self._counts[kind] += 1
-        if self._counts[kind] <= BURST:
+        """Only a flood sets a timer, since a loop that has one is slower with each message."""
+        now_s = time.monotonic()
+        end_s, count = self._windows.get(kind, (now_s, 0))
+        if end_s <= now_s and count <= BURST:
+            end_s, count = now_s + WINDOW_S, 0
+        self._windows[kind] = end_s, count + 1
+        if count < BURST:
             self._write(line)
-        else:
-            self._last_dropped[kind] = line
+            return
+        if count == BURST:
+            self._loop.call_later(end_s - now_s, lambda: self._end_flood(kind))
+        self._last_dropped[kind] = line
 
-    def _end_window(self, kind: tuple[str, int]) -> None:
-        dropped = self._counts.pop(kind) - BURST
-        if (last := self._last_dropped.pop(kind, None)) is not None:
-            text = f"left out {counted(dropped, 'more line')}, of which the last was: {last.text}"
-            self._write(last._replace(time_s=time.time(), text=text))
+    def _end_flood(self, kind: tuple[str, int]) -> None:
+        dropped, last = self._windows.pop(kind)[1] - BURST, self._last_dropped.pop(kind)
+        text = f"left out {counted(dropped, 'more line')}, of which the last was: {last.text}"
+        self._write(last._replace(time_s=time.time(), text=text))
 
     def _write(self, line: LogLine) -> None:
         self._keep(line)

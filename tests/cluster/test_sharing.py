@@ -9,6 +9,8 @@ import signal
 import socket
 import subprocess
 import sys
+import time
+import types
 
 import numpy as np
 import pytest
@@ -185,7 +187,9 @@ class ManualLoop:
         self.timers.append(callback)
 
 
-def test_a_flood_of_one_kind_of_line_is_cut_short_and_hides_no_other():
+def test_a_flood_of_one_kind_of_line_is_cut_short_and_hides_no_other(monkeypatch):
+    clock = types.SimpleNamespace(**vars(time) | {"monotonic": lambda: 0.0})
+    monkeypatch.setattr(logs, "time", clock)
     loop, kept, logger = ManualLoop(), [], logging.Logger("test")
     logger.addHandler(logs.ProcessLog("master", "secret", loop, kept.append))
 
@@ -193,6 +197,10 @@ def test_a_flood_of_one_kind_of_line_is_cut_short_and_hides_no_other():
         for index in range(count):
             logger.warning("refused %d", index)
 
+    flood(logs.BURST)
+    assert not loop.timers
+    kept.clear()
+    clock.monotonic = lambda: logs.WINDOW_S
     flood(1000)
     logger.error("broke", exc_info=ValueError("[1.5, 2.5]"))
     for timer in loop.timers:

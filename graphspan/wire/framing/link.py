@@ -37,8 +37,6 @@ class Link(Protocol):
     origin: tuple[str, int] | None
     # The other end's address, or "localhost" if it is not a TCP link.
     peer_host: str
-    # Of the messages and tensors that `send` has been given, whichever way those then cross.
-    sent_bytes: int
 
     @property
     def transport(self) -> str:
@@ -47,6 +45,10 @@ class Link(Protocol):
     @property
     def shares_memory(self) -> bool:
         """Whether an array in shared memory crosses without a copy."""
+
+    @property
+    def sent_bytes(self) -> int:
+        """Of the messages and tensors that `send` has been given, whichever way those cross."""
 
     @property
     def is_encrypted(self) -> bool:

@@ -38,7 +38,6 @@ class Connection:
         self.failure: str | None = None
         self.origin = peer_of(sock)
         self.peer_host = self.origin[0] if self.origin else LOCALHOST
-        self.sent_bytes = 0
         # Ends the watch on the other end's heartbeats.
         self.stop_watching: Callable[[], None] = ignore
         self._progress_at = 0.0
@@ -65,6 +64,10 @@ class Connection:
             self._on_ready(READABLE)
 
     @property
+    def sent_bytes(self) -> int:
+        return self._writer.payload_bytes
+
+    @property
     def lease_count(self) -> int:
         return self._writer.lease_count
 
@@ -80,7 +83,6 @@ class Connection:
             except (OSError, MemoryError):
                 self._loop.call_soon(self.close)
                 return
-            self.sent_bytes = self._writer.payload_bytes
             if later:
                 self._loop.unflushed[self._flush] = None
             elif done is self._waiting_to_write:
