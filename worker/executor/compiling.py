@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphspan.worker.executor import llvm_nest, tiles
-from graphspan.worker.executor.memory import Area
 from graphspan.worker.executor.nests import Nest
 from graphspan.worker.executor.program import Program
 from graphspan.worker.fusion import machine_code
@@ -17,8 +16,6 @@ _ELEMENT_S, _CALL_S = 1e-10, 1e-8
 _MIN_GAIN_S, _MIN_SHARE = 1e-7, 0.01
 # Compiling a step takes about as long as writing the text for so many nodes of a group.
 _NODES_FOR_A_STEP = 30
-# A peer reads a buffer this large sooner from memory than from what is left of it in our cache.
-_MIN_STREAMED_BYTES = 8 << 20
 
 
 def candidate_for(program: Program) -> Candidate[list[Any]]:
@@ -30,8 +27,7 @@ def candidate_for(program: Program) -> Candidate[list[Any]]:
     gains = {start: _gain_s(program.nests[start], own) for start, own in stages.items()}
     least = max(_MIN_GAIN_S, _MIN_SHARE * max(gains.values(), default=0))
     chosen = [start for start, gain in gains.items() if gain > least]
-    streamed = {own for own in program.memory.written if own.nbytes >= _MIN_STREAMED_BYTES}
-    streamed = {own for own in streamed if program.memory.area_of(own) is Area.SHARED}
+    streamed = program.streamed
 
     def build() -> list[Any]:
         sources = [llvm_nest.source_of(program.nests[own], stages[own], streamed) for own in chosen]

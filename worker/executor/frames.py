@@ -113,6 +113,8 @@ class Frame:
         elif block.area is not Area.OWN:
             self.view(operand)[...] = value
         else:
+            if self._program.streamed and _address(value) % CACHE_LINE:
+                may_overwrite = False
             self._add_own(slot, value if may_overwrite else pool.copy(value))
             for first, second in self._memory.swaps:
                 if first == slot:

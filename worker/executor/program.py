@@ -21,6 +21,9 @@ from graphspan.worker.executor.memory import Area, Memory
 from graphspan.worker.executor.nests import Buffer, Nest
 from graphspan.worker.executor.passes import Action, Schedule
 
+# A peer reads a buffer this large sooner from memory than from what is left of it in our cache.
+_MIN_STREAMED_BYTES = 8 << 20
+
 
 class Program:
     """It does not change as it runs, so steps can share it."""
@@ -79,6 +82,20 @@ class Program:
             for buffer, slot in memory.slots.items()
             if buffer.constant is not None
         }
+        # The buffers that machine code writes past the cache. Each must begin at a cache line.
+        self.streamed = self._streamed({own for action in transfers for own in action.writes()})
+
+    def _streamed(self, received: set[Buffer]) -> set[Buffer]:
+        """What is sent, and what is made from a received tensor that fills the cache itself."""
+        memory, least = self.memory, _MIN_STREAMED_BYTES
+        found = {own for own in memory.written if memory.area_of(own) is Area.SHARED}
+        for nest in self.nests.values():
+            reads = [place.buffer for place in nest.reads()]
+            if any(own in received and own.nbytes >= least for own in reads):
+                slots = set(map(memory.slot_of, reads))
+                targets = [store.target.buffer for store in nest.stores]
+                found.update(own for own in targets if memory.slot_of(own) not in slots)
+        return {own for own in found if own.nbytes >= least}
 
     @property
     def nbytes(self) -> int:

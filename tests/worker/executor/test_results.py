@@ -7,7 +7,7 @@ from support.fusion import OFF, ON_1, assert_same_bits, awkward, config_at
 from support.loops import INDEXING_STEPS, SOLVERS, assert_close, random_loop, solve
 
 import graphspan as gs
-from graphspan.worker.executor import compiling
+from graphspan.worker.executor import program
 from graphspan.worker.executor.expressions import functions, lowering
 
 CPUS = [f"/cpu:{index}" for index in range(3)]
@@ -64,7 +64,7 @@ def test_a_view_that_a_branch_reads_is_stored_before_it(seed, ran):
 @seeds(12, 300)
 def test_parts_threads_and_streaming_change_no_bit(seed, ran, monkeypatch):
     monkeypatch.setattr(functions, "_PART_SIZE", 500)
-    monkeypatch.setattr(compiling, "_MIN_STREAMED_BYTES", 0)
+    monkeypatch.setattr(program, "_MIN_STREAMED_BYTES", 0)
     monkeypatch.setattr(lowering, "SMALL_BYTES", 64)
     fetches, feeds = random_loop(seed, CPUS[: 1 + seed % 2], [(67, 48), (3, 2001), (900, 3)])
     with session_at(ON_1) as session:
@@ -76,6 +76,30 @@ def test_parts_threads_and_streaming_change_no_bit(seed, ran, monkeypatch):
         compile_all(ran)
         assert_same_bits(session.run(fetches, feeds), first)
     assert_close(first, run_in_python(fetches, feeds))
+
+
+def test_a_large_all_reduce_streams_its_result_into_an_input_that_lay_anywhere(ran, monkeypatch):
+    monkeypatch.setattr(program, "_MIN_STREAMED_BYTES", 1 << 20)
+    data = np.random.default_rng(0).random((2, 300_000), np.float32)
+    x = gs.placeholder(gs.float32, data.shape)
+
+    def on_each(function, values):
+        for device, value in zip(CPUS, values, strict=False):
+            with gs.device(device):
+                result = function(value)
+            yield result
+
+    def body(count, *parts):
+        return count + 1, *gs.all_reduce([*on_each(lambda own: own * 0.25, parts)])
+
+    starts = on_each(lambda row: gs.gather(x[row], np.arange(data.shape[1])), range(2))
+    _, *results = gs.while_loop(lambda count, *parts: count < 3, body, (0, *starts))
+    expected = (data[0] * 0.25 + data[1] * 0.25) * 0.25
+    with session_at(ON_1) as session:
+        assert_same_bits(session.run(results, {x: data}), [expected] * 2)
+        compile_all(ran)
+        assert_same_bits(session.run(results, {x: data}), [expected] * 2)
+    assert [len(loop.program.streamed) for loop in ran] == [2] * 4
 
 
 @pytest.mark.parametrize("threads", [1, 2])
@@ -117,9 +141,9 @@ def test_a_device_may_have_no_rows(name, ran):
 def test_an_iteration_is_few_passes_over_few_grids(name, passes, grids, ran):
     with meshes.session() as session:
         solve(name, session.put(np.eye(128), meshes.mesh_of(rows=2).split("rows")), 2)
-    for program in (ran[0].program, ran[1].program):
-        assert sum(nest.size > 128 for nest in program.nests.values()) == passes
-        assert sum(b is not None and b.nbytes > 128 * 8 for b in program.memory.blocks) == grids
+    for own in (ran[0].program, ran[1].program):
+        assert sum(nest.size > 128 for nest in own.nests.values()) == passes
+        assert sum(b is not None and b.nbytes > 128 * 8 for b in own.memory.blocks) == grids
 
 
 def grids_of(loop, nbytes):
