@@ -7,7 +7,7 @@ from support.fusion import OFF, ON_1, assert_same_bits, awkward, config_at
 from support.loops import INDEXING_STEPS, SOLVERS, assert_close, random_loop, solve
 
 import graphspan as gs
-from graphspan.worker.executor import program
+from graphspan.worker.executor import frames, program
 from graphspan.worker.executor.expressions import functions, lowering
 
 CPUS = [f"/cpu:{index}" for index in range(3)]
@@ -80,7 +80,14 @@ def test_parts_threads_and_streaming_change_no_bit(seed, ran, monkeypatch):
 
 def test_a_large_all_reduce_streams_its_result_into_an_input_that_lay_anywhere(ran, monkeypatch):
     monkeypatch.setattr(program, "_MIN_STREAMED_BYTES", 1 << 20)
-    data = np.random.default_rng(0).random((2, 300_000), np.float32)
+    add_own, addresses = frames.Frame._add_own, []
+
+    def noted(frame, slot, value):
+        addresses.append(value.ctypes.data)
+        add_own(frame, slot, value)
+
+    monkeypatch.setattr(frames.Frame, "_add_own", noted)
+    data = np.sort(np.random.default_rng(0).random((2, 300_000), np.float32))
     x = gs.placeholder(gs.float32, data.shape)
 
     def on_each(function, values):
@@ -92,7 +99,7 @@ def test_a_large_all_reduce_streams_its_result_into_an_input_that_lay_anywhere(r
     def body(count, *parts):
         return count + 1, *gs.all_reduce([*on_each(lambda own: own * 0.25, parts)])
 
-    starts = on_each(lambda row: gs.gather(x[row], np.arange(data.shape[1])), range(2))
+    starts = on_each(lambda row: gs.sort(x[row]), range(2))  # NumPy allocates these.
     _, *results = gs.while_loop(lambda count, *parts: count < 3, body, (0, *starts))
     expected = (data[0] * 0.25 + data[1] * 0.25) * 0.25
     with session_at(ON_1) as session:
@@ -100,6 +107,7 @@ def test_a_large_all_reduce_streams_its_result_into_an_input_that_lay_anywhere(r
         compile_all(ran)
         assert_same_bits(session.run(results, {x: data}), [expected] * 2)
     assert [len(loop.program.streamed) for loop in ran] == [2] * 4
+    assert {address % 64 for address in addresses} == {0}
 
 
 @pytest.mark.parametrize("threads", [1, 2])
