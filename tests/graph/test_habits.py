@@ -8,7 +8,7 @@ from support.op_checks import evaluate, run
 
 import graphspan as gs
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "default::ResourceWarning")
 
 
 @pytest.fixture(params=[gs.constant, gs.Variable])

@@ -30,7 +30,7 @@ class ThreadedCluster:
     def __init__(self, count):
         self.tasks = [task_name("worker", index) for index in range(count)]
         self.loops = {name: SocketLoop(name) for name in ("master", *self.tasks)}
-        self._pool, self._links = BufferPool(share=True), []
+        self._pool, self._links, self._sockets = BufferPool(share=True), [], []
         devices = {task: [device_name(task, "CPU", 0)] for task in self.tasks}
         self._master = Master(self.loops["master"], self._pool, devices)
         self.workers = {
@@ -54,6 +54,7 @@ class ThreadedCluster:
 
     def _link(self, name, peer, accept, share):
         near, far = socket.socketpair() if share else _tcp_pair()
+        self._sockets += near, far
         self.loops[peer].call_soon(lambda: accept(self._connection(peer, far)))
         return self._connection(name, near)
 
@@ -81,4 +82,6 @@ class ThreadedCluster:
             loop.stop()
         for loop in self.loops.values():
             loop.join()
+        for sock in self._sockets:  # A FIFO takes its socket over from the link.
+            sock.close()
         self._pool.close()
