@@ -18,8 +18,6 @@ fi
 
 aarch64-linux-gnu-gcc -shared -fPIC -std=c11 -O3 -fno-strict-aliasing graphspan/native/*.c \
     graphspan/native/*/*.c -o "$folder/core.so"
-# The emulated Python cannot start a process, and so no cluster.
 LD_LIBRARY_PATH="$folder/python/lib" PYTHONPATH="$PWD:$folder/packages" \
     qemu-aarch64 -cpu neoverse-n1 -L /usr/aarch64-linux-gnu "$folder/python/bin/python3.11" \
-    tests/native/with_core.py "$folder/core.so" \
-    --deselect tests/ops/nn/test_decoder_ops.py::test_the_cache_counts_against_the_memory_limit "$@"
+    tests/native/with_core.py "$folder/core.so" "$@"
