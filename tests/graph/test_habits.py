@@ -8,7 +8,7 @@ from support.op_checks import evaluate, run
 
 import graphspan as gs
 
-pytestmark = pytest.mark.filterwarnings("error", "default::ResourceWarning")
+pytestmark = pytest.mark.filterwarnings("error")
 
 
 @pytest.fixture(params=[gs.constant, gs.Variable])

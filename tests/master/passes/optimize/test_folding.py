@@ -102,7 +102,7 @@ def test_a_failing_kernel_fails_only_where_it_is_reached(run):
         run(y, {taken: True})
 
 
-@pytest.mark.filterwarnings("error", "default::ResourceWarning")
+@pytest.mark.filterwarnings("error")
 def test_nan_is_folded_without_a_warning(run):
     step = run(gs.log(-1.0))
     assert np.isnan(step.result)
