@@ -3,49 +3,17 @@
 from typing import TYPE_CHECKING
 
 from graphspan._absent import explainer
+from graphspan.contrib import layers as _layers
 from graphspan.contrib import prefetch_queue
 from graphspan.contrib.framework import (
     create_global_step,
     get_global_step,
     get_or_create_global_step,
 )
-from graphspan.contrib.layers import (
-    apply_regularization,
-    avg_pool2d,
-    batch_norm,
-    conv2d,
-    convolution2d,
-    dropout,
-    flatten,
-    fully_connected,
-    l1_regularizer,
-    l2_regularizer,
-    max_pool2d,
-    variance_scaling_initializer,
-    xavier_initializer,
-    xavier_initializer_conv2d,
-)
+from graphspan.contrib.layers import *  # noqa: F403
 
-__all__ = [
-    "apply_regularization",
-    "avg_pool2d",
-    "batch_norm",
-    "conv2d",
-    "convolution2d",
-    "create_global_step",
-    "dropout",
-    "flatten",
-    "fully_connected",
-    "get_global_step",
-    "get_or_create_global_step",
-    "l1_regularizer",
-    "l2_regularizer",
-    "max_pool2d",
-    "prefetch_queue",
-    "variance_scaling_initializer",
-    "xavier_initializer",
-    "xavier_initializer_conv2d",
-]
+__all__ = ["create_global_step", "get_global_step", "get_or_create_global_step", "prefetch_queue"]
+__all__ += _layers.__all__
 
 if not TYPE_CHECKING:
     __getattr__ = explainer(__name__)

@@ -19,7 +19,7 @@ from graphspan.worker.codegen.emitter import Environment
 from graphspan.worker.codegen.instructions import Block, Opcode
 from graphspan.worker.executor.expressions.lowering import Lowered
 from graphspan.worker.executor.loops import NativeLoop, native_form
-from graphspan.worker.executor.passes import Action
+from graphspan.worker.executor.passes import Action, Operand
 from graphspan.worker.executor.running import LoopRun, is_as_planned
 
 if TYPE_CHECKING:
@@ -164,7 +164,7 @@ class _SectionRun(LoopRun):
         return edge
 
     def _receive(self, action: Action, value: Array) -> None:
-        if all(is_as_planned(value, own) and value.flags.c_contiguous for own in action.outputs):
+        if all(_lies_as_planned(value, operand) for operand in action.outputs):
             super()._receive(action, value)
             return
         for position, earlier in self._program.calls.items():
@@ -198,12 +198,13 @@ def _is_quicker(native_s: Sequence[float], python_s: Sequence[float]) -> bool:
     return min(native_s) < min(python_s)
 
 
-def _are_as_planned(values: Sequence[Array], native: NativeLoop, start: int) -> bool:
+def _lies_as_planned(value: Array, operand: Operand) -> bool:
     """NumPy gives results the order of their operands, and the core always C order."""
-    for value, operand in zip(values, native.inputs[start:], strict=False):
-        if not (is_as_planned(value, operand) and value.flags.c_contiguous):
-            return False
-    return True
+    return is_as_planned(value, operand) and bool(value.flags.c_contiguous)
+
+
+def _are_as_planned(values: Sequence[Array], native: NativeLoop, start: int) -> bool:
+    return all(map(_lies_as_planned, values, native.inputs[start:]))
 
 
 def _is_exact(native: NativeLoop) -> bool:
